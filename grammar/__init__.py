@@ -1,0 +1,1 @@
+"""The ONNX textual syntax: grammar, parser and printer."""

@@ -1,0 +1,52 @@
+"""The Pygments lexer. It needs no context beyond a line, so single lines of a diff colour well."""
+
+from __future__ import annotations
+
+from pygments.lexer import RegexLexer, bygroups
+from pygments.token import Comment, Keyword, Name, Number, Operator, Punctuation, String, Text
+
+_STRING = r'"[^"\\]*(?:\\[\s\S][^"\\]*)*"'
+_NAME = rf"[A-Za-z_]\w*|{_STRING}"
+_TYPE = (
+    r"(?:u?int\d+|b?float(?:\d\w*)?|double|bool|string|complex\d+|undefined"
+    r"|seq|map|optional|sparse_tensor|opaque)\b"
+)
+
+
+class OnnxTextLexer(RegexLexer):
+    name = "ONNX text"
+    aliases = ("onnxtxt", "onnxtext", "textir")
+    filenames = ("*.onnxtxt", "*.onnxtext")
+
+    tokens = {  # noqa: RUF012
+        "root": [
+            (r"\s+", Text.Whitespace),
+            (r"#[:=].*", Comment.Special),
+            (r"(?:#|//).*", Comment.Single),
+            (
+                rf"(\[)({_NAME})(\])(?= +[\w\"=][^=\n]*= *[\w\".:]+ *[<(])",
+                bygroups(Punctuation, Name.Label, Punctuation),
+            ),
+            (r"=>", Operator),
+            (
+                rf"(=)( *)(?!{_TYPE})([A-Za-z_][\w.]*(?::\w+)?)(?= *[<(])",
+                bygroups(Operator, Text.Whitespace, Name.Function),
+            ),
+            (r"(<)(?= *[A-Za-z_]\w* *(?:=|: *\w+ *=))", Punctuation, "attributes"),
+            (r"[A-Za-z_]\w*(?=: *[\d\"\[])", Name.Attribute),
+            (_TYPE, Keyword.Type),
+            (r"-?(?:\d+\.?\d*(?:[eE][+-]?\d+)?|(?i:infinity|inf|nan)\b)", Number),
+            (_STRING, String),
+            (rf"@(?:{_NAME})", Name.Decorator),
+            (r"[A-Za-z_]\w*", Name),
+            (r"=", Operator),
+            (r"[][(){}<>,.:?]", Punctuation),
+            (r".", Text),
+        ],
+    }
+    tokens["attributes"] = [  # noqa: RUF012
+        (r">|(?=\n)", Punctuation, "#pop"),
+        (r"[A-Za-z_]\w*(?= *(?:=|: *\w+ *=))", Name.Attribute),
+        (r"[ \t]+", Text.Whitespace),
+        *tokens["root"],
+    ]

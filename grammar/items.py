@@ -1,0 +1,66 @@
+"""A printed model before it is laid out: items, and lists of them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from textir.grammar.origin import Origin
+
+
+@dataclass(slots=True)
+class Item:
+    """A line end within its strings is followed by the item's own indentation."""
+
+    parts: str | tuple[str | Group | Nested, ...]
+    origin: Origin | None = None
+    note: str = ""  # for the end of its line, with any generated comment
+    needs_format_line: bool = False
+    frame_note: str = ""  # of a graph, a function or a model: all of its own note
+
+
+class Nested(NamedTuple):
+    item: Item
+    indent: str = ""
+
+
+class Style(NamedTuple):
+    opener: str
+    closer: str
+    separator: str = ","
+    #: A list with a `before` or an `after` is left out, with them, when it is empty.
+    before: str = ""
+    after: str = ""
+
+    @property
+    def optional(self) -> bool:
+        return bool(self.before or self.after)
+
+
+STYLES = {
+    "header": Style("<", ">", after="\n"),
+    "input": Style("(", ")"),
+    "output": Style("(", ")"),
+    "value_info": Style("<", ">", before="\n"),
+    "node": Style("{", "}", ""),
+    "functions": Style("", "", ""),
+}
+
+
+class Group(NamedTuple):
+    role: str
+    items: list[Item]
+
+
+def walk(item: Item) -> Iterator[Item]:
+    waiting: list[Any] = [item]
+    while waiting:
+        item = waiting.pop()
+        yield item
+        if not isinstance(item.parts, str):
+            for part in item.parts:
+                if isinstance(part, Group):
+                    waiting += part.items
+                elif isinstance(part, Nested):
+                    waiting.append(part.item)

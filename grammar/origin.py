@@ -1,0 +1,131 @@
+"""Where each item stood in its text, and which comments are its own."""
+
+from __future__ import annotations
+
+import re
+from bisect import bisect_left
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from textir.grammar.document import Document, Mistake
+from textir.grammar.note_text import split_note
+from textir.grammar.syntax import GroupSyntax, Token
+
+#: Starts the generated comment that gives a tensor's values.
+VALUES_MARK = "#="
+_NOTE_AFTER_COMMENT = re.compile(r'\s#: (?=\w+(?:\[|\.\w|: ?(?:"|unset|true|false)| \{))')
+
+
+class Origin:
+    """The class defaults keep an item without comments cheap."""
+
+    before: Sequence[str] = ()  # the comment lines above it; "" is a blank line beside them
+    inner: Sequence[str] = ()  # comments in the middle of it
+    after = ""  # the comment at the end of its line
+    notes: Sequence[Token] = ()
+    values_comment: Token | None = None
+    groups: dict[str, GroupOrigin]  # of a graph, a function or a model: its lists, by role
+    joined = False  # one text declares it and also gives its values, or its place in a signature
+    key = ""  # of a header entry
+    repeated = False  # the header has its key more than once
+    printed: Any = None  # its canonical form when it was read
+
+    def __init__(self, document: Document, start: int, end: int) -> None:
+        self.document = document
+        self.start = start
+        self.end = end
+
+
+@dataclass
+class GroupOrigin:
+    start: int
+    end: int
+    items: list[Origin] = field(default_factory=list)
+    closing: Sequence[str] = ()  # the comment lines after the last item
+
+
+class Comments:
+    """Hands out each comment once. Inner items must ask before those around them."""
+
+    def __init__(self, document: Document, tokens: list[Token], with_notes: bool) -> None:
+        self._document = document
+        self._tokens: list[Token | None] = list(tokens)
+        self._starts = [token.start for token in tokens]
+        self._with_notes = with_notes
+        self.stray_notes: list[Mistake] = []
+
+    def take(self, start: int, end: int) -> list[Token]:
+        first, last = bisect_left(self._starts, start), bisect_left(self._starts, end)
+        taken = [token for token in self._tokens[first:last] if token]
+        self._tokens[first:last] = [None] * (last - first)
+        return taken
+
+    def _sort_out(self, token: Token, origin: Origin) -> str:
+        """Give `origin` the note in a comment, and return what a person wrote there."""
+        text, start = token.text.rstrip(), token.start
+        if text.startswith("//"):
+            return "#" + text[2:]
+        written = ""
+        if self._with_notes:
+            if not text.startswith("#:") and (late := _NOTE_AFTER_COMMENT.search(text)):
+                cut = late.start() + 1
+                written, text, start = text[:cut].rstrip(), text[cut:], start + cut
+            if text.startswith("#:"):
+                note, text = split_note(text[2:])
+                origin.notes = [*origin.notes, Token("NOTE", note, start + 2)]
+                start = token.start + token.text.rfind(text)
+        if generated := re.match(rf"{VALUES_MARK}(?: \{{[^{{}}#]*\}})+\s*(?=#|$)", text):
+            origin.values_comment = Token("COMMENT", generated[0].rstrip(), start)
+            text = text[generated.end() :]
+        return "  ".join(filter(None, (written, text)))
+
+    def absorb(self, origin: Origin, tokens: list[Token]) -> None:
+        if written := [text for token in tokens if (text := self._sort_out(token, origin))]:
+            origin.inner = [*origin.inner, *written]
+
+    def lines(self, tokens: list[Token], start: int, end: int, owner: Origin | None) -> list[str]:
+        """Return comments that have lines of their own, with the blank lines beside them."""
+        text, lines = self._document.text, []
+        for token in tokens:
+            holder = owner or Origin(self._document, start, end)
+            written = self._sort_out(token, holder)
+            if holder.notes and not owner:
+                message = "this note has no item; a note goes at the end of its item's line"
+                self.stray_notes.append(Mistake(message, token.start, token.end))
+            if written:
+                lines += ["", written] if text.count("\n", start, token.start) > 1 else [written]
+            start = token.end
+        return [*lines, ""] if lines and text.count("\n", start, end) > 1 else lines
+
+    def group(
+        self, syntax: GroupSyntax[Any], frame: Origin | None, note_owner: Origin | None = None
+    ) -> GroupOrigin:
+        """Give each item of a list its comments. Those on the opening line go to `frame`."""
+        document = self._document
+        origins = [Origin(document, item.start, item.end) for item in syntax.items]
+        group = GroupOrigin(syntax.start, syntax.end, origins)
+        if bisect_left(self._starts, syntax.start) == bisect_left(self._starts, syntax.end):
+            return group
+        previous, position = None, syntax.start
+        for origin in (*origins, None):
+            stop = origin.start if origin else syntax.end
+            gap = self.take(position, stop)
+            if gap and (previous or frame) and "\n" not in document.text[position : gap[0].start]:
+                if previous:
+                    previous.after = self._sort_out(gap[0], previous)
+                elif frame:
+                    self.absorb(frame, gap[:1])
+                position = gap.pop(0).end
+            lines = self.lines(gap, position, stop, note_owner) if gap else ()
+            if origin is None:
+                group.closing = lines[:-1] if lines and not lines[-1] else lines
+            else:
+                origin.before = lines
+                previous, position = origin, origin.end
+        return group
+
+    def finish(self, origin: Origin) -> None:
+        """Give an item what is left within its span, once its inner items have had theirs."""
+        if self._starts:
+            self.absorb(origin, self.take(origin.start, origin.end))

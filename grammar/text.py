@@ -1,0 +1,112 @@
+"""Parsing and printing whole models."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from typing import Literal, NamedTuple
+
+from textir.errors import Error
+from textir.grammar.document import BOM, Document, Mistake, stop_at
+from textir.grammar.format_line import spell_format_line
+from textir.grammar.items import Item, walk
+from textir.grammar.keep_layout import LayoutKeeper
+from textir.grammar.printer import Printer
+from textir.grammar.render import Renderer
+from textir.ir.blob import Blob
+from textir.ir.graph import Graph
+from textir.ir.walk import bulk_allocation
+from textir.storage.reader import ExternalResolver
+from textir.storage.weights import WeightResolver
+
+Inline = int | Literal["all"] | None
+
+
+class Printed(NamedTuple):
+    text: str
+    weights: dict[str, Blob]  # what the text refers to, by digest
+    encoding: str = "utf-8"
+
+
+def _no_weights(digest: str) -> Blob:
+    raise Error("this text has no folder to find its weights in; use textir.load")
+
+
+def read_document(
+    document: Document,
+    weights: WeightResolver = _no_weights,
+    external: ExternalResolver | None = None,
+    report: Callable[[Mistake], None] = stop_at,
+) -> Graph:
+    from textir.grammar.builder import Builder  # printing alone does not need lark
+
+    with bulk_allocation():
+        try:
+            graph = Builder(document, weights, external, report).model()
+        except Mistake as mistake:
+            raise document.error(mistake) from None
+        _remember_form(graph)
+    return graph
+
+
+def _remember_form(graph: Graph) -> None:
+    """Record how each item prints now, so that a later print can tell which have changed."""
+    layout = graph.layout
+    try:
+        model = Printer(graph.habits).model(graph)
+    except Error:
+        layout.hand_written = False  # it was read with mistakes
+        return
+    layout.hand_written = layout.has_comments or _canonical(graph, model) != layout.document.text
+    if layout.hand_written:
+        for item in walk(model):
+            if item.origin:
+                item.origin.printed = item
+
+
+def _canonical(graph: Graph, model: Item) -> str:
+    plain = graph.layout is not None and not graph.layout.has_format_line
+    renderer = Renderer()
+    text = renderer.model(model)
+    if plain and not renderer.needs_format_line:
+        return text
+    if plain and "#:" in graph.layout.document.text:
+        text = Renderer(defuse=True).model(model)
+    return f"{spell_format_line(graph.habits)}\n{text}"
+
+
+def print_model(graph: Graph, inline: Inline = None, canonical: bool = False) -> Printed:
+    """Print a model; if it was read from a text, unchanged items keep their exact form."""
+    if not (inline in (None, "all") or (isinstance(inline, int) and inline >= 0)):
+        raise Error('inline is a number of elements, or "all"')
+    printer = Printer(graph.habits, sys.maxsize if inline == "all" else inline)
+    with bulk_allocation():
+        model = printer.model(graph)
+        layout, weights = graph.layout, printer.speller.weights
+        if canonical or layout is None or not layout.hand_written:
+            return Printed(_canonical(graph, model), weights)
+        document = layout.document
+        keeper = LayoutKeeper(document)
+        text = keeper.model(model)
+    if keeper.needs_format_line and not layout.has_format_line:
+        if "#:" in document.text:
+            return Printed(_canonical(graph, model), weights)
+        mark = BOM if text.startswith(BOM) else ""
+        text = mark + spell_format_line(graph.habits) + document.newline + text.removeprefix(BOM)
+    return Printed(text, weights, document.encoding)
+
+
+def parse(text: str) -> Graph:
+    """Return the graph of a model in the ONNX textual syntax."""
+    if not isinstance(text, str):
+        raise Error(f"parse takes a string, not a {type(text).__name__}; textir.load takes a path")
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        raise Document(text).error(Mistake("this is not valid Unicode", error.start)) from None
+    return read_document(Document(text))
+
+
+def to_text(graph: Graph, *, inline: Inline = None) -> str:
+    """Return a model's text. Tensors of over `inline` elements appear as references."""
+    return print_model(graph, inline).text

@@ -1,0 +1,1 @@
+"""The open model, the commands that work on it, and the prompt."""

@@ -1,0 +1,8 @@
+"""The commands, one module for each group. Importing a module registers its commands."""
+
+from importlib import import_module
+
+
+def load() -> None:
+    for module in ("file", "look", "tidy", "compose"):
+        import_module(f"{__name__}.{module}")

@@ -1,0 +1,51 @@
+"""Commands that join and cut models."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+import textir
+from textir.repl.registry import NAMES, SOURCE, TEXT, Word, assignments, command
+from textir.repl.script import unquoted
+from textir.repl.session import Session
+
+
+@command("merge", "Compose", "merge head.onnxtxt last_hidden_state=h")
+@click.argument("file", type=SOURCE)
+@click.argument("io_map", metavar="OUT=IN...", type=assignments("joint"), nargs=-1)
+@click.option("--prefix1", type=TEXT, metavar="P", help="Prefix the names of the open model.")
+@click.option("--prefix2", type=TEXT, metavar="P", help="Prefix the names of FILE.")
+@click.option("--inputs", type=NAMES, metavar="A,B", help="Keep only these inputs.")
+@click.option("--outputs", type=NAMES, metavar="C,D", help="Keep only these outputs.")
+@click.option("--strict", is_flag=True, help="Refuse any clash of names or versions.")
+def merge(
+    session: Session, file: Path, io_map: tuple[tuple[str, str], ...], **options: Any
+) -> None:
+    """Feed values of this model into the inputs of another.
+
+    OUT is any value of the open model, and IN an input of FILE. Clashing inner names are renamed,
+    and the older opset is converted to the newer.
+    """
+    pairs = [(ours, unquoted(theirs)) for ours, theirs in io_map]
+    session.edit(
+        lambda graph: textir.merge(
+            graph, session.read(file), pairs, report=session.remark, **options
+        )
+    )
+
+
+@command("prefix", "Compose", "prefix encoder/ --keep-io")
+@click.argument("text", metavar="P", type=TEXT)
+@click.option("--keep-io", is_flag=True, help="Leave the model's inputs and outputs as they are.")
+@click.option(
+    "--only",
+    type=Word("kinds"),
+    metavar="KINDS",
+    help="Some of nodes,edges,inputs,outputs,initializers,value-info,functions.",
+)
+def prefix(session: Session, text: str, keep_io: bool, only: str | None) -> None:
+    """Put a prefix before every name."""
+    session.edit(lambda graph: textir.prefix(graph, text, keep_io=keep_io, only=only))

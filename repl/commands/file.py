@@ -1,0 +1,97 @@
+"""Commands about files and the session itself."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import click
+
+from textir.errors import Error, plural, quoted, suggestion
+from textir.grammar.text import Inline
+from textir.repl.registry import COMMANDS, GROUPS, SOURCE, TARGET, Command, Word, command
+from textir.repl.runner import Quit
+from textir.repl.session import Session
+from textir.repl.shared_options import external_data_option, inline_option
+
+
+def _may_discard(session: Session, question: str) -> bool:
+    return (
+        not (session.unsaved and session.console.interactive)
+        or session.batch
+        or session.console.confirm(question)
+    )
+
+
+@command("open", "File", "open model.onnx")
+@click.argument("file", type=SOURCE)
+@click.option(
+    "--weights", type=SOURCE, metavar="MODEL", help="Find a text's weights in this model."
+)
+def open_model(session: Session, file: Path, weights: Path | None) -> None:
+    """Open a model, binary or text."""
+    if _may_discard(session, "Discard the unsaved edits?"):
+        session.open(file, weights)
+        nodes = plural(session.state.outline.operators.total(), "node")
+        session.console.say(f"opened {file} · {nodes} · opset {session.graph.opset}")
+
+
+@command("save", "File", "save out.onnx")
+@click.argument("file", type=TARGET, required=False)
+@inline_option
+@external_data_option
+@click.option(
+    "--force", is_flag=True, help="Save despite new problems or another program's change."
+)
+def save(
+    session: Session, file: Path | None, inline: Inline, external_data: bool | None, force: bool
+) -> None:
+    """Save the model, as binary or text by the extension.
+
+    Without FILE it goes to the file last opened or saved.
+    """
+    session.save(file, force, inline=inline, external_data=external_data)
+
+
+@command("undo", "File", "undo")
+def undo(session: Session) -> None:
+    """Take back the last edit."""
+    session.undo()
+
+
+@command("redo", "File", "redo")
+def redo(session: Session) -> None:
+    """Make the last undone edit again."""
+    session.redo()
+
+
+def command_help(known: Command, width: int) -> Iterator[str]:
+    context = click.Context(known.parser, info_name=known.name, terminal_width=width)
+    yield from known.parser.get_help(context).replace("Usage: ", "", 1).split("\n")
+    yield from ("", "Example:", f"  {known.example}")
+
+
+@command("help", "File", "help merge")
+@click.argument("name", metavar="[COMMAND]", type=Word("command"), required=False)
+def show_help(session: Session, name: str | None) -> None:
+    """List the commands, or explain one."""
+    screen = session.console.screen
+    if name is not None:
+        if name not in COMMANDS:
+            raise Error(f"unknown command {quoted(name)}{suggestion(name, COMMANDS)}")
+        session.console.lines(command_help(COMMANDS[name], min(screen.width or 80, 100) - 2))
+        return
+    lines = []
+    for group in GROUPS:
+        members = [known for known in COMMANDS.values() if known.group == group]
+        lines += [screen.paint(group, "bold")] if members else []
+        lines += [f"  {screen.paint(f'{m.name:15}', 'type')} {m.summary}" for m in members]
+    session.console.page([*lines, "", "`help COMMAND` gives its options and an example."])
+
+
+@command("quit", "File", "quit")
+@click.option("--force", is_flag=True, help="Do not ask about unsaved edits.")
+def quit_session(session: Session, force: bool) -> None:
+    """Leave."""
+    if force or _may_discard(session, "There are unsaved edits. Leave anyway?"):
+        raise Quit

@@ -1,0 +1,80 @@
+"""Commands that show a model and change nothing."""
+
+from __future__ import annotations
+
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import click
+
+from textir.passes.select import is_glob
+from textir.repl.listing import Listing
+from textir.repl.registry import NAME, TARGET, command
+from textir.repl.session import Session
+from textir.repl.shared_options import depth_option, rankdir_option
+from textir.review.sample import full_diff, sampled_diff
+from textir.storage.atomic import write_file
+
+full_option = click.option(
+    "--full", is_flag=True, help="Give the exact text, with nothing left out."
+)
+
+
+@command("show", "Look", "show layer.0/attention/self/Softmax --depth 2")
+@click.argument("name", type=NAME, required=False)
+@depth_option
+@full_option
+def show(session: Session, name: str | None, depth: int | None, full: bool) -> None:
+    """Print the model, or one node among its neighbours."""
+    state, screen = session.state, session.console.screen
+    if name is None:
+        screen = replace(screen, width=None) if full else screen
+        session.console.page(map(screen.code, state.lines))
+        return
+    found = state.index.all(name)
+    depth = int(not is_glob(name)) if depth is None else depth
+    session.console.page(Listing(state.graph, state.types, screen, full).around(found, depth))
+
+
+@command("diff", "Look", "diff --full")
+@full_option
+def diff(session: Session, full: bool) -> None:
+    """Show what has changed since the model was opened."""
+    new, screen = session.state, session.console.screen
+    old = session.states[0]
+    session.console.say(old.outline.summary(new.outline), "bold")
+    if full:
+        session.console.page(full_diff(old.lines, new.lines, replace(screen, width=None)))
+    else:
+        session.console.lines(sampled_diff(old.lines, new.lines, screen))
+
+
+@command("draw", "Look", "draw layer.0/attention/self/Softmax --depth 3 -o softmax.svg")
+@click.argument("name", type=NAME, required=False)
+@depth_option
+@click.option("-o", "--output", type=TARGET, metavar="FILE", help="Write .svg, .png, .pdf or .dot.")
+@rankdir_option
+def draw(
+    session: Session, name: str | None, depth: int | None, output: Path | None, rankdir: str
+) -> None:
+    """Draw the model, or the nodes around NAME.
+
+    A large model is grouped by its name scopes; a glob such as /encoder/layer.0/* opens one.
+    Without -o, the picture is drawn in the terminal.
+    """
+    from textir.draw.box_art import box_art
+    from textir.draw.picture import picture_format, render, scene_around
+
+    file_format = output and picture_format(output)
+    scene = scene_around(session.graph, name, depth, flat=output is None)
+    if output is None or not file_format:
+        session.console.page(box_art(scene, shutil.get_terminal_size().columns))
+        return
+    content = render(scene, file_format, rankdir)
+
+    def write() -> None:
+        write_file(output, content)
+        session.console.say(f"drew {output}")
+
+    session.write(write)

@@ -1,0 +1,68 @@
+"""Commands that keep what a model computes."""
+
+from __future__ import annotations
+
+import re
+
+import click
+
+import textir
+from textir.errors import Error, quoted
+from textir.repl.registry import NAME, Word, command
+from textir.repl.session import Session
+
+
+def _read_size(word: str) -> int:
+    match = re.fullmatch(r"(\d{1,15}(?:\.\d{1,9})?) *(?:([kmg])(i?))?b?", word.lower(), re.ASCII)
+    if match is None:
+        raise Error(f"expected a size such as 4096, 64KiB or 10MB, not {quoted(word)}")
+    base: int = 1024 if match[3] or not word.lower().endswith("b") else 1000
+    return int(float(match[1]) * base ** " kmg".index(match[2] or " "))
+
+
+growth_option = click.option(
+    "--max-growth",
+    type=Word("size", _read_size),
+    default="1KiB",
+    metavar="SIZE",
+    help="Skip a fold that adds more than this, net of what it frees (default 1KiB).",
+)
+exclude_option = click.option(
+    "--exclude",
+    type=NAME,
+    multiple=True,
+    metavar="GLOB",
+    help="Leave these nodes, by name, output or operator.",
+)
+shapes_option = click.option(
+    "--no-shapes", is_flag=True, help="Do not use what is known of shapes."
+)
+
+
+@command("fold", "Tidy", "fold --max-growth 1MB --exclude /head/*")
+@growth_option
+@exclude_option
+@shapes_option
+def fold(session: Session, max_growth: int, exclude: tuple[str, ...], no_shapes: bool) -> None:
+    """Replace what can be computed now by constants.
+
+    That covers Constant nodes, static shapes, and Ifs with a constant condition. Random and
+    quantizing nodes stay, and so does whatever reads an input that has a default.
+    """
+    session.edit(
+        lambda graph: textir.fold(
+            graph,
+            shapes=not no_shapes,
+            max_growth=max_growth,
+            exclude=exclude,
+            report=session.remark,
+        )
+    )
+
+
+@command("cleanup", "Tidy", "cleanup --inputs")
+@click.option("--inputs", is_flag=True, help="Also remove the model's unused inputs.")
+@click.option("--node-outputs", is_flag=True, help="Also remove unused optional outputs of nodes.")
+def cleanup(session: Session, inputs: bool, node_outputs: bool) -> None:
+    """Remove dead nodes, weights, declarations and functions."""
+    session.edit(lambda graph: textir.cleanup(graph, inputs=inputs, node_outputs=node_outputs))

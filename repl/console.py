@@ -1,0 +1,169 @@
+"""Where output goes: colour, width, paging, progress and questions."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from itertools import chain, cycle, islice
+from typing import TextIO
+
+from textir import progress
+from textir.errors import Error, printable
+from textir.review.terminal import Screen, is_light_terminal
+
+_QUIET_SECONDS = 0.8
+
+
+class Console:
+    def __init__(self, colour: str = "auto") -> None:
+        self._colour = colour
+        self._lock = threading.RLock()
+        self._busy: str | None = None
+        self._progress_shown = False
+
+    @property
+    def interactive(self) -> bool:
+        return sys.stdin is not None and sys.stdin.isatty() and sys.stdout.isatty()
+
+    def _screen(self, stream: TextIO) -> Screen:
+        terminal = stream.isatty()
+        wanted = terminal and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+        colour = wanted if self._colour == "auto" else self._colour == "always"
+        width = shutil.get_terminal_size().columns if terminal else None
+        return Screen(colour, width, is_light_terminal())
+
+    @property
+    def screen(self) -> Screen:
+        return self._screen(sys.stdout)
+
+    def _write(self, stream: TextIO, text: str) -> None:
+        with self._lock:
+            self._clear_progress()
+            stream.write(text)
+            stream.flush()
+
+    def lines(self, lines: Iterable[str]) -> None:
+        """Print lines that are already safe and painted."""
+        lines = iter(lines)
+        while batch := list(islice(lines, 200)):
+            self._write(sys.stdout, "\n".join(batch) + "\n")
+
+    def say(self, message: str, role: str = "") -> None:
+        self.lines(self.screen.paint(printable(line), role) for line in message.split("\n"))
+
+    def complain(self, message: str, severity: str = "error") -> None:
+        """Print to standard error. A message with a place in a file has its severity already."""
+        message = "\n".join(map(printable, message.split("\n")))
+        if f": {severity}: " not in message.partition("\n")[0]:
+            message = f"{severity}: {message}"
+        word = self._screen(sys.stderr).paint(f"{severity}:", severity)
+        self._write(sys.stderr, message.replace(f"{severity}:", word, 1) + "\n")
+
+    def warn(self, message: str) -> None:
+        self.complain(message, "warning")
+
+    def page(self, lines: Iterable[str]) -> None:
+        """Print, through a pager if this would not fit the terminal."""
+        lines = iter(lines)
+        rows = shutil.get_terminal_size().lines
+        head = list(islice(lines, rows))
+        command = shlex.split(os.environ.get("PAGER", "less" if shutil.which("less") else "more"))
+        if (
+            not self.interactive
+            or len(head) < rows - 1
+            or not (command and shutil.which(command[0]))
+        ):
+            self.lines(chain(head, lines))
+            return
+        environment = {**os.environ, "LESS": os.environ.get("LESS", "FX") + " -R"}
+        with self.paused():
+            pager = subprocess.Popen(command, stdin=subprocess.PIPE, env=environment)
+            assert pager.stdin
+            with suppress(BrokenPipeError, KeyboardInterrupt), pager.stdin:
+                for line in chain(head, lines):
+                    pager.stdin.write(f"{line}\n".encode())
+            # Ctrl-C belongs to the pager for as long as it runs.
+            while pager.returncode is None:
+                with suppress(KeyboardInterrupt):
+                    pager.wait()
+
+    def confirm(self, question: str, default: bool = False) -> bool:
+        with self.paused():
+            try:
+                answer = input(f"{question} [{'Y/n' if default else 'y/N'}] ").strip().lower()
+            except EOFError:
+                return False
+        return answer.startswith("y") if answer else default
+
+    def _clear_progress(self) -> None:
+        if self._progress_shown:
+            sys.stderr.write("\r\x1b[K")
+            sys.stderr.flush()
+            self._progress_shown = False
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Leave the terminal to someone else."""
+        with self._lock:
+            self._clear_progress()
+            yield
+
+    @contextmanager
+    def working(self, label: str) -> Iterator[None]:
+        """Show progress on a terminal once the work has taken about a second."""
+        if self._busy is not None or not sys.stderr.isatty() or os.environ.get("TERM") == "dumb":
+            yield
+            return
+        done, started = threading.Event(), time.monotonic()
+
+        def spin() -> None:
+            done.wait(_QUIET_SECONDS)
+            for frame in cycle("⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"):
+                with self._lock:
+                    if done.is_set():
+                        return
+                    seconds = time.monotonic() - started
+                    line = f"{frame} {printable(label)} · {seconds:.0f} s{progress.status()}"
+                    sys.stderr.write(f"\r{line[: shutil.get_terminal_size().columns - 1]}\x1b[K")
+                    sys.stderr.flush()
+                    self._progress_shown = True
+                done.wait(0.1)
+
+        self._busy = label
+        progress.reset()
+        threading.Thread(target=spin, daemon=True).start()
+        try:
+            yield
+        finally:
+            done.set()
+            self._busy = None
+            with self._lock:
+                self._clear_progress()
+
+
+def explain(error: BaseException) -> str:
+    """Return the message for whatever stopped a command."""
+    if isinstance(error, Error):
+        return str(error)
+    if isinstance(error, MemoryError):
+        return "out of memory"
+    if isinstance(error, RecursionError):
+        return "the model is nested too deeply"
+    if isinstance(error, OSError):
+        return (
+            f"{error.filename}: {error.strerror}"
+            if error.filename
+            else str(error.strerror or error)
+        )
+    if os.environ.get("TEXTIR_DEBUG"):
+        raise error
+    return (
+        f"internal error, {type(error).__name__}: {str(error)[:200]} (TEXTIR_DEBUG=1 shows where)"
+    )

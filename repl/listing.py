@@ -1,0 +1,96 @@
+"""Parts of a model as text, with what is known about their values."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+
+from textir.errors import clip, plural
+from textir.grammar.printer import Printer
+from textir.grammar.render import Renderer
+from textir.ir.graph import Graph
+from textir.ir.node import Node
+from textir.ir.tensor import Constant, Tensor
+from textir.ir.value_type import ValueType
+from textir.ir.walk import all_graphs
+from textir.passes.describe import describe_type
+from textir.passes.operators import stored_value
+from textir.passes.select import Found, neighbourhood
+from textir.review.statistics import describe_weight
+from textir.review.terminal import Screen
+
+
+class Listing:
+    def __init__(
+        self, graph: Graph, types: Mapping[Tensor, ValueType], screen: Screen, full: bool = False
+    ) -> None:
+        self._graph, self._types = graph, types
+        self._screen = replace(screen, width=None) if full else screen
+        self._full = full
+        self._printer = Printer(graph.habits)
+
+    def _line(self, text: str, remark: str = "", sign: str = " ") -> Iterator[str]:
+        screen = self._screen
+        remark = remark and f"  # {remark}"
+        if (
+            screen.width
+            and len(remark) > screen.width // 3
+            and len(text + remark) > screen.width - 2
+        ):
+            yield screen.code(text, sign)
+            yield screen.code(f"  {remark}", " ")
+        else:
+            yield screen.code(text, sign, spare=len(remark)) + screen.paint(remark, "dim")
+
+    def node(self, node: Node, sign: str = " ", brief: bool = False) -> Iterator[str]:
+        item, renderer = self._printer.node(node), Renderer()
+        text = renderer.item(item, "") + renderer.line_end(item)
+        first, *rest = text.split("\n")
+        for comment in () if brief else renderer.lines_above(item):
+            yield from self._line(comment) if comment else ()
+        types = [describe_type(self._types[t]) for t in node.outputs[:3] if t in self._types]
+        yield from self._line(first + " …" * bool(rest and brief), ", ".join(types), sign)
+        limit = 0 if brief else None if self._full else 30
+        for line in rest[:limit]:
+            yield self._screen.code(line, " ")
+        if limit and len(rest) > limit:
+            yield self._screen.paint(
+                f"  … {plural(len(rest) - limit, 'more line')}; see --full", "dim"
+            )
+
+    def value(self, tensor: Tensor, sign: str = " ", brief: bool = False) -> Iterator[str]:
+        if not isinstance(tensor, Constant):
+            known = self._types.get(tensor) or tensor.value_type
+            yield from self._line(self._printer.speller.value(tensor.name, known), "input", sign)
+            return
+        item, data = self._printer.initializer(tensor, None), tensor.data
+        text = Renderer().item(item, "").split("\n")[0] + Renderer().line_end(item)
+        yield from self._line(
+            text, describe_weight(data) if data.count > 32 and not brief else "", sign
+        )
+
+    def around(self, found: Iterable[Found], depth: int) -> Iterator[str]:
+        """List the found things, marked, among their neighbours and those nodes' constants."""
+        found = list(found)
+        focus = {each.node or each.item for each in found}
+        nodes = neighbourhood(found, depth)
+        read = [tensor for node in nodes for tensor in node.inputs if tensor.name]
+        nodes |= {t.producer for t in read if t.producer is not None and stored_value(t)}
+        sources = {
+            *(t for t in read if t.producer is None),
+            *(f for f in focus if isinstance(f, Tensor)),
+        }
+        for scope in all_graphs(self._graph):
+            members = [node for node in scope.nodes if node in nodes]
+            known = dict.fromkeys([*scope.inputs, *scope.initializers, *scope.mentioned()])
+            values = [tensor for tensor in known if tensor in sources]
+            sources -= set(values)
+            if (members or values) and scope is not self._graph:
+                yield self._screen.paint(f"in {clip(scope.name)}:", "bold")
+            for tensor in values:
+                yield from self.value(tensor, ">" if tensor in focus else " ")
+            for node in members:
+                yield from self.node(node, ">" if node in focus else " ")
+                data = stored_value(node.outputs[0]) if node.outputs else None
+                if data and data.count > 32:
+                    yield self._screen.code(f"    # {describe_weight(data)}", " ")

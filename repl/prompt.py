@@ -1,0 +1,56 @@
+"""The interactive loop, and its stand-in for piped input."""
+
+from __future__ import annotations
+
+import sys
+
+from textir.repl.console import explain
+from textir.repl.runner import Quit, run_commands
+from textir.repl.script import is_complete
+from textir.repl.session import Session
+
+
+def _attempt(session: Session, text: str) -> bool:
+    try:
+        run_commands(session, text)
+    except (Quit, BrokenPipeError):
+        raise
+    except Exception as error:  # nothing may take the open model down
+        session.console.complain(explain(error))
+        return False
+    return True
+
+
+def run_piped(session: Session) -> bool:
+    """Run standard input as if it were typed, and return whether every command succeeded."""
+    succeeded, text = True, ""
+    try:
+        for line in sys.stdin:
+            text += line.removeprefix("\ufeff")
+            if is_complete(text):
+                succeeded &= _attempt(session, text)
+                text = ""
+        succeeded &= _attempt(session, text)
+    except Quit:
+        pass
+    return succeeded
+
+
+def run_interactive(session: Session) -> None:
+    from textir.repl.line_editor import LineEditor
+
+    editor = LineEditor(session)
+    session.console.say("`help` lists the commands; Tab completes; Ctrl-D leaves.", "dim")
+    while True:
+        try:
+            try:
+                text = editor.read()
+            except EOFError:
+                text = "quit"
+            except KeyboardInterrupt:
+                continue
+            _attempt(session, text)
+        except KeyboardInterrupt:
+            session.console.say("\nstopped; the command changed nothing")
+        except Quit:
+            return

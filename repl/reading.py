@@ -1,0 +1,33 @@
+"""Loading and printing a model for a person, without a session."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from textir.errors import UNPRINTABLE
+from textir.files import load
+from textir.grammar.text import Inline, print_model
+from textir.ir.graph import Graph
+from textir.repl.console import Console
+from textir.review.lines import split_lines
+
+
+def read_model(console: Console, path: Path, weights: Path | None = None) -> Graph:
+    graph = load(path, weights=weights)
+    for warning in graph.layout.document.warnings[:5] if graph.layout else ():
+        console.warn(graph.layout.document.describe(warning, "warning"))
+    return graph
+
+
+def show_text(console: Console, read: Callable[[], Graph], inline: Inline = None) -> None:
+    with console.working("print"):
+        text = print_model(read(), inline).text.removeprefix("\ufeff")
+    screen = replace(console.screen, width=None)
+    # A hand-written string may hold control characters, which a terminal must not get.
+    if screen.colour or (sys.stdout.isatty() and UNPRINTABLE.search(text.replace("\n", ""))):
+        console.lines(map(screen.code, split_lines(text)))
+    else:
+        sys.stdout.buffer.write(text.encode())

@@ -1,0 +1,68 @@
+"""Running commands and scripts against a session."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import click
+
+from textir.errors import Error, clip, quoted, suggestion
+from textir.files import read_text
+from textir.repl import commands
+from textir.repl.registry import COMMANDS
+from textir.repl.script import split, statements
+from textir.repl.session import Session
+
+_ALIASES = {"exit": "quit", "?": "help"}
+
+
+class Quit(Exception):
+    """The user has asked to leave."""
+
+
+def run_command(session: Session, text: str) -> None:
+    commands.load()
+    name, rest = (*text.split(None, 1), "")[:2]
+    command = COMMANDS.get(_ALIASES.get(name, name))
+    session.statement = text
+    with session.console.working(clip(name, 30)):
+        if command is None:
+            raise Error(
+                f"unknown command {quoted(name)}{suggestion(name, COMMANDS) or '; try `help`'}"
+            )
+        words = [rest] if command.raw else split(rest)
+        if words in (["--help"], ["-h"]):
+            command, words = COMMANDS["help"], [command.name]
+        try:
+            arguments = ["--", *words] if command.raw else words
+            with command.parser.make_context(command.name, arguments, obj=session) as context:
+                command.parser.invoke(context)
+        except click.UsageError as error:
+            message = clip(error.format_message(), 240).rstrip(".")
+            raise Error(
+                f"{command.name}: {message[0].lower()}{message[1:]}\n  example: {command.example}"
+            ) from None
+
+
+def run_commands(session: Session, text: str, source: str | None = None) -> None:
+    """Run until the first failure. With a `source`, an error names the line."""
+    for statement in statements(text):
+        try:
+            run_command(session, statement.text)
+        except Error as error:
+            if source is None:
+                raise
+            raise Error(f"{source}:{statement.line}: error: {error}") from None
+
+
+def run_script(session: Session, path: Path) -> None:
+    if path.resolve() in session.scripts:
+        raise Error(f"the script {path} runs itself")
+    text = read_text(path).text.removeprefix("\ufeff")
+    folder, session.folder = session.folder, path.parent
+    session.scripts.append(path.resolve())
+    try:
+        run_commands(session, text, str(path))
+    finally:
+        session.scripts.pop()
+        session.folder = folder

@@ -1,0 +1,179 @@
+"""The open model, with its undo."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from textir.errors import Error
+from textir.files import check_target, write_model
+from textir.grammar.text import print_model
+from textir.ir.graph import Graph
+from textir.ir.tensor import Tensor
+from textir.ir.value_type import ValueType
+from textir.ir.walk import bulk_allocation
+from textir.passes.facts import inferred_types
+from textir.passes.select import Index
+from textir.repl.console import Console
+from textir.repl.reading import read_model
+from textir.review.lines import split_lines
+from textir.review.sample import sampled_diff
+from textir.review.summary import Outline
+from textir.storage.source_file import Signature, signature
+
+
+@dataclass(eq=False)
+class State:
+    """One version of the model. Its graph never changes; an edit works on a copy."""
+
+    graph: Graph
+    command: str = ""  # what made it, as a script would say it
+
+    @cached_property
+    def lines(self) -> list[str]:
+        return split_lines(print_model(self.graph).text)
+
+    @cached_property
+    def outline(self) -> Outline:
+        return Outline(self.graph)
+
+    @cached_property
+    def types(self) -> dict[Tensor, ValueType]:
+        return inferred_types(self.graph)
+
+    @cached_property
+    def index(self) -> Index:
+        return Index(self.graph)
+
+
+class Session:
+    """With `batch`, files are written only by `finish`, so that a failed script writes nothing."""
+
+    def __init__(self, console: Console, batch: bool = False) -> None:
+        self.console = console
+        self.batch = batch
+        self.path: Path | None = None
+        self.states: list[State] = []
+        self.undone: list[State] = []
+        self.statement = ""  # the command that is running
+        self.folder = Path()  # what a script's relative paths start from
+        self.scripts: list[Path] = []  # those that are running
+        self.found_problems = False
+        self._remarks: list[str] = []
+        self._saved: State | None = None
+        self._seen: dict[Path, Signature | None] = {}
+        self._postponed: list[Callable[[], None]] = []
+        self._unwritten: dict[Path, Graph] = {}
+
+    @property
+    def state(self) -> State:
+        if not self.states:
+            raise Error("no model is open; use `open FILE`")
+        return self.states[-1]
+
+    @property
+    def graph(self) -> Graph:
+        return self.state.graph
+
+    @property
+    def unsaved(self) -> bool:
+        return bool(self.states) and self.state is not self._saved
+
+    def read(self, path: Path, weights: Path | None = None) -> Graph:
+        if path.resolve() in self._unwritten:
+            return self._unwritten[path.resolve()]
+        return read_model(self.console, path, weights)
+
+    def open(self, path: Path, weights: Path | None = None) -> None:
+        seen = signature(path)
+        state = State(self.read(path, weights))
+        self.path, self.states, self.undone, self._saved = path, [state], [], state
+        self._seen[path.resolve()] = seen
+
+    def remark(self, message: str) -> None:
+        """Keep what an edit has to say until its diff has been shown."""
+        self._remarks.append(message)
+
+    def edit(self, change: Callable[[Graph], object]) -> None:
+        """Run an edit on a copy, so that a failure or Ctrl-C leaves the model as it was."""
+        self._remarks.clear()
+        with bulk_allocation():
+            graph = self.graph.copy()
+            change(graph)
+            self.accept(State(graph, self.statement))
+        for message in self._remarks:
+            if message.startswith("warning: "):
+                self.console.warn(message.removeprefix("warning: "))
+            else:
+                self.console.say(f"note: {message}")
+
+    def accept(self, new: State) -> None:
+        old = self.state
+        if new.lines == old.lines:
+            self.console.say(f"{old.outline.summary(old.outline)} · no change", "dim")
+            return
+        shown = self._describe(old, new)
+        self.states.append(new)
+        self.undone.clear()
+        self.console.lines(shown)
+
+    def _describe(self, old: State, new: State) -> list[str]:
+        screen = self.console.screen
+        summary = screen.paint(old.outline.summary(new.outline), "bold")
+        return [summary, *sampled_diff(old.lines, new.lines, screen)]
+
+    def undo(self) -> None:
+        old = self.state
+        if len(self.states) < 2:
+            raise Error("there is nothing to undo")
+        shown = self._describe(old, self.states[-2])
+        self.undone.append(self.states.pop())
+        self.console.say(f"undid `{old.command.splitlines()[0][:70]}`", "dim")
+        self.console.lines(shown)
+
+    def redo(self) -> None:
+        if not self.undone:
+            raise Error("there is nothing to redo")
+        shown = self._describe(self.state, self.undone[-1])
+        self.states.append(self.undone.pop())
+        self.console.say(f"redid `{self.state.command.splitlines()[0][:70]}`", "dim")
+        self.console.lines(shown)
+
+    def write(self, action: Callable[[], None]) -> None:
+        if self.batch:
+            self._postponed.append(action)
+        else:
+            action()
+
+    def finish(self) -> bool:
+        """Write what a batch has put off, and return whether there was anything."""
+        for action in self._postponed:
+            action()
+        return bool(self._postponed)
+
+    def save(self, path: Path | None = None, force: bool = False, **options: Any) -> None:
+        state, target = self.state, path or self.path
+        assert target
+        check_target(target)
+
+        def write() -> None:
+            key = target.resolve()
+            if not force and signature(target) not in (
+                None,
+                self._seen.get(key, signature(target)),
+            ):
+                raise Error(
+                    f"{target} was changed by another program; --force overwrites that change"
+                )
+            for message in write_model(state.graph, target, **options):
+                self.console.say(message, "dim")
+            self._seen[key] = signature(target)
+            self.console.say(f"saved {target}")
+
+        self.write(write)
+        if self.batch:
+            self._unwritten[target.resolve()] = state.graph
+        self.path, self._saved = target, state

@@ -1,0 +1,38 @@
+"""Options that the command line and the REPL both have. This module must load quickly."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import click
+
+
+def _read_inline(context: click.Context, parameter: click.Parameter, value: str | None) -> Any:
+    if value is None or value == "all":
+        return value
+    if not (value.isascii() and value.isdigit() and len(value) < 19):
+        raise click.BadParameter("expected a number of elements, or 'all'")
+    return int(value)
+
+
+inline_option = click.option(
+    "--inline",
+    metavar="N|all",
+    callback=_read_inline,
+    help="Write tensors of up to N elements into a text (default 32).",
+)
+external_data_option = click.option(
+    "--external-data/--embed",
+    default=None,
+    help="Move large tensors into one data file, or into the model.",
+)
+rankdir_option = click.option(
+    "--rankdir",
+    type=click.Choice(["TB", "LR", "BT", "RL"], case_sensitive=False),
+    default="TB",
+    metavar="TB|LR|BT|RL",
+    help="The direction of the arrows.",
+)
+depth_option = click.option(
+    "--depth", type=click.IntRange(0), metavar="N", help="Take in the nodes up to N steps away."
+)

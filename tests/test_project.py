@@ -1,0 +1,79 @@
+"""The shape of the project itself."""
+
+import ast
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import textir
+from tests.support import ROOT, SAMPLES, real_feed, run, shell
+
+#: A module may import only from its own layer and from those before it.
+LAYERS = [
+    "errors", "progress", "ir", "storage", "grammar", "files", "runtime", "passes", "check",
+    "draw", "review", "lsp", "repl", "cli", "__main__",
+]  # fmt: skip
+
+
+def sources():
+    for folder in ("textir", "grammar", "repl"):
+        for path in (ROOT / folder).rglob("*.py"):
+            parts = path.relative_to(ROOT).with_suffix("").parts
+            yield parts[1:] if folder == "textir" else parts, ast.parse(path.read_text("utf-8"))
+
+
+def imports(tree):
+    for node in ast.walk(tree):
+        if isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+        elif isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+
+
+def test_imports_point_one_way():
+    for module, tree in sources():
+        for name in imports(tree):
+            package, layer, *_ = [*name.split("."), ""]
+            assert package != "onnxruntime" or module[0] == "runtime"
+            assert not name.startswith(("onnx.parser", "onnx.printer"))
+            exempt = module == ("__init__",) or (module, layer) == (("ir", "graph"), "passes")
+            if package == "textir" and layer and not exempt:
+                assert LAYERS.index(layer) <= LAYERS.index(module[0]), (module, name)
+
+
+def test_every_public_name_loads():
+    assert all(callable(getattr(textir, name)) for name in textir.__all__)
+
+
+def test_help_loads_nothing_heavy():
+    loaded = shell(f"{sys.executable} -X importtime -m textir --help").err
+    assert not any(f" {name}\n" in loaded for name in ("numpy", "onnx", "lark", "prompt_toolkit"))
+
+
+def test_our_protobuf_classes_are_onnxs_even_when_loaded_first():
+    script = "from textir.ir import proto; import onnx; assert proto.ModelProto is onnx.ModelProto"
+    shell(f'{sys.executable} -c "{script}"')
+
+
+@pytest.mark.real
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_installed_outside_the_checkout(real, source):
+    shell(f"git clone -q {ROOT} clone")
+    pip = f"{sys.executable} -m pip -q"
+    if source == "wheel":
+        shell(f"{pip} wheel --no-deps -w dist ./clone")
+    package = "dist/*.whl" if source == "wheel" else f"git+{Path('clone').resolve().as_uri()}"
+    shell(f"{sys.executable} -m venv env && env/bin/python -m pip -q install {package}")
+    shell("env/bin/python -c 'import grammar'", status=1)
+    Path("script").write_text(
+        f"fold\ncleanup\nmerge {SAMPLES}/head.onnxtxt last_hidden_state=h\nprefix m/\n"
+        "draw -o g.svg\nsave out.onnx\n"
+    )
+    shown = shell(f"env/bin/textir {real('minilm')} < script").out
+    assert "nodes 637 → 491 · Constant 146 → 0 · inputs and outputs unchanged" in shown
+    assert "<svg" in Path("g.svg").read_text()
+    feed = real_feed("minilm")
+    (pooled,) = run("out.onnx", {f"m/{name}": value for name, value in feed.items()})
+    np.testing.assert_allclose(pooled, run(real("minilm"), feed)[0].mean(1), atol=1e-6)

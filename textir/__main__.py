@@ -1,0 +1,5 @@
+"""`python -m textir`."""
+
+from textir.cli.main import main
+
+main()

@@ -1,0 +1,75 @@
+"""The group of commands, and what they share. Each command imports its work when it runs."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import textir
+
+if TYPE_CHECKING:
+    from textir.repl.console import Console
+
+FILE = click.Path(path_type=Path, readable=False)
+
+
+def _keep_colour(context: click.Context, parameter: click.Parameter, value: str | None) -> None:
+    if value:
+        context.meta["colour"] = value
+
+
+def _colour_option() -> click.Option:
+    return click.Option(
+        ["--color"],
+        type=click.Choice(["auto", "always", "never"]),
+        expose_value=False,
+        callback=_keep_colour,
+        help="When to use colour (default: on a terminal, unless NO_COLOR is set).",
+    )
+
+
+class _Textir(click.Group):
+    """Whatever is not a command is a model for the REPL."""
+
+    def add_command(self, cmd: click.Command, name: str | None = None) -> None:
+        cmd.params.append(_colour_option())
+        super().add_command(cmd, name)
+
+    def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
+        word = args[0]
+        if word not in self.commands and ("." in word or os.sep in word or os.path.exists(word)):
+            args = ["repl", *args]
+        return super().resolve_command(ctx, args)
+
+
+@click.group(
+    cls=_Textir,
+    invoke_without_command=True,
+    params=[_colour_option()],
+    subcommand_metavar="[MODEL | COMMAND ...]",
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+@click.version_option(textir.__version__, prog_name="textir")
+@click.pass_context
+def cli(context: click.Context) -> Any:
+    """Edit and review ONNX models as text.
+
+    `textir MODEL` opens the REPL; with piped input it runs those commands.
+    """
+    if context.invoked_subcommand is None:
+        context.exit(context.invoke(cli.commands["repl"]))
+
+
+def console() -> Console:
+    from textir.repl.console import Console
+
+    return Console(click.get_current_context().meta.get("colour", "auto"))
+
+
+weights_option = click.option(
+    "--weights", type=FILE, metavar="MODEL", help="Find a text's weights, by hash, in this model."
+)
+force_option = click.option("--force", is_flag=True, help="Save even a model with new problems.")

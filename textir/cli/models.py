@@ -1,0 +1,105 @@
+"""The commands that print, convert and edit one model."""
+
+from __future__ import annotations
+
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import click
+
+from textir.cli.group import FILE, cli, console, force_option, weights_option
+from textir.repl.shared_options import external_data_option, inline_option
+
+
+@cli.command(hidden=True)
+@click.argument("model", type=FILE, required=False)
+@weights_option
+def repl(model: Path | None = None, weights: Path | None = None) -> int:
+    """Open the REPL."""
+    from textir.repl.commands.file import open_model
+    from textir.repl.prompt import run_interactive, run_piped
+    from textir.repl.session import Session
+
+    session = Session(console())
+    if model is not None:
+        with session.console.working("open"):
+            open_model(session, model, weights)
+    if not session.console.interactive:
+        return int(session.found_problems) if run_piped(session) else 2
+    run_interactive(session)
+    return 0
+
+
+@cli.command("print")
+@click.argument("model", type=FILE)
+@inline_option
+@weights_option
+def print_text(model: Path, inline: Any, weights: Path | None) -> None:
+    """Print a model as text. No file is written."""
+    from textir.repl.reading import read_model, show_text
+
+    output = console()
+    show_text(output, lambda: read_model(output, model, weights), inline)
+
+
+@cli.command()
+@click.argument("source", metavar="IN", type=FILE)
+@click.argument("target", metavar="OUT", type=FILE)
+@inline_option
+@weights_option
+@external_data_option
+def convert(source: Path, target: Path, weights: Path | None, **options: Any) -> None:
+    """Convert between .onnx and .onnxtxt, losing nothing."""
+    from textir.files import check_target, write_model
+    from textir.repl.reading import read_model
+
+    output = console()
+    check_target(target)
+    with output.working("convert"):
+        for message in write_model(read_model(output, source, weights), target, **options):
+            output.say(message)
+
+
+@cli.command()
+@click.argument("model", type=FILE)
+@click.option("-c", "commands", metavar="COMMANDS", multiple=True, help='Such as "fold; cleanup".')
+@click.option("-f", "script", type=FILE, metavar="SCRIPT", help="A file of commands.")
+@click.option("-o", "--output", type=FILE, metavar="OUT", help="Where to save the result.")
+@inline_option
+@weights_option
+@external_data_option
+@force_option
+def apply(
+    model: Path,
+    commands: tuple[str, ...],
+    script: Path | None,
+    output: Path | None,
+    weights: Path | None,
+    **options: Any,
+) -> int:
+    """Run REPL commands and show their diffs. Nothing is written if one fails."""
+    if bool(commands) == (script is not None):
+        raise click.UsageError("give either -c COMMANDS or -f SCRIPT")
+    from textir.files import check_target
+    from textir.repl.runner import Quit, run_commands, run_script
+    from textir.repl.session import Session
+
+    session = Session(console(), batch=True)
+    if output is not None:
+        check_target(output)
+    with session.console.working("open"):
+        session.open(model, weights)
+    with suppress(Quit):
+        if script is None:
+            run_commands(session, "\n".join(commands))
+        else:
+            run_script(session, script)
+    with session.console.working("save"):
+        if output is not None:
+            session.save(output, **options)
+        if not session.finish() and session.unsaved:
+            session.console.say("nothing was written; -o OUT saves the result", "dim")
+    sys.stdout.flush()
+    return int(session.found_problems)

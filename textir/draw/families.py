@@ -1,0 +1,31 @@
+"""The families of operators that share a colour."""
+
+from __future__ import annotations
+
+from textir.ir.node import Node
+
+_MEMBERS = {
+    "activation": "Relu LeakyRelu PRelu Elu Selu Celu Gelu FastGelu Sigmoid HardSigmoid HardSwish "
+    "Swish Mish Tanh Erf Softmax LogSoftmax Hardmax Softplus Softsign Clip",
+    "shape": "Shape Size Reshape Flatten Squeeze Unsqueeze Transpose Concat Split Slice Expand "
+    "Tile Pad Cast CastLike Identity Constant ConstantOfShape Range DepthToSpace SpaceToDepth",
+    "control": "If Loop Scan SequenceMap",
+    "linear": "Gemm Einsum RNN GRU",
+}
+_FAMILY_OF = {op: name for name, members in _MEMBERS.items() for op in members.split()}
+_BY_WORD = {
+    "linear": ("MatMul", "Conv", "LSTM", "Attention"),
+    "quantization": ("Quantize", "Dequantize", "QLinear"),
+    "normalization": ("Norm", "LRN"),
+    "reduction": ("Reduce", "Pool", "ArgM", "TopK", "CumSum"),
+    "shape": ("Gather", "Scatter", "Sequence"),
+}
+
+
+def family(node: Node) -> str:
+    if node.op in _FAMILY_OF:
+        return _FAMILY_OF[node.op]
+    for name, words in _BY_WORD.items():
+        if any(word in node.op for word in words) and "Random" not in node.op:
+            return name
+    return "arithmetic" if node.standard_op else "custom"

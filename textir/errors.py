@@ -1,0 +1,82 @@
+"""The one kind of error that a user can cause, and helpers for wording it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+
+#: Characters that a terminal or an editor would act on or hide, and undecodable bytes.
+UNPRINTABLE = re.compile(
+    "[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ufeff\ud800-\udfff]"
+)
+
+
+class Error(ValueError):
+    """Bad input or an impossible edit. The message names the cause and the place."""
+
+
+def _picture(match: re.Match[str]) -> str:
+    code = ord(match.group())
+    if code < 0x20:
+        return chr(0x2400 + code)
+    return f"‹{code - 0xDC00 if 0xDC80 <= code <= 0xDCFF else code:02x}›"
+
+
+def printable(text: str) -> str:
+    """Return `text` on one line, with a visible stand-in for each control character."""
+    return UNPRINTABLE.sub(_picture, text)
+
+
+def clip(text: str, limit: int = 120) -> str:
+    """Make outside text safe and short enough for a message."""
+    if len(text) > limit:
+        text = f"{text[: limit // 2]}…{text[-(limit // 2 - 1) :]}"
+    return printable(text)
+
+
+def quoted(name: str) -> str:
+    return f"'{clip(name)}'"
+
+
+def listing(names: Iterable[str], limit: int = 5) -> str:
+    """Join the first few names and count the rest."""
+    names = list(names)
+    shown = ", ".join(map(quoted, names[:limit]))
+    return f"{shown} and {len(names) - limit:,} more" if len(names) > limit else shown
+
+
+def suggestion(name: str, known: Iterable[str], count: int = 1) -> str:
+    """Return "; did you mean …?" with the nearest of `known`, or nothing."""
+    import difflib
+    import heapq
+
+    def pairs(text: str) -> set[str]:
+        return {text[i : i + 2] for i in range(len(text) - 1)}
+
+    wanted = name[:200].lower()
+    by_lowercase = {other[:200].lower(): other for other in known if other and other != name}
+    # difflib is too slow for thousands of long names, so shared letter pairs pick a shortlist.
+    ours = pairs(wanted)
+    shortlist = heapq.nsmallest(40, by_lowercase, key=lambda other: len(ours ^ pairs(other)))
+    nearest = difflib.get_close_matches(wanted, shortlist, count, 0.6)
+    if not nearest:
+        return ""
+    return f"; did you mean {' or '.join(quoted(by_lowercase[other]) for other in nearest)}?"
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def byte_size(size: float) -> str:
+    for unit in ("B", "kB", "MB"):
+        if size < 999.5:
+            return f"{size:.1f} {unit}" if size < 9.95 and unit != "B" else f"{size:.0f} {unit}"
+        size /= 1000
+    return f"{size:.1f} GB"
+
+
+def first_line(error: BaseException, limit: int = 240) -> str:
+    """Return the gist of another library's error."""
+    lines = str(error).strip().splitlines()
+    return clip(lines[0], limit) if lines else type(error).__name__

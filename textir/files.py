@@ -1,0 +1,140 @@
+"""Loading and saving models, binary or text, by the file's extension."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+from textir.errors import Error, byte_size, clip, plural
+from textir.grammar.document import Document, Mistake, stop_at
+from textir.grammar.text import Inline, Printed, print_model, read_document
+from textir.ir.graph import Graph
+from textir.storage import binary
+from textir.storage.atomic import Transaction
+from textir.storage.data_files import DataFiles, embed, has_external_data
+from textir.storage.external import DataFolder
+from textir.storage.skeleton import piece_chunks, total_size
+from textir.storage.source_file import SourceFile
+from textir.storage.weights import WeightResolver, folder_weights, model_weights, stage_weights
+
+TEXT_SUFFIXES = (".onnxtxt", ".onnxtext")
+MODEL_SUFFIXES = (".onnx", *TEXT_SUFFIXES)
+MAX_TEXT_BYTES = 4 << 30
+
+FilePath = str | os.PathLike[str]
+
+
+def is_text(path: Path) -> bool:
+    return path.suffix.lower() in TEXT_SUFFIXES
+
+
+def read_text(path: Path) -> Document:
+    source = SourceFile(path)
+    if source.size > MAX_TEXT_BYTES:
+        raise Error(f"cannot read {path}: a text may have {byte_size(MAX_TEXT_BYTES)} at most")
+    return Document.decode(source.read(0, source.size), str(path))
+
+
+def weight_resolver(folder: DataFolder, model: Graph | FilePath | None) -> WeightResolver:
+    beside = folder_weights(folder)
+    if model is None:
+        return beside
+    return model_weights(model if isinstance(model, Graph) else load(model), beside)
+
+
+def load(path: FilePath, *, weights: Graph | FilePath | None = None) -> Graph:
+    """Load an `.onnx` or `.onnxtxt` file. Large tensors stay on disk until they are needed.
+
+    A text's weights are looked for in the model `weights` first, and then in `weights/`.
+    """
+    path = _as_path(path)
+    if not is_text(path):
+        return binary.read_binary(path)
+    document, folder = read_text(path), DataFolder(path)
+    return read_document(document, weight_resolver(folder, weights), folder.resolve)
+
+
+def save(
+    graph: Graph, path: FilePath, *, inline: Inline = None, external_data: bool | None = None
+) -> None:
+    """Save a model as `.onnx` or `.onnxtxt`. If that fails, the old files stay as they were.
+
+    `external_data` moves large tensors into one data file (True) or into the model (False). By
+    default each stays where it is, unless the model would pass protobuf's 2 GB limit.
+    """
+    write_model(graph, _as_path(path), inline=inline, external_data=external_data)
+
+
+def _as_path(path: FilePath) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise Error(f"expected a file's path, not a {type(path).__name__}")
+    if "\0" in str(path):
+        raise Error(f"{clip(str(path))} is no file name")
+    return Path(path)
+
+
+def check_target(path: Path) -> None:
+    if path.suffix.lower() not in MODEL_SUFFIXES and not _holds_model(path):
+        raise Error(f"cannot write {path}: a model's name ends in .onnx, .onnxtxt or .onnxtext")
+    if not path.parent.is_dir():
+        raise Error(f"cannot write {path}: the folder {path.parent} does not exist")
+
+
+def _holds_model(path: Path) -> bool:
+    try:
+        binary.read_binary(path)
+    except Error:
+        return False
+    return True
+
+
+def write_model(
+    graph: Graph,
+    path: Path,
+    *,
+    inline: Inline = None,
+    external_data: bool | None = None,
+    canonical: bool = False,
+) -> list[str]:
+    """Save, and return what the user should know about the other files that this wrote."""
+    check_target(path)
+    said: list[str] = []
+    with Transaction() as transaction:
+        data_files = DataFiles(path, transaction, said.append)
+        if external_data is not None or has_external_data(graph):
+            graph = graph.copy()  # the references may change
+            place: dict[bool | None, Callable[[Graph], None]]
+            place = {True: data_files.pack, False: embed, None: data_files.bring_along}
+            place[external_data](graph)
+        if is_text(path):
+            printed = print_model(graph, inline, canonical)
+            if count := stage_weights(printed.weights, path.parent, transaction):
+                said.append(f"wrote {plural(count, 'file')} in {path.parent / 'weights'}{os.sep}")
+            staged = transaction.stage(path, [printed.text.encode(printed.encoding)])
+            _confirm(staged, printed, graph, path)
+            return said
+        pieces = binary.encode(graph)
+        if (size := total_size(pieces)) >= binary.PROTOBUF_LIMIT and external_data is None:
+            said.append(f"at {byte_size(size)}, the model is over protobuf's limit of 2 GB")
+            graph = graph.copy()
+            data_files.pack(graph, keep_references=True)
+            pieces = binary.encode(graph)
+        if (size := total_size(pieces)) >= binary.PROTOBUF_LIMIT:
+            raise Error(f"cannot write {path}: {byte_size(size)} is over protobuf's limit of 2 GB")
+        transaction.stage(path, piece_chunks(pieces))
+    return said
+
+
+def _confirm(staged: Path, printed: Printed, graph: Graph, path: Path) -> None:
+    """Read a text back, and refuse it unless it is the same model."""
+    from textir.grammar.builder import Builder
+
+    document = Document.decode(staged.read_bytes(), str(path))
+    try:
+        again = Builder(document, printed.weights.__getitem__, None, stop_at).model()
+    except Mistake as mistake:
+        line = document.place(mistake.start)[0]
+        raise Error(f"cannot write {path}: line {line} would not read back: {mistake}") from None
+    if binary.fingerprint(again) != binary.fingerprint(graph):
+        raise Error(f"cannot write {path}: the text would not read back as the same model")

@@ -1,0 +1,1 @@
+"""The surgery IR. It knows no text, file or terminal."""

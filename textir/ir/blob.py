@@ -1,0 +1,51 @@
+"""Immutable bytes that are read only when needed. Copies of a graph share them."""
+
+from __future__ import annotations
+
+import hashlib
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+
+#: A whole number of elements of every type, the 6-bit ones included.
+CHUNK_BYTES = 3 << 20
+
+
+class Blob(ABC):
+    _digest: str | None = None
+
+    @property
+    @abstractmethod
+    def size(self) -> int: ...
+
+    @abstractmethod
+    def read(self, start: int = 0, length: int | None = None) -> bytes: ...
+
+    def chunks(self) -> Iterator[bytes]:
+        size = self.size
+        for start in range(0, size, CHUNK_BYTES):
+            yield self.read(start, min(CHUNK_BYTES, size - start))
+
+    def compute_digest(self) -> str:
+        state = hashlib.sha256()
+        for chunk in self.chunks():
+            state.update(chunk)
+        return state.hexdigest()[:32]
+
+    @property
+    def digest(self) -> str:
+        """The first 32 hex digits of the bytes' SHA-256."""
+        if self._digest is None:
+            self._digest = self.compute_digest()
+        return self._digest
+
+
+class MemoryBlob(Blob):
+    def __init__(self, content: bytes) -> None:
+        self._content = content
+
+    @property
+    def size(self) -> int:
+        return len(self._content)
+
+    def read(self, start: int = 0, length: int | None = None) -> bytes:
+        return self._content[start : None if length is None else start + length]

@@ -1,0 +1,331 @@
+"""A graph. The root graph also carries the model's header and functions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
+
+from textir.errors import Error, quoted
+from textir.ir.attributes import Body
+from textir.ir.data import to_str
+from textir.ir.declaration import Declaration, Role
+from textir.ir.habits import Habits
+from textir.ir.links import NodeList
+from textir.ir.node import DEFAULT_DOMAINS, Node
+from textir.ir.proto import ModelProto, OperatorSetIdProto
+from textir.ir.tensor import Constant, Tensor
+from textir.ir.wire import set_text
+
+if TYPE_CHECKING:
+    from textir.ir.function import Function
+
+_Builder = TypeVar("_Builder", bound=Callable[..., Any])
+
+
+class Graph(Body):
+    """Nodes with inputs and outputs. `==` compares contents; sets and dicts go by identity."""
+
+    DEFAULT_OPSET = 11
+    _registered: ClassVar[dict[tuple[str, int | None], Callable[..., Any]]] = {}
+
+    habits = Habits()
+    loaded = False  # from a file or a proto, so that a missing field stays missing
+    extra = b""  # every other GraphProto or FunctionProto field, encoded
+    origin: Any = None  # where a text defined it; opaque to the IR
+    layout: Any = None  # on the root: the text that it was parsed from; opaque too
+
+    def __init__(
+        self,
+        nodes: Iterable[Node] | None = None,
+        inputs: Iterable[Tensor] | None = None,
+        outputs: Iterable[Tensor] | None = None,
+        name: str | None = None,
+        doc_string: str | None = None,
+        opset: int | None = None,
+        import_domains: Iterable[OperatorSetIdProto] | None = None,
+        producer_name: str | None = None,
+        producer_version: str | None = None,
+        functions: Iterable[Function] | None = None,
+        ir_version: int | None = None,
+    ) -> None:
+        self._nodes = NodeList()
+        self._nodes.extend(nodes or ())
+        self._inputs = list(inputs or ())
+        self._outputs = list(outputs or ())
+        self.name = "onnx_graphsurgeon_graph" if name is None else name
+        self.doc_string = doc_string or ""
+        self.import_domains = None if import_domains is None else list(import_domains)
+        self._opset = self.DEFAULT_OPSET if opset is None else opset
+        self._functions = list(functions or ())
+        #: The model's fields, but for its graph's content, opsets and functions.
+        self.header = ModelProto()
+        self.ir_version = ir_version
+        if producer_name:
+            self.producer_name = producer_name
+        if producer_version:
+            self.producer_version = producer_version
+        #: The initializers in file order; True keeps one that nothing reads.
+        self.initializers: dict[Constant, bool] = {}
+        self.declared: dict[Role, list[Declaration]] = {"input": [], "output": [], "value_info": []}
+        self.name_idx = 0  # the next number that `layer` tries in a name
+
+    @property
+    def nodes(self) -> NodeList:
+        return self._nodes
+
+    @nodes.setter
+    def nodes(self, nodes: Iterable[Node]) -> None:
+        self._nodes[:] = nodes
+
+    @property
+    def inputs(self) -> list[Tensor]:
+        return self._inputs
+
+    @inputs.setter
+    def inputs(self, tensors: Iterable[Tensor]) -> None:
+        self._inputs = list(tensors)
+
+    @property
+    def outputs(self) -> list[Tensor]:
+        return self._outputs
+
+    @outputs.setter
+    def outputs(self, tensors: Iterable[Tensor]) -> None:
+        self._outputs = list(tensors)
+
+    @property
+    def functions(self) -> list[Function]:
+        """The model's functions. Its subgraphs and functions share this list."""
+        return self._functions
+
+    @functions.setter
+    def functions(self, functions: Iterable[Function]) -> None:
+        self._functions[:] = functions
+
+    def nest_in(self, outer: Graph) -> None:
+        """Share the functions and the opset of the graph that holds this one."""
+        self._functions, self._opset = outer._functions, outer.opset
+
+    @property
+    def opset(self) -> int:
+        """The version of ONNX's own operators. Setting it relabels; `textir.opset` converts."""
+        for entry in self.import_domains or ():
+            if entry.domain in DEFAULT_DOMAINS:
+                return int(entry.version)
+        return self._opset
+
+    @opset.setter
+    def opset(self, version: int) -> None:
+        self._opset = version
+        for entry in self.import_domains or ():
+            if entry.domain in DEFAULT_DOMAINS:
+                entry.version = version
+
+    @property
+    def ir_version(self) -> int | None:
+        return self.header.ir_version if self.header.HasField("ir_version") else None
+
+    @ir_version.setter
+    def ir_version(self, version: int | None) -> None:
+        if version is None:
+            self.header.ClearField("ir_version")
+        else:
+            self.header.ir_version = version
+
+    @property
+    def producer_name(self) -> str:
+        return to_str(self.header.producer_name)
+
+    @producer_name.setter
+    def producer_name(self, name: str) -> None:
+        set_text(self.header, "producer_name", name)
+
+    @property
+    def producer_version(self) -> str:
+        return to_str(self.header.producer_version)
+
+    @producer_version.setter
+    def producer_version(self, version: str) -> None:
+        set_text(self.header, "producer_version", version)
+
+    def subgraphs(self, recursive: bool = False) -> Iterator[Graph]:
+        for node in self._nodes:
+            if node.attrs:
+                for body in node.bodies():
+                    yield body
+                    if recursive:
+                        yield from body.subgraphs(recursive=True)
+
+    def mentioned(self) -> dict[Tensor, None]:
+        """Return the tensors of the inputs, nodes and outputs, in order; empty ones too."""
+        found: list[Tensor] = self._inputs[:]
+        for node in self._nodes:
+            found += node.inputs
+            found += node.outputs
+        return dict.fromkeys(found + self._outputs)
+
+    def tensors(self, check_duplicates: bool = False) -> dict[str, Tensor]:
+        """Return this graph's tensors by name, without those of its subgraphs."""
+        by_name: dict[str, Tensor] = {}
+        for tensor in self.mentioned():
+            if check_duplicates and tensor.name in by_name:
+                raise Error(f"two distinct tensors are named {quoted(tensor.name)}")
+            if tensor.name:
+                by_name[tensor.name] = tensor
+        return by_name
+
+    @contextmanager
+    def node_ids(self) -> Iterator[None]:
+        """Give each node its position as `id` for the length of a `with` block."""
+        nodes = self._nodes[:]
+        for position, node in enumerate(nodes):
+            node.id = position
+        try:
+            yield
+        finally:
+            for node in nodes:
+                vars(node).pop("id", None)
+
+    def layer(
+        self,
+        inputs: Iterable[Any] | None = None,
+        outputs: Iterable[Any] | None = None,
+        *args: Any,
+        **kwargs: Any,
+    ) -> list[Tensor]:
+        """Add a node and return its outputs. The other arguments go to `Node`.
+
+        A string makes a variable with a unique name that starts so; an array, a list or a
+        number makes a constant.
+        """
+        from textir.ir.layer import add_layer
+
+        return add_layer(self, Node(*args, **kwargs), inputs or (), outputs or ())
+
+    @staticmethod
+    def register(opsets: Iterable[int] | None = None) -> Callable[[_Builder], _Builder]:
+        """Make the decorated function a method of every graph, or of those at `opsets`."""
+
+        def decorate(builder: _Builder) -> _Builder:
+            for opset in [None] if opsets is None else opsets:
+                Graph._registered[builder.__name__, opset] = builder
+            return builder
+
+        return decorate
+
+    if not TYPE_CHECKING:  # it would hide every misspelt attribute from the type checker
+
+        def __getattr__(self, name):
+            if not name.startswith("__") and "_functions" in vars(self):
+                builder = (
+                    self._registered.get((name, self.opset))
+                    or self._registered.get((name, None))
+                    or next((f for f in self._functions if f.name == name), None)
+                )
+                if builder is not None:
+                    return partial(builder, self)
+            if opsets := sorted(opset for known, opset in self._registered if known == name):
+                raise AttributeError(f"'{name}' is registered for opsets {opsets} only")
+            raise AttributeError(f"'{type(self).__name__}' object has no attribute '{name}'")
+
+    def copy(self, tensor_map: dict[str, Tensor] | None = None) -> Self:
+        """Return an independent copy that shares only the bytes of weights.
+
+        For a subgraph, `tensor_map` gives the outer tensors that the copy reads, by name.
+        """
+        from textir.ir.copying import copy_graph
+
+        return copy_graph(self, tensor_map)
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self.copy()
+
+    def cleanup(
+        self,
+        remove_unused_node_outputs: bool = False,
+        recurse_subgraphs: bool = True,
+        remove_unused_graph_inputs: bool = False,
+        recurse_functions: bool | None = None,
+    ) -> Self:
+        """Remove what the outputs do not depend on."""
+        from textir.passes.cleanup import remove_dead
+
+        remove_dead(
+            self,
+            node_outputs=remove_unused_node_outputs,
+            graph_inputs=remove_unused_graph_inputs,
+            subgraphs=recurse_subgraphs,
+            functions=self._owns_functions(recurse_functions),
+        )
+        return self
+
+    def toposort(
+        self,
+        recurse_subgraphs: bool = True,
+        recurse_functions: bool | None = None,
+        mode: str | None = None,
+    ) -> Self:
+        """Put producers before consumers. `mode` is "full", "nodes" or "functions"."""
+        from textir.passes.toposort import sort_graph
+
+        mode = mode or ("full" if self._owns_functions(None) else "nodes")
+        sort_graph(self, recurse_subgraphs, self._owns_functions(recurse_functions), mode)
+        return self
+
+    def fold_constants(
+        self,
+        fold_shapes: bool = True,
+        recurse_subgraphs: bool = True,
+        partitioning: str | None = None,
+        error_ok: bool = True,
+        flatten_subgraphs: bool = True,
+        size_threshold: int | None = None,
+        should_exclude_node: Callable[[Node], bool] | None = None,
+        recurse_functions: bool | None = None,
+    ) -> Self:
+        """Replace what can be computed now by constants.
+
+        Nodes are evaluated one by one, so every `partitioning` gives the same result.
+        """
+        from textir.passes.fold import FoldOptions, fold_graph
+
+        if partitioning not in (None, "basic", "recursive"):
+            raise Error("partitioning must be None, 'basic' or 'recursive'")
+        options = FoldOptions(
+            shapes=fold_shapes,
+            subgraphs=recurse_subgraphs,
+            functions=self._owns_functions(recurse_functions),
+            branches=flatten_subgraphs,
+            max_growth=None,
+            max_size=size_threshold,
+            excluded=should_exclude_node,
+            raise_errors=not error_ok,
+        )
+        fold_graph(self, options)
+        return self
+
+    def _owns_functions(self, asked: bool | None) -> bool:
+        return True if asked is None else asked
+
+    def _identity(self) -> tuple[Any, ...]:
+        functions = {function.unique_id for function in self._functions}
+        return self.opset, self.import_domains, self.ir_version, functions
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (
+            isinstance(other, Graph)
+            and self._identity() == other._identity()
+            and (self._inputs, self._outputs) == (other._inputs, other._outputs)
+            and self._nodes == other._nodes
+        )
+
+    __hash__ = object.__hash__
+
+    def __repr__(self) -> str:
+        nodes = "\n".join(map(repr, self._nodes))
+        return (
+            f"{type(self).__name__} {self.name} (Opset {self.opset})\n"
+            f"Inputs: {self._inputs}\nNodes: {nodes}\nOutputs: {self._outputs}"
+        )

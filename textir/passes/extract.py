@@ -1,0 +1,90 @@
+"""`extract`: keep the part of a model between some values."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from textir.errors import Error, listing, quoted, suggestion
+from textir.ir.graph import Graph
+from textir.ir.tensor import Constant, Tensor, Variable
+from textir.ir.value_type import ValueType
+from textir.ir.walk import defined, nested
+from textir.passes.cleanup import remove_dead
+from textir.passes.facts import inferred_types
+from textir.passes.rewiring import ancestors, true_inputs
+
+Names = Iterable[str] | str | None
+
+
+def name_list(names: Iterable[str] | str) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)
+
+
+def top_level_value(graph: Graph, name: str, known: dict[str, Tensor] | None = None) -> Tensor:
+    known = known or {tensor.name: tensor for tensor in defined(graph)}
+    if name in known:
+        return known[name]
+    if any(tensor.name == name for body in nested(graph)[1:] for tensor in defined(body)):
+        raise Error(f"{quoted(name)} lies within a subgraph, so it has no value outside")
+    raise Error(f"no value is named {quoted(name)}{suggestion(name, known, 3)}")
+
+
+def interface_types(graph: Graph, tensors: Iterable[Tensor]) -> dict[Tensor, ValueType]:
+    """Return the types with which inner values can become inputs or outputs."""
+    present = {*graph.inputs, *graph.outputs}
+    wanted = [t for t in tensors if t not in present and isinstance(t, Variable)]
+    inferred = inferred_types(graph) if wanted else {}
+    for tensor in wanted:
+        if tensor not in inferred:
+            raise Error(
+                f"the type of {quoted(tensor.name)} cannot be inferred; "
+                f"state it with `set {tensor.name[:60]} type=float[N,3]`"
+            )
+    return {tensor: inferred[tensor] for tensor in wanted}
+
+
+def extract(graph: Graph, inputs: Names = None, outputs: Names = None) -> Graph:
+    """Keep only what computes `outputs` from `inputs`.
+
+    Without `inputs`, the model's own are kept where needed; without `outputs`, its own stay.
+    """
+    known = {tensor.name: tensor for tensor in defined(graph)}
+
+    def find(names: Iterable[str] | str) -> list[Tensor]:
+        listed = name_list(names)
+        if len(set(listed)) < len(listed):
+            raise Error(f"{quoted(max(listed, key=listed.count))} is listed twice")
+        return [top_level_value(graph, name, known) for name in listed]
+
+    cut(
+        graph,
+        None if inputs is None else find(inputs),
+        graph.outputs if outputs is None else find(outputs),
+    )
+    return graph
+
+
+def cut(graph: Graph, inputs: list[Tensor] | None, outputs: list[Tensor]) -> None:
+    _, needed = ancestors(outputs, stop=inputs or ())
+    fed = [tensor for tensor in true_inputs(graph) if tensor in needed]
+    chosen = set(inputs or ())
+    missing = [t.name for t in fed if t not in chosen and not isinstance(t, Constant)]
+    if inputs is not None and missing:
+        raise Error(f"the piece also needs {listing(missing)}; add that to the inputs")
+    types = interface_types(graph, [*(inputs or ()), *outputs])
+    for tensor, value_type in types.items():
+        assert isinstance(tensor, Variable)
+        tensor.value_type = value_type
+    original = set(true_inputs(graph))
+    for tensor in chosen - original:
+        if isinstance(tensor, Constant):
+            graph.initializers.pop(tensor, None)
+            tensor.to_variable(tensor.dtype, tensor.shape)
+    # An input that has a default stays one, and before IR 4 so does every weight.
+    rest = [t for t in graph.inputs if t in needed and t not in chosen]
+    graph.inputs, graph.outputs = [*(inputs or ()), *rest], outputs
+    entries = graph.declared["value_info"]
+    graph.declared["value_info"] = [
+        e for e in entries if e.tensor not in chosen and e.tensor not in types
+    ]
+    remove_dead(graph)

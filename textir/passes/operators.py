@@ -1,0 +1,135 @@
+"""What is known about operators beyond their schemas."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from textir.ir.attributes import AttributeRef
+from textir.ir.data import TensorData
+from textir.ir.function import Function
+from textir.ir.node import DEFAULT_DOMAINS, Node
+from textir.ir.tensor import Constant, Tensor
+from textir.ir.walk import nested
+
+if TYPE_CHECKING:
+    from onnx.defs import OpSchema
+
+#: Operators that give their first input another shape and leave its bytes alone.
+VIEWS = {"Identity", "Reshape", "Squeeze", "Unsqueeze", "Flatten"}
+BROADCASTING = {
+    *("Add", "Sub", "Mul", "Div", "Pow", "Mod", "And", "Or", "Xor", "Max", "Min", "Sum", "Mean"),
+    *("Equal", "Less", "Greater", "LessOrEqual", "GreaterOrEqual", "Where"),
+}
+_RANDOM = {
+    *("RandomUniform", "RandomUniformLike", "RandomNormal", "RandomNormalLike"),
+    *("Multinomial", "Bernoulli"),
+}
+_RANDOM_WORDS = ("Random", "Dropout", "Sampling")
+_KNOWN_DOMAINS = {None, *DEFAULT_DOMAINS, "ai.onnx.ml", "com.microsoft"}
+_CONSTANT_FORMS: dict[str, Any] = {
+    "value_float": np.float32,
+    "value_floats": np.float32,
+    "value_int": np.int64,
+    "value_ints": np.int64,
+    "value_string": object,
+    "value_strings": object,
+}
+
+
+def domain_of(node: Node) -> str:
+    return "" if node.domain == "ai.onnx" else node.domain or ""
+
+
+@cache
+def find_schema(op: str, domain: str, version: int | None) -> OpSchema | None:
+    from onnx import defs
+
+    try:
+        return None if version is None else defs.get_schema(op, version, domain)
+    except (defs.SchemaError, TypeError):
+        return None
+
+
+def constant_value(node: Node) -> TensorData | None:
+    """Return what a Constant node produces."""
+    if node.standard_op != "Constant" or len(node.attrs) != 1 or len(node.outputs) != 1:
+        return None
+    ((name, value),) = node.attrs.items()
+    if name == "value" and isinstance(value, Constant):
+        return value.data
+    if name not in _CONSTANT_FORMS or isinstance(value, AttributeRef):
+        return None
+    try:
+        with np.errstate(all="ignore"):
+            return TensorData.from_array(np.array(value, _CONSTANT_FORMS[name]))
+    except (ValueError, TypeError, OverflowError):
+        return None
+
+
+def stored_value(tensor: Tensor) -> TensorData | None:
+    """Return the content of an initializer, or of a Constant node's output."""
+    if isinstance(tensor, Constant):
+        return tensor.data
+    producer = tensor.producer
+    return constant_value(producer) if producer else None
+
+
+def has_references(node: Node) -> bool:
+    """Whether the node, at any depth, takes an attribute from its function's caller."""
+    inner = (other for body in node.subgraphs(recursive=True) for other in body.nodes)
+    return any(isinstance(v, AttributeRef) for each in (node, *inner) for v in each.attrs.values())
+
+
+def is_random(node: Node, opset: int) -> bool:
+    if not node.standard_op:
+        return node.domain == "com.microsoft" and any(word in node.op for word in _RANDOM_WORDS)
+    if node.op != "Dropout":
+        return node.op in _RANDOM
+    if opset < 7:
+        return node.attrs.get("is_test") != 1
+    training = node.input(2)
+    if training is None:
+        return False
+    value = stored_value(training)
+    return value is None or bool(value.fault() or value.array().any())
+
+
+def is_quantization(node: Node) -> bool:
+    return node.op in ("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear")
+
+
+class Calls:
+    """Looks through subgraphs and the model's own functions."""
+
+    def __init__(self, functions: Iterable[Function]) -> None:
+        self.functions = {function.key: function for function in functions}
+
+    def reach(self, nodes: Iterable[Node]) -> tuple[list[Node], list[Function]]:
+        """Return every node that can run when these do, and the functions among them."""
+        found = list(nodes)
+        called: dict[Function, None] = {}
+        for node in found:
+            for body in node.bodies() if node.attrs else ():
+                found += body.nodes
+            function = self.functions.get(node.callee) if self.functions else None
+            if function is not None and function not in called:
+                called[function] = None
+                found += function.nodes
+                for default in Node("", attrs=function.attrs).bodies():
+                    found += [inner for scope in nested(default) for inner in scope.nodes]
+        return found, list(called)
+
+    def unpredictable(self, node: Node, opset: int) -> str | None:
+        """Say why two runs of a node on the same inputs might differ."""
+        for inner in self.reach([node])[0]:
+            if inner.callee in self.functions:
+                continue
+            if is_random(inner, opset):
+                return "is random" if inner is node else f"runs a random {inner.op}"
+            if inner.domain not in _KNOWN_DOMAINS:
+                return f"{'is' if inner is node else 'runs'} a custom operator"
+        return None

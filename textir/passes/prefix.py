@@ -1,0 +1,86 @@
+"""`prefix`: put a prefix before names, all at once and in every scope."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+
+from textir.errors import Error, listing, quoted, suggestion
+from textir.ir.function import Function
+from textir.ir.graph import Graph
+from textir.ir.tensor import Constant, Tensor
+from textir.ir.walk import all_nodes, nested
+from textir.passes.names import all_values, keep_scopes_apart, rename_values
+
+KINDS = ("nodes", "edges", "inputs", "outputs", "initializers", "value-info", "functions")
+
+
+def prefix(
+    graph: Graph, prefix: str, *, keep_io: bool = False, only: Iterable[str] | str | None = None
+) -> Graph:
+    """Put `prefix` before names. `only` picks among the kinds of name; `keep_io` spares the
+    model's inputs and outputs. Names within a function are its own, and stay."""
+    kinds = set(KINDS) if only is None else _kinds(only)
+    names = {
+        tensor: prefix + tensor.name
+        for tensor, of_kinds in _value_kinds(graph, kinds).items()
+        if of_kinds & kinds and not (keep_io and of_kinds & {"inputs", "outputs"})
+    }
+    _refuse_clashes(graph, names)
+    rename_values(graph, names)
+    if "nodes" in kinds:
+        for scope in nested(graph):
+            for node in scope.nodes:
+                node.name = node.name and prefix + node.name
+    if "functions" in kinds:
+        rename_functions(graph, {function: prefix + function.name for function in graph.functions})
+    if only is not None or keep_io:
+        keep_scopes_apart(graph)
+    return graph
+
+
+def _kinds(only: Iterable[str] | str) -> set[str]:
+    kinds = {
+        kind.replace("_", "-") for kind in (only.split(",") if isinstance(only, str) else only)
+    }
+    for kind in kinds - set(KINDS):
+        hint = suggestion(kind, KINDS) or f"; the kinds are {', '.join(KINDS)}"
+        raise Error(f"unknown kind of name {quoted(kind)}{hint}")
+    return kinds
+
+
+def _value_kinds(graph: Graph, wanted: set[str]) -> dict[Tensor, set[str]]:
+    """An input or an output of the model counts as that alone, unless it is a weight too."""
+    kinds = {t: {"initializers" if isinstance(t, Constant) else "edges"} for t in all_values(graph)}
+    for scope in nested(graph) if "value-info" in wanted else ():
+        for tensor in scope.mentioned():
+            if tensor in kinds and tensor.value_type and tensor.writers:
+                kinds[tensor].add("value-info")
+        for entry in scope.declared["value_info"]:
+            kinds.get(entry.tensor, set()).add("value-info")
+    for kind, tensors in (("inputs", graph.inputs), ("outputs", graph.outputs)):
+        for tensor in tensors:
+            if tensor in kinds:
+                kinds[tensor] = kinds[tensor] - {"edges", "value-info"} | {kind}
+    return kinds
+
+
+def _refuse_clashes(graph: Graph, names: Mapping[Tensor, str]) -> None:
+    new = set(names.values())
+    for scope in nested(graph):
+        values = [t for t in {*scope.mentioned(), *scope.initializers} if t.name]
+        staying = {tensor.name for tensor in values if tensor not in names}
+        counts = Counter(names[tensor] for tensor in values if tensor in names)
+        if clashes := sorted(name for name in staying & new if counts[name]):
+            raise Error(
+                f"that would give two values the name {listing(clashes)}; use another prefix"
+            )
+
+
+def rename_functions(graph: Graph, names: Mapping[Function, str]) -> None:
+    """Rename functions, and their calls with them."""
+    by_key = {function.key: name for function, name in names.items()}
+    for node in all_nodes(graph) if by_key else ():
+        node.op = by_key.get(node.callee, node.op)
+    for function, name in names.items():
+        function.name = name

@@ -1,0 +1,140 @@
+"""Sizes that are not known yet, and the small integer tensors made of them."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from textir.ir import dtypes
+from textir.ir.dtypes import Array
+from textir.ir.node import Node
+from textir.ir.value_type import Dim
+
+#: Starts the name of a size that the model itself has no name for.
+UNNAMED = "\x01"
+#: Shapes and paddings are no longer than this.
+MAX_ENTRIES = 64
+
+_ARITHMETIC: dict[str, Callable[[int, int], int]] = {
+    "Add": operator.add,
+    "Sub": operator.sub,
+    "Mul": operator.mul,
+    "Div": lambda a, b: abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1),
+}
+
+
+class Symbols:
+    """Two entries with the same symbol are equal on every run."""
+
+    def __init__(self) -> None:
+        self._by_meaning: dict[Hashable, str] = {}
+        self._broadcast_of: dict[str, frozenset[str]] = {}
+        self._signed: set[str] = set()
+
+    def named(self, meaning: Hashable, signed: bool = False) -> str:
+        symbol = self._by_meaning.setdefault(meaning, f"{UNNAMED}{len(self._by_meaning)}")
+        if signed:
+            self._signed.add(symbol)
+        return symbol
+
+    def fresh(self, signed: bool = False) -> str:
+        return self.named(object(), signed)
+
+    def is_size(self, entry: Any) -> bool:
+        """Whether an entry is never negative."""
+        return entry not in self._signed if isinstance(entry, str) else entry >= 0
+
+    def broadcast(self, dims: Sequence[Dim]) -> Dim:
+        real = [dim for dim in dims if dim != 1]
+        if not real or any(isinstance(dim, int) for dim in real):
+            return next((dim for dim in real if isinstance(dim, int)), 1)
+        parts = frozenset(p for dim in real for p in self._broadcast_of.get(str(dim), [str(dim)]))
+        if len(parts) == 1:
+            return real[0]
+        symbol = self.named(parts)
+        self._broadcast_of[symbol] = parts
+        return symbol
+
+    def arithmetic(self, op: str, a: Any, b: Any) -> Any:
+        if isinstance(a, int) and isinstance(b, int):
+            result = _ARITHMETIC[op](a, b)
+            if not -(2**63) <= result < 2**63:
+                raise OverflowError
+            return result
+        if b == (0 if op in ("Add", "Sub") else 1):
+            return a
+        if (op, a) in (("Add", 0), ("Mul", 1)):
+            return b
+        operands = tuple(sorted((a, b), key=str)) if op in ("Add", "Mul") else (a, b)
+        return self.named((op, operands), op == "Sub" or not (self.is_size(a) and self.is_size(b)))
+
+    def equal(self, a: Any, b: Any) -> Any:
+        if a == b or (isinstance(a, int) and isinstance(b, int)):
+            return int(a == b)
+        if any(isinstance(x, int) and x < 0 and self.is_size(y) for x, y in ((a, b), (b, a))):
+            return 0
+        return self.named(("Equal", a, b))
+
+    def choose(self, condition: Any, a: Any, b: Any) -> Any:
+        if isinstance(condition, int) or a == b:
+            return a if condition else b
+        return self.named(("Where", condition, a, b), not (self.is_size(a) and self.is_size(b)))
+
+    def entries(self, node: Node, operands: list[Array | None], shape: tuple[int, ...]) -> Any:
+        """Return the entries of a node's output, or None. Only int64 and bool tensors have any."""
+        op, first = node.op, operands[0]
+        if first is None:
+            return None
+        if op in ("Identity", "Reshape", "Squeeze", "Unsqueeze", "Flatten"):
+            return first.reshape(shape)
+        if op == "Expand":
+            return np.broadcast_to(first, shape)
+        if op == "Cast":
+            return first if node.attrs["to"] == dtypes.INT64 else None
+        given: list[Any] = [
+            o for o, tensor in zip(operands, node.inputs, strict=True) if tensor.name
+        ]
+        if any(operand is None for operand in given):
+            return None
+        if op == "Concat":
+            return np.concatenate(given, node.attrs["axis"])
+        if op == "Gather":
+            return np.take(first, given[1].astype(np.int64), node.attrs.get("axis", 0))
+        if op == "Slice":
+            return _slice(node, operands)
+        if op in _ARITHMETIC:
+            return np.frompyfunc(lambda a, b: self.arithmetic(op, a, b), 2, 1)(*given)
+        if op == "Equal":
+            return np.frompyfunc(self.equal, 2, 1)(*given)
+        return np.frompyfunc(self.choose, 3, 1)(*given) if op == "Where" else None
+
+
+def is_static(entries: Array) -> bool:
+    return not any(isinstance(entry, str) for entry in entries.flat)
+
+
+def slice_bounds(node: Node, operands: Sequence[Array | None]) -> list[tuple[Any, ...]] | None:
+    """Return a Slice's (axis, start, end, step) for each axis, or None if not all are known."""
+    lists: list[Any] = [node.attrs.get(name) for name in ("starts", "ends", "axes", "steps")]
+    for index in range(1, min(len(operands), 5)):
+        if node.inputs[index].name:
+            operand = operands[index]
+            if operand is None:
+                return None
+            lists[index - 1] = operand.reshape(-1).tolist()
+    starts, ends, axes, steps = lists
+    count = len(starts)
+    return list(zip(axes or range(count), starts, ends, steps or [1] * count, strict=True))
+
+
+def _slice(node: Node, operands: list[Array | None]) -> Array | None:
+    data, bounds = operands[0], slice_bounds(node, operands)
+    assert data is not None
+    for axis, start, end, step in bounds or ():
+        # Backwards, Python would make a start before the first entry empty; ONNX clamps it.
+        first = max(start, -data.shape[axis]) if step < 0 else start
+        data = np.take(data, np.arange(data.shape[axis])[first:end:step], axis)
+    return data if bounds is not None else None

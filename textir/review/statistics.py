@@ -1,0 +1,143 @@
+"""Statistics of a weight, and of the change between two, computed a chunk at a time."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from textir.errors import Error, byte_size, plural
+from textir.ir.data import TensorData
+from textir.ir.dtypes import STRING, Array
+
+
+def _wide(chunk: Array) -> Array:
+    with np.errstate(all="ignore"):
+        return (
+            np.abs(chunk).astype(np.float64)
+            if chunk.dtype.kind == "c"
+            else chunk.astype(np.float64)
+        )
+
+
+def _finite_chunks(data: TensorData) -> Iterator[Array]:
+    for chunk in map(_wide, data.flat_chunks()):
+        yield chunk[np.isfinite(chunk)]
+
+
+@dataclass
+class Statistics:
+    """Of the finite values; for complex ones, of their magnitudes."""
+
+    finite: int = 0
+    zeros: int = 0
+    minimum: float = math.inf
+    maximum: float = -math.inf
+    mean: float = 0.0
+    spread: float = 0.0  # the sum of squared deviations
+
+    @classmethod
+    def of(cls, data: TensorData) -> Statistics:
+        total = cls()
+        for chunk in _finite_chunks(data):
+            if not chunk.size:
+                continue
+            with np.errstate(all="ignore"):
+                mean, spread = float(chunk.mean()), float(chunk.var()) * chunk.size
+            count, shift = total.finite + chunk.size, mean - total.mean
+            total.spread += spread + shift * shift * total.finite * chunk.size / count
+            total.mean += shift * chunk.size / count
+            total.finite = count
+            total.zeros += chunk.size - int(np.count_nonzero(chunk))
+            total.minimum = min(total.minimum, float(chunk.min()))
+            total.maximum = max(total.maximum, float(chunk.max()))
+        return total
+
+    @property
+    def deviation(self) -> float:
+        return math.sqrt(self.spread / self.finite) if self.finite else 0.0
+
+
+def describe_weight(data: TensorData) -> str:
+    if data.elem_type == STRING or data.sparse:
+        return f"{plural(data.count, 'value')}, {byte_size(data.nbytes)}"
+    try:
+        found = Statistics.of(data)
+    except Error as error:
+        return str(error)
+    parts = [byte_size(data.nbytes)]
+    if found.finite:
+        parts += [
+            f"min {found.minimum:.4g}",
+            f"max {found.maximum:.4g}",
+            f"mean {found.mean:.3g}",
+            f"std {found.deviation:.3g}",
+        ]
+    if found.zeros:
+        parts.append(plural(found.zeros, "zero"))
+    if found.finite < data.count:
+        parts.append(f"{data.count - found.finite:,} NaN or infinite")
+    return ", ".join(parts)
+
+
+def histogram(data: TensorData, bins: int) -> list[tuple[float, int]]:
+    """Return each bin's lower edge and count."""
+    found = Statistics.of(data)
+    span = found.maximum - found.minimum
+    if not found.finite or not 0 < span < math.inf:
+        return [(found.minimum, found.finite)] if found.finite else []
+    counts = np.zeros(bins, np.int64)
+    for chunk in _finite_chunks(data):
+        places = np.minimum(((chunk - found.minimum) / span * bins).astype(np.int64), bins - 1)
+        counts += np.bincount(places, minlength=bins)
+    return [(found.minimum + span * index / bins, int(count)) for index, count in enumerate(counts)]
+
+
+@dataclass
+class Delta:
+    """How two tensors of one shape differ."""
+
+    differing: int = 0
+    largest: float = 0.0
+    cosine: float | None = None
+    new_nans: int = 0
+
+    @classmethod
+    def between(cls, old: TensorData, new: TensorData) -> Delta:
+        delta = cls()
+        if STRING in (old.elem_type, new.elem_type):
+            return cls(int((old.array() != new.array()).sum()))
+        sums = np.zeros(3)
+        for ours, theirs in _in_step(old.flat_chunks(), new.flat_chunks()):
+            a, b = _wide(ours), _wide(theirs)
+            if ours.dtype == theirs.dtype:
+                # By bits, so that -0.0, NaN payloads and huge integers count.
+                bits = (x.view(np.uint8).reshape(x.size, x.itemsize) for x in (ours, theirs))
+                differs = np.not_equal(*bits).any(axis=1)
+            else:
+                differs = (a != b) & ~(np.isnan(a) & np.isnan(b))
+            delta.differing += int(differs.sum())
+            delta.new_nans += int((np.isnan(b) & ~np.isnan(a)).sum())
+            with np.errstate(all="ignore"):
+                gaps = np.abs(ours - theirs if ours.dtype.kind == "c" else a - b)[differs]
+                delta.largest = max(delta.largest, float(np.max(gaps[~np.isnan(gaps)], initial=0)))
+                finite = np.isfinite(a) & np.isfinite(b)
+                a, b = a[finite], b[finite]
+                sums += (a * b).sum(), (a * a).sum(), (b * b).sum()
+        if np.isfinite(sums).all() and sums[1] > 0 and sums[2] > 0:
+            delta.cosine = float(sums[0] / math.sqrt(sums[1]) / math.sqrt(sums[2]))
+        return delta
+
+
+def _in_step(ours: Iterator[Array], theirs: Iterator[Array]) -> Iterator[tuple[Array, Array]]:
+    """Chunks of different element types hold different counts."""
+    waiting: Array = np.zeros(0)
+    for chunk in ours:
+        while chunk.size:
+            if not waiting.size:
+                waiting = next(theirs)
+            size = min(chunk.size, waiting.size)
+            yield chunk[:size], waiting[:size]
+            chunk, waiting = chunk[size:], waiting[size:]

@@ -1,0 +1,108 @@
+"""Computing the outputs of nodes whose inputs are all known."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Mapping
+
+from textir.ir.data import TensorData, to_bytes
+from textir.ir.dtypes import STRING
+from textir.ir.function import Function
+from textir.ir.node import Node
+from textir.ir.proto import ModelProto
+from textir.ir.tensor import Constant, Tensor
+from textir.runtime.process import WORKER, RuntimeFailure
+from textir.storage.light import EmbeddingWriter
+from textir.storage.spill import spilled
+
+#: The most that one evaluation may read or produce.
+MAX_BYTES = 1 << 30
+LOOP_SECONDS = 10
+NODE_SECONDS = 120
+#: Has overloads, and every supported onnxruntime reads it. Operators go by opset alone.
+_IR_VERSION = 10
+
+
+class TooLarge(Exception):
+    def __init__(self, size: int) -> None:
+        self.size = size
+
+
+class Evaluator:
+    """Equal computations, which exporters repeat by the hundred, run once."""
+
+    def __init__(self) -> None:
+        self._results: dict[bytes, list[TensorData | None] | RuntimeFailure] = {}
+
+    def evaluate(
+        self,
+        nodes: list[Node],
+        known: Mapping[Tensor, TensorData],
+        opsets: Mapping[str, int],
+        functions: list[Function],
+        max_bytes: int,
+    ) -> list[TensorData | None]:
+        """Return the named outputs of the last node; None for one that is no tensor."""
+        wire = _model(nodes, known, opsets, functions).SerializeToString()
+        key = hashlib.sha256(wire).digest()
+        if key not in self._results:
+            loops = functions or any(node.bodies() for node in nodes)
+            arguments = (wire, min(max_bytes, MAX_BYTES), 3 * MAX_BYTES)
+            try:
+                reply = WORKER.call("evaluate", arguments, LOOP_SECONDS if loops else NODE_SECONDS)
+            except RuntimeFailure as failure:
+                self._results[key] = failure
+            else:
+                if isinstance(reply, int):
+                    raise TooLarge(reply)
+                self._results[key] = [value and _data(*value) for value in reply]
+        result = self._results[key]
+        if isinstance(result, RuntimeFailure):
+            raise result
+        return result
+
+
+def _data(code: int, dims: list[int], content: bytes | list[str]) -> TensorData:
+    if isinstance(content, bytes):
+        return TensorData(code, tuple(dims), spilled(content))
+    return TensorData(STRING, tuple(dims), strings=tuple(map(to_bytes, content)))
+
+
+def _model(
+    nodes: list[Node],
+    known: Mapping[Tensor, TensorData],
+    opsets: Mapping[str, int],
+    functions: list[Function],
+) -> ModelProto:
+    model, writer = ModelProto(ir_version=_IR_VERSION), EmbeddingWriter()
+    model.graph.name = "fold"
+    # Subgraphs capture by name. Without them, numbered names make equal computations equal.
+    numbered = not any(node.bodies() for node in nodes)
+    names: dict[Tensor, str] = {}
+
+    def name_of(tensor: Tensor) -> str:
+        return names.setdefault(
+            tensor, str(len(names)) if numbered and tensor.name else tensor.name
+        )
+
+    for tensor, data in known.items():
+        dense = TensorData.from_array(data.array()) if data.sparse else data
+        writer.tensor(Constant(name_of(tensor), dense), dense, model.graph.initializer.add())
+    for node in nodes:
+        proto = model.graph.node.add()
+        writer.node(node, proto)
+        proto.ClearField("name")
+        proto.ClearField("metadata_props")
+        proto.ClearField("doc_string")
+        proto.input[:] = map(name_of, node.inputs)
+        proto.output[:] = map(name_of, node.outputs)
+    for tensor in nodes[-1].outputs:
+        if tensor.name:
+            model.graph.output.add(name=name_of(tensor))
+    for function in functions:
+        writer.function(function, model.functions.add())
+    domains = {"", *(node.domain for node in nodes)} if numbered and not functions else opsets
+    for domain, version in opsets.items():
+        if domain in domains:
+            model.opset_import.add(domain=domain, version=version)
+    return model

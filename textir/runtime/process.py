@@ -1,0 +1,98 @@
+"""Talking to the onnxruntime process."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import pickle
+import re
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from textir.errors import Error, clip
+
+
+class RuntimeFailure(Error):
+    """onnxruntime refused a model, failed on it, crashed or ran out of time."""
+
+
+def gist(message: str) -> str:
+    """Cut onnxruntime's status codes and C++ signatures from a message."""
+    message = " ".join(message.split())
+    message = re.sub(
+        r"\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from \S+ failed:", "", message
+    )
+    message = re.sub(
+        r"\S+\.(?:cc|h):\d+ (?:[^()]*\((?:[^()]|\([^()]*\))*\)(?: const)? ?)?", "", message
+    )
+    return clip(re.sub(r"\[with [^\]]*\] ", "", message), 280)
+
+
+class _Worker:
+    def __init__(self) -> None:
+        self._process: subprocess.Popen[bytes] | None = None
+        self._owner = 0
+        self._lock = threading.RLock()
+        atexit.register(self.stop)
+
+    def start(self) -> subprocess.Popen[bytes]:
+        """Starting early lets the import of onnxruntime overlap with other work."""
+        with self._lock:
+            if (
+                self._process is None
+                or self._owner != os.getpid()
+                or self._process.poll() is not None
+            ):
+                self._owner = os.getpid()
+                self._process = subprocess.Popen(
+                    [sys.executable, "-P", str(Path(__file__).with_name("worker.py"))],
+                    stdin=subprocess.PIPE,
+                    stdout=subprocess.PIPE,
+                    stderr=subprocess.DEVNULL,
+                    start_new_session=True,  # Ctrl-C is for us to handle
+                )
+            return self._process
+
+    def stop(self) -> None:
+        process, self._process = self._process, None
+        if process and self._owner == os.getpid():
+            process.kill()
+            with suppress(OSError, ValueError):
+                process.communicate()
+
+    def call(self, job: str, arguments: tuple[Any, ...], seconds: float) -> Any:
+        with self._lock:
+            process = self.start()
+            assert process.stdin and process.stdout
+            late = threading.Event()
+
+            def give_up() -> None:
+                late.set()
+                process.kill()
+
+            timer = threading.Timer(seconds, give_up)
+            timer.daemon = True
+            timer.start()
+            try:
+                pickle.dump((job, arguments), process.stdin, pickle.HIGHEST_PROTOCOL)
+                process.stdin.flush()
+                succeeded, reply = pickle.load(process.stdout)
+            except (EOFError, OSError, pickle.UnpicklingError):
+                self.stop()
+                cause = f"took over {seconds:g} seconds" if late.is_set() else "crashed"
+                raise RuntimeFailure(f"onnxruntime {cause}") from None
+            except BaseException:
+                self.stop()
+                raise
+            finally:
+                timer.cancel()
+        if not succeeded:
+            raise RuntimeFailure(f"onnxruntime says: {gist(reply)}")
+        return reply
+
+
+WORKER = _Worker()

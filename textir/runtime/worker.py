@@ -1,0 +1,102 @@
+"""The process in which onnxruntime runs. A crash or an endless loop costs only this process.
+
+It is started as a script and imports nothing of textir. Requests and replies are pickles.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import pickle
+import sys
+import threading
+import time
+from contextlib import suppress
+from typing import Any
+
+import onnxruntime
+
+_STRING = 8
+
+
+def _session(model: bytes | str, threads: int) -> Any:
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.log_severity_level = 4
+    options.intra_op_num_threads = threads
+    options.enable_cpu_mem_arena = False
+    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+
+
+def _tensor(value: Any) -> tuple[int, list[int], Any] | None:
+    """Take the bytes as they are, since numpy has no dtype for several element types."""
+    if not value.has_value() or not value.is_tensor():
+        return None
+    if value.element_type() == _STRING:
+        return _STRING, value.shape(), value.numpy().reshape(-1).tolist()
+    size = value.tensor_size_in_bytes()
+    content = bytes((ctypes.c_char * size).from_address(value.data_ptr())) if size else b""
+    return value.element_type(), value.shape(), content
+
+
+def _limit_memory(allowance: int | None) -> None:
+    with suppress(ImportError, OSError, ValueError), open("/proc/self/statm") as status:
+        import resource
+
+        hard = resource.getrlimit(resource.RLIMIT_AS)[1]
+        used = int(status.read().split()[0]) * resource.getpagesize()
+        resource.setrlimit(resource.RLIMIT_AS, (used + allowance if allowance else hard, hard))
+
+
+def evaluate(model: bytes, max_bytes: int, allowance: int) -> Any:
+    """Run a model without inputs. If its outputs are too large, return only their size."""
+    _limit_memory(allowance)
+    try:
+        values = _session(model, 1).run_with_ort_values(None, {})
+    finally:
+        _limit_memory(None)
+    numeric = [v for v in values if v.has_value() and v.is_tensor() and v.element_type() != _STRING]
+    size = sum(value.tensor_size_in_bytes() for value in numeric)
+    return size if size > max_bytes else [_tensor(value) for value in values]
+
+
+def run(path: str, feeds: list[dict[str, Any]]) -> list[Any]:
+    """Return each feed's outputs by name, or the message of its failure."""
+    session = _session(path, 0)
+    names = [output.name for output in session.get_outputs()]
+    results: list[Any] = []
+    for feed in feeds:
+        try:
+            results.append(dict(zip(names, session.run(None, feed), strict=True)))
+        except Exception as error:  # onnxruntime's errors share no base class
+            results.append(str(error))
+    return results
+
+
+def _die_with_parent(parent: int) -> None:
+    while os.getppid() == parent:
+        time.sleep(1)
+    os._exit(1)
+
+
+def serve() -> None:
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # whatever a library prints must not reach the replies
+    threading.Thread(target=_die_with_parent, args=(os.getppid(),), daemon=True).start()
+    jobs: dict[str, Any] = {"evaluate": evaluate, "run": run}
+    while True:
+        try:
+            job, arguments = pickle.load(sys.stdin.buffer)
+        except EOFError:
+            return
+        try:
+            reply = (True, jobs[job](*arguments))
+        except Exception as error:
+            reply = (False, str(error) or type(error).__name__)
+        pickle.dump(reply, replies, pickle.HIGHEST_PROTOCOL)
+        replies.flush()
+        del arguments, reply
+
+
+if __name__ == "__main__":
+    serve()

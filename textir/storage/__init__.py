@@ -1,0 +1,1 @@
+"""Protobuf to and from the IR, weights by reference, and safe writes."""

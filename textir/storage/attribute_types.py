@@ -1,0 +1,50 @@
+"""How each type of attribute is stored, and the Python type that stands for it in a reference."""
+
+from __future__ import annotations
+
+from types import GenericAlias
+from typing import Any, get_args, get_origin
+
+from textir.errors import Error, clip
+from textir.ir.attributes import PLURAL, SINGULAR, Kind
+from textir.ir.graph import Graph
+from textir.ir.proto import SparseTensorProto, TypeProto
+from textir.ir.tensor import Tensor
+
+VALUE_FIELDS = {
+    Kind.FLOAT: "f",
+    Kind.INT: "i",
+    Kind.STRING: "s",
+    Kind.TENSOR: "t",
+    Kind.GRAPH: "g",
+    Kind.SPARSE_TENSOR: "sparse_tensor",
+    Kind.TYPE_PROTO: "tp",
+} | {kind: kind.name.lower() for kind in SINGULAR}
+
+_PYTHON_TYPES: dict[Kind, type] = {
+    Kind.FLOAT: float,
+    Kind.INT: int,
+    Kind.STRING: str,
+    Kind.TENSOR: Tensor,
+    Kind.GRAPH: Graph,
+    Kind.SPARSE_TENSOR: SparseTensorProto,
+    Kind.TYPE_PROTO: TypeProto,
+}
+
+
+def python_type(kind: Kind) -> Any:
+    if kind in SINGULAR:
+        return GenericAlias(list, _PYTHON_TYPES[SINGULAR[kind]])
+    return _PYTHON_TYPES.get(kind)
+
+
+def reference_kind(hint: Any) -> Kind:
+    """The inverse of `python_type`."""
+    if hint is None:
+        return Kind.UNDEFINED
+    many = get_origin(hint) is not None
+    single = get_args(hint)[0] if many and get_args(hint) else hint
+    for kind, known in _PYTHON_TYPES.items():
+        if isinstance(single, type) and issubclass(single, known):
+            return PLURAL[kind] if many else kind
+    raise Error(f"an attribute cannot have the type {clip(str(hint))}")

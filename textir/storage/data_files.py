@@ -1,0 +1,140 @@
+"""Where a model's external data goes when the model is saved.
+
+A data file that exists is never overwritten, since other models may refer to it: equal content
+is reused, and other content gets the next free name.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from itertools import count
+from pathlib import Path, PurePosixPath
+
+from textir.errors import Error, byte_size, quoted
+from textir.ir.blob import Blob, MemoryBlob
+from textir.ir.data import TensorData
+from textir.ir.graph import Graph
+from textir.ir.tensor import Constant
+from textir.ir.walk import all_constants
+from textir.storage.atomic import Transaction
+from textir.storage.external import ExternalBlob
+from textir.storage.skeleton import LARGE_BYTES, Piece, piece_chunks, total_size
+from textir.storage.source_file import FileBlob, SourceFile
+
+#: onnxruntime maps large tensors into memory only from offsets that are a multiple of this.
+_ALIGNMENT = 1 << 16
+_ALIGNED_FROM = 1 << 20
+
+
+def _readable(constant: Constant) -> Blob:
+    data = constant.data
+    if (fault := data.fault()) or data.blob is None:
+        raise Error(f"cannot read {quoted(constant.name)}: {fault}")
+    return data.blob
+
+
+def embed(graph: Graph) -> None:
+    """Make every external tensor an ordinary one. The bytes stay in their files for now."""
+    for constant in all_constants(graph):
+        if constant.data.external:
+            constant.data = replace(constant.data, blob=_readable(constant), external=())
+
+
+def has_external_data(graph: Graph) -> bool:
+    return any(constant.data.external for constant in all_constants(graph))
+
+
+class DataFiles:
+    """Stages the data files of a model that is about to be written to `path`."""
+
+    def __init__(self, path: Path, transaction: Transaction, say: Callable[[str], None]) -> None:
+        self._model = path.resolve()
+        self._name = path.name
+        self._folder = path.parent.resolve()
+        self._transaction = transaction
+        self._say = say
+        self._claimed: set[Path] = {self._model}
+
+    def bring_along(self, graph: Graph) -> None:
+        """Copy the data files that lie in another folder, and update references if need be."""
+        locations: dict[SourceFile, str] = {}
+        for constant in all_constants(graph):
+            data = constant.data
+            blob = data.blob
+            if not (data.external and isinstance(blob, ExternalBlob)):
+                continue
+            if (blob.folder.path / blob.location).resolve() == self._model:
+                raise Error(f"cannot write {self._name}: the model keeps its data in that file")
+            at_home = blob.folder.path == self._folder
+            if at_home and data.fault():
+                continue
+            _readable(constant)
+            source = blob.span.source
+            if source not in locations:
+                if at_home and not source.is_current():
+                    source.read(0, 0)  # fails unless we still hold the bytes as they were
+                keep = at_home and source.is_current()
+                locations[source] = (
+                    blob.location if keep else self._place(blob.location, [FileBlob(source)])
+                )
+            if locations[source] != blob.location:
+                entries = tuple(
+                    (key, locations[source] if key == "location" else value)
+                    for key, value in data.external
+                )
+                constant.data = replace(data, external=entries)
+
+    def pack(self, graph: Graph, keep_references: bool = False) -> None:
+        """Move every large tensor into one new data file."""
+        if not keep_references:
+            embed(graph)
+        pieces: list[Piece] = []
+        spans: list[tuple[Constant, TensorData, int, int]] = []
+        offset = 0
+        for constant in all_constants(graph):
+            data = constant.data
+            if data.external or data.blob is None or data.blob.size < LARGE_BYTES:
+                continue
+            blob = _readable(constant)
+            padding = -offset % (_ALIGNMENT if blob.size >= _ALIGNED_FROM else 64)
+            pieces += [MemoryBlob(bytes(padding)), blob]
+            spans.append((constant, data, offset + padding, blob.size))
+            offset += padding + blob.size
+        if not spans:
+            return
+        location = self._place(f"{self._name}.data", pieces)
+        for constant, data, start, size in spans:
+            entries = (("location", location), ("offset", str(start)), ("length", str(size)))
+            constant.data = replace(data, external=entries)
+
+    def _place(self, wanted: str, pieces: list[Piece]) -> str:
+        for location in _alternatives(wanted):
+            path = self._folder / location
+            if not path.resolve().is_relative_to(self._folder) and not path.is_symlink():
+                raise Error(f"the data location {quoted(wanted)} links outside the model's folder")
+            if path in self._claimed or path.is_symlink():
+                continue
+            if not path.exists():
+                self._transaction.stage(path, piece_chunks(pieces), make_folder=True)
+                taken = f", since {wanted} holds other data" if location != wanted else ""
+                self._say(f"wrote {location} ({byte_size(total_size(pieces))}){taken}")
+            elif not _holds(path, pieces):
+                continue
+            self._claimed.add(path)
+            return location
+        raise AssertionError("the alternatives never end")
+
+
+def _alternatives(location: str) -> Iterator[str]:
+    yield location
+    path = PurePosixPath(location)
+    for number in count(1):
+        yield str(path.with_name(f"{path.stem}.{number}{path.suffix}"))
+
+
+def _holds(path: Path, pieces: list[Piece]) -> bool:
+    if not path.is_file() or path.stat().st_size != total_size(pieces):
+        return False
+    with path.open("rb") as stream:
+        return all(stream.read(len(chunk)) == chunk for chunk in piece_chunks(pieces))

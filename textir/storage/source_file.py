@@ -1,0 +1,116 @@
+"""Bytes that stay in their file, with a guard against the file changing underneath."""
+
+from __future__ import annotations
+
+import os
+import stat
+import threading
+import weakref
+from pathlib import Path
+from typing import BinaryIO, ClassVar, NamedTuple
+
+from textir import progress
+from textir.errors import Error, clip
+from textir.ir.blob import Blob
+
+
+class Signature(NamedTuple):
+    inode: int
+    size: int
+    modified: int
+
+    @classmethod
+    def of(cls, status: os.stat_result) -> Signature:
+        return cls(status.st_ino, status.st_size, status.st_mtime_ns)
+
+
+def signature(path: Path) -> Signature | None:
+    try:
+        return Signature.of(path.stat())
+    except OSError:
+        return None
+
+
+def file_error(action: str, path: Path | str, error: OSError | ValueError) -> Error:
+    reason = getattr(error, "strerror", None) or str(error)
+    return Error(f"cannot {action} {clip(str(path), 200)}: {reason[:1].lower()}{reason[1:]}")
+
+
+class SourceFile:
+    """A file as it was when first seen.
+
+    It is read by offset, since a memory map kills the process if the file shrinks. Only a held
+    file stays open, since a model can have more data files than a process may open.
+    """
+
+    _live: ClassVar[weakref.WeakSet[SourceFile]] = weakref.WeakSet()
+
+    def __init__(self, path: Path) -> None:
+        self.shown = path
+        self._stream: BinaryIO | None = None
+        self._lock = threading.Lock()
+        try:
+            status = path.stat()
+        except (OSError, ValueError) as error:
+            raise file_error("read", path, error) from None
+        if not stat.S_ISREG(status.st_mode):
+            raise Error(f"cannot read {clip(str(path), 200)}: it is not a regular file")
+        self.path = path.resolve()
+        self.signature = Signature.of(status)
+        self.size = status.st_size
+        self._live.add(self)
+
+    def hold(self) -> None:
+        """Keep the file open, so that its bytes outlive a rename over its name."""
+        if self._stream is None:
+            self._stream = self._open()
+            weakref.finalize(self, self._stream.close)
+
+    @classmethod
+    def hold_readers_of(cls, path: Path) -> None:
+        for source in list(cls._live):
+            if source.path == path and source.is_current():
+                source.hold()
+
+    def is_current(self) -> bool:
+        """Whether the name still leads to the same bytes."""
+        return signature(self.path) == self.signature
+
+    def _open(self) -> BinaryIO:
+        try:
+            return self.path.open("rb")
+        except OSError as error:
+            raise file_error("read", self.shown, error) from None
+
+    def read(self, start: int, length: int) -> bytes:
+        with self._lock:
+            stream = self._stream or self._open()
+            try:
+                stream.seek(start)
+                content = stream.read(length)
+                now = Signature.of(os.fstat(stream.fileno()))
+            except OSError as error:
+                raise file_error("read", self.shown, error) from None
+            finally:
+                if stream is not self._stream:
+                    stream.close()
+        progress.count(length)
+        if now != self.signature or len(content) != length:
+            raise Error(f"{self.shown} was changed by another program; open the model again")
+        return content
+
+
+class FileBlob(Blob):
+    def __init__(self, source: SourceFile, offset: int = 0, size: int | None = None) -> None:
+        self.source = source
+        self.offset = offset
+        self._size = source.size - offset if size is None else size
+
+    @property
+    def size(self) -> int:
+        return self._size
+
+    def read(self, start: int = 0, length: int | None = None) -> bytes:
+        return self.source.read(
+            self.offset + start, self._size - start if length is None else length
+        )

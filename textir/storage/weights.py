@@ -1,0 +1,93 @@
+"""The `weights/` folder beside a text: one file for each large tensor, named by its hash."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+from textir.errors import Error
+from textir.ir.blob import Blob
+from textir.ir.graph import Graph
+from textir.ir.walk import all_constants
+from textir.storage.atomic import Transaction
+from textir.storage.external import DataFolder
+from textir.storage.source_file import FileBlob, SourceFile
+
+FOLDER = "weights"
+
+#: Returns the bytes that have a digest, or raises an Error.
+WeightResolver = Callable[[str], Blob]
+
+
+class AbsentWeight(Blob):
+    """A weight known by its digest alone: enough to print and compare it."""
+
+    def __init__(self, digest: str, size: int, reason: str) -> None:
+        self._digest = digest
+        self._size = size
+        self._reason = reason
+
+    @property
+    def size(self) -> int:
+        return self._size
+
+    def read(self, start: int = 0, length: int | None = None) -> bytes:
+        raise Error(self._reason)
+
+
+def folder_weights(folder: DataFolder) -> WeightResolver:
+    found: dict[str, Blob] = {}
+
+    def resolve(digest: str) -> Blob:
+        if digest not in found:
+            location = f"{FOLDER}/{digest}"
+            if not (folder.path / location).exists():
+                raise Error(
+                    f"the weight file {location} is missing; "
+                    "--weights MODEL takes it from a model that has it"
+                )
+            blob = FileBlob(folder.file(location))
+            if blob.digest != digest:
+                raise Error(f"the weight file {location} was altered: its hash is {blob.digest}")
+            found[digest] = blob
+        return found[digest]
+
+    return resolve
+
+
+def model_weights(graph: Graph, otherwise: WeightResolver) -> WeightResolver:
+    """Look for weights in a model first, hashing no more of it than it takes."""
+    waiting = (
+        data.blob
+        for data in (constant.data for constant in all_constants(graph))
+        if data.blob is not None and not (data.external and data.fault())
+    )
+    found: dict[str, Blob] = {}
+
+    def resolve(digest: str) -> Blob:
+        while digest not in found:
+            blob = next(waiting, None)
+            if blob is None:
+                return otherwise(digest)
+            found[blob.digest] = blob
+        return found[digest]
+
+    return resolve
+
+
+def stage_weights(weights: Mapping[str, Blob], folder: Path, transaction: Transaction) -> int:
+    """Stage the weights that `folder` lacks or holds damaged, and return how many those are."""
+    staged = 0
+    for digest, blob in weights.items():
+        path = folder / FOLDER / digest
+        if path.is_file():
+            source = blob.source if isinstance(blob, FileBlob) else None
+            if source and source.path == path.resolve() and source.is_current():
+                continue
+            if FileBlob(SourceFile(path)).digest == digest:
+                continue
+        if path.is_symlink():
+            raise Error(f"cannot write {path}: it is a link to other data")
+        transaction.stage(path, blob.chunks(), make_folder=True)
+        staged += 1
+    return staged
