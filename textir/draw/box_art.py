@@ -8,6 +8,7 @@ from statistics import fmean
 
 from textir.draw.scene import Box, Cluster, Scene, short_name
 from textir.errors import Error
+from textir.ir.node import Node
 
 MAX_BOXES = 60
 _UP, _DOWN, _LEFT, _RIGHT = 1, 2, 4, 8
@@ -48,6 +49,9 @@ def _layers(scene: Scene, room: int) -> list[list[_Cell]]:
         makes[source] = (
             f"{'' if own_name else short_name(value.name, room)}\n{scene.type_of(value)}"
         )
+    for item, box in scene.box_of.items():
+        if box not in makes and isinstance(item, Node) and item.outputs:
+            makes[box] = f"{short_name(item.outputs[0].name, room)}\n{scene.type_of(item.outputs[0])}"
     rank = dict.fromkeys(boxes, 0)
     for _ in boxes:
         rank = {box: max((rank[s] + 1 for s in sources[box]), default=0) for box in boxes}

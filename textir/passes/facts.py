@@ -209,8 +209,8 @@ class Facts:
             dims = list(first)
             for axis, start, end, step in bounds:
                 whole = (start, step) == (0, 1) and covers(end, dims[axis])
-                meaning = ("Slice", dims[axis], start, end, step)
-                dims[axis] = dims[axis] if whole else self.symbols.named(meaning)
+                if not whole:
+                    dims[axis] = self.symbols.sliced(dims[axis], start, end, step)
             return dims
         return None
 

@@ -32,6 +32,7 @@ class Symbols:
     def __init__(self) -> None:
         self._by_meaning: dict[Hashable, str] = {}
         self._broadcast_of: dict[str, frozenset[str]] = {}
+        self._clamp_of: dict[str, Any] = {}
         self._signed: set[str] = set()
 
     def named(self, meaning: Hashable, signed: bool = False) -> str:
@@ -43,6 +44,12 @@ class Symbols:
     def fresh(self, signed: bool = False) -> str:
         return self.named(object(), signed)
 
+    def sliced(self, dim: Dim, start: Any, end: Any, step: Any) -> str:
+        symbol = self.named(("Slice", dim, start, end, step))
+        if (start, step) == (0, 1) and isinstance(dim, int) and dim > 1 and self.is_size(end):
+            self._clamp_of[symbol] = end
+        return symbol
+
     def is_size(self, entry: Any) -> bool:
         """Whether an entry is never negative."""
         return entry not in self._signed if isinstance(entry, str) else entry >= 0
@@ -52,8 +59,10 @@ class Symbols:
         if not real or any(isinstance(dim, int) for dim in real):
             return next((dim for dim in real if isinstance(dim, int)), 1)
         parts = frozenset(p for dim in real for p in self._broadcast_of.get(str(dim), [str(dim)]))
+        # A size and its clamped form broadcast only where they are equal.
+        parts = frozenset(part for part in parts if self._clamp_of.get(part) not in parts)
         if len(parts) == 1:
-            return real[0]
+            return next(iter(parts))
         symbol = self.named(parts)
         self._broadcast_of[symbol] = parts
         return symbol

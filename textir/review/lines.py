@@ -145,6 +145,11 @@ def align(old: Sequence[str], new: Sequence[str]) -> list[Row]:
     return rows
 
 
+def align_for_reading(old: Sequence[str], new: Sequence[str]) -> list[Row]:
+    """Like `align`, but a line that only gained or lost its list's comma has not changed."""
+    return align(*([line.removesuffix(",") for line in lines] for lines in (old, new)))
+
+
 def hunks(rows: Sequence[Row], context: int, wanted: Sequence[int] | None = None) -> list[range]:
     """Return the runs of rows that hold the changes, or the `wanted` rows, with their context."""
     runs: list[range] = []

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 
 from textir.errors import clip, plural
-from textir.review.lines import Row, align, hunks, subject
+from textir.review.lines import Row, align_for_reading, hunks, subject
 from textir.review.terminal import Screen, height
 
 MAX_LINES = 38
@@ -54,7 +54,7 @@ def _choose(kinds: dict[Kind, list[int]], budget: int) -> list[int]:
 
 
 def sampled_diff(old: Sequence[str], new: Sequence[str], screen: Screen) -> Iterator[str]:
-    rows = align(old, new)
+    rows = align_for_reading(old, new)
     changed = sum(row.changed for row in rows)
     for context in (2, 1, 0) if changed <= MAX_LINES else ():
         runs = hunks(rows, context)
@@ -75,5 +75,5 @@ def sampled_diff(old: Sequence[str], new: Sequence[str], screen: Screen) -> Iter
 
 
 def full_diff(old: Sequence[str], new: Sequence[str], screen: Screen) -> Iterator[str]:
-    rows = align(old, new)
+    rows = align_for_reading(old, new)
     return screen.hunks(rows, hunks(rows, 3), old, new)

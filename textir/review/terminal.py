@@ -74,10 +74,10 @@ class Screen:
         for row in rows:
             before = None if row.old is None else old[row.old]
             after = None if row.new is None else new[row.new]
-            if before is not None:
-                yield self.code(before, "-", after) if row.changed else self.code(before, " ")
-            if after is not None and row.changed:
-                yield self.code(after, "+", before)
+            if before is not None and row.changed:
+                yield self.code(before, "-", after)
+            if after is not None:
+                yield self.code(after, "+", before) if row.changed else self.code(after, " ")
 
     def hunks(
         self, rows: Sequence[Row], runs: Sequence[range], old: Sequence[str], new: Sequence[str]
