@@ -29,7 +29,9 @@ class Listing:
         self._full = full
         self._printer = Printer(graph.habits)
 
-    def _line(self, text: str, remark: str = "", sign: str = " ", roomy: bool = True) -> Iterator[str]:
+    def _line(
+        self, text: str, remark: str = "", sign: str = " ", roomy: bool = True
+    ) -> Iterator[str]:
         screen = self._screen
         remark = remark and f"  # {remark}"
         if screen.width and remark and roomy and len(text + remark) > screen.width - 2:
@@ -45,7 +47,9 @@ class Listing:
         for comment in () if brief else renderer.lines_above(item):
             yield from self._line(comment) if comment else ()
         types = [describe_type(self._types[t]) for t in node.outputs[:3] if t in self._types]
-        yield from self._line(first + " …" * bool(rest and brief), ", ".join(types), sign, not brief)
+        yield from self._line(
+            first + " …" * bool(rest and brief), ", ".join(types), sign, not brief
+        )
         limit = 0 if brief else None if self._full else 30
         for line in rest[:limit]:
             yield self._screen.code(line, " ")

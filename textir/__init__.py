@@ -16,40 +16,70 @@ _HOMES = {
     "Error": "errors",
     "Function": "ir.function",
     "Graph": "ir.graph",
+    "GraphPattern": "passes.graph_pattern",
     "Node": "ir.node",
+    "OnnxGraphSurgeonException": "errors",
+    "PatternMapping": "passes.graph_pattern",
+    "SynchronizedList": "ir.links",
     "Tensor": "ir.tensor",
     "Variable": "ir.tensor",
     "cleanup": "passes.cleanup",
+    "dims": "passes.dims",
+    "expand_outputs": "passes.expand_outputs",
     "export_onnx": "storage.writer",
+    "extract": "passes.extract",
     "fold": "passes.fold",
+    "hollow": "passes.hollow",
     "import_onnx": "storage.reader",
+    "infer": "passes.infer",
+    "inline": "passes.inline",
     "load": "files",
     "merge": "passes.merge",
+    "opset": "passes.opset",
     "overlapping_names": "passes.clashes",
     "parse": "grammar.text",
     "prefix": "passes.prefix",
     "save": "files",
+    "simplify": "passes.simplify",
+    "strip": "passes.strip",
     "to_text": "grammar.text",
+    "toposort": "passes.toposort",
+    "why": "passes.why",
 }
 __all__ = list(_HOMES)
 
 if TYPE_CHECKING:
     from textir.errors import Error as Error
+    from textir.errors import OnnxGraphSurgeonException as OnnxGraphSurgeonException
     from textir.files import load as load
     from textir.files import save as save
     from textir.grammar.text import parse as parse
     from textir.grammar.text import to_text as to_text
     from textir.ir.function import Function as Function
     from textir.ir.graph import Graph as Graph
+    from textir.ir.links import SynchronizedList as SynchronizedList
     from textir.ir.node import Node as Node
     from textir.ir.tensor import Constant as Constant
     from textir.ir.tensor import Tensor as Tensor
     from textir.ir.tensor import Variable as Variable
     from textir.passes.clashes import overlapping_names as overlapping_names
     from textir.passes.cleanup import cleanup as cleanup
+    from textir.passes.dims import dims as dims
+    from textir.passes.expand_outputs import expand_outputs as expand_outputs
+    from textir.passes.extract import extract as extract
     from textir.passes.fold import fold as fold
+    from textir.passes.graph_pattern import GraphPattern as GraphPattern
+    from textir.passes.graph_pattern import PatternMapping as PatternMapping
+    from textir.passes.hollow import hollow as hollow
+    from textir.passes.infer import infer as infer
+    from textir.passes.inline import inline as inline
     from textir.passes.merge import merge as merge
+    from textir.passes.opset import opset as opset
     from textir.passes.prefix import prefix as prefix
+    from textir.passes.simplify import simplify as simplify
+    from textir.passes.strip import strip as strip
+    from textir.passes.toposort import toposort as toposort
+    from textir.passes.why import why as why
     from textir.storage.reader import import_onnx as import_onnx
     from textir.storage.writer import export_onnx as export_onnx
 else:

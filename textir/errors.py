@@ -80,3 +80,7 @@ def first_line(error: BaseException, limit: int = 240) -> str:
     """Return the gist of another library's error."""
     lines = str(error).strip().splitlines()
     return clip(lines[0], limit) if lines else type(error).__name__
+
+
+#: GraphSurgeon's name for its errors.
+OnnxGraphSurgeonException = Error

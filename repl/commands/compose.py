@@ -49,3 +49,14 @@ def merge(
 def prefix(session: Session, text: str, keep_io: bool, only: str | None) -> None:
     """Put a prefix before every name."""
     session.edit(lambda graph: textir.prefix(graph, text, keep_io=keep_io, only=only))
+
+
+@command("extract", "Compose", "extract --inputs layer.0/output/LayerNorm/Add_1 --outputs y")
+@click.option("--inputs", type=NAMES, metavar="A,B", help="Where to start (default: the inputs).")
+@click.option("--outputs", type=NAMES, metavar="C,D", help="Where to end (default: the outputs).")
+def extract(session: Session, inputs: list[str] | None, outputs: list[str] | None) -> None:
+    """Keep only the part between some values."""
+    if inputs is None and outputs is None:
+        raise click.UsageError("give --inputs, --outputs or both")
+    ends = [names and session.state.index.value_names(names) for names in (inputs, outputs)]
+    session.edit(lambda graph: textir.extract(graph, *ends))

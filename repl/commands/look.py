@@ -8,6 +8,7 @@ from pathlib import Path
 
 import click
 
+import textir
 from textir.passes.select import is_glob
 from textir.repl.listing import Listing
 from textir.repl.registry import NAME, TARGET, command
@@ -78,3 +79,10 @@ def draw(
         session.console.say(f"drew {output}")
 
     session.write(write)
+
+
+@command("why", "Look", "why /embeddings/Shape")
+@click.argument("name", type=NAME)
+def why(session: Session, name: str) -> None:
+    """Say what keeps a value from folding."""
+    session.console.say(textir.why(session.graph, name))

@@ -66,3 +66,45 @@ def fold(session: Session, max_growth: int, exclude: tuple[str, ...], no_shapes:
 def cleanup(session: Session, inputs: bool, node_outputs: bool) -> None:
     """Remove dead nodes, weights, declarations and functions."""
     session.edit(lambda graph: textir.cleanup(graph, inputs=inputs, node_outputs=node_outputs))
+
+
+@command("toposort", "Tidy", "toposort")
+def toposort(session: Session) -> None:
+    """Put producers before their consumers."""
+    session.edit(textir.toposort)
+
+
+@command("simplify", "Tidy", "simplify")
+@growth_option
+@exclude_option
+def simplify(session: Session, max_growth: int, exclude: tuple[str, ...]) -> None:
+    """Fold, clean up, and remove duplicates and no-ops.
+
+    Every output stays the same to the bit, for every input. Nothing is fused.
+    """
+    session.edit(lambda graph: textir.simplify(graph, max_growth=max_growth, exclude=exclude))
+
+
+@command("infer", "Tidy", "infer")
+def infer(session: Session) -> None:
+    """Declare the inferred type and shape of every value."""
+    session.edit(lambda graph: textir.infer(graph, report=session.remark))
+
+
+@command("inline", "Tidy", "inline")
+def inline(session: Session) -> None:
+    """Replace calls of the model's functions by their bodies."""
+    session.edit(textir.inline)
+
+
+@command("opset", "Tidy", "opset 18")
+@click.argument("version", metavar="N", type=int)
+def opset(session: Session, version: int) -> None:
+    """Convert to another opset, functions included."""
+    session.edit(lambda graph: textir.opset(graph, version))
+
+
+@command("strip", "Tidy", "strip")
+def strip(session: Session) -> None:
+    """Remove doc strings and metadata."""
+    session.edit(textir.strip)

@@ -51,7 +51,9 @@ def _layers(scene: Scene, room: int) -> list[list[_Cell]]:
         )
     for item, box in scene.box_of.items():
         if box not in makes and isinstance(item, Node) and item.outputs:
-            makes[box] = f"{short_name(item.outputs[0].name, room)}\n{scene.type_of(item.outputs[0])}"
+            makes[box] = (
+                f"{short_name(item.outputs[0].name, room)}\n{scene.type_of(item.outputs[0])}"
+            )
     rank = dict.fromkeys(boxes, 0)
     for _ in boxes:
         rank = {box: max((rank[s] + 1 for s in sources[box]), default=0) for box in boxes}

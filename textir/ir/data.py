@@ -143,10 +143,10 @@ class TensorData:
         fresh = TensorData.from_array(array)
         if self.fault() is not None:
             return fresh
-        if self.sparse:
-            same = TensorData.from_array(self.array()).content_key() == fresh.content_key()
-            return self if same else fresh
-        if fresh.content_key() == self.content_key():
+        # Decoding loses sparseness and padding bits, so those tensors are compared by value.
+        lossy = self.sparse or 0 < ELEMENT_TYPES[self.elem_type].bits < 8
+        ours = TensorData.from_array(self.array()) if lossy else self
+        if fresh.content_key() == ours.content_key():
             return self
         return replace(fresh, typed=self.typed, extra=self.extra, inline=self.inline)
 

@@ -20,12 +20,12 @@ from textir.ir.function import Function
 from textir.ir.graph import Graph
 from textir.ir.node import Node
 from textir.ir.tensor import Constant, Tensor
-from textir.ir.value_type import TENSOR
+from textir.ir.value_type import TENSOR, ValueType
 from textir.ir.walk import all_nodes, bulk_allocation, nested, reads
 from textir.passes.branches import Splicer
 from textir.passes.facts import Facts
 from textir.passes.names import Report, ignore, keep_scopes_apart
-from textir.passes.operators import VIEWS, has_references, is_quantization
+from textir.passes.operators import VIEWS, has_references, is_disputed, is_quantization
 from textir.passes.rewiring import (
     add_initializer,
     can_hold_initializers,
@@ -244,6 +244,9 @@ class Folder:
             return "holds a sparse tensor" if "sparse_value" in node.attrs else "is malformed"
         if any(map(is_quantization, self.facts.calls.reach([node])[0])):
             return "quantizes or dequantizes, and folding that would undo the quantization"
+        ends = [self.facts.types.get(t) for t in (*node.inputs[:1], node.outputs[0])]
+        if len(ends) == 2 and is_disputed(node, *(end.elem_type if end else 0 for end in ends)):
+            return "is one on which onnxruntime and the standard disagree"
         return self.facts.calls.unpredictable(node, self.facts.opset)
 
     def _cone(self, node: Node) -> tuple[list[Node], dict[Tensor, TensorData]]:
@@ -313,10 +316,9 @@ class Folder:
             return self._leave(node, "gives a sequence, map or optional, which cannot be stored")
         self._check_sizes([data.nbytes for data in results], allowance)
         for tensor, data in zip(outputs, results, strict=True):
-            if tensor in facts.types and facts.types[tensor].elem_type != data.elem_type:
-                raise RuntimeFailure(
-                    "onnxruntime gives it another element type than the model does"
-                )
+            found_type = ValueType(data.elem_type, data.dims)
+            if tensor in facts.types and not facts.types[tensor].admits(found_type):
+                raise RuntimeFailure("onnxruntime gives it another type than the model does")
         return results
 
     def _check_sizes(self, sizes: list[int], allowance: int) -> None:

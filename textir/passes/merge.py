@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 
 from textir.errors import Error, clip, listing, plural, quoted, suggestion
 from textir.ir.contents import opset_imports, opset_versions
@@ -13,7 +12,7 @@ from textir.ir.node import DEFAULT_DOMAINS, Node
 from textir.ir.proto import FunctionProto, GraphProto
 from textir.ir.tensor import Constant, Tensor, Variable
 from textir.ir.value_type import ValueType
-from textir.ir.walk import all_constants, all_graphs, all_nodes, defined, nested
+from textir.ir.walk import all_graphs, all_nodes, defined, nested
 from textir.passes.clashes import overlapping_names
 from textir.passes.describe import describe_type
 from textir.passes.extract import Names, cut, name_list, top_level_value
@@ -22,7 +21,7 @@ from textir.passes.names import Namer, Report, all_values, ignore, rename_values
 from textir.passes.operators import domain_of, find_schema
 from textir.passes.opset import opset
 from textir.passes.prefix import prefix, rename_functions
-from textir.passes.rewiring import raise_ir_version, redirect_everywhere, true_inputs
+from textir.passes.rewiring import drop_habits, raise_ir_version, redirect_everywhere, true_inputs
 from textir.passes.toposort import sorted_functions
 from textir.storage.writer import Writer
 
@@ -270,7 +269,7 @@ class _Merger:
     def _absorb(self, kept_outputs: list[Tensor]) -> None:
         first, second = self.first, self.second
         if first.habits != second.habits:
-            _drop_habits(second)
+            drop_habits(second)
         first.nodes.extend(second.nodes)
         second.nodes.clear()
         first.inputs += second.inputs
@@ -320,12 +319,3 @@ def _raise_custom_opset(model: Graph, domain: str, old: int, new: int) -> None:
         for entry in root.import_domains or ():
             if entry.domain == domain:
                 entry.version = new
-
-
-def _drop_habits(graph: Graph) -> None:
-    """Let the items follow the habits of the file that they are moving into."""
-    for node in all_nodes(graph):
-        if not node.domain:
-            node.domain, node.loaded_domain = None, False
-    for constant in all_constants(graph):
-        constant.data, constant.blank_name = replace(constant.data, typed=None), None

@@ -26,6 +26,8 @@ from textir.passes.operators import Calls, find_schema
 from textir.passes.rewiring import constant_node, raise_ir_version
 from textir.storage.light import LightReader, LightWriter
 
+_ALONG_AN_AXIS = ("Softmax", "LogSoftmax", "Hardmax")
+
 
 @dataclass
 class _Replacement:
@@ -127,8 +129,15 @@ def _convert(node: Node, facts: Facts, old: int, new: int) -> _Replacement | Non
         if node.op == "Scan" and min(old, new) < 9:
             raise Error("Scan changed its meaning in opset 9")
         return None
+    if node.op in _ALONG_AN_AXIS and new < 13 <= old:
+        # The converter relabels these, though the older ones work across all later axes too.
+        axis, shape = node.attrs.get("axis", -1), facts.shape(node.inputs[0])
+        if axis != -1 and not (shape and axis == len(shape) - 1):
+            raise Error("before opset 13 it can work along the last axis only")
     references = [name for name, value in node.attrs.items() if isinstance(value, AttributeRef)]
     attrs = {name: value for name, value in node.attrs.items() if name not in references}
+    if node.op in _ALONG_AN_AXIS and new < 13 <= old and "axis" not in node.attrs:
+        attrs["axis"] = -1  # the default differs too
     inputs = [Variable(t.name and f"in{i}") for i, t in enumerate(node.inputs)]
     outputs = [Variable(t.name and f"out{i}") for i, t in enumerate(node.outputs)]
     stand_in = Node(node.op, "", attrs, inputs, outputs)
@@ -165,7 +174,8 @@ def _convert(node: Node, facts: Facts, old: int, new: int) -> _Replacement | Non
             if schema and name not in schema.attributes and proto.op_type == node.op:
                 raise Error(f"in opset {new} it has no attribute {quoted(name)}")
     unchanged = len(graph.node) == 1 and _outline(graph.node[0]) == _outline(model.graph.node[0])
-    if references and not (unchanged and node.op not in ("Softmax", "LogSoftmax", "Hardmax")):
+    unchanged &= attrs.keys() <= node.attrs.keys()
+    if references and not (unchanged and node.op not in _ALONG_AN_AXIS):
         raise Error(f"its attribute {quoted(references[0])} is not known until it is called")
     for proto in graph.node if sibling else ():
         proto.op_type = node.op if proto.op_type == "Softmax" else proto.op_type

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 from textir.ir.contents import IR_WITH_DEFAULTS, lists_initializers
 from textir.ir.data import TensorData
@@ -10,7 +11,7 @@ from textir.ir.function import Function
 from textir.ir.graph import Graph
 from textir.ir.node import Node
 from textir.ir.tensor import Constant, Tensor, Variable
-from textir.ir.walk import all_graphs, reads
+from textir.ir.walk import all_constants, all_graphs, all_nodes, reads
 from textir.passes.names import referenced_names
 
 
@@ -120,3 +121,12 @@ def ancestors(
                         values.add(read)
                         waiting.append(read)
     return nodes, values
+
+
+def drop_habits(graph: Graph) -> None:
+    """Let the items follow the habits of the file that they are moving into."""
+    for node in all_nodes(graph):
+        if not node.domain:
+            node.domain, node.loaded_domain = None, False
+    for constant in all_constants(graph):
+        constant.data, constant.blank_name = replace(constant.data, typed=None), None

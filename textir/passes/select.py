@@ -114,6 +114,11 @@ class Index:
         where = "" if found.scope is self.graph else f" in {clip(found.scope.name)}"
         return f"{clip(found.item.name)}  ({clip(what)}{where})"
 
+    def value_names(self, names: Iterable[str]) -> list[str]:
+        """Return the full names of the values that these mean; a node means its outputs."""
+        values = [t for name in names for found in self.all(name) for t in found.values]
+        return [tensor.name for tensor in dict.fromkeys(values)]
+
     def node(self, name: str) -> tuple[Graph, Node]:
         found = self.one(name)
         if found.node is None:

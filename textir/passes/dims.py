@@ -1,0 +1,190 @@
+"""`dims`: change the sizes of inputs and outputs, and leave no shape stale."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from numbers import Integral
+
+from textir.errors import Error, listing, plural, quoted, suggestion
+from textir.ir.declaration import Declaration
+from textir.ir.graph import Graph
+from textir.ir.node import Node
+from textir.ir.tensor import Constant, Tensor, Variable
+from textir.ir.value_type import Dim, Shape, ValueType, as_shape
+from textir.ir.walk import all_graphs, defined, nested
+from textir.passes.describe import describe_type, inference_gist
+from textir.passes.facts import Facts, gather_facts
+from textir.passes.names import Report, ignore
+from textir.passes.node_inference import is_small
+from textir.passes.operators import stored_value
+from textir.passes.rewiring import true_inputs
+
+Setting = Sequence[Dim] | int | str
+
+
+def dims(
+    graph: Graph,
+    settings: Mapping[str, Setting] | None = None,
+    /,
+    *,
+    report: Report = ignore,
+    **more: Setting,
+) -> Graph:
+    """Give an input or an output a list of dims, or a symbol a size or another name.
+
+    In a list, -1 makes a fresh symbol. All other shapes are then inferred afresh.
+    """
+    shapes, symbols = _read_settings(graph, {**(settings or {}), **more})
+    before = gather_facts(graph)
+    ends = {entry.tensor: entry for role in ("output", "input") for entry in graph.declared[role]}
+    for tensor in dict.fromkeys([*true_inputs(graph), *graph.outputs]):
+        stated = _stated(tensor, ends)
+        if stated is not None:
+            shape = shapes.get(tensor, _substituted(stated.shape, symbols))
+            _restate(graph, tensor, stated.changed(stated.elem_type, shape, stated.kind))
+    _forget_inner_sizes(graph, symbols)
+    after = gather_facts(graph, declared=False)
+    for tensor, shape in shapes.items():
+        found = after.stated(tensor)
+        if tensor.writers and found and not found.admits(found.with_shape(shape)):
+            report(f"warning: {quoted(tensor.name)} is computed as {describe_type(found)}")
+    for scope in nested(graph):
+        for tensor in (tensor for node in scope.nodes for tensor in node.outputs):
+            if isinstance(tensor, Variable) and tensor.value_type and tensor not in shapes:
+                _update(tensor, after.stated(tensor), symbols)
+    _warn(before, after, graph, report)
+    return graph
+
+
+def _stated(tensor: Tensor, ends: Mapping[Tensor, Declaration]) -> ValueType | None:
+    return ends[tensor].type if tensor in ends else tensor.value_type
+
+
+def _restate(graph: Graph, tensor: Tensor, new: ValueType) -> None:
+    if isinstance(tensor, Variable):
+        tensor.value_type = new
+        return
+    for entry in (*graph.declared["input"], *graph.declared["output"]):
+        if entry.tensor is tensor:
+            entry.stated, entry.basis = new, tensor.value_type
+
+
+def _substituted(shape: Shape | None, symbols: Mapping[str, Dim]) -> Shape | None:
+    return shape and tuple(symbols.get(dim, dim) if isinstance(dim, str) else dim for dim in shape)
+
+
+def _read_settings(
+    graph: Graph, settings: Mapping[str, Setting]
+) -> tuple[dict[Tensor, Shape], dict[str, Dim]]:
+    entries = {
+        entry.tensor: entry for role in ("output", "input") for entry in graph.declared[role]
+    }
+    ends = {tensor.name: tensor for tensor in (*graph.outputs, *true_inputs(graph))}
+    types = [_stated(tensor, entries) for tensor in ends.values()]
+    known = {d: None for t in types if t for d in t.shape or () if isinstance(d, str)}
+    shapes: dict[Tensor, Shape] = {}
+    symbols: dict[str, Dim] = {}
+    for name, setting in settings.items():
+        if isinstance(setting, Integral | int | str):
+            if name not in known:
+                hint = suggestion(name, known) or (
+                    f"; the symbols are {listing(known)}" * bool(known)
+                )
+                if name in ends:
+                    hint = f"; an input or an output takes a list, as in {name[:60]}=[1,N]"
+                raise Error(f"no dim is named {quoted(name)}{hint}")
+            if not isinstance(setting, str) and not 0 <= int(setting) < 2**63:
+                raise Error(f"{quoted(name)} cannot have the size {setting}")
+            symbols[name] = setting if isinstance(setting, str) else int(setting)
+            continue
+        if name not in ends:
+            hint = suggestion(name, ends) or f"; they are {listing(ends)}"
+            raise Error(f"no input or output is named {quoted(name)}{hint}")
+        stated, given = _stated(ends[name], entries), as_shape(setting) or ()
+        if stated is None:
+            raise Error(f"{quoted(name)} has no type yet; give it one with `set`")
+        if stated.shape is not None and len(stated.shape) != len(given):
+            count = plural(len(given), "dim")
+            raise Error(f"{quoted(name)} is {describe_type(stated)}, so it cannot take {count}")
+        shapes[ends[name]] = tuple(
+            _fresh_symbol(f"{name}_{axis}", known) if isinstance(dim, int) and dim < 0 else dim
+            for axis, dim in enumerate(given)
+        )
+    for tensor in true_inputs(graph):
+        stated = _stated(tensor, entries)
+        if isinstance(tensor, Constant) and stated:
+            shape = shapes.get(tensor, _substituted(stated.shape, symbols))
+            if not tensor.value_type.admits(ValueType(0, shape)):
+                default = describe_type(tensor.value_type)
+                raise Error(
+                    f"{quoted(tensor.name)} has a default of {default}, which would not fit"
+                )
+    return shapes, symbols
+
+
+def _fresh_symbol(wanted: str, taken: Mapping[str, None]) -> str:
+    return _fresh_symbol(f"{wanted}_", taken) if wanted in taken else wanted
+
+
+def _forget_inner_sizes(graph: Graph, symbols: Mapping[str, Dim]) -> None:
+    """Inference takes in what subgraphs and functions declare, so their sizes must go first."""
+    for scope in all_graphs(graph)[1:]:
+        for tensor in defined(scope):
+            if isinstance(tensor, Variable) and tensor.shape:
+                tensor.shape = [
+                    symbols.get(d, d) if isinstance(d, str) else None for d in tensor.shape
+                ]
+
+
+def _update(tensor: Variable, found: ValueType | None, symbols: Mapping[str, Dim]) -> None:
+    """Where inference knows nothing, a dim's name can stay, but its size may have changed."""
+    stated = tensor.value_type
+    assert stated
+    names = [symbols.get(dim, dim) if isinstance(dim, str) else None for dim in stated.shape or ()]
+    new = found.shape if found else None
+    if stated.shape is not None and (new is None or len(new) == len(names)):
+        pairs = zip(new or names, names, strict=True)
+        new = tuple(name if dim is None else dim for dim, name in pairs)
+    tensor.value_type = stated.changed(stated.elem_type, new, stated.kind)
+
+
+def _warn(before: Facts, after: Facts, graph: Graph, report: Report) -> None:
+    stuck = [
+        (node, target)
+        for scope in nested(graph)
+        for node in scope.nodes
+        if (target := _outdated_target(node, before, after)) is not None
+    ]
+    for node, target in stuck[:3]:
+        report(f"warning: the Reshape {quoted(node.label)} still has the fixed target {target}")
+    if len(stuck) > 3:
+        report(f"warning: so have {len(stuck) - 3:,} more Reshapes")
+    told = {*before.failures, *(node for node, _ in stuck)}
+    for node in [node for node in after.failures if node not in told][:3]:
+        reason = inference_gist(after.failures[node])
+        report(f"warning: {quoted(node.label)} cannot take these sizes: {reason}")
+
+
+def _outdated_target(node: Node, before: Facts, after: Facts) -> list[int] | None:
+    """Return a Reshape's constant target, if it was made for a size that has now changed."""
+    data = stored_value(node.inputs[1]) if node.standard_op == "Reshape" and node.input(1) else None
+    if data is None or not is_small(data):
+        return None
+    target: list[int] = data.array().reshape(-1).tolist()
+    old, new = (_elements(facts.shape(node.inputs[0]), target) for facts in (before, after))
+    fits = new == (math.prod(size for size in target if size > 0), 0)
+    if old == new or fits:
+        return None
+    if -1 not in target:
+        return target
+    # The -1 takes up any change, but a leading size that was the old first dim does not.
+    first = [(facts.shape(node.inputs[0]) or (None,))[0] for facts in (before, after)]
+    return target if target[0] > 0 and target[0] == first[0] != first[1] else None
+
+
+def _elements(shape: Shape | None, target: list[int]) -> tuple[int, int]:
+    """Of the dims that are not copied: the known ones' product, and the others' count."""
+    rest = [dim for axis, dim in enumerate(shape or ()) if target[axis : axis + 1] != [0]]
+    sizes = [dim for dim in rest if isinstance(dim, int)]
+    return math.prod(sizes), len(rest) - len(sizes)

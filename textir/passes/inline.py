@@ -1,0 +1,149 @@
+"""`inline`: replace calls of the model's own functions by their bodies.
+
+ONNX's inliner gets one call at a time, so that the rest of the model never passes through it.
+"""
+
+from __future__ import annotations
+
+import re
+from collections import deque
+
+from textir.errors import Error, first_line, quoted
+from textir.ir.contents import opset_imports, opset_versions
+from textir.ir.function import Function
+from textir.ir.graph import Graph
+from textir.ir.node import DEFAULT_DOMAINS, Node
+from textir.ir.proto import ModelProto
+from textir.ir.tensor import Tensor, Variable
+from textir.ir.walk import all_nodes, captured, defined, nested
+from textir.passes.branches import Splicer
+from textir.passes.names import keep_scopes_apart
+from textir.passes.operators import Calls
+from textir.passes.opset import plan_conversion
+from textir.passes.rewiring import drop_habits, redirect_everywhere
+from textir.passes.toposort import sorted_functions
+from textir.storage.light import LightReader, LightWriter
+
+#: Functions that call each other twice over can make a small model endless.
+MAX_NODES = 2_000_000
+
+
+def inline(graph: Graph) -> Graph:
+    """Inline every call, at any depth, and remove the functions."""
+    if not graph.functions:
+        return graph
+    _refuse_explosion(graph)
+    # A rehearsal on a copy meets every error while `graph` is still whole.
+    for model in (graph.copy(), graph):
+        _align_opsets(model)
+        _inline_calls(model, {f.key: f for f in model.functions}, Splicer(model))
+        domains = {function.domain for function in model.functions}
+        domains -= {*DEFAULT_DOMAINS, *(n.domain for scope in nested(model) for n in scope.nodes)}
+        model.import_domains = [e for e in opset_imports(model) if e.domain not in domains]
+        model.functions = []
+        keep_scopes_apart(model)
+    return graph
+
+
+def _refuse_explosion(graph: Graph) -> None:
+    sizes: dict[tuple[str, str, str], int] = {}
+
+    def size(root: Graph) -> int:
+        return sum(sizes.get(node.callee, 1) for scope in nested(root) for node in scope.nodes)
+
+    for function in sorted_functions(graph.functions):
+        sizes[function.key] = size(function)
+    if size(graph) > MAX_NODES:
+        raise Error(f"inlining would give {size(graph):,} nodes; the limit is {MAX_NODES:,}")
+
+
+def _align_opsets(graph: Graph) -> None:
+    imports = graph.import_domains = opset_imports(graph)
+    for function in Calls(graph.functions).reach(graph.nodes)[1]:
+        for entry in opset_imports(function):
+            known = opset_versions(graph).get(
+                "" if entry.domain in DEFAULT_DOMAINS else entry.domain
+            )
+            if known is None:
+                imports.append(entry)
+            elif entry.domain in DEFAULT_DOMAINS:
+                plan_conversion(function, graph, known).apply()
+            elif known != entry.version:
+                raise Error(
+                    f"the function {quoted(function.name)} uses version {entry.version} of "
+                    f"{quoted(entry.domain)}, and the model version {known}"
+                )
+
+
+def _inline_calls(
+    scope: Graph, functions: dict[tuple[str, str, str], Function], splicer: Splicer
+) -> None:
+    waiting, kept = deque(scope.nodes), []
+    while waiting:
+        node = waiting.popleft()
+        if node.callee in functions:
+            body = _expanded(node, functions[node.callee], scope)
+            splicer.admit(body)
+            waiting.extendleft(reversed(splicer.splice(scope, node, body)))
+            continue
+        for body in node.bodies():
+            _inline_calls(body, functions, splicer)
+        kept.append(node)
+    scope.nodes = kept
+
+
+def _expanded(call: Node, function: Function, scope: Graph) -> Graph:
+    """Return the function's body for this call, reading the call's own inputs."""
+    from onnx.inliner import inline_local_functions
+
+    if len(call.inputs) > len(function.inputs) or len(call.outputs) > len(function.outputs):
+        raise Error(f"{quoted(call.label)} has more inputs or outputs than its function")
+    stem = call.label
+    outer = {t.name: t for body in call.bodies() for t in captured(body)}
+    inputs = [Variable(tensor.name and f"\x01{i}") for i, tensor in enumerate(call.inputs)]
+    outer |= {ours.name: theirs for ours, theirs in zip(inputs, call.inputs, strict=True)}
+    outputs = [Variable(f"{stem}/{tensor.name}") for tensor in function.outputs]
+    defaults = {name: value for name, value in function.attrs.items() if value is not None}
+    stand_in = Node("\x01", "", defaults | call.attrs, inputs, outputs, "call")
+    stand_in.forms = {**(function.forms or {}), **(call.forms or {})}
+    # The inliner loses an output that is an input, or that is returned twice.
+    callee = function.copy()
+    returned = [tensor if tensor.writers else None for tensor in callee.outputs]
+    for index, tensor in enumerate(callee.outputs):
+        if returned[index] is None or any(tensor is other for other in returned[:index]):
+            callee.outputs[index] = Variable(f"\x02{index}")
+            callee.nodes.append(Node("Identity", inputs=[tensor], outputs=[callee.outputs[index]]))
+    callee.name, callee.domain, callee.overload = stand_in.op, "call", ""
+    writer, model = LightWriter(), ModelProto(ir_version=10)
+    model.opset_import.extend(opset_imports(callee))
+    model.opset_import.add(domain="call", version=1)
+    writer.node(stand_in, model.graph.node.add())
+    writer.function(callee, model.functions.add())
+    for name in filter(None, outer):
+        model.graph.input.add(name=name)
+    for output in outputs:
+        model.graph.output.add(name=output.name)
+    try:
+        body = LightReader(writer).model(inline_local_functions(model))
+    except Exception as error:  # ONNX raises several unrelated types
+        raise Error(f"cannot inline {quoted(call.label)}: {first_line(error)}") from None
+    body.functions = []
+    drop_habits(body)
+    _name_after(body, stem)
+    for placeholder in body.inputs:
+        redirect_everywhere(nested(body), placeholder, outer[placeholder.name])
+    body.inputs = []
+    for inner in nested(body):
+        inner.nest_in(scope)
+    if body.nodes and call.origin:
+        body.nodes[0].origin = call.origin
+    return body
+
+
+def _name_after(body: Graph, stem: str) -> None:
+    """Start each name with the call's, which says more than the inliner's numbered suffix."""
+    own = {*body.inputs, *body.outputs}
+    items: list[Tensor | Node] = [t for scope in nested(body) for t in defined(scope)]
+    for item in items + list(all_nodes(body)):
+        if item.name and item not in own:
+            item.name = f"{stem}/{re.sub(r'__[0-9]+(_[0-9]+)?$', '', item.name)}"
