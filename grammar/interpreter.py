@@ -35,7 +35,7 @@ from textir.ir.tensor import Constant, Variable
 from textir.ir.value_type import TENSOR
 from textir.storage.attribute_types import python_type
 from textir.storage.reader import ExternalResolver, Reader
-from textir.storage.weights import AbsentWeight, WeightResolver
+from textir.storage.weights import AbsentWeight, MissingWeight, WeightResolver
 
 Header = TypeVar("Header", ModelProto, FunctionProto)
 
@@ -261,7 +261,9 @@ class Interpreter:
         try:
             data.blob = self.weights(match[1])
         except Error as error:
-            self.report(WeightMistake(str(error), pairs.items[0].value.start, pairs.items[0].end))
+            mistake = WeightMistake(str(error), pairs.items[0].value.start, pairs.items[0].end)
+            mistake.missing = isinstance(error, MissingWeight)
+            self.report(mistake)
             data.blob = AbsentWeight(match[1], data.nbytes, str(error))
         data.typed, data.inline = self.habits.typed_tensors, False
         return data
@@ -273,3 +275,5 @@ UNREADABLE = "\0"
 
 class WeightMistake(Mistake):
     """A weight file is missing or altered. The text itself is sound."""
+
+    missing = False

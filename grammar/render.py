@@ -10,10 +10,13 @@ STEP = "  "
 
 
 class Renderer:
-    def __init__(self, newline: str = "\n", defuse: bool = False) -> None:
+    def __init__(
+        self, newline: str = "\n", defuse: bool = False, trailing_commas: bool = False
+    ) -> None:
         self.newline = newline
         #: Comments that look like notes, but were none in their text, must not become notes.
         self._defuse = defuse
+        self._trailing_commas = trailing_commas
         self.needs_format_line = False
 
     def comment(self, text: str) -> str:
@@ -76,7 +79,7 @@ class Renderer:
             if above:
                 pieces.append(self.comment_lines(above, inner))
             pieces += (start, self.item(item, inner))
-            if item is not group.items[-1]:
+            if self._trailing_commas or item is not group.items[-1]:
                 pieces.append(style.separator)
             if item.note or item.origin:
                 pieces.append(self.line_end(item))

@@ -75,6 +75,10 @@ class Session:
         return self.states[-1]
 
     @property
+    def opened(self) -> State:
+        return self.states[0] if self.states else self.state
+
+    @property
     def graph(self) -> Graph:
         return self.state.graph
 

@@ -104,7 +104,12 @@ def cli(*arguments, stdin="", status=0):
 
 def shell(command, status=0, **environment):
     done = subprocess.run(
-        command, shell=True, capture_output=True, text=True, env=os.environ | environment
+        command,
+        shell=True,
+        capture_output=True,
+        text=True,
+        errors="replace",
+        env=os.environ | environment,
     )
     assert status is None or done.returncode == status, done
     return Result(done.returncode, done.stdout, done.stderr)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from textir.errors import Error, byte_size, clip, plural
 from textir.grammar.document import Document, Mistake, stop_at
+from textir.grammar.interpreter import WeightMistake
 from textir.grammar.text import Inline, Printed, print_model, read_document
 from textir.ir.graph import Graph
 from textir.storage import binary
@@ -48,11 +49,24 @@ def load(path: FilePath, *, weights: Graph | FilePath | None = None) -> Graph:
 
     A text's weights are looked for in the model `weights` first, and then in `weights/`.
     """
-    path = _as_path(path)
+    return _load(_as_path(path), weights, stop_at)
+
+
+def _load(path: Path, weights: Graph | FilePath | None, report: Callable[[Mistake], None]) -> Graph:
     if not is_text(path):
         return binary.read_binary(path)
     document, folder = read_text(path), DataFolder(path)
-    return read_document(document, weight_resolver(folder, weights), folder.resolve)
+    return read_document(document, weight_resolver(folder, weights), folder.resolve, report)
+
+
+def allow_absent_weights(mistake: Mistake) -> None:
+    """For work that can do with a weight's hash alone. An altered file is still an error."""
+    if not (isinstance(mistake, WeightMistake) and mistake.missing):
+        raise mistake
+
+
+def load_for_comparing(path: Path, weights: Path | None = None) -> Graph:
+    return _load(path, weights, allow_absent_weights)
 
 
 def save(

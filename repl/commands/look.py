@@ -14,7 +14,6 @@ from textir.repl.listing import Listing
 from textir.repl.registry import NAME, TARGET, command
 from textir.repl.session import Session
 from textir.repl.shared_options import depth_option, rankdir_option
-from textir.review.sample import full_diff, sampled_diff
 from textir.storage.atomic import write_file
 
 full_option = click.option(
@@ -38,26 +37,19 @@ def show(session: Session, name: str | None, depth: int | None, full: bool) -> N
     session.console.page(Listing(state.graph, state.types, screen, full).around(found, depth))
 
 
-@command("diff", "Look", "diff --full")
-@full_option
-def diff(session: Session, full: bool) -> None:
-    """Show what has changed since the model was opened."""
-    new, screen = session.state, session.console.screen
-    old = session.states[0]
-    session.console.say(old.outline.summary(new.outline), "bold")
-    if full:
-        session.console.page(full_diff(old.lines, new.lines, replace(screen, width=None)))
-    else:
-        session.console.lines(sampled_diff(old.lines, new.lines, screen))
-
-
 @command("draw", "Look", "draw layer.0/attention/self/Softmax --depth 3 -o softmax.svg")
 @click.argument("name", type=NAME, required=False)
 @depth_option
 @click.option("-o", "--output", type=TARGET, metavar="FILE", help="Write .svg, .png, .pdf or .dot.")
 @rankdir_option
+@click.option("--diff", "changes", is_flag=True, help="Draw what has changed since it was opened.")
 def draw(
-    session: Session, name: str | None, depth: int | None, output: Path | None, rankdir: str
+    session: Session,
+    name: str | None,
+    depth: int | None,
+    output: Path | None,
+    rankdir: str,
+    changes: bool,
 ) -> None:
     """Draw the model, or the nodes around NAME.
 
@@ -66,9 +58,17 @@ def draw(
     """
     from textir.draw.box_art import box_art
     from textir.draw.picture import picture_format, render, scene_around
+    from textir.review.compare import compare
+    from textir.review.picture import changed_scene
 
     file_format = output and picture_format(output)
-    scene = scene_around(session.graph, name, depth, flat=output is None)
+    if changes:
+        if name is not None:
+            raise click.UsageError("--diff takes no NAME")
+        result = compare(session.opened.graph, session.graph)
+        scene = changed_scene(result, 1 if depth is None else depth, flat=output is None)
+    else:
+        scene = scene_around(session.graph, name, depth, flat=output is None)
     if output is None or not file_format:
         session.console.page(box_art(scene, shutil.get_terminal_size().columns))
         return

@@ -162,5 +162,5 @@ class TensorData:
         elif self.external and self.fault():
             content = self.external
         else:
-            content = self.blob.read() if self.blob.size <= 64 else self.blob.digest
+            content = self.blob.digest
         return self.elem_type, self.dims, content

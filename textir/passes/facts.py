@@ -136,6 +136,8 @@ class Facts:
                 inferred = list(self._inference.infer(node, self.types, self.values))
             except InferenceFailure as failure:
                 self.failures[node] = str(failure)
+            except UnicodeError:
+                pass  # ONNX takes no name that is not UTF-8
         standard = node.standard_op and node.inputs and node.outputs and node not in self.failures
         if standard and inferred[0] and inferred[0].kind == TENSOR:
             inferred[0] = self._sharpened(node, inferred[0])

@@ -226,6 +226,8 @@ class Folder:
             if large.size <= _MAX_PASSING_BYTES:
                 self._passing.add(node)
             return self._leave(node, f"would store {byte_size(large.size)}", worth_telling=True)
+        except UnicodeError:
+            return self._leave(node, "has a name that is not UTF-8")
         except RuntimeFailure as failure:
             if self._options.raise_errors:
                 raise Error(f"cannot fold {quoted(node.label)}: {failure}") from None

@@ -9,6 +9,7 @@ from textir.ir.contents import ContentsTable
 from textir.ir.graph import Graph
 from textir.ir.value_type import ValueType
 from textir.ir.walk import all_constants, all_nodes
+from textir.passes.describe import describe_type
 from textir.passes.rewiring import true_inputs
 
 Signature = list[tuple[str, ValueType | None]]
@@ -20,6 +21,17 @@ def interface(graph: Graph) -> dict[str, Signature]:
         "inputs": [(e.tensor.name, e.type) for e in contents.inputs if e.tensor in fed],
         "outputs": [(e.tensor.name, e.type) for e in contents.outputs],
     }
+
+
+def signature_line(graph: Graph) -> str:
+    sides = (
+        ", ".join(
+            [f"{describe_type(known)} {clip(name, 60)}" for name, known in ends[:6]]
+            + ["…"] * (len(ends) > 6)
+        )
+        for ends in interface(graph).values()
+    )
+    return " => ".join(f"({side})" for side in sides)
 
 
 def weight_bytes(graph: Graph) -> int:

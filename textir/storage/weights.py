@@ -19,6 +19,10 @@ FOLDER = "weights"
 WeightResolver = Callable[[str], Blob]
 
 
+class MissingWeight(Error):
+    """There is no file for a digest."""
+
+
 class AbsentWeight(Blob):
     """A weight known by its digest alone: enough to print and compare it."""
 
@@ -42,7 +46,7 @@ def folder_weights(folder: DataFolder) -> WeightResolver:
         if digest not in found:
             location = f"{FOLDER}/{digest}"
             if not (folder.path / location).exists():
-                raise Error(
+                raise MissingWeight(
                     f"the weight file {location} is missing; "
                     "--weights MODEL takes it from a model that has it"
                 )

@@ -1,0 +1,136 @@
+"""The drivers and `review`, in real git, with and without Git LFS."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import textir
+from tests.support import cli, floats, run, shell, write
+
+WEIGHTS = ", ".join(["1"] * 400)
+TEXT = f"""g (float[400] x) => (float[400] y) <float[400] w = {{{WEIGHTS}}}> {{
+  a = LeakyRelu <alpha = 0.5> (x)
+  b = Elu <alpha = 1.5> (a)
+  y = Mul (b, w)
+}}"""
+
+
+@pytest.fixture(params=["plain", "lfs"])
+def repository(request, monkeypatch, tmp_path_factory):
+    monkeypatch.setenv("HOME", str(tmp_path_factory.mktemp("home")))
+    monkeypatch.delenv("XDG_CONFIG_HOME", raising=False)
+    monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
+    shell(
+        "git init -q -b main . && git config user.name test && git config user.email test@example.com"
+    )
+    if request.param == "lfs":
+        if not shutil.which("git-lfs"):
+            pytest.skip("git-lfs is not installed")
+        shell("git lfs install --local && git lfs track '*.onnx' '*.data'")
+    cli("git", "install")
+    commit(TEXT)
+    return request.param
+
+
+def commit(text=None):
+    if text:
+        write("m.onnx", text)
+    shell("git add -A && git commit -qm change")
+
+
+def test_diff_log_and_show(repository):
+    write("m.onnx", TEXT.replace("0.5", "0.25"))
+    assert "alpha: 0.5 → 0.25" in shell("git diff").out
+    commit()
+    assert shell("git cat-file blob HEAD:m.onnx | head -c 7").out.startswith("version") == (
+        repository == "lfs"
+    )
+    shell(
+        "git mv m.onnx 'new name.onnx' && git commit -qm move && git rm -q *.onnx && git commit -qm gone"
+    )
+    log = shell("git log -p").out
+    assert "+  a = LeakyRelu <alpha = 0.25> (x)" in log
+    assert "-  y = Mul (b, w)" in log
+    assert "m.onnx → new name.onnx" in shell("git diff HEAD~2 HEAD~1").out
+    assert "new name.onnx: deleted · 3 nodes" in shell("git show --ext-diff").out
+
+
+def test_review_reads_data_from_the_commits(repository):
+    Path("sub").mkdir()
+    textir.save(textir.load("m.onnx"), "sub/e.onnx", external_data=True)
+    textir.save(textir.load("m.onnx"), "sub/t.onnxtxt")
+    commit()
+    Path("sub/e.onnx.data").write_bytes(np.full(400, 3, np.float32).tobytes())
+    graph = textir.load("m.onnx")
+    graph.tensors()["w"].values[0] = 2
+    textir.save(graph, "sub/t.onnxtxt")
+    Path("broken.onnx").write_text("nonsense")
+    commit()
+    shutil.rmtree("sub")
+    report = json.loads(cli("review", "HEAD~1..HEAD", "--format", "json", status=1).out)
+    found = {
+        m["path"]: [c["differing"] for c in m.get("changes", ())] or m["status"]
+        for m in report["models"]
+    }
+    assert found == {"broken.onnx": "unreadable", "sub/t.onnxtxt": [1], "sub/e.onnx": [400]}
+    for name in ("text", "markdown", "html", "unified"):
+        assert "sub/e.onnx" in cli("review", "HEAD~2...HEAD", "--format", name, status=1).out
+    assert cli("review", "HEAD..HEAD").out == "no model has changed\n"
+    assert "no commit 'nope'" in cli("review", "nope..HEAD", status=2).err
+
+
+def merge(ours, theirs, status):
+    shell("git checkout -qb other")
+    commit(theirs)
+    shell("git checkout -q main")
+    commit(ours)
+    return shell("git merge --no-edit other", status=status)
+
+
+def test_a_clean_merge_of_neighbouring_edits(repository):
+    merge(TEXT.replace("0.5", "0.25"), TEXT.replace("1.5", "2.0").replace("{1,", "{9,"), status=0)
+    assert shell("git status --porcelain").out == ""
+    assert shell("git cat-file blob HEAD:m.onnx | head -c 7").out.startswith("version") == (
+        repository == "lfs"
+    )
+    (y,) = run("m.onnx", x=floats(*[-4] * 400))
+    np.testing.assert_allclose(y[:2], np.array([9, 1]) * 2 * np.expm1(-1), rtol=1e-6)
+
+
+@pytest.mark.parametrize("misfit", [False, True])
+def test_a_conflict_keeps_our_file_and_says_how_to_finish(repository, misfit):
+    ours = (
+        TEXT.replace("a = ", "z = ").replace("(a)", "(z)")
+        if misfit
+        else TEXT.replace("0.5", "0.25")
+    )
+    theirs = TEXT.replace("(b, w)", "(a, w)") if misfit else TEXT.replace("0.5", "0.75")
+    said = merge(ours, theirs.replace("{1,", "{9,"), status=1).err
+    assert Path("m.onnx").read_bytes() == write("ours.onnx", ours).read_bytes()
+    conflict = Path("m.conflict.onnxtxt")
+    lines = conflict.read_text().replace("(a, w)", "(z, w)").splitlines()
+    assert ("'a' is not defined" in said) if misfit else ("<<<<<<< ours" in lines)
+    conflict.write_text(
+        "\n".join(
+            line for line in lines if line[:3] not in ("<<<", "===", ">>>") and "0.25" not in line
+        )
+    )
+    shell(next(line for line in said.splitlines() if "textir convert" in line))
+    assert textir.load("m.onnx").tensors()["w"].values[0] == 9
+
+
+@pytest.mark.parametrize("scope", [(), ("--global",)])
+def test_install_twice_and_uninstall(repository, scope):
+    cli("git", "uninstall")
+    before = shell("git config -l; git check-attr -a m.onnx").out
+    for _ in range(2):
+        cli("git", "install", *scope)
+    assert shell("git config --get-all diff.textir.textconv").out.count("\n") == 1
+    assert ("diff: textir" in shell("git check-attr -a m.onnx").out) == (
+        not scope or repository == "plain"
+    )
+    cli("git", "uninstall", *scope)
+    assert shell("git config -l; git check-attr -a m.onnx").out == before

@@ -1,0 +1,166 @@
+"""All the checks of a model. The quick ones need no inference."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+
+from textir.check.names import NameCheck
+from textir.check.operators import check_operators
+from textir.check.problem import Problem
+from textir.errors import first_line, quoted
+from textir.ir.contents import ContentsTable
+from textir.ir.function import Function
+from textir.ir.graph import Graph
+from textir.ir.node import Node
+from textir.ir.proto import ModelProto
+from textir.ir.tensor import Constant
+from textir.ir.value_type import TENSOR
+from textir.ir.walk import all_graphs, attribute_tensors, bulk_allocation, roots
+from textir.passes.describe import describe_type, inference_gist
+from textir.passes.facts import gather_facts
+from textir.passes.toposort import CycleError, sorted_functions
+from textir.storage.light import LightWriter
+
+
+def quick_problems(graph: Graph) -> list[Problem]:
+    contents, functions = ContentsTable(), {f.key: f for f in graph.functions}
+    problems = [*_check_header(graph, contents)]
+    for root in roots(graph):
+        problems += NameCheck(contents).scope(root)
+        problems += check_operators(root, functions)
+    return problems + list(_check_tensors(graph, contents))
+
+
+def all_problems(graph: Graph) -> list[Problem]:
+    with bulk_allocation():
+        problems = quick_problems(graph)
+        errors = [problem for problem in problems if problem.severity == "error"]
+        problems += _check_types(graph, {id(problem.subject) for problem in errors})
+        # ONNX's checker stops at its first problem, so it has the last word only.
+        if not any(p.severity == "error" and p.rule != "data" for p in problems):
+            problems += _ask_onnx(graph)
+    return problems
+
+
+def newly(problems: list[Problem], *known: list[Problem]) -> list[Problem]:
+    """Return the errors beyond those that are `known`, which may have been renamed since."""
+    allowed: Counter[tuple[str, str]] = Counter()
+    for earlier in known:
+        allowed |= Counter(problem.key for problem in earlier if problem.severity == "error")
+    said = {str(problem) for earlier in known for problem in earlier}
+    fresh = []
+    # Those that read just as before use up the allowance first.
+    for problem in sorted(problems, key=lambda problem: str(problem) not in said):
+        if problem.severity == "error":
+            allowed[problem.key] -= 1
+            fresh += [problem] if allowed[problem.key] < 0 else []
+    return fresh
+
+
+def new_problems(graph: Graph, *earlier: Graph) -> list[Problem]:
+    problems = all_problems(graph)
+    return newly(problems, *map(all_problems, earlier)) if newly(problems) else []
+
+
+def _check_header(graph: Graph, contents: ContentsTable) -> Iterator[Problem]:
+    if graph.loaded and not graph.ir_version:
+        yield Problem("header", "the header has no ir_version")
+    if graph.import_domains == [] and (graph.ir_version or 3) >= 3:
+        yield Problem("header", 'the header has no opset_import, such as ["" : 18]')
+    for role, entries in (("input", contents[graph].inputs), ("output", contents[graph].outputs)):
+        for entry in entries:
+            known, name = entry.type, quoted(entry.tensor.name)
+            if known is None or not known.kind or (known.kind == TENSOR and not known.elem_type):
+                yield Problem("untyped", f"the model's {role} {name} needs a type", entry)
+            elif known.kind == TENSOR and known.shape is None:
+                yield Problem(
+                    "untyped", f"the model's {role} {name} needs a rank, as in [?,?]", entry
+                )
+    seen = set()
+    for function in graph.functions:
+        if function.key in seen:
+            yield Problem(
+                "twice", f"the function {quoted(function.name)} is defined twice", function
+            )
+        seen.add(function.key)
+    try:
+        sorted_functions(graph.functions)
+    except CycleError as cycle:
+        yield Problem("cycle", str(cycle), cycle.members[0])
+
+
+def _check_tensors(graph: Graph, contents: ContentsTable) -> Iterator[Problem]:
+    for scope in all_graphs(graph):
+        for constant in contents[scope].initializers:
+            if fault := constant.data.fault():
+                yield Problem("data", f"{quoted(constant.name)}: {fault}", constant)
+        holders: list[Node | Function] = [scope] if isinstance(scope, Function) else []
+        for holder in (*holders, *scope.nodes):
+            for name, value in holder.attrs.items():
+                for tensor in (
+                    attribute_tensors({name: value}) if isinstance(value, Constant | list) else ()
+                ):
+                    if fault := tensor.data.fault():
+                        yield Problem(
+                            "data", f"{quoted(name)}: {fault}", holder, ("attribute", name)
+                        )
+
+
+def _check_types(graph: Graph, reported: set[int]) -> Iterator[Problem]:
+    contents = ContentsTable()
+    for root in roots(graph):
+        facts = gather_facts(root, graph)
+        for node, failure in facts.failures.items():
+            # A node that reads a broken one has nothing to add.
+            sources = (tensor.producer or tensor for tensor in node.inputs)
+            if id(node) not in reported and not any(id(source) in reported for source in sources):
+                operands = ", ".join(
+                    describe_type(facts.stated(t)) for t in node.inputs[:6] if t.name
+                )
+                message = f"{node.op} cannot take ({operands}): {inference_gist(failure)}"
+                yield Problem("type", message, node, ("op", 0))
+        for tensor, found in facts.conflicts.items():
+            types = describe_type(tensor.value_type), describe_type(facts.stated(tensor) or found)
+            message = f"{quoted(tensor.name)} is declared as {types[0]}, but computed as {types[1]}"
+            if tensor.producer is not None and id(tensor.producer) not in reported:
+                yield Problem(
+                    "type",
+                    message,
+                    tensor.producer,
+                    ("output", tensor.producer.outputs.index(tensor)),
+                )
+    for entry in (*contents[graph].inputs, *contents[graph].outputs, *contents[graph].value_info):
+        stated, own = entry.type, entry.tensor.value_type
+        if (
+            stated
+            and own
+            and not entry.tensor.writers
+            and not stated.admits(own)
+            and not (isinstance(entry.tensor, Constant) and entry.tensor.is_sparse)
+        ):
+            types = describe_type(stated), describe_type(own)
+            yield Problem(
+                "type",
+                f"{quoted(entry.tensor.name)} is declared as {types[0]}, but is {types[1]}",
+                entry,
+            )
+
+
+def _ask_onnx(graph: Graph) -> Iterator[Problem]:
+    from onnx import checker, shape_inference
+
+    model: ModelProto = LightWriter().model(graph)
+    try:
+        checker.check_model(model)
+    except Exception as error:  # ONNX raises several unrelated types
+        yield Problem("onnx", f"onnx.checker: {inference_gist(first_line(error, 400))}")
+        return
+    try:
+        checker.check_model(model, full_check=True)
+    except (shape_inference.InferenceError, checker.ValidationError, ValueError) as error:
+        # Its strict inference also fails on valid models, where it lacks a custom operator's types.
+        if "expected to have type but instead is null" not in str(error) and "external" not in str(
+            error
+        ):
+            yield Problem("onnx", f"onnx.checker: {inference_gist(first_line(error, 400))}")

@@ -1,0 +1,208 @@
+"""Each node agrees with its operator's schema, or with the function that it calls."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from functools import cache
+from typing import Any, NamedTuple
+
+from textir.check.problem import Problem
+from textir.errors import Error, clip, plural, quoted, suggestion
+from textir.grammar.interpreter import UNREADABLE
+from textir.ir.attributes import AttributeRef, Kind, NoValue, RepeatedName
+from textir.ir.contents import opset_versions
+from textir.ir.function import Function
+from textir.ir.graph import Graph
+from textir.ir.node import Node
+from textir.ir.walk import nested
+from textir.passes.operators import domain_of, find_schema
+from textir.storage.attribute_types import reference_kind
+from textir.storage.writer import as_attribute
+
+#: The domains whose operators ONNX itself defines.
+_STANDARD_DOMAINS = ("", "ai.onnx.ml", "ai.onnx.training", "ai.onnx.preview.training")
+#: Experimental operators of old, which `onnx.checker` and onnxruntime still take.
+_RETIRED = {
+    *("ATen", "Affine", "ConstantFill", "Crop", "DynamicSlice", "GRUUnit", "GivenTensorFill"),
+    *("ImageScaler", "ParametricSoftplus", "Scale", "ScaledTanh"),
+}
+_OPEN_TO_ATTRIBUTES = ("LayerNormalization",)
+
+
+@cache
+def operator_versions(domain: str) -> dict[str, int]:
+    """Return each operator of a domain with the opset that brought it."""
+    from onnx import defs
+
+    first: dict[str, int] = {}
+    for schema in defs.get_all_schemas_with_history():
+        if schema.domain == domain:
+            first[schema.name] = min(schema.since_version, first.get(schema.name, 1 << 30))
+    return first
+
+
+class _Rules(NamedTuple):
+    """A schema in plain Python, since every access to the real one copies it."""
+
+    attributes: dict[str, Kind]
+    required: list[str]
+    counts: dict[str, tuple[int, int]]
+    mandatory: dict[str, dict[int, str]]
+    deprecated: bool
+
+
+@cache
+def _rules(op: str, domain: str, version: int) -> _Rules | None:
+    schema = find_schema(op, domain, version)
+    if schema is None:
+        return None
+    single = schema.FormalParameterOption.Single
+    return _Rules(
+        {
+            name: Kind[str(attribute.type).rpartition(".")[2]]
+            for name, attribute in schema.attributes.items()
+        },
+        [name for name, attribute in schema.attributes.items() if attribute.required],
+        {
+            "input": (schema.min_input, schema.max_input),
+            "output": (schema.min_output, schema.max_output),
+        },
+        {
+            role: {
+                slot: formal.name for slot, formal in enumerate(formals) if formal.option == single
+            }
+            for role, formals in (("input", schema.inputs), ("output", schema.outputs))
+        },
+        schema.deprecated,
+    )
+
+
+def check_operators(root: Graph, functions: Mapping[Any, Function]) -> Iterator[Problem]:
+    opsets = opset_versions(root)
+    for node in (node for scope in nested(root) for node in scope.nodes):
+        domain = domain_of(node)
+        yield from _check_attribute_forms(node, root) if node.attrs else ()
+        if not node.op:
+            yield Problem("operator", "this node has no operator", node)
+        elif domain not in opsets:
+            if opsets or domain:
+                message = f"the domain {quoted(domain)} is not in opset_import"
+                yield Problem("domain", message + suggestion(domain, opsets), node, ("op", 0))
+        elif rules := _rules(node.op, domain, opsets[domain]):
+            yield from _check_against(node, rules, opsets[domain])
+        elif node.callee in functions:
+            yield from _check_call(node, functions[node.callee])
+        elif domain in _STANDARD_DOMAINS and node.op not in _RETIRED:
+            known = operator_versions(domain)
+            message = f"unknown operator {quoted(node.op)}{suggestion(node.op, known)}"
+            if node.op in known:
+                message = (
+                    f"{node.op} needs opset {known[node.op]}, but this is opset {opsets[domain]}"
+                )
+            yield Problem("operator", message, node, ("op", 0))
+        elif siblings := [name for known, name, _ in functions if known == domain]:
+            if hint := suggestion(node.op, siblings):
+                yield Problem(
+                    "operator",
+                    f"no function is named {quoted(node.op)}{hint}",
+                    node,
+                    ("op", 0),
+                    "warning",
+                )
+
+
+def _check_attribute_forms(node: Node, root: Graph) -> Iterator[Problem]:
+    for name, value in node.attrs.items():
+        part = ("attribute", str(name))
+        if isinstance(name, RepeatedName):
+            yield Problem("attribute", f"the attribute {quoted(name)} is given twice", node, part)
+        elif isinstance(value, AttributeRef) and value.name != UNREADABLE:
+            known = root.attrs if isinstance(root, Function) else {}
+            if value.name not in known:
+                hint = suggestion(value.name, known)
+                message = f"@{clip(value.name)} is no attribute of a function here{hint}"
+                yield Problem(
+                    "reference",
+                    message,
+                    node,
+                    part,
+                    "warning" if isinstance(root, Function) else "error",
+                )
+
+
+def _kind(node: Node, name: str) -> Kind:
+    value = node.attrs[name]
+    if isinstance(value, AttributeRef):
+        return reference_kind(value.type)
+    if isinstance(value, NoValue):
+        return Kind.UNDEFINED
+    try:
+        return as_attribute(name, value, node.forms.get(name) if node.forms else None)[0]
+    except Error:
+        return Kind.UNDEFINED
+
+
+def _check_against(node: Node, rules: _Rules, opset: int) -> Iterator[Problem]:
+    op = node.op
+    if rules.deprecated:
+        yield Problem("operator", f"{op} is deprecated in opset {opset}", node, ("op", 0))
+    for role, tensors in (("input", node.inputs), ("output", node.outputs)):
+        least, most = rules.counts[role]
+        if not least <= len(tensors) <= most:
+            count = plural(least, role) if least == most else f"{least} to {plural(most, role)}"
+            count = f"at least {plural(least, role)}" if most > 1 << 20 else count
+            yield Problem("count", f"{op} takes {count}, not {len(tensors)}", node, ("op", 0))
+            continue
+        for slot, formal in rules.mandatory[role].items():
+            if slot < len(tensors) and not tensors[slot].name:
+                yield Problem(
+                    "count", f"{op} cannot do without its {role} {quoted(formal)}", node, ("op", 0)
+                )
+    misspelt = ""
+    for name in node.attrs:
+        wanted, part = rules.attributes.get(str(name)), ("attribute", str(name))
+        if wanted is None:
+            if not name.startswith("__") and op not in _OPEN_TO_ATTRIBUTES:
+                hint = suggestion(name, rules.attributes) or _moved(op, name, opset)
+                misspelt += hint
+                yield Problem(
+                    "attribute", f"{op} has no attribute {quoted(name)}{hint}", node, part
+                )
+        elif (found := _kind(node, name)) not in (wanted, Kind.UNDEFINED):
+            hint = (
+                "; write it with a point, as in 1.0"
+                if wanted.name.rstrip("S") == "FLOAT" and "INT" in found.name
+                else ""
+            )
+            message = (
+                f"{op}'s {quoted(name)} takes {wanted.name.lower()}, not {found.name.lower()}{hint}"
+            )
+            yield Problem("attribute", message, node, part)
+    for name in rules.required:
+        if name not in node.attrs and quoted(name) not in misspelt:
+            yield Problem("required", f"{op} needs the attribute {quoted(name)}", node, ("op", 0))
+
+
+def _moved(op: str, name: str, opset: int) -> str:
+    schema = find_schema(op, "", opset)
+    is_input = schema is not None and any(formal.name == name for formal in schema.inputs)
+    return f"; in opset {opset} that is an input" if is_input else ""
+
+
+def _check_call(node: Node, function: Function) -> Iterator[Problem]:
+    name = clip(function.name)
+    for role, given, taken in (
+        ("input", node.inputs, function.inputs),
+        ("output", node.outputs, function.outputs),
+    ):
+        if len(given) > len(taken):
+            yield Problem(
+                "count",
+                f"{name} takes {plural(len(taken), role)}, not {len(given)}",
+                node,
+                ("op", 0),
+            )
+    for key in node.attrs:
+        if key not in function.attrs:
+            message = f"{name} has no attribute {quoted(key)}{suggestion(key, function.attrs)}"
+            yield Problem("attribute", message, node, ("attribute", str(key)), "warning")

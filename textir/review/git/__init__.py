@@ -1,0 +1,1 @@
+"""Models inside git: its drivers, and the review of commits."""
