@@ -62,7 +62,7 @@ class Builder:
         weights: WeightResolver,
         external: ExternalResolver | None,
         report: Callable[[Mistake], None],
-        parsed: tuple[ModelSyntax, list[Token]] | None = None,
+        parsed: tuple[Any, list[Token]] | None = None,
     ) -> None:
         self._document = document
         self._report = report
@@ -112,6 +112,19 @@ class Builder:
             self._report(mistake)
         graph.layout = Layout(self._document, origin, self._has_format_line, self._has_comments)
         return graph
+
+    def nodes(self, syntax: GroupSyntax[NodeSyntax]) -> tuple[list[LooseNode], Linker]:
+        """Read a run of nodes on its own. The linker holds their subgraphs."""
+        frame = Origin(self._document, syntax.start, syntax.end)
+        frame.groups = {}
+        return self._nodes(syntax, frame), self._linker
+
+    def declarations(self, syntax: GroupSyntax[ValueSyntax]) -> list[Constant | LooseValue]:
+        """Read a run of initializers and declared values on its own."""
+        items = zip(syntax.items, self._comments.group(syntax, None).items, strict=True)
+        return [
+            self._initializer(*pair) if pair[0].is_tensor else self._value(*pair) for pair in items
+        ]
 
     def _header_comments(self, syntax: GroupSyntax[EntrySyntax], owner: Origin) -> None:
         group = owner.groups["header"] = self._comments.group(syntax, owner, owner)

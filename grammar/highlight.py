@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from functools import cache
+from typing import Any
+
 from pygments.lexer import RegexLexer, bygroups
 from pygments.token import Comment, Keyword, Name, Number, Operator, Punctuation, String, Text
 
@@ -50,3 +54,28 @@ class OnnxTextLexer(RegexLexer):
         (r"[ \t]+", Text.Whitespace),
         *tokens["root"],
     ]
+
+
+_ROLES = {
+    Comment: "comment",
+    Keyword: "type",
+    Name.Function: "operator",
+    Name.Label: "label",
+    Name.Attribute: "attribute",
+    Name.Decorator: "attribute",
+    Number: "number",
+    String: "string",
+}
+_LONGEST_COLOURED = 2000
+_lexer = cache(OnnxTextLexer)
+
+
+@cache
+def _role(token: Any) -> str:
+    return next((role for kind, role in _ROLES.items() if token in kind), "")
+
+
+def roles_of(line: str) -> Iterator[tuple[int, int, str]]:
+    """Yield the start, the end and the role of each token of one line."""
+    for start, token, piece in _lexer().get_tokens_unprocessed(line[:_LONGEST_COLOURED]):
+        yield start, start + len(piece), _role(token)

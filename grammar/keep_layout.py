@@ -73,6 +73,13 @@ class LayoutKeeper(Renderer):
             return False
         return item == then or _same_frame(item, then)
 
+    def lines_above(self, item: Item) -> list[str]:
+        return (
+            list(item.origin.before)
+            if item.origin and self._is_kept(item)
+            else super().lines_above(item)
+        )
+
     def model(self, item: Item) -> str:
         assert item.origin
         return self._text[: item.origin.start] + self.item(item, "")
@@ -118,6 +125,13 @@ class LayoutKeeper(Renderer):
         if group.role == "header" and frame.frame_note != then.frame_note:
             return False  # the old note may stand on any of its lines
         if not style.opener:
+            return True
+        first = source.items[0].start if source.items else source.end
+        has_comments = (
+            source.closing
+            or _Gap.of(self._text[source.start + 1 : first - (not source.items)]).tail.strip()
+        )
+        if has_comments and group.role != "header":  # which cannot be empty
             return True
         return bool(source.items and (group.items or not style.optional))
 
@@ -208,7 +222,7 @@ class _ListWriter:
                 + indent
             )
         if tail.strip() and "\n" not in lead:
-            lead = keeper.newline + indent
+            lead = keeper.newline + (self._indent if item else indent)
         return (self._style.separator if previous and item else "") + tail + lead
 
     def _fresh_lead(self, item: Item, first: bool) -> str:

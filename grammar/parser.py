@@ -18,7 +18,7 @@ from textir.grammar.document import BOM, Mistake
 from textir.grammar.syntax import SyntaxBuilder, Token
 from textir.grammar.syntax_errors import explain
 
-Start = Literal["model", "graph", "function", "node", "body", "value", "attribute", "type"]
+Start = Literal["model", "function", "node", "value", "attribute", "type", "node_run", "value_run"]
 
 _END = "$END"
 _SPACE = r"[ \t\n\r\v\f]*+"
@@ -55,18 +55,23 @@ class _Grammar:
 _grammar = cache(_Grammar)
 
 
-def parse_syntax(text: str, start: Start = "model") -> tuple[Any, list[Token]]:
-    """Return the syntax tree and the comments, or raise a Mistake."""
+def parse_syntax(
+    text: str, start: Start = "model", begin: int = 0, end: int | None = None
+) -> tuple[Any, list[Token]]:
+    """Return the syntax tree and the comments of a text or a span of it, or raise a Mistake."""
+    end = len(text) if end is None else end
     grammar = _grammar()
     parser = grammar.lark.parse_interactive(start=start)
     feed: Any = parser.parser_state.feed_token
     stack, scanners = parser.parser_state.state_stack, grammar.scanners
     comments: list[Token] = []
-    position = int(text.startswith(BOM))
+    position = begin or int(text.startswith(BOM))
     previous = Token("", "", position)
     while True:
         state = stack[-1]
-        match = (scanners.get(state) or grammar.scanner(state, parser.choices()))(text, position)
+        match = (scanners.get(state) or grammar.scanner(state, parser.choices()))(
+            text, position, end
+        )
         kind = match.lastgroup
         position = match.end()
         token = Token(kind, match[kind], match.start(kind))
@@ -75,7 +80,7 @@ def parse_syntax(text: str, start: Start = "model") -> tuple[Any, list[Token]]:
             continue
         try:
             if kind == "OTHER":
-                if position < len(text):
+                if position < end:
                     break
                 return feed(Token(_END, "", position), True), comments
             feed(token)
@@ -89,7 +94,7 @@ def parse_syntax(text: str, start: Start = "model") -> tuple[Any, list[Token]]:
         previous = token
     expected = {name for name in parser.choices() if _can_take(parser.parser_state, name)}
     spellings = {terminal.name: terminal.pattern.value for terminal in grammar.terminals}
-    raise explain(text, token.start, previous, expected, spellings)
+    raise explain(text[:end], token.start, previous, expected, spellings)
 
 
 def _can_take(state: Any, terminal: str) -> bool:

@@ -179,7 +179,7 @@ class SyntaxBuilder(Transformer[Any, Any]):
     def _flat(self, parts: list[Any]) -> list[Any]:
         return parts
 
-    functions = names = _flat
+    functions = names = node_run = value_run = _flat
 
     def entry(self, parts: list[Any]) -> EntrySyntax:
         return EntrySyntax(parts[0].start, parts[2].end, parts[0], parts[2])

@@ -75,6 +75,12 @@ def _canonical(graph: Graph, model: Item) -> str:
     return f"{spell_format_line(graph.habits)}\n{text}"
 
 
+def formatted(graph: Graph) -> Printed:
+    """Return the canonical layout of a model read from a text, with that text's line ends."""
+    printed = print_model(graph, canonical=True)
+    return printed._replace(text=printed.text.replace("\n", graph.layout.document.newline))
+
+
 def print_model(graph: Graph, inline: Inline = None, canonical: bool = False) -> Printed:
     """Print a model; if it was read from a text, unchanged items keep their exact form."""
     if not (inline in (None, "all") or (isinstance(inline, int) and inline >= 0)):

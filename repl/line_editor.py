@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
+from itertools import islice
 
 from prompt_toolkit import PromptSession
 from prompt_toolkit.auto_suggest import AutoSuggestFromHistory
+from prompt_toolkit.completion import CompleteEvent
 from prompt_toolkit.document import Document
-from prompt_toolkit.filters import is_searching
+from prompt_toolkit.filters import has_completions, is_searching
 from prompt_toolkit.formatted_text import StyleAndTextTuples
 from prompt_toolkit.history import FileHistory, History, InMemoryHistory
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
@@ -18,6 +20,7 @@ from prompt_toolkit.styles import Style
 
 from textir.errors import clip, plural
 from textir.repl import commands
+from textir.repl.completion import CommandCompleter
 from textir.repl.registry import COMMANDS
 from textir.repl.script import is_complete
 from textir.repl.session import Session
@@ -71,10 +74,24 @@ class LineEditor:
         @keys.add("enter", filter=~is_searching)
         def accept_or_continue(event: KeyPressEvent) -> None:
             buffer = event.current_buffer
-            if is_complete(buffer.text):
+            if buffer.complete_state and buffer.complete_state.current_completion:
+                buffer.complete_state = None  # the first Enter takes the choice
+            elif is_complete(buffer.text):
                 buffer.validate_and_handle()
             else:
                 buffer.insert_text("\n")
+
+        completer = CommandCompleter(session)
+
+        @keys.add("tab", filter=~has_completions)
+        def complete(event: KeyPressEvent) -> None:
+            # By itself, the toolkit would not insert a sole match that is only a fuzzy one.
+            buffer = event.current_buffer
+            found = list(islice(completer.get_completions(buffer.document, CompleteEvent()), 2))
+            if len(found) == 1:
+                buffer.apply_completion(found[0])
+            else:
+                buffer.start_completion(insert_common_part=True)
 
         self._prompt: PromptSession[str] = PromptSession(
             [("class:prompt", "textir> ")],
@@ -87,6 +104,7 @@ class LineEditor:
             history=_history(),
             auto_suggest=AutoSuggestFromHistory(),
             bottom_toolbar=self._status,
+            completer=completer,
             complete_while_typing=False,
         )
 

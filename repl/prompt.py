@@ -36,7 +36,7 @@ def run_piped(session: Session) -> bool:
     return succeeded
 
 
-def run_interactive(session: Session) -> None:
+def run_interactive(session: Session) -> bool:
     from textir.repl.line_editor import LineEditor
 
     editor = LineEditor(session)
@@ -53,4 +53,4 @@ def run_interactive(session: Session) -> None:
         except KeyboardInterrupt:
             session.console.say("\nstopped; the command changed nothing")
         except Quit:
-            return
+            return True

@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from textir.repl.script import split, split_assignment, unquoted
+from textir.repl.script import as_word, split, split_assignment, unquoted
 
 GROUPS = ("File", "Look", "Tidy", "Compose", "Shape", "Change")
 
@@ -27,7 +27,10 @@ class Word(click.ParamType[Any]):
         converted = self._read(value)
         # A script's files are looked for beside it first.
         if self.name == "source" and ctx and (ctx.obj.folder / converted).exists():
-            return ctx.obj.folder / converted
+            found = ctx.obj.folder / converted
+            if found != converted:  # so that `history` names the same file
+                ctx.obj.statement = ctx.obj.statement.replace(value, as_word(str(found)), 1)
+            return found
         return converted
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from pathlib import Path
 
 import click
@@ -13,6 +14,8 @@ from textir.repl.registry import COMMANDS
 from textir.repl.script import split, statements
 from textir.repl.session import Session
 
+_NAME = r'(?:\w+|"(?:[^"\\]|\\.)*")'
+_NODE_START = re.compile(rf"(?:\[{_NAME}?\]\s*)?(?:{_NAME}?\s*,\s*)*{_NAME}\s*=(?!>)")
 _ALIASES = {"exit": "quit", "?": "help"}
 
 
@@ -20,9 +23,15 @@ class Quit(Exception):
     """The user has asked to leave."""
 
 
+def is_node(text: str) -> bool:
+    return bool(_NODE_START.match(text))
+
+
 def run_command(session: Session, text: str) -> None:
     commands.load()
     name, rest = (*text.split(None, 1), "")[:2]
+    if is_node(text):
+        name, rest = "put", text
     command = COMMANDS.get(_ALIASES.get(name, name))
     session.statement = text
     with session.console.working(clip(name, 30)):
@@ -37,6 +46,7 @@ def run_command(session: Session, text: str) -> None:
             arguments = ["--", *words] if command.raw else words
             with command.parser.make_context(command.name, arguments, obj=session) as context:
                 command.parser.invoke(context)
+            session.keep_journal()
         except click.UsageError as error:
             message = clip(error.format_message(), 240).rstrip(".")
             raise Error(

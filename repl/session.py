@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from textir.errors import Error
+from textir.check.model import all_problems, newly
+from textir.check.problem import Problem
+from textir.errors import Error, plural
 from textir.files import check_target, write_model
 from textir.grammar.text import print_model
 from textir.ir.graph import Graph
@@ -18,6 +21,8 @@ from textir.ir.walk import bulk_allocation
 from textir.passes.facts import inferred_types
 from textir.passes.select import Index
 from textir.repl.console import Console
+from textir.repl.journal import Journal
+from textir.repl.patches import as_command
 from textir.repl.reading import read_model
 from textir.review.lines import split_lines
 from textir.review.sample import sampled_diff
@@ -45,6 +50,15 @@ class State:
         return inferred_types(self.graph)
 
     @cached_property
+    def problems(self) -> list[Problem]:
+        return all_problems(self.graph)
+
+    def problems_beyond(self, earlier: State) -> list[Problem]:
+        if self is earlier or not newly(self.problems):
+            return []
+        return newly(self.problems, earlier.problems)
+
+    @cached_property
     def index(self) -> Index:
         return Index(self.graph)
 
@@ -62,6 +76,9 @@ class Session:
         self.folder = Path()  # what a script's relative paths start from
         self.scripts: list[Path] = []  # those that are running
         self.found_problems = False
+        self.drafts: list[Path] = []  # edited texts, kept until a batch has saved them
+        self.journal = Journal()
+        self._journalled: tuple[State, State] | None = None
         self._remarks: list[str] = []
         self._saved: State | None = None
         self._seen: dict[Path, Signature | None] = {}
@@ -101,28 +118,61 @@ class Session:
         """Keep what an edit has to say until its diff has been shown."""
         self._remarks.append(message)
 
-    def edit(self, change: Callable[[Graph], object]) -> None:
+    def edit(self, change: Callable[[Graph], object], risky: bool = False) -> None:
         """Run an edit on a copy, so that a failure or Ctrl-C leaves the model as it was."""
         self._remarks.clear()
         with bulk_allocation():
             graph = self.graph.copy()
             change(graph)
-            self.accept(State(graph, self.statement))
-        for message in self._remarks:
+            self.accept(State(graph, self.statement), risky)
+
+    def accept(self, new: State, risky: bool = False) -> None:
+        """A `risky` edit can make a valid model invalid, so the result is checked at once."""
+        old = self.state
+        if new.lines == old.lines:
+            self.console.say(f"{old.outline.summary(old.outline)} · no change", "dim")
+        else:
+            shown = self._describe(old, new)
+            for problem in new.problems_beyond(old)[:5] if risky else ():
+                self.remark(f"warning: new problem: {problem}")
+            self.states.append(new)
+            self.undone.clear()
+            self.console.lines(shown)
+        while self._remarks:
+            message = self._remarks.pop(0)
             if message.startswith("warning: "):
                 self.console.warn(message.removeprefix("warning: "))
             else:
                 self.console.say(f"note: {message}")
 
-    def accept(self, new: State) -> None:
-        old = self.state
-        if new.lines == old.lines:
-            self.console.say(f"{old.outline.summary(old.outline)} · no change", "dim")
+    @contextmanager
+    def all_or_nothing(self) -> Iterator[None]:
+        """Take back the edits made within, if it fails."""
+        states, undone, opened = self.states[:], self.undone[:], self.states[:1]
+        try:
+            yield
+        except (Error, KeyboardInterrupt):
+            if self.states[:1] == opened:
+                self.states, self.undone = states, undone
+                self.keep_journal()
+            raise
+
+    def keep_journal(self) -> None:
+        """Record the commands that lead from the saved file to the present state."""
+        if (
+            self.batch
+            or not (self.path and self._saved)
+            or self._journalled == (self._saved, self.state)
+        ):
             return
-        shown = self._describe(old, new)
-        self.states.append(new)
-        self.undone.clear()
-        self.console.lines(shown)
+        self._journalled = (self._saved, self.state)
+        if self._saved in self.states:
+            commands = [
+                state.command for state in self.states[self.states.index(self._saved) + 1 :]
+            ]
+        else:
+            commands = [as_command(self._saved.lines, self.state.lines)]
+        self.journal.record(self.path, commands)
 
     def _describe(self, old: State, new: State) -> list[str]:
         screen = self.console.screen
@@ -162,6 +212,10 @@ class Session:
         state, target = self.state, path or self.path
         assert target
         check_target(target)
+        if not force and (problems := state.problems_beyond(self.opened)):
+            listed = "".join(f"\n  {problem}" for problem in problems[:5])
+            count = plural(len(problems), "new problem")
+            raise Error(f"{target} was not written: {count} (--force saves it anyway){listed}")
 
         def write() -> None:
             key = target.resolve()

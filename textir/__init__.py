@@ -27,6 +27,7 @@ _HOMES = {
     "dims": "passes.dims",
     "expand_outputs": "passes.expand_outputs",
     "export_onnx": "storage.writer",
+    "expose": "passes.expose",
     "extract": "passes.extract",
     "fold": "passes.fold",
     "hollow": "passes.hollow",
@@ -39,14 +40,21 @@ _HOMES = {
     "overlapping_names": "passes.clashes",
     "parse": "grammar.text",
     "prefix": "passes.prefix",
+    "put": "passes.put",
+    "remove": "passes.remove",
+    "rename": "passes.rename",
+    "rewrite": "passes.rewrite",
     "save": "files",
+    "set": "passes.set_fields",
     "simplify": "passes.simplify",
     "strip": "passes.strip",
     "to_text": "grammar.text",
     "toposort": "passes.toposort",
+    "weight": "passes.weight",
     "why": "passes.why",
 }
-__all__ = list(_HOMES)
+# A star import must not hide the built-in `set`.
+__all__ = [name for name in _HOMES if name != "set"]
 
 if TYPE_CHECKING:
     from textir.errors import Error as Error
@@ -66,6 +74,7 @@ if TYPE_CHECKING:
     from textir.passes.cleanup import cleanup as cleanup
     from textir.passes.dims import dims as dims
     from textir.passes.expand_outputs import expand_outputs as expand_outputs
+    from textir.passes.expose import expose as expose
     from textir.passes.extract import extract as extract
     from textir.passes.fold import fold as fold
     from textir.passes.graph_pattern import GraphPattern as GraphPattern
@@ -76,9 +85,15 @@ if TYPE_CHECKING:
     from textir.passes.merge import merge as merge
     from textir.passes.opset import opset as opset
     from textir.passes.prefix import prefix as prefix
+    from textir.passes.put import put as put
+    from textir.passes.remove import remove as remove
+    from textir.passes.rename import rename as rename
+    from textir.passes.rewrite import rewrite as rewrite
+    from textir.passes.set_fields import set as set
     from textir.passes.simplify import simplify as simplify
     from textir.passes.strip import strip as strip
     from textir.passes.toposort import toposort as toposort
+    from textir.passes.weight import weight as weight
     from textir.passes.why import why as why
     from textir.storage.reader import import_onnx as import_onnx
     from textir.storage.writer import export_onnx as export_onnx
@@ -91,4 +106,4 @@ else:
         return value
 
     def __dir__():
-        return __all__
+        return list(_HOMES)

@@ -57,7 +57,9 @@ def suggestion(name: str, known: Iterable[str], count: int = 1) -> str:
     by_lowercase = {other[:200].lower(): other for other in known if other and other != name}
     # difflib is too slow for thousands of long names, so shared letter pairs pick a shortlist.
     ours = pairs(wanted)
-    shortlist = heapq.nsmallest(40, by_lowercase, key=lambda other: len(ours ^ pairs(other)))
+    shortlist = heapq.nsmallest(
+        40 if len(wanted) > 16 else 400, by_lowercase, key=lambda other: len(ours ^ pairs(other))
+    )
     nearest = difflib.get_close_matches(wanted, shortlist, count, 0.6)
     if not nearest:
         return ""

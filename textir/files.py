@@ -9,7 +9,7 @@ from pathlib import Path
 from textir.errors import Error, byte_size, clip, plural
 from textir.grammar.document import Document, Mistake, stop_at
 from textir.grammar.interpreter import WeightMistake
-from textir.grammar.text import Inline, Printed, print_model, read_document
+from textir.grammar.text import Inline, Printed, formatted, print_model, read_document
 from textir.ir.graph import Graph
 from textir.storage import binary
 from textir.storage.atomic import Transaction
@@ -138,6 +138,19 @@ def write_model(
             raise Error(f"cannot write {path}: {byte_size(size)} is over protobuf's limit of 2 GB")
         transaction.stage(path, piece_chunks(pieces))
     return said
+
+
+def format_file(path: Path, write: bool) -> bool:
+    """Return whether a text departs from the canonical layout, and with `write`, mend that."""
+    if not is_text(path):
+        raise Error(f"cannot format {path}: it is not a .onnxtxt file")
+    graph = load_for_comparing(path)
+    printed, document = formatted(graph), graph.layout.document
+    differs: bool = printed.text != document.text or document.encoding != printed.encoding
+    if differs and write:
+        with Transaction() as transaction:
+            _confirm(transaction.stage(path, [printed.text.encode()]), printed, graph, path)
+    return differs
 
 
 def _confirm(staged: Path, printed: Printed, graph: Graph, path: Path) -> None:

@@ -4,5 +4,5 @@ from importlib import import_module
 
 
 def load() -> None:
-    for module in ("file", "look", "judge", "tidy", "compose", "shape"):
+    for module in ("file", "survey", "look", "judge", "tidy", "compose", "shape", "change"):
         import_module(f"{__name__}.{module}")

@@ -29,7 +29,8 @@ def merge(
     OUT is any value of the open model, and IN an input of FILE. Clashing inner names are renamed,
     and the older opset is converted to the newer.
     """
-    pairs = [(ours, unquoted(theirs)) for ours, theirs in io_map]
+    index = session.state.index
+    pairs = [(index.value_name_or_as_given(ours), unquoted(theirs)) for ours, theirs in io_map]
     session.edit(
         lambda graph: textir.merge(
             graph, session.read(file), pairs, report=session.remark, **options
@@ -59,4 +60,4 @@ def extract(session: Session, inputs: list[str] | None, outputs: list[str] | Non
     if inputs is None and outputs is None:
         raise click.UsageError("give --inputs, --outputs or both")
     ends = [names and session.state.index.value_names(names) for names in (inputs, outputs)]
-    session.edit(lambda graph: textir.extract(graph, *ends))
+    session.edit(lambda graph: textir.extract(graph, *ends), risky=True)

@@ -8,11 +8,15 @@ from pathlib import Path
 import click
 
 from textir.errors import Error, plural, quoted, suggestion
+from textir.files import MODEL_SUFFIXES
 from textir.grammar.text import Inline
-from textir.repl.registry import COMMANDS, GROUPS, SOURCE, TARGET, Command, Word, command
-from textir.repl.runner import Quit
+from textir.repl.journal import left_behind
+from textir.repl.registry import COMMANDS, GROUPS, NAME, SOURCE, TARGET, Command, Word, command
+from textir.repl.runner import Quit, run_script
+from textir.repl.script import as_word
 from textir.repl.session import Session
 from textir.repl.shared_options import external_data_option, inline_option
+from textir.storage.atomic import write_file
 
 
 def _may_discard(session: Session, question: str) -> bool:
@@ -34,6 +38,10 @@ def open_model(session: Session, file: Path, weights: Path | None) -> None:
         session.open(file, weights)
         nodes = plural(session.state.outline.operators.total(), "node")
         session.console.say(f"opened {file} · {nodes} · opset {session.graph.opset}")
+        for journal in () if session.batch else left_behind(file):
+            session.console.warn(
+                f"a crash left unsaved edits; to replay them:\nsource {as_word(str(journal))}"
+            )
 
 
 @command("save", "File", "save out.onnx")
@@ -95,3 +103,40 @@ def quit_session(session: Session, force: bool) -> None:
     """Leave."""
     if force or _may_discard(session, "There are unsaved edits. Leave anyway?"):
         raise Quit
+
+
+@command("edit", "File", "edit layer.0/attention/self/Softmax")
+@click.argument("name", type=NAME, required=False)
+@click.option("--force", is_flag=True, help="Take the text even if it has new problems.")
+def edit(session: Session, name: str | None, force: bool) -> None:
+    """Edit the text in $VISUAL or $EDITOR, at NAME."""
+    from textir.repl.editor import edit_as_text
+
+    edit_as_text(session, name, force)
+
+
+@command("history", "File", "history edits.textir")
+@click.argument("file", type=TARGET, required=False)
+def history(session: Session, file: Path | None) -> None:
+    """List the edits that still stand, or write them as a script."""
+    script = "".join(f"{state.command}\n" for state in session.states[1:])
+    if file is None:
+        session.console.say(script.rstrip("\n") or "no edits")
+        return
+    if file.suffix.lower() in MODEL_SUFFIXES:
+        raise Error(f"cannot write {file}: that is a model's name, and this is a script")
+    count = plural(len(session.states[1:]), "edit")
+
+    def write() -> None:
+        write_file(file, script.encode())
+        session.console.say(f"wrote {count} to {file}")
+
+    session.write(write)
+
+
+@command("source", "File", "source edits.textir")
+@click.argument("script", type=SOURCE)
+def source(session: Session, script: Path) -> None:
+    """Run the commands in a file. If one fails, its edits are taken back."""
+    with session.all_or_nothing():
+        run_script(session, script)

@@ -9,7 +9,7 @@ from typing import Any
 import click
 import numpy as np
 
-from textir.errors import clip
+from textir.errors import clip, printable
 from textir.ir.data import TensorData
 from textir.ir.graph import Graph
 from textir.repl.registry import SOURCE, command
@@ -83,3 +83,12 @@ def run(session: Session, inputs: Path | None) -> None:
     session.console.say(f"on {running.describe_feed(feed)}", "dim")
     for name, value in outputs.items():
         session.console.say("\n".join(_describe_output(name, value)))
+
+
+@command("check", "Look", "check")
+def check(session: Session) -> None:
+    """List the model's problems."""
+    problems, screen = session.state.problems, session.console.screen
+    session.found_problems |= any(problem.severity == "error" for problem in problems)
+    lines = [f"{screen.paint(f'{p.severity}:', p.severity)} {printable(str(p))}" for p in problems]
+    session.console.page(lines or ["no problems"])

@@ -42,7 +42,7 @@ def dims(session: Session, settings: tuple[tuple[str, str], ...]) -> None:
     In a list, -1 makes a fresh symbol. All other shapes are inferred afresh.
     """
     wanted = {name: _read_setting(text) for name, text in settings}
-    session.edit(lambda graph: textir.dims(graph, wanted, report=session.remark))
+    session.edit(lambda graph: textir.dims(graph, wanted, report=session.remark), risky=True)
 
 
 @command("expand-outputs", "Shape", "expand-outputs 0")

@@ -67,7 +67,7 @@ def test_a_node_that_cannot_be_evaluated_does_not_stop_the_rest():
         ("a", "depends on the model's input 'x'"),
         ("b", "'k', which is an input with a default"),
         ("c", "RandomNormal that is random"),
-        ("d", "reads 'x', a float[N]; `dims` can fix"),
+        ("d", "reads 'x', which is float[N]; `dims` can fix"),
         ("e", "nothing: `fold` makes 'e' a constant"),
     ],
 )

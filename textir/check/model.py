@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from textir.check.names import NameCheck
-from textir.check.operators import check_operators
+from textir.check.operators import check_nodes
 from textir.check.problem import Problem
 from textir.errors import first_line, quoted
 from textir.ir.contents import ContentsTable
@@ -16,19 +16,23 @@ from textir.ir.node import Node
 from textir.ir.proto import ModelProto
 from textir.ir.tensor import Constant
 from textir.ir.value_type import TENSOR
-from textir.ir.walk import all_graphs, attribute_tensors, bulk_allocation, roots
+from textir.ir.walk import all_graphs, attribute_tensors, bulk_allocation, nested, roots
 from textir.passes.describe import describe_type, inference_gist
 from textir.passes.facts import gather_facts
 from textir.passes.toposort import CycleError, sorted_functions
 from textir.storage.light import LightWriter
 
+#: Strict inference says these of valid models: after a custom operator, of a weight that we left
+#: out, and of the signal that PyTorch gives STFT.
+_FALSE_ALARMS = ("type but instead is null", "external", "(signal) must have rank 3")
+
 
 def quick_problems(graph: Graph) -> list[Problem]:
-    contents, functions = ContentsTable(), {f.key: f for f in graph.functions}
+    contents = ContentsTable()
     problems = [*_check_header(graph, contents)]
     for root in roots(graph):
         problems += NameCheck(contents).scope(root)
-        problems += check_operators(root, functions)
+        problems += check_nodes((n for scope in nested(root) for n in scope.nodes), root)
     return problems + list(_check_tensors(graph, contents))
 
 
@@ -48,6 +52,8 @@ def newly(problems: list[Problem], *known: list[Problem]) -> list[Problem]:
     allowed: Counter[tuple[str, str]] = Counter()
     for earlier in known:
         allowed |= Counter(problem.key for problem in earlier if problem.severity == "error")
+    if allowed:  # then ONNX's checker may not have been asked before
+        problems = [problem for problem in problems if problem.rule != "onnx"]
     said = {str(problem) for earlier in known for problem in earlier}
     fresh = []
     # Those that read just as before use up the allowance first.
@@ -90,10 +96,15 @@ def _check_header(graph: Graph, contents: ContentsTable) -> Iterator[Problem]:
         yield Problem("cycle", str(cycle), cycle.members[0])
 
 
+def _fault(constant: Constant) -> str | None:
+    data = constant.data
+    return None if data.blob and data.blob.absent else data.fault()  # said when it was read
+
+
 def _check_tensors(graph: Graph, contents: ContentsTable) -> Iterator[Problem]:
     for scope in all_graphs(graph):
         for constant in contents[scope].initializers:
-            if fault := constant.data.fault():
+            if fault := _fault(constant):
                 yield Problem("data", f"{quoted(constant.name)}: {fault}", constant)
         holders: list[Node | Function] = [scope] if isinstance(scope, Function) else []
         for holder in (*holders, *scope.nodes):
@@ -101,7 +112,7 @@ def _check_tensors(graph: Graph, contents: ContentsTable) -> Iterator[Problem]:
                 for tensor in (
                     attribute_tensors({name: value}) if isinstance(value, Constant | list) else ()
                 ):
-                    if fault := tensor.data.fault():
+                    if fault := _fault(tensor):
                         yield Problem(
                             "data", f"{quoted(name)}: {fault}", holder, ("attribute", name)
                         )
@@ -159,8 +170,8 @@ def _ask_onnx(graph: Graph) -> Iterator[Problem]:
     try:
         checker.check_model(model, full_check=True)
     except (shape_inference.InferenceError, checker.ValidationError, ValueError) as error:
-        # Its strict inference also fails on valid models, where it lacks a custom operator's types.
-        if "expected to have type but instead is null" not in str(error) and "external" not in str(
-            error
-        ):
-            yield Problem("onnx", f"onnx.checker: {inference_gist(first_line(error, 400))}")
+        for line in str(error).splitlines():
+            if "op_type:" in line or "rror]" in line:
+                if not any(excuse in line for excuse in _FALSE_ALARMS):
+                    yield Problem("onnx", f"onnx.checker: {inference_gist(line)}")
+                    return

@@ -94,7 +94,9 @@ class NameCheck:
             few = len(self._unknown) < _MOST_SUGGESTIONS
             hint = suggestion(tensor.name, self._visible) if few else ""
             self._unknown.add(tensor.name)
-            yield Problem("undefined", f"{name} is not defined{hint}", subject, part)
+            yield Problem(
+                "undefined", f"{name} is not defined{hint}", subject, part, name=tensor.name
+            )
             return
         if graph not in self._cyclic:
             self._cyclic.add(graph)

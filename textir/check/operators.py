@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from textir.check.problem import Problem
 from textir.errors import Error, clip, plural, quoted, suggestion
@@ -14,8 +14,7 @@ from textir.ir.contents import opset_versions
 from textir.ir.function import Function
 from textir.ir.graph import Graph
 from textir.ir.node import Node
-from textir.ir.walk import nested
-from textir.passes.operators import domain_of, find_schema
+from textir.passes.operators import attribute_kind, domain_of, find_schema
 from textir.storage.attribute_types import reference_kind
 from textir.storage.writer import as_attribute
 
@@ -58,10 +57,7 @@ def _rules(op: str, domain: str, version: int) -> _Rules | None:
         return None
     single = schema.FormalParameterOption.Single
     return _Rules(
-        {
-            name: Kind[str(attribute.type).rpartition(".")[2]]
-            for name, attribute in schema.attributes.items()
-        },
+        {name: attribute_kind(attribute) for name, attribute in schema.attributes.items()},
         [name for name, attribute in schema.attributes.items() if attribute.required],
         {
             "input": (schema.min_input, schema.max_input),
@@ -77,9 +73,13 @@ def _rules(op: str, domain: str, version: int) -> _Rules | None:
     )
 
 
-def check_operators(root: Graph, functions: Mapping[Any, Function]) -> Iterator[Problem]:
-    opsets = opset_versions(root)
-    for node in (node for scope in nested(root) for node in scope.nodes):
+def check_nodes(nodes: Iterable[Node], root: Graph) -> Iterator[Problem]:
+    """`root` is the main graph or the function that the nodes lie in."""
+    opsets, functions = (
+        opset_versions(root),
+        {function.key: function for function in root.functions},
+    )
+    for node in nodes:
         domain = domain_of(node)
         yield from _check_attribute_forms(node, root) if node.attrs else ()
         if not node.op:

@@ -17,6 +17,7 @@ class Problem:
     #: Which part to point at: ("input", slot), ("output", slot), ("attribute", name) or ("op", 0).
     part: tuple[str, int | str] | None = None
     severity: str = "error"
+    name: str = ""  # the value that is not defined
 
     @property
     def key(self) -> tuple[str, str]:

@@ -9,10 +9,10 @@ from contextlib import suppress
 
 import click
 
-from textir.cli import models, reviewing
+from textir.cli import editing, models, reviewing
 from textir.cli.group import cli
 
-del models, reviewing  # imported for the commands that they register
+del editing, models, reviewing  # imported for the commands that they register
 
 
 def main() -> None:

@@ -10,7 +10,12 @@ from typing import Any
 import click
 
 from textir.cli.group import FILE, cli, console, force_option, weights_option
-from textir.repl.shared_options import external_data_option, inline_option
+from textir.repl.shared_options import (
+    depth_option,
+    external_data_option,
+    inline_option,
+    rankdir_option,
+)
 
 
 @cli.command(hidden=True)
@@ -26,10 +31,9 @@ def repl(model: Path | None = None, weights: Path | None = None) -> int:
     if model is not None:
         with session.console.working("open"):
             open_model(session, model, weights)
-    if not session.console.interactive:
-        return int(session.found_problems) if run_piped(session) else 2
-    run_interactive(session)
-    return 0
+    succeeded = (run_interactive if session.console.interactive else run_piped)(session)
+    session.journal.close()
+    return 2 if not succeeded else int(session.found_problems and not session.console.interactive)
 
 
 @cli.command("print")
@@ -103,3 +107,25 @@ def apply(
             session.console.say("nothing was written; -o OUT saves the result", "dim")
     sys.stdout.flush()
     return int(session.found_problems)
+
+
+@cli.command()
+@click.argument("model", type=FILE)
+@click.argument("name", required=False)
+@depth_option
+@click.option("-o", "--output", type=FILE, metavar="FILE", help="Write .svg, .png, .pdf or .dot.")
+@rankdir_option
+@click.option("--diff", "old", type=FILE, metavar="OLD", help="Draw what has changed since OLD.")
+@weights_option
+def draw(model: Path, old: Path | None, weights: Path | None, **options: Any) -> None:
+    """Draw a model, or the nodes around NAME. Without -o, in the terminal."""
+    from textir.repl.commands import look
+    from textir.repl.session import Session, State
+
+    session = Session(console(), batch=True)
+    with session.console.working("draw"):
+        session.open(old or model, weights)
+        if old:
+            session.states.append(State(session.read(model, weights)))
+        look.draw(session, changes=old is not None, **options)
+        session.finish()

@@ -38,6 +38,11 @@ def _text(text: str) -> str:
     return "&#10;".join(lines).replace("\ufffe", "?").replace("\uffff", "?")
 
 
+def _tooltip(text: str) -> str:
+    """There, it reads backslashes twice."""
+    return _text(text.replace("\\", "\\\\"))
+
+
 def _small(text: str, colour: str = "#444c56") -> str:
     return f'<font point-size="9" color="{colour}">{_text(text)}</font>'
 
@@ -57,7 +62,7 @@ def _box(box: Box, identifier: str, muted: bool) -> str:
     return (
         f'{identifier} [label=<<table border="0" cellspacing="0" cellpadding="1">{cells}</table>>, '
         f'shape={shape}, style="{"filled" if shape != "box" else style}", fillcolor="{fill}", '
-        f'color="{border}", penwidth={2.2 if box.status else 1}, tooltip="{_text(box.tooltip)} "]'
+        f'color="{border}", penwidth={2.2 if box.status else 1}, tooltip="{_tooltip(box.tooltip)} "]'
     )
 
 
@@ -76,7 +81,7 @@ def _arrow(scene: Scene, arrow: Arrow, ends: tuple[Box, Box]) -> str:
     tooltip = "\n".join(f"{value.name} {scene.type_of(value)}" for value in values[:12])
     colour = _STATUS_COLOURS.get(arrow.status, ("", "#8c959f"))[1]
     style = "dashed" if arrow.control or arrow.status == "removed" else "solid"
-    return f'[label="{label}", tooltip="{_text(tooltip)} ", color="{colour}", style={style}]'
+    return f'[label="{label}", tooltip="{_tooltip(tooltip)} ", color="{colour}", style={style}]'
 
 
 def to_dot(scene: Scene, rankdir: str = "TB") -> str:

@@ -10,7 +10,7 @@ from textir.ir.walk import reads
 
 Path = tuple[str, ...]
 
-_MAX_BOXES = 36
+_MAX_BOXES = 30
 _WORTH_OPENING = 24
 _REGIONS = 20
 

@@ -189,6 +189,7 @@ class _Builder:
                     clusters[path[: depth - 1]].clusters.append(clusters[path[:depth]])
             if len(members) == 1:
                 box = node_box(members[0], self.statuses.get(members[0], ""))
+                box.details = box.details if len(nodes) <= MAX_UNGROUPED else []
             else:
                 box = _group_box(title, members, self.statuses)
             clusters[path].boxes.append(box)

@@ -12,6 +12,8 @@ CHUNK_BYTES = 3 << 20
 
 class Blob(ABC):
     _digest: str | None = None
+    #: Why the bytes cannot be had, if they are known by their digest alone.
+    absent = ""
 
     @property
     @abstractmethod

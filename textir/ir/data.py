@@ -81,6 +81,8 @@ class TensorData:
             return "its data is external, and the model was not loaded from a folder"
         elif self.blob is None:
             return f"its entries do not fit the type {dtypes.type_name(self.elem_type)}"
+        elif self.blob.absent:
+            return self.blob.absent
         else:
             try:
                 size = self.blob.size

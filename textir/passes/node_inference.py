@@ -70,10 +70,20 @@ class NodeInference:
             return self._infer_in_model(node, types, values)
         domain = domain_of(node)
         schema = find_schema(node.op, domain, self._opsets.get(domain))
-        operands = [(types.get(t), values.get(t)) if t.name else None for t in node.inputs]
+        operands: list[Any] = [
+            (types.get(t), values.get(t)) if t.name else None for t in node.inputs
+        ]
         if schema is None or any(operand and operand[0] is None for operand in operands):
             return nothing
         operands = [o and (o[0], o[1] if o[1] and is_small(o[1]) else None) for o in operands]
+        if (
+            node.op == "STFT"
+            and operands
+            and operands[0]
+            and len(shape := operands[0][0].shape or ()) == 2
+        ):
+            # PyTorch exports a real signal without its last axis, and onnxruntime takes that.
+            operands[0] = (operands[0][0].with_shape((*shape, 1)), None)
         key = (
             schema.name,
             domain,

@@ -8,13 +8,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from textir.ir.attributes import AttributeRef
+from textir.ir.attributes import AttributeRef, Kind
+from textir.ir.contents import opset_versions
 from textir.ir.data import TensorData
 from textir.ir.dtypes import ELEMENT_TYPES
 from textir.ir.function import Function
+from textir.ir.graph import Graph
 from textir.ir.node import DEFAULT_DOMAINS, Node
 from textir.ir.tensor import Constant, Tensor
 from textir.ir.walk import nested
+from textir.storage.reader import Reader
 
 if TYPE_CHECKING:
     from onnx.defs import OpSchema
@@ -53,6 +56,36 @@ def find_schema(op: str, domain: str, version: int | None) -> OpSchema | None:
         return None if version is None else defs.get_schema(op, version, domain)
     except (defs.SchemaError, TypeError):
         return None
+
+
+def schema_attributes(node: Node, root: Graph) -> dict[str, tuple[Kind, Any]] | None:
+    """Return each attribute of a node's operator with its type and default, if ONNX knows it."""
+    domain = domain_of(node)
+    return _schema_attributes(
+        node.op, domain, root.opset if not domain else opset_versions(root).get(domain)
+    )
+
+
+@cache
+def _schema_attributes(
+    op: str, domain: str, version: int | None
+) -> dict[str, tuple[Kind, Any]] | None:
+    schema = find_schema(op, domain, version)
+    return (
+        None
+        if schema is None
+        else {
+            name: (
+                attribute_kind(known),
+                Reader().attribute(known.default_value)[0] if known.default_value.type else None,
+            )
+            for name, known in schema.attributes.items()
+        }
+    )
+
+
+def attribute_kind(attribute: OpSchema.Attribute) -> Kind:
+    return Kind[str(attribute.type).rpartition(".")[2]]
 
 
 def constant_value(node: Node) -> TensorData | None:

@@ -119,17 +119,11 @@ class Index:
         values = [t for name in names for found in self.all(name) for t in found.values]
         return [tensor.name for tensor in dict.fromkeys(values)]
 
-    def node(self, name: str) -> tuple[Graph, Node]:
-        found = self.one(name)
-        if found.node is None:
-            raise Error(f"{quoted(found.item.name)} is not made by a node")
-        return found.scope, found.node
-
-    def nodes(self, name: str) -> list[tuple[Graph, Node]]:
-        scopes = {f.node: f.scope for f in self.all(name) if f.node is not None}
-        if not scopes:
-            raise Error(f"{quoted(name)} is not a node, nor made by one")
-        return [(scope, node) for node, scope in scopes.items()]
+    def value_name_or_as_given(self, name: str) -> str:
+        """For an edit that has a better message of its own for an unknown name."""
+        known = any(found.item.name.endswith(name) for found in self.everything)
+        values = self.one(name).values if known and name else []
+        return values[0].name if len(values) == 1 else name
 
 
 def neighbourhood(found: Iterable[Found], depth: int) -> set[Node]:

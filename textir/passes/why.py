@@ -63,9 +63,7 @@ def _causes(value: Tensor, folder: Folder, graph: Graph) -> list[str]:
         ]
         visited.update(unknown)
         waiting += unknown
-    if inputs:
-        causes.insert(0, f"it depends on the model's input {listing(inputs)}")
-    return causes
+    return [f"it depends on the model's input {listing(inputs)}"] if inputs else causes
 
 
 def _source_reason(tensor: Tensor, scope: Graph | None, graph: Graph) -> str:
@@ -82,4 +80,4 @@ def _shape_reason(source: Tensor, facts: Facts) -> str:
     if known is None or known.shape is None:
         return f"reads {quoted(source.name)}, whose shape is unknown"
     words = describe_type(source.value_type or known)
-    return f"reads {quoted(source.name)}, a {words}; `dims` can fix its sizes"
+    return f"reads {quoted(source.name)}, which is {words}; `dims` can fix its sizes"

@@ -13,14 +13,14 @@ from textir.grammar.note_text import spell_edits
 from textir.grammar.speller import SUBGRAPH, Speller
 from textir.ir.data import TensorData
 from textir.ir.dtypes import ELEMENT_TYPES, type_name
+from textir.ir.graph import Graph
 from textir.ir.habits import Habits
 from textir.ir.node import Node
 from textir.ir.value_type import ValueType
 from textir.passes.describe import describe_type
-from textir.passes.operators import find_schema
+from textir.passes.operators import schema_attributes
 from textir.review.signatures import attribute_key
 from textir.review.statistics import Delta
-from textir.storage.reader import Reader
 
 _FEW = 4
 _DEFAULTS: tuple[list[Any], ...] = ([b""], [0])
@@ -91,14 +91,9 @@ def attribute_change(name: str, old: Any, new: Any) -> str:
     return f"{clip(name)}: {clip(attribute_text(old), 60)} → {clip(attribute_text(new), 60)}"
 
 
-def is_default(node: Node, name: str, value: Any, opset: int) -> bool:
-    schema = find_schema(node.op, "", opset) if node.standard_op else None
-    known = schema.attributes.get(name) if schema else None
-    if known is None or not known.default_value.type:
-        return False
-    return attribute_key(name, Reader().attribute(known.default_value)[0]) == attribute_key(
-        name, value
-    )
+def is_default(node: Node, name: str, value: Any, scope: Graph) -> bool:
+    default = (schema_attributes(node, scope) or {}).get(name, (None, None))[1]
+    return default is not None and attribute_key(name, default) == attribute_key(name, value)
 
 
 def _meaningful(tree: Tree) -> Tree:

@@ -102,6 +102,7 @@ class GraphDiff:
             result.values |= {a: b for a, b in both if a.name and b.name}
         self.context.paired_weights.update(theirs.tensor for _, theirs in inputs)
         self._pair_weights(pairs, ends)
+        self._pair_other_weights()
         wiring = self.wiring = Wiring(result, sides, pairs, ends, self.prefix, self.wiring)
         self._frame()
         for ours, theirs in pairs.items():
@@ -274,7 +275,7 @@ class GraphDiff:
                 text = attribute_change(name, old, new)
                 gist = f"{clip(ours.op)} {text}" if isinstance(ours, Node) else text
                 if isinstance(ours, Node) and (old is None or new is None):
-                    if is_default(ours, name, new if old is None else old, self.new.opset):
+                    if is_default(ours, name, new if old is None else old, self.new):
                         text += ", the default"
                         gist = f"default attribute {'now' if old is None else 'no longer'} stated"
                 self.add(
@@ -329,15 +330,18 @@ class GraphDiff:
             if a.name and a.name == b.name and not known:
                 values[a] = b
 
-    def _weights(self, wiring: Wiring) -> None:
+    def _pair_other_weights(self) -> None:
         values = self.result.values
-        taken = {values[t] for t in self.ours.initializers if t in values}
+        taken = self.context.paired_weights
         for key in _WEIGHT_KEYS:
             spare = {key(c): c for c in self.theirs.initializers if c not in taken}
             for constant in self.ours.initializers:
                 if constant not in values and spare and key(constant) in spare:
                     values[constant] = spare.pop(key(constant))
                     taken.add(values[constant])
+
+    def _weights(self, wiring: Wiring) -> None:
+        values, taken = self.result.values, self.context.paired_weights
         for constant in self.ours.initializers:
             other = values.get(constant)
             if isinstance(other, Constant):

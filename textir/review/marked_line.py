@@ -4,39 +4,16 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator
-from functools import cache
 from itertools import groupby
-from typing import Any
 
 from textir.errors import printable
+from textir.grammar.highlight import roles_of
 from textir.review.lines import common
 
 _WORD = re.compile(r"[^\W_]+|\s+|.")
 _STRING = r'"(?:[^"\\]|\\.)*+"'
 _LABEL = re.compile(rf"\s*(\[(\w+|{_STRING})\] )(\w+|{_STRING})?")
 _LONGEST = 2000
-_ROLES = (
-    ("Comment", "comment"),
-    ("Keyword", "type"),
-    ("Name.Function", "operator"),
-    ("Name.Label", "label"),
-    ("Name.Attribute", "attribute"),
-    ("Name.Decorator", "attribute"),
-    ("Literal.Number", "number"),
-    ("Literal.String", "string"),
-)
-
-
-@cache
-def _lexer() -> Any:
-    from textir.grammar.highlight import OnnxTextLexer
-
-    return OnnxTextLexer()
-
-
-@cache
-def _role(token: Any) -> str:
-    return next((role for name, role in _ROLES if str(token).startswith(f"Token.{name}")), "")
 
 
 class MarkedLine:
@@ -47,8 +24,8 @@ class MarkedLine:
         self.text = text
         self.marks = [False] * len(text) if other is None else _changed(text, other)
         self.roles = [""] * len(text)
-        for start, token, piece in _lexer().get_tokens_unprocessed(text[:_LONGEST]):
-            self.roles[start : start + len(piece)] = [_role(token)] * len(piece)
+        for start, end, role in roles_of(text):
+            self.roles[start:end] = [role] * (end - start)
 
     def runs(self) -> Iterator[tuple[str, str, bool]]:
         """Yield each stretch of text with its role and whether it is marked."""

@@ -10,7 +10,7 @@ from textir.ir.attributes import AttributeRef, Kind, NoValue
 from textir.ir.graph import Graph
 from textir.ir.node import Node
 from textir.ir.tensor import Constant, Tensor
-from textir.ir.walk import reads
+from textir.ir.walk import captured, reads
 from textir.ir.wire import narrow
 from textir.passes.operators import domain_of, stored_value
 from textir.passes.toposort import CycleError, sorted_nodes
@@ -58,9 +58,11 @@ class Signatures:
         self.reads = {node: _slots(node) for node in self.nodes}
         self.uses: dict[Tensor, list[tuple[Node, int]]] = {}
         for node, tensors in self.reads.items():
+            roles = _roles(node) if len(tensors) > len(node.inputs) else {}
             for slot, tensor in enumerate(tensors):
                 if tensor.name:
-                    self.uses.setdefault(tensor, []).append((node, min(slot, len(node.inputs))))
+                    place = slot if slot < len(node.inputs) else roles[tensor]
+                    self.uses.setdefault(tensor, []).append((node, place))
         self.own = {node: self._own(node) for node in self.nodes}
         self._results = {tensor: index for index, tensor in enumerate(graph.outputs)}
         self._seeds = seeds
@@ -118,6 +120,20 @@ class Signatures:
             )
             for tensor in node.outputs
         )
+
+
+def _roles(node: Node) -> dict[Tensor, int]:
+    """A captured value has no slot, so what the subgraphs do with it stands for one."""
+    roles: dict[Tensor, list[Hashable]] = {}
+    for name, value in node.attrs.items():
+        for body in Node("", attrs={name: value}).bodies():
+            inner = Signatures(body, {}, {})
+            for tensor in captured(body):
+                uses = (
+                    (inner.past[n], inner.future[n], slot) for n, slot in inner.uses.get(tensor, ())
+                )
+                roles.setdefault(tensor, []).append((name, *sorted(uses)))
+    return {tensor: hash(frozenset(found)) for tensor, found in roles.items()}
 
 
 def _slots(node: Node) -> list[Tensor]:

@@ -29,14 +29,14 @@ class AbsentWeight(Blob):
     def __init__(self, digest: str, size: int, reason: str) -> None:
         self._digest = digest
         self._size = size
-        self._reason = reason
+        self.absent = reason
 
     @property
     def size(self) -> int:
         return self._size
 
     def read(self, start: int = 0, length: int | None = None) -> bytes:
-        raise Error(self._reason)
+        raise Error(self.absent)
 
 
 def folder_weights(folder: DataFolder) -> WeightResolver:

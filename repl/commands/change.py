@@ -1,0 +1,217 @@
+"""Commands that change a few things in a model."""
+
+from __future__ import annotations
+
+import io
+import re
+from pathlib import Path
+from typing import Any
+
+import click
+import numpy as np
+
+import textir
+from textir.errors import Error, clip, first_line, quoted
+from textir.grammar.document import Document
+from textir.grammar.fragments import read_literal
+from textir.grammar.text import print_model
+from textir.ir.data import TensorData
+from textir.ir.dtypes import STRING
+from textir.passes.set_fields import HEADER_FIELDS, MODEL
+from textir.passes.weight import find_weight
+from textir.repl.registry import NAME, SOURCE, TARGET, TEXT, Word, command
+from textir.repl.script import pieces, split, split_assignment, unquoted
+from textir.repl.session import Session, State
+from textir.review.details import tensor_type
+from textir.review.statistics import describe_weight, histogram
+from textir.storage.atomic import write_file
+
+
+@command("rename", "Change", "rename /encoder/* enc/*")
+@click.argument("old", type=NAME, required=False)
+@click.argument("new", type=TEXT, required=False)
+@click.option("--regex", is_flag=True, help="OLD is a regular expression, and NEW may use \\1.")
+@click.option("--short", is_flag=True, help="Name every inner value after its operator.")
+def rename(session: Session, old: str | None, new: str | None, regex: bool, short: bool) -> None:
+    """Rename values or nodes.
+
+    Each * or ? of OLD fills the next one of NEW.
+    """
+    if short == (new is not None) or (short and old is not None):
+        raise click.UsageError("give OLD and NEW, or --short alone")
+    session.edit(lambda graph: textir.rename(graph, old, new, regex=regex, short=short))
+
+
+def _setting(key: str, text: str) -> Any:
+    is_text = key in (*HEADER_FIELDS, "name") or key.startswith("metadata.")
+    if not text:
+        return None
+    if key == "type" or (is_text and key not in ("ir_version", "model_version")):
+        return unquoted(text) if key != "type" or text[0] in "\"'" else text
+    # A bare word can only be a string.
+    bare = re.fullmatch(r"(?!(?i:inf|nan|infinity)$)[A-Za-z_][\w./-]*|'.*'", text)
+    return unquoted(text) if bare else read_literal(text)
+
+
+@command("set", "Change", "set layer.0/attention/self/Softmax axis=-1", raw=True)
+@click.argument("text", metavar="NAME KEY=VALUE...", type=Word("setting", str))
+def set_fields(session: Session, text: str) -> None:
+    """Set attributes, a value's type, or the header.
+
+    \b
+    set NAME axis=1 pads=[1, 1]      attributes, in the text's own syntax
+    set NAME axis=                   removes one
+    set NAME type=float[N,3]         the type of an input, output or value
+    set model producer_name="me"     a field of the header
+    set model metadata.KEY="text"    metadata; a node takes it too
+    """
+    words: list[str] = []
+    for word in split(text):
+        joins = (
+            words
+            and (word.startswith("=") or not _is_assignment(word))
+            and (len(words) > 1 or _is_assignment(words[0]))
+        )
+        if joins:
+            words[-1] += word if word.startswith("=") or words[-1].endswith("=") else f" {word}"
+        else:
+            words.append(word)
+    name = MODEL if words and _is_assignment(words[0]) else unquoted(words.pop(0)) if words else ""
+    if not words:
+        raise click.UsageError("give a NAME and at least one KEY=VALUE")
+    fields = {key: _setting(key, value) for key, value in map(split_assignment, words)}
+    session.edit(lambda graph: textir.set(graph, name, fields), risky=True)
+
+
+def _is_assignment(word: str) -> bool:
+    return any(piece.text == "=" and not piece.depth for piece in pieces(word))
+
+
+@command("remove", "Change", "remove /head/Dropout")
+@click.argument("names", metavar="NAME...", type=NAME, nargs=-1, required=True)
+def remove(session: Session, names: tuple[str, ...]) -> None:
+    """Take out a node and reconnect its readers, or drop an output.
+
+    The readers get the node's first input that is no constant.
+    """
+    session.edit(lambda graph: [textir.remove(graph, name) for name in names], risky=True)
+
+
+@command("expose", "Change", "expose layer.0/attention/self/Softmax")
+@click.argument("names", metavar="NAME...", type=NAME, nargs=-1, required=True)
+def expose(session: Session, names: tuple[str, ...]) -> None:
+    """Make an inner value an output."""
+    session.edit(lambda graph: textir.expose(graph, *names), risky=True)
+
+
+def _histogram_lines(data: TensorData, width: int) -> list[str]:
+    bins = [] if data.elem_type == STRING else histogram(data, 12)
+    most = max((count for _, count in bins), default=1)
+    lines = []
+    for edge, count in bins:
+        full, part = divmod(max(count * 8 * width // most, bool(count)), 8)
+        lines.append(f"{edge:>11.4g} {count:>13,} {'█' * full}{' ▏▎▍▌▋▊▉'[part]}".rstrip())
+    return lines
+
+
+def _load_array(path: Path) -> Any:
+    try:
+        with path.open("rb") as stream:
+            return np.lib.format.read_array(stream, allow_pickle=False)
+    except (ValueError, EOFError) as error:
+        raise Error(f"cannot read {path} as a .npy file: {first_line(error)}") from None
+
+
+@command("weight", "Change", "weight word_embeddings.weight --save table.npy")
+@click.argument("name", type=NAME)
+@click.option("--load", type=SOURCE, metavar="FILE", help="Take the values from a .npy file.")
+@click.option("--save", type=TARGET, metavar="FILE", help="Write the values to a .npy file.")
+@click.option("--reshape", is_flag=True, help="Let the loaded values have another shape.")
+def weight(
+    session: Session, name: str, load: Path | None, save: Path | None, reshape: bool
+) -> None:
+    """Show a weight's statistics, or load or save its values."""
+    tensor, data = find_weight(session.state.index, name)
+    if save is not None:
+        if save.suffix.lower() != ".npy":
+            raise Error(f"cannot write {save}: the name must end in .npy")
+        array, content = data.array(), io.BytesIO()
+        # The format knows no bfloat16 or the like; float32 holds all their values.
+        portable = (
+            str
+            if data.elem_type == STRING
+            else np.float32
+            if array.dtype.isbuiltin != 1
+            else array.dtype
+        )
+        np.save(content, array.astype(portable, copy=False))
+
+        def write() -> None:
+            write_file(save, content.getvalue())
+            session.console.say(f"saved {quoted(tensor.name)} to {save}")
+
+        session.write(write)
+    if load is not None:
+        values = _load_array(load)
+        session.edit(
+            lambda graph: textir.weight(
+                graph, tensor.name, values, reshape=reshape, report=session.remark
+            ),
+            risky=reshape,
+        )
+    if load is None and save is None:
+        session.console.say(f"{tensor_type(data)} {clip(tensor.name)}", "bold")
+        session.console.say("\n".join([describe_weight(data), *_histogram_lines(data, 48)]))
+
+
+@command(
+    "rewrite",
+    "Change",
+    "rewrite { t = Sigmoid (x)  y = Mul (x, t) } => { y = Swish (x) }",
+    raw=True,
+)
+@click.argument("text", metavar="{ NODES } => { NODES }", type=Word("nodes", str))
+def rewrite(session: Session, text: str) -> None:
+    """Replace every match of a pattern of nodes.
+
+    Names are variables. An attribute that the pattern leaves out matches anything, and @name
+    carries one over. A match whose inner value is used elsewhere is skipped.
+    """
+    end = next((piece.start + 1 for piece in pieces(text) if not piece.depth), 0)
+    pattern, replacement = text[:end], re.fullmatch(r"\s*=>\s*(\{.*\})", text[end:], re.DOTALL)
+    if not (pattern.startswith("{") and replacement):
+        raise click.UsageError("expected { NODES } => { NODES }")
+    session.edit(
+        lambda graph: textir.rewrite(graph, pattern, replacement[1], report=session.remark),
+        risky=True,
+    )
+
+
+@command("put", "Change", "y = Tanh (soft)", raw=True)
+@click.argument("text", metavar="NODE", type=Word("nodes", str))
+def put(session: Session, text: str) -> None:
+    """Add a node, or replace the one that made its output.
+
+    The word `put` can be left out. A node that reads its own output, as in `y = Relu (y)`, goes
+    after the old one.
+    """
+    session.edit(lambda graph: textir.put(graph, text), risky=True)
+
+
+@command("patch", "Change", 'patch { "-y = Relu (x)" "+y = Tanh (x)" }', raw=True)
+@click.argument("text", metavar="{ LINES }", type=Word("text", str))
+def patch(session: Session, text: str) -> None:
+    """Change lines of the text; `history` records editor edits so.
+
+    Each line is in quotes: "-old", "+new", or "@the line above", which starts a run of changes.
+    Indentation and the hashes of weights need not match.
+    """
+    from textir.repl.editor import Sources
+    from textir.repl.patches import apply_patch
+
+    printed = print_model(session.graph)
+    newline = "\r\n" if "\r\n" in printed.text else "\n"
+    lines = [*apply_patch(session.state.lines, text), ""]
+    mark = "\ufeff" * printed.text.startswith("\ufeff")
+    document = Document(mark + newline.join(lines), "the patched text", printed.encoding)
+    session.accept(State(Sources(session, printed).read(document), session.statement), risky=True)

@@ -1,0 +1,165 @@
+"""Commands for finding one's way in a model."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Callable, Iterator
+from fnmatch import fnmatchcase
+
+import click
+
+from textir.errors import Error, byte_size, clip, plural, quoted, suggestion
+from textir.ir.contents import opset_versions
+from textir.ir.data import to_str
+from textir.ir.dtypes import CODES, element_code
+from textir.ir.node import Node
+from textir.ir.tensor import Constant, Tensor
+from textir.ir.value_type import ValueType
+from textir.ir.walk import all_graphs, defined
+from textir.passes.describe import describe_type
+from textir.passes.operators import stored_value
+from textir.passes.select import is_glob
+from textir.repl.listing import Listing
+from textir.repl.registry import NAME, OPERATOR, TEXT, command
+from textir.repl.script import split
+from textir.repl.session import Session, State
+from textir.review.details import attribute_text, tensor_type
+
+
+def _info(state: State) -> Iterator[tuple[str, list[str]]]:
+    graph, outline = state.graph, state.outline
+    opsets = ", ".join(f"{domain or 'ai.onnx'} {v}" for domain, v in opset_versions(graph).items())
+    producer = f"{graph.producer_name} {graph.producer_version}".strip()
+    yield "model", [" · ".join(filter(None, [graph.name, f"IR {graph.ir_version}", producer]))]
+    yield "opsets", [opsets]
+    for role, ends in outline.interface.items():
+        yield role, [f"{describe_type(known)} {name}" for name, known in ends]
+    yield (
+        "metadata",
+        [f"{to_str(e.key)}: {to_str(e.value)[:100]}" for e in graph.header.metadata_props[:12]],
+    )
+    yield (
+        "functions",
+        [", ".join(f"{f.domain}.{f.name}" for f in graph.functions[:30])] * bool(graph.functions),
+    )
+    counts = ", ".join(f"{op}\xa0{count:,}" for op, count in outline.operators.most_common())
+    yield "nodes", [f"{outline.operators.total():,}", counts]
+    weights = {
+        t: data for scope in all_graphs(graph) for t in defined(scope) if (data := stored_value(t))
+    }
+    parameters = plural(sum(max(data.count, 0) for data in weights.values()), "parameter")
+    largest = sorted(weights.items(), key=lambda pair: -pair[1].nbytes)[:5]
+    yield (
+        "weights",
+        [
+            f"{parameters} in {plural(len(weights), 'tensor')}, {byte_size(outline.weight_bytes)}",
+            *(
+                f"{byte_size(data.nbytes):>7}  {tensor_type(data)} {tensor.name}"
+                for tensor, data in largest
+            ),
+        ],
+    )
+
+
+@command("info", "Look", "info")
+def info(session: Session) -> None:
+    """Show the signature, operators and largest weights."""
+    screen, lines = session.console.screen, []
+    for title, texts in _info(session.state):
+        wrapped = [
+            row
+            for text in texts
+            for row in textwrap.wrap(clip(text, 4000), (screen.width or 100) - 11)
+        ]
+        for number, row in enumerate(wrapped):
+            heading = screen.paint(f"{title:10}", "bold") if not number else " " * 10
+            lines.append(heading + row.replace("\xa0", " "))
+    session.console.page(lines)
+
+
+def _type_test(dtype: str | None, shape: str | None) -> Callable[[ValueType | None], bool]:
+    code = CODES.get(dtype) if dtype else None
+    if dtype and code is None:
+        try:
+            code = element_code(dtype)
+        except Error:
+            raise Error(f"unknown element type {quoted(dtype)}{suggestion(dtype, CODES)}") from None
+    dims = None if shape is None else split(shape.removeprefix("[").removesuffix("]"), ", ")
+
+    def test(known: ValueType | None) -> bool:
+        if known is None or code not in (None, known.elem_type):
+            return code is None and dims is None
+        if dims is None or known.shape is None:
+            return dims is None
+        pairs = zip(dims, known.shape, strict=False)
+        return len(dims) == len(known.shape) and all(
+            want in ("*", "?", str(dim)) for want, dim in pairs
+        )
+
+    return test
+
+
+def _has_attribute(node: Node, wanted: str) -> bool:
+    name, equals, value = wanted.partition("=")
+    if name not in node.attrs or not equals:
+        return name in node.attrs
+    spelled = attribute_text(node.attrs[name]).replace(" ", "")
+    return value.replace(" ", "") in (spelled, spelled.strip('"'), spelled.removesuffix(".0"))
+
+
+@command("find", "Look", "find *layer.0* --op MatMul --shape [*,*,384]")
+@click.argument("pattern", type=NAME, required=False)
+@click.option("--op", type=OPERATOR, metavar="OP", help="Nodes of this operator; a glob works too.")
+@click.option(
+    "--attr", type=TEXT, multiple=True, metavar="KEY[=VALUE]", help="With this attribute."
+)
+@click.option("--dtype", type=TEXT, metavar="TYPE", help="Of this element type.")
+@click.option("--shape", type=TEXT, metavar="[DIMS]", help="Of this shape; * is any dim.")
+def find(
+    session: Session,
+    pattern: str | None,
+    op: str | None,
+    attr: tuple[str, ...],
+    dtype: str | None,
+    shape: str | None,
+) -> None:
+    """List nodes, inputs and weights.
+
+    PATTERN is a glob, a part of a name, or an operator.
+    """
+    state, fits = session.state, _type_test(dtype, shape)
+
+    def is_named(names: list[str]) -> bool:
+        if pattern is None:
+            return True
+        return any(
+            pattern.lower() in n.lower() or (is_glob(pattern) and fnmatchcase(n, pattern))
+            for n in names
+        )
+
+    def type_of(tensor: Tensor) -> ValueType | None:
+        return state.types.get(tensor) or tensor.value_type
+
+    listing = Listing(state.graph, state.types, session.console.screen)
+    lines: list[str] = []
+    count = 0
+    for scope in all_graphs(state.graph):
+        for tensor in () if op or attr else defined(scope):
+            if not tensor.writers and is_named([tensor.name]) and fits(type_of(tensor)):
+                if (
+                    tensor.readers
+                    or not isinstance(tensor, Constant)
+                    or scope.initializers.get(tensor)
+                ):
+                    count += 1
+                    lines += listing.value(tensor, brief=True)
+        for node in scope.nodes:
+            if (op is None or fnmatchcase(node.op.lower(), op.lower())) and all(
+                _has_attribute(node, a) for a in attr
+            ):
+                named = node.op == pattern or is_named([node.name, *(t.name for t in node.outputs)])
+                if named and any(map(fits, [*map(type_of, node.outputs)] or [None])):
+                    count += 1
+                    lines += listing.node(node, brief=True)
+    hint = suggestion(op, state.outline.operators) if op and not count else ""
+    session.console.page([*lines, session.console.screen.paint(f"{count:,} found{hint}", "dim")])

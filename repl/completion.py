@@ -1,0 +1,211 @@
+"""Tab completion: first what is expected at the cursor, then which candidates fit."""
+
+from __future__ import annotations
+
+import heapq
+import re
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from pathlib import Path
+from typing import NamedTuple
+
+import click
+from prompt_toolkit.completion import CompleteEvent, Completer, Completion
+from prompt_toolkit.document import Document
+
+from textir.errors import Error, clip
+from textir.files import load
+from textir.grammar.literals import spell_name
+from textir.ir.node import Node
+from textir.lsp.expectation import attribute_names, expected_in_node, operator_names
+from textir.passes.prefix import KINDS
+from textir.passes.rewiring import true_inputs
+from textir.passes.set_fields import HEADER_FIELDS, MODEL
+from textir.repl.registry import COMMANDS, Command
+from textir.repl.runner import is_node
+from textir.repl.script import as_word, pieces, split, unquoted
+from textir.repl.session import Session
+from textir.storage.source_file import Signature, signature
+
+_MOST = 200
+Choices = dict[str, str]  # each with a remark
+
+
+class Expectation(NamedTuple):
+    kind: str
+    typed: str
+    context: str = ""  # a command, an operator, a file or a name, as the kind needs
+
+
+def expectation(text: str) -> Expectation:
+    """`text` is all that stands before the cursor."""
+    start = max(
+        (p.start + 1 for p in pieces(text) if p.text in (";", "\n") and not p.depth), default=0
+    )
+    text = text[start:].lstrip()
+    name = text.split(" ", 1)[0]
+    if is_node(text) or (name in ("rewrite", "put") and name != text):
+        found = expected_in_node(text.removeprefix("put ").rpartition("\n")[2])
+        kind = (
+            {"operator": "any operator", "value": "spelled value"}.get(found.kind, "attribute")
+            if found
+            else ""
+        )
+        return Expectation(kind, found.typed, found.operator) if found else Expectation("", "")
+    if name == text or name not in COMMANDS:
+        return Expectation("command" if name == text else "", text)
+    open_quote = next((piece.start for piece in pieces(text) if piece.text == '"'), None)
+    words = split(text if open_quote is None else f'{text}"')[1:]
+    typed = "" if text[-1].isspace() and open_quote is None else words.pop()
+    return _argument(COMMANDS[name], words, typed if open_quote is None else typed[:-1])
+
+
+def _argument(command: Command, words: list[str], typed: str) -> Expectation:
+    options = {
+        flag: p for p in command.parser.params if isinstance(p, click.Option) for flag in p.opts
+    }
+    valued = {flag for flag, option in options.items() if not option.is_flag}
+    if typed.startswith("-"):
+        return Expectation("option", typed, command.name)
+    given = [
+        w
+        for before, w in zip(["", *words], words, strict=False)
+        if before not in valued and w[0] != "-"
+    ]
+    arguments = [p for p in command.parser.params if isinstance(p, click.Argument)]
+    if words and words[-1] in valued:
+        kind = options[words[-1]].type.name
+    elif len(given) < len(arguments) or (arguments and (arguments[-1].nargs < 0 or command.raw)):
+        kind = arguments[min(len(given), len(arguments) - 1)].type.name
+    else:
+        return Expectation("option", typed, command.name)
+    if kind == "joint":
+        _, equals, right = typed.partition("=")
+        return (
+            Expectation("their input", right, unquoted(given[0]))
+            if equals
+            else Expectation("our value", typed)
+        )
+    if kind == "setting":
+        return (
+            Expectation("key", typed, unquoted(given[0]))
+            if given
+            else Expectation("name", typed, MODEL)
+        )
+    return Expectation(kind, typed.rpartition(",")[2] if kind in ("names", "kinds") else typed)
+
+
+@lru_cache(maxsize=4)
+def _inputs_of(path: Path, version: Signature | None) -> list[str]:
+    return [tensor.name for tensor in true_inputs(load(path))]
+
+
+def _paths(typed: str) -> Choices:
+    folder = typed[: typed.rfind("/") + 1]
+    entries = sorted(Path(folder or ".").expanduser().iterdir())
+    visible = (
+        e for e in entries if not e.name.startswith(".") or typed[len(folder) :].startswith(".")
+    )
+    return {folder + entry.name + "/" * entry.is_dir(): "" for entry in visible}
+
+
+def _ranked(typed: str, choices: Iterable[str], fuzzy: bool) -> list[str]:
+    wanted = typed.lower()
+    scattered = re.compile("".join(f"[^{re.escape(c)}]*+{re.escape(c)}" for c in wanted))
+    scored = []
+    for order, choice in enumerate(choices):
+        lower = choice.lower()
+        if lower.startswith(wanted):
+            scored.append((0, order, choice))
+        elif fuzzy and wanted in lower:
+            scored.append((1 if lower.endswith(wanted) else 2, order, choice))
+        elif fuzzy and scattered.match(lower):
+            scored.append((3, order, choice))
+    # Scattered letters fit very many long names, so they count only when nothing else does.
+    direct = [entry for entry in scored if entry[0] < 3]
+    return [choice for *_, choice in heapq.nsmallest(_MOST, direct or scored)]
+
+
+class CommandCompleter(Completer):
+    def __init__(self, session: Session) -> None:
+        self._session = session
+
+    def get_completions(
+        self, document: Document, complete_event: CompleteEvent
+    ) -> Iterator[Completion]:
+        try:
+            kind, typed, context = expectation(document.text_before_cursor)
+            choices = self._choices(kind, typed.lstrip('"'), context)
+        except (Error, OSError, RuntimeError):
+            return
+        fuzzy = kind in ("name", "names", "our value", "spelled value", "their input")
+        for choice in _ranked(typed.replace('"', ""), choices, fuzzy):
+            spelled = (
+                spell_name(choice)
+                if kind == "spelled value"
+                else choice
+                if kind == "option"
+                else as_word(choice)
+            )
+            suffix = "=" if kind in ("our value", "key", "dim") else ""
+            shown = clip(choice if len(choice) <= 56 else f"…{choice[-55:]}")
+            yield Completion(spelled + suffix, -len(typed), shown, clip(choices[choice], 60))
+
+    def _choices(self, kind: str, typed: str, context: str) -> Choices:
+        match kind:
+            case "command":
+                return {name: command.summary for name, command in COMMANDS.items()}
+            case "option":
+                options = (
+                    p for p in COMMANDS[context].parser.params if isinstance(p, click.Option)
+                )
+                return {
+                    flag: o.help or "" for o in options for flag in (*o.opts, *o.secondary_opts)
+                }
+            case "source" | "target":
+                return _paths(typed)
+            case "kinds":
+                return dict.fromkeys(KINDS, "")
+            case "their input":
+                path = Path(context).expanduser()
+                return dict.fromkeys(_inputs_of(path, signature(path)), "input")
+        return self._from_the_model(kind, context)
+
+    def _from_the_model(self, kind: str, context: str) -> Choices:
+        state = self._session.state
+        graph = state.graph
+        match kind:
+            case "operator":
+                return {op: f"{count:,}" for op, count in state.outline.operators.most_common()}
+            case "any operator":
+                return dict.fromkeys(operator_names(graph), "")
+            case "attribute":
+                return attribute_names(graph, context)
+            case "key" if context == MODEL:
+                return dict.fromkeys((*HEADER_FIELDS, "name"), "")
+            case "key":
+                node = state.index.all(context)[0].node
+                operator = f"{node.domain or ''}.{node.op}".lstrip(".") if node else ""
+                return {
+                    **dict.fromkeys(node.attrs if node else (), ""),
+                    **attribute_names(graph, operator),
+                    "type": "",
+                }
+            case "dim":
+                ends = [end for group in state.outline.interface.values() for end in group]
+                symbols = {
+                    d: "symbol" for _, t in ends if t for d in t.shape or () if isinstance(d, str)
+                }
+                return symbols | {name: "" for name, _ in ends}
+            case "name" | "names" | "our value" | "spelled value":
+                first = {tensor.name: "output" for tensor in graph.outputs} | (
+                    {context: "header"} if context == MODEL else {}
+                )
+                items = (found.item for found in state.index.everything)
+                rest = {
+                    i.name: i.op if isinstance(i, Node) else ""
+                    for i in items
+                    if kind == "name" or not isinstance(i, Node)
+                }
+                return first | rest | first
+        return {}

@@ -1,0 +1,59 @@
+"""Where in a text the parts of a model stand."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from textir.check.problem import Problem
+from textir.grammar.document import Mistake
+from textir.grammar.parser import parse_syntax
+from textir.grammar.syntax import NodeSyntax, Token, ValueSyntax
+from textir.ir.graph import Graph
+from textir.ir.node import Node
+
+Span = tuple[int, int]
+
+
+def node_syntax(node: Node, text: str) -> NodeSyntax | None:
+    """An item keeps only its span, so its tokens are read again when they are wanted."""
+    return _syntax(node.origin, "node", text)  # type: ignore[no-any-return]
+
+
+def name_token(origin: Any, text: str) -> Token | None:
+    """Return the name in a declaration or an initializer."""
+    syntax: ValueSyntax | None = _syntax(origin, "value", text)
+    if syntax is None and origin is not None:  # a function's argument that is a type word
+        return Token("NAME", text[origin.start : origin.end], origin.start)
+    return syntax.name if syntax else None
+
+
+def _syntax(origin: Any, start: Any, text: str) -> Any:
+    try:
+        return parse_syntax(text, start, origin.start, origin.end)[0] if origin else None
+    except Mistake:
+        return None
+
+
+def _part(syntax: NodeSyntax, part: tuple[str, int | str]) -> Token | None:
+    role, key = part
+    if role == "op":
+        return syntax.operator.token
+    if isinstance(key, int):
+        tokens = syntax.inputs if role == "input" else syntax.outputs
+        return tokens[key] if key < len(tokens) else None
+    attributes = syntax.attributes.items if syntax.attributes else []
+    return next((a.name for a in reversed(attributes) if a.name.value == key), None)
+
+
+def locate(problem: Problem, graph: Graph, text: str) -> Mistake:
+    subject = problem.subject
+    origin = getattr(subject, "origin", None) or graph.layout.origin
+    token = None
+    if isinstance(subject, Node) and problem.part and (syntax := node_syntax(subject, text)):
+        token = _part(syntax, problem.part)
+    elif not isinstance(subject, Node | Graph) and origin is not graph.layout.origin:
+        token = name_token(origin, text)
+    if token:
+        return Mistake(problem.message, token.start, token.end)
+    line_end = text.find("\n", origin.start, origin.end)
+    return Mistake(problem.message, origin.start, origin.end if line_end < 0 else line_end)

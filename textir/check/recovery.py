@@ -1,0 +1,51 @@
+"""Parsing past syntax errors, by blanking each broken line and trying again."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from textir.grammar.document import Mistake
+from textir.grammar.literals import unquote
+from textir.grammar.parser import Start, parse_syntax
+from textir.grammar.syntax import Token
+
+_MOST_ERRORS = 25
+_NAME = re.compile(r'\w+|"(?:[^"\\\n]|\\.)*"')
+#: A line that opens or closes a list cannot go without taking the structure along.
+_STRUCTURAL = re.compile(r"\s*[)>}]|.*=>|.*[({<\[]\s*(?:#.*)?$")
+
+
+@dataclass
+class BrokenLine:
+    mistake: Mistake
+    start: int
+    end: int
+    names: set[str]  # anything that it might have defined
+
+
+def parse_recovering(
+    text: str, start: Start = "model", begin: int = 0, end: int | None = None
+) -> tuple[tuple[Any, list[Token]] | None, list[BrokenLine]]:
+    """Return the syntax of what could be read, if any, and the lines that could not."""
+    broken: list[BrokenLine] = []
+    while len(broken) < _MOST_ERRORS:
+        try:
+            return parse_syntax(text, start, begin, end), broken
+        except Mistake as caught:
+            mistake = caught
+        first = max(text.rfind("\n", 0, mistake.start) + 1, begin)
+        last = text.find("\n", mistake.start, end)
+        last = last if last >= 0 else len(text) if end is None else end
+        line = text[first:last]
+        hopeless = not line.strip() or (
+            _STRUCTURAL.match(line) and "conflict" not in mistake.message
+        )
+        if hopeless and broken:
+            break  # more likely an effect of the blanking than a mistake of its own
+        broken.append(BrokenLine(mistake, first, last, set(map(unquote, _NAME.findall(line)))))
+        if hopeless and not line.rstrip().endswith(("(", "<")):
+            break
+        text = text[:first] + " " * len(line) + text[last:]
+    return None, broken

@@ -1,0 +1,105 @@
+"""The commands for working on a model as text."""
+
+from __future__ import annotations
+
+import shutil
+from pathlib import Path
+
+import click
+
+from textir.cli.group import FILE, cli, console, force_option, weights_option
+
+
+@cli.command()
+@click.argument("model", type=FILE)
+@click.argument("name", required=False)
+@click.option("-o", "--output", type=FILE, metavar="OUT", help="Save here instead.")
+@weights_option
+@force_option
+def edit(
+    model: Path, name: str | None, output: Path | None, weights: Path | None, force: bool
+) -> None:
+    """Edit a model's text in $VISUAL or $EDITOR, at the node NAME."""
+    from textir.errors import Error
+    from textir.files import check_target, is_text
+    from textir.repl.editor import edit_as_text
+    from textir.repl.session import Session
+    from textir.storage.binary import fingerprint
+
+    session = Session(console(), batch=True)
+    check_target(output or model)
+    session.open(model, weights)
+    changed = edit_as_text(session, name, force)
+    if (
+        changed
+        and not is_text(output or model)
+        and fingerprint(session.graph) == fingerprint(session.opened.graph)
+    ):
+        session.console.say("the model is the same; a .onnx file keeps no comments or layout")
+        changed = False
+    try:
+        if changed or output:
+            session.save(output, force)
+            session.finish()
+    except Error as error:
+        raise Error(
+            "; your text is kept in ".join([str(error), *map(str, session.drafts)])
+        ) from None
+    for draft in session.drafts:
+        shutil.rmtree(draft.parent, ignore_errors=True)
+
+
+@cli.command()
+@click.argument("files", metavar="FILE...", type=FILE, nargs=-1, required=True)
+@weights_option
+def check(files: tuple[Path, ...], weights: Path | None) -> int:
+    """Report every problem of these models, with its place."""
+    from textir.check.files import check_file
+    from textir.errors import Error, printable
+
+    terminal, status = console(), 0
+    for path in files:
+        try:
+            with terminal.working("check"):
+                found = list(check_file(path, weights))
+        except Error as error:
+            terminal.complain(str(error))
+            status = 2
+            continue
+        for message, severity in found:
+            word = f"{severity}:"
+            safe = "\n".join(map(printable, message.split("\n")))
+            terminal.lines(
+                [safe.replace(f" {word}", f" {terminal.screen.paint(word, severity)}", 1)]
+            )
+            status = max(status, int(severity == "error"))
+    return status
+
+
+@cli.command()
+@click.argument("files", metavar="FILE...", type=FILE, nargs=-1, required=True)
+@click.option("--check", "only_check", is_flag=True, help="Change nothing; exit 1 if a file would.")
+def fmt(files: tuple[Path, ...], only_check: bool) -> int:
+    """Give texts the canonical layout, with their comments kept."""
+    from textir.errors import Error
+    from textir.files import format_file
+
+    terminal, status = console(), 0
+    for path in files:
+        try:
+            if format_file(path, write=not only_check):
+                terminal.say(f"{'would format' if only_check else 'formatted'} {path}")
+                status = max(status, int(only_check))
+        except Error as error:
+            terminal.complain(str(error))
+            status = 2
+    return status
+
+
+@cli.command()
+@click.option("--stdio", is_flag=True, hidden=True, expose_value=False)  # some clients pass it
+def lsp() -> None:
+    """Run the language server on standard input and output."""
+    from textir.lsp.server import serve
+
+    serve()

@@ -1,0 +1,252 @@
+"""An editor's text with its model. A change within a list re-reads only the lines it touches."""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from textir.check.files import Reading
+from textir.check.names import NameCheck
+from textir.check.operators import check_nodes
+from textir.check.problem import Problem
+from textir.check.recovery import parse_recovering
+from textir.check.traps import Finding
+from textir.grammar.builder import Builder
+from textir.grammar.document import Document, Mistake
+from textir.grammar.interpreter import WeightMistake
+from textir.grammar.origin import GroupOrigin, Origin
+from textir.grammar.syntax import GroupSyntax, Token
+from textir.ir.contents import ContentsTable
+from textir.ir.declaration import Declaration
+from textir.ir.graph import Graph
+from textir.ir.tensor import Constant, Tensor, Variable
+from textir.ir.value_type import ValueType
+from textir.ir.walk import all_graphs, bulk_allocation, nested, roots
+from textir.passes.facts import inferred_types
+from textir.passes.rewiring import discard
+from textir.storage.external import DataFolder
+from textir.storage.weights import FOLDER, folder_weights
+
+
+def _common_length(fits: Any, limit: int) -> int:
+    return bisect_left(range(limit + 1), True, key=lambda size: not fits(size)) - 1
+
+
+def _changed_span(old: str, new: str) -> tuple[int, int]:
+    """Return the lines of `old` that differ."""
+    limit = min(len(old), len(new))
+    start = _common_length(lambda size: new.startswith(old[:size]), limit)
+    end = len(old) - _common_length(
+        lambda size: new.endswith(old[len(old) - size :]), limit - start
+    )
+    stop = old.find("\n", end)
+    return old.rfind("\n", 0, start) + 1, len(old) if stop < 0 else stop
+
+
+class Buffer:
+    def __init__(self, path: Path, text: str) -> None:
+        self._path, self._folder = path, DataFolder(path)
+        self._weights = folder_weights(self._folder)
+        self.reading = self.read(text)
+        #: The last model that could be read, for completion while the text is broken.
+        self.last_graph = self.reading.graph
+        self._operator_problems: dict[Any, list[Problem]] = {}
+
+    @property
+    def text(self) -> str:
+        return self.reading.document.text
+
+    @property
+    def graph(self) -> Graph | None:
+        return self.reading.graph
+
+    @cached_property
+    def types(self) -> dict[Tensor, ValueType]:
+        return inferred_types(self.graph) if self.graph else {}
+
+    def read(self, text: str) -> Reading:
+        """Read a whole text. This changes nothing, so it can run in another thread."""
+        reading = Reading.of(Document(text, self._path.name), self._weights, self._folder.resolve)
+        reading.mistakes = list(filter(self._matters, reading.mistakes))
+        for scope in all_graphs(reading.graph) if reading.graph else ():
+            # A weight that is in the text stays defined, even once nothing reads it.
+            scope.initializers = dict.fromkeys(scope.initializers, True)
+        return reading
+
+    def _matters(self, mistake: Mistake) -> bool:
+        # `textir edit` and `textir print` give a text without its weights.
+        absent = isinstance(mistake, WeightMistake) and mistake.missing
+        return not absent or (self._folder.path / FOLDER).exists()
+
+    def _adopt(self, reading: Reading) -> None:
+        self.reading, self.last_graph = reading, reading.graph or self.last_graph
+        self._operator_problems.clear()
+        vars(self).pop("types", None)
+
+    def change(self, text: str) -> None:
+        vars(self).pop("types", None)
+        with bulk_allocation():
+            if text != self.text and not self._patch(text):
+                self._adopt(self.read(text))
+
+    def quick_findings(self) -> list[Finding]:
+        """Syntax, names and schemas. A node's schema is checked once."""
+        graph, known = self.graph, self._operator_problems
+        problems: list[Problem] = []
+        contents = ContentsTable()
+        with bulk_allocation():
+            for root in roots(graph) if graph else ():
+                problems += NameCheck(contents).scope(root)
+                nodes = [node for scope in nested(root) for node in scope.nodes]
+                fresh = [node for node in nodes if node not in known]
+                known.update({node: [] for node in fresh})
+                for problem in check_nodes(fresh, root):
+                    known[problem.subject].append(problem)
+                problems += [problem for node in nodes for problem in known[node]]
+        return self.reading.findings(problems[:200], with_traps=False)
+
+    def _patch(self, text: str) -> bool:
+        graph, old = self.graph, self.text
+        start, stop = _changed_span(old, text)
+        for root in roots(graph) if graph else ():
+            for role in ("node", "value_info") if root is graph else ("node",):
+                group = root.origin.groups[role]
+                if group.start < start and stop < group.end:
+                    return self._patch_list(root, role, group, (start, stop), text)
+        return False
+
+    def _patch_list(
+        self, root: Graph, role: str, group: GroupOrigin, lines: tuple[int, int], text: str
+    ) -> bool:
+        old, items = self.text, group.items
+        first = bisect_left(items, lines[0], key=lambda origin: origin.end)
+        last = bisect_left(items, lines[1], key=lambda origin: origin.start)
+        start = old.find("\n", items[first - 1].end if first else group.start)
+        stop = items[last].start if last < len(items) else group.end - 1
+        if first < last and items[first].start < start:
+            return False  # it shares a line with an item before it
+        shift = len(text) - len(old)
+        parsed, broken = parse_recovering(
+            text, "node_run" if role == "node" else "value_run", start, stop + shift
+        )
+        if parsed is None:
+            return False
+        if (
+            role != "node"
+            and last < len(items)
+            and parsed[0]
+            and not isinstance(parsed[0][-1], Token)
+        ):
+            return False  # a comma is missing
+        syntax: GroupSyntax[Any] = GroupSyntax(
+            start, stop + shift, [p for p in parsed[0] if not isinstance(p, Token)]
+        )
+        document = Document(text, self._path.name)
+        mistakes: list[Mistake] = []
+        try:
+            builder = Builder(
+                document, self._weights, self._folder.resolve, mistakes.append, parsed
+            )
+            fresh: Any = builder.nodes(syntax) if role == "node" else builder.declarations(syntax)
+        except Mistake:
+            return False
+        gone = set(items[first:last])
+        self._shift(start, stop, shift, document)
+        self.reading.broken += broken
+        self.reading.mistakes += filter(self._matters, mistakes)
+        place = _replace_nodes if role == "node" else _replace_declarations
+        items[first:last] = place(root, gone, first, fresh)
+        return True
+
+    def _shift(self, start: int, stop: int, shift: int, document: Document) -> None:
+        """Forget what was said about a span, and move all that comes after it."""
+        reading = self.reading
+
+        def moved(mistakes: list[Mistake]) -> list[Mistake]:
+            after = [
+                Mistake(m.message, m.start + shift, m.end + shift)
+                for m in mistakes
+                if m.start >= stop
+            ]
+            return [m for m in mistakes if m.start < start] + after
+
+        document.warnings += moved(reading.document.warnings)
+        broken = [
+            replace(line, mistake=m) for line in reading.broken for m in moved([line.mistake])
+        ]
+        self.reading = Reading(document, reading.graph, broken, moved(reading.mistakes))
+        assert reading.graph
+        for span in _spans(reading.graph) if shift else ():
+            if span.end > stop or span.start >= stop:
+                span.end += shift
+                if span.start >= stop:
+                    span.start += shift
+
+
+def _spans(graph: Graph) -> Iterator[Origin | GroupOrigin]:
+    frames = {scope.origin: None for scope in all_graphs(graph) if scope.origin}
+    yield from (
+        frame for frame in frames if frame not in graph.layout.origin.groups["functions"].items
+    )
+    yield graph.layout.origin
+    for frame in (graph.layout.origin, *frames):
+        for group in frame.groups.values():
+            yield group
+            yield from group.items
+
+
+def _scope_of(root: Graph) -> dict[str, Tensor]:
+    declared = [entry.tensor for entry in root.declared["value_info"]]
+    captured = [t for body in root.subgraphs(True) for t in body.mentioned() if not t.writers]
+    return {
+        t.name: t for t in (*captured, *declared, *root.initializers, *root.mentioned()) if t.name
+    }
+
+
+def _lookup(scope: dict[str, Tensor], name: str) -> Tensor:
+    return scope.setdefault(name, Variable(name)) if name else Variable.empty()
+
+
+def _replace_nodes(root: Graph, gone: set[Origin], first: int, fresh: Any) -> list[Origin]:
+    loose, linker = fresh
+    scope = _scope_of(root)
+    for node in root.nodes[first : first + len(gone)]:
+        discard(node)
+    for node, inputs, outputs in loose:
+        node.inputs = [_lookup(scope, name) for name in inputs]
+        for body in node.bodies():
+            linker.link(body, scope)
+        node.outputs = [_lookup(scope, name) for name in outputs]
+    root.nodes[first : first + len(gone)] = [each.node for each in loose]
+    return [each.node.origin for each in loose]
+
+
+def _replace_declarations(root: Graph, gone: set[Origin], first: int, fresh: Any) -> list[Origin]:
+    scope, entries = _scope_of(root), root.declared["value_info"]
+    for constant in [c for c in root.initializers if c.origin in gone]:
+        del root.initializers[constant]
+        constant.to_variable().value_type = None
+    for entry in entries:
+        if entry.origin in gone and isinstance(entry.tensor, Variable) and entry.tensor.writers:
+            entry.tensor.value_type = None
+    entries[:] = [entry for entry in entries if entry.origin not in gone]
+    for item in fresh:
+        tensor = _lookup(scope, item.name)
+        if isinstance(item, Constant):
+            constant = item if isinstance(tensor, Constant) else tensor.to_constant(item.data)
+            constant.origin, root.initializers[constant] = item.origin, True
+            continue
+        if isinstance(tensor, Variable):
+            tensor.value_type = tensor.value_type or item.type
+        stored = isinstance(tensor, Constant)
+        entries.append(
+            Declaration(tensor, item.type, tensor.value_type, item.extra, item.origin, True, stored)
+        )
+    root.initializers = dict.fromkeys(
+        sorted(root.initializers, key=lambda c: c.origin.start if c.origin else 0), True
+    )
+    return [item.origin for item in fresh]

@@ -1,0 +1,67 @@
+"""What the editor shows about the thing under the cursor, in Markdown."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Mapping
+
+from textir.errors import printable
+from textir.grammar.literals import spell_name
+from textir.ir.contents import opset_versions
+from textir.ir.node import Node
+from textir.ir.tensor import Tensor
+from textir.ir.value_type import ValueType
+from textir.lsp.navigation import Spot
+from textir.passes.describe import describe_type
+from textir.passes.operators import domain_of, find_schema, schema_attributes, stored_value
+from textir.review.details import attribute_text
+from textir.review.statistics import describe_weight
+
+
+def _block(text: str) -> str:
+    return f"````onnxtxt\n{printable(text).replace('````', '')}\n````"
+
+
+def describe(spot: Spot, types: Mapping[Tensor, ValueType]) -> str | None:
+    if spot.node is not None:
+        return _operator(spot, spot.node)
+    assert spot.tensor is not None
+    known, data = types.get(spot.tensor) or spot.tensor.value_type, stored_value(spot.tensor)
+    heading = _block(f"{describe_type(known)} {spell_name(spot.tensor.name)}")
+    return f"{heading}\n\n{describe_weight(data)}" if data else heading
+
+
+def _operator(spot: Spot, node: Node) -> str | None:
+    for function in spot.root.functions:
+        if function.key == node.callee:
+            ends = (", ".join(t.name for t in side) for side in (function.inputs, function.outputs))
+            signature = " => ".join(f"({names})" for names in ends)
+            return _block(
+                f"{function.name} {signature}  # {function.doc_string[:300]}".removesuffix("  # ")
+            )
+    domain = domain_of(node)
+    schema = find_schema(node.op, domain, opset_versions(spot.root).get(domain))
+    if schema is None:
+        return None
+    attributes = {}
+    for name, known in schema.attributes.items():
+        kind, default = (schema_attributes(node, spot.root) or {})[name]
+        words = kind.name.lower() + (
+            "" if default is None else f", default {attribute_text(default)}"
+        )
+        attributes[name] = f"`{name}` ({words}): {' '.join(known.description.split())}"
+    if spot.attribute is not None:
+        return attributes.get(spot.attribute)
+    parts = [
+        f"**{node.op}**, as of opset {schema.since_version}",
+        inspect.cleandoc(schema.doc or ""),
+    ]
+    for title, formals in (("Inputs", schema.inputs), ("Outputs", schema.outputs)):
+        rows = [f"- `{formal.name}`: {' '.join(formal.description.split())}" for formal in formals]
+        parts += [f"**{title}**", "\n".join(rows)] if rows else []
+    parts += (
+        ["**Attributes**", "\n".join(f"- {row}" for row in attributes.values())]
+        if attributes
+        else []
+    )
+    return "\n\n".join(parts)

@@ -1,0 +1,298 @@
+"""The protocol: positions, messages and scheduling."""
+
+from __future__ import annotations
+
+import asyncio
+from pathlib import Path
+from typing import Any
+
+from lsprotocol import types as lsp
+from pygls.exceptions import JsonRpcException
+from pygls.lsp.server import LanguageServer
+from pygls.uris import to_fs_path
+
+import textir
+from textir.check.traps import Finding
+from textir.errors import printable, quoted
+from textir.grammar.literals import TYPE_WORDS, quote, spell_name, unquote
+from textir.grammar.text import formatted
+from textir.ir.graph import Graph
+from textir.ir.walk import all_graphs, roots
+from textir.lsp import colours, expectation, hover, navigation
+from textir.lsp.buffer import Buffer
+from textir.passes.describe import describe_type
+from textir.passes.names import all_values
+
+#: How long the text must rest before the slow checks start.
+_PAUSE_SECONDS = 0.4
+_MOST_COMPLETIONS = 500
+_REQUEST_FAILED = -32803
+
+
+class Server(LanguageServer):
+    def __init__(self) -> None:
+        super().__init__("textir", textir.__version__)
+        self.buffers: dict[str, Buffer] = {}
+        self.slow_checks: dict[str, asyncio.Task[None]] = {}
+
+    def units(self, text: str) -> int:
+        return len(text) if text.isascii() else self.workspace.position_codec.client_num_units(text)
+
+    def position(self, buffer: Buffer, offset: int) -> lsp.Position:
+        line, column = buffer.reading.document.place(offset)
+        return lsp.Position(line - 1, self.units(buffer.text[max(offset - column + 1, 0) : offset]))
+
+    def range(self, buffer: Buffer, span: Any) -> lsp.Range:
+        return lsp.Range(self.position(buffer, span.start), self.position(buffer, span.end))
+
+    def offset(self, buffer: Buffer, position: lsp.Position) -> int:
+        starts, text = buffer.reading.document.line_starts, buffer.text
+        if position.line >= len(starts):
+            return len(text)
+        offset, left = starts[position.line], position.character
+        while left > 0 and offset < len(text) and text[offset] != "\n":
+            offset, left = offset + 1, left - self.units(text[offset])
+        return offset
+
+    def spot(self, params: Any) -> tuple[Buffer, navigation.Spot | None]:
+        buffer = self.buffers[params.text_document.uri]
+        offset = self.offset(buffer, params.position)
+        return buffer, navigation.spot_at(
+            buffer.graph, buffer.text, offset
+        ) if buffer.graph else None
+
+    def publish(self, uri: str, findings: list[Finding]) -> None:
+        severities = {
+            "error": lsp.DiagnosticSeverity.Error,
+            "warning": lsp.DiagnosticSeverity.Warning,
+        }
+        diagnostics = [
+            lsp.Diagnostic(
+                self.range(self.buffers[uri], mistake),
+                mistake.message,
+                severities[severity],
+                source="textir",
+            )
+            for mistake, severity in findings[:500]
+        ]
+        version = self.workspace.get_text_document(uri).version
+        self.text_document_publish_diagnostics(
+            lsp.PublishDiagnosticsParams(uri, diagnostics, version)
+        )
+
+    async def check_slowly(self, uri: str, buffer: Buffer) -> None:
+        await asyncio.sleep(_PAUSE_SECONDS)
+        reading = await asyncio.to_thread(buffer.read, buffer.text)
+        findings = await asyncio.to_thread(reading.all_findings)
+        # A newer change would have cancelled this task.
+        self.publish(uri, findings)
+
+
+server = Server()
+
+
+@server.feature(lsp.TEXT_DOCUMENT_DID_OPEN)
+@server.feature(lsp.TEXT_DOCUMENT_DID_CHANGE)
+def text_changed(params: Any) -> None:
+    uri = params.text_document.uri
+    text = server.workspace.get_text_document(uri).source
+    if pending := server.slow_checks.pop(uri, None):
+        pending.cancel()
+    if uri in server.buffers:
+        server.buffers[uri].change(text)
+    else:
+        server.buffers[uri] = Buffer(Path(to_fs_path(uri) or "untitled.onnxtxt"), text)
+    server.publish(uri, server.buffers[uri].quick_findings())
+    server.slow_checks[uri] = asyncio.ensure_future(server.check_slowly(uri, server.buffers[uri]))
+
+
+@server.feature(lsp.TEXT_DOCUMENT_DID_CLOSE)
+def closed(params: lsp.DidCloseTextDocumentParams) -> None:
+    uri = params.text_document.uri
+    if pending := server.slow_checks.pop(uri, None):
+        pending.cancel()
+    server.buffers.pop(uri, None)
+    server.text_document_publish_diagnostics(lsp.PublishDiagnosticsParams(uri, []))
+
+
+@server.feature(lsp.TEXT_DOCUMENT_HOVER)
+def show_hover(params: lsp.HoverParams) -> lsp.Hover | None:
+    buffer, spot = server.spot(params)
+    text = spot and hover.describe(spot, buffer.types if spot.tensor is not None else {})
+    if not (spot and text):
+        return None
+    return lsp.Hover(
+        lsp.MarkupContent(lsp.MarkupKind.Markdown, text), server.range(buffer, spot.token)
+    )
+
+
+@server.feature(lsp.TEXT_DOCUMENT_INLAY_HINT)
+def inlay_hints(params: lsp.InlayHintParams) -> list[lsp.InlayHint]:
+    buffer = server.buffers[params.text_document.uri]
+    start, end = (server.offset(buffer, edge) for edge in (params.range.start, params.range.end))
+    hints = []
+    for scope in all_graphs(buffer.graph) if buffer.graph else ():
+        for node in (n for n in scope.nodes if start <= n.origin.end <= end):
+            if known := [describe_type(buffer.types[t]) for t in node.outputs if t in buffer.types]:
+                place = server.position(buffer, node.origin.end)
+                hints.append(
+                    lsp.InlayHint(
+                        place, ", ".join(known), lsp.InlayHintKind.Type, padding_left=True
+                    )
+                )
+    return hints
+
+
+@server.feature(
+    lsp.TEXT_DOCUMENT_COMPLETION, lsp.CompletionOptions(trigger_characters=["<", "(", '"'])
+)
+def complete(params: lsp.CompletionParams) -> lsp.CompletionList:
+    buffer = server.buffers[params.text_document.uri]
+    offset, graph = server.offset(buffer, params.position), buffer.last_graph
+    line = buffer.text[buffer.text.rfind("\n", 0, offset) + 1 : offset]
+    expected = expectation.expected_in_node(line)
+    if expected is None:
+        return lsp.CompletionList(False, [])
+    root = navigation.scopes_at(graph, offset)[0] if graph else None
+    kinds = lsp.CompletionItemKind
+    if expected.kind == "operator":
+        kind, choices = kinds.Function, dict.fromkeys(expectation.operator_names(root), "")
+    elif expected.kind == "attribute":
+        kind, choices = kinds.Property, expectation.attribute_names(root, expected.operator)
+    else:
+        values = navigation.values_in_scope(graph, offset) if graph else []
+        wanted = expected.typed.lstrip('"').lower()
+        values = [tensor for tensor in values if wanted in tensor.name.lower()] or values
+        kind = kinds.Variable
+        choices = {
+            spell_name(t.name): describe_type(t.value_type) if t.value_type else "" for t in values
+        }
+    # An editor may have closed the quote already.
+    closing = expected.typed.startswith('"') and buffer.text.startswith('"', offset)
+    span = lsp.Range(
+        server.position(buffer, offset - len(expected.typed)),
+        server.position(buffer, offset + closing),
+    )
+    items = [
+        lsp.CompletionItem(
+            unquote(text),
+            kind=kind,
+            detail=detail or None,
+            sort_text=f"{rank:05}",
+            filter_text=quote(unquote(text)) if expected.typed.startswith('"') else unquote(text),
+            text_edit=lsp.TextEdit(span, text),
+        )
+        for rank, (text, detail) in enumerate(list(choices.items())[:_MOST_COMPLETIONS])
+    ]
+    return lsp.CompletionList(len(choices) > len(items), items)
+
+
+def _places(params: Any, definitions: bool, uses: bool) -> list[lsp.Location]:
+    buffer, spot = server.spot(params)
+    spans: list[Any] = []
+    if spot and spot.tensor is not None and buffer.graph:
+        found = navigation.occurrences(buffer.graph, buffer.text, spot.tensor)
+        spans = [token for token, defines in found if (definitions if defines else uses)]
+    elif spot and spot.node is not None and not uses:
+        spans = [f.origin for f in spot.root.functions if f.key == spot.node.callee]
+    return [lsp.Location(params.text_document.uri, server.range(buffer, span)) for span in spans]
+
+
+@server.feature(lsp.TEXT_DOCUMENT_DEFINITION)
+def definition(params: lsp.DefinitionParams) -> list[lsp.Location]:
+    return _places(params, definitions=True, uses=False)
+
+
+@server.feature(lsp.TEXT_DOCUMENT_REFERENCES)
+def references(params: lsp.ReferenceParams) -> list[lsp.Location]:
+    return _places(params, params.context.include_declaration, uses=True)
+
+
+@server.feature(lsp.TEXT_DOCUMENT_PREPARE_RENAME)
+def prepare_rename(params: lsp.PrepareRenameParams) -> lsp.PrepareRenamePlaceholder | None:
+    buffer, spot = server.spot(params)
+    if spot is None or spot.tensor is None:
+        return None
+    return lsp.PrepareRenamePlaceholder(server.range(buffer, spot.token), spot.tensor.name)
+
+
+@server.feature(lsp.TEXT_DOCUMENT_RENAME)
+def rename(params: lsp.RenameParams) -> lsp.WorkspaceEdit | None:
+    buffer, spot = server.spot(params)
+    if spot is None or spot.tensor is None:
+        return None
+    name = params.new_name
+    name = unquote(name) if len(name) > 1 and name[0] == name[-1] == '"' else name
+    refusal = "" if name and name == printable(name) else "a name must be printable and not empty"
+    if any(other.name == name and other is not spot.tensor for other in all_values(spot.root)):
+        refusal = f"another value is named {quoted(name)}"
+    if any(spot.tensor.name in line.names for line in buffer.reading.broken):
+        refusal = "a line that uses this name has a syntax error"
+    if refusal:
+        raise JsonRpcException(refusal, _REQUEST_FAILED)
+    spelled = quote(name) if name in TYPE_WORDS else spell_name(name)
+    edits = [lsp.TextEdit(place.range, spelled) for place in _places(params, True, True)]
+    return lsp.WorkspaceEdit({params.text_document.uri: edits})
+
+
+def _outline(buffer: Buffer, graph: Graph) -> lsp.DocumentSymbol:
+    def symbol(
+        name: str, detail: str, kind: lsp.SymbolKind, origin: Any, children: Any = None
+    ) -> lsp.DocumentSymbol:
+        span = server.range(buffer, origin)
+        return lsp.DocumentSymbol(
+            printable(name).strip() or "(unnamed)", kind, span, span, detail, children=children
+        )
+
+    kinds = lsp.SymbolKind
+    children = [
+        symbol(
+            entry.tensor.name, f"{role} {describe_type(entry.type)}", kinds.Variable, entry.origin
+        )
+        for role in ("input", "output")
+        for entry in graph.declared[role]
+    ]
+    children += [
+        symbol(c.name, describe_type(c.value_type), kinds.Constant, c.origin)
+        for c in graph.initializers
+        if c.origin
+    ]
+    for node in graph.nodes:
+        bodies = [_outline(buffer, body) for body in node.bodies()]
+        children.append(symbol(node.label, node.op, kinds.Operator, node.origin, bodies or None))
+    return symbol(graph.name, "", kinds.Function, graph.origin, children)
+
+
+@server.feature(lsp.TEXT_DOCUMENT_DOCUMENT_SYMBOL)
+def outline(params: lsp.DocumentSymbolParams) -> list[lsp.DocumentSymbol]:
+    buffer = server.buffers[params.text_document.uri]
+    return [_outline(buffer, root) for root in roots(buffer.graph)] if buffer.graph else []
+
+
+@server.feature(lsp.TEXT_DOCUMENT_FORMATTING)
+def format_text(params: lsp.DocumentFormattingParams) -> list[lsp.TextEdit]:
+    buffer = server.buffers[params.text_document.uri]
+    reading = buffer.read(buffer.text)
+    if reading.graph is None or reading.broken or reading.mistakes:
+        return []
+    text = formatted(reading.graph).text
+    whole = lsp.Range(lsp.Position(0, 0), server.position(buffer, len(buffer.text)))
+    return [lsp.TextEdit(whole, text)] if text != buffer.text else []
+
+
+_LEGEND = lsp.SemanticTokensLegend(list(colours.LEGEND.values()), [])
+
+
+@server.feature(lsp.TEXT_DOCUMENT_SEMANTIC_TOKENS_FULL, _LEGEND)
+@server.feature(lsp.TEXT_DOCUMENT_SEMANTIC_TOKENS_RANGE, _LEGEND)
+def semantic_tokens(params: Any) -> lsp.SemanticTokens:
+    lines = list(
+        enumerate(server.buffers[params.text_document.uri].text.removeprefix("\ufeff").split("\n"))
+    )
+    if span := getattr(params, "range", None):
+        lines = lines[span.start.line : span.end.line + 1]
+    return lsp.SemanticTokens(colours.encode_tokens(lines, server.units))
+
+
+def serve() -> None:
+    server.start_io()

@@ -1,0 +1,82 @@
+"""`remove`: take out a node and reconnect its readers, or drop an output."""
+
+from __future__ import annotations
+
+from textir.errors import Error, listing, quoted
+from textir.ir.graph import Graph
+from textir.ir.node import Node
+from textir.ir.tensor import Constant, Tensor
+from textir.passes.operators import stored_value
+from textir.passes.rewiring import discard, pinned_values, redirect_readers, take_over_output
+from textir.passes.select import Index
+
+
+def remove(graph: Graph, name: str) -> Graph:
+    """Remove nodes; their readers get the first input that is no constant.
+
+    The name of one of several outputs drops that output, and of an unread input or weight, that.
+    """
+    # A rehearsal on a copy meets every error while `graph` is still whole.
+    for model in (graph.copy(), graph):
+        targets, pinned = Index(model).all(name), pinned_values(model)
+        named = {found.item for found in targets}
+        nodes: dict[Node, Graph] = {}
+        for scope, item in targets:
+            if isinstance(item, Node):
+                nodes[item] = scope
+            elif item.producer in named:
+                continue
+            elif len(model.outputs) > 1 and any(item is output for output in model.outputs):
+                _drop_output(model, item)
+            elif item.producer is not None:
+                nodes[item.producer] = scope
+            else:
+                _drop_source(model, scope, item, pinned)
+        for node, scope in nodes.items():
+            _bypass(scope, node, pinned)
+        for scope in set(nodes.values()):
+            scope.nodes = [node for node in scope.nodes if node not in nodes]
+    return graph
+
+
+def _drop_output(graph: Graph, tensor: Tensor) -> None:
+    graph.outputs = [output for output in graph.outputs if output is not tensor]
+    if not isinstance(tensor, Constant) and tensor.writers:
+        declared = any(entry.tensor is tensor for entry in graph.declared["value_info"])
+        if not declared:
+            tensor.dtype = tensor.shape = None
+
+
+def _drop_source(graph: Graph, scope: Graph, tensor: Tensor, pinned: set[Tensor]) -> None:
+    if tensor.readers or tensor in pinned:
+        readers = listing(node.label for node in tensor.readers) or "an output"
+        raise Error(f"{quoted(tensor.name)} is still read, by {readers}")
+    if scope is not graph and any(tensor is other for other in scope.inputs):
+        raise Error(f"the inputs of {quoted(scope.name)} go by position, so none can be removed")
+    scope.inputs = [other for other in scope.inputs if other is not tensor]
+    if isinstance(tensor, Constant):
+        scope.initializers.pop(tensor, None)
+
+
+def _bypass(scope: Graph, node: Node, pinned: set[Tensor]) -> None:
+    used = [
+        tensor for tensor in node.outputs if tensor.name and (tensor.readers or tensor in pinned)
+    ]
+    inputs = [tensor for tensor in node.inputs if tensor.name]
+    if used and (not inputs or len(used) > 1 or used[0] is not node.outputs[0]):
+        names = listing(
+            tensor.name for tensor in used[bool(inputs) and used[0] is node.outputs[0] :]
+        )
+        raise Error(
+            f"nothing can stand in for {names} of {quoted(node.label)}, which is still read"
+        )
+    source = next((t for t in inputs if stored_value(t) is None), next(iter(inputs), None))
+    discard(node)
+    if source is None or not used:
+        return
+    if used[0] not in pinned:
+        redirect_readers(used[0], source)
+    elif source.producer is not None and source not in pinned and source.producer in scope.nodes:
+        take_over_output(source, used[0])  # an output keeps its name
+    else:
+        scope.nodes.insert(scope.nodes.index(node), Node("Identity", inputs=[source], outputs=used))

@@ -1,0 +1,68 @@
+"""`weight`: give a constant other values."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from textir.errors import Error, quoted
+from textir.ir.data import TensorData
+from textir.ir.dtypes import ELEMENT_TYPES, STRING, Array
+from textir.ir.graph import Graph
+from textir.ir.tensor import Constant, Tensor
+from textir.passes.names import Report, ignore
+from textir.passes.operators import stored_value
+from textir.passes.select import Index
+
+
+def find_weight(index: Index, name: str) -> tuple[Tensor, TensorData]:
+    """Return a constant, or the largest one that the named node reads."""
+    found = index.one(name)
+    own = [(tensor, data) for tensor in found.values if (data := stored_value(tensor))]
+    read = [
+        (t, data) for t in (found.node.inputs if found.node else ()) if (data := stored_value(t))
+    ]
+    if not (own or read):
+        raise Error(f"{quoted(found.item.name)} is no constant, and reads none")
+    return max(own or read, key=lambda pair: pair[1].count)
+
+
+def weight(
+    graph: Graph, name: str, values: Array, *, reshape: bool = False, report: Report = ignore
+) -> Graph:
+    """Replace a constant's values. Its type stays, and so does its shape unless `reshape`."""
+    tensor, old = find_weight(Index(graph), name)
+    values = np.asarray(values)
+    if values.shape != old.dims and not reshape:
+        shapes = f"{list(old.dims)}, not {list(values.shape)}"
+        raise Error(f"{quoted(tensor.name)} has the shape {shapes}; --reshape allows another")
+    data = old.with_values(_converted(values, old, tensor.name, report))
+    if isinstance(tensor, Constant):
+        tensor.data = data
+    elif (node := tensor.producer) and isinstance(held := node.attrs.get("value"), Constant):
+        held.data = data
+    elif node:
+        node.attrs = {"value": Constant("", data)}
+    return graph
+
+
+def _converted(values: Array, old: TensorData, name: str, report: Report) -> Array:
+    element = ELEMENT_TYPES.get(old.elem_type)
+    if element is None or values.dtype == element.dtype:
+        return values
+    refusal = Error(
+        f"{quoted(name)} is {element.name}, which cannot hold these {values.dtype} values"
+    )
+    if (old.elem_type == STRING) != (values.dtype.kind in "OSU"):
+        raise refusal
+    if old.elem_type == STRING:
+        return values.astype(object)
+    if values.dtype.kind == "c" and element.dtype.kind != "c":
+        raise refusal
+    with np.errstate(all="ignore"):
+        converted: Array = values.astype(element.dtype)
+        back = converted.astype(values.dtype)
+    if not np.array_equal(back, values, equal_nan=True):
+        if not element.is_float or (np.isfinite(back) != np.isfinite(values)).any():
+            raise refusal
+        report(f"rounded the {values.dtype} values to {element.name}")
+    return converted
