@@ -33,6 +33,8 @@ def explain(
         return Mistake(message, line_start, line_start + 7)
     if text.startswith("version https://git-lfs"):
         return Mistake("this is a Git LFS pointer, not the model; run `git lfs pull`", 0, 7)
+    if "\r" in text and "\n" not in text and position == len(text):
+        return Mistake("these lines end in CR alone, so a comment runs on; save with LF or CRLF", 0)
     words = [word for name, word in _WORDS.items() if name in expected]
     words += sorted(f"'{spellings[name]}'" for name in expected - _SAID_BY_OTHERS - set(_WORDS))
     wanted = " or ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
@@ -77,6 +79,8 @@ def _stray_character(character: str) -> str | None:
         return "this is a non-breaking space; use an ordinary one"
     if character == "\ufeff":
         return "this is a byte-order mark in the middle of the text; delete it"
+    if character == "\x1b":
+        return "this is a terminal's colour code; print the text with --color never"
     if character in "−–—":
         return f"this is a typographic dash ({character}); use a plain minus (-)"
     if not character.isprintable():

@@ -62,7 +62,8 @@ def _box(box: Box, identifier: str, muted: bool) -> str:
     return (
         f'{identifier} [label=<<table border="0" cellspacing="0" cellpadding="1">{cells}</table>>, '
         f'shape={shape}, style="{"filled" if shape != "box" else style}", fillcolor="{fill}", '
-        f'color="{border}", penwidth={2.2 if box.status else 1}, tooltip="{_tooltip(box.tooltip)} "]'
+        f'color="{border}", penwidth={2.2 if box.status else 1}, '
+        f'tooltip="{_tooltip(box.tooltip)} "]'
     )
 
 

@@ -13,6 +13,7 @@ Path = tuple[str, ...]
 _MAX_BOXES = 30
 _WORTH_OPENING = 24
 _REGIONS = 20
+_MAX_STAGES = 6
 
 
 def _scope_of(node: Node) -> Path:
@@ -93,11 +94,14 @@ def group_nodes(nodes: list[Node]) -> list[tuple[Path, str, list[Node]]]:
 def _stages(
     members: list[Node], nodes: list[Node], paths: dict[Node, Path], path: Path
 ) -> list[list[Node]]:
-    """Split a scope's own nodes into those before its inner scopes, and those that follow one."""
-    own, later = set(members), set()
+    """Split a scope's own nodes where inner scopes come between, so that arrows run one way."""
+    own, stage = set(members), dict[Node | None, int]()
     for node in nodes:
-        inner = node not in own and paths[node][: len(path)] == path
-        if inner or any(tensor.producer in later for tensor in reads(node)):
-            later.add(node)
-    stages = ([node for node in members if (node in later) == late] for late in (False, True))
-    return [stage for stage in stages if stage]
+        if paths[node][: len(path)] == path:
+            sources = (tensor.producer for tensor in reads(node))
+            after = (stage[s] + (node in own and s not in own) for s in sources if s in stage)
+            stage[node] = max(after, default=0)
+    stages: dict[int, list[Node]] = {}
+    for node in members:
+        stages.setdefault(min(stage[node], _MAX_STAGES - 1), []).append(node)
+    return list(stages.values())
