@@ -46,6 +46,7 @@ _NO_LITERAL = "sparse_tensors = []"
 _LARGEST_ELEMENT = 16
 
 
+@lru_cache(maxsize=4096)
 def _spell_tensor_type(code: int, shape: Shape | None) -> str:
     if shape == ():
         return dtypes.type_name(code)
@@ -169,8 +170,8 @@ class Speller:
 
     def _attribute_tensor(self, constant: Constant) -> str:
         data = constant.data
-        head = spell_type(ValueType(data.elem_type, data.dims))
-        if is_identifier(constant.name):
+        head = _spell_tensor_type(data.elem_type, data.dims)
+        if constant.name and is_identifier(constant.name):
             head = f"{head} {constant.name}"
         elif constant.name or constant.blank_name not in (None, self.habits.empty_tensor_names):
             self.exact = False
@@ -213,6 +214,11 @@ class Speller:
         return str(value)
 
     def attribute(self, name: str, value: Any, form: AttributeForm | None) -> str:
+        if form is None and name:
+            if type(value) is int:
+                return f"{self.name(name)} = {value}"
+            if type(value) is Constant and not value.is_sparse:
+                return f"{self.name(name)} = {self._attribute_tensor(value)}"
         spelled = self.name(str(name))
         if not name or (form and (form.extra or form.untyped or form.valueless)):
             self.exact = False

@@ -14,7 +14,9 @@ from textir.ir.proto import TypeProto
 from textir.ir.value_type import Dim, ValueType
 
 T = TypeVar("T")
-MAX_NESTING = 30  # protobuf cannot load a model much deeper than this
+#: Protobuf cannot load a model that is any deeper.
+MAX_NESTING = 33
+MAX_TYPE_NESTING = 47
 
 
 @dataclass(slots=True)
@@ -157,8 +159,10 @@ def _composite(parts: list[Any], proto: TypeProto, inner: TypeProto) -> TypeSynt
     depth = 1
     if isinstance(parts[-2], TypeSyntax):
         depth += parts[-2].depth
-        if depth > MAX_NESTING:
-            raise Mistake(f"types are nested over {MAX_NESTING} deep", parts[0].start, parts[0].end)
+        if depth > MAX_TYPE_NESTING:
+            raise Mistake(
+                f"types are nested over {MAX_TYPE_NESTING} deep", parts[0].start, parts[0].end
+            )
         parts[-2].type.write(inner)
     return TypeSyntax(parts[0].start, parts[-1].end, ValueType.from_proto(proto), depth)
 

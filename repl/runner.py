@@ -34,6 +34,7 @@ def run_command(session: Session, text: str) -> None:
         name, rest = "put", text
     command = COMMANDS.get(_ALIASES.get(name, name))
     session.statement = text
+    session.notice_outside_change()
     with session.console.working(clip(name, 30)):
         if command is None:
             raise Error(

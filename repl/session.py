@@ -79,6 +79,7 @@ class Session:
         self.drafts: list[Path] = []  # edited texts, kept until a batch has saved them
         self.journal = Journal()
         self._journalled: tuple[State, State] | None = None
+        self._noticed: Signature | None = None
         self._remarks: list[str] = []
         self._saved: State | None = None
         self._seen: dict[Path, Signature | None] = {}
@@ -111,8 +112,17 @@ class Session:
     def open(self, path: Path, weights: Path | None = None) -> None:
         seen = signature(path)
         state = State(self.read(path, weights))
+        if state.graph.layout:  # unchanged, it prints as its own text
+            state.lines = split_lines(state.graph.layout.document.text)
         self.path, self.states, self.undone, self._saved = path, [state], [], state
         self._seen[path.resolve()] = seen
+
+    def notice_outside_change(self) -> None:
+        """Say once that another program has changed the open file."""
+        seen = self._seen.get(self.path.resolve()) if self.path else None
+        if self.path and seen and (now := signature(self.path)) not in (seen, self._noticed):
+            self._noticed = now
+            self.console.warn(f"{self.path} was changed by another program; `open` reads it again")
 
     def remark(self, message: str) -> None:
         """Keep what an edit has to say until its diff has been shown."""

@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -33,7 +34,8 @@ def test_shell(code, samples):
 
 @pytest.mark.parametrize("code", blocks("python"))
 def test_python(code, samples):
-    exec(code, {})
+    Path("example.py").write_text(code, "utf-8")
+    shell(f"{sys.executable} example.py")
     assert Path("model.onnx").exists()
 
 

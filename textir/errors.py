@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from bisect import bisect_left
 from collections.abc import Iterable
 
 #: Characters that a terminal or an editor would act on or hide, and undecodable bytes.
@@ -45,21 +46,23 @@ def listing(names: Iterable[str], limit: int = 5) -> str:
     return f"{shown} and {len(names) - limit:,} more" if len(names) > limit else shown
 
 
+def _beside(name: str, others: list[str]) -> list[str]:
+    others.sort()
+    place = bisect_left(others, name)
+    return others[max(place - 8, 0) : place + 8]
+
+
 def suggestion(name: str, known: Iterable[str], count: int = 1) -> str:
     """Return "; did you mean …?" with the nearest of `known`, or nothing."""
     import difflib
-    import heapq
-
-    def pairs(text: str) -> set[str]:
-        return {text[i : i + 2] for i in range(len(text) - 1)}
 
     wanted = name[:200].lower()
     by_lowercase = {other[:200].lower(): other for other in known if other and other != name}
-    # difflib is too slow for thousands of long names, so shared letter pairs pick a shortlist.
-    ours = pairs(wanted)
-    shortlist = heapq.nsmallest(
-        40 if len(wanted) > 16 else 400, by_lowercase, key=lambda other: len(ours ^ pairs(other))
-    )
+    shortlist = list(by_lowercase)
+    if len(shortlist) > (400 if len(wanted) <= 16 else 40):
+        # difflib is too slow for that many. A slip leaves the start or the end of a name intact.
+        ends = _beside(wanted[::-1], [other[::-1] for other in shortlist])
+        shortlist = list({*_beside(wanted, shortlist), *(other[::-1] for other in ends)})
     nearest = difflib.get_close_matches(wanted, shortlist, count, 0.6)
     if not nearest:
         return ""

@@ -139,7 +139,7 @@ def test_weights_stay_out():
         ("#: textir 2\n???", "1:1: error: this text is in format 2, newer than 1"),
         ('#: textir 1\ng () => () {\n y = A ()  #: doc: "x"\n}', "3:15: error: in this note"),
         ('#: textir 1\ng () => () {\n #: doc_string: "x"\n}', "3:2: error: this note has no item"),
-        ("g () => () {" + "y = A <g = h () => () {" * 40 + "}> ()" * 40 + "}", "nested over 30"),
+        ("g () => () {" + "y = A <g = h () => () {" * 40 + "}> ()" * 40 + "}", "nested over 33"),
     ],
 )
 def test_syntax_errors(text, message):

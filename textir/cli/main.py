@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import io
 import os
 import sys
@@ -18,6 +19,8 @@ del editing, models, reviewing  # imported for the commands that they register
 def main() -> None:
     # Nothing here multiplies matrices, and the threads cost time and memory at start-up.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # A graph is very many small objects that live long; frequent collections only rescan them.
+    gc.set_threshold(100_000, 20, 20)
     for stream in (sys.stdin, sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="replace")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from textir.ir.data import to_str
 from textir.ir.declaration import Declaration, Role
 from textir.ir.function import Function
 from textir.ir.graph import Graph
@@ -63,8 +64,8 @@ class ContentsTable(dict[Graph, Contents]):
             inputs = inputs + [constant for constant in new if constant not in present]
         self[graph] = Contents(
             nodes,
-            _declarations(graph, "input", inputs),
-            _declarations(graph, "output", graph.outputs),
+            declarations(graph, "input", inputs),
+            declarations(graph, "output", graph.outputs),
             _value_info(graph, used),
             initializers,
         )
@@ -81,7 +82,7 @@ def _constant_node(constant: Constant) -> Node:
     return Node("Constant", attrs=attrs, outputs=[Variable(constant.name)])
 
 
-def _declarations(graph: Graph, role: Role, tensors: list[Tensor]) -> list[Declaration]:
+def declarations(graph: Graph, role: Role, tensors: list[Tensor]) -> list[Declaration]:
     waiting: dict[Tensor, list[Declaration]] = {}
     for entry in reversed(graph.declared[role]):
         waiting.setdefault(entry.tensor, []).append(entry)
@@ -111,7 +112,7 @@ def opset_imports(graph: Graph) -> list[OperatorSetIdProto]:
     imports = list(graph.import_domains or ())
     if graph.import_domains is None:
         imports.append(OperatorSetIdProto(domain="", version=graph.opset))
-    known = {*DEFAULT_DOMAINS, *(entry.domain for entry in imports)}
+    known = {*DEFAULT_DOMAINS, *(to_str(entry.domain) for entry in imports)}
     for scope in nested(graph):
         for node in scope.nodes:
             if node.domain and node.domain != node.loaded_domain and node.domain not in known:
@@ -124,7 +125,7 @@ def opset_imports(graph: Graph) -> list[OperatorSetIdProto]:
 def opset_versions(graph: Graph) -> dict[str, int]:
     """Return the version of each imported domain, with ONNX's own under ""."""
     return {
-        "" if entry.domain in DEFAULT_DOMAINS else entry.domain: entry.version
+        "" if entry.domain in DEFAULT_DOMAINS else to_str(entry.domain): entry.version
         for entry in opset_imports(graph)
     }
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, replace
+from functools import reduce
 
 import numpy as np
 
@@ -55,7 +56,10 @@ class TensorData:
 
     @property
     def count(self) -> int:
-        return math.prod(self.dims)
+        if len(self.dims) <= 4 or 0 in self.dims:
+            return 0 if 0 in self.dims else math.prod(self.dims)
+        # Absurd dims would otherwise make a number that takes minutes to compute.
+        return reduce(lambda count, dim: max(min(count * dim, 2**80), -(2**80)), self.dims)
 
     @property
     def nbytes(self) -> int:

@@ -105,10 +105,12 @@ class Node:
         """Return the graphs in the attributes."""
         found: list[Any] = []
         for value in self.attrs.values():
-            if isinstance(value, Body):
+            kind = type(value)
+            if kind is list or kind is tuple:
+                if value and isinstance(value[0], Body):
+                    found += value
+            elif kind is not int and isinstance(value, Body):
                 found.append(value)
-            elif isinstance(value, list | tuple) and value and isinstance(value[0], Body):
-                found += value
         return found
 
     def subgraphs(self, recursive: bool = False) -> Iterator[Graph]:

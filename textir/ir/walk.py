@@ -72,8 +72,8 @@ def all_constants(graph: Graph) -> list[Constant]:
         found |= {t: None for t in scope.mentioned() if isinstance(t, Constant)}
         holders: list[Node | Function] = [scope] if isinstance(scope, Function) else []
         for holder in (*holders, *scope.nodes):
-            if holder.attrs:
-                found |= dict.fromkeys(attribute_tensors(holder.attrs))
+            for constant in attribute_tensors(holder.attrs) if holder.attrs else ():
+                found[constant] = None
     return [constant for constant in found if isinstance(constant, Constant)]
 
 

@@ -62,7 +62,13 @@ class Facts:
 
     def static_shape(self, tensor: Tensor) -> tuple[int, ...] | None:
         shape: Any = self.shape(tensor)
-        return None if shape is None or any(type(dim) is not int for dim in shape) else shape
+        return (
+            None
+            if shape is None
+            or len(shape) > MAX_ENTRIES
+            or any(type(dim) is not int for dim in shape)
+            else shape
+        )
 
     def entries(self, tensor: Tensor) -> Array | None:
         """Return the content of a small integer tensor, with symbols for what is unknown."""

@@ -308,7 +308,10 @@ class Folder:
                 raise Error(f"cannot fold {quoted(node.label)}: for {quoted(tensor.name)}, {fault}")
         if shortcut := self._without_runtime(node):
             return [shortcut]
-        if sum(data.nbytes for data in known.values()) > MAX_BYTES:
+        if (
+            sum(data.count * 8 if data.sparse else data.nbytes for data in known.values())
+            > MAX_BYTES
+        ):
             raise RuntimeFailure(f"it reads over {byte_size(MAX_BYTES)}")
         functions = facts.calls.reach(nodes)[1]
         found = self._evaluator.evaluate(nodes, known, facts.opsets, functions, allowance)

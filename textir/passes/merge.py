@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 
 from textir.errors import Error, clip, listing, plural, quoted, suggestion
 from textir.ir.contents import opset_imports, opset_versions
+from textir.ir.data import to_str
 from textir.ir.function import Function
 from textir.ir.graph import Graph
 from textir.ir.node import DEFAULT_DOMAINS, Node
@@ -168,7 +169,7 @@ class _Merger:
         missing = [
             entry
             for entry in opset_imports(self.second)
-            if ("" if entry.domain in DEFAULT_DOMAINS else entry.domain) not in versions[0]
+            if ("" if entry.domain in DEFAULT_DOMAINS else to_str(entry.domain)) not in versions[0]
         ]
         self.first.import_domains = opset_imports(self.first) + missing
 

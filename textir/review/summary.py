@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 
 from textir.errors import byte_size, clip
-from textir.ir.contents import ContentsTable
+from textir.ir.contents import declarations
 from textir.ir.graph import Graph
 from textir.ir.value_type import ValueType
 from textir.ir.walk import all_constants, all_nodes
@@ -16,10 +16,11 @@ Signature = list[tuple[str, ValueType | None]]
 
 
 def interface(graph: Graph) -> dict[str, Signature]:
-    contents, fed = ContentsTable()[graph], set(true_inputs(graph))
     return {
-        "inputs": [(e.tensor.name, e.type) for e in contents.inputs if e.tensor in fed],
-        "outputs": [(e.tensor.name, e.type) for e in contents.outputs],
+        "inputs": [
+            (e.tensor.name, e.type) for e in declarations(graph, "input", true_inputs(graph))
+        ],
+        "outputs": [(e.tensor.name, e.type) for e in declarations(graph, "output", graph.outputs)],
     }
 
 

@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Mapping
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
 
+from textir.ir.blob import MemoryBlob
 from textir.ir.data import TensorData, to_bytes
 from textir.ir.dtypes import STRING
 from textir.ir.function import Function
@@ -12,8 +16,8 @@ from textir.ir.node import Node
 from textir.ir.proto import ModelProto
 from textir.ir.tensor import Constant, Tensor
 from textir.runtime.process import WORKER, RuntimeFailure
-from textir.storage.light import EmbeddingWriter
-from textir.storage.spill import spilled
+from textir.storage.light import LightWriter
+from textir.storage.spill import SPILL_BYTES, adopt_file
 
 #: The most that one evaluation may read or produce.
 MAX_BYTES = 1 << 30
@@ -43,13 +47,18 @@ class Evaluator:
         max_bytes: int,
     ) -> list[TensorData | None]:
         """Return the named outputs of the last node; None for one that is no tensor."""
-        wire = _model(nodes, known, opsets, functions).SerializeToString()
-        key = hashlib.sha256(wire).digest()
+        writer = LightWriter(SPILL_BYTES, "weight")
+        wire = _model(nodes, known, opsets, functions, writer).SerializeToString()
+        contents = [data.content_key() for data in writer.left_out.values()]
+        key = hashlib.sha256(wire + repr(contents).encode()).digest()
         if key not in self._results:
             loops = functions or any(node.bodies() for node in nodes)
-            arguments = (wire, min(max_bytes, MAX_BYTES), 3 * MAX_BYTES)
             try:
-                reply = WORKER.call("evaluate", arguments, LOOP_SECONDS if loops else NODE_SECONDS)
+                with _handed_over(wire, writer.left_out) as model:
+                    arguments = (model, min(max_bytes, MAX_BYTES), 3 * MAX_BYTES, SPILL_BYTES)
+                    reply = WORKER.call(
+                        "evaluate", arguments, LOOP_SECONDS if loops else NODE_SECONDS
+                    )
             except RuntimeFailure as failure:
                 self._results[key] = failure
             else:
@@ -62,9 +71,26 @@ class Evaluator:
         return result
 
 
-def _data(code: int, dims: list[int], content: bytes | list[str]) -> TensorData:
-    if isinstance(content, bytes):
-        return TensorData(code, tuple(dims), spilled(content))
+@contextmanager
+def _handed_over(wire: bytes, large: dict[str, TensorData]) -> Iterator[bytes | str]:
+    """Yield the model itself, or if it has large tensors, the path of a copy beside them."""
+    if not large:
+        yield wire
+        return
+    with tempfile.TemporaryDirectory(prefix="textir-") as folder:
+        for name, data in large.items():
+            if data.blob is None or data.fault():
+                raise RuntimeFailure(f"it holds a tensor that cannot be read: {data.fault()}")
+            with Path(folder, name).open("wb") as stream:
+                stream.writelines(data.blob.chunks())
+        Path(folder, "model.onnx").write_bytes(wire)
+        yield str(Path(folder, "model.onnx"))
+
+
+def _data(code: int, dims: list[int], content: bytes | str | list[str]) -> TensorData:
+    if not isinstance(content, list):
+        blob = MemoryBlob(content) if isinstance(content, bytes) else adopt_file(Path(content))
+        return TensorData(code, tuple(dims), blob)
     return TensorData(STRING, tuple(dims), strings=tuple(map(to_bytes, content)))
 
 
@@ -73,8 +99,9 @@ def _model(
     known: Mapping[Tensor, TensorData],
     opsets: Mapping[str, int],
     functions: list[Function],
+    writer: LightWriter,
 ) -> ModelProto:
-    model, writer = ModelProto(ir_version=_IR_VERSION), EmbeddingWriter()
+    model = ModelProto(ir_version=_IR_VERSION)
     model.graph.name = "fold"
     # Subgraphs capture by name. Without them, numbered names make equal computations equal.
     numbered = not any(node.bodies() for node in nodes)

@@ -9,6 +9,7 @@ import ctypes
 import os
 import pickle
 import sys
+import tempfile
 import threading
 import time
 from contextlib import suppress
@@ -28,15 +29,22 @@ def _session(model: bytes | str, threads: int) -> Any:
     return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
 
-def _tensor(value: Any) -> tuple[int, list[int], Any] | None:
-    """Take the bytes as they are, since numpy has no dtype for several element types."""
+def _tensor(value: Any, spill_bytes: int) -> tuple[int, list[int], Any] | None:
+    """Take the bytes as they are, since numpy has no dtype for several element types.
+
+    Many bytes go into a temporary file, whose path stands for them.
+    """
     if not value.has_value() or not value.is_tensor():
         return None
     if value.element_type() == _STRING:
         return _STRING, value.shape(), value.numpy().reshape(-1).tolist()
     size = value.tensor_size_in_bytes()
-    content = bytes((ctypes.c_char * size).from_address(value.data_ptr())) if size else b""
-    return value.element_type(), value.shape(), content
+    content: Any = (ctypes.c_char * size).from_address(value.data_ptr()) if size else b""
+    if size < spill_bytes:
+        return value.element_type(), value.shape(), bytes(content)
+    with tempfile.NamedTemporaryFile(prefix="textir-", delete=False) as stream:
+        stream.write(content)
+    return value.element_type(), value.shape(), stream.name
 
 
 def _limit_memory(allowance: int | None) -> None:
@@ -48,7 +56,7 @@ def _limit_memory(allowance: int | None) -> None:
         resource.setrlimit(resource.RLIMIT_AS, (used + allowance if allowance else hard, hard))
 
 
-def evaluate(model: bytes, max_bytes: int, allowance: int) -> Any:
+def evaluate(model: bytes | str, max_bytes: int, allowance: int, spill_bytes: int) -> Any:
     """Run a model without inputs. If its outputs are too large, return only their size."""
     _limit_memory(allowance)
     try:
@@ -57,7 +65,7 @@ def evaluate(model: bytes, max_bytes: int, allowance: int) -> Any:
         _limit_memory(None)
     numeric = [v for v in values if v.has_value() and v.is_tensor() and v.element_type() != _STRING]
     size = sum(value.tensor_size_in_bytes() for value in numeric)
-    return size if size > max_bytes else [_tensor(value) for value in values]
+    return size if size > max_bytes else [_tensor(value, spill_bytes) for value in values]
 
 
 def run(path: str, feeds: list[dict[str, Any]]) -> list[Any]:

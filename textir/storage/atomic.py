@@ -59,6 +59,8 @@ class Transaction:
         try:
             if kind is None:
                 self._commit()
+            elif isinstance(error, OSError):
+                raise file_error("write", error.filename or "the model", error) from None
         finally:
             # The last temporary file is gone exactly when the save took effect.
             if kind is not None or (self._staged and self._staged[-1][0].exists()):

@@ -18,23 +18,24 @@ SMALL_BYTES = 4096
 class LightWriter(Writer):
     """Writes large tensors as external data at "#…", which ONNX takes to mean "in memory"."""
 
-    def __init__(self) -> None:
+    def __init__(self, small: int = SMALL_BYTES, mark: str = "#") -> None:
         super().__init__(Habits())
+        self._small, self._mark = small, mark
         self.left_out: dict[str, TensorData] = {}
 
     def _leave_out(self, data: TensorData, proto: TensorProto) -> None:
-        location = f"#{len(self.left_out)}"
+        location = f"{self._mark}{len(self.left_out)}"
         self.left_out[location] = data
         write_external((("location", location),), proto)
 
     def external(self, data: TensorData, proto: TensorProto) -> None:
-        if data.blob is None or data.nbytes > SMALL_BYTES or data.fault():
+        if data.blob is None or data.nbytes > self._small or data.fault():
             self._leave_out(data, proto)
         else:
             proto.raw_data = data.blob.read()
 
     def content(self, data: TensorData, blob: Blob, proto: TensorProto) -> None:
-        if blob.size > SMALL_BYTES or data.fault():
+        if blob.size > self._small or data.fault():
             self._leave_out(data, proto)
         else:
             super().content(data, blob, proto)
@@ -53,16 +54,3 @@ class LightReader(Reader):
             return self._left_out.get(data.external[0][1], data)
         data.typed = None
         return data
-
-
-class EmbeddingWriter(Writer):
-    """Writes every tensor into the message, for onnxruntime."""
-
-    def __init__(self) -> None:
-        super().__init__(Habits())
-
-    def external(self, data: TensorData, proto: TensorProto) -> None:
-        if data.blob is None:
-            super().external(data, proto)
-        else:
-            proto.raw_data = data.blob.read()

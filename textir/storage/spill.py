@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import tempfile
 import weakref
 from contextlib import suppress
 from pathlib import Path
 
-from textir.ir.blob import Blob, MemoryBlob
-from textir.storage.source_file import FileBlob, SourceFile, file_error
+from textir.ir.blob import Blob
+from textir.storage.source_file import FileBlob, SourceFile
 
-_SPILL_BYTES = 1 << 20
+#: A tensor of this size or more goes to and from onnxruntime through a file.
+SPILL_BYTES = 1 << 20
 
 
 def _discard(path: Path) -> None:
@@ -18,18 +18,8 @@ def _discard(path: Path) -> None:
         path.unlink()
 
 
-def spilled(content: bytes) -> Blob:
-    if len(content) < _SPILL_BYTES:
-        return MemoryBlob(content)
-    path = None
-    try:
-        with tempfile.NamedTemporaryFile(prefix="textir-", delete=False) as stream:
-            path = Path(stream.name)
-            stream.write(content)
-    except OSError as error:
-        if path:
-            _discard(path)
-        raise file_error("write to", tempfile.gettempdir(), error) from None
+def adopt_file(path: Path) -> Blob:
+    """Return a temporary file's bytes. The file goes when nothing refers to them any more."""
     source = SourceFile(path)
     weakref.finalize(source, _discard, path)
     return FileBlob(source)

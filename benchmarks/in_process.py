@@ -1,0 +1,68 @@
+"""The timings that start-up would hide: parsing, one REPL edit, and one keystroke in an editor."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import itertools
+import sys
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import onnx
+
+import textir
+from textir.lsp.buffer import Buffer
+from textir.repl.console import Console
+from textir.repl.runner import run_command
+from textir.repl.session import Session
+
+
+def best(action: Callable[[], object], repeats: int = 5) -> float:
+    times = []
+    for _ in range(repeats):
+        with contextlib.redirect_stdout(io.StringIO()):
+            started = time.perf_counter()
+            kept = action()
+            times.append(time.perf_counter() - started)
+        del kept
+    return min(times)
+
+
+def main(path: Path) -> None:
+    text = path.read_text("utf-8")
+    # Without its first line, the text's weights are mere references, as they are to ONNX.
+    bare = text.partition("\n")[2]
+    parse, theirs = (
+        best(lambda: textir.parse(bare)),
+        best(lambda: onnx.parser.parse_model(bare), 20),
+    )
+    print(f"parse: {parse:.3f} s against {theirs:.4f} s: {parse / theirs:.0f}× slower")
+
+    session = Session(Console(), batch=True)
+    opening = best(lambda: run_command(session, f"open {path}"), 3)
+    names = iter([node.outputs[0].name for node in session.graph.nodes if node.op == "Conv"])
+    first, later = (
+        best(lambda: run_command(session, f"rename {(n := next(names))} {n}_x"), r) for r in (1, 5)
+    )
+    undo = best(lambda: run_command(session, "undo"))
+    shares = ", ".join(f"{t:.3f} s ({t / opening:.2f})" for t in (first, later, undo))
+    print(f"open: {opening:.3f} s; first rename, later rename, undo: {shares}")
+
+    buffer, middle = Buffer(path, text), text.index(" = Conv ", len(text) // 2)
+    buffer.quick_findings()
+    place = text.index('("', middle) + 1
+    for kind, typed in (("name", '"nowhere", '), ("syntax", "$")):
+        versions = itertools.cycle(text[:place] + typed * count + text[place:] for count in (1, 2))
+
+        def keystroke(versions: Iterator[str] = versions) -> None:
+            buffer.change(next(versions))
+            assert buffer.quick_findings()
+
+        seconds = best(keystroke)
+        print(f"{kind} diagnostic: {seconds:.3f} s ({seconds / parse:.2f} of a parse)")
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
