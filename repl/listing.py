@@ -8,6 +8,7 @@ from dataclasses import replace
 from textir.errors import clip, plural
 from textir.grammar.printer import Printer
 from textir.grammar.render import Renderer
+from textir.ir.function import Function
 from textir.ir.graph import Graph
 from textir.ir.node import Node
 from textir.ir.tensor import Constant, Tensor
@@ -57,6 +58,11 @@ class Listing:
             yield self._screen.paint(
                 f"  … {plural(len(rest) - limit, 'more line')}; see --full", "dim"
             )
+
+    def function(self, function: Function) -> Iterator[str]:
+        return map(
+            self._screen.code, Renderer().item(self._printer.function(function), "").split("\n")
+        )
 
     def value(self, tensor: Tensor, sign: str = " ", brief: bool = False) -> Iterator[str]:
         if not isinstance(tensor, Constant):

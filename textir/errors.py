@@ -28,8 +28,10 @@ def printable(text: str) -> str:
     return UNPRINTABLE.sub(_picture, text)
 
 
-def clip(text: str, limit: int = 120) -> str:
+def clip(text: str | bytes, limit: int = 120) -> str:
     """Make outside text safe and short enough for a message."""
+    if isinstance(text, bytes):  # as protobuf gives a string that is not UTF-8
+        text = text.decode("utf-8", "surrogateescape")
     if len(text) > limit:
         text = f"{text[: limit // 2]}…{text[-(limit // 2 - 1) :]}"
     return printable(text)

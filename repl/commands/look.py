@@ -26,15 +26,18 @@ full_option = click.option(
 @depth_option
 @full_option
 def show(session: Session, name: str | None, depth: int | None, full: bool) -> None:
-    """Print the model, or one node among its neighbours."""
+    """Print the model, a function, or a node among its neighbours."""
     state, screen = session.state, session.console.screen
     if name is None:
         screen = replace(screen, width=None) if full else screen
         session.console.page(map(screen.code, state.lines))
         return
-    found = state.index.all(name)
+    listing = Listing(state.graph, state.types, screen, full)
+    if functions := state.index.functions(name):
+        session.console.page(line for function in functions for line in listing.function(function))
+        return
     depth = int(not is_glob(name)) if depth is None else depth
-    session.console.page(Listing(state.graph, state.types, screen, full).around(found, depth))
+    session.console.page(listing.around(state.index.all(name), depth))
 
 
 @command("draw", "Look", "draw layer.0/attention/self/Softmax --depth 3 -o softmax.svg")

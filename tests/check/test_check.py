@@ -113,3 +113,21 @@ def test_whatever_onnx_rejects_we_reject():
 @pytest.mark.parametrize("name", REAL_MODELS)
 def test_real_models_are_clean(real, name):
     assert cli("check", real(name)).out == ""
+
+
+@pytest.mark.parametrize(
+    ("node", "said"),
+    [
+        ("y = Elu <alpha = 1, alpha = 2.0> (x)", "given twice"),
+        ('y = Max (x, "")', "omitted input"),
+        (
+            "y = If (c) <then_branch = a () => (float r) { r = Neg (y) }, else_branch = b () => (float r) { r = Neg (x) }>",
+            "cycle",
+        ),
+    ],
+)
+def test_the_cause_is_named(node, said):
+    write("m.onnxtxt", f"g (float x, bool c) => (float y) {{ {node} }}")
+    shown = cli("check", "m.onnxtxt", status=1).out
+    assert said in shown
+    assert "toposort" not in shown

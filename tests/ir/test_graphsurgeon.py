@@ -213,3 +213,14 @@ def test_registering_for_an_opset():
 
     assert textir.Graph(opset=13).only_at_13() == 13
     assert not hasattr(model("g () => () {}"), "only_at_13")
+
+
+def test_two_constants_of_one_name():
+    graph = textir.parse(SOURCE)
+    node_named(graph, "mul").inputs[1] = textir.Constant("w", floats(1, 2))
+    assert_valid(graph)
+    node_named(graph, "mul").inputs[1].values = floats(3, 4)
+    with pytest.raises(textir.Error, match="two different constants are named 'w'"):
+        textir.export_onnx(graph)
+    with pytest.raises(textir.Error, match="not a ndarray"):
+        graph.nodes[0].inputs[0] = floats(1)

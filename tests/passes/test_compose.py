@@ -229,3 +229,12 @@ def test_hollow_agrees_with_onnx(ramp):
     assert ("Range" in ops(graph)) == ramp
     x = np.ones((2, 65), np.float32)
     assert_same_bits(run(graph, x=x), run(theirs, x=x))
+
+
+@pytest.mark.parametrize(
+    ("settings", "shape"),
+    [({"N": 1}, [1, 2]), ({"x": ["N", 2]}, ["N", 2]), ({"x": ["N", 3]}, ["N", None])],
+)
+def test_dims_drops_only_the_sizes_that_may_be_stale(settings, shape):
+    graph = model("g (float[N,2] x) => (float[N,2] y) { y = custom.Op (x) }")
+    assert textir.dims(graph, settings).outputs[0].shape == shape

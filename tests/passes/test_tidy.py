@@ -237,3 +237,17 @@ def test_strip(name):
     stripped = str(textir.export_onnx(textir.strip(textir.import_onnx(edge_models()[name]))))
     assert "doc_string" not in stripped
     assert "metadata" not in stripped
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "<float[5] t> { t = Neg (x)",
+        "<int64[1,1] t> { t = NonZero (x)",
+        "{ t = If (c) <then_branch = a () => (float[5] r) { r = Neg (x) }, else_branch = b () => (float[5] s) { s = Abs (x) }>",
+    ],
+)
+def test_a_stale_declaration_is_never_folded_in(nodes):
+    assert "Shape" in ops(
+        textir.simplify(model(f"g (float[N] x, bool c) => (y) {nodes} y = Shape (t) }}"))
+    )

@@ -187,3 +187,45 @@ def test_outputs_keep_working_after_a_removal():
     graph = textir.remove(model("g (float[2] x) => (float[2] y) { y = Dropout (x) }"), "y")
     assert names(graph.outputs) == ["y"]
     assert run(graph, x=floats(1, 2))[0].tolist() == [1, 2]
+
+
+SHADOWING = """g (float[2] x) => (float[2] y) <int64 n = {2}> {
+  b = Identity (x)
+  y = Loop (n, "", x) <body = step (int64 i, bool c, float[2] x) => (bool d, float[2] o) {
+    d = Identity (c)  o = Add (x, b) }>
+}"""
+
+
+@pytest.mark.parametrize(
+    "edit", [lambda g: textir.remove(g, "b"), lambda g: textir.put(g, "o = Add (x, b)")]
+)
+def test_an_inner_name_never_captures_an_outer_value(edit):
+    assert run(edit(model(SHADOWING)), x=floats(1, 2))[0].tolist() == [3, 6]
+
+
+def test_a_variable_does_not_match_an_omitted_input():
+    graph = model('g (float x) => (float y) <float m = {1}> { y = Clip (x, "", m) }')
+    textir.rewrite(graph, "y = Clip (x, lo, hi)", "t = Max (x, lo)  y = Min (t, hi)")
+    assert [node.op for node in graph.nodes] == ["Clip"]
+
+
+def test_remove_never_reconnects_to_a_condition():
+    graph = model("g (bool c, float x, float u) => (float y) { a = Where (c, x, u)  y = Neg (a) }")
+    assert names(textir.remove(graph, "a").nodes[0].inputs) == ["x"]
+
+
+def test_typed_nodes_mend_declarations_and_can_follow_a_weight():
+    graph = model(
+        "g (float x) => (int64[0] y) <float t, float w = {1}> { t = Add (x, w)  y = Shape (t) }"
+    )
+    assert_valid(textir.put(textir.put(graph, "w = Neg (w)"), "t = Cast <to = 11> (w)"))
+
+
+def test_functions_can_be_shown_renamed_and_edited():
+    write("m.onnx", random_text(1))
+    assert (
+        "Scale <by> ("
+        in apply("show Scale; rename lib.Scale Gain; half = Elu <alpha = @by> (p)").out
+    )
+    assert "Elu <alpha: float = @by>" in Path("out.onnxtxt").read_text()
+    assert textir.load("out.onnxtxt").functions[0].name == "Gain"

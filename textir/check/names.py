@@ -10,7 +10,6 @@ from textir.errors import quoted, suggestion
 from textir.ir.contents import ContentsTable, lists_initializers
 from textir.ir.function import Function
 from textir.ir.graph import Graph
-from textir.ir.node import Node
 from textir.ir.tensor import Constant, Tensor
 from textir.passes.toposort import CycleError, sorted_nodes
 
@@ -22,11 +21,13 @@ class NameCheck:
     def __init__(self, contents: ContentsTable) -> None:
         self._contents = contents
         self._visible: dict[str, Tensor] = {}
+        self._scopes: list[Graph] = []
         self._unknown: set[str] = set()
         self._cyclic: set[object] = set()
 
     def scope(self, graph: Graph) -> Iterator[Problem]:
         contents, visible = self._contents[graph], self._visible
+        self._scopes.append(graph)
         hidden: dict[str, Tensor | None] = {}  # what this scope's names meant outside it
 
         def define(tensor: Tensor) -> None:
@@ -57,7 +58,7 @@ class NameCheck:
         for node in contents.nodes:
             for slot, tensor in enumerate(node.inputs):
                 if tensor.name and tensor.name not in visible:
-                    yield from self._missing(tensor, graph, node, ("input", slot))
+                    yield from self._missing(tensor, node, ("input", slot))
             for body in node.bodies() if node.attrs else ():
                 yield from self.scope(body)
             for slot, tensor in enumerate(node.outputs):
@@ -76,19 +77,20 @@ class NameCheck:
         for entry in contents.outputs:
             name = entry.tensor.name
             if name not in visible and (name or not isinstance(graph, Function)):
-                yield from self._missing(entry.tensor, graph, entry, None)
+                yield from self._missing(entry.tensor, entry, None)
             elif name and name not in hidden:
                 message = (
                     f"a subgraph cannot return the outer value {quoted(name)}; use an Identity"
                 )
                 yield Problem("outer", message, entry)
+        self._scopes.pop()
         for name, outer in hidden.items():
             if outer is None:
                 del visible[name]
             else:
                 visible[name] = outer
 
-    def _missing(self, tensor: Tensor, graph: Graph, subject: Any, part: Any) -> Iterator[Problem]:
+    def _missing(self, tensor: Tensor, subject: Any, part: Any) -> Iterator[Problem]:
         name = quoted(tensor.name)
         if not tensor.writers or isinstance(tensor, Constant):
             few = len(self._unknown) < _MOST_SUGGESTIONS
@@ -98,13 +100,13 @@ class NameCheck:
                 "undefined", f"{name} is not defined{hint}", subject, part, name=tensor.name
             )
             return
-        if graph not in self._cyclic:
-            self._cyclic.add(graph)
+        for scope in (scope for scope in self._scopes if scope not in self._cyclic):
+            self._cyclic.add(scope)
             try:
-                sorted_nodes(graph)
+                sorted_nodes(scope)
             except CycleError as cycle:
                 self._cyclic.update(cycle.members)
                 yield Problem("cycle", str(cycle), cycle.members[-1])
-        if not (isinstance(subject, Node) and subject in self._cyclic):
+        if tensor.producer not in self._cyclic:
             message = f"{name} is read before it is defined; move its node up, or run `toposort`"
             yield Problem("order", message, subject, part)

@@ -48,6 +48,7 @@ class _Rules(NamedTuple):
     counts: dict[str, tuple[int, int]]
     mandatory: dict[str, dict[int, str]]
     deprecated: bool
+    is_variadic: bool  # it has one input, which repeats
 
 
 @cache
@@ -70,6 +71,7 @@ def _rules(op: str, domain: str, version: int) -> _Rules | None:
             for role, formals in (("input", schema.inputs), ("output", schema.outputs))
         },
         schema.deprecated,
+        len(schema.inputs) == 1 and schema.max_input > 1,
     )
 
 
@@ -158,6 +160,8 @@ def _check_against(node: Node, rules: _Rules, opset: int) -> Iterator[Problem]:
                 yield Problem(
                     "count", f"{op} cannot do without its {role} {quoted(formal)}", node, ("op", 0)
                 )
+    if rules.is_variadic and not all(t.name for t in node.inputs):
+        yield Problem("count", f"{op} cannot have an omitted input", node, ("op", 0))
     misspelt = ""
     for name in node.attrs:
         wanted, part = rules.attributes.get(str(name)), ("attribute", str(name))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from textir.errors import Error, quoted
 from textir.ir.data import to_str
 from textir.ir.declaration import Declaration, Role
 from textir.ir.function import Function
@@ -55,6 +56,8 @@ class ContentsTable(dict[Graph, Contents]):
             if isinstance(constant, Constant)
             and (constant in used or (kept and constant.name not in replaced))
         ] + new
+        if new:
+            initializers = _without_twins(initializers, set(new))
         nodes, inputs = graph.nodes[:], graph.inputs
         if isinstance(graph, Function):
             nodes[:0] = map(_constant_node, initializers)
@@ -70,6 +73,19 @@ class ContentsTable(dict[Graph, Contents]):
             initializers,
         )
         return used
+
+
+def _without_twins(initializers: list[Constant], new: set[Constant]) -> list[Constant]:
+    """Scripts often make the same constant twice. A file may hold a name twice, and keeps that."""
+    first: dict[str, Constant] = {}
+    kept = []
+    for constant in initializers:
+        twin = first.setdefault(constant.name, constant)
+        if twin is constant or constant not in new:
+            kept.append(constant)
+        elif twin.data.content_key() != constant.data.content_key():
+            raise Error(f"two different constants are named {quoted(constant.name)}")
+    return kept
 
 
 def lists_initializers(graph: Graph) -> bool:

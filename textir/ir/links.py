@@ -7,6 +7,8 @@ from collections.abc import Iterable, Iterator, MutableSequence
 from itertools import compress, count, repeat
 from typing import TYPE_CHECKING, Any, Self, SupportsIndex, TypeVar
 
+from textir.errors import Error
+
 if TYPE_CHECKING:
     from textir.ir.node import Node
     from textir.ir.tensor import Tensor
@@ -98,7 +100,11 @@ class SynchronizedList(_ObservedList["Tensor"]):
     def link(self, tensors: Iterable[Tensor]) -> None:
         node, writes = self.node, self.writes
         for tensor in tensors:
-            uses = tensor.writers if writes else tensor.readers
+            try:
+                uses = tensor.writers if writes else tensor.readers
+            except AttributeError:
+                kind = type(tensor).__name__
+                raise Error(f"a node's inputs and outputs are tensors, not a {kind}") from None
             uses[node] = uses.get(node, 0) + 1
 
     def unlink(self, tensors: Iterable[Tensor]) -> None:

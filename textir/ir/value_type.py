@@ -94,9 +94,15 @@ def as_shape(dims: Any) -> Shape | None:
     if dims is None:
         return None
     try:
-        return tuple([dim if dim is None or isinstance(dim, str) else int(dim) for dim in dims])
+        return tuple([dim if dim is None or isinstance(dim, str) else _whole(dim) for dim in dims])
     except TypeError:
         raise Error(f"a shape holds sizes, names and None, not {clip(repr(dims))}") from None
+
+
+def _whole(dim: Any) -> int:
+    if dim != int(dim):
+        raise TypeError
+    return int(dim)
 
 
 def _leaf(proto: Any) -> Any:

@@ -11,14 +11,15 @@ from textir.ir.declaration import Declaration
 from textir.ir.graph import Graph
 from textir.ir.node import Node
 from textir.ir.tensor import Constant, Tensor, Variable
-from textir.ir.value_type import Dim, Shape, ValueType, as_shape
-from textir.ir.walk import all_graphs, defined, nested
+from textir.ir.value_type import Dim, Shape, ValueType, as_shape, is_size
+from textir.ir.walk import all_graphs, defined, nested, reads
 from textir.passes.describe import describe_type, inference_gist
 from textir.passes.facts import Facts, gather_facts
 from textir.passes.names import Report, ignore
 from textir.passes.node_inference import is_small
 from textir.passes.operators import stored_value
 from textir.passes.rewiring import true_inputs
+from textir.passes.toposort import sorted_nodes
 
 Setting = Sequence[Dim] | int | str
 
@@ -38,21 +39,30 @@ def dims(
     shapes, symbols = _read_settings(graph, {**(settings or {}), **more})
     before = gather_facts(graph)
     ends = {entry.tensor: entry for role in ("output", "input") for entry in graph.declared[role]}
-    for tensor in dict.fromkeys([*true_inputs(graph), *graph.outputs]):
-        stated = _stated(tensor, ends)
-        if stated is not None:
-            shape = shapes.get(tensor, _substituted(stated.shape, symbols))
-            _restate(graph, tensor, stated.changed(stated.elem_type, shape, stated.kind))
-    _forget_inner_sizes(graph, symbols)
-    after = gather_facts(graph, declared=False)
-    for tensor, shape in shapes.items():
-        found = after.stated(tensor)
-        if tensor.writers and found and not found.admits(found.with_shape(shape)):
-            report(f"warning: {quoted(tensor.name)} is computed as {describe_type(found)}")
+    stated = {
+        t: known for t in (*true_inputs(graph), *graph.outputs) if (known := _stated(t, ends))
+    }
+    resized = [
+        tensor
+        for tensor, shape in shapes.items()
+        if any(
+            is_size(old) and old != new
+            for old, new in zip(stated[tensor].shape or (), shape, strict=False)
+        )
+    ]
+    _forget_stale_sizes(graph, [tensor for tensor in resized if not tensor.writers], symbols)
+    for tensor, known in stated.items():
+        if tensor in shapes or not tensor.writers:
+            shape = shapes.get(tensor, _substituted(known.shape, symbols))
+            _restate(graph, tensor, known.changed(known.elem_type, shape, known.kind))
+    after = gather_facts(graph)
+    for tensor in shapes.keys() & after.conflicts.keys():
+        computed = describe_type(after.stated(tensor))
+        report(f"warning: {quoted(tensor.name)} is computed as {computed}")
     for scope in nested(graph):
         for tensor in (tensor for node in scope.nodes for tensor in node.outputs):
             if isinstance(tensor, Variable) and tensor.value_type and tensor not in shapes:
-                _update(tensor, after.stated(tensor), symbols)
+                _update(tensor, after.stated(tensor))
     _warn(before, after, graph, report)
     return graph
 
@@ -127,26 +137,33 @@ def _fresh_symbol(wanted: str, taken: Mapping[str, None]) -> str:
     return _fresh_symbol(f"{wanted}_", taken) if wanted in taken else wanted
 
 
-def _forget_inner_sizes(graph: Graph, symbols: Mapping[str, Dim]) -> None:
-    """Inference takes in what subgraphs and functions declare, so their sizes must go first."""
-    for scope in all_graphs(graph)[1:]:
+def _forget_stale_sizes(graph: Graph, resized: list[Tensor], symbols: Mapping[str, Dim]) -> None:
+    """A declared size may follow from an input's old one, if it lies downstream of that input."""
+    stale = set(resized)
+    for node in sorted_nodes(graph) if stale else ():
+        if not stale.isdisjoint(reads(node)):
+            stale.update(node.outputs)
+    for scope in all_graphs(graph):
         for tensor in defined(scope):
-            if isinstance(tensor, Variable) and tensor.shape:
-                tensor.shape = [
-                    symbols.get(d, d) if isinstance(d, str) else None for d in tensor.shape
-                ]
+            if (
+                isinstance(tensor, Variable)
+                and tensor.shape
+                and (tensor.writers or scope is not graph)
+            ):
+                doubtful = tensor in stale or (bool(stale) and scope is not graph)
+                kept = tuple(None if doubtful and is_size(dim) else dim for dim in tensor.shape)
+                tensor.shape = list(_substituted(kept, symbols) or ())
 
 
-def _update(tensor: Variable, found: ValueType | None, symbols: Mapping[str, Dim]) -> None:
-    """Where inference knows nothing, a dim's name can stay, but its size may have changed."""
+def _update(tensor: Variable, found: ValueType | None) -> None:
     stated = tensor.value_type
-    assert stated
-    names = [symbols.get(dim, dim) if isinstance(dim, str) else None for dim in stated.shape or ()]
-    new = found.shape if found else None
-    if stated.shape is not None and (new is None or len(new) == len(names)):
-        pairs = zip(new or names, names, strict=True)
-        new = tuple(name if dim is None else dim for dim, name in pairs)
-    tensor.value_type = stated.changed(stated.elem_type, new, stated.kind)
+    if stated and found and found.shape is not None:
+        shape = found.shape
+        if stated.shape is not None and len(stated.shape) == len(shape):
+            shape = tuple(
+                old if new is None else new for old, new in zip(stated.shape, shape, strict=True)
+            )
+        tensor.value_type = stated.changed(stated.elem_type, shape, stated.kind)
 
 
 def _warn(before: Facts, after: Facts, graph: Graph, report: Report) -> None:

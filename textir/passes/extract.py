@@ -13,11 +13,12 @@ from textir.passes.cleanup import remove_dead
 from textir.passes.facts import inferred_types
 from textir.passes.rewiring import ancestors, true_inputs
 
-Names = Iterable[str] | str | None
+Names = Iterable[str | Tensor] | str | None
 
 
-def name_list(names: Iterable[str] | str) -> list[str]:
-    return [names] if isinstance(names, str) else list(names)
+def name_list(names: Iterable[str | Tensor] | str) -> list[str]:
+    given = [names] if isinstance(names, str) else names
+    return [name.name if isinstance(name, Tensor) else name for name in given]
 
 
 def top_level_value(graph: Graph, name: str, known: dict[str, Tensor] | None = None) -> Tensor:
@@ -50,7 +51,7 @@ def extract(graph: Graph, inputs: Names = None, outputs: Names = None) -> Graph:
     """
     known = {tensor.name: tensor for tensor in defined(graph)}
 
-    def find(names: Iterable[str] | str) -> list[Tensor]:
+    def find(names: Iterable[str | Tensor] | str) -> list[Tensor]:
         listed = name_list(names)
         if len(set(listed)) < len(listed):
             raise Error(f"{quoted(max(listed, key=listed.count))} is listed twice")

@@ -21,7 +21,7 @@ from textir.passes.names import trained_names
 from textir.passes.node_inference import InferenceFailure, NodeInference
 from textir.passes.operators import BROADCASTING, Calls, constant_value, has_references
 from textir.passes.rewiring import true_inputs
-from textir.passes.symbols import MAX_ENTRIES, UNNAMED, Symbols, is_static, slice_bounds
+from textir.passes.symbols import MAX_ENTRIES, Symbols, is_static, is_unnamed, slice_bounds
 from textir.passes.toposort import CycleError, sorted_nodes
 
 _HAS_ENTRIES = (dtypes.INT64, dtypes.BOOL)
@@ -32,14 +32,11 @@ FAR_END = 2**62
 class Facts:
     """Facts about one main graph or function, gathered node by node in running order.
 
-    Unless `named` is set, dims of inputs are never assumed equal because their names are: nothing
-    enforces that, and exporters reuse names freely. `declared` lets the types that the model
-    states for inner values fill the gaps in inference.
+    Only when `trusting` are dims of one name taken to be equal, and declared sizes used to fill the
+    gaps in inference. Nothing enforces either, so an edit that must be exact cannot trust them.
     """
 
-    def __init__(
-        self, root: Graph, model: Graph, *, named: bool = False, declared: bool = True
-    ) -> None:
+    def __init__(self, root: Graph, model: Graph, *, trusting: bool = False) -> None:
         self.opsets = opset_versions(root)
         self.calls = Calls(model.functions)
         self.symbols = Symbols()
@@ -50,7 +47,7 @@ class Facts:
         self.conflicts: dict[Tensor, ValueType] = {}
         self._entries: dict[Tensor, Array | None] = {}
         self._inference = NodeInference(self.opsets, self.calls)
-        self._root, self._named, self._declared = root, named, declared
+        self._trusting = trusting
 
     @property
     def opset(self) -> int:
@@ -86,9 +83,7 @@ class Facts:
         known = self.types.get(tensor)
         if known is None or not known.shape:
             return known
-        return known.with_shape(
-            None if isinstance(dim, str) and dim.startswith(UNNAMED) else dim for dim in known.shape
-        )
+        return known.with_shape(None if is_unnamed(dim) else dim for dim in known.shape)
 
     def learn(self, tensor: Tensor, data: TensorData) -> None:
         self.values[tensor] = data
@@ -104,7 +99,7 @@ class Facts:
                 else self.symbols.fresh()
                 for dim in known.shape
             )
-        if known.kind != TENSOR and not self._named and known.shape:
+        if known.kind != TENSOR and not self._trusting and known.shape:
             # The elements of a sequence may differ wherever a dim is not fixed.
             known = known.with_shape(dim if is_size(dim) else None for dim in known.shape)
         if known.kind != TENSOR or known.elem_type:
@@ -126,9 +121,11 @@ class Facts:
             if owner and owner.standard_op == "Loop" and index >= 2:
                 # What a loop carries may change its shape on every trip, whatever is declared.
                 initial = owner.input(index)
-                known = known or (self.types.get(initial) if initial else None)
-                known = known and known.changed(known.elem_type, None, known.kind)
-            self._settle(tensor, known, self._named)
+                first = self.types.get(initial) if initial else None
+                known = known or (first and first.changed(first.elem_type, None, first.kind))
+                if known and not self._trusting:
+                    known = known.changed(known.elem_type, None, known.kind)
+            self._settle(tensor, known, self._trusting)
 
     def visit(self, node: Node) -> None:
         """Take in a node's outputs. Its inputs must have been taken in."""
@@ -144,6 +141,8 @@ class Facts:
                 self.failures[node] = str(failure)
             except UnicodeError:
                 pass  # ONNX takes no name that is not UTF-8
+        if node.standard_op == "If" and not self._trusting:
+            inferred = self._of_branches(node, inferred)
         standard = node.standard_op and node.inputs and node.outputs and node not in self.failures
         if standard and inferred[0] and inferred[0].kind == TENSOR:
             inferred[0] = self._sharpened(node, inferred[0])
@@ -164,18 +163,32 @@ class Facts:
         declared = self._compare(tensor, known) if known else tensor.value_type
         if declared is None:
             return known
-        if not self._declared:
-            return known or declared.changed(declared.elem_type, None, declared.kind)
-        if declared.shape and not self._named:
-            declared = declared.with_shape(d if is_size(d) else None for d in declared.shape)
+        if declared.shape and not self._trusting:
+            # A declaration may be stale, so its sizes count only where nothing can be inferred.
+            sizes = (dim if is_size(dim) and known is None else None for dim in declared.shape)
+            declared = declared.with_shape(sizes)
         if known is None or known.shape is None:
             return declared if declared.elem_type or known is None else known
-        if declared.shape is None:
+        if declared.shape is None or not self._trusting:
             return known
+        pairs = zip(known.shape, declared.shape, strict=True)
         return known.with_shape(
-            theirs if not is_size(ours) and (is_size(theirs) or ours is None) else ours
-            for ours, theirs in zip(known.shape, declared.shape, strict=True)
+            theirs if ours is None or (is_size(theirs) and is_unnamed(ours)) else ours
+            for ours, theirs in pairs
         )
+
+    def _of_branches(self, node: Node, inferred: list[ValueType | None]) -> list[ValueType | None]:
+        """ONNX would take the shapes that an If's branches declare; ours are inferred."""
+        results = zip(*(body.outputs for body in node.bodies()), strict=False)
+        joined = list(inferred)
+        for index, (known, returned) in enumerate(zip(inferred, results, strict=False)):
+            shapes = [self.shape(tensor) for tensor in returned]
+            if known and known.kind == TENSOR:
+                alike = None not in shapes and len({len(shape or ()) for shape in shapes}) == 1
+                columns = zip(*(shape or () for shape in shapes), strict=False)
+                dims = tuple(column[0] if len(set(column)) == 1 else None for column in columns)
+                joined[index] = known.changed(known.elem_type, dims if alike else None, TENSOR)
+        return joined
 
     def _sharpened(self, node: Node, known: ValueType) -> ValueType:
         """Fill in the dims that ONNX leaves unknown because it does not follow symbols."""
@@ -298,16 +311,16 @@ def covers(end: Any, dim: Dim) -> bool:
     return bool(end >= (dim if isinstance(dim, int) else FAR_END))
 
 
-def gather_facts(root: Graph, model: Graph | None = None, *, declared: bool = True) -> Facts:
-    facts = Facts(root, model or root, named=True, declared=declared)
+def gather_facts(root: Graph, model: Graph | None = None) -> Facts:
+    facts = Facts(root, model or root, trusting=True)
     facts.gather(root)
     return facts
 
 
-def inferred_types(graph: Graph, *, declared: bool = True) -> dict[Tensor, ValueType]:
+def inferred_types(graph: Graph) -> dict[Tensor, ValueType]:
     """Return the type of every value of a model for which one can be found."""
     types: dict[Tensor, ValueType] = {}
     for root in roots(graph):
-        facts = gather_facts(root, graph, declared=declared)
+        facts = gather_facts(root, graph)
         types |= {tensor: known for tensor in facts.types if (known := facts.stated(tensor))}
     return types

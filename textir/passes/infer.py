@@ -29,6 +29,16 @@ def infer(graph: Graph, *, report: Report = ignore) -> Graph:
     return graph
 
 
+def mend_declarations(graph: Graph) -> None:
+    """Restate the inner values whose declared types an edit has made wrong."""
+    scopes = nested(graph)
+    if any(scope.declared["value_info"] for scope in scopes):
+        facts, returned = gather_facts(graph), {t for scope in scopes for t in scope.outputs}
+        for tensor in facts.conflicts:
+            if isinstance(tensor, Variable) and tensor not in returned:
+                tensor.value_type = facts.stated(tensor)
+
+
 def refined(stated: ValueType | None, found: ValueType) -> ValueType:
     """Return the stated type with its gaps filled. It keeps its own names for dims."""
     if stated is None or stated.kind != found.kind:

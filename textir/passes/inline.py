@@ -16,6 +16,7 @@ from textir.ir.node import DEFAULT_DOMAINS, Node
 from textir.ir.proto import ModelProto
 from textir.ir.tensor import Tensor, Variable
 from textir.ir.walk import all_nodes, captured, defined, nested
+from textir.ir.wire import set_text
 from textir.passes.branches import Splicer
 from textir.passes.names import keep_scopes_apart
 from textir.passes.operators import Calls
@@ -120,9 +121,9 @@ def _expanded(call: Node, function: Function, scope: Graph) -> Graph:
     writer.node(stand_in, model.graph.node.add())
     writer.function(callee, model.functions.add())
     for name in filter(None, outer):
-        model.graph.input.add(name=name)
+        set_text(model.graph.input.add(), "name", name)
     for output in outputs:
-        model.graph.output.add(name=output.name)
+        set_text(model.graph.output.add(), "name", output.name)
     try:
         body = LightReader(writer).model(inline_local_functions(model))
     except Exception as error:  # ONNX raises several unrelated types

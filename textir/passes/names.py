@@ -140,7 +140,8 @@ def _find_shadows(scope: Graph, outer: set[str], namer: Namer, names: dict[Tenso
     """Afterwards `outer` is as it was."""
     read = {tensor.name for tensor in captured(scope)} if outer else set()
     for tensor in defined(scope):
-        if tensor.name in outer or tensor.name in read:
+        # An input or an initializer may shadow, as long as the outer value is not read here.
+        if (tensor.name in outer and tensor.writers) or tensor.name in read:
             names[tensor] = namer.fresh(tensor.name)
     added = {tensor.name for tensor in (*scope.inputs, *scope.initializers)} - outer
     outer |= added

@@ -38,7 +38,7 @@ def attributes_key(node: Node) -> Hashable:
             return value.hex() if value == value else id(value)
         return id(value)
 
-    return tuple(sorted((name, key(value)) for name, value in node.attrs.items()))
+    return tuple([(name, key(node.attrs[name])) for name in sorted(node.attrs)])
 
 
 def is_small(data: TensorData) -> bool:

@@ -17,6 +17,7 @@ from textir.ir.graph import Graph
 from textir.ir.node import DEFAULT_DOMAINS, Node
 from textir.ir.tensor import Constant, Tensor
 from textir.ir.walk import nested
+from textir.storage.attribute_types import python_type
 from textir.storage.reader import Reader
 
 if TYPE_CHECKING:
@@ -82,6 +83,14 @@ def _schema_attributes(
             for name, known in schema.attributes.items()
         }
     )
+
+
+def type_references(node: Node, root: Graph) -> None:
+    """Give each bare `@name` the type that the schema has for its attribute."""
+    for name, value in node.attrs.items():
+        if isinstance(value, AttributeRef) and value.type is None:
+            kind = (schema_attributes(node, root) or {}).get(name, (Kind.UNDEFINED,))[0]
+            node.attrs[name] = AttributeRef(value.name, python_type(kind))
 
 
 def attribute_kind(attribute: OpSchema.Attribute) -> Kind:

@@ -7,8 +7,10 @@ from textir.grammar.fragments import read_nodes
 from textir.ir.graph import Graph
 from textir.ir.node import Node
 from textir.ir.tensor import Constant, Tensor, Variable
-from textir.ir.walk import nested, reads, roots
+from textir.ir.walk import all_graphs, defined, nested, reads, roots
+from textir.passes.infer import mend_declarations
 from textir.passes.names import Namer, keep_scopes_apart
+from textir.passes.operators import type_references
 from textir.passes.rewiring import discard, drop_habits, pinned_values
 from textir.passes.select import Found, Index
 from textir.passes.toposort import sorted_nodes
@@ -24,6 +26,7 @@ def put(graph: Graph, text: str) -> Graph:
             _put(model, node)
             typed.nodes.remove(node)
         keep_scopes_apart(model)
+        mend_declarations(model)
     return graph
 
 
@@ -36,7 +39,6 @@ def _value(index: Index, name: str) -> Found:
 
 def _put(graph: Graph, node: Node) -> None:
     index = Index(graph)
-    sources = {tensor: _value(index, tensor.name) for tensor in reads(node)}
     known = {found.item.name for found in index.everything if isinstance(found.item, Tensor)}
     # A plain new name must never be mistaken for the ending of an old one.
     targets = {
@@ -44,6 +46,11 @@ def _put(graph: Graph, node: Node) -> None:
         for t in node.outputs
         if t.name in known or ("/" in t.name and any(name.endswith(t.name) for name in known))
     }
+    # A name means what it would mean on that line of the text: the innermost value.
+    home = next((found.scope for found in targets.values()), None)
+    around = [scope for scope in all_graphs(graph) if any(home is inner for inner in nested(scope))]
+    visible = {t.name: Found(scope, t) for scope in around for t in defined(scope)}
+    sources = {t: visible.get(t.name) or _value(index, t.name) for t in reads(node)}
     scope = _scope(graph, [*targets.values(), *sources.values()], targets)
     replaced = {found.node: None for found in targets.values() if found.node is not None}
     inputs = [sources[t].values[0] if t.name else t for t in node.inputs]
@@ -56,9 +63,11 @@ def _put(graph: Graph, node: Node) -> None:
     for tensor in outputs:
         if any(tensor is other for other in scope.inputs):
             raise Error(f"{quoted(tensor.name)} is an input, so no node can make it")
-    chained = [t for t in outputs if t.writers and any(t is other for other in inputs)]
+    type_references(node, scope)
+    chained = [t for t in outputs if t.name and any(t is other for other in inputs)]
     for tensor in chained:
-        earlier = Variable(Namer(known).fresh(f"{tensor.name}_before"))
+        earlier = tensor.copy() if isinstance(tensor, Constant) else Variable("")
+        earlier.name = Namer(known).fresh(f"{tensor.name}_before")
         for writer in list(tensor.writers):
             writer.outputs = [earlier if t is tensor else t for t in writer.outputs]
             replaced.pop(writer, None)

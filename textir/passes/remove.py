@@ -6,13 +6,16 @@ from textir.errors import Error, listing, quoted
 from textir.ir.graph import Graph
 from textir.ir.node import Node
 from textir.ir.tensor import Constant, Tensor
+from textir.ir.value_type import ValueType
+from textir.passes.facts import inferred_types
+from textir.passes.names import keep_scopes_apart
 from textir.passes.operators import stored_value
 from textir.passes.rewiring import discard, pinned_values, redirect_readers, take_over_output
 from textir.passes.select import Index
 
 
 def remove(graph: Graph, name: str) -> Graph:
-    """Remove nodes; their readers get the first input that is no constant.
+    """Remove nodes; their readers get the first input that fits and is no constant.
 
     The name of one of several outputs drops that output, and of an unread input or weight, that.
     """
@@ -32,10 +35,13 @@ def remove(graph: Graph, name: str) -> Graph:
                 nodes[item.producer] = scope
             else:
                 _drop_source(model, scope, item, pinned)
+        has_choice = any(len(_candidates(node)) > 1 for node in nodes)
+        types = inferred_types(model) if has_choice else {}
         for node, scope in nodes.items():
-            _bypass(scope, node, pinned)
+            _bypass(scope, node, pinned, types)
         for scope in set(nodes.values()):
             scope.nodes = [node for node in scope.nodes if node not in nodes]
+        keep_scopes_apart(model)
     return graph
 
 
@@ -58,11 +64,18 @@ def _drop_source(graph: Graph, scope: Graph, tensor: Tensor, pinned: set[Tensor]
         scope.initializers.pop(tensor, None)
 
 
-def _bypass(scope: Graph, node: Node, pinned: set[Tensor]) -> None:
+def _candidates(node: Node) -> list[Tensor]:
+    """Return the inputs that could stand in for the output. A condition or a count cannot."""
+    skipped = {"If": 1, "Where": 1, "Loop": 2}.get(node.standard_op, 0)
+    inputs = [tensor for tensor in node.inputs[skipped:] if tensor.name]
+    return [tensor for tensor in inputs if stored_value(tensor) is None] or inputs
+
+
+def _bypass(scope: Graph, node: Node, pinned: set[Tensor], types: dict[Tensor, ValueType]) -> None:
     used = [
         tensor for tensor in node.outputs if tensor.name and (tensor.readers or tensor in pinned)
     ]
-    inputs = [tensor for tensor in node.inputs if tensor.name]
+    inputs = _candidates(node)
     if used and (not inputs or len(used) > 1 or used[0] is not node.outputs[0]):
         names = listing(
             tensor.name for tensor in used[bool(inputs) and used[0] is node.outputs[0] :]
@@ -70,7 +83,9 @@ def _bypass(scope: Graph, node: Node, pinned: set[Tensor]) -> None:
         raise Error(
             f"nothing can stand in for {names} of {quoted(node.label)}, which is still read"
         )
-    source = next((t for t in inputs if stored_value(t) is None), next(iter(inputs), None))
+    wanted = types.get(used[0]) if used else None
+    fitting = [t for t in inputs if wanted and t in types and wanted.admits(types[t])]
+    source = next(iter(fitting or inputs), None)
     discard(node)
     if source is None or not used:
         return

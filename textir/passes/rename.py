@@ -12,6 +12,7 @@ from textir.ir.node import Node
 from textir.ir.tensor import Constant, Tensor
 from textir.ir.walk import nested, roots
 from textir.passes.names import Namer, all_values, keep_scopes_apart, rename_values
+from textir.passes.prefix import rename_functions
 from textir.passes.select import Found, Index
 
 
@@ -23,7 +24,7 @@ def rename(
     regex: bool = False,
     short: bool = False,
 ) -> Graph:
-    """Rename a value or a node. Each `*` or `?` of `old` fills the next one of `new`.
+    """Rename a value, a node or a function. Each `*` or `?` of `old` fills the next one of `new`.
 
     With `regex`, every match within a name is replaced. `short` instead names every inner value
     after its operator.
@@ -34,8 +35,16 @@ def rename(
         for root in roots(graph):
             rename_values(root, _short_names(root))
         return graph
+    if not (isinstance(old, str) and isinstance(new, str)):
+        raise Error("names are strings")
     index = Index(graph)
-    if regex or (re.search(r"[*?]", old) and all(f.item.name != old for f in index.everything)):
+    if not regex and (functions := index.functions(old)):
+        if not new or any(
+            (f.domain, f.name) == (functions[0].domain, new) for f in graph.functions
+        ):
+            raise Error(f"a function cannot be named {quoted(new)} here")
+        rename_functions(graph, dict.fromkeys(functions, new))
+    elif regex or (re.search(r"[*?]", old) and all(f.item.name != old for f in index.everything)):
         change = _by_regex(old, new) if regex else _by_glob(old, new)
         wanted = [(f, name) for f in index.everything if (name := change(f.item.name)) is not None]
         if not wanted:

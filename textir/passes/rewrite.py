@@ -56,6 +56,10 @@ def _unbraced(text: str) -> str:
     return text[1:-1] if text.startswith("{") and text.endswith("}") else text
 
 
+def _is_given(tensor: Tensor) -> bool:
+    return bool(tensor.name)
+
+
 def _same(ours: Any, theirs: Any) -> bool:
     if isinstance(ours, Constant) and isinstance(theirs, Constant):
         return ours.data.content_key() == theirs.data.content_key()
@@ -94,7 +98,7 @@ class _Rule:
             raise Error(
                 f"the replacement must make {listing(n for n, t in made.items() if not t.readers)}"
             )
-        self._bound = {tensor.name for node in self._nodes for tensor in node.inputs} - made.keys()
+        self._bound = {t.name for node in self._nodes for t in node.inputs if t.name} - made.keys()
         for tensor in captured(replacement):
             if tensor.name in made:
                 raise Error(
@@ -125,6 +129,7 @@ class _Rule:
         tests: dict[Slot, Callable[[Tensor], bool]] = {
             n: partial(holds, d) for n, d in self._constants.items()
         }
+        tests |= dict.fromkeys(self._bound - self._constants.keys(), _is_given)
         wanted = {
             PatternNode(
                 partial(self._accepts, node, root),

@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from textir.errors import Error, clip, quoted, suggestion
+from textir.ir.function import Function
 from textir.ir.graph import Graph
 from textir.ir.node import Node
 from textir.ir.tensor import Constant, Tensor
@@ -113,6 +114,11 @@ class Index:
         what = found.item.op if isinstance(found.item, Node) else "value"
         where = "" if found.scope is self.graph else f" in {clip(found.scope.name)}"
         return f"{clip(found.item.name)}  ({clip(what)}{where})"
+
+    def functions(self, name: str) -> list[Function]:
+        """Return the overloads of the function so named, unless a node or a value has the name."""
+        named = [f for f in self.graph.functions if name in (f.name, f"{f.domain}.{f.name}")]
+        return named if named and all(each.item.name != name for each in self.everything) else []
 
     def value_names(self, names: Iterable[str]) -> list[str]:
         """Return the full names of the values that these mean; a node means its outputs."""

@@ -16,7 +16,8 @@ from textir.ir.proto import NodeProto, TypeProto
 from textir.ir.tensor import Constant, Tensor, Variable
 from textir.ir.value_type import ValueType
 from textir.ir.wire import set_text
-from textir.passes.operators import schema_attributes
+from textir.passes.infer import mend_declarations
+from textir.passes.operators import schema_attributes, type_references
 from textir.passes.rewiring import raise_ir_version
 from textir.passes.select import Found, Index
 from textir.storage.writer import as_attribute
@@ -61,6 +62,8 @@ def set(graph: Graph, name: str, fields: Mapping[str, Any] | None = None, /, **m
             else:
                 for node, found in nodes.items():
                     _set_on_node(node, found, key, value)
+        if model is graph and "type" not in fields:
+            mend_declarations(model)
     return graph
 
 
@@ -150,3 +153,4 @@ def _set_on_node(node: Node, found: Found, key: str, value: Any) -> None:
         if wanted in SINGULAR and not value:
             node.forms = {**(node.forms or {}), key: AttributeForm(wanted)}
     node.attrs[key] = value
+    type_references(node, found.scope)

@@ -121,6 +121,10 @@ class Symbols:
         return np.frompyfunc(self.choose, 3, 1)(*given) if op == "Where" else None
 
 
+def is_unnamed(dim: Dim) -> bool:
+    return isinstance(dim, str) and dim.startswith(UNNAMED)
+
+
 def is_static(entries: Array) -> bool:
     return not any(isinstance(entry, str) for entry in entries.flat)
 

@@ -26,6 +26,14 @@ def _operators(nodes: list[Node]) -> str:
     return ", ".join(names if len(names) <= 7 else [*names[:3], "…", *names[-3:]])
 
 
+def _source(tensor: Tensor) -> str:
+    node = tensor.producer
+    if node is None:
+        return "a constant" if isinstance(tensor, Constant) else "an input at another position"
+    slot = f"output {node.outputs.index(tensor) + 1} of " if len(node.outputs) > 1 else ""
+    return f"{slot}{_operator(node)} {clip(node.name)}".rstrip()
+
+
 class _Side:
     """The nodes of one graph that have no counterpart."""
 
@@ -147,6 +155,8 @@ class Wiring:
             return None
         if (ours.producer in self._old.replaced) and (theirs.producer in self._new.replaced):
             return None
+        if ours.name == theirs.name:
+            return f"{clip(ours.name)} is another value now: {_source(theirs)}"
         return f"{clip(ours.name)} → {clip(theirs.name)}"
 
     def _knows(self, ours: Tensor, theirs: Tensor) -> bool:
@@ -166,8 +176,8 @@ class Wiring:
         changes = self._result.changes
         for ours, theirs in self._ends:
             if self._slot(ours, theirs):
-                source = theirs.producer.label if theirs.producer else theirs.name
-                text = f"this output now comes from {clip(source)}"
+                source = _source(theirs) if theirs.writers else clip(theirs.name)
+                text = f"this output now comes from {source}"
                 changes.append(
                     Change("input", self._prefix + ours.name, text, old=[ours], new=[theirs])
                 )
