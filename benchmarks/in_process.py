@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import io
 import itertools
 import sys
@@ -13,6 +14,7 @@ from pathlib import Path
 import onnx
 
 import textir
+from textir.cli.main import GC_THRESHOLDS
 from textir.lsp.buffer import Buffer
 from textir.repl.console import Console
 from textir.repl.runner import run_command
@@ -40,6 +42,7 @@ def main(path: Path) -> None:
     )
     print(f"parse: {parse:.3f} s against {theirs:.4f} s: {parse / theirs:.0f}× slower")
 
+    gc.set_threshold(*GC_THRESHOLDS)  # as the command line does
     session = Session(Console(), batch=True)
     opening = best(lambda: run_command(session, f"open {path}"), 3)
     names = iter([node.outputs[0].name for node in session.graph.nodes if node.op == "Conv"])

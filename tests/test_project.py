@@ -67,6 +67,7 @@ def test_installed_outside_the_checkout(real, source):
     package = "dist/*.whl" if source == "wheel" else f"git+{Path('clone').resolve().as_uri()}"
     shell(f"{sys.executable} -m venv env && env/bin/python -m pip -q install {package}")
     shell("env/bin/python -c 'import grammar'", status=1)
+    shell("cd clone && ../env/bin/python -m textir print samples/head.onnxtxt")
     Path("script").write_text(
         f"fold\ncleanup\nmerge {SAMPLES}/head.onnxtxt last_hidden_state=h\nprefix m/\n"
         "draw -o g.svg\nsave out.onnx\n"

@@ -6,10 +6,16 @@ package costs nothing.
 
 from __future__ import annotations
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING
 
 __version__ = "0.1.0"
+
+# In a checkout, `grammar` and `repl` lie beside this folder rather than in it.
+_CHECKOUT = os.path.dirname(__path__[0])
+if os.path.isfile(os.path.join(_CHECKOUT, "grammar", "onnx.lark")):
+    __path__.append(_CHECKOUT)
 
 _HOMES = {
     "Constant": "ir.tensor",

@@ -13,12 +13,12 @@ from textir.ir.contents import opset_versions
 from textir.ir.data import to_str
 from textir.ir.dtypes import CODES, element_code
 from textir.ir.node import Node
-from textir.ir.tensor import Constant, Tensor
+from textir.ir.tensor import Tensor
 from textir.ir.value_type import ValueType
-from textir.ir.walk import all_graphs, defined
+from textir.ir.walk import all_graphs
 from textir.passes.describe import describe_type
 from textir.passes.operators import stored_value
-from textir.passes.select import is_glob
+from textir.passes.select import is_glob, live_values
 from textir.repl.listing import Listing
 from textir.repl.registry import NAME, OPERATOR, TEXT, command
 from textir.repl.script import split
@@ -45,7 +45,10 @@ def _info(state: State) -> Iterator[tuple[str, list[str]]]:
     counts = ", ".join(f"{op}\xa0{count:,}" for op, count in outline.operators.most_common())
     yield "nodes", [f"{outline.operators.total():,}", counts]
     weights = {
-        t: data for scope in all_graphs(graph) for t in defined(scope) if (data := stored_value(t))
+        t: data
+        for scope in all_graphs(graph)
+        for t in live_values(scope)
+        if (data := stored_value(t))
     }
     parameters = plural(sum(max(data.count, 0) for data in weights.values()), "parameter")
     largest = sorted(weights.items(), key=lambda pair: -pair[1].nbytes)[:5]
@@ -144,15 +147,10 @@ def find(
     lines: list[str] = []
     count = 0
     for scope in all_graphs(state.graph):
-        for tensor in () if op or attr else defined(scope):
+        for tensor in () if op or attr else live_values(scope):
             if not tensor.writers and is_named([tensor.name]) and fits(type_of(tensor)):
-                if (
-                    tensor.readers
-                    or not isinstance(tensor, Constant)
-                    or scope.initializers.get(tensor)
-                ):
-                    count += 1
-                    lines += listing.value(tensor, brief=True)
+                count += 1
+                lines += listing.value(tensor, brief=True)
         for node in scope.nodes:
             if (op is None or fnmatchcase(node.op.lower(), op.lower())) and all(
                 _has_attribute(node, a) for a in attr

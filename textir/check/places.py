@@ -11,8 +11,6 @@ from textir.grammar.syntax import NodeSyntax, Token, ValueSyntax
 from textir.ir.graph import Graph
 from textir.ir.node import Node
 
-Span = tuple[int, int]
-
 
 def node_syntax(node: Node, text: str) -> NodeSyntax | None:
     """An item keeps only its span, so its tokens are read again when they are wanted."""

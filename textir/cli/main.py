@@ -15,12 +15,14 @@ from textir.cli.group import cli
 
 del editing, models, reviewing  # imported for the commands that they register
 
+#: A graph is very many small objects that live long; frequent collections only rescan them.
+GC_THRESHOLDS = (100_000, 20, 20)
+
 
 def main() -> None:
     # Nothing here multiplies matrices, and the threads cost time and memory at start-up.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    # A graph is very many small objects that live long; frequent collections only rescan them.
-    gc.set_threshold(100_000, 20, 20)
+    gc.set_threshold(*GC_THRESHOLDS)
     for stream in (sys.stdin, sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="replace")

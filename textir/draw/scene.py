@@ -13,6 +13,7 @@ from textir.errors import byte_size, clip, plural
 from textir.grammar.elements import spell_elements
 from textir.grammar.speller import Speller
 from textir.ir.data import TensorData, to_str
+from textir.ir.dtypes import ELEMENT_TYPES
 from textir.ir.graph import Graph
 from textir.ir.node import Node
 from textir.ir.proto import NodeProto
@@ -70,8 +71,8 @@ def short_name(name: str, limit: int = 34) -> str:
 
 def _constant_text(data: TensorData) -> str:
     if data.count <= 4 and not data.sparse and not data.fault():
-        literal = spell_elements(data)[0][1:-1]
-        if data.elem_type in (1, 6, 7, 9, 11) and len(data.dims) <= 1:
+        if not ELEMENT_TYPES[data.elem_type].is_encoded and len(data.dims) <= 1:
+            literal = spell_elements(data)[0][1:-1]
             return clip(f"[{literal}]" if data.dims else literal, 40)
     return describe_type(ValueType(data.elem_type, data.dims))
 

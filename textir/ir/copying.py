@@ -52,7 +52,7 @@ class Copier(dict[Tensor, Tensor]):
     def node(
         self, node: Node, inputs: Iterable[Tensor] | None, outputs: Iterable[Tensor] | None
     ) -> Node:
-        attrs = {name: self.value(value) for name, value in node.attrs.items()}
+        attrs = {name: self.value(v) for name, v in node.attrs.items()} if node.attrs else {}
         twin = Node(node.op, node.name, attrs, inputs, outputs, node.domain)
         twin.loaded_domain, twin.origin, twin.extra = node.loaded_domain, node.origin, node.extra
         twin.overload, twin.blank_name = node.overload, node.blank_name
@@ -60,7 +60,8 @@ class Copier(dict[Tensor, Tensor]):
         return twin
 
     def connected(self, node: Node) -> Node:
-        return self.node(node, [self[t] for t in node.inputs], [self[t] for t in node.outputs])
+        twin_of = self.__getitem__
+        return self.node(node, map(twin_of, node.inputs), map(twin_of, node.outputs))
 
     def graph(self, graph: G) -> G:
         twin = copy(graph)

@@ -13,7 +13,7 @@ from textir.errors import Error, clip
 
 Array = NDArray[Any]
 
-FLOAT, INT32, INT64, STRING, BOOL, FLOAT16, DOUBLE = 1, 6, 7, 8, 9, 10, 11
+FLOAT, INT32, INT64, STRING, BOOL, BFLOAT16 = 1, 6, 7, 8, 9, 16
 
 
 @dataclass(frozen=True)

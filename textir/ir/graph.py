@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from textir.ir.function import Function
 
 _Builder = TypeVar("_Builder", bound=Callable[..., Any])
+_PLAIN = {int, float, str, Constant}
 
 
 class Graph(Body):
@@ -151,12 +152,16 @@ class Graph(Body):
         set_text(self.header, "producer_version", version)
 
     def subgraphs(self, recursive: bool = False) -> Iterator[Graph]:
-        for node in self._nodes:
-            if node.attrs:
-                for body in node.bodies():
-                    yield body
-                    if recursive:
-                        yield from body.subgraphs(recursive=True)
+        # Nearly every edit asks this several times, so plain attributes are ruled out in bulk.
+        candidates = {
+            node: None
+            for node in self._nodes
+            for value in node.attrs.values()
+            if type(value) not in _PLAIN
+            and not (type(value) is list and value and type(value[0]) in _PLAIN)
+        }
+        for node in candidates:
+            yield from node.subgraphs(recursive)
 
     def mentioned(self) -> dict[Tensor, None]:
         """Return the tensors of the inputs, nodes and outputs, in order; empty ones too."""

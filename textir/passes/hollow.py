@@ -107,7 +107,7 @@ class _Hollower:
             made = dtypes.FLOAT
         else:
             # onnxruntime fills only the classic types; the others are cast from float.
-            made = code if code <= 13 else dtypes.FLOAT
+            made = code if code < dtypes.BFLOAT16 else dtypes.FLOAT
             fill = np.array([_FILL]).astype(dtypes.numpy_dtype(made))
             last = self._add("ConstantOfShape", [shape], stem, value=Constant("", fill))
         if made != code:

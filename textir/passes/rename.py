@@ -103,9 +103,9 @@ def _apply(graph: Graph, changes: list[tuple[Found, str]]) -> None:
 def _refuse_clashes(scope: Graph, names: Mapping[Tensor, str]) -> None:
     unread = [constant for constant, kept in scope.initializers.items() if kept]
     tensors = [tensor for tensor in {*scope.mentioned(), *unread} if tensor.name]
-    counts = Counter(names.get(tensor, tensor.name) for tensor in tensors)
-    for tensor in tensors:
-        if names.get(tensor, tensor.name) != tensor.name and counts[names[tensor]] > 1:
+    counts = Counter([names.get(tensor, tensor.name) for tensor in tensors])
+    for tensor in names.keys() & tensors:
+        if names[tensor] != tensor.name and counts[names[tensor]] > 1:
             raise Error(f"two values would be named {quoted(names[tensor])}")
 
 

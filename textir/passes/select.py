@@ -42,6 +42,17 @@ def glob_matcher(pattern: str) -> re.Pattern[str]:
     return re.compile(translate(pattern))
 
 
+def live_values(scope: Graph) -> list[Tensor]:
+    """Return the values that a graph defines, without the weights that an edit has orphaned."""
+    returned = {*scope.inputs, *scope.outputs}
+    own = dict.fromkeys([*defined(scope), *(t for t in scope.mentioned() if type(t) is Constant)])
+    return [
+        t
+        for t in own
+        if t.readers or not isinstance(t, Constant) or t in returned or scope.initializers.get(t)
+    ]
+
+
 class Index:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
@@ -51,16 +62,7 @@ class Index:
         found: list[Found] = []
         seen: set[Tensor] = set()
         for scope in all_graphs(self.graph):
-            weights = [t for t in scope.mentioned() if isinstance(t, Constant) and t not in seen]
-            values = [
-                t
-                for t in defined(scope)
-                if t.readers
-                or t.writers
-                or not isinstance(t, Constant)
-                or scope.initializers.get(t)
-            ]
-            values = list(dict.fromkeys([*values, *weights]))
+            values = [t for t in live_values(scope) if t not in seen]
             seen.update(values)
             found += [Found(scope, tensor) for tensor in values]
             found += [Found(scope, node) for node in scope.nodes if node.name]

@@ -102,6 +102,9 @@ class Matcher:
         for side in ((ours.inputs, theirs.inputs), (ours.outputs, theirs.outputs)):
             for pair in zip(*side, strict=False):
                 self._note(*pair)
+        for role, tensor in self.old.captures.get(ours, {}).items():
+            if role in self.new.captures.get(theirs, ()):
+                self._note(tensor, self.new.captures[theirs][role])
         return True
 
     def _groups(

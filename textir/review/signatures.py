@@ -56,9 +56,12 @@ class Signatures:
             for node in self.nodes
         }
         self.reads = {node: _slots(node) for node in self.nodes}
+        self.captures: dict[Node, dict[int, Tensor]] = {}
         self.uses: dict[Tensor, list[tuple[Node, int]]] = {}
         for node, tensors in self.reads.items():
             roles = _roles(node) if len(tensors) > len(node.inputs) else {}
+            if roles:
+                self.captures[node] = {role: tensor for tensor, role in roles.items()}
             for slot, tensor in enumerate(tensors):
                 if tensor.name:
                     place = slot if slot < len(node.inputs) else roles[tensor]
