@@ -1,6 +1,7 @@
 """The same scripts, run with GraphSurgeon and with textir."""
 
 import copy
+import pickle
 
 import ml_dtypes
 import numpy as np
@@ -224,3 +225,15 @@ def test_two_constants_of_one_name():
         textir.export_onnx(graph)
     with pytest.raises(textir.Error, match="not a ndarray"):
         graph.nodes[0].inputs[0] = floats(1)
+
+
+def test_pickles_and_deep_copies():
+    textir.save(textir.parse(SOURCE), "m.onnxtxt", inline=0)
+    graph = textir.load("m.onnxtxt")
+    again = pickle.loads(pickle.dumps(graph))
+    assert wire(again) == wire(graph)
+    assert again.nodes[1].o() is again.nodes[2]
+    twin = copy.deepcopy(graph.nodes[1])
+    assert twin == graph.nodes[1]
+    twin.inputs.clear()
+    assert wire(graph) == wire(again)

@@ -27,6 +27,12 @@ class Blob(ABC):
         for start in range(0, size, CHUNK_BYTES):
             yield self.read(start, min(CHUNK_BYTES, size - start))
 
+    def __deepcopy__(self, memo: object) -> Blob:
+        return self
+
+    def __reduce__(self) -> tuple[type[Blob], tuple[bytes]]:
+        return MemoryBlob, (self.read(),)
+
     def compute_digest(self) -> str:
         state = hashlib.sha256()
         for chunk in self.chunks():

@@ -84,6 +84,16 @@ class _ObservedList(list[T]):
     def __copy__(self) -> list[T]:
         return list(self)
 
+    # Pickling and deep copies restore the other side of each link too, so no hook may run.
+    def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
+        slots: tuple[str, ...] = self.__slots__
+        return type(self), (), (self[:], {name: getattr(self, name) for name in slots})
+
+    def __setstate__(self, state: tuple[list[T], dict[str, Any]]) -> None:
+        super().extend(state[0])
+        for name, value in state[1].items():
+            setattr(self, name, value)
+
 
 class SynchronizedList(_ObservedList["Tensor"]):
     """A node's inputs or outputs. Changing it updates the tensors' consumers or producers."""
