@@ -238,7 +238,7 @@ def _wire(subject: Subject[T], writer: _ItemWriter, item: T) -> bytes:
 
 
 class NoteWriter:
-    #: A session prints the same items again after every edit.
+    #: The REPL prints the same items again after every edit.
     _known: ClassVar[dict[tuple[Any, ...], list[Edit]]] = {}
 
     def __init__(self, speller: Speller) -> None:

@@ -133,6 +133,7 @@ class Session:
         self._remarks.clear()
         with bulk_allocation():
             graph = self.graph.copy()
+            graph.disposable = True
             change(graph)
             self.accept(State(graph, self.statement), risky)
 

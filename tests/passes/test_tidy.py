@@ -57,8 +57,10 @@ def test_a_node_that_cannot_be_evaluated_does_not_stop_the_rest():
     said = []
     assert ops(textir.fold(model(text), report=said.append)) == ["Gather", "Mod"]
     assert "cannot be evaluated" in said[0]
+    graph = model(text.replace("a = Gather (w, i)", "v = Neg (w)  a = Gather (v, i)"))
     with pytest.raises(textir.Error, match="cannot fold 'a'"):
-        model(text).fold_constants(error_ok=False)
+        graph.fold_constants(error_ok=False)
+    assert_valid(graph)
 
 
 @pytest.mark.parametrize(

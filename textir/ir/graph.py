@@ -33,6 +33,7 @@ class Graph(Body):
 
     habits = Habits()
     loaded = False  # from a file or a proto, so that a missing field stays missing
+    disposable = False  # whoever edits it drops it if the edit fails
     extra = b""  # every other GraphProto or FunctionProto field, encoded
     origin: Any = None  # where a text defined it; opaque to the IR
     layout: Any = None  # on the root: the text that it was parsed from; opaque too

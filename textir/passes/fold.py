@@ -160,18 +160,24 @@ class Folder:
     def _fold_scope(self, scope: Graph, owner: Node | None) -> None:
         self.facts.enter(scope, owner)
         waiting, kept = deque(self._orders[scope]), []
-        while waiting:
-            node = waiting.popleft()
-            if (branch := self._taken_branch(node)) is not None:
-                waiting.extendleft(reversed(self._flatten(scope, node, branch)))
-                continue
-            if node.attrs and self._options.subgraphs:
-                for body in node.bodies():
-                    self._fold_scope(body, node)
-            self.facts.visit(node)
-            results = self._results(node)
-            kept += [node] if results is None else self._store(scope, node, results)
-        scope.nodes = kept
+        try:
+            while waiting:
+                node = waiting[0]
+                if (branch := self._taken_branch(node)) is not None:
+                    inner = self._flatten(scope, node, branch)
+                    waiting.popleft()
+                    waiting.extendleft(reversed(inner))
+                    continue
+                if node.attrs and self._options.subgraphs:
+                    for body in node.bodies():
+                        self._fold_scope(body, node)
+                self.facts.visit(node)
+                results = self._results(node)
+                kept += [node] if results is None else self._store(scope, node, results)
+                waiting.popleft()
+        finally:
+            # An error leaves a model that is folded in part, but computes the same.
+            scope.nodes = [*kept, *waiting]
 
     def _is_excluded(self, node: Node) -> bool:
         return bool(self._options.excluded and self._options.excluded(node))

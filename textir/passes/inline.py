@@ -21,7 +21,7 @@ from textir.passes.branches import Splicer
 from textir.passes.names import keep_scopes_apart
 from textir.passes.operators import Calls
 from textir.passes.opset import plan_conversion
-from textir.passes.rewiring import drop_habits, redirect_everywhere
+from textir.passes.rewiring import drop_habits, redirect_everywhere, rehearsal_then
 from textir.passes.toposort import sorted_functions
 from textir.storage.light import LightReader, LightWriter
 
@@ -34,8 +34,7 @@ def inline(graph: Graph) -> Graph:
     if not graph.functions:
         return graph
     _refuse_explosion(graph)
-    # A rehearsal on a copy meets every error while `graph` is still whole.
-    for model in (graph.copy(), graph):
+    for model in rehearsal_then(graph):
         _align_opsets(model)
         _inline_calls(model, {f.key: f for f in model.functions}, Splicer(model))
         domains = {function.domain for function in model.functions}

@@ -22,7 +22,13 @@ from textir.passes.names import Namer, Report, all_values, ignore, rename_values
 from textir.passes.operators import domain_of, find_schema
 from textir.passes.opset import opset
 from textir.passes.prefix import prefix, rename_functions
-from textir.passes.rewiring import drop_habits, raise_ir_version, redirect_everywhere, true_inputs
+from textir.passes.rewiring import (
+    drop_habits,
+    raise_ir_version,
+    redirect_everywhere,
+    rehearsal_then,
+    true_inputs,
+)
 from textir.passes.toposort import sorted_functions
 from textir.storage.writer import Writer
 
@@ -50,7 +56,8 @@ def merge(
     pairs = list(io_map.items() if isinstance(io_map, Mapping) else io_map)
     wanted = [None if names is None else name_list(names) for names in (inputs, outputs)]
 
-    def attempt(first: Graph, second: Graph, say: Report) -> None:
+    for first in rehearsal_then(graph):
+        second = other.copy()
         joints = _joints(first, second, pairs)
         unprefixed = {t.name: t for model in (second, first) for t in defined(model)}
         for model, text in ((first, prefix1), (second, prefix2)):
@@ -58,12 +65,8 @@ def merge(
                 prefix(model, text)
         if strict:
             _refuse_differences(first, second, joints)
+        say = report if first is graph else ignore
         _Merger(first, second, joints, say).run(wanted[0], wanted[1], unprefixed)
-
-    # A rehearsal on copies meets every error while `graph` is still whole.
-    spare = other.copy()
-    attempt(graph.copy(), other.copy(), ignore)
-    attempt(graph, spare, report)
     return graph
 
 

@@ -11,15 +11,14 @@ from textir.ir.walk import all_graphs, defined, nested, reads, roots
 from textir.passes.infer import mend_declarations
 from textir.passes.names import Namer, keep_scopes_apart
 from textir.passes.operators import type_references
-from textir.passes.rewiring import discard, drop_habits, pinned_values
+from textir.passes.rewiring import discard, drop_habits, pinned_values, rehearsal_then
 from textir.passes.select import Found, Index
 from textir.passes.toposort import sorted_nodes
 
 
 def put(graph: Graph, text: str) -> Graph:
     """Put in nodes such as "y = Tanh (soft)". One that reads its own output goes after the old."""
-    # A rehearsal on a copy meets every error while `graph` is still whole.
-    for model in (graph.copy(), graph):
+    for model in rehearsal_then(graph):
         typed = read_nodes(text)
         drop_habits(typed)
         for node in typed.nodes:

@@ -10,7 +10,13 @@ from textir.ir.value_type import ValueType
 from textir.passes.facts import inferred_types
 from textir.passes.names import keep_scopes_apart
 from textir.passes.operators import stored_value
-from textir.passes.rewiring import discard, pinned_values, redirect_readers, take_over_output
+from textir.passes.rewiring import (
+    discard,
+    pinned_values,
+    redirect_readers,
+    rehearsal_then,
+    take_over_output,
+)
 from textir.passes.select import Index
 
 
@@ -19,8 +25,7 @@ def remove(graph: Graph, name: str) -> Graph:
 
     The name of one of several outputs drops that output, and of an unread input or weight, that.
     """
-    # A rehearsal on a copy meets every error while `graph` is still whole.
-    for model in (graph.copy(), graph):
+    for model in rehearsal_then(graph):
         targets, pinned = Index(model).all(name), pinned_values(model)
         named = {found.item for found in targets}
         nodes: dict[Node, Graph] = {}

@@ -22,7 +22,7 @@ from textir.passes.facts import inferred_types
 from textir.passes.matching import Match, Pattern, PatternNode, Slot
 from textir.passes.names import Namer, Report, ignore, keep_scopes_apart
 from textir.passes.operators import constant_value, domain_of, schema_attributes, stored_value
-from textir.passes.rewiring import discard, drop_habits, pinned_values, true_inputs
+from textir.passes.rewiring import discard, drop_habits, pinned_values, rehearsal_then, true_inputs
 from textir.passes.toposort import sorted_nodes
 
 _COMMUTATIVE = ("Add", "Mul", "And", "Or", "Xor", "Equal")
@@ -35,8 +35,7 @@ def rewrite(graph: Graph, pattern: str, replacement: str, *, report: Report = ig
     carries one over. A match whose inner value is used elsewhere is skipped.
     """
     rule = _Rule(*(read_nodes(_unbraced(text)) for text in (pattern, replacement)))
-    # A rehearsal on a copy meets every error while `graph` is still whole.
-    for model in (graph.copy(), graph):
+    for model in rehearsal_then(graph):
         rule.replaced = rule.skipped = 0
         for root in roots(model):
             rule.apply(root)

@@ -18,7 +18,7 @@ from textir.ir.value_type import ValueType
 from textir.ir.wire import set_text
 from textir.passes.infer import mend_declarations
 from textir.passes.operators import schema_attributes, type_references
-from textir.passes.rewiring import raise_ir_version
+from textir.passes.rewiring import raise_ir_version, rehearsal_then
 from textir.passes.select import Found, Index
 from textir.storage.writer import as_attribute
 
@@ -42,8 +42,7 @@ def set(graph: Graph, name: str, fields: Mapping[str, Any] | None = None, /, **m
     also takes `doc_string` and `metadata.KEY`.
     """
     fields = {**(fields or {}), **more}
-    # A rehearsal on a copy meets every error while `graph` is still whole.
-    for model in (graph.copy(), graph):
+    for model in rehearsal_then(graph):
         is_header = all(
             key in (*HEADER_FIELDS, "name", "opset") or key.startswith(_METADATA) for key in fields
         )
