@@ -149,7 +149,7 @@ class Facts:
         for tensor, known in zip(node.outputs, inferred, strict=True):
             if tensor.name:
                 self._settle(tensor, self._with_declared(tensor, known), keep_names=True)
-        if standard and node.outputs[0].name:
+        if standard and node.outputs[0] in self.types:
             self._follow_entries(node)
 
     def _compare(self, tensor: Tensor, known: ValueType) -> ValueType | None:
