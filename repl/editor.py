@@ -10,7 +10,6 @@ import tempfile
 from pathlib import Path
 
 from textir.check.files import Reading
-from textir.check.model import all_problems, newly
 from textir.errors import Error, clip
 from textir.files import read_text
 from textir.grammar.document import Document, Mistake, SourceError
@@ -117,8 +116,9 @@ def _objections(
     except SourceError as error:
         return [str(error)], None
     reading = Reading.of(document, sources.weight, sources.external)
-    problems = all_problems(reading.graph) if reading.graph and not force else []
-    findings = reading.findings(newly(problems, session.state.problems) if newly(problems) else [])
+    findings = reading.findings(
+        State(reading.graph).problems_beyond(session.state) if reading.graph and not force else []
+    )
     known = {line.strip() for line in session.state.lines}
 
     def is_new(mistake: Mistake) -> bool:

@@ -138,12 +138,13 @@ def opset_imports(graph: Graph) -> list[OperatorSetIdProto]:
     return imports
 
 
+def imported_domain(entry: OperatorSetIdProto) -> str:
+    return "" if entry.domain in DEFAULT_DOMAINS else to_str(entry.domain)
+
+
 def opset_versions(graph: Graph) -> dict[str, int]:
     """Return the version of each imported domain, with ONNX's own under ""."""
-    return {
-        "" if entry.domain in DEFAULT_DOMAINS else to_str(entry.domain): entry.version
-        for entry in opset_imports(graph)
-    }
+    return {imported_domain(entry): entry.version for entry in opset_imports(graph)}
 
 
 def model_functions(graph: Graph) -> list[Function]:

@@ -82,16 +82,13 @@ class Buffer:
         absent = isinstance(mistake, WeightMistake) and mistake.missing
         return not absent or (self._folder.path / FOLDER).exists()
 
-    def _adopt(self, reading: Reading) -> None:
-        self.reading, self.last_graph = reading, reading.graph or self.last_graph
-        self._operator_problems.clear()
-        vars(self).pop("types", None)
-
     def change(self, text: str) -> None:
         vars(self).pop("types", None)
         with bulk_allocation():
             if text != self.text and not self._patch(text):
-                self._adopt(self.read(text))
+                self.reading = self.read(text)
+                self.last_graph = self.graph or self.last_graph
+                self._operator_problems.clear()
 
     def quick_findings(self) -> list[Finding]:
         """Syntax, names and schemas. A node's schema is checked once."""

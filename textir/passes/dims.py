@@ -36,9 +36,9 @@ def dims(
 
     In a list, -1 makes a fresh symbol. All other shapes are then inferred afresh.
     """
-    shapes, symbols = _read_settings(graph, {**(settings or {}), **more})
-    before = gather_facts(graph)
     ends = {entry.tensor: entry for role in ("output", "input") for entry in graph.declared[role]}
+    shapes, symbols = _read_settings(graph, ends, {**(settings or {}), **more})
+    before = gather_facts(graph)
     stated = {
         t: known for t in (*true_inputs(graph), *graph.outputs) if (known := _stated(t, ends))
     }
@@ -85,11 +85,8 @@ def _substituted(shape: Shape | None, symbols: Mapping[str, Dim]) -> Shape | Non
 
 
 def _read_settings(
-    graph: Graph, settings: Mapping[str, Setting]
+    graph: Graph, entries: Mapping[Tensor, Declaration], settings: Mapping[str, Setting]
 ) -> tuple[dict[Tensor, Shape], dict[str, Dim]]:
-    entries = {
-        entry.tensor: entry for role in ("output", "input") for entry in graph.declared[role]
-    }
     ends = {tensor.name: tensor for tensor in (*graph.outputs, *true_inputs(graph))}
     types = [_stated(tensor, entries) for tensor in ends.values()]
     known = {d: None for t in types if t for d in t.shape or () if isinstance(d, str)}

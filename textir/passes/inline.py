@@ -9,7 +9,7 @@ import re
 from collections import deque
 
 from textir.errors import Error, first_line, quoted
-from textir.ir.contents import opset_imports, opset_versions
+from textir.ir.contents import imported_domain, opset_imports, opset_versions
 from textir.ir.function import Function
 from textir.ir.graph import Graph
 from textir.ir.node import DEFAULT_DOMAINS, Node
@@ -61,9 +61,7 @@ def _align_opsets(graph: Graph) -> None:
     imports = graph.import_domains = opset_imports(graph)
     for function in Calls(graph.functions).reach(graph.nodes)[1]:
         for entry in opset_imports(function):
-            known = opset_versions(graph).get(
-                "" if entry.domain in DEFAULT_DOMAINS else entry.domain
-            )
+            known = opset_versions(graph).get(imported_domain(entry))
             if known is None:
                 imports.append(entry)
             elif entry.domain in DEFAULT_DOMAINS:

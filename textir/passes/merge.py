@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 
 from textir.errors import Error, clip, listing, plural, quoted, suggestion
-from textir.ir.contents import opset_imports, opset_versions
-from textir.ir.data import to_str
+from textir.ir.contents import imported_domain, opset_imports, opset_versions
 from textir.ir.function import Function
 from textir.ir.graph import Graph
-from textir.ir.node import DEFAULT_DOMAINS, Node
+from textir.ir.node import Node
 from textir.ir.proto import FunctionProto, GraphProto
 from textir.ir.tensor import Constant, Tensor, Variable
 from textir.ir.value_type import ValueType
@@ -172,7 +171,7 @@ class _Merger:
         missing = [
             entry
             for entry in opset_imports(self.second)
-            if ("" if entry.domain in DEFAULT_DOMAINS else to_str(entry.domain)) not in versions[0]
+            if imported_domain(entry) not in versions[0]
         ]
         self.first.import_domains = opset_imports(self.first) + missing
 

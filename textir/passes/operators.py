@@ -85,6 +85,10 @@ def _schema_attributes(
     )
 
 
+def attribute_default(node: Node, name: str, root: Graph) -> Any:
+    return (schema_attributes(node, root) or {}).get(name, (None, None))[1]
+
+
 def type_references(node: Node, root: Graph) -> None:
     """Give each bare `@name` the type that the schema has for its attribute."""
     for name, value in node.attrs.items():

@@ -21,7 +21,13 @@ from textir.ir.walk import captured, defined, nested, roots
 from textir.passes.facts import inferred_types
 from textir.passes.matching import Match, Pattern, PatternNode, Slot
 from textir.passes.names import Namer, Report, ignore, keep_scopes_apart
-from textir.passes.operators import constant_value, domain_of, schema_attributes, stored_value
+from textir.passes.operators import (
+    attribute_default,
+    constant_value,
+    domain_of,
+    schema_attributes,
+    stored_value,
+)
 from textir.passes.rewiring import discard, drop_habits, pinned_values, rehearsal_then, true_inputs
 from textir.passes.toposort import sorted_nodes
 
@@ -74,7 +80,7 @@ def _attribute(node: Node, name: str, scope: Graph) -> Any:
     """Return an attribute's value, or else its default, or else None."""
     if name in node.attrs:
         return node.attrs[name]
-    return (schema_attributes(node, scope) or {}).get(name, (None, None))[1]
+    return attribute_default(node, name, scope)
 
 
 class _Rule:

@@ -18,7 +18,7 @@ from textir.ir.habits import Habits
 from textir.ir.node import Node
 from textir.ir.value_type import ValueType
 from textir.passes.describe import describe_type
-from textir.passes.operators import schema_attributes
+from textir.passes.operators import attribute_default
 from textir.review.signatures import attribute_key
 from textir.review.statistics import Delta
 
@@ -92,7 +92,7 @@ def attribute_change(name: str, old: Any, new: Any) -> str:
 
 
 def is_default(node: Node, name: str, value: Any, scope: Graph) -> bool:
-    default = (schema_attributes(node, scope) or {}).get(name, (None, None))[1]
+    default = attribute_default(node, name, scope)
     return default is not None and attribute_key(name, default) == attribute_key(name, value)
 
 

@@ -82,9 +82,9 @@ def merge_driver(base: Path, ours: Path, theirs: Path, name: str, scratch: Path)
     if not conflicts:
         try:
             graph = read_document(Document(text, "the merged text"), weights.__getitem__)
-            if new_problems(graph, mine, other):
+            if problems := new_problems(graph, mine, other):
                 toposort(graph)
-            problems = new_problems(graph, mine, other)
+                problems = new_problems(graph, mine, other)
         except Error as error:
             reason = f"the edits do not fit together: {str(error).splitlines()[0]}"
         else:
