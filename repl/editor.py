@@ -161,7 +161,7 @@ def edit_as_text(session: Session, name: str | None = None, force: bool = False)
                 raise Error("the edit was not taken")
     except (Error, KeyboardInterrupt) as error:
         if path.exists() and path.read_bytes() != original:
-            raise Error(f"{error or 'stopped'}; your text is kept in {path}") from None
+            raise Error(f"{str(error) or 'stopped'}; your text is kept in {path}") from None
         shutil.rmtree(path.parent, ignore_errors=True)
         raise
     changed = path.read_bytes() != original

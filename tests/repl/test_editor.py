@@ -83,6 +83,19 @@ def test_an_editor_edit_is_replayed_on_the_next_export(editor):
     )
 
 
+def test_ctrl_c_says_so_and_keeps_the_text(monkeypatch):
+    def interrupted(session, path, line):
+        path.write_text("half done")
+        raise KeyboardInterrupt
+
+    write("m.onnx", TEXT)
+    monkeypatch.setattr("textir.repl.editor._run_editor", interrupted)
+    said = cli("edit", "m.onnx", status=2).err
+    kept = Path(re.search(r"stopped; your text is kept in (.*)", said)[1])
+    assert kept.read_text() == "half done"
+    shutil.rmtree(kept.parent)
+
+
 def test_only_new_problems_block_a_save():
     write("m.onnx", TEXT.replace("Mul (x, w)", "Mul <odd = 1> (x, w)"))
     cli("apply", "m.onnx", "-c", "prefix p_", "-o", "fine.onnx")
