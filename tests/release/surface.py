@@ -1,0 +1,102 @@
+"""What programs and scripts can rely on: names, parameters, commands and flags.
+
+`python -m tests.release.surface` prints it, to be kept in a release's folder as `surface.json`.
+"""
+
+import inspect
+import json
+from importlib import import_module
+
+import click
+
+import textir
+from textir.cli.main import cli
+from textir.repl import commands
+from textir.repl.registry import COMMANDS
+
+#: What the docs' examples import beside `textir` itself.
+DOCUMENTED = {
+    "textir.repl.console": ["Console"],
+    "textir.repl.registry": [
+        *("command", "Word", "assignments", "COMMANDS", "GROUPS"),
+        *("TEXT", "NAME", "NAMES", "OPERATOR", "SOURCE", "TARGET"),
+    ],
+    "textir.repl.runner": ["run_commands", "run_command", "run_script", "Quit"],
+    "textir.repl.session": ["Session", "State"],
+    "textir.grammar.highlight": ["OnnxTextLexer"],
+}
+#: These classes' other members are private.
+_GRAPHSURGEON_MEMBERS = {
+    *("cleanup", "toposort", "fold_constants", "copy", "layer", "register", "tensors", "subgraphs"),
+    *("node_ids", "nodes", "inputs", "outputs", "functions", "opset", "ir_version", "unique_id"),
+    *("producer_name", "producer_version", "i", "o", "is_empty", "to_constant", "to_variable"),
+    *("empty", "dtype", "shape", "values", "export_dtype", "AttributeRef", "DYNAMIC"),
+    *("DEFAULT_OPSET", "DEFAULT_DOMAIN", "variable", "constant", "add", "set_output_tensors"),
+    *("match_all", "get", "append", "extend", "insert", "remove", "pop", "clear"),
+}
+
+
+def _parameters(function):
+    def default(value):
+        if value is inspect.Parameter.empty:
+            return "required"
+        return repr(value) if isinstance(value, str | int | tuple | None) else "optional"
+
+    try:
+        found = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):
+        return []
+    return [f"{p.name} {p.kind.name} {default(p.default)}" for p in found]
+
+
+def _describe(path, thing, is_public):
+    own = getattr(thing, "__module__", "").startswith("textir")
+    yield path, _parameters(thing) if own and not isinstance(thing, click.ParamType) else []
+    if inspect.isclass(thing) and own:
+        for name in filter(is_public, dir(thing)):
+            member = getattr(thing, name)
+            yield f"{path}.{name}", _parameters(member) if inspect.isfunction(member) else []
+
+
+def _command(path, command):
+    arguments = [p for p in command.params if isinstance(p, click.Argument)]
+    yield (
+        path,
+        [
+            f"{i} {p.nargs} {'required' if p.required else 'optional'}"
+            for i, p in enumerate(arguments)
+        ],
+    )
+    for option in command.params:
+        if isinstance(option, click.Option):
+            for flag in (*option.opts, *option.secondary_opts):
+                yield f"{path} {flag}{'' if option.is_flag else ' VALUE'}", []
+                for choice in getattr(option.type, "choices", ()):
+                    yield f"{path} {flag} {choice}", []
+    for name, inner in getattr(command, "commands", {}).items():
+        yield from _command(f"{path} {name}", inner)
+
+
+def surface():
+    """Return each public thing with its parameters."""
+    found = {}
+    for name in (*textir.__all__, "set"):
+        thing = getattr(textir, name)
+        found.update(_describe(f"textir.{name}", thing, _GRAPHSURGEON_MEMBERS.__contains__))
+    for module, names in DOCUMENTED.items():
+        for name in names:
+            thing = getattr(import_module(module), name)
+            has_members = name in ("Console", "Session", "State")
+            found.update(
+                _describe(f"{module}.{name}", thing, lambda n, m=has_members: m and n[0] != "_")
+            )
+    found.update(_command("$ textir", cli))
+    commands.load()
+    for name, command in COMMANDS.items():
+        found.update(_command(f"> {name}", command.parser))
+    return found
+
+
+if __name__ == "__main__":
+    rows = (f"{json.dumps(name)}: {json.dumps(known)}" for name, known in surface().items())
+    print("{\n" + ",\n".join(rows) + "\n}")
