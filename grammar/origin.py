@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from textir.grammar.document import Document, Mistake
-from textir.grammar.note_text import split_note
-from textir.grammar.syntax import GroupSyntax, Token
+from textir.grammar.notes.note_text import split_note
+from textir.grammar.reading.syntax import GroupSyntax, Token
 
 #: Starts the generated comment that gives a tensor's values.
 VALUES_MARK = "#="

@@ -9,10 +9,10 @@ from typing import Literal, NamedTuple
 from textir.errors import Error
 from textir.grammar.document import BOM, Document, Mistake, stop_at
 from textir.grammar.format_line import spell_format_line
-from textir.grammar.items import Item, walk
-from textir.grammar.keep_layout import LayoutKeeper
-from textir.grammar.printer import Printer
-from textir.grammar.render import Renderer
+from textir.grammar.writing.items import Item, walk
+from textir.grammar.writing.keep_layout import LayoutKeeper
+from textir.grammar.writing.printer import Printer
+from textir.grammar.writing.render import Renderer
 from textir.ir.blob import Blob
 from textir.ir.graph import Graph
 from textir.ir.walk import bulk_allocation
@@ -38,7 +38,7 @@ def read_document(
     external: ExternalResolver | None = None,
     report: Callable[[Mistake], None] = stop_at,
 ) -> Graph:
-    from textir.grammar.builder import Builder  # printing alone does not need lark
+    from textir.grammar.reading.builder import Builder  # printing alone does not need lark
 
     with bulk_allocation():
         try:

@@ -17,9 +17,9 @@ from textir.errors import Error, clip
 from textir.files import load
 from textir.grammar.literals import spell_name
 from textir.ir.node import Node
+from textir.ir.rewiring import true_inputs
 from textir.lsp.expectation import attribute_names, expected_in_node, operator_names
 from textir.passes.prefix import KINDS
-from textir.passes.rewiring import true_inputs
 from textir.passes.set_fields import HEADER_FIELDS, MODEL
 from textir.repl.registry import COMMANDS, Command
 from textir.repl.runner import is_node

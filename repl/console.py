@@ -15,8 +15,8 @@ from itertools import chain, cycle, islice
 from typing import TextIO
 
 from textir import progress
+from textir.diff.terminal import Screen, is_light_terminal
 from textir.errors import Error, printable
-from textir.review.terminal import Screen, is_light_terminal
 
 _QUIET_SECONDS = 0.8
 

@@ -10,6 +10,7 @@ import tempfile
 from pathlib import Path
 
 from textir.check.files import Reading
+from textir.diff.lines import subject
 from textir.errors import Error, clip
 from textir.files import read_text
 from textir.grammar.document import Document, Mistake, SourceError
@@ -20,7 +21,6 @@ from textir.ir.graph import Graph
 from textir.ir.walk import all_constants
 from textir.repl.patches import as_command
 from textir.repl.session import Session, State
-from textir.review.lines import subject
 from textir.storage.external import DataFolder
 from textir.storage.reader import Entries
 from textir.storage.weights import folder_weights

@@ -18,6 +18,7 @@ from prompt_toolkit.lexers import Lexer
 from prompt_toolkit.output import ColorDepth
 from prompt_toolkit.styles import Style
 
+from textir.diff.marked_line import MarkedLine
 from textir.errors import clip, plural
 from textir.repl import commands
 from textir.repl.completion import CommandCompleter
@@ -25,7 +26,6 @@ from textir.repl.registry import COMMANDS
 from textir.repl.script import is_complete
 from textir.repl.session import Session
 from textir.repl.state_folder import state_folder
-from textir.review.marked_line import MarkedLine
 
 #: The terminal's own palette suits its background, light or dark.
 _STYLE = Style.from_dict(

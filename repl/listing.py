@@ -5,20 +5,20 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
+from textir.analysis.describe import describe_type
+from textir.analysis.operators import stored_value
+from textir.analysis.selection import Found, neighbourhood
+from textir.analysis.statistics import describe_weight
+from textir.diff.terminal import Screen
 from textir.errors import clip, plural
-from textir.grammar.printer import Printer
-from textir.grammar.render import Renderer
+from textir.grammar.writing.printer import Printer
+from textir.grammar.writing.render import Renderer
 from textir.ir.function import Function
 from textir.ir.graph import Graph
 from textir.ir.node import Node
 from textir.ir.tensor import Constant, Tensor
 from textir.ir.value_type import ValueType
 from textir.ir.walk import all_graphs
-from textir.passes.describe import describe_type
-from textir.passes.operators import stored_value
-from textir.passes.select import Found, neighbourhood
-from textir.review.statistics import describe_weight
-from textir.review.terminal import Screen
 
 
 class Listing:

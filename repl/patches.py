@@ -6,8 +6,8 @@ import json
 import re
 from collections.abc import Sequence
 
+from textir.diff.lines import align, hunks
 from textir.errors import Error, quoted
-from textir.review.lines import align, hunks
 
 _HASH = re.compile(r"weights/[0-9a-f]{32}")
 _LINE = re.compile(r'\s*("(?:[^"\\]|\\.)*")\s*')

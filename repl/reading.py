@@ -7,12 +7,12 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
+from textir.diff.lines import split_lines
 from textir.errors import UNPRINTABLE
 from textir.files import load
 from textir.grammar.text import Inline, print_model
 from textir.ir.graph import Graph
 from textir.repl.console import Console
-from textir.review.lines import split_lines
 
 
 def read_model(console: Console, path: Path, weights: Path | None = None) -> Graph:

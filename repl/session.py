@@ -9,8 +9,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from textir.analysis.facts import inferred_types
+from textir.analysis.selection import Index
+from textir.analysis.summary import Outline
 from textir.check.model import all_problems, newly
 from textir.check.problem import Problem
+from textir.diff.lines import split_lines
+from textir.diff.sample import sampled_diff
 from textir.errors import Error, plural
 from textir.files import check_target, write_model
 from textir.grammar.text import print_model
@@ -18,15 +23,10 @@ from textir.ir.graph import Graph
 from textir.ir.tensor import Tensor
 from textir.ir.value_type import ValueType
 from textir.ir.walk import bulk_allocation
-from textir.passes.facts import inferred_types
-from textir.passes.select import Index
 from textir.repl.console import Console
 from textir.repl.journal import Journal
 from textir.repl.patches import as_command
 from textir.repl.reading import read_model
-from textir.review.lines import split_lines
-from textir.review.sample import sampled_diff
-from textir.review.summary import Outline
 from textir.storage.source_file import Signature, signature
 
 

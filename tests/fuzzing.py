@@ -21,11 +21,11 @@ from tests.edge_models import edge_models
 from tests.random_graphs import random_text
 from tests.support import SAMPLES, wire
 from textir.check.files import check_file
+from textir.diff.compare import compare
+from textir.diff.report import Report
+from textir.diff.terminal import Screen
 from textir.draw.dot import to_dot
 from textir.draw.scene import build_scene
-from textir.review.compare import compare
-from textir.review.report import Report
-from textir.review.terminal import Screen
 
 PIECES = [
     *'{}[]()<>,=:.@?"#\\\n\r\0-', "=>", "#:", "#: unset", "float", "seq(", "nan", "1e999", "9" * 30, "-1", "0",

@@ -22,10 +22,10 @@ _HOMES = {
     "Error": "errors",
     "Function": "ir.function",
     "Graph": "ir.graph",
-    "GraphPattern": "passes.graph_pattern",
+    "GraphPattern": "graphsurgeon.pattern",
     "Node": "ir.node",
     "OnnxGraphSurgeonException": "errors",
-    "PatternMapping": "passes.graph_pattern",
+    "PatternMapping": "graphsurgeon.pattern",
     "SynchronizedList": "ir.links",
     "Tensor": "ir.tensor",
     "Variable": "ir.tensor",
@@ -35,7 +35,7 @@ _HOMES = {
     "export_onnx": "storage.writer",
     "expose": "passes.expose",
     "extract": "passes.extract",
-    "fold": "passes.fold",
+    "fold": "rewriting.folding",
     "hollow": "passes.hollow",
     "import_onnx": "storage.reader",
     "infer": "passes.infer",
@@ -43,7 +43,7 @@ _HOMES = {
     "load": "files",
     "merge": "passes.merge",
     "opset": "passes.opset",
-    "overlapping_names": "passes.clashes",
+    "overlapping_names": "analysis.clashes",
     "parse": "grammar.text",
     "prefix": "passes.prefix",
     "put": "passes.put",
@@ -55,36 +55,36 @@ _HOMES = {
     "simplify": "passes.simplify",
     "strip": "passes.strip",
     "to_text": "grammar.text",
-    "toposort": "passes.toposort",
+    "toposort": "ir.order",
     "weight": "passes.weight",
-    "why": "passes.why",
+    "why": "rewriting.why",
 }
 # A star import must not hide the built-in `set`.
 __all__ = [name for name in _HOMES if name != "set"]
 
 if TYPE_CHECKING:
+    from textir.analysis.clashes import overlapping_names as overlapping_names
     from textir.errors import Error as Error
     from textir.errors import OnnxGraphSurgeonException as OnnxGraphSurgeonException
     from textir.files import load as load
     from textir.files import save as save
     from textir.grammar.text import parse as parse
     from textir.grammar.text import to_text as to_text
+    from textir.graphsurgeon.pattern import GraphPattern as GraphPattern
+    from textir.graphsurgeon.pattern import PatternMapping as PatternMapping
     from textir.ir.function import Function as Function
     from textir.ir.graph import Graph as Graph
     from textir.ir.links import SynchronizedList as SynchronizedList
     from textir.ir.node import Node as Node
+    from textir.ir.order import toposort as toposort
     from textir.ir.tensor import Constant as Constant
     from textir.ir.tensor import Tensor as Tensor
     from textir.ir.tensor import Variable as Variable
-    from textir.passes.clashes import overlapping_names as overlapping_names
     from textir.passes.cleanup import cleanup as cleanup
     from textir.passes.dims import dims as dims
     from textir.passes.expand_outputs import expand_outputs as expand_outputs
     from textir.passes.expose import expose as expose
     from textir.passes.extract import extract as extract
-    from textir.passes.fold import fold as fold
-    from textir.passes.graph_pattern import GraphPattern as GraphPattern
-    from textir.passes.graph_pattern import PatternMapping as PatternMapping
     from textir.passes.hollow import hollow as hollow
     from textir.passes.infer import infer as infer
     from textir.passes.inline import inline as inline
@@ -98,9 +98,9 @@ if TYPE_CHECKING:
     from textir.passes.set_fields import set as set
     from textir.passes.simplify import simplify as simplify
     from textir.passes.strip import strip as strip
-    from textir.passes.toposort import toposort as toposort
     from textir.passes.weight import weight as weight
-    from textir.passes.why import why as why
+    from textir.rewriting.folding import fold as fold
+    from textir.rewriting.why import why as why
     from textir.storage.reader import import_onnx as import_onnx
     from textir.storage.writer import export_onnx as export_onnx
 else:

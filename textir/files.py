@@ -8,7 +8,7 @@ from pathlib import Path
 
 from textir.errors import Error, byte_size, clip, plural
 from textir.grammar.document import Document, Mistake, stop_at
-from textir.grammar.interpreter import WeightMistake
+from textir.grammar.reading.interpreter import WeightMistake
 from textir.grammar.text import Inline, Printed, formatted, print_model, read_document
 from textir.ir.graph import Graph
 from textir.storage import binary
@@ -155,7 +155,7 @@ def format_file(path: Path, write: bool) -> bool:
 
 def _confirm(staged: Path, printed: Printed, graph: Graph, path: Path) -> None:
     """Read a text back, and refuse it unless it is the same model."""
-    from textir.grammar.builder import Builder
+    from textir.grammar.reading.builder import Builder
 
     document = Document.decode(staged.read_bytes(), str(path))
     try:

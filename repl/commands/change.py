@@ -11,9 +11,11 @@ import click
 import numpy as np
 
 import textir
+from textir.analysis.statistics import describe_weight, histogram
+from textir.diff.details import tensor_type
 from textir.errors import Error, clip, first_line, quoted
 from textir.grammar.document import Document
-from textir.grammar.fragments import read_literal
+from textir.grammar.reading.fragments import read_literal
 from textir.grammar.text import print_model
 from textir.ir.data import TensorData
 from textir.ir.dtypes import STRING
@@ -22,8 +24,6 @@ from textir.passes.weight import find_weight
 from textir.repl.registry import NAME, SOURCE, TARGET, TEXT, Word, command
 from textir.repl.script import pieces, split, split_assignment, unquoted
 from textir.repl.session import Session, State
-from textir.review.details import tensor_type
-from textir.review.statistics import describe_weight, histogram
 from textir.storage.atomic import write_file
 
 

@@ -9,18 +9,18 @@ from typing import Any
 import click
 import numpy as np
 
+from textir.analysis.feeds import Feed, read_feed
+from textir.analysis.statistics import describe_weight
+from textir.diff.compare import compare
+from textir.diff.details import tensor_type
+from textir.diff.report import Report
+from textir.diff.sample import full_diff
 from textir.errors import clip, printable
 from textir.ir.data import TensorData
 from textir.ir.graph import Graph
 from textir.repl.registry import SOURCE, command
 from textir.repl.session import Session
-from textir.review import running
-from textir.review.compare import compare
-from textir.review.details import tensor_type
-from textir.review.feeds import Feed, read_feed
-from textir.review.report import Report
-from textir.review.sample import full_diff
-from textir.review.statistics import describe_weight
+from textir.verify import running
 
 inputs_option = click.option("--inputs", type=SOURCE, metavar="X.npz", help="Run on these inputs.")
 

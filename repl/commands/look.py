@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 
 import textir
-from textir.passes.select import is_glob
+from textir.analysis.selection import is_glob
 from textir.repl.listing import Listing
 from textir.repl.registry import NAME, TARGET, command
 from textir.repl.session import Session
@@ -59,10 +59,10 @@ def draw(
     A large model is grouped by its name scopes; a glob such as /encoder/layer.0/* opens one.
     Without -o, the picture is drawn in the terminal.
     """
+    from textir.diff.compare import compare
+    from textir.diff.picture import changed_scene
     from textir.draw.box_art import box_art
     from textir.draw.picture import picture_format, render, scene_around
-    from textir.review.compare import compare
-    from textir.review.picture import changed_scene
 
     file_format = output and picture_format(output)
     if changes:

@@ -8,6 +8,10 @@ from fnmatch import fnmatchcase
 
 import click
 
+from textir.analysis.describe import describe_type
+from textir.analysis.operators import stored_value
+from textir.analysis.selection import is_glob, live_values
+from textir.diff.details import attribute_text, tensor_type
 from textir.errors import Error, byte_size, clip, plural, quoted, suggestion
 from textir.ir.contents import opset_versions
 from textir.ir.data import to_str
@@ -16,14 +20,10 @@ from textir.ir.node import Node
 from textir.ir.tensor import Tensor
 from textir.ir.value_type import ValueType
 from textir.ir.walk import all_graphs
-from textir.passes.describe import describe_type
-from textir.passes.operators import stored_value
-from textir.passes.select import is_glob, live_values
 from textir.repl.listing import Listing
 from textir.repl.registry import NAME, OPERATOR, TEXT, command
 from textir.repl.script import split
 from textir.repl.session import Session, State
-from textir.review.details import attribute_text, tensor_type
 
 
 def _info(state: State) -> Iterator[tuple[str, list[str]]]:

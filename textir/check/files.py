@@ -13,9 +13,9 @@ from textir.check.recovery import BrokenLine, parse_recovering
 from textir.check.traps import Finding, traps
 from textir.errors import clip
 from textir.files import is_text, read_text, weight_resolver
-from textir.grammar.builder import Builder
 from textir.grammar.document import Document, Mistake, SourceError
 from textir.grammar.format_line import find_format_line
+from textir.grammar.reading.builder import Builder
 from textir.ir.graph import Graph
 from textir.ir.walk import bulk_allocation
 from textir.storage.binary import read_binary

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 
+from textir.analysis.describe import describe_type, inference_gist
+from textir.analysis.facts import gather_facts
 from textir.check.names import NameCheck
 from textir.check.operators import check_nodes
 from textir.check.problem import Problem
@@ -13,13 +15,11 @@ from textir.ir.contents import ContentsTable
 from textir.ir.function import Function
 from textir.ir.graph import Graph
 from textir.ir.node import Node
+from textir.ir.order import CycleError, sorted_functions
 from textir.ir.proto import ModelProto
 from textir.ir.tensor import Constant
 from textir.ir.value_type import TENSOR
 from textir.ir.walk import all_graphs, attribute_tensors, bulk_allocation, nested, roots
-from textir.passes.describe import describe_type, inference_gist
-from textir.passes.facts import gather_facts
-from textir.passes.toposort import CycleError, sorted_functions
 from textir.storage.light import LightWriter
 
 #: Strict inference says these of valid models: after a custom operator, of a weight that we left

@@ -10,8 +10,8 @@ from textir.errors import quoted, suggestion
 from textir.ir.contents import ContentsTable, lists_initializers
 from textir.ir.function import Function
 from textir.ir.graph import Graph
+from textir.ir.order import CycleError, sorted_nodes
 from textir.ir.tensor import Constant, Tensor
-from textir.passes.toposort import CycleError, sorted_nodes
 
 #: Looking for the nearest name is slow, and one cause often has very many effects.
 _MOST_SUGGESTIONS = 5

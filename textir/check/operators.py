@@ -6,15 +6,15 @@ from collections.abc import Iterable, Iterator
 from functools import cache
 from typing import NamedTuple
 
+from textir.analysis.operators import attribute_kind, domain_of, find_schema
 from textir.check.problem import Problem
 from textir.errors import Error, clip, plural, quoted, suggestion
-from textir.grammar.interpreter import UNREADABLE
+from textir.grammar.reading.interpreter import UNREADABLE
 from textir.ir.attributes import AttributeRef, Kind, NoValue, RepeatedName
 from textir.ir.contents import opset_versions
 from textir.ir.function import Function
 from textir.ir.graph import Graph
 from textir.ir.node import Node
-from textir.passes.operators import attribute_kind, domain_of, find_schema
 from textir.storage.attribute_types import reference_kind
 from textir.storage.writer import as_attribute
 

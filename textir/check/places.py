@@ -6,8 +6,8 @@ from typing import Any
 
 from textir.check.problem import Problem
 from textir.grammar.document import Mistake
-from textir.grammar.parser import parse_syntax
-from textir.grammar.syntax import NodeSyntax, Token, ValueSyntax
+from textir.grammar.reading.parser import parse_syntax
+from textir.grammar.reading.syntax import NodeSyntax, Token, ValueSyntax
 from textir.ir.graph import Graph
 from textir.ir.node import Node
 

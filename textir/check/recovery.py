@@ -8,8 +8,8 @@ from typing import Any
 
 from textir.grammar.document import Mistake
 from textir.grammar.literals import unquote
-from textir.grammar.parser import Start, parse_syntax
-from textir.grammar.syntax import Token
+from textir.grammar.reading.parser import Start, parse_syntax
+from textir.grammar.reading.syntax import Token
 
 _MOST_ERRORS = 25
 _NAME = re.compile(r'\w+|"(?:[^"\\\n]|\\.)*"')

@@ -45,8 +45,8 @@ def _scratch() -> Iterator[Path]:
 
 
 def _report(revisions: Any, several: bool, output: Path | None, **options: Any) -> int:
-    from textir.review.formats import Options, render
-    from textir.review.terminal import Screen
+    from textir.diff.formats import Options, render
+    from textir.diff.terminal import Screen
     from textir.storage.atomic import write_file
 
     terminal = console()
@@ -67,8 +67,8 @@ def _report(revisions: Any, several: bool, output: Path | None, **options: Any) 
 @weights_option
 def diff(old: Path, new: Path, weights: Path | None, **options: Any) -> int:
     """Show what really changed between two models."""
+    from textir.diff.formats import Revision
     from textir.files import load_for_comparing
-    from textir.review.formats import Revision
 
     def revisions() -> Iterator[Revision]:
         before, after = (load_for_comparing(path, weights) for path in (old, new))
@@ -85,7 +85,7 @@ def review(commits: str, **options: Any) -> int:
 
     A...B compares B with the point where it left A, as a pull request does.
     """
-    from textir.review.git.commits import changed_models
+    from textir.git.commits import changed_models
 
     with _scratch() as scratch:
         return _report(changed_models(commits, scratch), True, **options)
@@ -103,7 +103,7 @@ _global_option = click.option("--global", "everywhere", is_flag=True, help="For 
 @_global_option
 def install(everywhere: bool) -> None:
     """Set up the diff driver, the textconv and the merge driver."""
-    from textir.review.git.install import install
+    from textir.git.install import install
 
     console().say(f"git now diffs and merges .onnx files with textir, by {install(everywhere)}")
     if everywhere:
@@ -116,7 +116,7 @@ def install(everywhere: bool) -> None:
 @_global_option
 def uninstall(everywhere: bool) -> None:
     """Remove what `install` set up."""
-    from textir.review.git.install import uninstall
+    from textir.git.install import uninstall
 
     uninstall(everywhere)
     console().say("git no longer uses textir")
@@ -125,7 +125,7 @@ def uninstall(everywhere: bool) -> None:
 @git.command(hidden=True)
 @click.argument("path", type=FILE)
 def textconv(path: Path) -> None:
-    from textir.review.git import drivers
+    from textir.git import drivers
 
     with _scratch() as scratch:
         sys.stdout.buffer.write(drivers.textconv(path, scratch).encode())
@@ -134,7 +134,7 @@ def textconv(path: Path) -> None:
 @git.command("diff-driver", hidden=True)
 @click.argument("arguments", nargs=-1)
 def diff_driver(arguments: tuple[str, ...]) -> None:
-    from textir.review.git import commands, drivers
+    from textir.git import commands, drivers
 
     terminal = console()
     screen = terminal.screen
@@ -148,7 +148,7 @@ def diff_driver(arguments: tuple[str, ...]) -> None:
 @click.argument("versions", type=FILE, nargs=3)
 @click.argument("name")
 def merge_driver(versions: tuple[Path, Path, Path], name: str) -> int:
-    from textir.review.git import drivers
+    from textir.git import drivers
 
     with _scratch() as scratch:
         conflict = drivers.merge_driver(*versions, name, scratch)

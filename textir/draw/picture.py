@@ -8,12 +8,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from textir.analysis.selection import Index, is_glob, neighbourhood
 from textir.draw.dot import to_dot
 from textir.draw.scene import Scene, build_scene
 from textir.errors import Error, first_line
 from textir.ir.graph import Graph
 from textir.ir.node import Node
-from textir.passes.select import Index, is_glob, neighbourhood
 
 FORMATS = ("svg", "png", "pdf", "dot")
 DIRECTIONS = ("TB", "LR", "BT", "RL")

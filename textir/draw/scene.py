@@ -7,11 +7,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from textir.analysis.describe import describe_type
+from textir.analysis.facts import inferred_types
+from textir.analysis.grouping import Path, group_nodes
+from textir.analysis.operators import stored_value
 from textir.draw.families import family
-from textir.draw.grouping import Path, group_nodes
 from textir.errors import byte_size, clip, plural
 from textir.grammar.elements import spell_elements
-from textir.grammar.speller import Speller
+from textir.grammar.writing.speller import Speller
 from textir.ir.data import TensorData, to_str
 from textir.ir.dtypes import ELEMENT_TYPES
 from textir.ir.graph import Graph
@@ -20,9 +23,6 @@ from textir.ir.proto import NodeProto
 from textir.ir.tensor import Constant, Tensor
 from textir.ir.value_type import ValueType
 from textir.ir.walk import captured, roots
-from textir.passes.describe import describe_type
-from textir.passes.facts import inferred_types
-from textir.passes.operators import stored_value
 
 #: A graph with more nodes than this is drawn as groups.
 MAX_UNGROUPED = 120

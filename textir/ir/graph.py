@@ -274,7 +274,7 @@ class Graph(Body):
         mode: str | None = None,
     ) -> Self:
         """Put producers before consumers. `mode` is "full", "nodes" or "functions"."""
-        from textir.passes.toposort import sort_graph
+        from textir.ir.order import sort_graph
 
         mode = mode or ("full" if self._owns_functions(None) else "nodes")
         sort_graph(self, recurse_subgraphs, self._owns_functions(recurse_functions), mode)
@@ -295,7 +295,7 @@ class Graph(Body):
 
         Nodes are evaluated one by one, so every `partitioning` gives the same result.
         """
-        from textir.passes.fold import FoldOptions, fold_graph
+        from textir.rewriting.folding import FoldOptions, fold_graph
 
         if partitioning not in (None, "basic", "recursive"):
             raise Error("partitioning must be None, 'basic' or 'recursive'")

@@ -9,25 +9,25 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from textir.analysis.facts import inferred_types
 from textir.check.files import Reading
 from textir.check.names import NameCheck
 from textir.check.operators import check_nodes
 from textir.check.problem import Problem
 from textir.check.recovery import parse_recovering
 from textir.check.traps import Finding
-from textir.grammar.builder import Builder
 from textir.grammar.document import Document, Mistake
-from textir.grammar.interpreter import WeightMistake
 from textir.grammar.origin import GroupOrigin, Origin
-from textir.grammar.syntax import GroupSyntax, Token
+from textir.grammar.reading.builder import Builder
+from textir.grammar.reading.interpreter import WeightMistake
+from textir.grammar.reading.syntax import GroupSyntax, Token
 from textir.ir.contents import ContentsTable
 from textir.ir.declaration import Declaration
 from textir.ir.graph import Graph
+from textir.ir.rewiring import discard
 from textir.ir.tensor import Constant, Tensor, Variable
 from textir.ir.value_type import ValueType
 from textir.ir.walk import all_graphs, bulk_allocation, nested, roots
-from textir.passes.facts import inferred_types
-from textir.passes.rewiring import discard
 from textir.storage.external import DataFolder
 from textir.storage.weights import FOLDER, folder_weights
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 from typing import Literal, NamedTuple
 
+from textir.analysis.operators import attribute_kind, find_schema
 from textir.check.operators import operator_versions
 from textir.ir.contents import opset_versions
 from textir.ir.graph import Graph
-from textir.passes.operators import attribute_kind, find_schema
 
 _STRING = r'"(?:[^"\\\n]|\\.)*+"'
 _HEAD = rf"(?:^|[{{;)>])\s*(?:\[(?:\w*|{_STRING})\])?(?:[\w\s,]|{_STRING})*+=\s*"

@@ -5,6 +5,10 @@ from __future__ import annotations
 import inspect
 from collections.abc import Mapping
 
+from textir.analysis.describe import describe_type
+from textir.analysis.operators import domain_of, find_schema, schema_attributes, stored_value
+from textir.analysis.statistics import describe_weight
+from textir.diff.details import attribute_text
 from textir.errors import printable
 from textir.grammar.literals import spell_name
 from textir.ir.contents import opset_versions
@@ -12,10 +16,6 @@ from textir.ir.node import Node
 from textir.ir.tensor import Tensor
 from textir.ir.value_type import ValueType
 from textir.lsp.navigation import Spot
-from textir.passes.describe import describe_type
-from textir.passes.operators import domain_of, find_schema, schema_attributes, stored_value
-from textir.review.details import attribute_text
-from textir.review.statistics import describe_weight
 
 
 def _block(text: str) -> str:

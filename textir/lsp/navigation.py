@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from textir.check.places import name_token, node_syntax
-from textir.grammar.syntax import Token
+from textir.grammar.reading.syntax import Token
 from textir.ir.graph import Graph
 from textir.ir.node import Node
 from textir.ir.tensor import Constant, Tensor

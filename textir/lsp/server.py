@@ -12,16 +12,16 @@ from pygls.lsp.server import LanguageServer
 from pygls.uris import to_fs_path
 
 import textir
+from textir.analysis.describe import describe_type
 from textir.check.traps import Finding
 from textir.errors import printable, quoted
 from textir.grammar.literals import TYPE_WORDS, quote, spell_name, unquote
 from textir.grammar.text import formatted
 from textir.ir.graph import Graph
+from textir.ir.names import all_values
 from textir.ir.walk import all_graphs, roots
 from textir.lsp import colours, expectation, hover, navigation
 from textir.lsp.buffer import Buffer
-from textir.passes.describe import describe_type
-from textir.passes.names import all_values
 
 #: How long the text must rest before the slow checks start.
 _PAUSE_SECONDS = 0.4

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
+from textir.analysis.operators import Calls, domain_of, find_schema
 from textir.errors import Error, quoted
 from textir.ir.contents import lists_initializers
 from textir.ir.function import Function
 from textir.ir.graph import Graph
+from textir.ir.names import Namer, referenced_names
 from textir.ir.node import Node
+from textir.ir.rewiring import ancestors, discard
 from textir.ir.tensor import Constant, Tensor, Variable
 from textir.ir.walk import captured, defined, nested
-from textir.passes.names import Namer, referenced_names
-from textir.passes.operators import Calls, domain_of, find_schema
-from textir.passes.rewiring import ancestors, discard
 
 #: The number of outputs is what tells these operators what to compute.
 _COUNTS_ITS_OUTPUTS = {"BatchNormalization"}

@@ -6,20 +6,20 @@ import math
 from collections.abc import Mapping, Sequence
 from numbers import Integral
 
+from textir.analysis.describe import describe_type, inference_gist
+from textir.analysis.facts import Facts, gather_facts
+from textir.analysis.inference import is_small
+from textir.analysis.operators import stored_value
 from textir.errors import Error, listing, plural, quoted, suggestion
 from textir.ir.declaration import Declaration
 from textir.ir.graph import Graph
+from textir.ir.names import Report, ignore
 from textir.ir.node import Node
+from textir.ir.order import sorted_nodes
+from textir.ir.rewiring import true_inputs
 from textir.ir.tensor import Constant, Tensor, Variable
 from textir.ir.value_type import Dim, Shape, ValueType, as_shape, is_size
 from textir.ir.walk import all_graphs, defined, nested, reads
-from textir.passes.describe import describe_type, inference_gist
-from textir.passes.facts import Facts, gather_facts
-from textir.passes.names import Report, ignore
-from textir.passes.node_inference import is_small
-from textir.passes.operators import stored_value
-from textir.passes.rewiring import true_inputs
-from textir.passes.toposort import sorted_nodes
 
 Setting = Sequence[Dim] | int | str
 

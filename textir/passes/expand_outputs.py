@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import numpy as np
 
+from textir.analysis.describe import describe_type
 from textir.errors import Error, quoted
 from textir.ir.data import TensorData
 from textir.ir.graph import Graph
+from textir.ir.names import Namer, rename_values
 from textir.ir.node import Node
+from textir.ir.rewiring import new_constant, true_inputs
 from textir.ir.tensor import Tensor, Variable
 from textir.ir.value_type import TENSOR, ValueType
-from textir.passes.describe import describe_type
-from textir.passes.names import Namer, rename_values
-from textir.passes.rewiring import new_constant, true_inputs
 
 
 def expand_outputs(graph: Graph, axis: int) -> Graph:

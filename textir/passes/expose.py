@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+from textir.analysis.selection import Index
 from textir.errors import Error, quoted
 from textir.ir.graph import Graph
 from textir.ir.tensor import Variable
 from textir.passes.extract import interface_types
-from textir.passes.select import Index
 
 
 def expose(graph: Graph, *names: str) -> Graph:

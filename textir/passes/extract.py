@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from textir.analysis.facts import inferred_types
 from textir.errors import Error, listing, quoted, suggestion
 from textir.ir.graph import Graph
+from textir.ir.rewiring import ancestors, true_inputs
 from textir.ir.tensor import Constant, Tensor, Variable
 from textir.ir.value_type import ValueType
 from textir.ir.walk import defined, nested
 from textir.passes.cleanup import remove_dead
-from textir.passes.facts import inferred_types
-from textir.passes.rewiring import ancestors, true_inputs
 
 Names = Iterable[str | Tensor] | str | None
 

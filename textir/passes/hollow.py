@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
+from textir.analysis.operators import constant_value, find_schema
 from textir.errors import Error, listing, plural
 from textir.ir import dtypes
 from textir.ir.contents import lists_initializers
 from textir.ir.data import TensorData
 from textir.ir.graph import Graph
+from textir.ir.names import Namer, Report, ignore
 from textir.ir.node import Node
+from textir.ir.rewiring import constant_node, true_inputs
 from textir.ir.tensor import Constant, Tensor, Variable
 from textir.ir.walk import all_constants, nested, roots
-from textir.passes.names import Namer, Report, ignore
-from textir.passes.operators import constant_value, find_schema
-from textir.passes.rewiring import constant_node, true_inputs
 
 THRESHOLD = 128
 _FILL = 0.5

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
+from textir.analysis.describe import describe_type, inference_gist
+from textir.analysis.facts import gather_facts
 from textir.errors import Error, quoted
 from textir.ir.graph import Graph
+from textir.ir.names import Report, ignore
 from textir.ir.tensor import Variable
 from textir.ir.value_type import ValueType, is_size
 from textir.ir.walk import nested
-from textir.passes.describe import describe_type, inference_gist
-from textir.passes.facts import gather_facts
-from textir.passes.names import Report, ignore
 
 
 def infer(graph: Graph, *, report: Report = ignore) -> Graph:

@@ -8,21 +8,21 @@ from __future__ import annotations
 import re
 from collections import deque
 
+from textir.analysis.operators import Calls
 from textir.errors import Error, first_line, quoted
 from textir.ir.contents import imported_domain, opset_imports, opset_versions
 from textir.ir.function import Function
 from textir.ir.graph import Graph
+from textir.ir.names import keep_scopes_apart
 from textir.ir.node import DEFAULT_DOMAINS, Node
+from textir.ir.order import sorted_functions
 from textir.ir.proto import ModelProto
+from textir.ir.rewiring import drop_habits, redirect_everywhere, rehearsal_then
+from textir.ir.splicing import Splicer
 from textir.ir.tensor import Tensor, Variable
 from textir.ir.walk import all_nodes, captured, defined, nested
 from textir.ir.wire import set_text
-from textir.passes.branches import Splicer
-from textir.passes.names import keep_scopes_apart
-from textir.passes.operators import Calls
 from textir.passes.opset import plan_conversion
-from textir.passes.rewiring import drop_habits, redirect_everywhere, rehearsal_then
-from textir.passes.toposort import sorted_functions
 from textir.storage.light import LightReader, LightWriter
 
 #: Functions that call each other twice over can make a small model endless.

@@ -4,31 +4,31 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 
+from textir.analysis.clashes import overlapping_names
+from textir.analysis.describe import describe_type
+from textir.analysis.facts import inferred_types
+from textir.analysis.operators import domain_of, find_schema
 from textir.errors import Error, clip, listing, plural, quoted, suggestion
 from textir.ir.contents import imported_domain, opset_imports, opset_versions
 from textir.ir.function import Function
 from textir.ir.graph import Graph
+from textir.ir.names import Namer, Report, all_values, ignore, rename_values
 from textir.ir.node import Node
+from textir.ir.order import sorted_functions
 from textir.ir.proto import FunctionProto, GraphProto
-from textir.ir.tensor import Constant, Tensor, Variable
-from textir.ir.value_type import ValueType
-from textir.ir.walk import all_graphs, all_nodes, defined, nested
-from textir.passes.clashes import overlapping_names
-from textir.passes.describe import describe_type
-from textir.passes.extract import Names, cut, name_list, top_level_value
-from textir.passes.facts import inferred_types
-from textir.passes.names import Namer, Report, all_values, ignore, rename_values
-from textir.passes.operators import domain_of, find_schema
-from textir.passes.opset import opset
-from textir.passes.prefix import prefix, rename_functions
-from textir.passes.rewiring import (
+from textir.ir.rewiring import (
     drop_habits,
     raise_ir_version,
     redirect_everywhere,
     rehearsal_then,
     true_inputs,
 )
-from textir.passes.toposort import sorted_functions
+from textir.ir.tensor import Constant, Tensor, Variable
+from textir.ir.value_type import ValueType
+from textir.ir.walk import all_graphs, all_nodes, defined, nested
+from textir.passes.extract import Names, cut, name_list, top_level_value
+from textir.passes.opset import opset
+from textir.passes.prefix import prefix, rename_functions
 from textir.storage.writer import Writer
 
 IoMap = Iterable[tuple[str, str]] | Mapping[str, str]

@@ -11,19 +11,19 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any
 
+from textir.analysis.facts import Facts, gather_facts
+from textir.analysis.inference import attributes_key, lone_node_model
+from textir.analysis.operators import Calls, find_schema
 from textir.errors import Error, clip, quoted
 from textir.ir.attributes import AttributeRef
 from textir.ir.graph import Graph
 from textir.ir.linking import LooseNode
+from textir.ir.names import Namer
 from textir.ir.node import DEFAULT_DOMAINS, Node
 from textir.ir.proto import GraphProto, OperatorSetIdProto
+from textir.ir.rewiring import constant_node, raise_ir_version
 from textir.ir.tensor import Tensor, Variable
 from textir.ir.walk import nested, roots
-from textir.passes.facts import Facts, gather_facts
-from textir.passes.names import Namer
-from textir.passes.node_inference import attributes_key, lone_node_model
-from textir.passes.operators import Calls, find_schema
-from textir.passes.rewiring import constant_node, raise_ir_version
 from textir.storage.light import LightReader, LightWriter
 
 _ALONG_AN_AXIS = ("Softmax", "LogSoftmax", "Hardmax")

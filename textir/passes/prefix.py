@@ -8,9 +8,9 @@ from collections.abc import Iterable, Mapping
 from textir.errors import Error, listing, quoted, suggestion
 from textir.ir.function import Function
 from textir.ir.graph import Graph
+from textir.ir.names import all_values, keep_scopes_apart, rename_values
 from textir.ir.tensor import Constant, Tensor
 from textir.ir.walk import all_nodes, nested
-from textir.passes.names import all_values, keep_scopes_apart, rename_values
 
 KINDS = ("nodes", "edges", "inputs", "outputs", "initializers", "value-info", "functions")
 

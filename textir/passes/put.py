@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
+from textir.analysis.operators import type_references
+from textir.analysis.selection import Found, Index
 from textir.errors import Error, listing, quoted
-from textir.grammar.fragments import read_nodes
+from textir.grammar.reading.fragments import read_nodes
 from textir.ir.graph import Graph
+from textir.ir.names import Namer, keep_scopes_apart
 from textir.ir.node import Node
+from textir.ir.order import sorted_nodes
+from textir.ir.rewiring import discard, drop_habits, pinned_values, rehearsal_then
 from textir.ir.tensor import Constant, Tensor, Variable
 from textir.ir.walk import all_graphs, defined, nested, reads, roots
 from textir.passes.infer import mend_declarations
-from textir.passes.names import Namer, keep_scopes_apart
-from textir.passes.operators import type_references
-from textir.passes.rewiring import discard, drop_habits, pinned_values, rehearsal_then
-from textir.passes.select import Found, Index
-from textir.passes.toposort import sorted_nodes
 
 
 def put(graph: Graph, text: str) -> Graph:

@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
+from textir.analysis.facts import inferred_types
+from textir.analysis.operators import stored_value
+from textir.analysis.selection import Index
 from textir.errors import Error, listing, quoted
 from textir.ir.graph import Graph
+from textir.ir.names import keep_scopes_apart
 from textir.ir.node import Node
-from textir.ir.tensor import Constant, Tensor
-from textir.ir.value_type import ValueType
-from textir.passes.facts import inferred_types
-from textir.passes.names import keep_scopes_apart
-from textir.passes.operators import stored_value
-from textir.passes.rewiring import (
+from textir.ir.rewiring import (
     discard,
     pinned_values,
     redirect_readers,
     rehearsal_then,
     take_over_output,
 )
-from textir.passes.select import Index
+from textir.ir.tensor import Constant, Tensor
+from textir.ir.value_type import ValueType
 
 
 def remove(graph: Graph, name: str) -> Graph:

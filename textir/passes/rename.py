@@ -6,14 +6,14 @@ import re
 from collections import Counter
 from collections.abc import Callable, Mapping
 
+from textir.analysis.selection import Found, Index
 from textir.errors import Error, first_line, quoted
 from textir.ir.graph import Graph
+from textir.ir.names import Namer, all_values, keep_scopes_apart, rename_values
 from textir.ir.node import Node
 from textir.ir.tensor import Constant, Tensor
 from textir.ir.walk import nested, roots
-from textir.passes.names import Namer, all_values, keep_scopes_apart, rename_values
 from textir.passes.prefix import rename_functions
-from textir.passes.select import Found, Index
 
 
 def rename(

@@ -8,28 +8,28 @@ from typing import Any
 
 import numpy as np
 
-from textir.errors import Error, listing, plural, quoted
-from textir.grammar.fragments import read_nodes
-from textir.ir.attributes import AttributeRef
-from textir.ir.copying import Copier
-from textir.ir.data import TensorData
-from textir.ir.function import Function
-from textir.ir.graph import Graph
-from textir.ir.node import Node
-from textir.ir.tensor import Constant, Tensor, Variable
-from textir.ir.walk import captured, defined, nested, roots
-from textir.passes.facts import inferred_types
-from textir.passes.matching import Match, Pattern, PatternNode, Slot
-from textir.passes.names import Namer, Report, ignore, keep_scopes_apart
-from textir.passes.operators import (
+from textir.analysis.facts import inferred_types
+from textir.analysis.operators import (
     attribute_default,
     constant_value,
     domain_of,
     schema_attributes,
     stored_value,
 )
-from textir.passes.rewiring import discard, drop_habits, pinned_values, rehearsal_then, true_inputs
-from textir.passes.toposort import sorted_nodes
+from textir.errors import Error, listing, plural, quoted
+from textir.grammar.reading.fragments import read_nodes
+from textir.ir.attributes import AttributeRef
+from textir.ir.copying import Copier
+from textir.ir.data import TensorData
+from textir.ir.function import Function
+from textir.ir.graph import Graph
+from textir.ir.names import Namer, Report, ignore, keep_scopes_apart
+from textir.ir.node import Node
+from textir.ir.order import sorted_nodes
+from textir.ir.rewiring import discard, drop_habits, pinned_values, rehearsal_then, true_inputs
+from textir.ir.tensor import Constant, Tensor, Variable
+from textir.ir.walk import captured, defined, nested, roots
+from textir.rewriting.matching import Match, Pattern, PatternNode, Slot
 
 _COMMUTATIVE = ("Add", "Mul", "And", "Or", "Xor", "Equal")
 

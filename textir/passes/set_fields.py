@@ -7,19 +7,19 @@ from typing import Any
 
 import numpy as np
 
+from textir.analysis.operators import schema_attributes, type_references
+from textir.analysis.selection import Found, Index
 from textir.errors import Error, clip, listing, quoted, suggestion
-from textir.grammar.fragments import read_type
+from textir.grammar.reading.fragments import read_type
 from textir.ir.attributes import SINGULAR, AttributeForm, AttributeRef, Kind
 from textir.ir.graph import Graph
 from textir.ir.node import Node
 from textir.ir.proto import NodeProto, TypeProto
+from textir.ir.rewiring import raise_ir_version, rehearsal_then
 from textir.ir.tensor import Constant, Tensor, Variable
 from textir.ir.value_type import ValueType
 from textir.ir.wire import set_text
 from textir.passes.infer import mend_declarations
-from textir.passes.operators import schema_attributes, type_references
-from textir.passes.rewiring import raise_ir_version, rehearsal_then
-from textir.passes.select import Found, Index
 from textir.storage.writer import as_attribute
 
 MODEL = "model"

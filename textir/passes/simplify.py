@@ -6,26 +6,26 @@ from collections import ChainMap
 from collections.abc import Callable, Hashable, Iterable
 from functools import cached_property
 
+from textir.analysis.facts import Facts
+from textir.analysis.inference import attributes_key
+from textir.analysis.operators import has_references
 from textir.ir.data import TensorData
 from textir.ir.graph import Graph
+from textir.ir.names import Namer, keep_scopes_apart
 from textir.ir.node import Node
-from textir.ir.tensor import Tensor
-from textir.ir.walk import bulk_allocation
-from textir.passes.cleanup import remove_dead
-from textir.passes.facts import Facts
-from textir.passes.fold import DEFAULT_GROWTH, FoldOptions, excluder, fold_graph
-from textir.passes.names import Namer, keep_scopes_apart
-from textir.passes.no_ops import equal_value
-from textir.passes.node_inference import attributes_key
-from textir.passes.operators import has_references
-from textir.passes.rewiring import (
+from textir.ir.rewiring import (
     discard,
     new_constant,
     pinned_values,
     redirect_readers,
     take_over_output,
 )
-from textir.passes.shortcuts import shorten
+from textir.ir.tensor import Tensor
+from textir.ir.walk import bulk_allocation
+from textir.passes.cleanup import remove_dead
+from textir.rewriting.folding import DEFAULT_GROWTH, FoldOptions, excluder, fold_graph
+from textir.rewriting.no_ops import equal_value
+from textir.rewriting.peepholes import shorten
 from textir.runtime.evaluate import Evaluator
 
 Seen = ChainMap[Hashable, list[Tensor]]

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import numpy as np
 
+from textir.analysis.operators import stored_value
+from textir.analysis.selection import Index
 from textir.errors import Error, quoted
 from textir.ir.data import TensorData
 from textir.ir.dtypes import ELEMENT_TYPES, STRING, Array
 from textir.ir.graph import Graph
+from textir.ir.names import Report, ignore
 from textir.ir.tensor import Constant, Tensor
-from textir.passes.names import Report, ignore
-from textir.passes.operators import stored_value
-from textir.passes.select import Index
 
 
 def find_weight(index: Index, name: str) -> tuple[Tensor, TensorData]:

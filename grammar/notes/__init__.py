@@ -1,0 +1,1 @@
+"""The `#:` comments that hold what the standard syntax cannot say."""

@@ -1,0 +1,280 @@
+"""From a text's syntax tree to the IR: items with their notes and comments, in their graphs."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from textir.errors import Error, clip
+from textir.grammar.document import Document, Mistake
+from textir.grammar.format_line import find_format_line
+from textir.grammar.notes import subjects as notes
+from textir.grammar.notes.field_tree import Edit
+from textir.grammar.notes.note_text import read_edits, spell_edits
+from textir.grammar.origin import Comments, Origin
+from textir.grammar.reading.interpreter import Interpreter
+from textir.grammar.reading.parser import parse_syntax
+from textir.grammar.reading.syntax import (
+    MAX_NESTING,
+    EntrySyntax,
+    FunctionSyntax,
+    GraphSyntax,
+    GroupSyntax,
+    ModelSyntax,
+    NodeSyntax,
+    Token,
+    ValueSyntax,
+)
+from textir.ir.declaration import Role
+from textir.ir.function import Function
+from textir.ir.graph import Graph
+from textir.ir.habits import PARSER_HABITS
+from textir.ir.linking import Linker, LooseNode, LooseValue, Parts
+from textir.ir.proto import GraphProto, ModelProto
+from textir.ir.tensor import Constant
+from textir.storage.reader import ExternalResolver, Reader
+from textir.storage.weights import WeightResolver
+
+T = TypeVar("T")
+_BLANK_NAME = GraphProto(name="").SerializeToString()
+
+
+@dataclass
+class Layout:
+    """The text that a model was read from."""
+
+    document: Document
+    origin: Origin
+    has_format_line: bool
+    has_comments: bool  # other than notes
+    #: Whether it differs from the canonical form, and so is worth keeping.
+    hand_written: bool = True
+
+
+class Builder:
+    """Mistakes that leave the rest of the text readable go to `report`."""
+
+    def __init__(
+        self,
+        document: Document,
+        weights: WeightResolver,
+        external: ExternalResolver | None,
+        report: Callable[[Mistake], None],
+        parsed: tuple[Any, list[Token]] | None = None,
+    ) -> None:
+        self._document = document
+        self._report = report
+        format_line = find_format_line(document.text)
+        self._has_format_line = format_line is not None
+        self.syntax: ModelSyntax
+        self.syntax, tokens = parsed or parse_syntax(document.text)
+        self._has_comments = any(not token.text.startswith("#:") for token in tokens)
+        self._comments = Comments(document, tokens, self._has_format_line)
+        if format_line:
+            self._comments.take(format_line[1], format_line[1] + 1)
+        else:
+            for token in tokens:
+                if token.text.startswith("#:"):
+                    message = "this note is ignored, since the first line is not '#: textir 1'"
+                    document.warnings.append(Mistake(message, token.start, token.end))
+        self._interpreter = Interpreter(
+            format_line[0] if format_line else PARSER_HABITS,
+            self._subgraph,
+            weights if format_line else None,
+            external,
+            report,
+        )
+        self._linker = Linker()
+        self._depth = 0
+
+    def model(self) -> Graph:
+        syntax, comments, text = self.syntax, self._comments, self._document.text
+        origin = Origin(self._document, syntax.header.start, len(text))
+        origin.before = comments.lines(comments.take(0, origin.start), 0, origin.start, origin)
+        if origin.notes:
+            origin.start = origin.notes[0].start - len("#:")
+        origin.groups = {}
+        header = self._interpreter.header(syntax.header.items, ModelProto())
+        self._header_comments(syntax.header, origin)
+        comments.absorb(origin, comments.take(syntax.header.end, syntax.graph.start))
+        graph = self._graph(syntax.graph, notes.GRAPH)
+        listed = GroupSyntax(syntax.graph.end, len(text), syntax.functions)
+        group = origin.groups["functions"] = comments.group(listed, None)
+        functions = list(map(self._function, syntax.functions, group.items))
+        Reader().header(self._noted(notes.MODEL, header, origin), graph)
+        if not graph.header.HasField("graph") and graph.extra == _BLANK_NAME:
+            graph.extra = b""  # the stand-in for a graph that is absent
+        graph.habits = self._interpreter.habits
+        self._linker.link_model(graph, functions)
+        for mistake in comments.stray_notes:
+            self._report(mistake)
+        graph.layout = Layout(self._document, origin, self._has_format_line, self._has_comments)
+        return graph
+
+    def nodes(self, syntax: GroupSyntax[NodeSyntax]) -> tuple[list[LooseNode], Linker]:
+        """Read a run of nodes on its own. The linker holds their subgraphs."""
+        frame = Origin(self._document, syntax.start, syntax.end)
+        frame.groups = {}
+        return self._nodes(syntax, frame), self._linker
+
+    def declarations(self, syntax: GroupSyntax[ValueSyntax]) -> list[Constant | LooseValue]:
+        """Read a run of initializers and declared values on its own."""
+        items = zip(syntax.items, self._comments.group(syntax, None).items, strict=True)
+        return [
+            self._initializer(*pair) if pair[0].is_tensor else self._value(*pair) for pair in items
+        ]
+
+    def _header_comments(self, syntax: GroupSyntax[EntrySyntax], owner: Origin) -> None:
+        group = owner.groups["header"] = self._comments.group(syntax, owner, owner)
+        counts = Counter(entry.key.text for entry in syntax.items)
+        for entry, origin in zip(syntax.items, group.items, strict=True):
+            self._comments.finish(origin)
+            origin.key, origin.repeated = entry.key.text, counts[entry.key.text] > 1
+            owner.notes = [*owner.notes, *origin.notes]
+
+    def _subgraph(self, syntax: GraphSyntax) -> Graph:
+        if self._depth >= MAX_NESTING:
+            raise Mistake(
+                f"graphs are nested over {MAX_NESTING} deep", syntax.start, syntax.name.end
+            )
+        self._depth += 1
+        try:
+            return self._graph(syntax, notes.SUBGRAPH_FRAME)
+        finally:
+            self._depth -= 1
+
+    def _graph(self, syntax: GraphSyntax, subject: notes.Subject[GraphProto]) -> Graph:
+        origin = Origin(self._document, syntax.start, syntax.end)
+        origin.groups = {}
+        parts = Parts()
+        lists: tuple[tuple[Role, GroupSyntax[ValueSyntax]], ...] = (
+            ("input", syntax.inputs),
+            ("output", syntax.outputs),
+            ("value_info", syntax.declarations),
+        )
+        for role, listed in lists:
+            for item, place in self._items(listed, role, origin):
+                if not item.is_tensor:
+                    parts.values[role].append(self._value(item, place))
+                elif role == "output":
+                    self._report(Mistake("an output cannot have values", item.start, item.end))
+                else:
+                    parts.initializers.append(self._initializer(item, place))
+                    if role == "input":
+                        place.joined = True
+                        parts.values[role].append(
+                            self._interpreter.value(item)._replace(origin=place)
+                        )
+        parts.nodes = self._nodes(syntax.body, origin)
+        self._comments.finish(origin)
+        reader = Reader(self._interpreter.external)
+        graph = reader.graph(self._noted(subject, GraphProto(name=syntax.name.value), origin))
+        parts.initializers += reader.linker.parts[graph].initializers
+        graph.origin = origin
+        self._linker.parts[graph] = parts
+        return graph
+
+    def _function(self, syntax: FunctionSyntax, origin: Origin) -> Function:
+        origin.groups = {}
+        parts = Parts()
+        self._header_comments(syntax.header, origin)
+        function = self._interpreter.function_frame(syntax)
+        places: dict[Role, list[Origin]] = {"input": [], "output": []}
+        typed = []
+        for role, listed in zip(places, (syntax.inputs, syntax.outputs), strict=True):
+            for item, place in self._items(listed, role, origin):
+                if item.type:
+                    place.joined = True
+                    typed.append(self._value(item, place))
+                else:
+                    self._comments.finish(place)
+                    origin.notes = [*origin.notes, *place.notes]
+                places[role].append(place)
+        declared = []
+        for item, place in self._items(syntax.declarations, "value_info", origin):
+            if item.is_tensor:
+                message = "a function cannot have initializers; use a Constant node"
+                self._report(Mistake(message, item.start, item.end))
+            declared.append(self._value(item, place))
+        parts.nodes = self._nodes(syntax.body, origin)
+        self._comments.finish(origin)
+        function = self._noted(notes.FUNCTION, function, origin)
+        for role, tensors in zip(places, (function.inputs, function.outputs), strict=True):
+            named = zip(tensors, places[role], strict=True)
+            parts.values[role] = [LooseValue(t.name, origin=place) for t, place in named]
+        parts.values["value_info"] = typed + declared
+        function.origin = origin
+        self._linker.parts[function] = parts
+        return function
+
+    def _items(self, syntax: GroupSyntax[T], role: str, frame: Origin) -> list[tuple[T, Origin]]:
+        group = frame.groups[role] = self._comments.group(syntax, frame)
+        return list(zip(syntax.items, group.items, strict=True))
+
+    def _nodes(self, syntax: GroupSyntax[NodeSyntax], frame: Origin) -> list[LooseNode]:
+        nodes = []
+        for item, origin in self._items(syntax, "node", frame):
+            loose = self._interpreter.node(item)
+            self._comments.finish(origin)
+            if origin.notes:
+                edits = self._edits(notes.NODE, origin)
+                hidden = notes.hidden_fields(edits, notes.NODE.message)
+                if hidden is None:
+                    node = self._noted(notes.NODE, notes.connected(loose), origin, edits)
+                    loose = notes.disconnected(node)
+                else:
+                    loose.node.extra += hidden
+            loose.node.origin = origin
+            nodes.append(loose)
+        return nodes
+
+    def _value(self, syntax: ValueSyntax, origin: Origin) -> LooseValue:
+        name, value_type, extra, _ = self._interpreter.value(syntax)
+        self._comments.finish(origin)
+        if origin.notes:
+            edits = self._edits(notes.VALUE, origin)
+            hidden = notes.hidden_fields(edits, notes.VALUE.message)
+            if hidden is None:
+                value = LooseValue(name, value_type, extra)
+                name, value_type, extra, _ = self._noted(notes.VALUE, value, origin, edits)
+            else:
+                extra += hidden
+        return LooseValue(name, value_type, extra, origin)
+
+    def _initializer(self, syntax: ValueSyntax, origin: Origin) -> Constant:
+        constant = self._interpreter.tensor(syntax)
+        self._comments.finish(origin)
+        constant = self._noted(notes.INITIALIZER, constant, origin)
+        constant.origin = origin
+        return constant
+
+    def _edits(self, subject: notes.Subject[Any], origin: Origin) -> list[Edit]:
+        edits = []
+        for note in sorted(origin.notes, key=lambda note: note.start):
+            try:
+                edits += read_edits(note.text, subject.message.DESCRIPTOR)
+            except Mistake as wrong:
+                self._report(
+                    Mistake(wrong.message, note.start + wrong.start, note.start + wrong.end)
+                )
+        return edits
+
+    def _noted(
+        self, subject: notes.Subject[T], item: T, origin: Origin, edits: list[Edit] | None = None
+    ) -> T:
+        if not origin.notes:
+            return item
+        note = origin.notes[0]
+        edits = self._edits(subject, origin) if edits is None else edits
+        try:
+            item, overruled = notes.apply_note(subject, item, edits, self._interpreter)
+        except Error as error:
+            self._report(Mistake(str(error), note.start - 2, note.end))
+            return item
+        if overruled:
+            entry = clip(next(spell_edits(overruled)), 80)
+            message = f"the note `{entry}` no longer agrees with its line, and is ignored"
+            self._document.warnings.append(Mistake(message, note.start - 2, note.end))
+        return item

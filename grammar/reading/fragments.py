@@ -1,0 +1,61 @@
+"""Pieces of the syntax that a person types into a command: nodes, literals and types."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from textir.errors import Error
+from textir.grammar.document import Document, Mistake, stop_at
+from textir.grammar.reading.builder import Builder
+from textir.grammar.reading.interpreter import Interpreter
+from textir.grammar.reading.parser import parse_syntax
+from textir.grammar.reading.syntax import GroupSyntax
+from textir.ir.graph import Graph
+from textir.ir.habits import Habits
+from textir.ir.linking import Parts
+from textir.ir.value_type import ValueType
+from textir.ir.walk import all_nodes
+
+
+@contextmanager
+def _pointing_into(text: str) -> Iterator[None]:
+    try:
+        yield
+    except Mistake as mistake:
+        raise Error(
+            f"{mistake.message}\n{Document(text).excerpt(mistake.start, mistake.end)}"
+        ) from None
+
+
+def _unavailable(_: object) -> Any:
+    raise Error("that cannot be typed here; use `edit`")
+
+
+def read_nodes(text: str) -> Graph:
+    """Return the nodes as a graph in which the names that they only read have no producer."""
+    with _pointing_into(text):
+        parsed = parse_syntax(text, "node_run")
+        builder = Builder(Document(text), _unavailable, None, stop_at, parsed)
+        nodes, linker = builder.nodes(GroupSyntax(0, len(text), parsed[0]))
+    graph = Graph()
+    linker.parts[graph] = Parts(nodes)
+    linker.link(graph, {})
+    for node in all_nodes(graph):
+        node.loaded_domain = False  # it is new, so its domain gets imported
+    return graph
+
+
+def read_literal(text: str) -> Any:
+    """Return an attribute's value."""
+    if "".join(text.split()) == "[]":
+        return []
+    with _pointing_into(line := f"value = {text}"):
+        return Interpreter(Habits(), _unavailable).attribute(parse_syntax(line, "attribute")[0])[0]
+
+
+def read_type(text: str) -> ValueType:
+    with _pointing_into(text):
+        found: ValueType = parse_syntax(text, "type")[0].type
+    return found

@@ -1,0 +1,111 @@
+"""Running the grammar over a text.
+
+Lark does the parsing. The scanning is done here, from the grammar's own terminals, because one
+regular expression for each parser state, with no line counting, is twice as fast as lark's lexer.
+"""
+
+from __future__ import annotations
+
+import re
+from functools import cache
+from importlib.resources import files
+from typing import Any, Literal
+
+from lark import Lark
+from lark.exceptions import UnexpectedToken
+
+from textir.grammar.document import BOM, Mistake
+from textir.grammar.reading.syntax import SyntaxBuilder, Token
+from textir.grammar.reading.syntax_errors import explain
+
+Start = Literal["model", "function", "node", "value", "attribute", "type", "node_run", "value_run"]
+
+_END = "$END"
+_SPACE = r"[ \t\n\r\v\f]*+"
+_COMMENT = r"(?:#|//)[^\r\n]*+(?:\r(?!\n|\Z)[^\r\n]*+)*+"
+_COMMENT_IN_LITERAL = re.compile(rf'"[^"\\]*+(?:\\.[^"\\]*+)*+"|({_COMMENT})', re.DOTALL)
+_MAX_STACK = 4000
+
+
+class _Grammar:
+    def __init__(self) -> None:
+        self.lark = Lark(
+            files("textir.grammar").joinpath("onnx.lark").read_text("utf-8"),
+            parser="lalr",
+            lexer="basic",
+            start=list(Start.__args__),  # type: ignore[attr-defined]
+            transformer=SyntaxBuilder(visit_tokens=False),
+            keep_all_tokens=True,
+        )
+        self.terminals = sorted(
+            self.lark.terminals, key=lambda t: (-t.priority, -len(t.pattern.value))
+        )
+        self.scanners: dict[Any, Any] = {}
+
+    def scanner(self, state: Any, acceptable: Any) -> Any:
+        """Return the `match` that finds the next token which this state can take."""
+        choices = [
+            f"(?P<{t.name}>{t.pattern.to_regexp()})" for t in self.terminals if t.name in acceptable
+        ]
+        pattern = rf"{_SPACE}(?:{'|'.join([*choices, f'(?P<COMMENT>{_COMMENT})'])}|(?P<OTHER>))"
+        match = self.scanners[state] = re.compile(pattern, re.ASCII).match
+        return match
+
+
+_grammar = cache(_Grammar)
+
+
+def parse_syntax(
+    text: str, start: Start = "model", begin: int = 0, end: int | None = None
+) -> tuple[Any, list[Token]]:
+    """Return the syntax tree and the comments of a text or a span of it, or raise a Mistake."""
+    end = len(text) if end is None else end
+    grammar = _grammar()
+    parser = grammar.lark.parse_interactive(start=start)
+    feed: Any = parser.parser_state.feed_token
+    stack, scanners = parser.parser_state.state_stack, grammar.scanners
+    comments: list[Token] = []
+    position = begin or int(text.startswith(BOM))
+    previous = Token("", "", position)
+    while True:
+        state = stack[-1]
+        match = (scanners.get(state) or grammar.scanner(state, parser.choices()))(
+            text, position, end
+        )
+        kind = match.lastgroup
+        position = match.end()
+        token = Token(kind, match[kind], match.start(kind))
+        if kind == "COMMENT":
+            comments.append(token)
+            continue
+        try:
+            if kind == "OTHER":
+                if position < end:
+                    break
+                return feed(Token(_END, "", position), True), comments
+            feed(token)
+        except UnexpectedToken:
+            break
+        if kind == "ELEMENTS" and ("#" in token.text or "//" in token.text):
+            inner = _COMMENT_IN_LITERAL.finditer(text, token.start, position)
+            comments += [Token("COMMENT", found[1], found.start()) for found in inner if found[1]]
+        elif len(stack) > _MAX_STACK:
+            raise Mistake("this is nested too deeply", token.start)
+        previous = token
+    expected = {name for name in parser.choices() if _can_take(parser.parser_state, name)}
+    spellings = {terminal.name: terminal.pattern.value for terminal in grammar.terminals}
+    raise explain(text[:end], token.start, previous, expected, spellings)
+
+
+def _can_take(state: Any, terminal: str) -> bool:
+    """An LALR state also lists terminals that only some other context allows."""
+    table, stack = state.parse_conf.states, list(state.state_stack)
+    while terminal.isupper() and terminal in table[stack[-1]]:
+        _, rule = table[stack[-1]][terminal]
+        if not hasattr(rule, "expansion"):
+            return True
+        del stack[len(stack) - len(rule.expansion) :]
+        stack.append(table[stack[-1]][rule.origin.name][1])
+        if terminal == _END and stack[-1] == state.parse_conf.end_state:
+            return True
+    return False

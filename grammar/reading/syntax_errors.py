@@ -1,0 +1,89 @@
+"""Saying in plain words why the parser stopped."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+
+from textir.errors import quoted, suggestion
+from textir.grammar.document import Mistake
+from textir.grammar.literals import TYPE_WORDS, is_identifier
+from textir.grammar.reading.syntax import Token
+
+_WORDS = {
+    "NAME": "a name",
+    "STRING": "a quoted string",
+    "NUMBER": "a number",
+    "INTEGER": "a size",
+    "ELEMENT": "a type",
+    "ELEMENTS": "values in { }",
+    "$END": "the end of the text",
+}
+_SAID_BY_OTHERS = {"SEQ", "OPTIONAL", "MAP", "SPARSE", "OPAQUE", "SIZES", "NUMBERS"}
+_CONFLICT = re.compile(r"(?:<{7}|={7}|>{7}|\|{7})(?=\s|\Z)")
+_FOUND = re.compile(r'"[^"\n]*"|[\w.]+|=>|.', re.DOTALL)
+
+
+def explain(
+    text: str, position: int, previous: Token, expected: set[str], spellings: dict[str, str]
+) -> Mistake:
+    line_start = text.rfind("\n", 0, position) + 1
+    if _CONFLICT.match(text, line_start):
+        message = "this is a merge conflict marker; keep one side and delete the markers"
+        return Mistake(message, line_start, line_start + 7)
+    if text.startswith("version https://git-lfs"):
+        return Mistake("this is a Git LFS pointer, not the model; run `git lfs pull`", 0, 7)
+    if "\r" in text and "\n" not in text and position == len(text):
+        return Mistake("these lines end in CR alone, so a comment runs on; save with LF or CRLF", 0)
+    words = [word for name, word in _WORDS.items() if name in expected]
+    words += sorted(f"'{spellings[name]}'" for name in expected - _SAID_BY_OTHERS - set(_WORDS))
+    wanted = " or ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+    found = _FOUND.match(text, position)
+    if found is None:
+        if not previous.text:
+            return Mistake("there is no model here; the text is empty", position)
+        return Mistake(f"expected {wanted}, but the text ends", previous.end)
+    character = text[position]
+    if cause := _stray_character(character):
+        return Mistake(cause, position)
+    if character == '"' and expected & {"NAME", "STRING"}:
+        return Mistake("this string has no closing quote", position)
+    if character == "{" and "ELEMENTS" in expected:
+        return Mistake("these values have no closing '}', or a string in them no quote", position)
+    if previous.text.startswith('"') and "\n" in previous.text:
+        return Mistake(
+            "this string runs past its line; is a closing quote missing?", previous.start
+        )
+    message = f"expected {wanted}, found {quoted(found[0])}"
+    if previous.type == "NAME" and is_identifier(previous.text):
+        if (character in "[" or character.isalpha()) and "EQUAL" not in expected:
+            if nearest := suggestion(previous.text, TYPE_WORDS):
+                message = f"{quoted(previous.text)} is not a type{nearest}"
+                return Mistake(message, previous.start, previous.end)
+        if position == previous.end and (character in "./:-" or character.isalpha()):
+            message += "; a name with such characters needs double quotes"
+    elif "NAME" in expected and (character in "/" or character.isalnum()):
+        message += "; a name like this needs double quotes"
+    # What is missing at the end of a line shows only on the next one.
+    if "\n" in text[previous.end : position] and "NAME" not in expected and previous.text:
+        return Mistake(f"{message} on a later line", previous.end)
+    return Mistake(message, position, found.end())
+
+
+def _stray_character(character: str) -> str | None:
+    if character in "“”„‟‘’«»":
+        return f'this is a curly quote ({character}); use a straight one (")'
+    if character == "'":
+        return 'strings take double quotes ("), not single ones'
+    if character in "\xa0\u202f\u2007":
+        return "this is a non-breaking space; use an ordinary one"
+    if character == "\ufeff":
+        return "this is a byte-order mark in the middle of the text; delete it"
+    if character == "\x1b":
+        return "this is a terminal's colour code; print the text with --color never"
+    if character in "−–—":
+        return f"this is a typographic dash ({character}); use a plain minus (-)"
+    if not character.isprintable():
+        name = unicodedata.name(character, "control character").lower()
+        return f"this is an invisible {name} (U+{ord(character):04X}); delete it"
+    return None

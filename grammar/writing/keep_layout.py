@@ -1,0 +1,254 @@
+"""Printing into the text that a model came from, so that only what changed is rewritten."""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+from textir.grammar.document import Document
+from textir.grammar.origin import GroupOrigin, Origin
+from textir.grammar.writing.items import STYLES, Group, Item, Nested, Style
+from textir.grammar.writing.render import STEP, Renderer
+
+_LINE_END = re.compile(r"\r?\n")
+_COMMA_OR_COMMENT = re.compile(r"((?:#|//)[^\n]*)|,")
+_OWN_LINES = re.compile(r"(?:\r?\n[ \t]*(?:#|//)[^\r\n]*)*\r?\n[ \t]*\Z")
+_INDENT = re.compile(r"[ \t]*")
+
+
+class _Gap(NamedTuple):
+    """What lies between two items, without the comma."""
+
+    tail: str  # the rest of the earlier item's line
+    lead: str  # from that line's end to the later item
+
+    @classmethod
+    def of(cls, text: str) -> _Gap:
+        text = _COMMA_OR_COMMENT.sub(lambda match: match[1] or "", text)
+        if line_end := _LINE_END.search(text):
+            return cls(text[: line_end.start()], text[line_end.start() :])
+        return cls(text, "") if text.strip() else cls("", text)
+
+
+def _same_frame(now: Item, then: Item) -> bool:
+    """Whether only the content of lists and subgraphs differs."""
+
+    def outline(item: Item) -> list[object]:
+        return [
+            part.item.origin
+            if isinstance(part, Nested)
+            else part[0]
+            if isinstance(part, Group)
+            else part
+            for part in item.parts
+        ]
+
+    if isinstance(now.parts, str) or isinstance(then.parts, str):
+        return False
+    return (now.note, now.frame_note, outline(now)) == (then.note, then.frame_note, outline(then))
+
+
+class LayoutKeeper(Renderer):
+    def __init__(self, document: Document) -> None:
+        super().__init__(document.newline)
+        self._document = document
+        self._text = document.text
+
+    def _then(self, item: Item) -> Item | None:
+        """Return how the item printed when this text was read, if it comes from this text."""
+        origin = item.origin
+        printed: Item | None = (
+            origin.printed if origin and origin.document is self._document else None
+        )
+        return printed
+
+    def _indent_at(self, position: int) -> str:
+        match = _INDENT.match(self._text, self._text.rfind("\n", 0, position) + 1)
+        return match[0] if match else ""
+
+    def _is_kept(self, item: Item) -> bool:
+        """Whether the item's own text stays, comments in its middle included."""
+        then = self._then(item)
+        if then is None or (item.origin and item.origin.repeated):
+            return False
+        return item == then or _same_frame(item, then)
+
+    def lines_above(self, item: Item) -> list[str]:
+        return (
+            list(item.origin.before)
+            if item.origin and self._is_kept(item)
+            else super().lines_above(item)
+        )
+
+    def model(self, item: Item) -> str:
+        assert item.origin
+        return self._text[: item.origin.start] + self.item(item, "")
+
+    def item(self, item: Item, indent: str) -> str:
+        origin, then = item.origin, self._then(item)
+        if not (origin and then and self._is_kept(item)):
+            return super().item(item, indent)
+        if item == then:
+            return self._text[origin.start : origin.end]
+        pieces: list[str] = []
+        position = origin.start
+        for part, old in zip(item.parts, then.parts, strict=True):
+            if part == old or isinstance(part, str):
+                continue
+            span: Origin | GroupOrigin | None
+            span = part.item.origin if isinstance(part, Nested) else origin.groups[part.role]
+            assert span
+            before, after = self._text[position : span.start], span.end
+            if isinstance(part, Nested):
+                fresh = self.item(part.item, self._indent_at(span.start))
+            elif self._can_keep(part, item):
+                fresh = self._list(part, origin.groups[part.role], keep_opening_comment=True)
+            else:
+                fresh = super().group(part, item, self._indent_at(origin.start))
+                if span.end > span.start and not STYLES[part.role].before:
+                    after = (
+                        span.end
+                        + len(self._text[span.end :])
+                        - len(self._text[span.end :].lstrip())
+                    )
+                elif span.end > span.start and "#" not in before and "//" not in before:
+                    before = before.rstrip()
+            pieces += (before, fresh)
+            position = after
+        return "".join([*pieces, self._text[position : origin.end]])
+
+    def _can_keep(self, group: Group, frame: Item) -> bool:
+        then = self._then(frame)
+        if not (then and frame.origin):
+            return False
+        source, style = frame.origin.groups[group.role], STYLES[group.role]
+        if group.role == "header" and frame.frame_note != then.frame_note:
+            return False  # the old note may stand on any of its lines
+        if not style.opener:
+            return True
+        first = source.items[0].start if source.items else source.end
+        has_comments = (
+            source.closing
+            or _Gap.of(self._text[source.start + 1 : first - (not source.items)]).tail.strip()
+        )
+        if has_comments and group.role != "header":  # which cannot be empty
+            return True
+        return bool(source.items and (group.items or not style.optional))
+
+    def group(self, group: Group, frame: Item, indent: str) -> str:
+        """Print a list within a frame that is printed afresh."""
+        if not (frame.origin and self._can_keep(group, frame)):
+            return super().group(group, frame, indent)
+        style = STYLES[group.role]
+        kept = self._list(group, frame.origin.groups[group.role], keep_opening_comment=False)
+        line = self.newline + indent
+        return style.before.replace("\n", line) + kept + style.after.replace("\n", line)
+
+    def _list(self, group: Group, source: GroupOrigin, keep_opening_comment: bool) -> str:
+        style = STYLES[group.role]
+        edges = [source.start + len(style.opener)]
+        for origin in source.items:
+            edges += (origin.start, origin.end)
+        edges.append(source.end - len(style.closer))
+        gaps = [self._text[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True)]
+        if not keep_opening_comment and style.opener and _Gap.of(gaps[0]).tail.strip():
+            gaps[0] = _Gap.of(gaps[0]).lead
+        writer = _ListWriter(self, group, style, source, gaps)
+        pieces = [style.opener]
+        for previous, item in zip([None, *group.items], [*group.items, None], strict=True):
+            pieces.append(writer.between(previous, item))
+            if item:
+                pieces.append(self.item(item, writer.indent_of(item)))
+        return "".join([*pieces, style.closer])
+
+
+class _ListWriter:
+    """Writes what stands between the items of one list: commas, spacing and comments."""
+
+    def __init__(
+        self, keeper: LayoutKeeper, group: Group, style: Style, source: GroupOrigin, gaps: list[str]
+    ) -> None:
+        self._keeper, self._style, self._gaps = keeper, style, gaps
+        self._count = len(source.items)
+        self._index = {origin: index for index, origin in enumerate(source.items)}
+        self._standing = {self._index.get(item.origin) for item in group.items if item.origin}
+        self._outer_indent = keeper._indent_at(source.start)
+        on_own_line = [o for o, gap in zip(source.items, gaps, strict=False) if "\n" in gap]
+        self._multiline = bool(on_own_line) or not style.opener
+        self._indent = self._outer_indent + (STEP if style.opener else "")
+        if on_own_line:
+            self._indent = keeper._indent_at(on_own_line[0].start)
+
+    def _position(self, item: Item) -> int | None:
+        return self._index.get(item.origin) if item.origin else None
+
+    def indent_of(self, item: Item) -> str:
+        known = item.origin and item.origin in self._index
+        return self._keeper._indent_at(item.origin.start) if known and item.origin else self._indent
+
+    def _same_line_end(self, item: Item) -> bool:
+        then = self._keeper._then(item)
+        if then is None or self._position(item) is None or then.note != item.note:
+            return False
+        return self._keeper._is_kept(item) or not (item.note or (item.origin and item.origin.notes))
+
+    def between(self, previous: Item | None, item: Item | None) -> str:
+        """None stands for the opening or the closing bracket."""
+        keeper = self._keeper
+        earlier = self._position(previous) if previous else -1
+        later = self._position(item) if item else self._count
+        moved_up: list[str] = []
+        if item and item.origin and later is not None and not keeper._is_kept(item):
+            moved_up = keeper.lines_above(item)[len(item.origin.before) :]
+        same_end = previous is None or self._same_line_end(previous)
+        if earlier is not None and earlier + 1 == later and same_end and not moved_up:
+            return self._gaps[later]
+        if earlier is not None and same_end:
+            tail = _Gap.of(self._gaps[earlier + 1]).tail
+        else:
+            tail = keeper.line_end(previous) if previous else ""
+        if later is None:
+            assert item
+            lead = self._fresh_lead(item, previous is None)
+        else:
+            lead = self._kept_lead(later, previous is None)
+        indent = self.indent_of(item) if item else self._outer_indent
+        if moved_up:
+            cut = lead.rfind(keeper.newline)
+            lead = (
+                lead[: max(cut, 0)]
+                + keeper.comment_lines(moved_up, indent)
+                + keeper.newline
+                + indent
+            )
+        if tail.strip() and "\n" not in lead:
+            lead = keeper.newline + (self._indent if item else indent)
+        return (self._style.separator if previous and item else "") + tail + lead
+
+    def _fresh_lead(self, item: Item, first: bool) -> str:
+        keeper = self._keeper
+        above = keeper.lines_above(item)
+        if not self._style.opener and above[:1] != [""]:
+            above = ["", *above]
+        if self._multiline or above:
+            return keeper.comment_lines(above, self._indent) + keeper.newline + self._indent
+        return _Gap.of(self._gaps[0]).lead if first else " "
+
+    def _kept_lead(self, index: int, first: bool) -> str:
+        """Return an item's lead, after what is left of the removed items just above it."""
+        lead = _Gap.of(self._gaps[index]).lead
+        is_item = index < self._count
+        if is_item and not first and not lead:
+            lead = " "
+        while index > 0 and index - 1 not in self._standing:
+            index -= 1
+            removed = _Gap.of(self._gaps[index]).lead
+            own = _OWN_LINES.search(removed)
+            if own is None:
+                lead = removed if is_item and first and "\n" not in lead else lead
+                continue
+            left = removed[: own.start()] if self._style.opener or removed.strip() else ""
+            if "\n" not in lead and (is_item or left):
+                lead = self._keeper.newline + removed[removed.rfind("\n") + 1 :]
+            lead = left + lead
+        return lead

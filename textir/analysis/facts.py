@@ -1,0 +1,326 @@
+"""What can be known about each value without running the model: its type, shape and content."""
+
+from __future__ import annotations
+
+import math
+from itertools import zip_longest
+from typing import Any
+
+import numpy as np
+
+from textir.analysis.inference import InferenceFailure, NodeInference
+from textir.analysis.operators import BROADCASTING, Calls, constant_value, has_references
+from textir.analysis.symbols import MAX_ENTRIES, Symbols, is_static, is_unnamed, slice_bounds
+from textir.ir import dtypes
+from textir.ir.contents import opset_versions
+from textir.ir.data import TensorData
+from textir.ir.dtypes import Array
+from textir.ir.graph import Graph
+from textir.ir.names import trained_names
+from textir.ir.node import Node
+from textir.ir.order import CycleError, sorted_nodes
+from textir.ir.rewiring import true_inputs
+from textir.ir.tensor import Constant, Tensor
+from textir.ir.value_type import TENSOR, Dim, Shape, ValueType, is_size
+from textir.ir.walk import roots
+
+_HAS_ENTRIES = (dtypes.INT64, dtypes.BOOL)
+#: An end that lies beyond any dim.
+FAR_END = 2**62
+
+
+class Facts:
+    """Facts about one main graph or function, gathered node by node in running order.
+
+    Only when `trusting` are dims of one name taken to be equal, and declared sizes used to fill the
+    gaps in inference. Nothing enforces either, so an edit that must be exact cannot trust them.
+    """
+
+    def __init__(self, root: Graph, model: Graph, *, trusting: bool = False) -> None:
+        self.opsets = opset_versions(root)
+        self.calls = Calls(model.functions)
+        self.symbols = Symbols()
+        self.types: dict[Tensor, ValueType] = {}
+        self.values: dict[Tensor, TensorData] = {}
+        #: Why inference refused a node, and which outputs it gave a type other than the stated.
+        self.failures: dict[Node, str] = {}
+        self.conflicts: dict[Tensor, ValueType] = {}
+        self._entries: dict[Tensor, Array | None] = {}
+        self._inference = NodeInference(self.opsets, self.calls)
+        self._trusting = trusting
+
+    @property
+    def opset(self) -> int:
+        return self.opsets.get("", 1)
+
+    def shape(self, tensor: Tensor) -> Shape | None:
+        known = self.types.get(tensor)
+        return known.shape if known and known.kind == TENSOR else None
+
+    def static_shape(self, tensor: Tensor) -> tuple[int, ...] | None:
+        shape: Any = self.shape(tensor)
+        return (
+            None
+            if shape is None
+            or len(shape) > MAX_ENTRIES
+            or any(type(dim) is not int for dim in shape)
+            else shape
+        )
+
+    def entries(self, tensor: Tensor) -> Array | None:
+        """Return the content of a small integer tensor, with symbols for what is unknown."""
+        if tensor not in self._entries:
+            data = self.values.get(tensor)
+            if data is None:
+                return None
+            integral = data.elem_type in (*_HAS_ENTRIES, dtypes.INT32)
+            usable = integral and data.count <= MAX_ENTRIES and not data.fault()
+            self._entries[tensor] = data.array().astype(np.int64).astype(object) if usable else None
+        return self._entries[tensor]
+
+    def stated(self, tensor: Tensor) -> ValueType | None:
+        """Return the type as a model would state it, without our own symbols."""
+        known = self.types.get(tensor)
+        if known is None or not known.shape:
+            return known
+        return known.with_shape(None if is_unnamed(dim) else dim for dim in known.shape)
+
+    def learn(self, tensor: Tensor, data: TensorData) -> None:
+        self.values[tensor] = data
+        self.types[tensor] = ValueType(data.elem_type, data.dims)
+
+    def _settle(self, tensor: Tensor, known: ValueType | None, keep_names: bool) -> None:
+        if known is None:
+            return
+        if known.shape:
+            known = known.with_shape(
+                dim
+                if is_size(dim) or (keep_names and isinstance(dim, str) and dim not in ("", "?"))
+                else self.symbols.fresh()
+                for dim in known.shape
+            )
+        if known.kind != TENSOR and not self._trusting and known.shape:
+            # The elements of a sequence may differ wherever a dim is not fixed.
+            known = known.with_shape(dim if is_size(dim) else None for dim in known.shape)
+        if known.kind != TENSOR or known.elem_type:
+            self.types[tensor] = known
+
+    def enter(self, scope: Graph, owner: Node | None = None) -> None:
+        """Take in the inputs and the initializers of a graph."""
+        fed, trained = set(true_inputs(scope)), trained_names(scope)
+        for tensor in (*scope.initializers, *scope.mentioned()):
+            if isinstance(tensor, Constant) and tensor not in self.types and tensor not in fed:
+                self.learn(tensor, tensor.data)
+                if tensor.name in trained:
+                    del self.values[tensor]
+        declared = {entry.tensor: entry.type for entry in scope.declared["input"] if entry.type}
+        for index, tensor in enumerate(scope.inputs):
+            if tensor not in fed:
+                continue
+            known = declared.get(tensor) or tensor.value_type
+            if owner and owner.standard_op == "Loop" and index >= 2:
+                # What a loop carries may change its shape on every trip, whatever is declared.
+                initial = owner.input(index)
+                first = self.types.get(initial) if initial else None
+                known = known or (first and first.changed(first.elem_type, None, first.kind))
+                if known and not self._trusting:
+                    known = known.changed(known.elem_type, None, known.kind)
+            self._settle(tensor, known, self._trusting)
+
+    def visit(self, node: Node) -> None:
+        """Take in a node's outputs. Its inputs must have been taken in."""
+        if (data := constant_value(node)) is not None:
+            self._compare(node.outputs[0], ValueType(data.elem_type, data.dims))
+            self.learn(node.outputs[0], data)
+            return
+        inferred: list[ValueType | None] = [None] * len(node.outputs)
+        if not (node.attrs and has_references(node)):
+            try:
+                inferred = list(self._inference.infer(node, self.types, self.values))
+            except InferenceFailure as failure:
+                self.failures[node] = str(failure)
+            except UnicodeError:
+                pass  # ONNX takes no name that is not UTF-8
+        if node.standard_op == "If" and not self._trusting:
+            inferred = self._of_branches(node, inferred)
+        standard = node.standard_op and node.inputs and node.outputs and node not in self.failures
+        if standard and inferred[0] and inferred[0].kind == TENSOR:
+            inferred[0] = self._sharpened(node, inferred[0])
+        for tensor, known in zip(node.outputs, inferred, strict=True):
+            if tensor.name:
+                self._settle(tensor, self._with_declared(tensor, known), keep_names=True)
+        if standard and node.outputs[0] in self.types:
+            self._follow_entries(node)
+
+    def _compare(self, tensor: Tensor, known: ValueType) -> ValueType | None:
+        declared = tensor.value_type
+        if declared and not declared.admits(known):
+            self.conflicts[tensor] = known
+            return None
+        return declared
+
+    def _with_declared(self, tensor: Tensor, known: ValueType | None) -> ValueType | None:
+        declared = self._compare(tensor, known) if known else tensor.value_type
+        if declared is None:
+            return known
+        if declared.shape and not self._trusting:
+            # A declaration may be stale, so its sizes count only where nothing can be inferred.
+            sizes = (dim if is_size(dim) and known is None else None for dim in declared.shape)
+            declared = declared.with_shape(sizes)
+        if known is None or known.shape is None:
+            return declared if declared.elem_type or known is None else known
+        if declared.shape is None or not self._trusting:
+            return known
+        pairs = zip(known.shape, declared.shape, strict=True)
+        return known.with_shape(
+            theirs if ours is None or (is_size(theirs) and is_unnamed(ours)) else ours
+            for ours, theirs in pairs
+        )
+
+    def _of_branches(self, node: Node, inferred: list[ValueType | None]) -> list[ValueType | None]:
+        """ONNX would take the shapes that an If's branches declare; ours are inferred."""
+        results = zip(*(body.outputs for body in node.bodies()), strict=False)
+        joined = list(inferred)
+        for index, (known, returned) in enumerate(zip(inferred, results, strict=False)):
+            shapes = [self.shape(tensor) for tensor in returned]
+            if known and known.kind == TENSOR:
+                alike = None not in shapes and len({len(shape or ()) for shape in shapes}) == 1
+                columns = zip(*(shape or () for shape in shapes), strict=False)
+                dims = tuple(column[0] if len(set(column)) == 1 else None for column in columns)
+                joined[index] = known.changed(known.elem_type, dims if alike else None, TENSOR)
+        return joined
+
+    def _sharpened(self, node: Node, known: ValueType) -> ValueType:
+        """Fill in the dims that ONNX leaves unknown because it does not follow symbols."""
+        if known.shape is not None and None not in known.shape:
+            return known
+        try:
+            shape = self._symbolic_shape(node)
+        except (TypeError, ValueError, IndexError):
+            return known
+        if shape is None or (known.shape is not None and len(shape) != len(known.shape)):
+            return known
+        pairs = zip_longest(known.shape or (), shape)
+        return known.with_shape(theirs if ours is None else ours for ours, theirs in pairs)
+
+    def _sizes(self, tensor: Tensor) -> list[Dim] | None:
+        entries, length = self.entries(tensor), self.static_shape(tensor)
+        if entries is not None:
+            return [entry if self.symbols.is_size(entry) else None for entry in entries.flat]
+        return [None] * length[0] if length and length[0] <= MAX_ENTRIES else None
+
+    def _symbolic_shape(self, node: Node) -> list[Dim] | None:
+        op, first = node.op, self.shape(node.inputs[0])
+        if op in BROADCASTING and self.opset >= 7:
+            return self._broadcast([self.shape(tensor) for tensor in node.inputs])
+        if op == "ConstantOfShape":
+            return self._sizes(node.inputs[0])
+        if op == "Expand":
+            return self._broadcast([first, self._sizes(node.inputs[1])])
+        if op == "Reshape" and len(node.inputs) == 2:
+            return self._reshaped(first, self._sizes(node.inputs[1]), node.attrs.get("allowzero"))
+        if op == "MatMul" and first and (second := self.shape(node.inputs[1])):
+            batch = self._broadcast([first[:-2], second[:-2]])
+            return [*(batch or ()), first[-2], second[-1]] if len(second) > 1 else None
+        operands = [self.entries(tensor) for tensor in node.inputs]
+        if op == "Range":
+            start, limit, step = (None if o is None else o.item() for o in operands)
+            return [limit] if (start, step) == (0, 1) and self.symbols.is_size(limit) else None
+        if op == "Slice" and first is not None and (bounds := slice_bounds(node, operands)):
+            dims = list(first)
+            for axis, start, end, step in bounds:
+                whole = (start, step) == (0, 1) and covers(end, dims[axis])
+                if not whole:
+                    dims[axis] = self.symbols.sliced(dims[axis], start, end, step)
+            return dims
+        return None
+
+    def _broadcast(self, shapes: list[Any]) -> list[Dim] | None:
+        if None in shapes:
+            return None
+        columns = zip_longest(*(shape[::-1] for shape in shapes), fillvalue=1)
+        return [
+            self.symbols.broadcast([self.symbols.fresh() if d is None else d for d in column])
+            for column in columns
+        ][::-1]
+
+    def _reshaped(self, old: Shape | None, target: Any, allow_zero: Any) -> list[Dim] | None:
+        if target is None or allow_zero:
+            return target  # type: ignore[no-any-return]
+        # A size of zero means "as before". That can come of a symbol only in an empty tensor.
+        return [
+            (old[index] if old else None) if dim == 0 else dim for index, dim in enumerate(target)
+        ]
+
+    def _follow_entries(self, node: Node) -> None:
+        output, source = node.outputs[0], self.shape(node.inputs[0])
+        entries: Any = None
+        try:
+            if node.op == "Shape" and source is not None:
+                entries = source[node.attrs.get("start", 0) : node.attrs.get("end")]
+            elif node.op == "Size" and (static := self.static_shape(node.inputs[0])) is not None:
+                entries = math.prod(static) if math.prod(static) < 2**63 else None
+            elif (shape := self.static_shape(output)) is not None:
+                if self.types[output].elem_type in _HAS_ENTRIES and math.prod(shape) <= MAX_ENTRIES:
+                    entries = self.symbols.entries(node, self._operands(node), shape)
+        except (TypeError, ValueError, IndexError, KeyError, ArithmeticError):
+            return  # a symbol where an index is needed, or a node that would fail anyway
+        if entries is not None:
+            self._entries[output] = np.array(entries, object)
+
+    def _operands(self, node: Node) -> list[Array | None]:
+        operands = [self.entries(tensor) for tensor in node.inputs]
+        if node.op == "Concat" and any(operand is not None for operand in operands):
+            # What is known stays known beside what is not.
+            for index, tensor in enumerate(node.inputs):
+                shape = self.static_shape(tensor)
+                if operands[index] is None and shape is not None:
+                    unknown = [
+                        self.symbols.named((tensor, i), True) for i in range(math.prod(shape))
+                    ]
+                    operands[index] = np.array(unknown, object).reshape(shape)
+        return operands
+
+    def static_entries(self, tensor: Tensor) -> TensorData | None:
+        """Return a value that follows from shapes alone."""
+        entries, known = self._entries.get(tensor), self.types.get(tensor)
+        if entries is None or known is None or not is_static(entries):
+            return None
+        return TensorData.from_array(entries.astype(dtypes.numpy_dtype(known.elem_type)))
+
+    def gather(self, scope: Graph, owner: Node | None = None) -> None:
+        """Take in a whole graph, changing nothing."""
+        self.enter(scope, owner)
+        try:
+            nodes = sorted_nodes(scope)
+        except CycleError:
+            nodes = scope.nodes[:]
+        for node in nodes:
+            for body in node.bodies() if node.attrs else ():
+                self.gather(body, node)
+            self.visit(node)
+            for tensor in node.outputs[:1]:
+                if tensor not in self.values and (data := self.static_entries(tensor)):
+                    self.learn(tensor, data)
+
+
+def covers(end: Any, dim: Dim) -> bool:
+    """Whether a slice up to `end` reaches the end of a dim."""
+    if isinstance(end, str):
+        return end == dim
+    return bool(end >= (dim if isinstance(dim, int) else FAR_END))
+
+
+def gather_facts(root: Graph, model: Graph | None = None) -> Facts:
+    facts = Facts(root, model or root, trusting=True)
+    facts.gather(root)
+    return facts
+
+
+def inferred_types(graph: Graph) -> dict[Tensor, ValueType]:
+    """Return the type of every value of a model for which one can be found."""
+    types: dict[Tensor, ValueType] = {}
+    for root in roots(graph):
+        facts = gather_facts(root, graph)
+        types |= {tensor: known for tensor in facts.types if (known := facts.stated(tensor))}
+    return types

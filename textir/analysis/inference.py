@@ -1,0 +1,176 @@
+"""ONNX's own type and shape inference, one node at a time, with no weights."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
+from functools import lru_cache
+from typing import Any
+
+from textir.analysis.operators import Calls, domain_of, find_schema
+from textir.errors import Error
+from textir.ir.data import TensorData
+from textir.ir.node import Node
+from textir.ir.proto import ModelProto, NodeProto, TensorProto, TypeProto
+from textir.ir.tensor import Constant, Tensor
+from textir.ir.value_type import ValueType
+from textir.ir.walk import reads
+from textir.storage.light import SMALL_BYTES, LightWriter
+
+Inferred = list[ValueType | None]
+_IR_VERSION = 10
+
+
+class InferenceFailure(Error):
+    """The node cannot take these inputs."""
+
+
+def attributes_key(node: Node) -> Hashable:
+    """Equal for nodes whose attributes are the same to the bit. Subgraphs go by identity."""
+
+    def key(value: Any) -> Hashable:
+        if type(value) in (int, str):
+            return value  # type: ignore[no-any-return]
+        if isinstance(value, Constant):
+            return value.data.content_key()
+        if isinstance(value, list | tuple):
+            return tuple(map(key, value))
+        if isinstance(value, float):
+            return value.hex() if value == value else id(value)
+        return id(value)
+
+    return tuple([(name, key(node.attrs[name])) for name in sorted(node.attrs)])
+
+
+def is_small(data: TensorData) -> bool:
+    return data.nbytes <= SMALL_BYTES and not data.sparse and data.fault() is None
+
+
+@lru_cache(maxsize=4096)
+def _type_proto(value_type: ValueType) -> TypeProto:
+    return value_type.to_proto()
+
+
+@lru_cache(maxsize=4096)
+def _value_type(wire: bytes) -> ValueType | None:
+    return ValueType.from_proto(TypeProto.FromString(wire)) if wire else None
+
+
+class NodeInference:
+    def __init__(self, opsets: Mapping[str, int], calls: Calls) -> None:
+        self._opsets = opsets
+        self._calls = calls
+        self._known: dict[Hashable, Inferred | InferenceFailure] = {}
+
+    def infer(
+        self, node: Node, types: Mapping[Tensor, ValueType], values: Mapping[Tensor, TensorData]
+    ) -> Inferred:
+        """Return a type, or None, for each output."""
+        nothing: Inferred = [None] * len(node.outputs)
+        if node.callee in self._calls.functions or (node.attrs and node.bodies()):
+            return self._infer_in_model(node, types, values)
+        domain = domain_of(node)
+        schema = find_schema(node.op, domain, self._opsets.get(domain))
+        operands: list[Any] = [
+            (types.get(t), values.get(t)) if t.name else None for t in node.inputs
+        ]
+        if schema is None or any(operand and operand[0] is None for operand in operands):
+            return nothing
+        operands = [o and (o[0], o[1] if o[1] and is_small(o[1]) else None) for o in operands]
+        if (
+            node.op == "STFT"
+            and operands
+            and operands[0]
+            and len(shape := operands[0][0].shape or ()) == 2
+        ):
+            # PyTorch exports a real signal without its last axis, and onnxruntime takes that.
+            operands[0] = (operands[0][0].with_shape((*shape, 1)), None)
+        key = (
+            schema.name,
+            domain,
+            attributes_key(node),
+            tuple([o and (o[0], o[1] and o[1].content_key()) for o in operands]),
+            tuple([bool(tensor.name) for tensor in node.outputs]),
+        )
+        if key not in self._known:
+            try:
+                self._known[key] = self._infer_alone(node, schema, operands)
+            except InferenceFailure as failure:
+                self._known[key] = failure
+        result = self._known[key]
+        if isinstance(result, InferenceFailure):
+            raise result
+        return result
+
+    def _infer_alone(self, node: Node, schema: Any, operands: list[Any]) -> Inferred:
+        from onnx.shape_inference import infer_node_outputs
+
+        writer, proto = LightWriter(), NodeProto(op_type=node.op, domain=schema.domain)
+        types, data = {}, {}
+        for index, operand in enumerate(operands):
+            name = f"input {index + 1}" if operand else ""
+            proto.input.append(name)
+            if operand:
+                types[name] = _type_proto(operand[0])
+                if operand[1]:
+                    data[name] = TensorProto()
+                    writer.tensor(Constant(name, operand[1]), operand[1], data[name])
+        proto.output.extend(f"output {i + 1}" if t.name else "" for i, t in enumerate(node.outputs))
+        for name, value in node.attrs.items():
+            writer.attribute(name, value, (node.forms or {}).get(name), proto.attribute.add())
+        try:
+            found = infer_node_outputs(schema, proto, types, data)
+        except Exception as error:  # ONNX raises several unrelated types
+            raise InferenceFailure(str(error)) from None
+        return [
+            _value_type(found[n].SerializeToString()) if n in found else None for n in proto.output
+        ]
+
+    def _infer_in_model(
+        self, node: Node, types: Mapping[Tensor, ValueType], values: Mapping[Tensor, TensorData]
+    ) -> Inferred:
+        from onnx.shape_inference import infer_shapes
+
+        model, _ = lone_node_model(node, types, values, self._opsets, self._calls)
+        try:
+            graph = infer_shapes(model).graph
+        except Exception as error:
+            raise InferenceFailure(str(error)) from None
+        found = {v.name: v.type.SerializeToString() for v in (*graph.output, *graph.value_info)}
+        # Only the symbols that went in mean anything outside.
+        symbols = {d for t in reads(node) if t in types for d in types[t].shape or ()}
+        inferred = [_value_type(found.get(tensor.name, b"")) for tensor in node.outputs]
+        return [
+            t.with_shape(d if isinstance(d, int) or d in symbols else None for d in t.shape)
+            if t and t.shape
+            else t
+            for t in inferred
+        ]
+
+
+def lone_node_model(
+    node: Node,
+    types: Mapping[Tensor, ValueType],
+    values: Mapping[Tensor, TensorData],
+    opsets: Mapping[str, int],
+    calls: Calls,
+) -> tuple[ModelProto, LightWriter]:
+    """Return a model of one node, with what is known about the values that it reads."""
+    writer, model = LightWriter(), ModelProto(ir_version=_IR_VERSION)
+    model.graph.name = "lone"
+    for domain, version in opsets.items():
+        model.opset_import.add(domain=domain, version=version)
+    for tensor in dict.fromkeys(reads(node)):
+        data = values.get(tensor)
+        if data and is_small(data):
+            writer.tensor(Constant(tensor.name, data), data, model.graph.initializer.add())
+        else:
+            declared = model.graph.input.add(name=tensor.name)
+            if tensor in types:
+                types[tensor].write(declared.type)
+    writer.node(node, model.graph.node.add())
+    for tensor in node.outputs:
+        if tensor.name:
+            model.graph.output.add(name=tensor.name)
+    for function in calls.reach([node])[1]:
+        writer.function(function, model.functions.add())
+    return model, writer

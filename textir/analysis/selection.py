@@ -1,0 +1,152 @@
+"""Finding what a NAME means: a node's or a value's name, a unique ending of one, or a glob."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from fnmatch import translate
+from functools import cached_property
+from typing import NamedTuple
+
+from textir.analysis.operators import stored_value
+from textir.errors import Error, clip, quoted, suggestion
+from textir.ir.function import Function
+from textir.ir.graph import Graph
+from textir.ir.node import Node
+from textir.ir.tensor import Constant, Tensor
+from textir.ir.walk import all_graphs, defined, reads
+
+
+class Found(NamedTuple):
+    scope: Graph
+    item: Node | Tensor
+
+    @property
+    def node(self) -> Node | None:
+        """The node itself, or the one that produces the value."""
+        return self.item if isinstance(self.item, Node) else self.item.producer
+
+    @property
+    def values(self) -> list[Tensor]:
+        """The value itself, or those that the node produces."""
+        return (
+            [t for t in self.item.outputs if t.name] if isinstance(self.item, Node) else [self.item]
+        )
+
+
+def is_glob(name: str) -> bool:
+    return any(character in name for character in "*?[")
+
+
+def glob_matcher(pattern: str) -> re.Pattern[str]:
+    return re.compile(translate(pattern))
+
+
+def live_values(scope: Graph) -> list[Tensor]:
+    """Return the values that a graph defines, without the weights that an edit has orphaned."""
+    returned = {*scope.inputs, *scope.outputs}
+    own = dict.fromkeys([*defined(scope), *(t for t in scope.mentioned() if type(t) is Constant)])
+    return [
+        t
+        for t in own
+        if t.readers or not isinstance(t, Constant) or t in returned or scope.initializers.get(t)
+    ]
+
+
+class Index:
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+
+    @cached_property
+    def everything(self) -> list[Found]:
+        found: list[Found] = []
+        seen: set[Tensor] = set()
+        for scope in all_graphs(self.graph):
+            values = [t for t in live_values(scope) if t not in seen]
+            seen.update(values)
+            found += [Found(scope, tensor) for tensor in values]
+            found += [Found(scope, node) for node in scope.nodes if node.name]
+        return found
+
+    def all(self, name: str) -> list[Found]:
+        """Return everything that a glob matches, or the one thing that another name means."""
+        exact = [found for found in self.everything if found.item.name == name]
+        if exact or not is_glob(name):
+            return [self._single(name, exact)]
+        matches = glob_matcher(name).match
+        if found := [found for found in self.everything if matches(found.item.name)]:
+            return found
+        raise Error(f"no name matches {quoted(name)}")
+
+    def one(self, name: str) -> Found:
+        return self._single(name, self.all(name))
+
+    def _single(self, name: str, found: list[Found]) -> Found:
+        if not found and name:
+            found = [each for each in self.everything if each.item.name.endswith(name)]
+            # "Add" means ".../Add" rather than ".../BiasAdd".
+            whole = [f for f in found if not f.item.name[-len(name) - 1].isalnum()]
+            found = whole or found
+        elif any(each.scope is self.graph for each in found) and not is_glob(name):
+            found = [each for each in found if each.scope is self.graph]
+        if not found:
+            raise Error(f"nothing is named {quoted(name)}{self._hint(name)}")
+        # A node and its own output are one thing; the value is the more precise of the two.
+        nodes = {each.item for each in found if isinstance(each.item, Node)}
+        values = [each for each in found if isinstance(each.item, Tensor)]
+        if len(values) == 1 and nodes <= {values[0].node}:
+            return values[0]
+        if len(found) == 1:
+            return found[0]
+        lines = [f"\n  {self._describe(each)}" for each in found[:8]]
+        more = f"\n  and {len(found) - 8:,} more" if len(found) > 8 else ""
+        raise Error(f"{quoted(name)} could mean any of these:{''.join(lines)}{more}")
+
+    def _hint(self, name: str) -> str:
+        names = [found.item.name for found in self.everything]
+        holding = sorted((n for n in names if name and name.lower() in n.lower()), key=len)
+        if holding:
+            return f"; did you mean {' or '.join(map(quoted, holding[:3]))}?"
+        depth = name.count("/") + 1
+        return suggestion(name, names, 3) or suggestion(
+            name, {"/".join(known.split("/")[-depth:]) for known in names}, 3
+        )
+
+    def _describe(self, found: Found) -> str:
+        what = found.item.op if isinstance(found.item, Node) else "value"
+        where = "" if found.scope is self.graph else f" in {clip(found.scope.name)}"
+        return f"{clip(found.item.name)}  ({clip(what)}{where})"
+
+    def functions(self, name: str) -> list[Function]:
+        """Return the overloads of the function so named, unless a node or a value has the name."""
+        named = [f for f in self.graph.functions if name in (f.name, f"{f.domain}.{f.name}")]
+        return named if named and all(each.item.name != name for each in self.everything) else []
+
+    def value_names(self, names: Iterable[str]) -> list[str]:
+        """Return the full names of the values that these mean; a node means its outputs."""
+        values = [t for name in names for found in self.all(name) for t in found.values]
+        return [tensor.name for tensor in dict.fromkeys(values)]
+
+    def value_name_or_as_given(self, name: str) -> str:
+        """For an edit that has a better message of its own for an unknown name."""
+        known = any(found.item.name.endswith(name) for found in self.everything)
+        values = self.one(name).values if known and name else []
+        return values[0].name if len(values) == 1 else name
+
+
+def neighbourhood(found: Iterable[Found], depth: int) -> set[Node]:
+    """Return the nodes within `depth` steps upstream or downstream. Constants are no steps."""
+    found = list(found)
+    start = {each.node for each in found if each.node is not None}
+    sources = [each.item for each in found if each.node is None and isinstance(each.item, Tensor)]
+    reached = set(start)
+    above = below = start
+    for step in range(depth):
+        above = {w for n in above for t in reads(n) if stored_value(t) is None for w in t.writers}
+        below = {reader for node in below for t in node.outputs if t.name for reader in t.readers}
+        if not step:
+            below |= {reader for tensor in sources for reader in tensor.readers}
+        if above <= reached and below <= reached and step:
+            break
+        reached |= above | below
+    return reached

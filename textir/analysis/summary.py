@@ -1,0 +1,91 @@
+"""One line on what an edit did."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from textir.analysis.describe import describe_type
+from textir.errors import byte_size, clip
+from textir.ir.contents import declarations
+from textir.ir.graph import Graph
+from textir.ir.rewiring import true_inputs
+from textir.ir.value_type import ValueType
+from textir.ir.walk import all_constants, all_nodes
+
+Signature = list[tuple[str, ValueType | None]]
+
+
+def interface(graph: Graph) -> dict[str, Signature]:
+    return {
+        "inputs": [
+            (e.tensor.name, e.type) for e in declarations(graph, "input", true_inputs(graph))
+        ],
+        "outputs": [(e.tensor.name, e.type) for e in declarations(graph, "output", graph.outputs)],
+    }
+
+
+def signature_line(graph: Graph) -> str:
+    sides = (
+        ", ".join(
+            [f"{describe_type(known)} {clip(name, 60)}" for name, known in ends[:6]]
+            + ["…"] * (len(ends) > 6)
+        )
+        for ends in interface(graph).values()
+    )
+    return " => ".join(f"({side})" for side in sides)
+
+
+def weight_bytes(graph: Graph) -> int:
+    return sum(constant.data.nbytes for constant in all_constants(graph))
+
+
+def interface_change(old: dict[str, Signature], new: dict[str, Signature]) -> list[str]:
+    said = []
+    for role, before in old.items():
+        after = new[role]
+        if len(before) != len(after):
+            said.append(f"{role} {len(before)} → {len(after)}")
+        elif [name for name, _ in before] != [name for name, _ in after]:
+            same_types = [known for _, known in before] == [known for _, known in after]
+            said.append(
+                f"{role} {'renamed' if same_types and dict(before) != dict(after) else 'changed'}"
+            )
+        elif before != after:
+            said.append(f"{role} retyped")
+    return said or ["inputs and outputs unchanged"]
+
+
+def size_change(before: int, after: int) -> list[str]:
+    old, new = byte_size(before), byte_size(after)
+    if old == new or abs(after - before) < max(1000, before // 100):
+        return []
+    number, unit = old.split()
+    return [f"weights {number if new.endswith(f' {unit}') else old} → {new}"]
+
+
+class Outline:
+    """What the summary needs to know of one state of a model."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.operators = Counter(node.op for node in all_nodes(graph))
+        self.interface = interface(graph)
+        self.weight_bytes = weight_bytes(graph)
+        self.functions = len(graph.functions)
+        self.opset = graph.opset
+
+    def summary(self, new: Outline) -> str:
+        before, after = self.operators, new.operators
+        total = before.total()
+        parts = [f"nodes {total:,}" + (f" → {after.total():,}" if after.total() != total else "")]
+        moved = sorted(before | after, key=lambda op: -abs(after[op] - before[op]))
+        parts += [
+            f"{clip(op, 30)} {before[op]:,} → {after[op]:,}"
+            for op in moved[:2]
+            if before[op] != after[op]
+        ]
+        if self.functions != new.functions:
+            parts.append(f"functions {self.functions} → {new.functions}")
+        if self.opset != new.opset:
+            parts.append(f"opset {self.opset} → {new.opset}")
+        parts += size_change(self.weight_bytes, new.weight_bytes)
+        return " · ".join(parts + interface_change(self.interface, new.interface))

@@ -1,0 +1,122 @@
+"""How two paired things differ, in words: tensors, attributes, and the fields beside them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from textir.analysis.describe import describe_type
+from textir.analysis.fingerprints import attribute_key
+from textir.analysis.operators import attribute_default
+from textir.analysis.statistics import Delta
+from textir.errors import Error, clip
+from textir.grammar.elements import spell_elements, spell_values
+from textir.grammar.notes import field_tree
+from textir.grammar.notes.field_tree import Edit, Field, Step, Tree
+from textir.grammar.notes.note_text import spell_edits
+from textir.grammar.writing.speller import SUBGRAPH, Speller
+from textir.ir.data import TensorData
+from textir.ir.dtypes import ELEMENT_TYPES, type_name
+from textir.ir.graph import Graph
+from textir.ir.habits import Habits
+from textir.ir.node import Node
+from textir.ir.value_type import ValueType
+
+_FEW = 4
+_DEFAULTS: tuple[list[Any], ...] = ([b""], [0])
+
+
+def tensor_type(data: TensorData) -> str:
+    return describe_type(ValueType(data.elem_type, data.dims))
+
+
+def _literal(data: TensorData) -> str:
+    encoded = ELEMENT_TYPES[data.elem_type].is_encoded
+    return clip(spell_values(data) if encoded else spell_elements(data)[0], 60)
+
+
+def tensor_change(old: TensorData, new: TensorData) -> tuple[str, str, dict[str, Any]]:
+    """Return the difference in words, what its repeats have in common, and its figures."""
+    before, after = tensor_type(old), tensor_type(new)
+    heading = before if before == after else f"{before} → {after}"
+    gist = "weight changed"
+    if old.elem_type != new.elem_type:
+        gist = f"weight {type_name(old.elem_type)} → {type_name(new.elem_type)}"
+    facts: dict[str, Any] = {"dtype": type_name(new.elem_type), "shape": list(new.dims)}
+    if before != after:
+        facts |= {"old_dtype": type_name(old.elem_type), "old_shape": list(old.dims)}
+    try:
+        if max(old.count, new.count) <= _FEW and not (
+            old.sparse or new.sparse or old.fault() or new.fault()
+        ):
+            spelled = _literal(old), _literal(new)
+            if spelled[0] != spelled[1]:
+                gist = heading = f"{heading}  {spelled[0]} → {spelled[1]}"
+        # Quantized integers mean nothing beside the floats that they stand for.
+        kinds = {
+            ELEMENT_TYPES[d.elem_type].is_float for d in (old, new) if d.elem_type in ELEMENT_TYPES
+        }
+        if old.dims != new.dims or len(kinds) > 1:
+            return heading, gist, facts
+        delta = Delta.between(old, new)
+    except Error as error:
+        return f"{heading}  differs; {error}", gist, facts
+    facts |= {"differing": delta.differing, "count": new.count, "new_nans": delta.new_nans}
+    facts |= {"max_abs_diff": delta.largest, "cosine": delta.cosine}
+    if gist == heading:
+        return heading, gist, facts
+    parts = [f"{delta.differing:,} of {new.count:,} values", f"max |Δ| {delta.largest:.3g}"]
+    if delta.cosine is not None:
+        parts.append(f"cosine {delta.cosine:.6f}")
+    if delta.new_nans:
+        parts.append(f"{delta.new_nans:,} new NaN")
+        gist += ", with new NaN"
+    return f"{heading}  {', '.join(parts)}", gist, facts
+
+
+def attribute_text(value: Any) -> str:
+    if value is None:
+        return "(none)"
+    spelled = Speller(Habits()).attribute("a", value, None).partition(" = ")[2]
+    return " ".join(spelled.replace(SUBGRAPH, "a graph").split())
+
+
+def attribute_change(name: str, old: Any, new: Any) -> str:
+    if isinstance(old, list) and isinstance(new, list) and len(old) == len(new) > 8:
+        places = [i for i, (a, b) in enumerate(zip(old, new, strict=True)) if repr(a) != repr(b)]
+        if places:
+            first = (clip(attribute_text(side[places[0]]), 30) for side in (old, new))
+            where = f"{len(places):,} of {len(old):,} entries, first [{places[0]}]"
+            return f"{clip(name)}: {where} {' → '.join(first)}"
+    return f"{clip(name)}: {clip(attribute_text(old), 60)} → {clip(attribute_text(new), 60)}"
+
+
+def is_default(node: Node, name: str, value: Any, scope: Graph) -> bool:
+    default = attribute_default(node, name, scope)
+    return default is not None and attribute_key(name, default) == attribute_key(name, value)
+
+
+def _meaningful(tree: Tree) -> Tree:
+    return {name: values for name, values in tree.items() if values not in _DEFAULTS}
+
+
+def field_changes(old: bytes, new: bytes, message: Any) -> Iterator[tuple[str, str]]:
+    """Yield the name of each field that differs, and how. Set but empty counts as unset."""
+    descriptor = message.DESCRIPTOR
+    ours, theirs = (_meaningful(field_tree.decode(wire, descriptor)) for wire in (old, new))
+    for name, field in field_tree.schema(descriptor).items():
+        before, after = ours.get(name, []), theirs.get(name, [])
+        if before == after:
+            continue
+        if field.repeated:
+            differing = [v for v in before if v not in after], [v for v in after if v not in before]
+            if not any(differing):
+                yield name, f"{name} reordered or repeated"
+                continue
+            before, after = differing
+        yield name, f"{name}: {_spelled(field, before)} → {_spelled(field, after)}"
+
+
+def _spelled(field: Field, values: list[Any]) -> str:
+    texts = spell_edits([Edit((Step(field),), values)]) if values else ["(none)"]
+    return clip(" ".join(text.removeprefix(field.name).lstrip(": ") for text in texts), 70)

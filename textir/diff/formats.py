@@ -1,0 +1,132 @@
+"""Comparing files, and giving the result in any format."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from textir.analysis.feeds import read_feed
+from textir.analysis.summary import signature_line
+from textir.diff.compare import compare
+from textir.diff.lines import split_lines, unified
+from textir.diff.markdown import to_markdown
+from textir.diff.report import Report
+from textir.diff.terminal import Screen
+from textir.errors import plural, printable
+from textir.grammar.text import print_model
+from textir.ir.graph import Graph
+from textir.ir.walk import all_nodes
+from textir.verify.running import verify
+
+
+@dataclass(frozen=True)
+class Options:
+    format: str = "text"
+    full: bool = False
+    names: bool = False
+    run: bool = False
+    inputs: Path | None = None
+
+
+@dataclass
+class Revision:
+    """Two versions of a model. One that was added or deleted has only one."""
+
+    old_name: str
+    new_name: str
+    old: Graph | None
+    new: Graph | None
+    error: str = ""
+
+    @property
+    def title(self) -> str:
+        return (
+            self.new_name
+            if self.old_name == self.new_name
+            else f"{self.old_name} → {self.new_name}"
+        )
+
+    @property
+    def status(self) -> str:
+        return (
+            "unreadable"
+            if self.error
+            else "added"
+            if not self.old
+            else "changed"
+            if self.new
+            else "deleted"
+        )
+
+    def report(self, options: Options, titled: bool) -> Report | str:
+        if self.old is None or self.new is None:
+            graph = self.old or self.new
+            if graph is None:
+                return f"{self.title}: {self.error}"
+            nodes = plural(sum(1 for _ in all_nodes(graph)), "node")
+            return f"{self.title}: {self.status} · {nodes} · {signature_line(graph)}"
+        result, verdict = compare(self.old, self.new), None
+        if options.run or options.inputs:
+            verdict = verify(result, read_feed(options.inputs, self.old) if options.inputs else {})
+        return Report(result, self.title if titled else "", options.full, options.names, verdict)
+
+    def patch(self, screen: Screen) -> Iterator[str]:
+        old, new = (
+            split_lines(print_model(g, canonical=True).text) if g else []
+            for g in (self.old, self.new)
+        )
+        names = (
+            self.old_name if self.old else "/dev/null",
+            self.new_name if self.new else "/dev/null",
+        )
+        for line in unified(old, new, names):
+            yield screen.paint(printable(line), {"+": "+", "-": "-", "@": "type"}.get(line[0], ""))
+
+
+def render(
+    revisions: Iterable[Revision], options: Options, screen: Screen, several: bool
+) -> tuple[list[str], bool]:
+    """Return the lines to print, and whether anything differs."""
+    revisions = list(revisions)
+    reports = [each.report(options, several or options.format == "html") for each in revisions]
+    differs = any(isinstance(report, str) or not report.result.identical for report in reports)
+    lines: list[str] = []
+    if options.format == "unified":
+        for revision, report in zip(revisions, reports, strict=True):
+            patch = list(revision.patch(screen))
+            if not patch and (isinstance(report, str) or not report.result.identical):
+                patch = [
+                    printable(f"{revision.title}: {revision.error or 'the external data differs'}")
+                ]
+            lines += patch
+    elif options.format == "json":
+        models: list[dict[str, object]] = []
+        for each, report in zip(revisions, reports, strict=True):
+            where = {"path": each.new_name, "old_path": each.old_name, "status": each.status}
+            found = (
+                {"identical": False, "detail": report} if isinstance(report, str) else report.json()
+            )
+            models.append(where | found if several else found)
+        lines = [
+            json.dumps(
+                {"identical": not differs, "models": models} if several else models[0], indent=2
+            )
+        ]
+    elif options.format == "markdown":
+        lines = [to_markdown(reports).rstrip("\n")]
+    elif options.format == "html":
+        from textir.diff.page import to_html
+
+        lines = [to_html(reports).rstrip("\n")]
+    else:
+        for report in reports:
+            lines += [""] if lines else []
+            lines += (
+                [screen.paint(printable(report), "bold")]
+                if isinstance(report, str)
+                else report.text(screen)
+            )
+        lines = lines or ["no model has changed"]
+    return lines, differs

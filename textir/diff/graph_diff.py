@@ -1,0 +1,396 @@
+"""The changes between one graph and its counterpart, once their nodes are paired."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from textir.analysis.describe import describe_type
+from textir.analysis.fingerprints import Callee, Signatures, attribute_key
+from textir.diff.changes import Change, Comparison, Item, Kind
+from textir.diff.details import (
+    attribute_change,
+    field_changes,
+    is_default,
+    tensor_change,
+    tensor_type,
+)
+from textir.diff.lines import increasing_run
+from textir.diff.matcher import Matcher
+from textir.diff.wiring import Wiring
+from textir.errors import clip
+from textir.ir.contents import ContentsTable
+from textir.ir.data import TensorData
+from textir.ir.declaration import Declaration
+from textir.ir.function import Function
+from textir.ir.graph import Graph
+from textir.ir.habits import Habits
+from textir.ir.node import Node
+from textir.ir.proto import (
+    AttributeProto,
+    FunctionProto,
+    GraphProto,
+    NodeProto,
+    TensorProto,
+    TypeProto,
+    ValueInfoProto,
+)
+from textir.ir.rewiring import true_inputs
+from textir.ir.tensor import Constant, Tensor
+from textir.ir.walk import captured
+from textir.ir.wire import set_text
+
+DeclarationPair = tuple[Declaration, Declaration]
+#: How weights that no paired node reads find each other.
+_WEIGHT_KEYS: tuple[Callable[[Constant], Hashable], ...] = (
+    lambda constant: (constant.name, constant.data.content_key()),
+    lambda constant: constant.data.content_key(),
+    lambda constant: constant.name,
+)
+
+
+@dataclass
+class Context:
+    result: Comparison
+    contents: ContentsTable
+    aliases: dict[Callee, Callee]  # renamed functions, from new to old
+    habits: tuple[Habits, Habits]
+    paired_weights: set[Tensor] = field(default_factory=set)  # of the new model
+
+
+class GraphDiff:
+    def __init__(
+        self, context: Context, old: Graph, new: Graph, prefix: str, outer: Wiring | None = None
+    ) -> None:
+        self.wiring = outer  # until this graph has its own
+        self.context, self.result = context, context.result
+        self.old, self.new, self.prefix = old, new, prefix
+        self.ours, self.theirs = context.contents[old], context.contents[new]
+        self.is_main = old is context.result.old
+
+    def add(
+        self, kind: Kind, where: str, text: str, old: Item | None, new: Item | None, **more: Any
+    ) -> None:
+        items = [[] if item is None else [item] for item in (old, new)]
+        self.result.changes.append(
+            Change(kind, self.prefix + where, text, old=items[0], new=items[1], **more)
+        )
+
+    def run(self) -> None:
+        result = self.result
+        result.graphs[self.old] = self.new
+        inputs = self._ends(
+            "input", self._fed(self.old, self.ours.inputs), self._fed(self.new, self.theirs.inputs)
+        )
+        outputs = self._ends("output", self.ours.outputs, self.theirs.outputs)
+        result.values |= {ours.tensor: theirs.tensor for ours, theirs in inputs}
+        seen = [*self.old.inputs, *(captured(self.old) if self.prefix else ())]
+        seeds = {ours: result.values[ours] for ours in seen if ours in result.values}
+        sides = (
+            Signatures(self.old, {ours: id(ours) for ours in seeds}, {}),
+            Signatures(
+                self.new, {theirs: id(ours) for ours, theirs in seeds.items()}, self.context.aliases
+            ),
+        )
+        ends = [(ours.tensor, theirs.tensor) for ours, theirs in outputs]
+        found = Matcher(*sides, [*seeds.items(), *ends]).run()
+        pairs = {node: found[node] for node in self.old.nodes if node in found}
+        result.nodes |= pairs
+        for ours, theirs in pairs.items():
+            both = zip(ours.outputs, theirs.outputs, strict=False)
+            result.values |= {a: b for a, b in both if a.name and b.name}
+        self.context.paired_weights.update(theirs.tensor for _, theirs in inputs)
+        self._pair_weights(pairs, ends)
+        self._pair_other_weights()
+        wiring = self.wiring = Wiring(result, sides, pairs, ends, self.prefix, self.wiring)
+        self._frame()
+        for ours, theirs in pairs.items():
+            self._node(ours, theirs)
+            wiring.compare_inputs(ours, theirs)
+        wiring.finish()
+        self._weights(wiring)
+        self._declarations()
+        position = {node: index for index, node in enumerate(self.new.nodes)}
+        order = list(enumerate(position[theirs] for theirs in pairs.values()))
+        result.reordered += len(order) - len(increasing_run(order))
+
+    def _fed(self, graph: Graph, entries: list[Declaration]) -> list[Declaration]:
+        fed = set(true_inputs(graph))
+        return [entry for entry in entries if entry.tensor in fed]
+
+    def _ends(
+        self, role: str, ours: list[Declaration], theirs: list[Declaration]
+    ) -> list[DeclarationPair]:
+        """Callers of a model go by name; those of a subgraph or a function by position."""
+        kind: Kind = "interface" if self.is_main else "input"
+        waiting = {entry.tensor.name: entry for entry in reversed(theirs)} if self.is_main else {}
+        partner = {e: waiting.pop(e.tensor.name) for e in ours if e.tensor.name in waiting}
+        taken = set(partner.values())
+        spare = {index: entry for index, entry in enumerate(theirs) if entry not in taken}
+        for index, entry in enumerate(ours):
+            if entry not in partner and index in spare:
+                partner[entry] = spare.pop(index)
+            name = entry.tensor.name
+            if entry not in partner:
+                self.add(
+                    kind, name, f"{role} {describe_type(entry.type)}", entry.tensor, None, sign="-"
+                )
+                continue
+            other = partner[entry]
+            if self.is_main and name != other.tensor.name:
+                text = f"{role} renamed to {clip(other.tensor.name)}"
+                self.add(kind, name, text, entry.tensor, other.tensor, gist=f"{role} renamed")
+            elif name != other.tensor.name and role == "input":
+                self.result.renames.append((name, other.tensor.name))
+            if (
+                isinstance(entry.tensor, Constant) != isinstance(other.tensor, Constant)
+                and role == "input"
+            ):
+                change = "loses its" if isinstance(entry.tensor, Constant) else "gains a"
+                self.add(kind, name, f"input {change} default", entry.tensor, other.tensor)
+            self._declaration(entry, other, "interface" if self.is_main else "type", f"{role} ")
+        for entry in spare.values():
+            text = f"{role} {describe_type(entry.type)}"
+            self.add(kind, entry.tensor.name, text, None, entry.tensor, sign="+")
+        pairs = [(entry, partner[entry]) for entry in ours if entry in partner]
+        taken = set(partner.values())
+        if [other for _, other in pairs] != [entry for entry in theirs if entry in taken]:
+            self.add(kind, f"{role}s", "reordered", None, None)
+        return pairs
+
+    def _declaration(self, ours: Declaration, theirs: Declaration, kind: Kind, what: str) -> None:
+        name, before, after = ours.tensor.name, ours.type, theirs.type
+        if before != after:
+            text = f"{describe_type(before)} → {describe_type(after)}"
+            if before and after and describe_type(before) == describe_type(after):
+                changes = field_changes(before.to_wire(), after.to_wire(), TypeProto)
+                text = "; ".join(text for _, text in changes) or text
+            gist = "" if kind == "interface" else "declared type changed"
+            self.add(kind, name, what + text, ours.tensor, theirs.tensor, gist=gist)
+        self._extras(name, ours.extra, theirs.extra, ValueInfoProto, ours.tensor, theirs.tensor)
+
+    def _extras(
+        self, where: str, old: bytes, new: bytes, message: Any, *items: Item | None
+    ) -> None:
+        if old == new:
+            return
+        changes = list(field_changes(old, new, message))
+        for name, text in changes:
+            kind: Kind = "weight" if name.endswith("_data") else "doc"
+            self.add(kind, where, text, items[0], items[1], gist=f"{name} changed")
+        if not changes:
+            self.result.encoding["empty fields"] = None
+
+    def _frame(self) -> None:
+        old, new = self.old, self.new
+        message = FunctionProto if isinstance(old, Function) else GraphProto
+        wires = []
+        for graph in (old, new):
+            proto = message.FromString(graph.extra)
+            if graph.doc_string:
+                set_text(proto, "doc_string", graph.doc_string)
+            wires.append(proto.SerializeToString())
+        self._extras(old.name or "graph", wires[0], wires[1], message, None, None)
+        if isinstance(old, Function) and isinstance(new, Function):
+            self._attributes("", old, new, None, None)
+        elif old.name != new.name and self.is_main:
+            self.add("header", "graph", f"name: {clip(old.name)} → {clip(new.name)}", None, None)
+        elif old.name != new.name:
+            self.result.renames.append((old.name, new.name))
+
+    def _node(self, ours: Node, theirs: Node) -> None:
+        result, where = self.result, ours.label
+        names = [(ours.name, theirs.name)]
+        names += [
+            (a.name, b.name)
+            for a, b in zip(ours.outputs, theirs.outputs, strict=False)
+            if a.name and b.name
+        ]
+        result.renames += [pair for pair in dict.fromkeys(names) if pair[0] != pair[1]]
+        weights = zip(ours.inputs, theirs.inputs, strict=False)
+        names += [
+            (a.name, b.name) for a, b in weights if not a.writers and result.values.get(a) is b
+        ]
+        result.renamed += any(old != new for old, new in names)
+        shapes = [_given(node.outputs) for node in (ours, theirs)]
+        if shapes[0] != shapes[1]:
+            text = " → ".join(
+                ", ".join(clip(t.name) or "-" for t in n.outputs) for n in (ours, theirs)
+            )
+            self.add(
+                "operator",
+                where,
+                f"outputs: {text}",
+                ours,
+                theirs,
+                gist=f"{clip(ours.op)} outputs changed",
+            )
+        if (ours.domain, ours.blank_name) != (theirs.domain, theirs.blank_name):
+            result.encoding["empty fields"] = None
+        if ours.attrs or theirs.attrs:
+            self._attributes(where, ours, theirs, ours, theirs)
+        self._extras(where, ours.extra, theirs.extra, NodeProto, ours, theirs)
+
+    def _attributes(
+        self, where: str, ours: Node | Function, theirs: Node | Function, *items: Item | None
+    ) -> None:
+        def by_name(holder: Node | Function) -> dict[tuple[str, int], Any]:
+            keys: dict[tuple[str, int], Any] = {}
+            for key in holder.attrs:
+                repeat = next(n for n in range(len(keys) + 1) if (str(key), n) not in keys)
+                keys[str(key), repeat] = key
+            return keys
+
+        old_keys, new_keys = by_name(ours), by_name(theirs)
+        for entry in old_keys | new_keys:
+            name = entry[0]
+            old: Any = ours.attrs[old_keys[entry]] if entry in old_keys else None
+            new: Any = theirs.attrs[new_keys[entry]] if entry in new_keys else None
+            forms = [
+                (h.forms or {}).get(k.get(entry, ""))
+                for h, k in ((ours, old_keys), (theirs, new_keys))
+            ]
+            extras = [form.extra if form else b"" for form in forms]
+            self._extras(f"{where}.{name}", extras[0], extras[1], AttributeProto, *items)
+            olds, news = (value if isinstance(value, list) else [value] for value in (old, new))
+            alike = bool(olds) and len(olds) == len(news) and type(old) is type(new)
+            if alike and all(isinstance(value, Graph) for value in (*olds, *news)):
+                for body, other in zip(olds, news, strict=True):
+                    GraphDiff(
+                        self.context, body, other, f"{self.prefix}{where}/{name}: ", self.wiring
+                    ).run()
+            elif alike and all(isinstance(value, Constant) for value in (*olds, *news)):
+                for tensor, other in zip(olds, news, strict=True):
+                    is_weight = isinstance(ours, Node) and ours.op == "Constant"
+                    self._tensor(
+                        where if is_weight else f"{where}.{name}", tensor, other, items, is_weight
+                    )
+            elif (entry in old_keys) != (entry in new_keys) and old is new:
+                verb = "removed" if entry in old_keys else "added"
+                self.add("attribute", where, f"{clip(name)} {verb}", items[0], items[1])
+            elif attribute_key(name, old) != attribute_key(name, new) or (
+                old == [] and forms[0] and forms[1] and forms[0].kind != forms[1].kind
+            ):
+                text = attribute_change(name, old, new)
+                gist = f"{clip(ours.op)} {text}" if isinstance(ours, Node) else text
+                if isinstance(ours, Node) and (old is None or new is None):
+                    if is_default(ours, name, new if old is None else old, self.new):
+                        text += ", the default"
+                        gist = f"default attribute {'now' if old is None else 'no longer'} stated"
+                self.add(
+                    "attribute",
+                    where,
+                    text,
+                    items[0],
+                    items[1],
+                    gist=gist,
+                    facts={"attribute": name},
+                )
+
+    def _tensor(
+        self,
+        where: str,
+        ours: Constant,
+        theirs: Constant,
+        items: Sequence[Item | None],
+        is_weight: bool = True,
+    ) -> None:
+        old, new = ours.data, theirs.data
+        if ours.name != theirs.name:
+            self.result.renames.append((ours.name, theirs.name))
+        if old.content_key() != new.content_key():
+            text, gist, facts = tensor_change(old, new)
+            kind: Kind = "weight" if is_weight else "attribute"
+            self.add(kind, where, text, items[0], items[1], gist=gist, facts=facts)
+        elif self._storage(old, 0) != self._storage(new, 1):
+            self.result.encoding["where or how tensors are stored"] = None
+        self._extras(where, old.extra, new.extra, TensorProto, *items)
+
+    def _storage(self, data: TensorData, side: int) -> tuple[Any, ...]:
+        typed = self.context.habits[side].typed_tensors if data.typed is None else data.typed
+        return typed and not data.external, data.external
+
+    def _pair_weights(self, pairs: dict[Node, Node], ends: list[tuple[Tensor, Tensor]]) -> None:
+        """Weights that paired nodes read in the same slot are pairs; equal ones have first pick."""
+        values = self.result.values
+        slots = [p for a, b in pairs.items() for p in zip(a.inputs, b.inputs, strict=False)] + ends
+        candidates = [
+            (a, b) for a, b in slots if isinstance(a, Constant) and isinstance(b, Constant)
+        ]
+        taken = self.context.paired_weights
+        equal = [(a, b) for a, b in candidates if a.data.content_key() == b.data.content_key()]
+        for ours, theirs in (*(p for p in equal if p[0].name == p[1].name), *equal, *candidates):
+            if ours not in values and theirs not in taken:
+                values[ours] = theirs
+                taken.add(theirs)
+        # Names that nothing defines can only go by name.
+        for a, b in slots:
+            known = a.writers or b.writers or a in values or b in taken or isinstance(a, Constant)
+            if a.name and a.name == b.name and not known:
+                values[a] = b
+
+    def _pair_other_weights(self) -> None:
+        values = self.result.values
+        taken = self.context.paired_weights
+        for key in _WEIGHT_KEYS:
+            spare = {key(c): c for c in self.theirs.initializers if c not in taken}
+            for constant in self.ours.initializers:
+                if constant not in values and spare and key(constant) in spare:
+                    values[constant] = spare.pop(key(constant))
+                    taken.add(values[constant])
+
+    def _weights(self, wiring: Wiring) -> None:
+        values, taken = self.result.values, self.context.paired_weights
+        for constant in self.ours.initializers:
+            other = values.get(constant)
+            if isinstance(other, Constant):
+                self._tensor(constant.name, constant, other, (constant, other))
+            elif other is None and constant not in wiring.explained:
+                self.add(
+                    "weight",
+                    constant.name,
+                    tensor_type(constant.data),
+                    constant,
+                    None,
+                    sign="-",
+                    gist="weight",
+                )
+        for constant in self.theirs.initializers:
+            if constant not in taken and constant not in wiring.explained:
+                self.add(
+                    "weight",
+                    constant.name,
+                    tensor_type(constant.data),
+                    None,
+                    constant,
+                    sign="+",
+                    gist="weight",
+                )
+
+    def _declarations(self) -> None:
+        values = self.result.values
+        if not (self.ours.value_info or self.theirs.value_info):
+            return
+        theirs: dict[Any, list[Declaration]] = {}
+        for entry in self.theirs.value_info:
+            theirs.setdefault(entry.tensor.name if entry.unused else entry.tensor, []).append(entry)
+        for entry in self.ours.value_info:
+            partner = entry.tensor.name if entry.unused else values.get(entry.tensor)
+            if theirs.get(partner):
+                self._declaration(entry, theirs[partner].pop(0), "type", "")
+            elif partner is not None:
+                self._lone_declaration(entry, "-")
+        paired = {values[tensor] for tensor in self.old.mentioned() if tensor in values}
+        for entry in (entry for entries in theirs.values() for entry in entries):
+            if entry.unused or entry.tensor in paired:
+                self._lone_declaration(entry, "+")
+
+    def _lone_declaration(self, entry: Declaration, sign: str) -> None:
+        items = (entry.tensor, None) if sign == "-" else (None, entry.tensor)
+        text = f"declared as {describe_type(entry.type)}"
+        self.add("type", entry.tensor.name, text, *items, sign=sign, gist="declared type")
+
+
+def _given(tensors: Iterable[Tensor]) -> list[bool]:
+    return [bool(tensor.name) for tensor in tensors]

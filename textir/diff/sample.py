@@ -1,0 +1,79 @@
+"""A diff cut down to a screenful in which each kind of change appears."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import zip_longest
+
+from textir.diff.lines import Row, align_for_reading, hunks, subject
+from textir.diff.terminal import Screen, height
+from textir.errors import clip, plural
+
+MAX_LINES = 38
+_MOST_OF_A_KIND = 4
+
+Kind = tuple[str, str]
+
+
+def _kinds(rows: Sequence[Row], old: Sequence[str], new: Sequence[str]) -> dict[Kind, list[int]]:
+    kinds: dict[Kind, list[int]] = {}
+    # The main graph's signature ends at the first line that starts a list after the outputs.
+    arrow = next((i for i, line in enumerate(new) if "=>" in line), len(new))
+    end = next((i for i in range(arrow, len(new)) if new[i].startswith(("<", "{"))), arrow)
+    position = 0
+    for index, row in enumerate(rows):
+        position = position if row.new is None else row.new
+        if row.changed:
+            line = old[row.old or 0] if row.new is None else new[row.new]
+            sign = "+" if row.old is None else "-" if row.new is None else "~"
+            what = subject(line)[0]
+            if what == "value" and position < end:
+                what = "input" if position < arrow else "output"
+            kinds.setdefault((sign, what), []).append(index)
+    return kinds
+
+
+def _choose(kinds: dict[Kind, list[int]], budget: int) -> list[int]:
+    """Take a change of each kind in turn: first one of each sort, then the frequent operators."""
+    by_size = sorted(kinds, key=lambda kind: -len(kinds[kind]))
+    sorts: dict[Kind, Kind] = {}
+    for sign, what in by_size:
+        sorts.setdefault(
+            (sign, what if what[:1].islower() and "." not in what else ""), (sign, what)
+        )
+    order = dict.fromkeys([*sorts.values(), *by_size])
+    turns = zip_longest(*([(kind, i) for i in kinds[kind][:_MOST_OF_A_KIND]] for kind in order))
+    chosen: set[int] = set()
+    for (sign, _), index in (entry for turn in turns for entry in turn if entry):
+        cost = (2 if sign == "~" else 1) + 1 - (index - 1 in chosen) - (index + 1 in chosen)
+        if cost <= budget:
+            budget -= cost
+            chosen.add(index)
+    return sorted(chosen)
+
+
+def sampled_diff(old: Sequence[str], new: Sequence[str], screen: Screen) -> Iterator[str]:
+    rows = align_for_reading(old, new)
+    changed = sum(row.changed for row in rows)
+    for context in (2, 1, 0) if changed <= MAX_LINES else ():
+        runs = hunks(rows, context)
+        if height(rows, runs) <= MAX_LINES:
+            yield from screen.hunks(rows, runs, old, new)
+            return
+    kinds = _kinds(rows, old, new)
+    chosen = _choose(kinds, MAX_LINES - 1)
+    yield from screen.hunks(rows, hunks(rows, 0, chosen), old, new)
+    shown = set(chosen)
+    rest = Counter({kind: sum(i not in shown for i in found) for kind, found in kinds.items()})
+    most = [
+        f"{sign}{n:,} {clip(what, 24)}" for (sign, what), n in rest.most_common(3) if n and what
+    ]
+    count = plural(changed - len(chosen), "more changed line")
+    kinds_left = f" ({', '.join(most)})" if most else ""
+    yield screen.paint(f"… {count}{kinds_left}; see `diff --full`", "dim")
+
+
+def full_diff(old: Sequence[str], new: Sequence[str], screen: Screen) -> Iterator[str]:
+    rows = align_for_reading(old, new)
+    return screen.hunks(rows, hunks(rows, 3), old, new)

@@ -1,0 +1,61 @@
+"""Telling git about the drivers. No tracked file is touched."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import sys
+from pathlib import Path
+
+from textir.git.commands import git
+from textir.storage.atomic import Transaction
+
+#: The filter is left alone, so Git LFS goes on storing the files.
+_ATTRIBUTES = [f"{pattern} diff=textir merge=textir".encode() for pattern in ("*.onnx", "*.ONNX")]
+
+
+def _attributes_file(everywhere: bool) -> Path:
+    if not everywhere:
+        # This one overrides the diff=lfs and merge=lfs of a .gitattributes.
+        return Path(git("rev-parse", "--git-path", "info/attributes"))
+    if configured := git("config", "--global", "--path", "core.attributesFile", check=False):
+        return Path(configured)
+    return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "git", "attributes")
+
+
+def _set_attributes(path: Path, wanted: bool) -> None:
+    old = path.read_bytes() if path.exists() else b""
+    lines = [line for line in old.splitlines() if line not in _ATTRIBUTES] + _ATTRIBUTES * wanted
+    new = b"".join(line + b"\n" for line in lines)
+    if new != old:
+        with Transaction() as transaction:
+            transaction.stage(path, [new], make_folder=True)
+
+
+def install(everywhere: bool) -> Path:
+    """Return the attributes file that now names the drivers."""
+    path = _attributes_file(everywhere)
+    # By its full path, since git is often run without the virtual environment.
+    program = f"{shlex.quote(Path(sys.executable).as_posix())} -P -m textir git"
+    settings = {
+        "diff.textir.command": f"{program} diff-driver --",
+        "diff.textir.textconv": f"{program} textconv --",
+        "merge.textir.name": "ONNX models, merged through their text",
+        "merge.textir.driver": f"{program} merge-driver -- %O %A %B %P",
+    }
+    for key, value in settings.items():
+        git("config", "--global" if everywhere else "--local", "--replace-all", key, value)
+    _set_attributes(path, wanted=True)
+    return path
+
+
+def uninstall(everywhere: bool) -> None:
+    _set_attributes(_attributes_file(everywhere), wanted=False)
+    for section in ("diff.textir", "merge.textir"):
+        git(
+            "config",
+            "--global" if everywhere else "--local",
+            "--remove-section",
+            section,
+            check=False,
+        )

@@ -1,0 +1,1 @@
+"""What programs written for GraphSurgeon need beyond the IR."""

@@ -1,0 +1,90 @@
+"""`toposort`: producers before consumers, moving as little as possible."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeVar
+
+from textir.errors import Error, clip
+from textir.ir.function import Function
+from textir.ir.graph import Graph
+from textir.ir.names import keep_scopes_apart
+from textir.ir.node import Node
+from textir.ir.walk import nested, reads
+
+T = TypeVar("T")
+
+
+class CycleError(Error):
+    def __init__(self, kind: str, labels: list[str], members: Sequence[object]) -> None:
+        shown = [clip(label, 60) for label in labels[:8]] + ["…"] * (len(labels) > 8)
+        super().__init__(f"these {kind} form a cycle: {' → '.join([*shown, shown[0]])}")
+        self.members = members
+
+
+def _ordered(
+    items: Sequence[T], needs: Callable[[T], Iterable[T]], kind: str, label: Callable[[T], str]
+) -> list[T]:
+    """Keep the order, but pull what an item needs up to just before it."""
+    position = {item: index for index, item in enumerate(items)}
+    done: dict[T, None] = {}
+
+    def missing(item: T) -> list[T]:
+        found = [other for other in needs(item) if other not in done and other in position]
+        return sorted(found, key=position.__getitem__, reverse=True) if found else found
+
+    for first in items:
+        if first in done:
+            continue
+        path = {first: missing(first)}
+        while path:
+            item = next(reversed(path))
+            if not path[item]:
+                done[path.popitem()[0]] = None
+            elif (needed := path[item].pop()) in path:
+                chain = list(path)
+                cycle = chain[next(i for i, link in enumerate(chain) if link is needed) :][::-1]
+                raise CycleError(kind, [label(member) for member in cycle], cycle)
+            elif needed not in done:
+                path[needed] = missing(needed)
+    return list(done)
+
+
+def sorted_nodes(graph: Graph) -> list[Node]:
+    def producers(node: Node) -> list[Node]:
+        return [writer for tensor in reads(node) for writer in tensor.writers]
+
+    return _ordered(graph.nodes[:], producers, "nodes", lambda node: node.label)
+
+
+def sorted_functions(functions: list[Function]) -> list[Function]:
+    """Return callees before their callers."""
+    by_key = {function.key: function for function in functions}
+
+    def callees(function: Function) -> list[Function]:
+        keys = [node.callee for scope in nested(function) for node in scope.nodes]
+        return [by_key[key] for key in keys if key in by_key]
+
+    return _ordered(functions, callees, "functions", lambda function: function.name)
+
+
+def sort_graph(graph: Graph, subgraphs: bool, functions: bool, mode: str) -> None:
+    if mode not in ("full", "nodes", "functions"):
+        raise Error("mode must be 'full', 'nodes' or 'functions'")
+    tops = [graph, *graph.functions] if functions else [graph]
+    scopes = [scope for top in tops for scope in (nested(top) if subgraphs else [top])]
+    # Everything is sorted before anything is changed, so a cycle leaves the model as it was.
+    orders = [(scope, sorted_nodes(scope)) for scope in scopes if mode != "functions"]
+    if mode != "nodes":
+        graph.functions = sorted_functions(graph.functions)
+    moved = False
+    for scope, nodes in orders:
+        if list(map(id, nodes)) != list(map(id, scope.nodes)):
+            scope.nodes, moved = nodes, True
+    if moved:
+        keep_scopes_apart(graph)
+
+
+def toposort(graph: Graph) -> Graph:
+    """Put producers before consumers, in subgraphs and functions too. Sorted nodes stay put."""
+    return graph.toposort()

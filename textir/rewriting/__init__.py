@@ -1,0 +1,1 @@
+"""Constant folding, patterns and rules, and the driver that applies them."""

@@ -1,0 +1,376 @@
+"""`fold`: replace what can be computed now by constants.
+
+One sweep in running order reaches the fixed point, since each node's type is inferred just after
+all that it reads has been folded.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import deque
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+
+from textir.analysis.facts import Facts
+from textir.analysis.operators import VIEWS, has_references, is_disputed, is_quantization
+from textir.errors import Error, byte_size, quoted, suggestion
+from textir.ir import dtypes
+from textir.ir.contents import lists_initializers
+from textir.ir.data import TensorData
+from textir.ir.function import Function
+from textir.ir.graph import Graph
+from textir.ir.names import Report, ignore, keep_scopes_apart
+from textir.ir.node import Node
+from textir.ir.order import sorted_nodes
+from textir.ir.rewiring import (
+    add_initializer,
+    can_hold_initializers,
+    constant_node,
+    discard,
+    drop_unread_weights,
+    pinned_values,
+)
+from textir.ir.splicing import Splicer
+from textir.ir.tensor import Constant, Tensor
+from textir.ir.value_type import TENSOR, ValueType
+from textir.ir.walk import all_nodes, bulk_allocation, nested, reads
+from textir.runtime.evaluate import MAX_BYTES, Evaluator, TooLarge
+from textir.runtime.process import WORKER, RuntimeFailure
+
+DEFAULT_GROWTH = 1024
+#: A result that is not worth storing may still be computed on the way to a smaller one.
+_MAX_PASSING_BYTES = 64 << 20
+_MAX_PASSING_NODES = 32
+
+
+@dataclass(frozen=True)
+class FoldOptions:
+    shapes: bool = True
+    subgraphs: bool = True
+    functions: bool = True
+    branches: bool = True
+    max_growth: int | None = DEFAULT_GROWTH
+    max_size: int | None = None
+    excluded: Callable[[Node], bool] | None = None
+    raise_errors: bool = False
+
+
+@dataclass(frozen=True)
+class Obstacle:
+    """Why a node whose inputs are all constant was not folded."""
+
+    reason: str
+    worth_telling: bool = False
+
+
+def fold(
+    graph: Graph,
+    *,
+    shapes: bool = True,
+    max_growth: int | None = DEFAULT_GROWTH,
+    exclude: Iterable[str] | str = (),
+    report: Report = ignore,
+) -> Graph:
+    """Replace what can be computed now by constants.
+
+    A fold that adds over `max_growth` bytes, net of what it frees, is skipped. `exclude` holds
+    globs for the names of nodes, of their outputs, or of operators.
+    """
+    options = FoldOptions(shapes=shapes, max_growth=max_growth, excluded=excluder(graph, exclude))
+    folders = fold_graph(graph, options)
+    left = [(n, o) for folder in folders for n, o in folder.obstacles.items() if o.worth_telling]
+    left = [(node, obstacle) for node, obstacle in left if node.homes]
+    for node, obstacle in left[:3]:
+        report(f"kept {quoted(node.label)} ({node.op}): it {obstacle.reason}")
+    if len(left) > 3:
+        report(f"kept {len(left) - 3:,} more constant nodes; `why NAME` gives the reason for one")
+    return graph
+
+
+def excluder(graph: Graph, globs: Iterable[str] | str) -> Callable[[Node], bool] | None:
+    patterns = [globs] if isinstance(globs, str) else list(globs)
+
+    def names(node: Node) -> list[str]:
+        return [node.name, node.op, *(tensor.name for tensor in node.outputs)]
+
+    def matches(node: Node, pattern: str) -> bool:
+        return any(name == pattern or fnmatchcase(name, pattern) for name in names(node) if name)
+
+    for pattern in patterns:
+        if not any(matches(node, pattern) for node in all_nodes(graph)):
+            known = [name for node in all_nodes(graph) for name in names(node)]
+            raise Error(f"no node matches {quoted(pattern)}{suggestion(pattern, known)}")
+    return (lambda node: any(matches(node, pattern) for pattern in patterns)) if patterns else None
+
+
+def fold_graph(
+    graph: Graph, options: FoldOptions, evaluator: Evaluator | None = None
+) -> list[Folder]:
+    WORKER.start()
+    tops = [graph, *graph.functions] if options.functions else [graph]
+    tops = list(dict.fromkeys(tops))
+    # Sorting first means that a cycle is refused before anything has changed.
+    orders = {scope: sorted_nodes(scope) for top in tops for scope in nested(top)}
+    evaluator, folders = evaluator or Evaluator(), []
+    with bulk_allocation():
+        for top in tops:
+            folders.append(Folder(top, graph, options, evaluator, orders))
+            folders[-1].run()
+        keep_scopes_apart(graph)
+    return folders
+
+
+class Folder:
+    """Folds one main graph or function, with its subgraphs."""
+
+    def __init__(
+        self,
+        root: Graph,
+        model: Graph,
+        options: FoldOptions,
+        evaluator: Evaluator,
+        orders: dict[Graph, list[Node]],
+    ) -> None:
+        self.root, self._model, self._options = root, model, options
+        self._evaluator, self._orders = evaluator, orders
+        self.facts = Facts(root, model)
+        self.obstacles: dict[Node, Obstacle] = {}
+        self._pinned = pinned_values(root)
+        self._passing: set[Node] = set()  # constant, but left as nodes
+        self._released: list[Tensor] = []  # values that have lost a reader
+        self._splicer: Splicer | None = None
+
+    def run(self) -> None:
+        self._fold_scope(self.root, None)
+        if self._splicer:
+            self._pinned = pinned_values(self.root)
+        dead: set[Node] = set()
+        for tensor in self._released:
+            node = tensor.producer
+            if node and not any(t.readers or t in self._pinned for t in node.outputs):
+                if not self._is_excluded(node):
+                    self._released += reads(node)
+                    dead.add(node)
+                    discard(node)
+        for scope in nested(self.root) if dead else ():
+            scope.nodes = [node for node in scope.nodes if node not in dead]
+        drop_unread_weights(self.root, self._released)
+
+    def _fold_scope(self, scope: Graph, owner: Node | None) -> None:
+        self.facts.enter(scope, owner)
+        waiting, kept = deque(self._orders[scope]), []
+        try:
+            while waiting:
+                node = waiting[0]
+                if (branch := self._taken_branch(node)) is not None:
+                    inner = self._flatten(scope, node, branch)
+                    waiting.popleft()
+                    waiting.extendleft(reversed(inner))
+                    continue
+                if node.attrs and self._options.subgraphs:
+                    for body in node.bodies():
+                        self._fold_scope(body, node)
+                self.facts.visit(node)
+                results = self._results(node)
+                kept += [node] if results is None else self._store(scope, node, results)
+                waiting.popleft()
+        finally:
+            # An error leaves a model that is folded in part, but computes the same.
+            scope.nodes = [*kept, *waiting]
+
+    def _is_excluded(self, node: Node) -> bool:
+        return bool(self._options.excluded and self._options.excluded(node))
+
+    def _taken_branch(self, node: Node) -> Graph | None:
+        if node.standard_op != "If" or not node.inputs or not self._options.branches:
+            return None
+        condition = self.facts.values.get(node.inputs[0])
+        if (
+            condition is None
+            or condition.count != 1
+            or condition.fault()
+            or self._is_excluded(node)
+        ):
+            return None
+        branch = node.attrs.get("then_branch" if condition.array().item() else "else_branch")
+        if not isinstance(branch, Graph) or branch.inputs:
+            return None
+        return branch if len(branch.outputs) == len(node.outputs) else None
+
+    def _flatten(self, scope: Graph, node: Node, branch: Graph) -> list[Node]:
+        self._splicer = self._splicer or Splicer(self.root)
+        self._released += reads(node)
+        for body in node.bodies():
+            if body is not branch:
+                self._splicer.forget(body)
+        self.facts.enter(branch, node)
+        branch.nodes = self._orders[branch]
+        if lists_initializers(scope):
+            scope.inputs += list(branch.initializers)
+        return self._splicer.splice(scope, node, branch)
+
+    def _results(self, node: Node) -> list[TensorData] | None:
+        """Return the values of the node's named outputs, if it is to be folded."""
+        facts, outputs = self.facts, [tensor for tensor in node.outputs if tensor.name]
+        if not outputs:
+            return None
+        if self._is_excluded(node):
+            facts.values.pop(outputs[0], None)
+            return self._leave(node, "is excluded")
+        if outputs[0] in facts.values:
+            return [facts.values[outputs[0]]]
+        read = reads(node)
+        if not all(t in facts.values or t.producer in self._passing for t in read):
+            from_shapes = facts.static_entries(outputs[0]) if self._options.shapes else None
+            return [from_shapes] if from_shapes and len(outputs) == 1 else None
+        if reason := self._forbidden(node):
+            return self._leave(node, reason)
+        try:
+            return self._compute(node, outputs)
+        except TooLarge as large:
+            if large.size <= _MAX_PASSING_BYTES:
+                self._passing.add(node)
+            return self._leave(node, f"would store {byte_size(large.size)}", worth_telling=True)
+        except UnicodeError:
+            return self._leave(node, "has a name that is not UTF-8")
+        except RuntimeFailure as failure:
+            if self._options.raise_errors:
+                raise Error(f"cannot fold {quoted(node.label)}: {failure}") from None
+            return self._leave(node, f"cannot be evaluated: {failure}", worth_telling=True)
+
+    def _leave(
+        self, node: Node, reason: str, worth_telling: bool = False
+    ) -> list[TensorData] | None:
+        self.obstacles[node] = Obstacle(reason, worth_telling)
+        return None
+
+    def _forbidden(self, node: Node) -> str | None:
+        if node.attrs and has_references(node):
+            return "takes an attribute from its function's caller"
+        if node.standard_op == "Constant":
+            return "holds a sparse tensor" if "sparse_value" in node.attrs else "is malformed"
+        if any(map(is_quantization, self.facts.calls.reach([node])[0])):
+            return "quantizes or dequantizes, and folding that would undo the quantization"
+        ends = [self.facts.types.get(t) for t in (*node.inputs[:1], node.outputs[0])]
+        if len(ends) == 2 and is_disputed(node, *(end.elem_type if end else 0 for end in ends)):
+            return "is one on which onnxruntime and the standard disagree"
+        return self.facts.calls.unpredictable(node, self.facts.opset)
+
+    def _cone(self, node: Node) -> tuple[list[Node], dict[Tensor, TensorData]]:
+        """Return the nodes that must run to compute `node`, and the constants that they read."""
+        nodes: dict[Node, None] = {}
+        known: dict[Tensor, TensorData] = {}
+
+        def add(current: Node, depth: int) -> None:
+            for tensor in reads(current):
+                if tensor in self.facts.values:
+                    known[tensor] = self.facts.values[tensor]
+                elif tensor.producer is not None and tensor.producer not in nodes:
+                    if depth + len(nodes) > _MAX_PASSING_NODES:
+                        raise RuntimeFailure("it ends a long chain of results too large to store")
+                    add(tensor.producer, depth + 1)
+            nodes[current] = None
+
+        add(node, 0)
+        return list(nodes), known
+
+    def _allowance(self, nodes: list[Node], known: dict[Tensor, TensorData]) -> int:
+        """Return how many bytes the outputs of the last node may take together."""
+        if self._options.max_growth is None:
+            return MAX_BYTES
+        going = {
+            nodes[-1],
+            *(n for body in nodes[-1].subgraphs(recursive=True) for n in body.nodes),
+        }
+
+        def is_freed(tensor: Tensor) -> bool:
+            few = len(tensor.readers) <= len(going)
+            return few and tensor not in self._pinned and going.issuperset(tensor.readers)
+
+        for node in reversed(nodes[:-1]):
+            if all(map(is_freed, node.outputs)):
+                going.add(node)
+        freed = sum(data.nbytes for tensor, data in known.items() if is_freed(tensor))
+        return min(self._options.max_growth + freed, MAX_BYTES)
+
+    def _expected_bytes(self, tensor: Tensor) -> int:
+        shape = self.facts.static_shape(tensor)
+        element = dtypes.ELEMENT_TYPES.get(self.facts.types[tensor].elem_type) if shape else None
+        if shape is None or element is None:
+            return 0
+        return element.byte_count(math.prod(shape)) or math.prod(shape)
+
+    def _compute(self, node: Node, outputs: list[Tensor]) -> list[TensorData] | None:
+        facts = self.facts
+        if any(facts.types[t].kind != TENSOR for t in outputs if t in facts.types):
+            self._passing.add(node)
+            return self._leave(node, "gives a sequence, map or optional, which cannot be stored")
+        nodes, known = self._cone(node)
+        allowance = self._allowance(nodes, known)
+        self._check_sizes([self._expected_bytes(tensor) for tensor in outputs], allowance)
+        for tensor, data in known.items():
+            if fault := data.fault():
+                raise Error(f"cannot fold {quoted(node.label)}: for {quoted(tensor.name)}, {fault}")
+        if shortcut := self._without_runtime(node):
+            return [shortcut]
+        if (
+            sum(data.count * 8 if data.sparse else data.nbytes for data in known.values())
+            > MAX_BYTES
+        ):
+            raise RuntimeFailure(f"it reads over {byte_size(MAX_BYTES)}")
+        functions = facts.calls.reach(nodes)[1]
+        found = self._evaluator.evaluate(nodes, known, facts.opsets, functions, allowance)
+        results = [data for data in found if data is not None]
+        if len(results) < len(outputs):
+            self._passing.add(node)
+            return self._leave(node, "gives a sequence, map or optional, which cannot be stored")
+        self._check_sizes([data.nbytes for data in results], allowance)
+        for tensor, data in zip(outputs, results, strict=True):
+            found_type = ValueType(data.elem_type, data.dims)
+            if tensor in facts.types and not facts.types[tensor].admits(found_type):
+                raise RuntimeFailure("onnxruntime gives it another type than the model does")
+        return results
+
+    def _check_sizes(self, sizes: list[int], allowance: int) -> None:
+        largest = self._options.max_size
+        if sum(sizes) > allowance or (largest is not None and max(sizes) > largest):
+            raise TooLarge(sum(sizes))
+
+    def _without_runtime(self, node: Node) -> TensorData | None:
+        """A new shape for the same bytes needs no evaluation, and no copy of a weight."""
+        if node.standard_op not in VIEWS or node in self.facts.failures or not node.inputs:
+            return None
+        source = self.facts.values.get(node.inputs[0])
+        shape = self.facts.static_shape(node.outputs[0])
+        if source is None or source.sparse or shape is None or math.prod(shape) != source.count:
+            return None
+        if node.outputs[0].value_type is not None and len(node.inputs) > 1:
+            return None  # the shape may be merely the stated one
+        return replace(source, dims=shape, extra=b"")
+
+    def _store(self, scope: Graph, node: Node, results: list[TensorData]) -> list[Node]:
+        """Make the node's outputs constant, and return the nodes that now stand in its place."""
+        outputs = [tensor for tensor in node.outputs if tensor.name]
+        # Runtimes want the outputs of a subgraph to come from nodes.
+        returned = (
+            set(scope.outputs) if scope is not self._model or lists_initializers(scope) else ()
+        )
+        as_nodes = not can_hold_initializers(scope, self._model) or isinstance(self.root, Function)
+        if node.standard_op == "Constant" and (as_nodes or outputs[0] in returned):
+            return [node]
+        self._released += reads(node)
+        discard(node)
+        replacements = []
+        for tensor, data in zip(outputs, results, strict=True):
+            self.facts.learn(tensor, data)
+            origin = node.origin if tensor is outputs[0] else None
+            if as_nodes or tensor in returned:
+                replacements.append(constant_node(data, tensor))
+                replacements[-1].origin = origin
+            else:
+                constant: Constant = tensor.to_constant(data)
+                constant.origin = origin
+                add_initializer(scope, constant)
+            self._released.append(tensor)
+        return replacements

@@ -1,0 +1,142 @@
+"""Recognising a node whose output is, to the bit and for every input, some earlier value."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from textir.analysis.facts import Facts
+from textir.analysis.inference import is_small
+from textir.analysis.operators import VIEWS, is_random
+from textir.analysis.symbols import slice_bounds
+from textir.ir import dtypes
+from textir.ir.dtypes import Array
+from textir.ir.node import Node
+from textir.ir.tensor import Tensor
+
+Rule = Callable[[Node, Facts], Tensor | None]
+_RULES: dict[str, Rule] = {}
+
+
+def _rule(*ops: str) -> Callable[[Rule], Rule]:
+    def register(rule: Rule) -> Rule:
+        _RULES.update(dict.fromkeys(ops, rule))
+        return rule
+
+    return register
+
+
+def equal_value(node: Node, facts: Facts) -> Tensor | None:
+    """Return an earlier value that can stand for the node's first output."""
+    rule = _RULES.get(node.standard_op)
+    if rule is None or node.input(0) is None or node in facts.failures:
+        return None
+    return rule(node, facts)
+
+
+def _same_shape(one: Tensor, other: Tensor, facts: Facts) -> bool:
+    shape = facts.shape(one)
+    return shape is not None and shape == facts.shape(other)
+
+
+def _small_array(tensor: Tensor | None, facts: Facts) -> Array | None:
+    data = None if tensor is None else facts.values.get(tensor)
+    return data.array() if data and is_small(data) and data.elem_type != dtypes.STRING else None
+
+
+def _input_if(condition: object, node: Node) -> Tensor | None:
+    return node.inputs[0] if condition else None
+
+
+@_rule("Identity", "Concat", "Sum", "Max", "Min", "Split")
+def _alone(node: Node, facts: Facts) -> Tensor | None:
+    return _input_if(len(node.outputs if node.op == "Split" else node.inputs) == 1, node)
+
+
+@_rule("Reshape", "Squeeze", "Unsqueeze", "Flatten")
+def _back_to_a_shape(node: Node, facts: Facts) -> Tensor | None:
+    source, found = node.inputs[0], None
+    for _ in range(8):
+        found = source if _same_shape(source, node.outputs[0], facts) else found
+        producer = source.producer
+        if producer is None or producer.standard_op not in VIEWS or not producer.inputs:
+            break
+        source = producer.inputs[0]
+    return found
+
+
+@_rule("Expand", "Tile")
+def _grows_nothing(node: Node, facts: Facts) -> Tensor | None:
+    return _input_if(_same_shape(node.inputs[0], node.outputs[0], facts), node)
+
+
+@_rule("Cast", "CastLike")
+def _same_type(node: Node, facts: Facts) -> Tensor | None:
+    source, result = facts.types.get(node.inputs[0]), facts.types.get(node.outputs[0])
+    element = dtypes.ELEMENT_TYPES.get(source.elem_type) if source else None
+    # A cast to an 8-bit float may saturate infinities, even from that same type.
+    saturates = element is None or (element.is_float and element.bits <= 8)
+    return _input_if(source and result and source[0] == result[0] and not saturates, node)
+
+
+@_rule("Slice")
+def _takes_all(node: Node, facts: Facts) -> Tensor | None:
+    if not _same_shape(node.inputs[0], node.outputs[0], facts):
+        return None
+    bounds = slice_bounds(node, [facts.entries(tensor) for tensor in node.inputs])
+    return _input_if(bounds is not None and all(step == 1 for *_, step in bounds), node)
+
+
+@_rule("Pad")
+def _pads_nothing(node: Node, facts: Facts) -> Tensor | None:
+    pads = node.attrs.get("pads") if facts.opset < 11 else _small_array(node.input(1), facts)
+    return _input_if(pads is not None and not np.any(pads), node)
+
+
+@_rule("Dropout")
+def _not_training(node: Node, facts: Facts) -> Tensor | None:
+    return _input_if(not is_random(node, facts.opset), node)
+
+
+@_rule("Transpose")
+def _keeps_order(node: Node, facts: Facts) -> Tensor | None:
+    order = node.attrs.get("perm")
+    return _input_if(order is not None and list(order) == sorted(order), node)
+
+
+@_rule("Not")
+def _twice(node: Node, facts: Facts) -> Tensor | None:
+    inner = node.inputs[0].producer
+    return inner.input(0) if inner and inner.standard_op == node.op else None
+
+
+@_rule("Where")
+def _fixed_choice(node: Node, facts: Facts) -> Tensor | None:
+    condition = _small_array(node.inputs[0], facts)
+    if condition is None or not condition.size or condition.any() != condition.all():
+        return None
+    chosen = node.input(1 if condition.all() else 2)
+    return chosen if chosen and _same_shape(chosen, node.outputs[0], facts) else None
+
+
+def _is_neutral(op: str, values: Array) -> bool:
+    if op in ("Mul", "Div", "And"):
+        return bool((values == 1).all())
+    if values.dtype.kind in "iub":
+        return not values.any()
+    # -0.0 + 0.0 is 0.0, so only adding -0.0 or subtracting 0.0 changes no float.
+    wide = values.astype(np.float64)
+    return bool(((wide == 0) & (np.signbit(wide) == (op == "Add"))).all())
+
+
+@_rule("Add", "Sub", "Mul", "Div", "And", "Or")
+def _neutral_operand(node: Node, facts: Facts) -> Tensor | None:
+    if len(node.inputs) != 2 or facts.opset < 7:
+        return None
+    for kept, other in (node.inputs, node.inputs[::-1])[: 1 if node.op in ("Sub", "Div") else 2]:
+        values = _small_array(other, facts)
+        if values is not None and values.size and _is_neutral(node.op, values):
+            if not values.ndim or _same_shape(kept, node.outputs[0], facts):
+                return kept
+    return None

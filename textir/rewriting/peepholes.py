@@ -1,0 +1,110 @@
+"""Changing a node so that it needs fewer nodes before it, with the same result to the bit."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from textir.analysis.facts import Facts
+from textir.analysis.operators import VIEWS
+from textir.analysis.symbols import is_static
+from textir.ir.data import TensorData
+from textir.ir.node import Node
+from textir.ir.tensor import Tensor
+
+#: Makes an int64 constant with a name like the given one, for the node that is being changed.
+MakeConstant = Callable[[str, TensorData], Tensor]
+
+
+def shorten(node: Node, facts: Facts, make: MakeConstant) -> bool:
+    """Return whether the node was changed."""
+    if node.input(0) is None or not node.outputs or node in facts.failures:
+        return False
+    match node.standard_op:
+        case "Reshape" if node.input(1) is not None:
+            return _constant_target(node, facts, make) | _skip_view(node, facts)
+        case "Transpose":
+            return _join_transposes(node)
+        case "Unsqueeze":
+            return _join_unsqueezes(node, facts, make)
+    return False
+
+
+def _integers(values: list[int]) -> TensorData:
+    return TensorData.from_array(np.array(values, np.int64))
+
+
+def _constant_target(node: Node, facts: Facts, make: MakeConstant) -> bool:
+    """A computed target can say "as before" with 0, and "the rest" with -1."""
+    entries, before = facts.entries(node.inputs[1]), facts.shape(node.inputs[0]) or ()
+    if entries is None or entries.ndim != 1 or is_static(entries):
+        return False
+    target = entries.tolist()
+    if node.attrs.get("allowzero") and 0 in target:
+        return False
+    for index, entry in enumerate(target[: len(before)]):
+        if isinstance(entry, str) and entry == before[index]:
+            target[index] = 0
+    unknown = [index for index, entry in enumerate(target) if isinstance(entry, str)]
+    if unknown:
+        # Beside a size that may be zero, -1 has no single answer.
+        if len(unknown) > 1 or any(entry <= 0 for entry in target if isinstance(entry, int)):
+            return False
+        target[unknown[0]] = -1
+    node.inputs[1] = make(f"{node.outputs[0].name}_shape", _integers(target))
+    if node.attrs.get("allowzero"):
+        del node.attrs["allowzero"]
+    return True
+
+
+def _skip_view(node: Node, facts: Facts) -> bool:
+    inner, target = node.inputs[0].producer, facts.entries(node.inputs[1])
+    if inner is None or inner.standard_op not in VIEWS or inner.input(0) is None:
+        return False
+    if target is None or not is_static(target) or 0 in target.reshape(-1).tolist():
+        return False
+    node.inputs[0] = inner.inputs[0]
+    return True
+
+
+def _join_transposes(node: Node) -> bool:
+    inner = node.inputs[0].producer
+    if inner is None or inner.standard_op != "Transpose" or inner.input(0) is None:
+        return False
+    first, second = inner.attrs.get("perm"), node.attrs.get("perm")
+    if not (isinstance(first, list) and isinstance(second, list)):
+        return False
+    if not sorted(first) == sorted(second) == list(range(len(first))):
+        return False
+    node.attrs["perm"], node.inputs[0] = [first[axis] for axis in second], inner.inputs[0]
+    return True
+
+
+def _new_axes(node: Node, facts: Facts) -> list[int] | None:
+    given, shape = node.input(1), facts.shape(node.outputs[0])
+    entries = None if given is None else facts.entries(given)
+    axes = node.attrs.get("axes") if entries is None else entries.reshape(-1).tolist()
+    if not isinstance(axes, list) or not all(type(axis) is int for axis in axes):
+        return None
+    if shape:
+        return [axis % len(shape) for axis in axes]
+    return axes if all(axis >= 0 for axis in axes) else None
+
+
+def _join_unsqueezes(node: Node, facts: Facts, make: MakeConstant) -> bool:
+    inner = node.inputs[0].producer
+    if inner is None or inner.standard_op != "Unsqueeze" or len(node.inputs[0].readers) > 1:
+        return False
+    first, second = _new_axes(inner, facts), _new_axes(node, facts)
+    if first is None or second is None or inner in facts.failures:
+        return False
+    for axis in sorted(second):
+        first = [other + (other >= axis) for other in first]
+    axes = sorted(first + second)
+    node.inputs[0] = inner.inputs[0]
+    if node.input(1) is None:
+        node.attrs["axes"] = axes
+    else:
+        node.inputs[1] = make(f"{node.outputs[0].name}_axes", _integers(axes))
+    return True
