@@ -2,6 +2,7 @@
 
 import ast
 import sys
+import tomllib
 from pathlib import Path
 
 import numpy as np
@@ -10,11 +11,13 @@ import pytest
 import textir
 from tests.support import ROOT, SAMPLES, real_feed, run, shell
 
-#: A module may import only from its own layer and from those before it.
-LAYERS = [
-    "errors", "progress", "ir", "storage", "grammar", "files", "runtime", "passes", "check",
-    "draw", "review", "lsp", "repl", "cli", "__main__",
+#: A module may import only from its own row and from those above it.
+ROWS = [
+    "errors diagnostics progress", "ir", "storage", "grammar", "runtime", "analysis", "rewriting",
+    "passes", "layered", "files", "check draw verify diff", "git lsp graphsurgeon", "repl",
+    "cli __main__",
 ]  # fmt: skip
+ROW_OF = {folder: number for number, row in enumerate(ROWS) for folder in row.split()}
 
 
 def sources():
@@ -40,7 +43,12 @@ def test_imports_point_one_way():
             assert not name.startswith(("onnx.parser", "onnx.printer"))
             exempt = module == ("__init__",) or (module, layer) == (("ir", "graph"), "passes")
             if package == "textir" and layer and not exempt:
-                assert LAYERS.index(layer) <= LAYERS.index(module[0]), (module, name)
+                assert ROW_OF[layer] <= ROW_OF[module[0]], (module, name)
+
+
+def test_every_folder_is_packaged():
+    listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
+    assert set(listed) == {".".join(("textir", *module[:-1])) for module, _ in sources()}
 
 
 def test_every_public_name_loads():

@@ -35,7 +35,7 @@ _HOMES = {
     "export_onnx": "storage.writer",
     "expose": "passes.expose",
     "extract": "passes.extract",
-    "fold": "rewriting.folding",
+    "fold": "passes.fold",
     "hollow": "passes.hollow",
     "import_onnx": "storage.reader",
     "infer": "passes.infer",
@@ -55,7 +55,7 @@ _HOMES = {
     "simplify": "passes.simplify",
     "strip": "passes.strip",
     "to_text": "grammar.text",
-    "toposort": "ir.order",
+    "toposort": "passes.toposort",
     "weight": "passes.weight",
     "why": "rewriting.why",
 }
@@ -76,7 +76,6 @@ if TYPE_CHECKING:
     from textir.ir.graph import Graph as Graph
     from textir.ir.links import SynchronizedList as SynchronizedList
     from textir.ir.node import Node as Node
-    from textir.ir.order import toposort as toposort
     from textir.ir.tensor import Constant as Constant
     from textir.ir.tensor import Tensor as Tensor
     from textir.ir.tensor import Variable as Variable
@@ -85,6 +84,7 @@ if TYPE_CHECKING:
     from textir.passes.expand_outputs import expand_outputs as expand_outputs
     from textir.passes.expose import expose as expose
     from textir.passes.extract import extract as extract
+    from textir.passes.fold import fold as fold
     from textir.passes.hollow import hollow as hollow
     from textir.passes.infer import infer as infer
     from textir.passes.inline import inline as inline
@@ -98,8 +98,8 @@ if TYPE_CHECKING:
     from textir.passes.set_fields import set as set
     from textir.passes.simplify import simplify as simplify
     from textir.passes.strip import strip as strip
+    from textir.passes.toposort import toposort as toposort
     from textir.passes.weight import weight as weight
-    from textir.rewriting.folding import fold as fold
     from textir.rewriting.why import why as why
     from textir.storage.reader import import_onnx as import_onnx
     from textir.storage.writer import export_onnx as export_onnx

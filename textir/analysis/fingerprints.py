@@ -41,7 +41,7 @@ def attribute_key(name: str, value: Any) -> Hashable:
     return kind, tuple(map(key, value)) if isinstance(value, list) else key(value)
 
 
-class Signatures:
+class Fingerprints:
     """`seeds` gives the values that are already paired, such as inputs, a common identity."""
 
     def __init__(
@@ -130,7 +130,7 @@ def _roles(node: Node) -> dict[Tensor, int]:
     roles: dict[Tensor, list[Hashable]] = {}
     for name, value in node.attrs.items():
         for body in Node("", attrs={name: value}).bodies():
-            inner = Signatures(body, {}, {})
+            inner = Fingerprints(body, {}, {})
             for tensor in captured(body):
                 uses = (
                     (inner.past[n], inner.future[n], slot) for n, slot in inner.uses.get(tensor, ())

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 
-from textir.analysis.fingerprints import Callee, Signatures
+from textir.analysis.fingerprints import Callee, Fingerprints
 from textir.diff.changes import Change, Comparison
 from textir.diff.details import field_changes
 from textir.diff.graph_diff import Context, GraphDiff
@@ -68,7 +68,7 @@ def _compare_opsets(old: Graph, new: Graph, prefix: str, result: Comparison) -> 
 
 def _outline(function: Function) -> Hashable:
     seeds = {tensor: index for index, tensor in enumerate(function.inputs)}
-    signatures = Signatures(function, seeds, {})
+    signatures = Fingerprints(function, seeds, {})
     return function.domain, tuple(sorted(signatures.past.values()))
 
 

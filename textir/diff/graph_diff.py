@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from textir.analysis.describe import describe_type
-from textir.analysis.fingerprints import Callee, Signatures, attribute_key
+from textir.analysis.fingerprints import Callee, Fingerprints, attribute_key
 from textir.diff.changes import Change, Comparison, Item, Kind
 from textir.diff.details import (
     attribute_change,
@@ -88,8 +88,8 @@ class GraphDiff:
         seen = [*self.old.inputs, *(captured(self.old) if self.prefix else ())]
         seeds = {ours: result.values[ours] for ours in seen if ours in result.values}
         sides = (
-            Signatures(self.old, {ours: id(ours) for ours in seeds}, {}),
-            Signatures(
+            Fingerprints(self.old, {ours: id(ours) for ours in seeds}, {}),
+            Fingerprints(
                 self.new, {theirs: id(ours) for ours, theirs in seeds.items()}, self.context.aliases
             ),
         )

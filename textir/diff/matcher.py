@@ -9,48 +9,48 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Iterator
 
-from textir.analysis.fingerprints import Signatures
+from textir.analysis.fingerprints import Fingerprints
 from textir.ir.node import Node
 from textir.ir.tensor import Tensor
 
-Key = Callable[[Signatures, Node], Hashable]
+Key = Callable[[Fingerprints, Node], Hashable]
 ValuePair = tuple[Tensor, Tensor]
 
 
-def _both_ways(side: Signatures, node: Node) -> Hashable:
+def _both_ways(side: Fingerprints, node: Node) -> Hashable:
     return side.past[node], side.future[node]
 
 
-def _past(side: Signatures, node: Node) -> Hashable:
+def _past(side: Fingerprints, node: Node) -> Hashable:
     return side.past[node]
 
 
-def _future(side: Signatures, node: Node) -> Hashable:
+def _future(side: Fingerprints, node: Node) -> Hashable:
     return side.future[node]
 
 
-def _around(side: Signatures, node: Node) -> Hashable:
+def _around(side: Fingerprints, node: Node) -> Hashable:
     return side.around[node]
 
 
-def _outline(side: Signatures, node: Node) -> Hashable:
+def _outline(side: Fingerprints, node: Node) -> Hashable:
     return side.outline[node]
 
 
-def _own(side: Signatures, node: Node) -> Hashable:
+def _own(side: Fingerprints, node: Node) -> Hashable:
     return side.own[node]
 
 
-def _operator(side: Signatures, node: Node) -> Hashable:
+def _operator(side: Fingerprints, node: Node) -> Hashable:
     return side.operator[node]
 
 
-def _named(side: Signatures, node: Node) -> Hashable:
+def _named(side: Fingerprints, node: Node) -> Hashable:
     return side.operator[node], node.label
 
 
 class Matcher:
-    def __init__(self, old: Signatures, new: Signatures, seeds: Iterable[ValuePair]) -> None:
+    def __init__(self, old: Fingerprints, new: Fingerprints, seeds: Iterable[ValuePair]) -> None:
         self.old, self.new = old, new
         self.pairs: dict[Node, Node] = {}
         self._taken: set[Node] = set()
@@ -161,7 +161,7 @@ class Matcher:
         inputs = zip(pair[0].inputs, pair[1].inputs, strict=False) if pair else ()
         return any((id(a), id(b)) in self._seen for a, b in inputs) and self._upward(edge, key)
 
-    def _with_sources(self, side: Signatures, node: Node) -> Hashable:
+    def _with_sources(self, side: Fingerprints, node: Node) -> Hashable:
         producers = [tensor.producer for tensor in node.inputs]
         if side is self.old:
             return side.own[node], *(id(self.pairs.get(p)) if p else 0 for p in producers)

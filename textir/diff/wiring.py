@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from itertools import zip_longest
 
-from textir.analysis.fingerprints import Signatures
+from textir.analysis.fingerprints import Fingerprints
 from textir.analysis.operators import stored_value
 from textir.diff.changes import Change, Comparison
 from textir.errors import clip
@@ -37,7 +37,7 @@ def _source(tensor: Tensor) -> str:
 class _Side:
     """The nodes of one graph that have no counterpart."""
 
-    def __init__(self, signatures: Signatures, paired: set[Node]) -> None:
+    def __init__(self, signatures: Fingerprints, paired: set[Node]) -> None:
         self.signatures = signatures
         self.lone = {
             node: index for index, node in enumerate(signatures.nodes) if node not in paired
@@ -88,7 +88,7 @@ class Wiring:
     def __init__(
         self,
         result: Comparison,
-        sides: tuple[Signatures, Signatures],
+        sides: tuple[Fingerprints, Fingerprints],
         pairs: dict[Node, Node],
         ends: list[tuple[Tensor, Tensor]],
         prefix: str,

@@ -20,7 +20,7 @@ from textir.grammar.writing.printer import Printer
 from textir.grammar.writing.render import Renderer
 from textir.ir.blob import Blob
 from textir.ir.graph import Graph
-from textir.ir.order import toposort
+from textir.passes.toposort import toposort
 from textir.storage.atomic import Transaction
 from textir.storage.binary import encode, read_binary
 from textir.storage.external import DataFolder

@@ -274,7 +274,7 @@ class Graph(Body):
         mode: str | None = None,
     ) -> Self:
         """Put producers before consumers. `mode` is "full", "nodes" or "functions"."""
-        from textir.ir.order import sort_graph
+        from textir.passes.toposort import sort_graph
 
         mode = mode or ("full" if self._owns_functions(None) else "nodes")
         sort_graph(self, recurse_subgraphs, self._owns_functions(recurse_functions), mode)

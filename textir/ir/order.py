@@ -1,4 +1,4 @@
-"""`toposort`: producers before consumers, moving as little as possible."""
+"""The running order of nodes and of functions."""
 
 from __future__ import annotations
 
@@ -8,7 +8,6 @@ from typing import TypeVar
 from textir.errors import Error, clip
 from textir.ir.function import Function
 from textir.ir.graph import Graph
-from textir.ir.names import keep_scopes_apart
 from textir.ir.node import Node
 from textir.ir.walk import nested, reads
 
@@ -66,25 +65,3 @@ def sorted_functions(functions: list[Function]) -> list[Function]:
         return [by_key[key] for key in keys if key in by_key]
 
     return _ordered(functions, callees, "functions", lambda function: function.name)
-
-
-def sort_graph(graph: Graph, subgraphs: bool, functions: bool, mode: str) -> None:
-    if mode not in ("full", "nodes", "functions"):
-        raise Error("mode must be 'full', 'nodes' or 'functions'")
-    tops = [graph, *graph.functions] if functions else [graph]
-    scopes = [scope for top in tops for scope in (nested(top) if subgraphs else [top])]
-    # Everything is sorted before anything is changed, so a cycle leaves the model as it was.
-    orders = [(scope, sorted_nodes(scope)) for scope in scopes if mode != "functions"]
-    if mode != "nodes":
-        graph.functions = sorted_functions(graph.functions)
-    moved = False
-    for scope, nodes in orders:
-        if list(map(id, nodes)) != list(map(id, scope.nodes)):
-            scope.nodes, moved = nodes, True
-    if moved:
-        keep_scopes_apart(graph)
-
-
-def toposort(graph: Graph) -> Graph:
-    """Put producers before consumers, in subgraphs and functions too. Sorted nodes stay put."""
-    return graph.toposort()

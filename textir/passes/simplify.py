@@ -23,7 +23,8 @@ from textir.ir.rewiring import (
 from textir.ir.tensor import Tensor
 from textir.ir.walk import bulk_allocation
 from textir.passes.cleanup import remove_dead
-from textir.rewriting.folding import DEFAULT_GROWTH, FoldOptions, excluder, fold_graph
+from textir.passes.fold import excluder
+from textir.rewriting.folding import DEFAULT_GROWTH, FoldOptions, fold_graph
 from textir.rewriting.no_ops import equal_value
 from textir.rewriting.peepholes import shorten
 from textir.runtime.evaluate import Evaluator

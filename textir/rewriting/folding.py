@@ -1,4 +1,4 @@
-"""`fold`: replace what can be computed now by constants.
+"""Constant folding.
 
 One sweep in running order reaches the fixed point, since each node's type is inferred just after
 all that it reads has been folded.
@@ -8,19 +8,18 @@ from __future__ import annotations
 
 import math
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from fnmatch import fnmatchcase
 
 from textir.analysis.facts import Facts
 from textir.analysis.operators import VIEWS, has_references, is_disputed, is_quantization
-from textir.errors import Error, byte_size, quoted, suggestion
+from textir.errors import Error, byte_size, quoted
 from textir.ir import dtypes
 from textir.ir.contents import lists_initializers
 from textir.ir.data import TensorData
 from textir.ir.function import Function
 from textir.ir.graph import Graph
-from textir.ir.names import Report, ignore, keep_scopes_apart
+from textir.ir.names import keep_scopes_apart
 from textir.ir.node import Node
 from textir.ir.order import sorted_nodes
 from textir.ir.rewiring import (
@@ -34,7 +33,7 @@ from textir.ir.rewiring import (
 from textir.ir.splicing import Splicer
 from textir.ir.tensor import Constant, Tensor
 from textir.ir.value_type import TENSOR, ValueType
-from textir.ir.walk import all_nodes, bulk_allocation, nested, reads
+from textir.ir.walk import bulk_allocation, nested, reads
 from textir.runtime.evaluate import MAX_BYTES, Evaluator, TooLarge
 from textir.runtime.process import WORKER, RuntimeFailure
 
@@ -64,49 +63,9 @@ class Obstacle:
     worth_telling: bool = False
 
 
-def fold(
-    graph: Graph,
-    *,
-    shapes: bool = True,
-    max_growth: int | None = DEFAULT_GROWTH,
-    exclude: Iterable[str] | str = (),
-    report: Report = ignore,
-) -> Graph:
-    """Replace what can be computed now by constants.
-
-    A fold that adds over `max_growth` bytes, net of what it frees, is skipped. `exclude` holds
-    globs for the names of nodes, of their outputs, or of operators.
-    """
-    options = FoldOptions(shapes=shapes, max_growth=max_growth, excluded=excluder(graph, exclude))
-    folders = fold_graph(graph, options)
-    left = [(n, o) for folder in folders for n, o in folder.obstacles.items() if o.worth_telling]
-    left = [(node, obstacle) for node, obstacle in left if node.homes]
-    for node, obstacle in left[:3]:
-        report(f"kept {quoted(node.label)} ({node.op}): it {obstacle.reason}")
-    if len(left) > 3:
-        report(f"kept {len(left) - 3:,} more constant nodes; `why NAME` gives the reason for one")
-    return graph
-
-
-def excluder(graph: Graph, globs: Iterable[str] | str) -> Callable[[Node], bool] | None:
-    patterns = [globs] if isinstance(globs, str) else list(globs)
-
-    def names(node: Node) -> list[str]:
-        return [node.name, node.op, *(tensor.name for tensor in node.outputs)]
-
-    def matches(node: Node, pattern: str) -> bool:
-        return any(name == pattern or fnmatchcase(name, pattern) for name in names(node) if name)
-
-    for pattern in patterns:
-        if not any(matches(node, pattern) for node in all_nodes(graph)):
-            known = [name for node in all_nodes(graph) for name in names(node)]
-            raise Error(f"no node matches {quoted(pattern)}{suggestion(pattern, known)}")
-    return (lambda node: any(matches(node, pattern) for pattern in patterns)) if patterns else None
-
-
 def fold_graph(
     graph: Graph, options: FoldOptions, evaluator: Evaluator | None = None
-) -> list[Folder]:
+) -> list[ConstantFolder]:
     WORKER.start()
     tops = [graph, *graph.functions] if options.functions else [graph]
     tops = list(dict.fromkeys(tops))
@@ -115,13 +74,13 @@ def fold_graph(
     evaluator, folders = evaluator or Evaluator(), []
     with bulk_allocation():
         for top in tops:
-            folders.append(Folder(top, graph, options, evaluator, orders))
+            folders.append(ConstantFolder(top, graph, options, evaluator, orders))
             folders[-1].run()
         keep_scopes_apart(graph)
     return folders
 
 
-class Folder:
+class ConstantFolder:
     """Folds one main graph or function, with its subgraphs."""
 
     def __init__(

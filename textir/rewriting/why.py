@@ -10,7 +10,7 @@ from textir.ir.function import Function
 from textir.ir.graph import Graph
 from textir.ir.tensor import Constant, Tensor
 from textir.ir.walk import all_graphs, nested, reads
-from textir.rewriting.folding import Folder, FoldOptions, fold_graph
+from textir.rewriting.folding import ConstantFolder, FoldOptions, fold_graph
 
 
 def why(graph: Graph, name: str) -> str:
@@ -36,7 +36,7 @@ def why(graph: Graph, name: str) -> str:
     return "\n  ".join([f"{subject} does not fold:", *causes[:6], *more])
 
 
-def _causes(value: Tensor, folder: Folder, graph: Graph) -> list[str]:
+def _causes(value: Tensor, folder: ConstantFolder, graph: Graph) -> list[str]:
     facts = folder.facts
     causes, inputs, waiting, visited = [], [], [value], {value}
     owners = {tensor: scope for scope in all_graphs(graph) for tensor in scope.inputs}

@@ -1,0 +1,53 @@
+"""`fold`: replace what can be computed now by constants."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from fnmatch import fnmatchcase
+
+from textir.errors import Error, quoted, suggestion
+from textir.ir.graph import Graph
+from textir.ir.names import Report, ignore
+from textir.ir.node import Node
+from textir.ir.walk import all_nodes
+from textir.rewriting.folding import DEFAULT_GROWTH, FoldOptions, fold_graph
+
+
+def fold(
+    graph: Graph,
+    *,
+    shapes: bool = True,
+    max_growth: int | None = DEFAULT_GROWTH,
+    exclude: Iterable[str] | str = (),
+    report: Report = ignore,
+) -> Graph:
+    """Replace what can be computed now by constants.
+
+    A fold that adds over `max_growth` bytes, net of what it frees, is skipped. `exclude` holds
+    globs for the names of nodes, of their outputs, or of operators.
+    """
+    options = FoldOptions(shapes=shapes, max_growth=max_growth, excluded=excluder(graph, exclude))
+    folders = fold_graph(graph, options)
+    left = [(n, o) for folder in folders for n, o in folder.obstacles.items() if o.worth_telling]
+    left = [(node, obstacle) for node, obstacle in left if node.homes]
+    for node, obstacle in left[:3]:
+        report(f"kept {quoted(node.label)} ({node.op}): it {obstacle.reason}")
+    if len(left) > 3:
+        report(f"kept {len(left) - 3:,} more constant nodes; `why NAME` gives the reason for one")
+    return graph
+
+
+def excluder(graph: Graph, globs: Iterable[str] | str) -> Callable[[Node], bool] | None:
+    patterns = [globs] if isinstance(globs, str) else list(globs)
+
+    def names(node: Node) -> list[str]:
+        return [node.name, node.op, *(tensor.name for tensor in node.outputs)]
+
+    def matches(node: Node, pattern: str) -> bool:
+        return any(name == pattern or fnmatchcase(name, pattern) for name in names(node) if name)
+
+    for pattern in patterns:
+        if not any(matches(node, pattern) for node in all_nodes(graph)):
+            known = [name for node in all_nodes(graph) for name in names(node)]
+            raise Error(f"no node matches {quoted(pattern)}{suggestion(pattern, known)}")
+    return (lambda node: any(matches(node, pattern) for pattern in patterns)) if patterns else None
