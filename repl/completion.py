@@ -25,7 +25,7 @@ from textir.repl.registry import COMMANDS, Command
 from textir.repl.runner import is_node
 from textir.repl.script import as_word, pieces, split, unquoted
 from textir.repl.session import Session
-from textir.storage.source_file import Signature, signature
+from textir.storage.source_file import FileStamp, file_stamp
 
 _MOST = 200
 Choices = dict[str, str]  # each with a remark
@@ -96,7 +96,7 @@ def _argument(command: Command, words: list[str], typed: str) -> Expectation:
 
 
 @lru_cache(maxsize=4)
-def _inputs_of(path: Path, version: Signature | None) -> list[str]:
+def _inputs_of(path: Path, version: FileStamp | None) -> list[str]:
     return [tensor.name for tensor in true_inputs(load(path))]
 
 
@@ -168,7 +168,7 @@ class CommandCompleter(Completer):
                 return dict.fromkeys(KINDS, "")
             case "their input":
                 path = Path(context).expanduser()
-                return dict.fromkeys(_inputs_of(path, signature(path)), "input")
+                return dict.fromkeys(_inputs_of(path, file_stamp(path)), "input")
         return self._from_the_model(kind, context)
 
     def _from_the_model(self, kind: str, context: str) -> Choices:

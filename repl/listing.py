@@ -1,4 +1,4 @@
-"""Parts of a model as text, with what is known about their values."""
+"""LooseGraph of a model as text, with what is known about their values."""
 
 from __future__ import annotations
 

@@ -11,9 +11,9 @@ from typing import Any
 
 from textir.analysis.facts import inferred_types
 from textir.analysis.selection import Index
-from textir.analysis.summary import Outline
+from textir.analysis.summary import ModelSummary
 from textir.check.model import all_problems, newly
-from textir.check.problem import Problem
+from textir.diagnostics import Diagnostic
 from textir.diff.lines import split_lines
 from textir.diff.sample import sampled_diff
 from textir.errors import Error, plural
@@ -27,7 +27,7 @@ from textir.repl.console import Console
 from textir.repl.journal import Journal
 from textir.repl.patches import as_command
 from textir.repl.reading import read_model
-from textir.storage.source_file import Signature, signature
+from textir.storage.source_file import FileStamp, file_stamp
 
 
 @dataclass(eq=False)
@@ -42,18 +42,18 @@ class State:
         return split_lines(print_model(self.graph).text)
 
     @cached_property
-    def outline(self) -> Outline:
-        return Outline(self.graph)
+    def outline(self) -> ModelSummary:
+        return ModelSummary(self.graph)
 
     @cached_property
     def types(self) -> dict[Tensor, ValueType]:
         return inferred_types(self.graph)
 
     @cached_property
-    def problems(self) -> list[Problem]:
+    def problems(self) -> list[Diagnostic]:
         return all_problems(self.graph)
 
-    def problems_beyond(self, earlier: State) -> list[Problem]:
+    def problems_beyond(self, earlier: State) -> list[Diagnostic]:
         if self is earlier or not newly(self.problems):
             return []
         return newly(self.problems, earlier.problems)
@@ -79,10 +79,10 @@ class Session:
         self.drafts: list[Path] = []  # edited texts, kept until a batch has saved them
         self.journal = Journal()
         self._journalled: tuple[State, State] | None = None
-        self._noticed: Signature | None = None
+        self._noticed: FileStamp | None = None
         self._remarks: list[str] = []
         self._saved: State | None = None
-        self._seen: dict[Path, Signature | None] = {}
+        self._seen: dict[Path, FileStamp | None] = {}
         self._postponed: list[Callable[[], None]] = []
         self._unwritten: dict[Path, Graph] = {}
 
@@ -110,7 +110,7 @@ class Session:
         return read_model(self.console, path, weights)
 
     def open(self, path: Path, weights: Path | None = None) -> None:
-        seen = signature(path)
+        seen = file_stamp(path)
         state = State(self.read(path, weights))
         if state.graph.layout:  # unchanged, it prints as its own text
             state.lines = split_lines(state.graph.layout.document.text)
@@ -120,7 +120,7 @@ class Session:
     def notice_outside_change(self) -> None:
         """Say once that another program has changed the open file."""
         seen = self._seen.get(self.path.resolve()) if self.path else None
-        if self.path and seen and (now := signature(self.path)) not in (seen, self._noticed):
+        if self.path and seen and (now := file_stamp(self.path)) not in (seen, self._noticed):
             self._noticed = now
             self.console.warn(f"{self.path} was changed by another program; `open` reads it again")
 
@@ -230,16 +230,16 @@ class Session:
 
         def write() -> None:
             key = target.resolve()
-            if not force and signature(target) not in (
+            if not force and file_stamp(target) not in (
                 None,
-                self._seen.get(key, signature(target)),
+                self._seen.get(key, file_stamp(target)),
             ):
                 raise Error(
                     f"{target} was changed by another program; --force overwrites that change"
                 )
             for message in write_model(state.graph, target, **options):
                 self.console.say(message, "dim")
-            self._seen[key] = signature(target)
+            self._seen[key] = file_stamp(target)
             self.console.say(f"saved {target}")
 
         self.write(write)

@@ -31,7 +31,7 @@ from textir.ir.declaration import Role
 from textir.ir.function import Function
 from textir.ir.graph import Graph
 from textir.ir.habits import PARSER_HABITS
-from textir.ir.linking import Linker, LooseNode, LooseValue, Parts
+from textir.ir.linking import Linker, LooseGraph, LooseNode, LooseValue
 from textir.ir.proto import GraphProto, ModelProto
 from textir.ir.tensor import Constant
 from textir.storage.reader import ExternalResolver, Reader
@@ -148,7 +148,7 @@ class Builder:
     def _graph(self, syntax: GraphSyntax, subject: notes.Subject[GraphProto]) -> Graph:
         origin = Origin(self._document, syntax.start, syntax.end)
         origin.groups = {}
-        parts = Parts()
+        parts = LooseGraph()
         lists: tuple[tuple[Role, GroupSyntax[ValueSyntax]], ...] = (
             ("input", syntax.inputs),
             ("output", syntax.outputs),
@@ -178,7 +178,7 @@ class Builder:
 
     def _function(self, syntax: FunctionSyntax, origin: Origin) -> Function:
         origin.groups = {}
-        parts = Parts()
+        parts = LooseGraph()
         self._header_comments(syntax.header, origin)
         function = self._interpreter.function_frame(syntax)
         places: dict[Role, list[Origin]] = {"input": [], "output": []}

@@ -14,7 +14,7 @@ from textir.grammar.reading.parser import parse_syntax
 from textir.grammar.reading.syntax import GroupSyntax
 from textir.ir.graph import Graph
 from textir.ir.habits import Habits
-from textir.ir.linking import Parts
+from textir.ir.linking import LooseGraph
 from textir.ir.value_type import ValueType
 from textir.ir.walk import all_nodes
 
@@ -40,7 +40,7 @@ def read_nodes(text: str) -> Graph:
         builder = Builder(Document(text), _unavailable, None, stop_at, parsed)
         nodes, linker = builder.nodes(GroupSyntax(0, len(text), parsed[0]))
     graph = Graph()
-    linker.parts[graph] = Parts(nodes)
+    linker.parts[graph] = LooseGraph(nodes)
     linker.link(graph, {})
     for node in all_nodes(graph):
         node.loaded_domain = False  # it is new, so its domain gets imported

@@ -23,7 +23,14 @@ from textir.grammar.reading.syntax import (
 )
 from textir.grammar.writing.speller import FUNCTION_KEYS, MODEL_KEYS, WEIGHT_LOCATION
 from textir.ir import dtypes
-from textir.ir.attributes import PLURAL, SINGULAR, AttributeForm, AttributeRef, Kind, RepeatedName
+from textir.ir.attributes import (
+    PLURAL,
+    SINGULAR,
+    AttributeForm,
+    AttributeKind,
+    AttributeRef,
+    RepeatedName,
+)
 from textir.ir.data import TensorData
 from textir.ir.function import Function
 from textir.ir.graph import Graph
@@ -39,20 +46,20 @@ from textir.storage.weights import AbsentWeight, MissingWeight, WeightResolver
 
 Header = TypeVar("Header", ModelProto, FunctionProto)
 
-ANNOTATIONS = {kind.name.lower(): kind for kind in Kind if kind}
+ANNOTATIONS = {kind.name.lower(): kind for kind in AttributeKind if kind}
 _EMPTY_OP = NodeProto(op_type="").SerializeToString()
 _EMPTY_NAME = ValueInfoProto(name="").SerializeToString()
 _UNDEFINED_TYPE = TensorProto(data_type=0).SerializeToString()
 
 
-def _kind_of(syntax: Any) -> Kind:
+def _kind_of(syntax: Any) -> AttributeKind:
     if isinstance(syntax, Token):
         if syntax.type == "STRING":
-            return Kind.STRING
-        return Kind.INT if is_integer(syntax.text) else Kind.FLOAT
+            return AttributeKind.STRING
+        return AttributeKind.INT if is_integer(syntax.text) else AttributeKind.FLOAT
     if isinstance(syntax, GraphSyntax):
-        return Kind.GRAPH
-    return Kind.TYPE_PROTO if isinstance(syntax, TypeSyntax) else Kind.TENSOR
+        return AttributeKind.GRAPH
+    return AttributeKind.TYPE_PROTO if isinstance(syntax, TypeSyntax) else AttributeKind.TENSOR
 
 
 def _split_numbers(token: Token) -> list[Token]:
@@ -174,12 +181,12 @@ class Interpreter:
             self.report(mistake)
             holder.attrs[name], form = AttributeRef(UNREADABLE, None), None
         if not name:
-            form = (form or AttributeForm(Kind.UNDEFINED))._replace(extra=_EMPTY_NAME)
+            form = (form or AttributeForm(AttributeKind.UNDEFINED))._replace(extra=_EMPTY_NAME)
         if form:
             holder.forms = {**(holder.forms or {}), name: form}
 
     def attribute(
-        self, syntax: AttributeSyntax, assumed: Kind | None = None
+        self, syntax: AttributeSyntax, assumed: AttributeKind | None = None
     ) -> tuple[Any, AttributeForm | None]:
         stated, value = assumed, syntax.value
         if annotation := syntax.annotation:
@@ -189,7 +196,9 @@ class Interpreter:
                 message = f"unknown attribute type {quoted(annotation.text)}{hint}"
                 raise Mistake(message, annotation.start, annotation.end)
         if isinstance(value, ReferenceSyntax):
-            return AttributeRef(value.name.value, python_type(stated or Kind.UNDEFINED)), None
+            return AttributeRef(
+                value.name.value, python_type(stated or AttributeKind.UNDEFINED)
+            ), None
         if isinstance(value, GroupSyntax):
             items = value.items
         elif type(value) is Token and value.type == "NUMBERS":
@@ -204,23 +213,23 @@ class Interpreter:
         kind = SINGULAR.get(stated, stated) if stated else _kind_of(items[0])
         return [self._literal(item, kind) for item in items], None
 
-    def _literal(self, syntax: Any, kind: Kind) -> Any:
+    def _literal(self, syntax: Any, kind: AttributeKind) -> Any:
         found = _kind_of(syntax)
-        if found is not kind and (found, kind) != (Kind.INT, Kind.FLOAT):
+        if found is not kind and (found, kind) != (AttributeKind.INT, AttributeKind.FLOAT):
             wanted = (
                 f"a list of {kind.name}" if kind not in PLURAL else f"a value of type {kind.name}"
             )
             message = f"expected {wanted.lower()}, not {found.name.lower()}"
             raise Mistake(message, syntax.start, syntax.end)
-        if kind is Kind.INT:
+        if kind is AttributeKind.INT:
             return read_integer(syntax.text, syntax.start)
-        if kind is Kind.TENSOR:
+        if kind is AttributeKind.TENSOR:
             return self.tensor(syntax, self.habits.empty_tensor_names)
-        if kind is Kind.FLOAT:
+        if kind is AttributeKind.FLOAT:
             return read_float(syntax.text, syntax.start)
-        if kind is Kind.GRAPH:
+        if kind is AttributeKind.GRAPH:
             return self.subgraph(syntax)
-        return syntax.value if kind is Kind.STRING else syntax.type.to_proto()
+        return syntax.value if kind is AttributeKind.STRING else syntax.type.to_proto()
 
     def tensor(self, syntax: ValueSyntax, blank_name: bool = True) -> Constant:
         assert syntax.type

@@ -16,7 +16,7 @@ from textir.grammar.literals import (
     spell_name,
 )
 from textir.ir import dtypes
-from textir.ir.attributes import SINGULAR, AttributeForm, AttributeRef, Kind, NoValue
+from textir.ir.attributes import SINGULAR, AttributeForm, AttributeKind, AttributeRef, NoValue
 from textir.ir.blob import Blob
 from textir.ir.data import TensorData, to_str
 from textir.ir.function import Function
@@ -197,18 +197,18 @@ class Speller:
             self.decoded.append(spell_values(data))
         return literal
 
-    def _literal(self, kind: Kind, value: Any) -> str:
-        if kind is Kind.TENSOR:
+    def _literal(self, kind: AttributeKind, value: Any) -> str:
+        if kind is AttributeKind.TENSOR:
             return self._attribute_tensor(value)
-        if kind is Kind.FLOAT:
+        if kind is AttributeKind.FLOAT:
             self.exact &= value == value
             return spell_float(value)
-        if kind is Kind.STRING:
+        if kind is AttributeKind.STRING:
             return self._string(value)
-        if kind is Kind.GRAPH:
+        if kind is AttributeKind.GRAPH:
             self.subgraphs.append(value)
             return SUBGRAPH
-        if kind is Kind.TYPE_PROTO:
+        if kind is AttributeKind.TYPE_PROTO:
             self.exact = False
             return spell_type(ValueType.from_proto(value)) or "undefined[]"
         return str(value)
@@ -226,18 +226,22 @@ class Speller:
             kind = reference_kind(value.type)
             annotation = f": {kind.name.lower()}" if kind else ""
             return f"{spelled}{annotation} = @{self.name(value.name)}"
-        kind = Kind.UNDEFINED
+        kind = AttributeKind.UNDEFINED
         if not isinstance(value, NoValue):
             kind, value = as_attribute(name, value, form)
-        if kind in (Kind.UNDEFINED, Kind.SPARSE_TENSOR, Kind.SPARSE_TENSORS):
+        if kind in (
+            AttributeKind.UNDEFINED,
+            AttributeKind.SPARSE_TENSOR,
+            AttributeKind.SPARSE_TENSORS,
+        ):
             self.exact = False
             return f"{spelled}: {_NO_LITERAL}"
         if kind not in SINGULAR:
             return f"{spelled} = {self._literal(kind, value)}"
-        if kind is Kind.INTS and value:
+        if kind is AttributeKind.INTS and value:
             return f"{spelled} = {spell_list(list(map(str, value)), '[]', 16)}"
         items = [self._literal(SINGULAR[kind], item) for item in value]
-        if kind in (Kind.FLOATS, Kind.STRINGS) and items:
+        if kind in (AttributeKind.FLOATS, AttributeKind.STRINGS) and items:
             return f"{spelled} = {spell_list(items, '[]', 8)}"
         return f"{spelled}: {kind.name.lower()} = [{', '.join(items)}]"
 

@@ -90,5 +90,7 @@ def check(session: Session) -> None:
     """List the model's problems."""
     problems, screen = session.state.problems, session.console.screen
     session.found_problems |= any(problem.severity == "error" for problem in problems)
-    lines = [f"{screen.paint(f'{p.severity}:', p.severity)} {printable(str(p))}" for p in problems]
+    lines = [
+        f"{screen.paint(f'{p.severity}:', p.severity)} {printable(p.description)}" for p in problems
+    ]
     session.console.page(lines or ["no problems"])

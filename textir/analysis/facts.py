@@ -45,7 +45,7 @@ class Facts:
         #: Why inference refused a node, and which outputs it gave a type other than the stated.
         self.failures: dict[Node, str] = {}
         self.conflicts: dict[Tensor, ValueType] = {}
-        self._entries: dict[Tensor, Array | None] = {}
+        self._symbolic: dict[Tensor, Array | None] = {}
         self._inference = NodeInference(self.opsets, self.calls)
         self._trusting = trusting
 
@@ -67,16 +67,18 @@ class Facts:
             else shape
         )
 
-    def entries(self, tensor: Tensor) -> Array | None:
+    def symbolic_value(self, tensor: Tensor) -> Array | None:
         """Return the content of a small integer tensor, with symbols for what is unknown."""
-        if tensor not in self._entries:
+        if tensor not in self._symbolic:
             data = self.values.get(tensor)
             if data is None:
                 return None
             integral = data.elem_type in (*_HAS_ENTRIES, dtypes.INT32)
             usable = integral and data.count <= MAX_ENTRIES and not data.fault()
-            self._entries[tensor] = data.array().astype(np.int64).astype(object) if usable else None
-        return self._entries[tensor]
+            self._symbolic[tensor] = (
+                data.array().astype(np.int64).astype(object) if usable else None
+            )
+        return self._symbolic[tensor]
 
     def stated(self, tensor: Tensor) -> ValueType | None:
         """Return the type as a model would state it, without our own symbols."""
@@ -150,7 +152,7 @@ class Facts:
             if tensor.name:
                 self._settle(tensor, self._with_declared(tensor, known), keep_names=True)
         if standard and node.outputs[0] in self.types:
-            self._follow_entries(node)
+            self._follow_value(node)
 
     def _compare(self, tensor: Tensor, known: ValueType) -> ValueType | None:
         declared = tensor.value_type
@@ -204,7 +206,7 @@ class Facts:
         return known.with_shape(theirs if ours is None else ours for ours, theirs in pairs)
 
     def _sizes(self, tensor: Tensor) -> list[Dim] | None:
-        entries, length = self.entries(tensor), self.static_shape(tensor)
+        entries, length = self.symbolic_value(tensor), self.static_shape(tensor)
         if entries is not None:
             return [entry if self.symbols.is_size(entry) else None for entry in entries.flat]
         return [None] * length[0] if length and length[0] <= MAX_ENTRIES else None
@@ -222,7 +224,7 @@ class Facts:
         if op == "MatMul" and first and (second := self.shape(node.inputs[1])):
             batch = self._broadcast([first[:-2], second[:-2]])
             return [*(batch or ()), first[-2], second[-1]] if len(second) > 1 else None
-        operands = [self.entries(tensor) for tensor in node.inputs]
+        operands = [self.symbolic_value(tensor) for tensor in node.inputs]
         if op == "Range":
             start, limit, step = (None if o is None else o.item() for o in operands)
             return [limit] if (start, step) == (0, 1) and self.symbols.is_size(limit) else None
@@ -252,7 +254,7 @@ class Facts:
             (old[index] if old else None) if dim == 0 else dim for index, dim in enumerate(target)
         ]
 
-    def _follow_entries(self, node: Node) -> None:
+    def _follow_value(self, node: Node) -> None:
         output, source = node.outputs[0], self.shape(node.inputs[0])
         entries: Any = None
         try:
@@ -262,14 +264,14 @@ class Facts:
                 entries = math.prod(static) if math.prod(static) < 2**63 else None
             elif (shape := self.static_shape(output)) is not None:
                 if self.types[output].elem_type in _HAS_ENTRIES and math.prod(shape) <= MAX_ENTRIES:
-                    entries = self.symbols.entries(node, self._operands(node), shape)
+                    entries = self.symbols.symbolic_value(node, self._operands(node), shape)
         except (TypeError, ValueError, IndexError, KeyError, ArithmeticError):
             return  # a symbol where an index is needed, or a node that would fail anyway
         if entries is not None:
-            self._entries[output] = np.array(entries, object)
+            self._symbolic[output] = np.array(entries, object)
 
     def _operands(self, node: Node) -> list[Array | None]:
-        operands = [self.entries(tensor) for tensor in node.inputs]
+        operands = [self.symbolic_value(tensor) for tensor in node.inputs]
         if node.op == "Concat" and any(operand is not None for operand in operands):
             # What is known stays known beside what is not.
             for index, tensor in enumerate(node.inputs):
@@ -281,9 +283,9 @@ class Facts:
                     operands[index] = np.array(unknown, object).reshape(shape)
         return operands
 
-    def static_entries(self, tensor: Tensor) -> TensorData | None:
+    def static_value(self, tensor: Tensor) -> TensorData | None:
         """Return a value that follows from shapes alone."""
-        entries, known = self._entries.get(tensor), self.types.get(tensor)
+        entries, known = self._symbolic.get(tensor), self.types.get(tensor)
         if entries is None or known is None or not is_static(entries):
             return None
         return TensorData.from_array(entries.astype(dtypes.numpy_dtype(known.elem_type)))
@@ -300,7 +302,7 @@ class Facts:
                 self.gather(body, node)
             self.visit(node)
             for tensor in node.outputs[:1]:
-                if tensor not in self.values and (data := self.static_entries(tensor)):
+                if tensor not in self.values and (data := self.static_value(tensor)):
                     self.learn(tensor, data)
 
 

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from textir.analysis.operators import domain_of, stored_value
-from textir.ir.attributes import AttributeRef, Kind, NoValue
+from textir.ir.attributes import AttributeKind, AttributeRef, NoValue
 from textir.ir.graph import Graph
 from textir.ir.node import Node
 from textir.ir.order import CycleError, sorted_nodes
@@ -26,7 +26,7 @@ def attribute_key(name: str, value: Any) -> Hashable:
     if isinstance(value, AttributeRef):
         return value.name, str(value.type)
     kind, value = as_attribute(name, value, None)
-    if kind in (Kind.INT, Kind.INTS):
+    if kind in (AttributeKind.INT, AttributeKind.INTS):
         return repr(value)  # hash(-1) == hash(-2)
 
     def key(item: Any) -> Hashable:

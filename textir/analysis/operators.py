@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from textir.ir.attributes import AttributeRef, Kind
+from textir.ir.attributes import AttributeKind, AttributeRef
 from textir.ir.contents import opset_versions
 from textir.ir.data import TensorData
 from textir.ir.dtypes import ELEMENT_TYPES
@@ -59,7 +59,7 @@ def find_schema(op: str, domain: str, version: int | None) -> OpSchema | None:
         return None
 
 
-def schema_attributes(node: Node, root: Graph) -> dict[str, tuple[Kind, Any]] | None:
+def schema_attributes(node: Node, root: Graph) -> dict[str, tuple[AttributeKind, Any]] | None:
     """Return each attribute of a node's operator with its type and default, if ONNX knows it."""
     domain = domain_of(node)
     return _schema_attributes(
@@ -70,7 +70,7 @@ def schema_attributes(node: Node, root: Graph) -> dict[str, tuple[Kind, Any]] | 
 @cache
 def _schema_attributes(
     op: str, domain: str, version: int | None
-) -> dict[str, tuple[Kind, Any]] | None:
+) -> dict[str, tuple[AttributeKind, Any]] | None:
     schema = find_schema(op, domain, version)
     return (
         None
@@ -93,12 +93,12 @@ def type_references(node: Node, root: Graph) -> None:
     """Give each bare `@name` the type that the schema has for its attribute."""
     for name, value in node.attrs.items():
         if isinstance(value, AttributeRef) and value.type is None:
-            kind = (schema_attributes(node, root) or {}).get(name, (Kind.UNDEFINED,))[0]
+            kind = (schema_attributes(node, root) or {}).get(name, (AttributeKind.UNDEFINED,))[0]
             node.attrs[name] = AttributeRef(value.name, python_type(kind))
 
 
-def attribute_kind(attribute: OpSchema.Attribute) -> Kind:
-    return Kind[str(attribute.type).rpartition(".")[2]]
+def attribute_kind(attribute: OpSchema.Attribute) -> AttributeKind:
+    return AttributeKind[str(attribute.type).rpartition(".")[2]]
 
 
 def constant_value(node: Node) -> TensorData | None:

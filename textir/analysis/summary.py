@@ -12,10 +12,10 @@ from textir.ir.rewiring import true_inputs
 from textir.ir.value_type import ValueType
 from textir.ir.walk import all_constants, all_nodes
 
-Signature = list[tuple[str, ValueType | None]]
+Ends = list[tuple[str, ValueType | None]]
 
 
-def interface(graph: Graph) -> dict[str, Signature]:
+def interface(graph: Graph) -> dict[str, Ends]:
     return {
         "inputs": [
             (e.tensor.name, e.type) for e in declarations(graph, "input", true_inputs(graph))
@@ -39,7 +39,7 @@ def weight_bytes(graph: Graph) -> int:
     return sum(constant.data.nbytes for constant in all_constants(graph))
 
 
-def interface_change(old: dict[str, Signature], new: dict[str, Signature]) -> list[str]:
+def interface_change(old: dict[str, Ends], new: dict[str, Ends]) -> list[str]:
     said = []
     for role, before in old.items():
         after = new[role]
@@ -63,7 +63,7 @@ def size_change(before: int, after: int) -> list[str]:
     return [f"weights {number if new.endswith(f' {unit}') else old} → {new}"]
 
 
-class Outline:
+class ModelSummary:
     """What the summary needs to know of one state of a model."""
 
     def __init__(self, graph: Graph) -> None:
@@ -73,7 +73,7 @@ class Outline:
         self.functions = len(graph.functions)
         self.opset = graph.opset
 
-    def summary(self, new: Outline) -> str:
+    def summary(self, new: ModelSummary) -> str:
         before, after = self.operators, new.operators
         total = before.total()
         parts = [f"nodes {total:,}" + (f" → {after.total():,}" if after.total() != total else "")]

@@ -92,7 +92,9 @@ class Symbols:
             return a if condition else b
         return self.named(("Where", condition, a, b), not (self.is_size(a) and self.is_size(b)))
 
-    def entries(self, node: Node, operands: list[Array | None], shape: tuple[int, ...]) -> Any:
+    def symbolic_value(
+        self, node: Node, operands: list[Array | None], shape: tuple[int, ...]
+    ) -> Any:
         """Return the entries of a node's output, or None. Only int64 and bool tensors have any."""
         op, first = node.op, operands[0]
         if first is None:

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from textir.check.model import all_problems
 from textir.check.places import locate
-from textir.check.problem import Problem
 from textir.check.recovery import BrokenLine, parse_recovering
 from textir.check.traps import Finding, traps
+from textir.diagnostics import Diagnostic
 from textir.errors import clip
 from textir.files import is_text, read_text, weight_resolver
 from textir.grammar.document import Document, Mistake, SourceError
@@ -49,13 +49,13 @@ class Reading:
                 reading.mistakes.append(mistake)
         return reading
 
-    def _is_effect(self, problem: Problem) -> bool:
+    def _is_effect(self, problem: Diagnostic) -> bool:
         """Whether a problem only follows from a line that could not be read."""
         if problem.rule in ("onnx", "header"):
             return bool(self.broken or self.mistakes)
         return any(problem.name in line.names for line in self.broken) and bool(problem.name)
 
-    def findings(self, problems: Iterable[Problem], with_traps: bool = True) -> list[Finding]:
+    def findings(self, problems: Iterable[Diagnostic], with_traps: bool = True) -> list[Finding]:
         """Return the text's own mistakes and these problems, in the order of their places."""
         text = self.document.text
         found = [(m, "error") for m in (*(line.mistake for line in self.broken), *self.mistakes)]
@@ -77,7 +77,10 @@ def check_file(path: Path, weights: Path | None = None) -> Iterator[tuple[str, s
     """Yield each problem's message and severity. A file that cannot be read at all is an Error."""
     if not is_text(path):
         for problem in all_problems(read_binary(path)):
-            yield f"{clip(str(path), 200)}: {problem.severity}: {problem}", problem.severity
+            yield (
+                f"{clip(str(path), 200)}: {problem.severity}: {problem.description}",
+                problem.severity,
+            )
         return
     try:
         document = read_text(path)

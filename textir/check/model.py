@@ -9,7 +9,7 @@ from textir.analysis.describe import describe_type, inference_gist
 from textir.analysis.facts import gather_facts
 from textir.check.names import NameCheck
 from textir.check.operators import check_nodes
-from textir.check.problem import Problem
+from textir.diagnostics import Diagnostic
 from textir.errors import first_line, quoted
 from textir.ir.contents import ContentsTable
 from textir.ir.function import Function
@@ -27,7 +27,7 @@ from textir.storage.light import LightWriter
 _FALSE_ALARMS = ("type but instead is null", "external", "(signal) must have rank 3")
 
 
-def quick_problems(graph: Graph) -> list[Problem]:
+def quick_problems(graph: Graph) -> list[Diagnostic]:
     contents = ContentsTable()
     problems = [*_check_header(graph, contents)]
     for root in roots(graph):
@@ -36,7 +36,7 @@ def quick_problems(graph: Graph) -> list[Problem]:
     return problems + list(_check_tensors(graph, contents))
 
 
-def all_problems(graph: Graph) -> list[Problem]:
+def all_problems(graph: Graph) -> list[Diagnostic]:
     with bulk_allocation():
         problems = quick_problems(graph)
         errors = [problem for problem in problems if problem.severity == "error"]
@@ -47,7 +47,7 @@ def all_problems(graph: Graph) -> list[Problem]:
     return problems
 
 
-def newly(problems: list[Problem], *known: list[Problem]) -> list[Problem]:
+def newly(problems: list[Diagnostic], *known: list[Diagnostic]) -> list[Diagnostic]:
     """Return the errors beyond those that are `known`, which may have been renamed since."""
     allowed: Counter[tuple[str, str]] = Counter()
     for earlier in known:
@@ -64,36 +64,36 @@ def newly(problems: list[Problem], *known: list[Problem]) -> list[Problem]:
     return fresh
 
 
-def new_problems(graph: Graph, *earlier: Graph) -> list[Problem]:
+def new_problems(graph: Graph, *earlier: Graph) -> list[Diagnostic]:
     problems = all_problems(graph)
     return newly(problems, *map(all_problems, earlier)) if newly(problems) else []
 
 
-def _check_header(graph: Graph, contents: ContentsTable) -> Iterator[Problem]:
+def _check_header(graph: Graph, contents: ContentsTable) -> Iterator[Diagnostic]:
     if graph.loaded and not graph.ir_version:
-        yield Problem("header", "the header has no ir_version")
+        yield Diagnostic("header", "the header has no ir_version")
     if graph.import_domains == [] and (graph.ir_version or 3) >= 3:
-        yield Problem("header", 'the header has no opset_import, such as ["" : 18]')
+        yield Diagnostic("header", 'the header has no opset_import, such as ["" : 18]')
     for role, entries in (("input", contents[graph].inputs), ("output", contents[graph].outputs)):
         for entry in entries:
             known, name = entry.type, quoted(entry.tensor.name)
             if known is None or not known.kind or (known.kind == TENSOR and not known.elem_type):
-                yield Problem("untyped", f"the model's {role} {name} needs a type", entry)
+                yield Diagnostic("untyped", f"the model's {role} {name} needs a type", entry)
             elif known.kind == TENSOR and known.shape is None:
-                yield Problem(
+                yield Diagnostic(
                     "untyped", f"the model's {role} {name} needs a rank, as in [?,?]", entry
                 )
     seen = set()
     for function in graph.functions:
         if function.key in seen:
-            yield Problem(
+            yield Diagnostic(
                 "twice", f"the function {quoted(function.name)} is defined twice", function
             )
         seen.add(function.key)
     try:
         sorted_functions(graph.functions)
     except CycleError as cycle:
-        yield Problem("cycle", str(cycle), cycle.members[0])
+        yield Diagnostic("cycle", str(cycle), cycle.members[0])
 
 
 def _fault(constant: Constant) -> str | None:
@@ -101,11 +101,11 @@ def _fault(constant: Constant) -> str | None:
     return None if data.blob and data.blob.absent else data.fault()  # said when it was read
 
 
-def _check_tensors(graph: Graph, contents: ContentsTable) -> Iterator[Problem]:
+def _check_tensors(graph: Graph, contents: ContentsTable) -> Iterator[Diagnostic]:
     for scope in all_graphs(graph):
         for constant in contents[scope].initializers:
             if fault := _fault(constant):
-                yield Problem("data", f"{quoted(constant.name)}: {fault}", constant)
+                yield Diagnostic("data", f"{quoted(constant.name)}: {fault}", constant)
         holders: list[Node | Function] = [scope] if isinstance(scope, Function) else []
         for holder in (*holders, *scope.nodes):
             for name, value in holder.attrs.items():
@@ -113,12 +113,12 @@ def _check_tensors(graph: Graph, contents: ContentsTable) -> Iterator[Problem]:
                     attribute_tensors({name: value}) if isinstance(value, Constant | list) else ()
                 ):
                     if fault := _fault(tensor):
-                        yield Problem(
+                        yield Diagnostic(
                             "data", f"{quoted(name)}: {fault}", holder, ("attribute", name)
                         )
 
 
-def _check_types(graph: Graph, reported: set[int]) -> Iterator[Problem]:
+def _check_types(graph: Graph, reported: set[int]) -> Iterator[Diagnostic]:
     contents = ContentsTable()
     for root in roots(graph):
         facts = gather_facts(root, graph)
@@ -130,12 +130,12 @@ def _check_types(graph: Graph, reported: set[int]) -> Iterator[Problem]:
                     describe_type(facts.stated(t)) for t in node.inputs[:6] if t.name
                 )
                 message = f"{node.op} cannot take ({operands}): {inference_gist(failure)}"
-                yield Problem("type", message, node, ("op", 0))
+                yield Diagnostic("type", message, node, ("op", 0))
         for tensor, found in facts.conflicts.items():
             types = describe_type(tensor.value_type), describe_type(facts.stated(tensor) or found)
             message = f"{quoted(tensor.name)} is declared as {types[0]}, but computed as {types[1]}"
             if tensor.producer is not None and id(tensor.producer) not in reported:
-                yield Problem(
+                yield Diagnostic(
                     "type",
                     message,
                     tensor.producer,
@@ -151,21 +151,21 @@ def _check_types(graph: Graph, reported: set[int]) -> Iterator[Problem]:
             and not (isinstance(entry.tensor, Constant) and entry.tensor.is_sparse)
         ):
             types = describe_type(stated), describe_type(own)
-            yield Problem(
+            yield Diagnostic(
                 "type",
                 f"{quoted(entry.tensor.name)} is declared as {types[0]}, but is {types[1]}",
                 entry,
             )
 
 
-def _ask_onnx(graph: Graph) -> Iterator[Problem]:
+def _ask_onnx(graph: Graph) -> Iterator[Diagnostic]:
     from onnx import checker, shape_inference
 
     model: ModelProto = LightWriter().model(graph)
     try:
         checker.check_model(model)
     except Exception as error:  # ONNX raises several unrelated types
-        yield Problem("onnx", f"onnx.checker: {inference_gist(first_line(error, 400))}")
+        yield Diagnostic("onnx", f"onnx.checker: {inference_gist(first_line(error, 400))}")
         return
     try:
         checker.check_model(model, full_check=True)
@@ -173,5 +173,5 @@ def _ask_onnx(graph: Graph) -> Iterator[Problem]:
         for line in str(error).splitlines():
             if "op_type:" in line or "rror]" in line:
                 if not any(excuse in line for excuse in _FALSE_ALARMS):
-                    yield Problem("onnx", f"onnx.checker: {inference_gist(line)}")
+                    yield Diagnostic("onnx", f"onnx.checker: {inference_gist(line)}")
                     return

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from textir.check.problem import Problem
+from textir.diagnostics import Diagnostic
 from textir.errors import quoted, suggestion
 from textir.ir.contents import ContentsTable, lists_initializers
 from textir.ir.function import Function
@@ -25,7 +25,7 @@ class NameCheck:
         self._unknown: set[str] = set()
         self._cyclic: set[object] = set()
 
-    def scope(self, graph: Graph) -> Iterator[Problem]:
+    def scope(self, graph: Graph) -> Iterator[Diagnostic]:
         contents, visible = self._contents[graph], self._visible
         self._scopes.append(graph)
         hidden: dict[str, Tensor | None] = {}  # what this scope's names meant outside it
@@ -38,7 +38,7 @@ class NameCheck:
             if entry.tensor.name in hidden and (
                 entry.tensor.name or not isinstance(graph, Function)
             ):
-                yield Problem(
+                yield Diagnostic(
                     "twice", f"the input {quoted(entry.tensor.name)} is listed twice", entry
                 )
             define(entry.tensor)
@@ -46,12 +46,12 @@ class NameCheck:
         for constant in contents.initializers:
             other = constant.name in hidden and visible[constant.name] is not constant
             if constant.name in stored or other:
-                yield Problem("twice", f"{quoted(constant.name)} is defined twice", constant)
+                yield Diagnostic("twice", f"{quoted(constant.name)} is defined twice", constant)
             elif constant.name not in hidden and lists_initializers(graph):
                 message = (
                     f"before IR 4, the initializer {quoted(constant.name)} must be an input too"
                 )
-                yield Problem("unlisted", message, constant)
+                yield Diagnostic("unlisted", message, constant)
             stored.add(constant.name)
             define(constant)
         labels: set[str] = set()
@@ -64,7 +64,7 @@ class NameCheck:
             for slot, tensor in enumerate(node.outputs):
                 if tensor.name in visible and tensor.name:
                     place = "twice" if tensor.name in hidden else "in an outer graph too"
-                    yield Problem(
+                    yield Diagnostic(
                         "twice", f"{quoted(tensor.name)} is defined {place}", node, ("output", slot)
                     )
                 define(tensor)
@@ -72,7 +72,7 @@ class NameCheck:
                 message = (
                     f"another node is named {quoted(node.name)} too, which onnxruntime refuses"
                 )
-                yield Problem("label", message, node, severity="warning")
+                yield Diagnostic("label", message, node, severity="warning")
             labels.add(node.name)
         for entry in contents.outputs:
             name = entry.tensor.name
@@ -82,7 +82,7 @@ class NameCheck:
                 message = (
                     f"a subgraph cannot return the outer value {quoted(name)}; use an Identity"
                 )
-                yield Problem("outer", message, entry)
+                yield Diagnostic("outer", message, entry)
         self._scopes.pop()
         for name, outer in hidden.items():
             if outer is None:
@@ -90,13 +90,13 @@ class NameCheck:
             else:
                 visible[name] = outer
 
-    def _missing(self, tensor: Tensor, subject: Any, part: Any) -> Iterator[Problem]:
+    def _missing(self, tensor: Tensor, subject: Any, part: Any) -> Iterator[Diagnostic]:
         name = quoted(tensor.name)
         if not tensor.writers or isinstance(tensor, Constant):
             few = len(self._unknown) < _MOST_SUGGESTIONS
             hint = suggestion(tensor.name, self._visible) if few else ""
             self._unknown.add(tensor.name)
-            yield Problem(
+            yield Diagnostic(
                 "undefined", f"{name} is not defined{hint}", subject, part, name=tensor.name
             )
             return
@@ -106,7 +106,7 @@ class NameCheck:
                 sorted_nodes(scope)
             except CycleError as cycle:
                 self._cyclic.update(cycle.members)
-                yield Problem("cycle", str(cycle), cycle.members[-1])
+                yield Diagnostic("cycle", str(cycle), cycle.members[-1])
         if tensor.producer not in self._cyclic:
             message = f"{name} is read before it is defined; move its node up, or run `toposort`"
-            yield Problem("order", message, subject, part)
+            yield Diagnostic("order", message, subject, part)

@@ -7,10 +7,10 @@ from functools import cache
 from typing import NamedTuple
 
 from textir.analysis.operators import attribute_kind, domain_of, find_schema
-from textir.check.problem import Problem
+from textir.diagnostics import Diagnostic
 from textir.errors import Error, clip, plural, quoted, suggestion
 from textir.grammar.reading.interpreter import UNREADABLE
-from textir.ir.attributes import AttributeRef, Kind, NoValue, RepeatedName
+from textir.ir.attributes import AttributeKind, AttributeRef, NoValue, RepeatedName
 from textir.ir.contents import opset_versions
 from textir.ir.function import Function
 from textir.ir.graph import Graph
@@ -43,7 +43,7 @@ def operator_versions(domain: str) -> dict[str, int]:
 class _Rules(NamedTuple):
     """A schema in plain Python, since every access to the real one copies it."""
 
-    attributes: dict[str, Kind]
+    attributes: dict[str, AttributeKind]
     required: list[str]
     counts: dict[str, tuple[int, int]]
     mandatory: dict[str, dict[int, str]]
@@ -75,7 +75,7 @@ def _rules(op: str, domain: str, version: int) -> _Rules | None:
     )
 
 
-def check_nodes(nodes: Iterable[Node], root: Graph) -> Iterator[Problem]:
+def check_nodes(nodes: Iterable[Node], root: Graph) -> Iterator[Diagnostic]:
     """`root` is the main graph or the function that the nodes lie in."""
     opsets, functions = (
         opset_versions(root),
@@ -85,11 +85,11 @@ def check_nodes(nodes: Iterable[Node], root: Graph) -> Iterator[Problem]:
         domain = domain_of(node)
         yield from _check_attribute_forms(node, root) if node.attrs else ()
         if not node.op:
-            yield Problem("operator", "this node has no operator", node)
+            yield Diagnostic("operator", "this node has no operator", node)
         elif domain not in opsets:
             if opsets or domain:
                 message = f"the domain {quoted(domain)} is not in opset_import"
-                yield Problem("domain", message + suggestion(domain, opsets), node, ("op", 0))
+                yield Diagnostic("domain", message + suggestion(domain, opsets), node, ("op", 0))
         elif rules := _rules(node.op, domain, opsets[domain]):
             yield from _check_against(node, rules, opsets[domain])
         elif node.callee in functions:
@@ -101,10 +101,10 @@ def check_nodes(nodes: Iterable[Node], root: Graph) -> Iterator[Problem]:
                 message = (
                     f"{node.op} needs opset {known[node.op]}, but this is opset {opsets[domain]}"
                 )
-            yield Problem("operator", message, node, ("op", 0))
+            yield Diagnostic("operator", message, node, ("op", 0))
         elif siblings := [name for known, name, _ in functions if known == domain]:
             if hint := suggestion(node.op, siblings):
-                yield Problem(
+                yield Diagnostic(
                     "operator",
                     f"no function is named {quoted(node.op)}{hint}",
                     node,
@@ -113,17 +113,19 @@ def check_nodes(nodes: Iterable[Node], root: Graph) -> Iterator[Problem]:
                 )
 
 
-def _check_attribute_forms(node: Node, root: Graph) -> Iterator[Problem]:
+def _check_attribute_forms(node: Node, root: Graph) -> Iterator[Diagnostic]:
     for name, value in node.attrs.items():
         part = ("attribute", str(name))
         if isinstance(name, RepeatedName):
-            yield Problem("attribute", f"the attribute {quoted(name)} is given twice", node, part)
+            yield Diagnostic(
+                "attribute", f"the attribute {quoted(name)} is given twice", node, part
+            )
         elif isinstance(value, AttributeRef) and value.name != UNREADABLE:
             known = root.attrs if isinstance(root, Function) else {}
             if value.name not in known:
                 hint = suggestion(value.name, known)
                 message = f"@{clip(value.name)} is no attribute of a function here{hint}"
-                yield Problem(
+                yield Diagnostic(
                     "reference",
                     message,
                     node,
@@ -132,36 +134,36 @@ def _check_attribute_forms(node: Node, root: Graph) -> Iterator[Problem]:
                 )
 
 
-def _kind(node: Node, name: str) -> Kind:
+def _kind(node: Node, name: str) -> AttributeKind:
     value = node.attrs[name]
     if isinstance(value, AttributeRef):
         return reference_kind(value.type)
     if isinstance(value, NoValue):
-        return Kind.UNDEFINED
+        return AttributeKind.UNDEFINED
     try:
         return as_attribute(name, value, node.forms.get(name) if node.forms else None)[0]
     except Error:
-        return Kind.UNDEFINED
+        return AttributeKind.UNDEFINED
 
 
-def _check_against(node: Node, rules: _Rules, opset: int) -> Iterator[Problem]:
+def _check_against(node: Node, rules: _Rules, opset: int) -> Iterator[Diagnostic]:
     op = node.op
     if rules.deprecated:
-        yield Problem("operator", f"{op} is deprecated in opset {opset}", node, ("op", 0))
+        yield Diagnostic("operator", f"{op} is deprecated in opset {opset}", node, ("op", 0))
     for role, tensors in (("input", node.inputs), ("output", node.outputs)):
         least, most = rules.counts[role]
         if not least <= len(tensors) <= most:
             count = plural(least, role) if least == most else f"{least} to {plural(most, role)}"
             count = f"at least {plural(least, role)}" if most > 1 << 20 else count
-            yield Problem("count", f"{op} takes {count}, not {len(tensors)}", node, ("op", 0))
+            yield Diagnostic("count", f"{op} takes {count}, not {len(tensors)}", node, ("op", 0))
             continue
         for slot, formal in rules.mandatory[role].items():
             if slot < len(tensors) and not tensors[slot].name:
-                yield Problem(
+                yield Diagnostic(
                     "count", f"{op} cannot do without its {role} {quoted(formal)}", node, ("op", 0)
                 )
     if rules.is_variadic and not all(t.name for t in node.inputs):
-        yield Problem("count", f"{op} cannot have an omitted input", node, ("op", 0))
+        yield Diagnostic("count", f"{op} cannot have an omitted input", node, ("op", 0))
     misspelt = ""
     for name in node.attrs:
         wanted, part = rules.attributes.get(str(name)), ("attribute", str(name))
@@ -169,10 +171,10 @@ def _check_against(node: Node, rules: _Rules, opset: int) -> Iterator[Problem]:
             if not name.startswith("__") and op not in _OPEN_TO_ATTRIBUTES:
                 hint = suggestion(name, rules.attributes) or _moved(op, name, opset)
                 misspelt += hint
-                yield Problem(
+                yield Diagnostic(
                     "attribute", f"{op} has no attribute {quoted(name)}{hint}", node, part
                 )
-        elif (found := _kind(node, name)) not in (wanted, Kind.UNDEFINED):
+        elif (found := _kind(node, name)) not in (wanted, AttributeKind.UNDEFINED):
             hint = (
                 "; write it with a point, as in 1.0"
                 if wanted.name.rstrip("S") == "FLOAT" and "INT" in found.name
@@ -181,10 +183,12 @@ def _check_against(node: Node, rules: _Rules, opset: int) -> Iterator[Problem]:
             message = (
                 f"{op}'s {quoted(name)} takes {wanted.name.lower()}, not {found.name.lower()}{hint}"
             )
-            yield Problem("attribute", message, node, part)
+            yield Diagnostic("attribute", message, node, part)
     for name in rules.required:
         if name not in node.attrs and quoted(name) not in misspelt:
-            yield Problem("required", f"{op} needs the attribute {quoted(name)}", node, ("op", 0))
+            yield Diagnostic(
+                "required", f"{op} needs the attribute {quoted(name)}", node, ("op", 0)
+            )
 
 
 def _moved(op: str, name: str, opset: int) -> str:
@@ -193,14 +197,14 @@ def _moved(op: str, name: str, opset: int) -> str:
     return f"; in opset {opset} that is an input" if is_input else ""
 
 
-def _check_call(node: Node, function: Function) -> Iterator[Problem]:
+def _check_call(node: Node, function: Function) -> Iterator[Diagnostic]:
     name = clip(function.name)
     for role, given, taken in (
         ("input", node.inputs, function.inputs),
         ("output", node.outputs, function.outputs),
     ):
         if len(given) > len(taken):
-            yield Problem(
+            yield Diagnostic(
                 "count",
                 f"{name} takes {plural(len(taken), role)}, not {len(given)}",
                 node,
@@ -209,4 +213,4 @@ def _check_call(node: Node, function: Function) -> Iterator[Problem]:
     for key in node.attrs:
         if key not in function.attrs:
             message = f"{name} has no attribute {quoted(key)}{suggestion(key, function.attrs)}"
-            yield Problem("attribute", message, node, ("attribute", str(key)), "warning")
+            yield Diagnostic("attribute", message, node, ("attribute", str(key)), "warning")

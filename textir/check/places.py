@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from textir.check.problem import Problem
+from textir.diagnostics import Diagnostic
 from textir.grammar.document import Mistake
 from textir.grammar.reading.parser import parse_syntax
 from textir.grammar.reading.syntax import NodeSyntax, Token, ValueSyntax
@@ -43,7 +43,7 @@ def _part(syntax: NodeSyntax, part: tuple[str, int | str]) -> Token | None:
     return next((a.name for a in reversed(attributes) if a.name.value == key), None)
 
 
-def locate(problem: Problem, graph: Graph, text: str) -> Mistake:
+def locate(problem: Diagnostic, graph: Graph, text: str) -> Mistake:
     subject = problem.subject
     origin = getattr(subject, "origin", None) or graph.layout.origin
     token = None

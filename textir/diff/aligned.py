@@ -9,7 +9,7 @@ from collections.abc import Callable, Hashable, Mapping
 from functools import cached_property
 from typing import TypeVar
 
-from textir.diff.changes import Change, Comparison, Item
+from textir.diff.changes import Change, Comparison, NodeOrValue
 from textir.diff.lines import Row, align_for_reading, split_lines, subject
 from textir.grammar.literals import spell_name
 from textir.grammar.text import print_model
@@ -110,7 +110,7 @@ class AlignedTexts:
     def rows_of(self, change: Change) -> list[int]:
         """Return the changed rows that show a change, with those of a new node's first reader."""
 
-        def rows(side: int, item: Item) -> list[int]:
+        def rows(side: int, item: NodeOrValue) -> list[int]:
             name = (
                 item.name if isinstance(item, Tensor) else "".join(t.name for t in item.outputs[:1])
             )

@@ -9,23 +9,23 @@ from textir.ir.graph import Graph
 from textir.ir.node import Node
 from textir.ir.tensor import Tensor
 
-Kind = Literal[
+ChangeKind = Literal[
     "interface", "header", "node-added", "node-removed", "operator",
     "attribute", "input", "weight", "type", "doc",
 ]  # fmt: skip
-Item = Node | Tensor
+NodeOrValue = Node | Tensor
 
 
 @dataclass
 class Change:
-    kind: Kind
+    kind: ChangeKind
     where: str  # as the old model names it, if it has it
     text: str
     #: What repeats of this change have in common, if that is less than `text`.
     gist: str = ""
     sign: str = "~"
-    old: list[Item] = field(default_factory=list)
-    new: list[Item] = field(default_factory=list)
+    old: list[NodeOrValue] = field(default_factory=list)
+    new: list[NodeOrValue] = field(default_factory=list)
     facts: dict[str, Any] = field(default_factory=dict)
 
 

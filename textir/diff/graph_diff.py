@@ -8,7 +8,7 @@ from typing import Any
 
 from textir.analysis.describe import describe_type
 from textir.analysis.fingerprints import Callee, Fingerprints, attribute_key
-from textir.diff.changes import Change, Comparison, Item, Kind
+from textir.diff.changes import Change, ChangeKind, Comparison, NodeOrValue
 from textir.diff.details import (
     attribute_change,
     field_changes,
@@ -70,7 +70,13 @@ class GraphDiff:
         self.is_main = old is context.result.old
 
     def add(
-        self, kind: Kind, where: str, text: str, old: Item | None, new: Item | None, **more: Any
+        self,
+        kind: ChangeKind,
+        where: str,
+        text: str,
+        old: NodeOrValue | None,
+        new: NodeOrValue | None,
+        **more: Any,
     ) -> None:
         items = [[] if item is None else [item] for item in (old, new)]
         self.result.changes.append(
@@ -123,7 +129,7 @@ class GraphDiff:
         self, role: str, ours: list[Declaration], theirs: list[Declaration]
     ) -> list[DeclarationPair]:
         """Callers of a model go by name; those of a subgraph or a function by position."""
-        kind: Kind = "interface" if self.is_main else "input"
+        kind: ChangeKind = "interface" if self.is_main else "input"
         waiting = {entry.tensor.name: entry for entry in reversed(theirs)} if self.is_main else {}
         partner = {e: waiting.pop(e.tensor.name) for e in ours if e.tensor.name in waiting}
         taken = set(partner.values())
@@ -159,7 +165,9 @@ class GraphDiff:
             self.add(kind, f"{role}s", "reordered", None, None)
         return pairs
 
-    def _declaration(self, ours: Declaration, theirs: Declaration, kind: Kind, what: str) -> None:
+    def _declaration(
+        self, ours: Declaration, theirs: Declaration, kind: ChangeKind, what: str
+    ) -> None:
         name, before, after = ours.tensor.name, ours.type, theirs.type
         if before != after:
             text = f"{describe_type(before)} → {describe_type(after)}"
@@ -171,13 +179,13 @@ class GraphDiff:
         self._extras(name, ours.extra, theirs.extra, ValueInfoProto, ours.tensor, theirs.tensor)
 
     def _extras(
-        self, where: str, old: bytes, new: bytes, message: Any, *items: Item | None
+        self, where: str, old: bytes, new: bytes, message: Any, *items: NodeOrValue | None
     ) -> None:
         if old == new:
             return
         changes = list(field_changes(old, new, message))
         for name, text in changes:
-            kind: Kind = "weight" if name.endswith("_data") else "doc"
+            kind: ChangeKind = "weight" if name.endswith("_data") else "doc"
             self.add(kind, where, text, items[0], items[1], gist=f"{name} changed")
         if not changes:
             self.result.encoding["empty fields"] = None
@@ -233,7 +241,7 @@ class GraphDiff:
         self._extras(where, ours.extra, theirs.extra, NodeProto, ours, theirs)
 
     def _attributes(
-        self, where: str, ours: Node | Function, theirs: Node | Function, *items: Item | None
+        self, where: str, ours: Node | Function, theirs: Node | Function, *items: NodeOrValue | None
     ) -> None:
         def by_name(holder: Node | Function) -> dict[tuple[str, int], Any]:
             keys: dict[tuple[str, int], Any] = {}
@@ -293,7 +301,7 @@ class GraphDiff:
         where: str,
         ours: Constant,
         theirs: Constant,
-        items: Sequence[Item | None],
+        items: Sequence[NodeOrValue | None],
         is_weight: bool = True,
     ) -> None:
         old, new = ours.data, theirs.data
@@ -301,7 +309,7 @@ class GraphDiff:
             self.result.renames.append((ours.name, theirs.name))
         if old.content_key() != new.content_key():
             text, gist, facts = tensor_change(old, new)
-            kind: Kind = "weight" if is_weight else "attribute"
+            kind: ChangeKind = "weight" if is_weight else "attribute"
             self.add(kind, where, text, items[0], items[1], gist=gist, facts=facts)
         elif self._storage(old, 0) != self._storage(new, 1):
             self.result.encoding["where or how tensors are stored"] = None

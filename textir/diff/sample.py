@@ -13,11 +13,13 @@ from textir.errors import clip, plural
 MAX_LINES = 38
 _MOST_OF_A_KIND = 4
 
-Kind = tuple[str, str]
+LineKind = tuple[str, str]
 
 
-def _kinds(rows: Sequence[Row], old: Sequence[str], new: Sequence[str]) -> dict[Kind, list[int]]:
-    kinds: dict[Kind, list[int]] = {}
+def _kinds(
+    rows: Sequence[Row], old: Sequence[str], new: Sequence[str]
+) -> dict[LineKind, list[int]]:
+    kinds: dict[LineKind, list[int]] = {}
     # The main graph's signature ends at the first line that starts a list after the outputs.
     arrow = next((i for i, line in enumerate(new) if "=>" in line), len(new))
     end = next((i for i in range(arrow, len(new)) if new[i].startswith(("<", "{"))), arrow)
@@ -34,10 +36,10 @@ def _kinds(rows: Sequence[Row], old: Sequence[str], new: Sequence[str]) -> dict[
     return kinds
 
 
-def _choose(kinds: dict[Kind, list[int]], budget: int) -> list[int]:
+def _choose(kinds: dict[LineKind, list[int]], budget: int) -> list[int]:
     """Take a change of each kind in turn: first one of each sort, then the frequent operators."""
     by_size = sorted(kinds, key=lambda kind: -len(kinds[kind]))
-    sorts: dict[Kind, Kind] = {}
+    sorts: dict[LineKind, LineKind] = {}
     for sign, what in by_size:
         sorts.setdefault(
             (sign, what if what[:1].islower() and "." not in what else ""), (sign, what)

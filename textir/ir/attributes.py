@@ -17,7 +17,7 @@ from textir.ir.proto import TypeProto
 from textir.ir.tensor import Constant
 
 
-class Kind(IntEnum):
+class AttributeKind(IntEnum):
     """AttributeProto's types. In lower case, the names are the text's annotations."""
 
     UNDEFINED = 0
@@ -37,14 +37,18 @@ class Kind(IntEnum):
     TYPE_PROTOS = 14
 
 
-PLURAL = {kind: Kind[f"{kind.name}S"] for kind in Kind if f"{kind.name}S" in Kind.__members__}
+PLURAL = {
+    kind: AttributeKind[f"{kind.name}S"]
+    for kind in AttributeKind
+    if f"{kind.name}S" in AttributeKind.__members__
+}
 SINGULAR = {many: one for one, many in PLURAL.items()}
 
 
 class AttributeForm(NamedTuple):
     """What a loaded attribute had beyond its name and value."""
 
-    kind: Kind  # decides the type of an empty list
+    kind: AttributeKind  # decides the type of an empty list
     untyped: bool = False
     valueless: bool = False  # the value field was unset, and so read as its default
     extra: bytes = b""
@@ -74,28 +78,28 @@ class Body:
     """The base of Graph, so that a node can recognise its subgraphs."""
 
 
-def _scalar(value: Any) -> tuple[Kind, Any]:
+def _scalar(value: Any) -> tuple[AttributeKind, Any]:
     if isinstance(value, Constant):
-        return Kind.SPARSE_TENSOR if value.is_sparse else Kind.TENSOR, value
+        return AttributeKind.SPARSE_TENSOR if value.is_sparse else AttributeKind.TENSOR, value
     if isinstance(value, numbers.Integral | np.bool_):
-        return Kind.INT, int(value)
+        return AttributeKind.INT, int(value)
     if isinstance(value, numbers.Real):
-        return Kind.FLOAT, float(value)
+        return AttributeKind.FLOAT, float(value)
     if isinstance(value, str | bytes):
-        return Kind.STRING, to_str(value)
+        return AttributeKind.STRING, to_str(value)
     if isinstance(value, Body):
-        return Kind.GRAPH, value
+        return AttributeKind.GRAPH, value
     if isinstance(value, TypeProto):
-        return Kind.TYPE_PROTO, value
+        return AttributeKind.TYPE_PROTO, value
     if isinstance(value, type | np.dtype):
-        return Kind.INT, element_code(value)
-    return Kind.UNDEFINED, value
+        return AttributeKind.INT, element_code(value)
+    return AttributeKind.UNDEFINED, value
 
 
-_EXACT = {int: Kind.INT, float: Kind.FLOAT, str: Kind.STRING}
+_EXACT = {int: AttributeKind.INT, float: AttributeKind.FLOAT, str: AttributeKind.STRING}
 
 
-def classify(name: str, value: Any, form: AttributeForm | None = None) -> tuple[Kind, Any]:
+def classify(name: str, value: Any, form: AttributeForm | None = None) -> tuple[AttributeKind, Any]:
     """Return the ONNX type of an attribute's value, and the value in plain Python types."""
     if kind := _EXACT.get(type(value)):
         return kind, value
@@ -108,14 +112,14 @@ def classify(name: str, value: Any, form: AttributeForm | None = None) -> tuple[
     if isinstance(value, Iterable):
         items = list(value)
         if not items:
-            return (form.kind if form and form.kind in SINGULAR else Kind.INTS), items
+            return (form.kind if form and form.kind in SINGULAR else AttributeKind.INTS), items
         types = set(map(type, items))
         if len(types) == 1 and (kind := _EXACT.get(types.pop())):
             return PLURAL[kind], items
         scalars = [_scalar(item) for item in items]
         kinds = {kind for kind, _ in scalars}
-        if kinds == {Kind.INT, Kind.FLOAT}:
-            return Kind.FLOATS, [float(item) for _, item in scalars]
-        if len(kinds) == 1 and Kind.UNDEFINED not in kinds:
+        if kinds == {AttributeKind.INT, AttributeKind.FLOAT}:
+            return AttributeKind.FLOATS, [float(item) for _, item in scalars]
+        if len(kinds) == 1 and AttributeKind.UNDEFINED not in kinds:
             return PLURAL[kinds.pop()], [item for _, item in scalars]
     raise Error(f"attribute {quoted(name)} cannot hold {clip(repr(value))}")

@@ -11,7 +11,7 @@ from textir.ir.value_type import ValueType
 Role = Literal["input", "output", "value_info"]
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False)
 class Declaration:
     """One value can be declared several times, each with a type and a doc string of its own."""
 

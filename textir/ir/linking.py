@@ -29,7 +29,7 @@ class LooseValue(NamedTuple):
 
 
 @dataclass
-class Parts:
+class LooseGraph:
     """What goes into one graph, still connected by name only."""
 
     nodes: list[LooseNode] = field(default_factory=list)
@@ -43,7 +43,7 @@ class Linker:
     """Collects the parts of graphs, inner ones in any order, and then connects them all."""
 
     def __init__(self) -> None:
-        self.parts: dict[Graph, Parts] = {}
+        self.parts: dict[Graph, LooseGraph] = {}
 
     def link_model(self, graph: Graph, functions: list[Function]) -> None:
         graph.functions = functions

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from textir.ir.function import Function
@@ -10,12 +10,6 @@ from textir.ir.graph import Graph
 from textir.ir.proto import GraphProto, NodeProto
 from textir.ir.tensor import Tensor
 from textir.ir.walk import captured, defined, nested, roots
-
-Report = Callable[[str], None]
-
-
-def ignore(message: str) -> None:
-    """The default `report` of an edit."""
 
 
 class Namer:

@@ -13,9 +13,9 @@ from textir.analysis.facts import inferred_types
 from textir.check.files import Reading
 from textir.check.names import NameCheck
 from textir.check.operators import check_nodes
-from textir.check.problem import Problem
 from textir.check.recovery import parse_recovering
 from textir.check.traps import Finding
+from textir.diagnostics import Diagnostic
 from textir.grammar.document import Document, Mistake
 from textir.grammar.origin import GroupOrigin, Origin
 from textir.grammar.reading.builder import Builder
@@ -54,7 +54,7 @@ class Buffer:
         self.reading = self.read(text)
         #: The last model that could be read, for completion while the text is broken.
         self.last_graph = self.reading.graph
-        self._operator_problems: dict[Any, list[Problem]] = {}
+        self._operator_problems: dict[Any, list[Diagnostic]] = {}
 
     @property
     def text(self) -> str:
@@ -93,7 +93,7 @@ class Buffer:
     def quick_findings(self) -> list[Finding]:
         """Syntax, names and schemas. A node's schema is checked once."""
         graph, known = self.graph, self._operator_problems
-        problems: list[Problem] = []
+        problems: list[Diagnostic] = []
         contents = ContentsTable()
         with bulk_allocation():
             for root in roots(graph) if graph else ():

@@ -10,10 +10,10 @@ from textir.analysis.describe import describe_type, inference_gist
 from textir.analysis.facts import Facts, gather_facts
 from textir.analysis.inference import is_small
 from textir.analysis.operators import stored_value
+from textir.diagnostics import Reporter, ignore, warning
 from textir.errors import Error, listing, plural, quoted, suggestion
 from textir.ir.declaration import Declaration
 from textir.ir.graph import Graph
-from textir.ir.names import Report, ignore
 from textir.ir.node import Node
 from textir.ir.order import sorted_nodes
 from textir.ir.rewiring import true_inputs
@@ -29,7 +29,7 @@ def dims(
     settings: Mapping[str, Setting] | None = None,
     /,
     *,
-    report: Report = ignore,
+    report: Reporter = ignore,
     **more: Setting,
 ) -> Graph:
     """Give an input or an output a list of dims, or a symbol a size or another name.
@@ -58,7 +58,7 @@ def dims(
     after = gather_facts(graph)
     for tensor in shapes.keys() & after.conflicts.keys():
         computed = describe_type(after.stated(tensor))
-        report(f"warning: {quoted(tensor.name)} is computed as {computed}")
+        report(warning(f"{quoted(tensor.name)} is computed as {computed}"))
     for scope in nested(graph):
         for tensor in (tensor for node in scope.nodes for tensor in node.outputs):
             if isinstance(tensor, Variable) and tensor.value_type and tensor not in shapes:
@@ -163,7 +163,7 @@ def _update(tensor: Variable, found: ValueType | None) -> None:
         tensor.value_type = stated.changed(stated.elem_type, shape, stated.kind)
 
 
-def _warn(before: Facts, after: Facts, graph: Graph, report: Report) -> None:
+def _warn(before: Facts, after: Facts, graph: Graph, report: Reporter) -> None:
     stuck = [
         (node, target)
         for scope in nested(graph)
@@ -171,13 +171,13 @@ def _warn(before: Facts, after: Facts, graph: Graph, report: Report) -> None:
         if (target := _outdated_target(node, before, after)) is not None
     ]
     for node, target in stuck[:3]:
-        report(f"warning: the Reshape {quoted(node.label)} still has the fixed target {target}")
+        report(warning(f"the Reshape {quoted(node.label)} still has the fixed target {target}"))
     if len(stuck) > 3:
-        report(f"warning: so have {len(stuck) - 3:,} more Reshapes")
+        report(warning(f"so have {len(stuck) - 3:,} more Reshapes"))
     told = {*before.failures, *(node for node, _ in stuck)}
     for node in [node for node in after.failures if node not in told][:3]:
         reason = inference_gist(after.failures[node])
-        report(f"warning: {quoted(node.label)} cannot take these sizes: {reason}")
+        report(warning(f"{quoted(node.label)} cannot take these sizes: {reason}"))
 
 
 def _outdated_target(node: Node, before: Facts, after: Facts) -> list[int] | None:

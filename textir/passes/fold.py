@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from fnmatch import fnmatchcase
 
+from textir.diagnostics import Reporter, ignore, note
 from textir.errors import Error, quoted, suggestion
 from textir.ir.graph import Graph
-from textir.ir.names import Report, ignore
 from textir.ir.node import Node
 from textir.ir.walk import all_nodes
 from textir.rewriting.folding import DEFAULT_GROWTH, FoldOptions, fold_graph
@@ -19,7 +19,7 @@ def fold(
     shapes: bool = True,
     max_growth: int | None = DEFAULT_GROWTH,
     exclude: Iterable[str] | str = (),
-    report: Report = ignore,
+    report: Reporter = ignore,
 ) -> Graph:
     """Replace what can be computed now by constants.
 
@@ -31,9 +31,11 @@ def fold(
     left = [(n, o) for folder in folders for n, o in folder.obstacles.items() if o.worth_telling]
     left = [(node, obstacle) for node, obstacle in left if node.homes]
     for node, obstacle in left[:3]:
-        report(f"kept {quoted(node.label)} ({node.op}): it {obstacle.reason}")
+        report(note(f"kept {quoted(node.label)} ({node.op}): it {obstacle.reason}"))
     if len(left) > 3:
-        report(f"kept {len(left) - 3:,} more constant nodes; `why NAME` gives the reason for one")
+        report(
+            note(f"kept {len(left) - 3:,} more constant nodes; `why NAME` gives the reason for one")
+        )
     return graph
 
 

@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from textir.analysis.operators import constant_value, find_schema
+from textir.diagnostics import Reporter, ignore, note, warning
 from textir.errors import Error, listing, plural
 from textir.ir import dtypes
 from textir.ir.contents import lists_initializers
 from textir.ir.data import TensorData
 from textir.ir.graph import Graph
-from textir.ir.names import Namer, Report, ignore
+from textir.ir.names import Namer
 from textir.ir.node import Node
 from textir.ir.rewiring import constant_node, true_inputs
 from textir.ir.tensor import Constant, Tensor, Variable
@@ -22,7 +23,7 @@ THRESHOLD = 128
 _FILL = 0.5
 
 
-def hollow(graph: Graph, *, range: bool = False, report: Report = ignore) -> Graph:
+def hollow(graph: Graph, *, range: bool = False, report: Reporter = ignore) -> Graph:
     """Replace tensors of over 128 elements by 0.5s, or with `range` by a ramp from 0 to 1."""
     needed = 11 if range else 9
     for root in roots(graph):
@@ -36,11 +37,11 @@ def hollow(graph: Graph, *, range: bool = False, report: Report = ignore) -> Gra
         for scope in nested(root):
             hollower.scope(scope, graph)
     if defaults:
-        report(f"{listing(defaults)} had a default, and is no longer an input")
+        report(note(f"{listing(defaults)} had a default, and is no longer an input"))
     if left := [c.name or "(attribute)" for c in all_constants(graph) if c.data.count > THRESHOLD]:
         count = plural(len(left), "large tensor")
         report(
-            f"warning: the model still holds {count}, which no node can make up: {listing(left)}"
+            warning(f"the model still holds {count}, which no node can make up: {listing(left)}")
         )
     return graph
 

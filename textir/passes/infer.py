@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from textir.analysis.describe import describe_type, inference_gist
 from textir.analysis.facts import gather_facts
+from textir.diagnostics import Reporter, ignore, warning
 from textir.errors import Error, quoted
 from textir.ir.graph import Graph
-from textir.ir.names import Report, ignore
 from textir.ir.tensor import Variable
 from textir.ir.value_type import ValueType, is_size
 from textir.ir.walk import nested
 
 
-def infer(graph: Graph, *, report: Report = ignore) -> Graph:
+def infer(graph: Graph, *, report: Reporter = ignore) -> Graph:
     """Add inferred types. Functions get none, since theirs depend on the call."""
     facts = gather_facts(graph)
     for tensor, known in facts.conflicts.items():
@@ -21,7 +21,7 @@ def infer(graph: Graph, *, report: Report = ignore) -> Graph:
             f"{describe_type(facts.stated(tensor) or known)}; `dims` infers all shapes afresh"
         )
     for node, failure in list(facts.failures.items())[:3]:
-        report(f"warning: nothing is known after {quoted(node.label)}: {inference_gist(failure)}")
+        report(warning(f"nothing is known after {quoted(node.label)}: {inference_gist(failure)}"))
     for scope in nested(graph):
         for tensor in (tensor for node in scope.nodes for tensor in node.outputs):
             if isinstance(tensor, Variable) and (found := facts.stated(tensor)):

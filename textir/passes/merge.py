@@ -8,11 +8,12 @@ from textir.analysis.clashes import overlapping_names
 from textir.analysis.describe import describe_type
 from textir.analysis.facts import inferred_types
 from textir.analysis.operators import domain_of, find_schema
+from textir.diagnostics import Reporter, ignore, note
 from textir.errors import Error, clip, listing, plural, quoted, suggestion
 from textir.ir.contents import imported_domain, opset_imports, opset_versions
 from textir.ir.function import Function
 from textir.ir.graph import Graph
-from textir.ir.names import Namer, Report, all_values, ignore, rename_values
+from textir.ir.names import Namer, all_values, rename_values
 from textir.ir.node import Node
 from textir.ir.order import sorted_functions
 from textir.ir.proto import FunctionProto, GraphProto
@@ -45,7 +46,7 @@ def merge(
     inputs: Names = None,
     outputs: Names = None,
     strict: bool = False,
-    report: Report = ignore,
+    report: Reporter = ignore,
 ) -> Graph:
     """Add `other` to `graph`. Each pair of `io_map` names a value of `graph` and the input of
     `other` that it feeds, both without their prefixes. `other` is left as it is.
@@ -99,7 +100,7 @@ def _refuse_differences(first: Graph, second: Graph, joints: Joints) -> None:
 
 
 class _Merger:
-    def __init__(self, first: Graph, second: Graph, joints: Joints, report: Report) -> None:
+    def __init__(self, first: Graph, second: Graph, joints: Joints, report: Reporter) -> None:
         self.first, self.second, self.joints, self.report = first, second, joints, report
 
     def run(
@@ -163,7 +164,7 @@ class _Merger:
                 else:
                     opset(model, newest)
                     self.report(
-                        f"converted the {which} model from opset {each[domain]} to {newest}"
+                        note(f"converted the {which} model from opset {each[domain]} to {newest}")
                     )
         newest = max(model.ir_version or 0 for model in models.values())
         for model in models.values():
@@ -207,7 +208,9 @@ class _Merger:
             if function.key in ours and _encoded(function) != _encoded(ours[function.key]):
                 name = namer.fresh(function.name)
                 self.report(
-                    f"renamed the second model's function {clip(function.name)} to {clip(name)}"
+                    note(
+                        f"renamed the second model's function {clip(function.name)} to {clip(name)}"
+                    )
                 )
                 rename_functions(self.second, {function: name})
 
@@ -267,7 +270,7 @@ class _Merger:
         if changes:
             shown = ", ".join(f"{clip(old, 40)} → {clip(new, 40)}" for old, new in changes[:4])
             more = ", …" if len(changes) > 4 else ""
-            self.report(f"renamed {plural(len(changes), 'clashing name')}: {shown}{more}")
+            self.report(note(f"renamed {plural(len(changes), 'clashing name')}: {shown}{more}"))
 
     def _absorb(self, kept_outputs: list[Tensor]) -> None:
         first, second = self.first, self.second

@@ -16,6 +16,7 @@ from textir.analysis.operators import (
     schema_attributes,
     stored_value,
 )
+from textir.diagnostics import Reporter, ignore, note, warning
 from textir.errors import Error, listing, plural, quoted
 from textir.grammar.reading.fragments import read_nodes
 from textir.ir.attributes import AttributeRef
@@ -23,7 +24,7 @@ from textir.ir.copying import Copier
 from textir.ir.data import TensorData
 from textir.ir.function import Function
 from textir.ir.graph import Graph
-from textir.ir.names import Namer, Report, ignore, keep_scopes_apart
+from textir.ir.names import Namer, keep_scopes_apart
 from textir.ir.node import Node
 from textir.ir.order import sorted_nodes
 from textir.ir.rewiring import discard, drop_habits, pinned_values, rehearsal_then, true_inputs
@@ -34,7 +35,7 @@ from textir.rewriting.matching import Match, Pattern, PatternNode, Slot
 _COMMUTATIVE = ("Add", "Mul", "And", "Or", "Xor", "Equal")
 
 
-def rewrite(graph: Graph, pattern: str, replacement: str, *, report: Report = ignore) -> Graph:
+def rewrite(graph: Graph, pattern: str, replacement: str, *, report: Reporter = ignore) -> Graph:
     """Replace each match of the nodes in `pattern` by those in `replacement`.
 
     Names are variables. An attribute that the pattern leaves out matches anything, and `@name`
@@ -47,11 +48,11 @@ def rewrite(graph: Graph, pattern: str, replacement: str, *, report: Report = ig
             rule.apply(root)
         keep_scopes_apart(model)
     if rule.skipped:
-        report(f"skipped {rule.skipped:,} where an inner value is used elsewhere")
+        report(note(f"skipped {rule.skipped:,} where an inner value is used elsewhere"))
     report(
-        f"rewrote {plural(rule.replaced, 'place')}"
+        note(f"rewrote {plural(rule.replaced, 'place')}")
         if rule.replaced
-        else "warning: nothing was rewritten"
+        else warning("nothing was rewritten")
     )
     return graph
 

@@ -11,7 +11,7 @@ from textir.analysis.operators import schema_attributes, type_references
 from textir.analysis.selection import Found, Index
 from textir.errors import Error, clip, listing, quoted, suggestion
 from textir.grammar.reading.fragments import read_type
-from textir.ir.attributes import SINGULAR, AttributeForm, AttributeRef, Kind
+from textir.ir.attributes import SINGULAR, AttributeForm, AttributeKind, AttributeRef
 from textir.ir.graph import Graph
 from textir.ir.node import Node
 from textir.ir.proto import NodeProto, TypeProto
@@ -32,7 +32,7 @@ HEADER_FIELDS = (
     "doc_string",
 )
 _METADATA = "metadata."
-_WIDENED = {(Kind.INT, Kind.FLOAT), (Kind.INTS, Kind.FLOATS)}
+_WIDENED = {(AttributeKind.INT, AttributeKind.FLOAT), (AttributeKind.INTS, AttributeKind.FLOATS)}
 
 
 def set(graph: Graph, name: str, fields: Mapping[str, Any] | None = None, /, **more: Any) -> Graph:
@@ -139,7 +139,7 @@ def _set_on_node(node: Node, found: Found, key: str, value: Any) -> None:
         del node.attrs[key]
         return
     wanted = known[key][0] if known else None
-    if isinstance(value, np.ndarray) and wanted in (Kind.TENSOR, None):
+    if isinstance(value, np.ndarray) and wanted in (AttributeKind.TENSOR, None):
         value = Constant("", value)
     if wanted and not isinstance(value, AttributeRef):
         kind, value = as_attribute(key, value, AttributeForm(wanted))

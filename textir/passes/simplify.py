@@ -127,7 +127,7 @@ class _Rewriter:
                 *(not t.name for t in outputs),
             )
         ]
-        entries = facts.entries(outputs[0]) if len(outputs) == 1 else None
+        entries = facts.symbolic_value(outputs[0]) if len(outputs) == 1 else None
         if entries is not None and outputs[0] not in facts.values:
             keys.append((facts.types[outputs[0]].elem_type, entries.shape, *entries.flat))
         candidates = [seen[key] for key in keys if key in seen]

@@ -6,11 +6,11 @@ import numpy as np
 
 from textir.analysis.operators import stored_value
 from textir.analysis.selection import Index
+from textir.diagnostics import Reporter, ignore, note
 from textir.errors import Error, quoted
 from textir.ir.data import TensorData
 from textir.ir.dtypes import ELEMENT_TYPES, STRING, Array
 from textir.ir.graph import Graph
-from textir.ir.names import Report, ignore
 from textir.ir.tensor import Constant, Tensor
 
 
@@ -27,7 +27,7 @@ def find_weight(index: Index, name: str) -> tuple[Tensor, TensorData]:
 
 
 def weight(
-    graph: Graph, name: str, values: Array, *, reshape: bool = False, report: Report = ignore
+    graph: Graph, name: str, values: Array, *, reshape: bool = False, report: Reporter = ignore
 ) -> Graph:
     """Replace a constant's values. Its type stays, and so does its shape unless `reshape`."""
     tensor, old = find_weight(Index(graph), name)
@@ -45,7 +45,7 @@ def weight(
     return graph
 
 
-def _converted(values: Array, old: TensorData, name: str, report: Report) -> Array:
+def _converted(values: Array, old: TensorData, name: str, report: Reporter) -> Array:
     element = ELEMENT_TYPES.get(old.elem_type)
     if element is None or values.dtype == element.dtype:
         return values
@@ -64,5 +64,5 @@ def _converted(values: Array, old: TensorData, name: str, report: Report) -> Arr
     if not np.array_equal(back, values, equal_nan=True):
         if not element.is_float or (np.isfinite(back) != np.isfinite(values)).any():
             raise refusal
-        report(f"rounded the {values.dtype} values to {element.name}")
+        report(note(f"rounded the {values.dtype} values to {element.name}"))
     return converted

@@ -181,7 +181,7 @@ class ConstantFolder:
             return [facts.values[outputs[0]]]
         read = reads(node)
         if not all(t in facts.values or t.producer in self._passing for t in read):
-            from_shapes = facts.static_entries(outputs[0]) if self._options.shapes else None
+            from_shapes = facts.static_value(outputs[0]) if self._options.shapes else None
             return [from_shapes] if from_shapes and len(outputs) == 1 else None
         if reason := self._forbidden(node):
             return self._leave(node, reason)

@@ -84,7 +84,7 @@ def _same_type(node: Node, facts: Facts) -> Tensor | None:
 def _takes_all(node: Node, facts: Facts) -> Tensor | None:
     if not _same_shape(node.inputs[0], node.outputs[0], facts):
         return None
-    bounds = slice_bounds(node, [facts.entries(tensor) for tensor in node.inputs])
+    bounds = slice_bounds(node, [facts.symbolic_value(tensor) for tensor in node.inputs])
     return _input_if(bounds is not None and all(step == 1 for *_, step in bounds), node)
 
 

@@ -37,7 +37,7 @@ def _integers(values: list[int]) -> TensorData:
 
 def _constant_target(node: Node, facts: Facts, make: MakeConstant) -> bool:
     """A computed target can say "as before" with 0, and "the rest" with -1."""
-    entries, before = facts.entries(node.inputs[1]), facts.shape(node.inputs[0]) or ()
+    entries, before = facts.symbolic_value(node.inputs[1]), facts.shape(node.inputs[0]) or ()
     if entries is None or entries.ndim != 1 or is_static(entries):
         return False
     target = entries.tolist()
@@ -59,7 +59,7 @@ def _constant_target(node: Node, facts: Facts, make: MakeConstant) -> bool:
 
 
 def _skip_view(node: Node, facts: Facts) -> bool:
-    inner, target = node.inputs[0].producer, facts.entries(node.inputs[1])
+    inner, target = node.inputs[0].producer, facts.symbolic_value(node.inputs[1])
     if inner is None or inner.standard_op not in VIEWS or inner.input(0) is None:
         return False
     if target is None or not is_static(target) or 0 in target.reshape(-1).tolist():
@@ -83,7 +83,7 @@ def _join_transposes(node: Node) -> bool:
 
 def _new_axes(node: Node, facts: Facts) -> list[int] | None:
     given, shape = node.input(1), facts.shape(node.outputs[0])
-    entries = None if given is None else facts.entries(given)
+    entries = None if given is None else facts.symbolic_value(given)
     axes = node.attrs.get("axes") if entries is None else entries.reshape(-1).tolist()
     if not isinstance(axes, list) or not all(type(axis) is int for axis in axes):
         return None

@@ -6,42 +6,42 @@ from types import GenericAlias
 from typing import Any, get_args, get_origin
 
 from textir.errors import Error, clip
-from textir.ir.attributes import PLURAL, SINGULAR, Kind
+from textir.ir.attributes import PLURAL, SINGULAR, AttributeKind
 from textir.ir.graph import Graph
 from textir.ir.proto import SparseTensorProto, TypeProto
 from textir.ir.tensor import Tensor
 
 VALUE_FIELDS = {
-    Kind.FLOAT: "f",
-    Kind.INT: "i",
-    Kind.STRING: "s",
-    Kind.TENSOR: "t",
-    Kind.GRAPH: "g",
-    Kind.SPARSE_TENSOR: "sparse_tensor",
-    Kind.TYPE_PROTO: "tp",
+    AttributeKind.FLOAT: "f",
+    AttributeKind.INT: "i",
+    AttributeKind.STRING: "s",
+    AttributeKind.TENSOR: "t",
+    AttributeKind.GRAPH: "g",
+    AttributeKind.SPARSE_TENSOR: "sparse_tensor",
+    AttributeKind.TYPE_PROTO: "tp",
 } | {kind: kind.name.lower() for kind in SINGULAR}
 
-_PYTHON_TYPES: dict[Kind, type] = {
-    Kind.FLOAT: float,
-    Kind.INT: int,
-    Kind.STRING: str,
-    Kind.TENSOR: Tensor,
-    Kind.GRAPH: Graph,
-    Kind.SPARSE_TENSOR: SparseTensorProto,
-    Kind.TYPE_PROTO: TypeProto,
+_PYTHON_TYPES: dict[AttributeKind, type] = {
+    AttributeKind.FLOAT: float,
+    AttributeKind.INT: int,
+    AttributeKind.STRING: str,
+    AttributeKind.TENSOR: Tensor,
+    AttributeKind.GRAPH: Graph,
+    AttributeKind.SPARSE_TENSOR: SparseTensorProto,
+    AttributeKind.TYPE_PROTO: TypeProto,
 }
 
 
-def python_type(kind: Kind) -> Any:
+def python_type(kind: AttributeKind) -> Any:
     if kind in SINGULAR:
         return GenericAlias(list, _PYTHON_TYPES[SINGULAR[kind]])
     return _PYTHON_TYPES.get(kind)
 
 
-def reference_kind(hint: Any) -> Kind:
+def reference_kind(hint: Any) -> AttributeKind:
     """The inverse of `python_type`."""
     if hint is None:
-        return Kind.UNDEFINED
+        return AttributeKind.UNDEFINED
     many = get_origin(hint) is not None
     single = get_args(hint)[0] if many and get_args(hint) else hint
     for kind, known in _PYTHON_TYPES.items():

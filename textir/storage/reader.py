@@ -12,13 +12,20 @@ from google.protobuf.message import Message
 
 from textir.errors import Error
 from textir.ir import dtypes
-from textir.ir.attributes import SINGULAR, AttributeForm, AttributeRef, Kind, NoValue, RepeatedName
+from textir.ir.attributes import (
+    SINGULAR,
+    AttributeForm,
+    AttributeKind,
+    AttributeRef,
+    NoValue,
+    RepeatedName,
+)
 from textir.ir.blob import Blob, MemoryBlob
 from textir.ir.data import Sparse, TensorData, to_str
 from textir.ir.function import Function
 from textir.ir.graph import Graph
 from textir.ir.habits import Habits
-from textir.ir.linking import Linker, LooseNode, LooseValue, Parts
+from textir.ir.linking import Linker, LooseGraph, LooseNode, LooseValue
 from textir.ir.node import Node
 from textir.ir.proto import (
     AttributeProto,
@@ -102,7 +109,7 @@ class Reader:
         graph = Graph(name=to_str(proto.name), doc_string=to_str(proto.doc_string))
         taken = _GRAPH_FIELDS | _non_empty(fields, "name", "doc_string")
         graph.extra = self.leftover(proto, fields, taken)
-        self.linker.parts[graph] = Parts(
+        self.linker.parts[graph] = LooseGraph(
             [self.node(node) for node in proto.node],
             [*map(self.tensor, proto.initializer), *map(self.sparse, proto.sparse_initializer)],
             {
@@ -127,7 +134,7 @@ class Reader:
         self.attributes(proto.attribute_proto, function)
         taken = _FUNCTION_FIELDS | _non_empty(fields, "name", "domain", "overload", "doc_string")
         function.extra = self.leftover(proto, fields, taken)
-        self.linker.parts[function] = Parts(
+        self.linker.parts[function] = LooseGraph(
             [self.node(node) for node in proto.node],
             [],
             {
@@ -177,7 +184,7 @@ class Reader:
 
     def attribute(self, proto: AttributeProto) -> tuple[Any, AttributeForm | None]:
         fields = fields_of(proto)
-        stated = kind = Kind(fields.get("type", 0))
+        stated = kind = AttributeKind(fields.get("type", 0))
         taken = {name for name in ("name", "type") if fields.get(name)}
         value: Any
         if fields.get("ref_attr_name"):
@@ -188,7 +195,12 @@ class Reader:
             kind = next((k for k, field in VALUE_FIELDS.items() if field in fields), kind)
         field = VALUE_FIELDS.get(kind, "")
         present = bool(kind) and field in fields
-        if not present and kind not in (Kind.FLOAT, Kind.INT, Kind.STRING, *SINGULAR):
+        if not present and kind not in (
+            AttributeKind.FLOAT,
+            AttributeKind.INT,
+            AttributeKind.STRING,
+            *SINGULAR,
+        ):
             return NoValue(), AttributeForm(
                 kind, extra=self.leftover(proto, fields, taken - {"type"})
             )
@@ -198,27 +210,27 @@ class Reader:
             return value, None
         return value, AttributeForm(kind, not stated, not present and kind not in SINGULAR, extra)
 
-    def _attribute_value(self, proto: AttributeProto, kind: Kind, field: str) -> Any:
+    def _attribute_value(self, proto: AttributeProto, kind: AttributeKind, field: str) -> Any:
         stored = getattr(proto, field)
-        if kind is Kind.INT:
+        if kind is AttributeKind.INT:
             return stored
-        if kind is Kind.INTS:
+        if kind is AttributeKind.INTS:
             return list(stored)
         many = kind in SINGULAR
         items = list(stored) if many else [stored]
         match SINGULAR.get(kind, kind):
-            case Kind.FLOAT if any(item != item for item in items):
+            case AttributeKind.FLOAT if any(item != item for item in items):
                 raw = packed_bytes(proto, field)
                 items = [widen(raw[start : start + 4]) for start in range(0, len(raw), 4)]
-            case Kind.STRING:
+            case AttributeKind.STRING:
                 items = _names(items)
-            case Kind.TENSOR:
+            case AttributeKind.TENSOR:
                 items = [self.tensor(item) for item in items]
-            case Kind.SPARSE_TENSOR:
+            case AttributeKind.SPARSE_TENSOR:
                 items = [self.sparse(item) for item in items]
-            case Kind.GRAPH:
+            case AttributeKind.GRAPH:
                 items = [self.graph(item) for item in items]
-            case Kind.TYPE_PROTO:
+            case AttributeKind.TYPE_PROTO:
                 items = deepcopy(items)
         return items if many else items[0]
 

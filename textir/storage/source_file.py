@@ -14,19 +14,19 @@ from textir.errors import Error, clip
 from textir.ir.blob import Blob
 
 
-class Signature(NamedTuple):
+class FileStamp(NamedTuple):
     inode: int
     size: int
     modified: int
 
     @classmethod
-    def of(cls, status: os.stat_result) -> Signature:
+    def of(cls, status: os.stat_result) -> FileStamp:
         return cls(status.st_ino, status.st_size, status.st_mtime_ns)
 
 
-def signature(path: Path) -> Signature | None:
+def file_stamp(path: Path) -> FileStamp | None:
     try:
-        return Signature.of(path.stat())
+        return FileStamp.of(path.stat())
     except OSError:
         return None
 
@@ -56,7 +56,7 @@ class SourceFile:
         if not stat.S_ISREG(status.st_mode):
             raise Error(f"cannot read {clip(str(path), 200)}: it is not a regular file")
         self.path = path.resolve()
-        self.signature = Signature.of(status)
+        self.file_stamp = FileStamp.of(status)
         self.size = status.st_size
         self._live.add(self)
 
@@ -74,7 +74,7 @@ class SourceFile:
 
     def is_current(self) -> bool:
         """Whether the name still leads to the same bytes."""
-        return signature(self.path) == self.signature
+        return file_stamp(self.path) == self.file_stamp
 
     def _open(self) -> BinaryIO:
         try:
@@ -88,14 +88,14 @@ class SourceFile:
             try:
                 stream.seek(start)
                 content = stream.read(length)
-                now = Signature.of(os.fstat(stream.fileno()))
+                now = FileStamp.of(os.fstat(stream.fileno()))
             except OSError as error:
                 raise file_error("read", self.shown, error) from None
             finally:
                 if stream is not self._stream:
                     stream.close()
         progress.count(length)
-        if now != self.signature or len(content) != length:
+        if now != self.file_stamp or len(content) != length:
             raise Error(f"{self.shown} was changed by another program; open the model again")
         return content
 

@@ -6,7 +6,14 @@ from typing import Any
 
 from textir.errors import Error, quoted
 from textir.ir import dtypes
-from textir.ir.attributes import SINGULAR, AttributeForm, AttributeRef, Kind, NoValue, classify
+from textir.ir.attributes import (
+    SINGULAR,
+    AttributeForm,
+    AttributeKind,
+    AttributeRef,
+    NoValue,
+    classify,
+)
 from textir.ir.blob import Blob
 from textir.ir.contents import ContentsTable, model_functions, model_header, opset_imports
 from textir.ir.data import TensorData, to_bytes, to_str
@@ -74,7 +81,7 @@ def _set_texts(proto: Any, **texts: str) -> None:
             set_text(proto, field, text)
 
 
-def as_attribute(name: str, value: Any, form: AttributeForm | None) -> tuple[Kind, Any]:
+def as_attribute(name: str, value: Any, form: AttributeForm | None) -> tuple[AttributeKind, Any]:
     """`classify`, which also takes the protobuf tensors that scripts put in `attrs`."""
     if isinstance(value, TensorProto):
         value = Reader().tensor(value)
@@ -198,19 +205,19 @@ class Writer:
             except ValueError:
                 raise Error(f"attribute {quoted(name)} does not fit in 64 bits") from None
 
-    def _attribute_value(self, kind: Kind, value: Any, proto: AttributeProto) -> None:
+    def _attribute_value(self, kind: AttributeKind, value: Any, proto: AttributeProto) -> None:
         field = VALUE_FIELDS[kind]
-        if kind is Kind.INT:
+        if kind is AttributeKind.INT:
             proto.i = value
-        elif kind is Kind.INTS:
+        elif kind is AttributeKind.INTS:
             proto.ints.extend(value)
-        elif kind is Kind.STRING:
+        elif kind is AttributeKind.STRING:
             proto.s = to_bytes(value)
-        elif kind is Kind.STRINGS:
+        elif kind is AttributeKind.STRINGS:
             proto.strings.extend(map(to_bytes, value))
-        elif kind is Kind.FLOAT:
+        elif kind is AttributeKind.FLOAT:
             proto.MergeFromString(tag(2, FIXED32) + narrow(value))
-        elif kind is Kind.FLOATS:
+        elif kind is AttributeKind.FLOATS:
             proto.MergeFromString(delimited(7, b"".join(map(narrow, value))))
         elif kind in SINGULAR:
             for item in value:
@@ -218,13 +225,13 @@ class Writer:
         else:
             self._attribute_message(kind, value, getattr(proto, field))
 
-    def _attribute_message(self, kind: Kind, value: Any, proto: Any) -> None:
+    def _attribute_message(self, kind: AttributeKind, value: Any, proto: Any) -> None:
         proto.SetInParent()
-        if kind is Kind.TENSOR:
+        if kind is AttributeKind.TENSOR:
             self.tensor(value, value.data, proto)
-        elif kind is Kind.GRAPH:
+        elif kind is AttributeKind.GRAPH:
             self.graph(value, proto)
-        elif kind is Kind.SPARSE_TENSOR:
+        elif kind is AttributeKind.SPARSE_TENSOR:
             self.sparse(value, proto)
         else:
             proto.CopyFrom(value)
