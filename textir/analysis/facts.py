@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 from itertools import zip_longest
 from typing import Any
 
 import numpy as np
 
-from textir.analysis.inference import InferenceFailure, NodeInference
+from textir.analysis.inference import InferenceFailure, NodeInference, is_small
 from textir.analysis.operators import BROADCASTING, Calls, constant_value, has_references
 from textir.analysis.symbols import MAX_ENTRIES, Symbols, is_static, is_unnamed, slice_bounds
 from textir.ir import dtypes
@@ -20,9 +21,9 @@ from textir.ir.names import trained_names
 from textir.ir.node import Node
 from textir.ir.order import CycleError, sorted_nodes
 from textir.ir.rewiring import true_inputs
-from textir.ir.tensor import Constant, Tensor
+from textir.ir.tensor import Constant, Tensor, Variable
 from textir.ir.value_type import TENSOR, Dim, Shape, ValueType, is_size
-from textir.ir.walk import roots
+from textir.ir.walk import defined, roots
 
 _HAS_ENTRIES = (dtypes.INT64, dtypes.BOOL)
 #: An end that lies beyond any dim.
@@ -98,8 +99,8 @@ class Facts:
             known = known.with_shape(
                 dim
                 if is_size(dim) or (keep_names and isinstance(dim, str) and dim not in ("", "?"))
-                else self.symbols.fresh()
-                for dim in known.shape
+                else self.symbols.named(("dim", tensor, axis))
+                for axis, dim in enumerate(known.shape)
             )
         if known.kind != TENSOR and not self._trusting and known.shape:
             # The elements of a sequence may differ wherever a dim is not fixed.
@@ -112,22 +113,29 @@ class Facts:
         fed, trained = set(true_inputs(scope)), trained_names(scope)
         for tensor in (*scope.initializers, *scope.mentioned()):
             if isinstance(tensor, Constant) and tensor not in self.types and tensor not in fed:
-                self.learn(tensor, tensor.data)
-                if tensor.name in trained:
-                    del self.values[tensor]
-        declared = {entry.tensor: entry.type for entry in scope.declared["input"] if entry.type}
+                self._enter_constant(tensor, trained)
+        declared = _declared_inputs(scope)
         for index, tensor in enumerate(scope.inputs):
-            if tensor not in fed:
-                continue
-            known = declared.get(tensor) or tensor.value_type
-            if owner and owner.standard_op == "Loop" and index >= 2:
-                # What a loop carries may change its shape on every trip, whatever is declared.
-                initial = owner.input(index)
-                first = self.types.get(initial) if initial else None
-                known = known or (first and first.changed(first.elem_type, None, first.kind))
-                if known and not self._trusting:
-                    known = known.changed(known.elem_type, None, known.kind)
-            self._settle(tensor, known, self._trusting)
+            if tensor in fed:
+                self._enter_input(tensor, declared.get(tensor), index, owner)
+
+    def _enter_constant(self, constant: Constant, trained: set[str]) -> None:
+        self.learn(constant, constant.data)
+        if constant.name in trained:
+            del self.values[constant]
+
+    def _enter_input(
+        self, tensor: Tensor, declared: ValueType | None, index: int, owner: Node | None
+    ) -> None:
+        known = declared or tensor.value_type
+        if owner and owner.standard_op == "Loop" and index >= 2:
+            # What a loop carries may change its shape on every trip, whatever is declared.
+            initial = owner.input(index)
+            first = self.types.get(initial) if initial else None
+            known = known or (first and first.changed(first.elem_type, None, first.kind))
+            if known and not self._trusting:
+                known = known.changed(known.elem_type, None, known.kind)
+        self._settle(tensor, known, self._trusting)
 
     def visit(self, node: Node) -> None:
         """Take in a node's outputs. Its inputs must have been taken in."""
@@ -213,16 +221,17 @@ class Facts:
 
     def _symbolic_shape(self, node: Node) -> list[Dim] | None:
         op, first = node.op, self.shape(node.inputs[0])
+        broadcast = partial(self._broadcast, node.outputs[0])
         if op in BROADCASTING and self.opset >= 7:
-            return self._broadcast([self.shape(tensor) for tensor in node.inputs])
+            return broadcast([self.shape(tensor) for tensor in node.inputs])
         if op == "ConstantOfShape":
             return self._sizes(node.inputs[0])
         if op == "Expand":
-            return self._broadcast([first, self._sizes(node.inputs[1])])
+            return broadcast([first, self._sizes(node.inputs[1])])
         if op == "Reshape" and len(node.inputs) == 2:
             return self._reshaped(first, self._sizes(node.inputs[1]), node.attrs.get("allowzero"))
         if op == "MatMul" and first and (second := self.shape(node.inputs[1])):
-            batch = self._broadcast([first[:-2], second[:-2]])
+            batch = broadcast([first[:-2], second[:-2]])
             return [*(batch or ()), first[-2], second[-1]] if len(second) > 1 else None
         operands = [self.symbolic_value(tensor) for tensor in node.inputs]
         if op == "Range":
@@ -237,14 +246,17 @@ class Facts:
             return dims
         return None
 
-    def _broadcast(self, shapes: list[Any]) -> list[Dim] | None:
+    def _broadcast(self, result: Tensor, shapes: list[Any]) -> list[Dim] | None:
         if None in shapes:
             return None
-        columns = zip_longest(*(shape[::-1] for shape in shapes), fillvalue=1)
-        return [
-            self.symbols.broadcast([self.symbols.fresh() if d is None else d for d in column])
-            for column in columns
-        ][::-1]
+        dims = []
+        for axis, column in enumerate(zip_longest(*(s[::-1] for s in shapes), fillvalue=1)):
+            sizes = [
+                self.symbols.named(("operand", result, axis, index)) if dim is None else dim
+                for index, dim in enumerate(column)
+            ]
+            dims.append(self.symbols.broadcast(sizes))
+        return dims[::-1]
 
     def _reshaped(self, old: Shape | None, target: Any, allow_zero: Any) -> list[Dim] | None:
         if target is None or allow_zero:
@@ -298,12 +310,70 @@ class Facts:
         except CycleError:
             nodes = scope.nodes[:]
         for node in nodes:
-            for body in node.bodies() if node.attrs else ():
-                self.gather(body, node)
-            self.visit(node)
-            for tensor in node.outputs[:1]:
-                if tensor not in self.values and (data := self.static_value(tensor)):
-                    self.learn(tensor, data)
+            self._gather_node(node)
+
+    def _gather_node(self, node: Node) -> None:
+        for body in node.bodies():
+            self.gather(body, node)
+        self.visit(node)
+        for tensor in node.outputs[:1]:
+            if tensor not in self.values and (data := self.static_value(tensor)):
+                self.learn(tensor, data)
+
+    def revisit(self, node: Node) -> list[Tensor]:
+        """Take in a node anew, with its subgraphs. Return the outputs whose facts changed."""
+        before = {tensor: self.of(tensor) for tensor in node.outputs if tensor.name}
+        self._drop_node(node)
+        for tensor in before:
+            self.drop(tensor)
+        self._gather_node(node)
+        return [tensor for tensor, known in before.items() if self.of(tensor) != known]
+
+    def forget(self, node: Node) -> None:
+        """Take in that a node has left its graph."""
+        self._drop_node(node)
+        for tensor in node.outputs:
+            if isinstance(tensor, Variable) and tensor.writers.keys() <= {node}:
+                self.drop(tensor)
+
+    def reenter(self, tensor: Tensor, scope: Graph, owner: Node | None = None) -> bool:
+        """Take in anew a value that no node writes. Return whether its facts changed.
+
+        `scope` is the graph that defines it, if any does, and `owner` the node that holds `scope`.
+        """
+        if tensor.writers:
+            return False
+        before = self.of(tensor)
+        self.drop(tensor)
+        places = [index for index, fed in enumerate(true_inputs(scope)) if fed is tensor]
+        if places:
+            self._enter_input(tensor, _declared_inputs(scope).get(tensor), places[-1], owner)
+        elif isinstance(tensor, Constant):
+            self._enter_constant(tensor, trained_names(scope))
+        return self.of(tensor) != before
+
+    def of(self, tensor: Tensor) -> tuple[Any, ...]:
+        """Return all that is known of a value, in a form to compare. No weight is read for it."""
+        data, entries = self.values.get(tensor), self.symbolic_value(tensor)
+        content = data.content_key() if data and is_small(data) else data
+        return self.types.get(tensor), content, None if entries is None else entries.tolist()
+
+    def drop(self, tensor: Tensor) -> None:
+        for table in (self.types, self.values, self.conflicts, self._symbolic):
+            table.pop(tensor, None)
+
+    def _drop_node(self, node: Node) -> None:
+        """Drop a node's failure, and all that is known within its subgraphs."""
+        self.failures.pop(node, None)
+        for body in node.bodies():
+            for tensor in defined(body):
+                self.drop(tensor)
+            for inner in body.nodes:
+                self._drop_node(inner)
+
+
+def _declared_inputs(scope: Graph) -> dict[Tensor, ValueType]:
+    return {entry.tensor: entry.type for entry in scope.declared["input"] if entry.type}
 
 
 def covers(end: Any, dim: Dim) -> bool:

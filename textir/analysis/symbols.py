@@ -36,13 +36,11 @@ class Symbols:
         self._signed: set[str] = set()
 
     def named(self, meaning: Hashable, signed: bool = False) -> str:
+        """Return the one symbol for a meaning, so that asking again gives equal facts."""
         symbol = self._by_meaning.setdefault(meaning, f"{UNNAMED}{len(self._by_meaning)}")
         if signed:
             self._signed.add(symbol)
         return symbol
-
-    def fresh(self, signed: bool = False) -> str:
-        return self.named(object(), signed)
 
     def sliced(self, dim: Dim, start: Any, end: Any, step: Any) -> str:
         symbol = self.named(("Slice", dim, start, end, step))
