@@ -12,10 +12,10 @@ from textir.grammar.reading.interpreter import WeightMistake
 from textir.grammar.text import Inline, Printed, formatted, print_model, read_document
 from textir.ir.graph import Graph
 from textir.storage import binary
-from textir.storage.atomic import Transaction
-from textir.storage.data_files import DataFiles, embed, has_external_data
+from textir.storage.atomic import AtomicWrite
+from textir.storage.data_files import DataFiles
 from textir.storage.external import DataFolder
-from textir.storage.skeleton import piece_chunks, total_size
+from textir.storage.saving import write_binary
 from textir.storage.source_file import SourceFile
 from textir.storage.weights import WeightResolver, folder_weights, model_weights, stage_weights
 
@@ -113,30 +113,16 @@ def write_model(
 ) -> list[str]:
     """Save, and return what the user should know about the other files that this wrote."""
     check_target(path)
+    if not is_text(path):
+        return write_binary(graph, path, external_data)
     said: list[str] = []
-    with Transaction() as transaction:
-        data_files = DataFiles(path, transaction, said.append)
-        if external_data is not None or has_external_data(graph):
-            graph = graph.copy()  # the references may change
-            place: dict[bool | None, Callable[[Graph], None]]
-            place = {True: data_files.pack, False: embed, None: data_files.bring_along}
-            place[external_data](graph)
-        if is_text(path):
-            printed = print_model(graph, inline, canonical)
-            if count := stage_weights(printed.weights, path.parent, transaction):
-                said.append(f"wrote {plural(count, 'file')} in {path.parent / 'weights'}{os.sep}")
-            staged = transaction.stage(path, [printed.text.encode(printed.encoding)])
-            _confirm(staged, printed, graph, path)
-            return said
-        pieces = binary.encode(graph)
-        if (size := total_size(pieces)) >= binary.PROTOBUF_LIMIT and external_data is None:
-            said.append(f"at {byte_size(size)}, the model is over protobuf's limit of 2 GB")
-            graph = graph.copy()
-            data_files.pack(graph, keep_references=True)
-            pieces = binary.encode(graph)
-        if (size := total_size(pieces)) >= binary.PROTOBUF_LIMIT:
-            raise Error(f"cannot write {path}: {byte_size(size)} is over protobuf's limit of 2 GB")
-        transaction.stage(path, piece_chunks(pieces))
+    with AtomicWrite() as writing:
+        graph = DataFiles(path, writing, said.append).arrange(graph, external_data)
+        printed = print_model(graph, inline, canonical)
+        if count := stage_weights(printed.weights, path.parent, writing):
+            said.append(f"wrote {plural(count, 'file')} in {path.parent / 'weights'}{os.sep}")
+        staged = writing.stage(path, [printed.text.encode(printed.encoding)])
+        _confirm(staged, printed, graph, path)
     return said
 
 
@@ -148,8 +134,8 @@ def format_file(path: Path, write: bool) -> bool:
     printed, document = formatted(graph), graph.layout.document
     differs: bool = printed.text != document.text or document.encoding != printed.encoding
     if differs and write:
-        with Transaction() as transaction:
-            _confirm(transaction.stage(path, [printed.text.encode()]), printed, graph, path)
+        with AtomicWrite() as writing:
+            _confirm(writing.stage(path, [printed.text.encode()]), printed, graph, path)
     return differs
 
 

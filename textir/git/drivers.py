@@ -21,7 +21,7 @@ from textir.grammar.writing.render import Renderer
 from textir.ir.blob import Blob
 from textir.ir.graph import Graph
 from textir.passes.toposort import toposort
-from textir.storage.atomic import Transaction
+from textir.storage.atomic import AtomicWrite
 from textir.storage.binary import encode, read_binary
 from textir.storage.external import DataFolder
 from textir.storage.skeleton import piece_chunks
@@ -103,8 +103,8 @@ def _replace(ours: Path, graph: Graph, name: str, scratch: Path) -> None:
     if is_lfs_pointer(ours):
         through_lfs("clean", result, scratch / "pointer", name)
         result = scratch / "pointer"
-    with Transaction() as transaction, result.open("rb") as stream:
-        transaction.stage(ours, iter(lambda: stream.read(1 << 20), b""))
+    with AtomicWrite() as writing, result.open("rb") as stream:
+        writing.stage(ours, iter(lambda: stream.read(1 << 20), b""))
 
 
 def _leave_for_a_person(model: Path, text: str, weights: dict[str, Blob], reason: str) -> str:
@@ -113,9 +113,9 @@ def _leave_for_a_person(model: Path, text: str, weights: dict[str, Blob], reason
     while path.exists() and path.read_bytes() != text.encode():
         number += 1
         path = model.with_suffix(f".conflict-{number}.onnxtxt")
-    with Transaction() as transaction:
-        stage_weights(weights, path.parent, transaction)
-        transaction.stage(path, [text.encode()], make_folder=True)
+    with AtomicWrite() as writing:
+        stage_weights(weights, path.parent, writing)
+        writing.stage(path, [text.encode()], make_folder=True)
     binary, conflict = shlex.quote(str(model)), shlex.quote(str(path))
     return (
         f"{model}: {reason}; our version is kept. To finish, edit {path}, and then:\n"

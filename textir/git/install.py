@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 from textir.git.commands import git
-from textir.storage.atomic import Transaction
+from textir.storage.atomic import AtomicWrite
 
 #: The filter is left alone, so Git LFS goes on storing the files.
 _ATTRIBUTES = [f"{pattern} diff=textir merge=textir".encode() for pattern in ("*.onnx", "*.ONNX")]
@@ -28,8 +28,8 @@ def _set_attributes(path: Path, wanted: bool) -> None:
     lines = [line for line in old.splitlines() if line not in _ATTRIBUTES] + _ATTRIBUTES * wanted
     new = b"".join(line + b"\n" for line in lines)
     if new != old:
-        with Transaction() as transaction:
-            transaction.stage(path, [new], make_folder=True)
+        with AtomicWrite() as writing:
+            writing.stage(path, [new], make_folder=True)
 
 
 def install(everywhere: bool) -> Path:

@@ -14,7 +14,7 @@ from textir.errors import Error
 from textir.storage.source_file import SourceFile, file_error
 
 
-class Transaction:
+class AtomicWrite:
     """Stages files under temporary names, then renames them into place in the order staged.
 
     Stage the model last, and give its data only names that nothing refers to yet: then the last
@@ -95,5 +95,5 @@ def _copy_permissions(old: Path, new: Path) -> None:
 
 
 def write_file(path: Path, content: bytes) -> None:
-    with Transaction() as transaction:
-        transaction.stage(path, [content])
+    with AtomicWrite() as writing:
+        writing.stage(path, [content])

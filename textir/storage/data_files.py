@@ -17,7 +17,7 @@ from textir.ir.data import TensorData
 from textir.ir.graph import Graph
 from textir.ir.tensor import Constant
 from textir.ir.walk import all_constants
-from textir.storage.atomic import Transaction
+from textir.storage.atomic import AtomicWrite
 from textir.storage.external import ExternalBlob
 from textir.storage.skeleton import LARGE_BYTES, Piece, piece_chunks, total_size
 from textir.storage.source_file import FileBlob, SourceFile
@@ -34,29 +34,38 @@ def _readable(constant: Constant) -> Blob:
     return data.blob
 
 
-def embed(graph: Graph) -> None:
+def _embed(graph: Graph) -> None:
     """Make every external tensor an ordinary one. The bytes stay in their files for now."""
     for constant in all_constants(graph):
         if constant.data.external:
             constant.data = replace(constant.data, blob=_readable(constant), external=())
 
 
-def has_external_data(graph: Graph) -> bool:
-    return any(constant.data.external for constant in all_constants(graph))
-
-
 class DataFiles:
     """Stages the data files of a model that is about to be written to `path`."""
 
-    def __init__(self, path: Path, transaction: Transaction, say: Callable[[str], None]) -> None:
+    def __init__(self, path: Path, writing: AtomicWrite, say: Callable[[str], None]) -> None:
         self._model = path.resolve()
         self._name = path.name
         self._folder = path.parent.resolve()
-        self._transaction = transaction
+        self._writing = writing
         self._say = say
         self._claimed: set[Path] = {self._model}
 
-    def bring_along(self, graph: Graph) -> None:
+    def arrange(self, graph: Graph, external_data: bool | None) -> Graph:
+        """Stage the data, and return the graph to write: a copy, if its references may change."""
+        if external_data is None and not any(c.data.external for c in all_constants(graph)):
+            return graph
+        graph = graph.copy()
+        if external_data is None:
+            self._bring_along(graph)
+        elif external_data:
+            self.pack(graph)
+        else:
+            _embed(graph)
+        return graph
+
+    def _bring_along(self, graph: Graph) -> None:
         """Copy the data files that lie in another folder, and update references if need be."""
         locations: dict[SourceFile, str] = {}
         for constant in all_constants(graph):
@@ -88,7 +97,7 @@ class DataFiles:
     def pack(self, graph: Graph, keep_references: bool = False) -> None:
         """Move every large tensor into one new data file."""
         if not keep_references:
-            embed(graph)
+            _embed(graph)
         pieces: list[Piece] = []
         spans: list[tuple[Constant, TensorData, int, int]] = []
         offset = 0
@@ -116,7 +125,7 @@ class DataFiles:
             if path in self._claimed or path.is_symlink():
                 continue
             if not path.exists():
-                self._transaction.stage(path, piece_chunks(pieces), make_folder=True)
+                self._writing.stage(path, piece_chunks(pieces), make_folder=True)
                 taken = f", since {wanted} holds other data" if location != wanted else ""
                 self._say(f"wrote {location} ({byte_size(total_size(pieces))}){taken}")
             elif not _holds(path, pieces):

@@ -9,7 +9,7 @@ from textir.errors import Error
 from textir.ir.blob import Blob
 from textir.ir.graph import Graph
 from textir.ir.walk import all_constants
-from textir.storage.atomic import Transaction
+from textir.storage.atomic import AtomicWrite
 from textir.storage.external import DataFolder
 from textir.storage.source_file import FileBlob, SourceFile
 
@@ -79,7 +79,7 @@ def model_weights(graph: Graph, otherwise: WeightResolver) -> WeightResolver:
     return resolve
 
 
-def stage_weights(weights: Mapping[str, Blob], folder: Path, transaction: Transaction) -> int:
+def stage_weights(weights: Mapping[str, Blob], folder: Path, writing: AtomicWrite) -> int:
     """Stage the weights that `folder` lacks or holds damaged, and return how many those are."""
     staged = 0
     for digest, blob in weights.items():
@@ -92,6 +92,6 @@ def stage_weights(weights: Mapping[str, Blob], folder: Path, transaction: Transa
                 continue
         if path.is_symlink():
             raise Error(f"cannot write {path}: it is a link to other data")
-        transaction.stage(path, blob.chunks(), make_folder=True)
+        writing.stage(path, blob.chunks(), make_folder=True)
         staged += 1
     return staged

@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,42 +13,15 @@ from textir.analysis.feeds import Feed, made_up_feeds
 from textir.analysis.operators import Calls, is_random
 from textir.diff.changes import Comparison
 from textir.errors import Error, clip, listing
-from textir.files import write_model
 from textir.ir.graph import Graph
 from textir.ir.rewiring import true_inputs
 from textir.ir.tensor import Constant, Tensor
-from textir.runtime.process import WORKER, RuntimeFailure, gist
+from textir.runtime.process import RuntimeFailure
+from textir.runtime.run import Outputs, Runnable, runnable
 
 TRIALS = 3
-RUN_SECONDS = 600
 #: Relative to the largest magnitude in an output.
 TOLERANCE = 1e-5
-
-Outputs = dict[str, Any]
-
-
-class Runnable:
-    def __init__(self, path: Path) -> None:
-        self._path = path
-
-    def run(self, feeds: list[Feed]) -> list[Outputs | str]:
-        """Return each feed's outputs, or why it failed."""
-        results = WORKER.call("run", (str(self._path), feeds), RUN_SECONDS)
-        return [gist(result) if isinstance(result, str) else result for result in results]
-
-
-@contextmanager
-def runnable(graph: Graph, also: list[Tensor] | None = None) -> Iterator[Runnable]:
-    """`also` are inner values to return beside the outputs."""
-    WORKER.start()
-    outputs = graph.outputs
-    with tempfile.TemporaryDirectory(prefix="textir-") as folder:
-        try:
-            graph.outputs = dict.fromkeys([*outputs, *(also or ())])
-            write_model(graph, Path(folder, "model.onnx"))
-        finally:
-            graph.outputs = outputs
-        yield Runnable(Path(folder, "model.onnx"))
 
 
 def describe_feed(feed: Feed) -> str:
