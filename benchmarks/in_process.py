@@ -54,14 +54,14 @@ def main(path: Path) -> None:
     print(f"open: {opening:.3f} s; first rename, later rename, undo: {shares}")
 
     buffer, middle = Buffer(path, text), text.index(" = Conv ", len(text) // 2)
-    buffer.quick_findings()
+    buffer.quick_diagnostics()
     place = text.index('("', middle) + 1
     for kind, typed in (("name", '"nowhere", '), ("syntax", "$")):
         versions = itertools.cycle(text[:place] + typed * count + text[place:] for count in (1, 2))
 
         def keystroke(versions: Iterator[str] = versions) -> None:
             buffer.change(next(versions))
-            assert buffer.quick_findings()
+            assert buffer.quick_diagnostics()
 
         seconds = best(keystroke)
         print(f"{kind} diagnostic: {seconds:.3f} s ({seconds / parse:.2f} of a parse)")

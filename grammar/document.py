@@ -2,52 +2,55 @@
 
 from __future__ import annotations
 
-import codecs
+import json
 import re
 from bisect import bisect_right
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from textir.diagnostics import Diagnostic, error_at
 from textir.errors import Error, clip, printable
 
 BOM = "\ufeff"
 _EXCERPT_WIDTH = 96
-_ENCODINGS = {
-    codecs.BOM_UTF32_LE: "utf-32-le",
-    codecs.BOM_UTF32_BE: "utf-32-be",
-    codecs.BOM_UTF16_LE: "utf-16-le",
-    codecs.BOM_UTF16_BE: "utf-16-be",
+#: The usual codecs for a marked text drop the mark and forget its byte order. These keep both.
+_KEEPING_MARK = {
+    ("utf-8-sig", b"\xef"): "utf-8",
+    ("utf-16", b"\xff"): "utf-16-le",
+    ("utf-16", b"\xfe"): "utf-16-be",
+    ("utf-32", b"\xff"): "utf-32-le",
+    ("utf-32", b"\x00"): "utf-32-be",
 }
 
 
 class Mistake(Exception):
-    """Something wrong at a span of whichever text is being read."""
+    """Stops the reading of a text, and carries the diagnostic that says why and where."""
 
     def __init__(self, message: str, start: int, end: int | None = None) -> None:
         super().__init__(message)
-        self.message = message
-        self.start = start
-        self.end = start + 1 if end is None else end
+        self.diagnostic = error_at(message, start, end)
 
 
-def stop_at(mistake: Mistake) -> None:
-    """The way to report mistakes for a reader that wants only the first."""
-    raise mistake
+def stop_at(problem: Diagnostic) -> None:
+    """The `report` of a reader that wants only the first error."""
+    raise Mistake(problem.message, problem.start, problem.end)
 
 
 @dataclass(eq=False)
 class Document:
+    """A whole text, as it stands in its file."""
+
     text: str  # with its byte-order mark, if it has one
     name: str = "<text>"
     encoding: str = "utf-8"
     #: What is legal but probably not meant.
-    warnings: list[Mistake] = field(default_factory=list)
+    warnings: list[Diagnostic] = field(default_factory=list)
 
     @classmethod
     def decode(cls, content: bytes, name: str) -> Document:
-        encoding = next((e for bom, e in _ENCODINGS.items() if content.startswith(bom)), "utf-8")
-        if encoding == "utf-8" and len(content) > 1 and content[:2].count(0) == 1:
-            encoding = "utf-16-be" if content[0] == 0 else "utf-16-le"
+        """`text.encode(encoding)` gives the same bytes back."""
+        detected = json.detect_encoding(content)
+        encoding = _KEEPING_MARK.get((detected, content[:1]), detected)
         try:
             return cls(content.decode(encoding), name, encoding)
         except UnicodeDecodeError as error:
@@ -56,7 +59,7 @@ class Document:
             start = len(content[: error.start].decode(encoding, "replace"))
             readable = cls(content.decode(encoding, "replace"), name)
             message = f"this is not {encoding.upper()}; save the file as UTF-8"
-            raise readable.error(Mistake(message, start)) from None
+            raise readable.error(error_at(message, start)) from None
 
     @cached_property
     def newline(self) -> str:
@@ -89,24 +92,21 @@ class Document:
         carets = "^" * max(_width(shown(start, min(end, last))), 1)
         return f"  {before}{after}\n  {' ' * _width(before)}{carets}"
 
-    def describe(self, mistake: Mistake, severity: str = "error") -> str:
-        line, column = self.place(mistake.start)
-        heading = f"{clip(self.name, 200)}:{line}:{column}: {severity}: {mistake.message}"
-        return f"{heading}\n{self.excerpt(mistake.start, mistake.end)}"
+    def describe(self, problem: Diagnostic) -> str:
+        """Return `file:line:column: severity: message`, and the excerpt."""
+        line, column = self.place(problem.start)
+        heading = f"{clip(self.name, 200)}:{line}:{column}: {problem.severity}: {problem.message}"
+        return f"{heading}\n{self.excerpt(problem.start, problem.end)}"
 
-    def error(self, mistake: Mistake) -> SourceError:
-        return SourceError(self.describe(mistake), mistake)
+    def error(self, problem: Diagnostic) -> SourceError:
+        return SourceError(self.describe(problem))
 
 
 class SourceError(Error):
     """An error whose message already starts with `file:line:column: error:`."""
 
-    def __init__(self, message: str, mistake: Mistake | None = None) -> None:
-        super().__init__(message)
-        self.mistake = mistake
-
 
 def _width(text: str) -> int:
-    from unicodedata import combining, east_asian_width
+    from wcwidth import wcswidth  # only an error needs its tables
 
-    return sum(0 if combining(c) else 2 if east_asian_width(c) in "WF" else 1 for c in text)
+    return int(wcswidth(text))

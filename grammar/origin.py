@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from textir.grammar.document import Document, Mistake
+from textir.diagnostics import Diagnostic, error_at
+from textir.grammar.document import Document
 from textir.grammar.notes.note_text import split_note
 from textir.grammar.reading.syntax import GroupSyntax, Token
 
@@ -53,7 +54,16 @@ class Comments:
         self._tokens: list[Token | None] = list(tokens)
         self._starts = [token.start for token in tokens]
         self._with_notes = with_notes
-        self.stray_notes: list[Mistake] = []
+        self.stray_notes: list[Diagnostic] = []
+        #: Every item's, in an order that depends only on the text.
+        self.origins: list[Origin] = []
+
+    def origin(self, start: int, end: int) -> Origin:
+        """Return the origin of an item that is in no list: a model or a graph."""
+        origin = Origin(self._document, start, end)
+        origin.groups = {}
+        self.origins.append(origin)
+        return origin
 
     def take(self, start: int, end: int) -> list[Token]:
         first, last = bisect_left(self._starts, start), bisect_left(self._starts, end)
@@ -92,7 +102,7 @@ class Comments:
             written = self._sort_out(token, holder)
             if holder.notes and not owner:
                 message = "this note has no item; a note goes at the end of its item's line"
-                self.stray_notes.append(Mistake(message, token.start, token.end))
+                self.stray_notes.append(error_at(message, token.start, token.end))
             if written:
                 lines += ["", written] if text.count("\n", start, token.start) > 1 else [written]
             start = token.end
@@ -104,6 +114,7 @@ class Comments:
         """Give each item of a list its comments. Those on the opening line go to `frame`."""
         document = self._document
         origins = [Origin(document, item.start, item.end) for item in syntax.items]
+        self.origins += origins
         group = GroupOrigin(syntax.start, syntax.end, origins)
         if bisect_left(self._starts, syntax.start) == bisect_left(self._starts, syntax.end):
             return group

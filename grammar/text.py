@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
+from textir.diagnostics import Reporter, error_at, ignore
 from textir.errors import Error
 from textir.grammar.document import BOM, Document, Mistake, stop_at
 from textir.grammar.format_line import spell_format_line
@@ -19,10 +19,15 @@ from textir.ir.walk import bulk_allocation
 from textir.storage.reader import ExternalResolver
 from textir.storage.weights import WeightResolver
 
+if TYPE_CHECKING:
+    from textir.grammar.reading.builder import Layout
+
 Inline = int | Literal["all"] | None
 
 
 class Printed(NamedTuple):
+    """A model's text, with what it takes to save it."""
+
     text: str
     weights: dict[str, Blob]  # what the text refers to, by digest
     encoding: str = "utf-8"
@@ -36,35 +41,56 @@ def read_document(
     document: Document,
     weights: WeightResolver = _no_weights,
     external: ExternalResolver | None = None,
-    report: Callable[[Mistake], None] = stop_at,
+    report: Reporter = stop_at,
 ) -> Graph:
+    """Return a text's model. Errors that leave the rest readable go to `report`."""
     from textir.grammar.reading.builder import Builder  # printing alone does not need lark
 
     with bulk_allocation():
         try:
-            graph = Builder(document, weights, external, report).model()
+            return Builder(document, weights, external, report).model()
         except Mistake as mistake:
-            raise document.error(mistake) from None
-        _remember_form(graph)
-    return graph
+            raise document.error(mistake.diagnostic) from None
 
 
-def _remember_form(graph: Graph) -> None:
-    """Record how each item prints now, so that a later print can tell which have changed."""
+def remember_form(graph: Graph) -> None:
+    """Record how each item prints now, so that a later print can tell which have changed.
+
+    The graph must be as it was read. Without this call, that print reads the text again.
+    """
     layout = graph.layout
+    if layout is not None and layout.hand_written is None:
+        with bulk_allocation():
+            _record_form(graph, layout)
+
+
+def _record_form(untouched: Graph, layout: Layout) -> None:
+    """`untouched` is the graph of `layout`, or comes from another reading of the same text."""
+    assert untouched.layout
     try:
-        model = Printer(graph.habits).model(graph)
+        model = Printer(untouched.habits).model(untouched)
     except Error:
         layout.hand_written = False  # it was read with mistakes
         return
-    layout.hand_written = layout.has_comments or _canonical(graph, model) != layout.document.text
-    if layout.hand_written:
+    hand_written = layout.has_comments or _canonical(untouched, model) != layout.document.text
+    if hand_written:
+        counterparts = dict(zip(untouched.layout.origins, layout.origins, strict=True))
         for item in walk(model):
             if item.origin:
+                item.origin = counterparts[item.origin]
                 item.origin.printed = item
+    layout.hand_written = hand_written  # last, so that Ctrl-C leaves it undecided
+
+
+def recover_form(layout: Layout) -> None:
+    """Do what `remember_form` does, for a graph that may have been changed since it was read."""
+    if layout.hand_written is None:
+        # A weight prints as its digest, so no file is needed.
+        _record_form(read_document(Document(layout.document.text), report=ignore), layout)
 
 
 def _canonical(graph: Graph, model: Item) -> str:
+    """Lay the items out afresh. A text without a format line gets one only if it needs it."""
     plain = graph.layout is not None and not graph.layout.has_format_line
     renderer = Renderer()
     text = renderer.model(model)
@@ -89,9 +115,17 @@ def print_model(graph: Graph, inline: Inline = None, canonical: bool = False) ->
     with bulk_allocation():
         model = printer.model(graph)
         layout, weights = graph.layout, printer.speller.weights
-        if canonical or layout is None or not layout.hand_written:
+        if canonical or layout is None:
             return Printed(_canonical(graph, model), weights)
         document = layout.document
+        if layout.has_comments:
+            recover_form(layout)
+        if not layout.hand_written:
+            text = _canonical(graph, model)
+            if text != document.text:
+                recover_form(layout)
+            if not layout.hand_written:
+                return Printed(text, weights, document.encoding)
         keeper = LayoutKeeper(document)
         text = keeper.model(model)
     if keeper.needs_format_line and not layout.has_format_line:
@@ -109,7 +143,7 @@ def parse(text: str) -> Graph:
     try:
         text.encode()
     except UnicodeEncodeError as error:
-        raise Document(text).error(Mistake("this is not valid Unicode", error.start)) from None
+        raise Document(text).error(error_at("this is not valid Unicode", error.start)) from None
     return read_document(Document(text))
 
 

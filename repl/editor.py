@@ -10,10 +10,11 @@ import tempfile
 from pathlib import Path
 
 from textir.check.files import Reading
+from textir.diagnostics import Diagnostic
 from textir.diff.lines import subject
 from textir.errors import Error, clip
 from textir.files import read_text
-from textir.grammar.document import Document, Mistake, SourceError
+from textir.grammar.document import Document, SourceError
 from textir.grammar.literals import spell_name
 from textir.grammar.text import Printed, print_model, read_document
 from textir.ir.blob import Blob
@@ -116,21 +117,20 @@ def _objections(
     except SourceError as error:
         return [str(error)], None
     reading = Reading.of(document, sources.weight, sources.external)
-    findings = reading.findings(
+    found = reading.diagnostics(
         State(reading.graph).problems_beyond(session.state) if reading.graph and not force else []
     )
     known = {line.strip() for line in session.state.lines}
 
-    def is_new(mistake: Mistake) -> bool:
-        start = document.line_starts[document.place(mistake.start)[0] - 1]
+    def is_new(problem: Diagnostic) -> bool:
+        start = document.line_starts[document.place(problem.start)[0] - 1]
         return document.text[start : start + 10_000].partition("\n")[0].strip() not in known
 
-    for mistake in [m for m, severity in findings if severity == "warning" and is_new(m)][:5]:
-        session.console.warn(document.describe(mistake, "warning"))
-    errors = [mistake for mistake, severity in findings if severity == "error"]
-    return [document.describe(m) for m in errors[:10]], document.place(errors[0].start)[
-        0
-    ] if errors else None
+    for warning in [p for p in found if p.severity == "warning" and is_new(p)][:5]:
+        session.console.warn(document.describe(warning))
+    errors = [problem for problem in found if problem.severity == "error"]
+    first_line = document.place(errors[0].start)[0] if errors else None
+    return [document.describe(error) for error in errors[:10]], first_line
 
 
 def edit_as_text(session: Session, name: str | None = None, force: bool = False) -> bool:

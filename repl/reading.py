@@ -16,13 +16,16 @@ from textir.repl.console import Console
 
 
 def read_model(console: Console, path: Path, weights: Path | None = None) -> Graph:
+    """Load a model, and show the first few warnings about its text."""
     graph = load(path, weights=weights)
-    for warning in graph.layout.document.warnings[:5] if graph.layout else ():
-        console.warn(graph.layout.document.describe(warning, "warning"))
+    if graph.layout:
+        for warning in graph.layout.document.warnings[:5]:
+            console.warn(graph.layout.document.describe(warning))
     return graph
 
 
 def show_text(console: Console, read: Callable[[], Graph], inline: Inline = None) -> None:
+    """Print a model: in colour for a terminal, and byte for byte for a pipe."""
     with console.working("print"):
         text = print_model(read(), inline).text.removeprefix("\ufeff")
     screen = replace(console.screen, width=None)

@@ -18,7 +18,7 @@ from textir.diff.lines import split_lines
 from textir.diff.sample import sampled_diff
 from textir.errors import Error, plural
 from textir.files import check_target, write_model
-from textir.grammar.text import print_model
+from textir.grammar.text import print_model, remember_form
 from textir.ir.graph import Graph
 from textir.ir.tensor import Tensor
 from textir.ir.value_type import ValueType
@@ -131,6 +131,7 @@ class Session:
     def edit(self, change: Callable[[Graph], object], risky: bool = False) -> None:
         """Run an edit on a copy, so that a failure or Ctrl-C leaves the model as it was."""
         self._remarks.clear()
+        remember_form(self.graph)
         with bulk_allocation():
             graph = self.graph.copy()
             graph.disposable = True

@@ -55,6 +55,23 @@ class Diagnostic(str):
         return self.rule, self.description, None, None, self.severity
 
     @property
+    def start(self) -> int:
+        return self.span[0] if self.span else 0
+
+    @property
+    def end(self) -> int:
+        return self.span[1] if self.span else 0
+
+    def at(self, start: int, end: int) -> Diagnostic:
+        """Return the same, about this span of a text."""
+        return Diagnostic(
+            self.rule, self.message, self.subject, self.part, self.severity, self.name, (start, end)
+        )
+
+    def shifted(self, distance: int) -> Diagnostic:
+        return self.at(self.start + distance, self.end + distance)
+
+    @property
     def key(self) -> tuple[str, str]:
         """What stays the same when the model is renamed or edited elsewhere."""
         return self.rule, self.operator
@@ -70,6 +87,15 @@ def note(message: str) -> Diagnostic:
 
 def warning(message: str) -> Diagnostic:
     return Diagnostic("edit", message, severity="warning")
+
+
+def error_at(message: str, start: int, end: int | None = None, rule: str = "text") -> Diagnostic:
+    """Return an error in a text. Without an `end`, it is about one character."""
+    return Diagnostic(rule, message, span=(start, start + 1 if end is None else end))
+
+
+def warning_at(message: str, start: int, end: int) -> Diagnostic:
+    return Diagnostic("text", message, severity="warning", span=(start, end))
 
 
 def as_diagnostic(said: str) -> Diagnostic:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
 from pathlib import Path
 
+from textir.diagnostics import Diagnostic, Reporter
 from textir.errors import Error, byte_size, clip, plural
 from textir.grammar.document import Document, Mistake, stop_at
-from textir.grammar.reading.interpreter import WeightMistake
+from textir.grammar.reading.interpreter import MISSING_WEIGHT
 from textir.grammar.text import Inline, Printed, formatted, print_model, read_document
 from textir.ir.graph import Graph
 from textir.storage import binary
@@ -52,17 +52,17 @@ def load(path: FilePath, *, weights: Graph | FilePath | None = None) -> Graph:
     return _load(_as_path(path), weights, stop_at)
 
 
-def _load(path: Path, weights: Graph | FilePath | None, report: Callable[[Mistake], None]) -> Graph:
+def _load(path: Path, weights: Graph | FilePath | None, report: Reporter) -> Graph:
     if not is_text(path):
         return binary.read_binary(path)
     document, folder = read_text(path), DataFolder(path)
     return read_document(document, weight_resolver(folder, weights), folder.resolve, report)
 
 
-def allow_absent_weights(mistake: Mistake) -> None:
+def allow_absent_weights(problem: Diagnostic) -> None:
     """For work that can do with a weight's hash alone. An altered file is still an error."""
-    if not (isinstance(mistake, WeightMistake) and mistake.missing):
-        raise mistake
+    if problem.rule != MISSING_WEIGHT:
+        stop_at(problem)
 
 
 def load_for_comparing(path: Path, weights: Path | None = None) -> Graph:
@@ -147,7 +147,7 @@ def _confirm(staged: Path, printed: Printed, graph: Graph, path: Path) -> None:
     try:
         again = Builder(document, printed.weights.__getitem__, None, stop_at).model()
     except Mistake as mistake:
-        line = document.place(mistake.start)[0]
+        line = document.place(mistake.diagnostic.start)[0]
         raise Error(f"cannot write {path}: line {line} would not read back: {mistake}") from None
     if binary.fingerprint(again) != binary.fingerprint(graph):
         raise Error(f"cannot write {path}: the text would not read back as the same model")

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from textir.diagnostics import Reporter, error_at, warning_at
 from textir.errors import Error, clip
 from textir.grammar.document import Document, Mistake
 from textir.grammar.format_line import find_format_line
@@ -49,8 +49,9 @@ class Layout:
     origin: Origin
     has_format_line: bool
     has_comments: bool  # other than notes
-    #: Whether it differs from the canonical form, and so is worth keeping.
-    hand_written: bool = True
+    origins: list[Origin]  # of all items, in an order that depends only on the text
+    #: Whether it differs from the canonical form, and so is worth keeping; None until it matters.
+    hand_written: bool | None = None
 
 
 class Builder:
@@ -61,7 +62,7 @@ class Builder:
         document: Document,
         weights: WeightResolver,
         external: ExternalResolver | None,
-        report: Callable[[Mistake], None],
+        report: Reporter,
         parsed: tuple[Any, list[Token]] | None = None,
     ) -> None:
         self._document = document
@@ -78,7 +79,7 @@ class Builder:
             for token in tokens:
                 if token.text.startswith("#:"):
                     message = "this note is ignored, since the first line is not '#: textir 1'"
-                    document.warnings.append(Mistake(message, token.start, token.end))
+                    document.warnings.append(warning_at(message, token.start, token.end))
         self._interpreter = Interpreter(
             format_line[0] if format_line else PARSER_HABITS,
             self._subgraph,
@@ -91,11 +92,10 @@ class Builder:
 
     def model(self) -> Graph:
         syntax, comments, text = self.syntax, self._comments, self._document.text
-        origin = Origin(self._document, syntax.header.start, len(text))
+        origin = comments.origin(syntax.header.start, len(text))
         origin.before = comments.lines(comments.take(0, origin.start), 0, origin.start, origin)
         if origin.notes:
             origin.start = origin.notes[0].start - len("#:")
-        origin.groups = {}
         header = self._interpreter.header(syntax.header.items, ModelProto())
         self._header_comments(syntax.header, origin)
         comments.absorb(origin, comments.take(syntax.header.end, syntax.graph.start))
@@ -108,15 +108,16 @@ class Builder:
             graph.extra = b""  # the stand-in for a graph that is absent
         graph.habits = self._interpreter.habits
         self._linker.link_model(graph, functions)
-        for mistake in comments.stray_notes:
-            self._report(mistake)
-        graph.layout = Layout(self._document, origin, self._has_format_line, self._has_comments)
+        for problem in comments.stray_notes:
+            self._report(problem)
+        graph.layout = Layout(
+            self._document, origin, self._has_format_line, self._has_comments, comments.origins
+        )
         return graph
 
     def nodes(self, syntax: GroupSyntax[NodeSyntax]) -> tuple[list[LooseNode], Linker]:
         """Read a run of nodes on its own. The linker holds their subgraphs."""
-        frame = Origin(self._document, syntax.start, syntax.end)
-        frame.groups = {}
+        frame = self._comments.origin(syntax.start, syntax.end)
         return self._nodes(syntax, frame), self._linker
 
     def declarations(self, syntax: GroupSyntax[ValueSyntax]) -> list[Constant | LooseValue]:
@@ -146,8 +147,7 @@ class Builder:
             self._depth -= 1
 
     def _graph(self, syntax: GraphSyntax, subject: notes.Subject[GraphProto]) -> Graph:
-        origin = Origin(self._document, syntax.start, syntax.end)
-        origin.groups = {}
+        origin = self._comments.origin(syntax.start, syntax.end)
         parts = LooseGraph()
         lists: tuple[tuple[Role, GroupSyntax[ValueSyntax]], ...] = (
             ("input", syntax.inputs),
@@ -159,7 +159,7 @@ class Builder:
                 if not item.is_tensor:
                     parts.values[role].append(self._value(item, place))
                 elif role == "output":
-                    self._report(Mistake("an output cannot have values", item.start, item.end))
+                    self._report(error_at("an output cannot have values", item.start, item.end))
                 else:
                     parts.initializers.append(self._initializer(item, place))
                     if role == "input":
@@ -196,7 +196,7 @@ class Builder:
         for item, place in self._items(syntax.declarations, "value_info", origin):
             if item.is_tensor:
                 message = "a function cannot have initializers; use a Constant node"
-                self._report(Mistake(message, item.start, item.end))
+                self._report(error_at(message, item.start, item.end))
             declared.append(self._value(item, place))
         parts.nodes = self._nodes(syntax.body, origin)
         self._comments.finish(origin)
@@ -256,9 +256,7 @@ class Builder:
             try:
                 edits += read_edits(note.text, subject.message.DESCRIPTOR)
             except Mistake as wrong:
-                self._report(
-                    Mistake(wrong.message, note.start + wrong.start, note.start + wrong.end)
-                )
+                self._report(wrong.diagnostic.shifted(note.start))
         return edits
 
     def _noted(
@@ -271,10 +269,10 @@ class Builder:
         try:
             item, overruled = notes.apply_note(subject, item, edits, self._interpreter)
         except Error as error:
-            self._report(Mistake(str(error), note.start - 2, note.end))
+            self._report(error_at(str(error), note.start - 2, note.end))
             return item
         if overruled:
             entry = clip(next(spell_edits(overruled)), 80)
             message = f"the note `{entry}` no longer agrees with its line, and is ignored"
-            self._document.warnings.append(Mistake(message, note.start - 2, note.end))
+            self._document.warnings.append(warning_at(message, note.start - 2, note.end))
         return item

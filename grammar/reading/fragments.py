@@ -24,9 +24,8 @@ def _pointing_into(text: str) -> Iterator[None]:
     try:
         yield
     except Mistake as mistake:
-        raise Error(
-            f"{mistake.message}\n{Document(text).excerpt(mistake.start, mistake.end)}"
-        ) from None
+        excerpt = Document(text).excerpt(mistake.diagnostic.start, mistake.diagnostic.end)
+        raise Error(f"{mistake}\n{excerpt}") from None
 
 
 def _unavailable(_: object) -> Any:

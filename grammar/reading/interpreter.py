@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from textir.diagnostics import Reporter, error_at
 from textir.errors import Error, quoted, suggestion
 from textir.grammar.document import Mistake, stop_at
 from textir.grammar.elements import read_elements
@@ -97,7 +98,7 @@ class Interpreter:
         subgraph: Callable[[GraphSyntax], Graph],
         weights: WeightResolver | None = None,
         external: ExternalResolver | None = None,
-        report: Callable[[Mistake], None] = stop_at,
+        report: Reporter = stop_at,
     ) -> None:
         self.habits = habits
         self.subgraph = subgraph
@@ -112,7 +113,7 @@ class Interpreter:
             if key not in keys:
                 hint = suggestion(key.strip('"'), keys) or f"; the keys are {', '.join(keys)}"
                 message = f"unknown header key {quoted(key)}{hint}"
-                self.report(Mistake(message, entry.start, entry.key.end))
+                self.report(error_at(message, entry.start, entry.key.end))
             elif key in ("opset_import", "metadata_props"):
                 for pair in _expect(value, "pairs", 'a list like ["name" : value]').items:
                     if key == "opset_import":
@@ -178,7 +179,7 @@ class Interpreter:
         try:
             holder.attrs[name], form = self.attribute(syntax)
         except Mistake as mistake:
-            self.report(mistake)
+            self.report(mistake.diagnostic)
             holder.attrs[name], form = AttributeRef(UNREADABLE, None), None
         if not name:
             form = (form or AttributeForm(AttributeKind.UNDEFINED))._replace(extra=_EMPTY_NAME)
@@ -245,9 +246,9 @@ class Interpreter:
             try:
                 data = read_elements(code, dims, literal, self.habits.typed_tensors)
             except Mistake as mistake:
-                self.report(Mistake(mistake.message, start + mistake.start, start + mistake.end))
+                self.report(mistake.diagnostic.shifted(start))
                 data = TensorData(code, dims)
-                data.blob = AbsentWeight(UNREADABLE, data.nbytes, mistake.message)
+                data.blob = AbsentWeight(UNREADABLE, data.nbytes, str(mistake))
         constant = Constant(unquote(syntax.name.text) if syntax.name else "", data)
         if not constant.name:
             constant.blank_name = blank_name
@@ -270,9 +271,8 @@ class Interpreter:
         try:
             data.blob = self.weights(match[1])
         except Error as error:
-            mistake = WeightMistake(str(error), pairs.items[0].value.start, pairs.items[0].end)
-            mistake.missing = isinstance(error, MissingWeight)
-            self.report(mistake)
+            rule = MISSING_WEIGHT if isinstance(error, MissingWeight) else "weight"
+            self.report(error_at(str(error), pairs.items[0].value.start, pairs.items[0].end, rule))
             data.blob = AbsentWeight(match[1], data.nbytes, str(error))
         data.typed, data.inline = self.habits.typed_tensors, False
         return data
@@ -280,9 +280,5 @@ class Interpreter:
 
 #: Marks what could not be read, so that nothing more is said about it.
 UNREADABLE = "\0"
-
-
-class WeightMistake(Mistake):
-    """A weight file is missing or altered. The text itself is sound."""
-
-    missing = False
+#: The rule of the diagnostic for a weight whose file is absent. The text itself is sound.
+MISSING_WEIGHT = "missing weight"

@@ -139,7 +139,7 @@ def test_a_session():
 
 
 def summary(buffer):
-    return sorted((m.start, m.end, m.message.split(";")[0]) for m, _ in buffer.quick_findings())
+    return sorted((m.start, m.end, m.message.split(";")[0]) for m in buffer.quick_diagnostics())
 
 
 def test_reading_only_the_changed_lines_agrees_with_reading_all():

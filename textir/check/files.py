@@ -9,7 +9,7 @@ from pathlib import Path
 from textir.check.model import all_problems
 from textir.check.places import locate
 from textir.check.recovery import BrokenLine, parse_recovering
-from textir.check.traps import Finding, traps
+from textir.check.traps import traps
 from textir.diagnostics import Diagnostic
 from textir.errors import clip
 from textir.files import is_text, read_text, weight_resolver
@@ -31,7 +31,7 @@ class Reading:
     document: Document
     graph: Graph | None = None
     broken: list[BrokenLine] = field(default_factory=list)
-    mistakes: list[Mistake] = field(default_factory=list)
+    errors: list[Diagnostic] = field(default_factory=list)  # other than of syntax
 
     @classmethod
     def of(
@@ -43,34 +43,32 @@ class Reading:
                 find_format_line(document.text)
                 parsed, reading.broken = parse_recovering(document.text)
                 if parsed:
-                    builder = Builder(document, weights, external, reading.mistakes.append, parsed)
+                    builder = Builder(document, weights, external, reading.errors.append, parsed)
                     reading.graph = builder.model()
             except Mistake as mistake:
-                reading.mistakes.append(mistake)
+                reading.errors.append(mistake.diagnostic)
         return reading
 
     def _is_effect(self, problem: Diagnostic) -> bool:
         """Whether a problem only follows from a line that could not be read."""
         if problem.rule in ("onnx", "header"):
-            return bool(self.broken or self.mistakes)
+            return bool(self.broken or self.errors)
         return any(problem.name in line.names for line in self.broken) and bool(problem.name)
 
-    def findings(self, problems: Iterable[Diagnostic], with_traps: bool = True) -> list[Finding]:
-        """Return the text's own mistakes and these problems, in the order of their places."""
+    def diagnostics(
+        self, problems: Iterable[Diagnostic], with_traps: bool = True
+    ) -> list[Diagnostic]:
+        """Return the text's own errors and warnings and these problems, in the text's order."""
         text = self.document.text
-        found = [(m, "error") for m in (*(line.mistake for line in self.broken), *self.mistakes)]
-        found += [(mistake, "warning") for mistake in self.document.warnings]
+        found = [*(line.error for line in self.broken), *self.errors, *self.document.warnings]
         if self.graph is not None:
-            found += [
-                (locate(p, self.graph, text), p.severity)
-                for p in problems
-                if not self._is_effect(p)
-            ]
-            found += traps(self.graph, text) if with_traps else ()
-        return sorted(found, key=lambda finding: finding[0].start)
+            found += [locate(p, self.graph, text) for p in problems if not self._is_effect(p)]
+            if with_traps:
+                found += traps(self.graph, text)
+        return sorted(found, key=lambda problem: problem.start)
 
-    def all_findings(self) -> list[Finding]:
-        return self.findings(all_problems(self.graph) if self.graph else ())
+    def all_diagnostics(self) -> list[Diagnostic]:
+        return self.diagnostics(all_problems(self.graph) if self.graph else ())
 
 
 def check_file(path: Path, weights: Path | None = None) -> Iterator[tuple[str, str]]:
@@ -89,5 +87,5 @@ def check_file(path: Path, weights: Path | None = None) -> Iterator[tuple[str, s
         return
     folder = DataFolder(path)
     reading = Reading.of(document, weight_resolver(folder, weights), folder.resolve)
-    for mistake, severity in reading.all_findings():
-        yield document.describe(mistake, severity), severity
+    for problem in reading.all_diagnostics():
+        yield document.describe(problem), problem.severity

@@ -43,7 +43,8 @@ def _part(syntax: NodeSyntax, part: tuple[str, int | str]) -> Token | None:
     return next((a.name for a in reversed(attributes) if a.name.value == key), None)
 
 
-def locate(problem: Diagnostic, graph: Graph, text: str) -> Mistake:
+def locate(problem: Diagnostic, graph: Graph, text: str) -> Diagnostic:
+    """Return the problem with a span: the token that it is about, or its item's first line."""
     subject = problem.subject
     origin = getattr(subject, "origin", None) or graph.layout.origin
     token = None
@@ -52,6 +53,6 @@ def locate(problem: Diagnostic, graph: Graph, text: str) -> Mistake:
     elif not isinstance(subject, Node | Graph) and origin is not graph.layout.origin:
         token = name_token(origin, text)
     if token:
-        return Mistake(problem.message, token.start, token.end)
+        return problem.at(token.start, token.end)
     line_end = text.find("\n", origin.start, origin.end)
-    return Mistake(problem.message, origin.start, origin.end if line_end < 0 else line_end)
+    return problem.at(origin.start, origin.end if line_end < 0 else line_end)

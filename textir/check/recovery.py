@@ -6,6 +6,7 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
+from textir.diagnostics import Diagnostic
 from textir.grammar.document import Mistake
 from textir.grammar.literals import unquote
 from textir.grammar.reading.parser import Start, parse_syntax
@@ -19,7 +20,9 @@ _STRUCTURAL = re.compile(r"\s*[)>}]|.*=>|.*[({<\[]\s*(?:#.*)?$")
 
 @dataclass
 class BrokenLine:
-    mistake: Mistake
+    """A line with a syntax error, which is read as if it were blank."""
+
+    error: Diagnostic
     start: int
     end: int
     names: set[str]  # anything that it might have defined
@@ -33,18 +36,16 @@ def parse_recovering(
     while len(broken) < _MOST_ERRORS:
         try:
             return parse_syntax(text, start, begin, end), broken
-        except Mistake as caught:
-            mistake = caught
-        first = max(text.rfind("\n", 0, mistake.start) + 1, begin)
-        last = text.find("\n", mistake.start, end)
+        except Mistake as mistake:
+            error = mistake.diagnostic
+        first = max(text.rfind("\n", 0, error.start) + 1, begin)
+        last = text.find("\n", error.start, end)
         last = last if last >= 0 else len(text) if end is None else end
         line = text[first:last]
-        hopeless = not line.strip() or (
-            _STRUCTURAL.match(line) and "conflict" not in mistake.message
-        )
+        hopeless = not line.strip() or (_STRUCTURAL.match(line) and "conflict" not in error.message)
         if hopeless and broken:
             break  # more likely an effect of the blanking than a mistake of its own
-        broken.append(BrokenLine(mistake, first, last, set(map(unquote, _NAME.findall(line)))))
+        broken.append(BrokenLine(error, first, last, set(map(unquote, _NAME.findall(line)))))
         if hopeless and not line.rstrip().endswith(("(", "<")):
             break
         text = text[:first] + " " * len(line) + text[last:]

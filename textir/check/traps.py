@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from textir.grammar.document import Mistake
+from textir.diagnostics import Diagnostic, error_at, warning_at
 from textir.grammar.elements import spell_values
 from textir.grammar.origin import VALUES_MARK, Origin
 from textir.ir.data import TensorData
@@ -20,15 +20,11 @@ _ESCAPE = re.compile(r"\\(.)", re.DOTALL)
 _WHOLE_NUMBERS = re.compile(r"\{[\s\d,-]*\}")
 _TRICKY = {BOOL, *(code for code, element in ELEMENT_TYPES.items() if element.is_encoded)}
 
-Finding = tuple[Mistake, str]
 
-
-def traps(graph: Graph, text: str) -> Iterator[Finding]:
-    for match in _STRING_OR_COMMENT.finditer(text) if "\\" in text else ():
-        escapes = _ESCAPE.finditer(text, *match.span()) if match[1] else ()
-        if odd := next((escape for escape in escapes if escape[1].isalnum()), None):
-            message = f'"{odd[0]}" is just the letter {odd[1]}; this syntax has no such escapes'
-            yield Mistake(message, *odd.span()), "warning"
+def traps(graph: Graph, text: str) -> Iterator[Diagnostic]:
+    """Yield what is misleading in the text that `graph` was read from."""
+    if "\\" in text:
+        yield from _escape_traps(text)
     for scope in all_graphs(graph):
         holders = [(c.origin, [c.data]) for c in scope.initializers if c.origin]
         previous_end = -1
@@ -40,7 +36,7 @@ def traps(graph: Graph, text: str) -> Iterator[Finding]:
                 and "\n" not in text[previous_end : origin.start]
             ):
                 message = "a comma does not separate nodes; it omits the next one's first output"
-                yield Mistake(message, origin.start), "warning"
+                yield warning_at(message, origin.start, origin.start + 1)
             previous_end = origin.end
             if node.attrs and not node.bodies():
                 holders.append((origin, [tensor.data for tensor in attribute_tensors(node.attrs)]))
@@ -50,7 +46,18 @@ def traps(graph: Graph, text: str) -> Iterator[Finding]:
                 yield from _literal_traps(readable, text[origin.start : origin.end], origin)
 
 
-def _literal_traps(tensors: list[TensorData], source: str, origin: Origin) -> Iterator[Finding]:
+def _escape_traps(text: str) -> Iterator[Diagnostic]:
+    for match in _STRING_OR_COMMENT.finditer(text):
+        if not match[1]:
+            continue
+        escapes = _ESCAPE.finditer(text, *match.span())
+        if odd := next((escape for escape in escapes if escape[1].isalnum()), None):
+            message = f'"{odd[0]}" is just the letter {odd[1]}; this syntax has no such escapes'
+            yield warning_at(message, *odd.span())
+
+
+def _literal_traps(tensors: list[TensorData], source: str, origin: Origin) -> Iterator[Diagnostic]:
+    """Look at one item's bools, and at its types whose entries are bit patterns."""
     start, comment = origin.start, origin.values_comment
     literal = _WHOLE_NUMBERS.search(source)
     span = (start + literal.start(), start + literal.end()) if literal else (start, start + 1)
@@ -59,14 +66,14 @@ def _literal_traps(tensors: list[TensorData], source: str, origin: Origin) -> It
         actual = " ".join(map(spell_values, encoded))
         if comment.text != f"{VALUES_MARK} {actual}":
             message = f"the values are {actual[:80]}; this comment is generated, so edit the braces"
-            yield Mistake(message, comment.start, comment.end), "warning"
+            yield warning_at(message, comment.start, comment.end)
         return
     for data in tensors:
         element = ELEMENT_TYPES[data.elem_type]
         assert data.blob
         entries = np.frombuffer(data.blob.read(), element.entry)
         if data.elem_type == BOOL and (entries > 1).any():
-            yield Mistake("a bool is 0 or 1", *span), "error" if data.typed else "warning"
+            yield (error_at if data.typed else warning_at)("a bool is 0 or 1", *span)
         elif literal and element.is_float and element.bits >= 8 and data.count <= 32:
             # Small whole numbers are almost never meant as bit patterns.
             if 0 < entries.max(initial=0) < (1024 if element.bits == 16 else 8):
@@ -74,4 +81,4 @@ def _literal_traps(tensors: list[TensorData], source: str, origin: Origin) -> It
                 entry, value = entries[index], float(data.array().reshape(-1)[index])
                 message = f"{element.name} {{{entry}}} is a bit pattern, the value {value:.1g}"
                 message += f"; write {entry}.0 for {entry}"
-                yield Mistake(re.sub(r"e-0(\d)", r"e-\1", message), *span), "warning"
+                yield warning_at(re.sub(r"e-0(\d)", r"e-\1", message), *span)

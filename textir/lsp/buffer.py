@@ -14,12 +14,11 @@ from textir.check.files import Reading
 from textir.check.names import NameCheck
 from textir.check.operators import check_nodes
 from textir.check.recovery import parse_recovering
-from textir.check.traps import Finding
 from textir.diagnostics import Diagnostic
 from textir.grammar.document import Document, Mistake
 from textir.grammar.origin import GroupOrigin, Origin
 from textir.grammar.reading.builder import Builder
-from textir.grammar.reading.interpreter import WeightMistake
+from textir.grammar.reading.interpreter import MISSING_WEIGHT
 from textir.grammar.reading.syntax import GroupSyntax, Token
 from textir.ir.contents import ContentsTable
 from textir.ir.declaration import Declaration
@@ -71,16 +70,15 @@ class Buffer:
     def read(self, text: str) -> Reading:
         """Read a whole text. This changes nothing, so it can run in another thread."""
         reading = Reading.of(Document(text, self._path.name), self._weights, self._folder.resolve)
-        reading.mistakes = list(filter(self._matters, reading.mistakes))
+        reading.errors = list(filter(self._matters, reading.errors))
         for scope in all_graphs(reading.graph) if reading.graph else ():
             # A weight that is in the text stays defined, even once nothing reads it.
             scope.initializers = dict.fromkeys(scope.initializers, True)
         return reading
 
-    def _matters(self, mistake: Mistake) -> bool:
+    def _matters(self, error: Diagnostic) -> bool:
         # `textir edit` and `textir print` give a text without its weights.
-        absent = isinstance(mistake, WeightMistake) and mistake.missing
-        return not absent or (self._folder.path / FOLDER).exists()
+        return error.rule != MISSING_WEIGHT or (self._folder.path / FOLDER).exists()
 
     def change(self, text: str) -> None:
         vars(self).pop("types", None)
@@ -90,7 +88,7 @@ class Buffer:
                 self.last_graph = self.graph or self.last_graph
                 self._operator_problems.clear()
 
-    def quick_findings(self) -> list[Finding]:
+    def quick_diagnostics(self) -> list[Diagnostic]:
         """Syntax, names and schemas. A node's schema is checked once."""
         graph, known = self.graph, self._operator_problems
         problems: list[Diagnostic] = []
@@ -104,7 +102,7 @@ class Buffer:
                 for problem in check_nodes(fresh, root):
                     known[problem.subject].append(problem)
                 problems += [problem for node in nodes for problem in known[node]]
-        return self.reading.findings(problems[:200], with_traps=False)
+        return self.reading.diagnostics(problems[:200], with_traps=False)
 
     def _patch(self, text: str) -> bool:
         graph, old = self.graph, self.text
@@ -143,18 +141,16 @@ class Buffer:
             start, stop + shift, [p for p in parsed[0] if not isinstance(p, Token)]
         )
         document = Document(text, self._path.name)
-        mistakes: list[Mistake] = []
+        errors: list[Diagnostic] = []
         try:
-            builder = Builder(
-                document, self._weights, self._folder.resolve, mistakes.append, parsed
-            )
+            builder = Builder(document, self._weights, self._folder.resolve, errors.append, parsed)
             fresh: Any = builder.nodes(syntax) if role == "node" else builder.declarations(syntax)
         except Mistake:
             return False
         gone = set(items[first:last])
         self._shift(start, stop, shift, document)
         self.reading.broken += broken
-        self.reading.mistakes += filter(self._matters, mistakes)
+        self.reading.errors += filter(self._matters, errors)
         place = _replace_nodes if role == "node" else _replace_declarations
         items[first:last] = place(root, gone, first, fresh)
         return True
@@ -163,19 +159,13 @@ class Buffer:
         """Forget what was said about a span, and move all that comes after it."""
         reading = self.reading
 
-        def moved(mistakes: list[Mistake]) -> list[Mistake]:
-            after = [
-                Mistake(m.message, m.start + shift, m.end + shift)
-                for m in mistakes
-                if m.start >= stop
-            ]
-            return [m for m in mistakes if m.start < start] + after
+        def moved(problems: list[Diagnostic]) -> list[Diagnostic]:
+            after = [problem.shifted(shift) for problem in problems if problem.start >= stop]
+            return [problem for problem in problems if problem.start < start] + after
 
         document.warnings += moved(reading.document.warnings)
-        broken = [
-            replace(line, mistake=m) for line in reading.broken for m in moved([line.mistake])
-        ]
-        self.reading = Reading(document, reading.graph, broken, moved(reading.mistakes))
+        broken = [replace(line, error=e) for line in reading.broken for e in moved([line.error])]
+        self.reading = Reading(document, reading.graph, broken, moved(reading.errors))
         assert reading.graph
         for span in _spans(reading.graph) if shift else ():
             if span.end > stop or span.start >= stop:

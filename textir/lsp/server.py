@@ -13,7 +13,7 @@ from pygls.uris import to_fs_path
 
 import textir
 from textir.analysis.describe import describe_type
-from textir.check.traps import Finding
+from textir.diagnostics import Diagnostic
 from textir.errors import printable, quoted
 from textir.grammar.literals import TYPE_WORDS, quote, spell_name, unquote
 from textir.grammar.text import formatted
@@ -61,19 +61,19 @@ class Server(LanguageServer):
             buffer.graph, buffer.text, offset
         ) if buffer.graph else None
 
-    def publish(self, uri: str, findings: list[Finding]) -> None:
+    def publish(self, uri: str, problems: list[Diagnostic]) -> None:
         severities = {
             "error": lsp.DiagnosticSeverity.Error,
             "warning": lsp.DiagnosticSeverity.Warning,
         }
         diagnostics = [
             lsp.Diagnostic(
-                self.range(self.buffers[uri], mistake),
-                mistake.message,
-                severities[severity],
+                self.range(self.buffers[uri], problem),
+                problem.message,
+                severities[problem.severity],
                 source="textir",
             )
-            for mistake, severity in findings[:500]
+            for problem in problems[:500]
         ]
         version = self.workspace.get_text_document(uri).version
         self.text_document_publish_diagnostics(
@@ -83,9 +83,9 @@ class Server(LanguageServer):
     async def check_slowly(self, uri: str, buffer: Buffer) -> None:
         await asyncio.sleep(_PAUSE_SECONDS)
         reading = await asyncio.to_thread(buffer.read, buffer.text)
-        findings = await asyncio.to_thread(reading.all_findings)
+        problems = await asyncio.to_thread(reading.all_diagnostics)
         # A newer change would have cancelled this task.
-        self.publish(uri, findings)
+        self.publish(uri, problems)
 
 
 server = Server()
@@ -102,7 +102,7 @@ def text_changed(params: Any) -> None:
         server.buffers[uri].change(text)
     else:
         server.buffers[uri] = Buffer(Path(to_fs_path(uri) or "untitled.onnxtxt"), text)
-    server.publish(uri, server.buffers[uri].quick_findings())
+    server.publish(uri, server.buffers[uri].quick_diagnostics())
     server.slow_checks[uri] = asyncio.ensure_future(server.check_slowly(uri, server.buffers[uri]))
 
 
@@ -273,7 +273,7 @@ def outline(params: lsp.DocumentSymbolParams) -> list[lsp.DocumentSymbol]:
 def format_text(params: lsp.DocumentFormattingParams) -> list[lsp.TextEdit]:
     buffer = server.buffers[params.text_document.uri]
     reading = buffer.read(buffer.text)
-    if reading.graph is None or reading.broken or reading.mistakes:
+    if reading.graph is None or reading.broken or reading.errors:
         return []
     text = formatted(reading.graph).text
     whole = lsp.Range(lsp.Position(0, 0), server.position(buffer, len(buffer.text)))
