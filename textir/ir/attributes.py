@@ -15,6 +15,7 @@ from textir.ir.data import to_str
 from textir.ir.dtypes import element_code
 from textir.ir.proto import TypeProto
 from textir.ir.tensor import Constant
+from textir.ir.transaction import Recorded
 
 
 class AttributeKind(IntEnum):
@@ -55,7 +56,7 @@ class AttributeForm(NamedTuple):
 
 
 @dataclass
-class AttributeRef:
+class AttributeRef(Recorded):
     """In a function, the value of the caller's attribute `name`."""
 
     name: str

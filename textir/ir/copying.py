@@ -14,6 +14,7 @@ from textir.ir.links import NodeList
 from textir.ir.node import Node
 from textir.ir.proto import TypeProto
 from textir.ir.tensor import Constant, Tensor
+from textir.ir.transaction import Transaction
 from textir.ir.walk import bulk_allocation, captured
 
 G = TypeVar("G", bound=Graph)
@@ -52,7 +53,7 @@ class Copier(dict[Tensor, Tensor]):
     def node(
         self, node: Node, inputs: Iterable[Tensor] | None, outputs: Iterable[Tensor] | None
     ) -> Node:
-        attrs = {name: self.value(v) for name, v in node.attrs.items()} if node.attrs else {}
+        attrs = {name: self.value(v) for name, v in node._attrs.items()}
         twin = Node(node.op, node.name, attrs, inputs, outputs, node.domain)
         twin.loaded_domain, twin.origin, twin.extra = node.loaded_domain, node.origin, node.extra
         twin.overload, twin.blank_name = node.overload, node.blank_name
@@ -65,7 +66,8 @@ class Copier(dict[Tensor, Tensor]):
 
     def graph(self, graph: G) -> G:
         twin = copy(graph)
-        twin._nodes = NodeList()
+        vars(twin)["born"] = Transaction.latest
+        twin._nodes = NodeList.of(twin)
         twin.nodes = [self.connected(node) for node in graph.nodes]
         twin.inputs = [self[tensor] for tensor in graph.inputs]
         twin.outputs = [self[tensor] for tensor in graph.outputs]

@@ -6,22 +6,44 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from textir.ir.tensor import Constant, Tensor
+from textir.ir.transaction import Recorded, Transaction
 from textir.ir.value_type import ValueType
 
 Role = Literal["input", "output", "value_info"]
 
 
-@dataclass(eq=False)
-class Declaration:
+@dataclass(eq=False, init=False)
+class Declaration(Recorded):
     """One value can be declared several times, each with a type and a doc string of its own."""
 
     tensor: Tensor
-    stated: ValueType | None = None
-    basis: ValueType | None = None  # the tensor's own type when this was loaded
-    extra: bytes = b""  # every other ValueInfoProto field, encoded
-    origin: Any = None
-    unused: bool = False  # nothing mentioned the name, so only `cleanup` drops it
-    of_constant: bool = False
+    stated: ValueType | None
+    basis: ValueType | None  # the tensor's own type when this was loaded
+    extra: bytes  # every other ValueInfoProto field, encoded
+    origin: Any
+    unused: bool  # nothing mentioned the name, so only `cleanup` drops it
+    of_constant: bool
+
+    def __init__(
+        self,
+        tensor: Tensor,
+        stated: ValueType | None = None,
+        basis: ValueType | None = None,
+        extra: bytes = b"",
+        origin: Any = None,
+        unused: bool = False,
+        of_constant: bool = False,
+    ) -> None:
+        vars(self).update(  # at once, since there is nothing to record yet
+            tensor=tensor,
+            stated=stated,
+            basis=basis,
+            extra=extra,
+            origin=origin,
+            unused=unused,
+            of_constant=of_constant,
+            born=Transaction.latest,
+        )
 
     @property
     def type(self) -> ValueType | None:

@@ -10,6 +10,7 @@ from textir.ir.graph import Graph
 from textir.ir.node import Node
 from textir.ir.proto import OperatorSetIdProto
 from textir.ir.tensor import Tensor, Variable
+from textir.ir.transaction import lent
 
 
 class Function(Graph):
@@ -17,6 +18,7 @@ class Function(Graph):
 
     DEFAULT_DOMAIN = "onnx_graphsurgeon"
 
+    attrs: dict[str, Any] = lent("_attrs")
     overload = ""
     forms: dict[str, AttributeForm] | None = None
 
@@ -46,7 +48,7 @@ class Function(Graph):
             ir_version=ir_version,
         )
         self.domain = self.DEFAULT_DOMAIN if domain is None else domain
-        self.attrs: dict[str, Any] = {} if attrs is None else attrs
+        self.attrs = {} if attrs is None else attrs
 
     @property
     def unique_id(self) -> tuple[str, str]:

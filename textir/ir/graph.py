@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
 
@@ -16,6 +16,7 @@ from textir.ir.links import NodeList
 from textir.ir.node import DEFAULT_DOMAINS, Node
 from textir.ir.proto import ModelProto, OperatorSetIdProto
 from textir.ir.tensor import Constant, Tensor
+from textir.ir.transaction import Recorded, Transaction, lend, lent, open_transactions
 from textir.ir.wire import set_text
 
 if TYPE_CHECKING:
@@ -25,11 +26,22 @@ _Builder = TypeVar("_Builder", bound=Callable[..., Any])
 _PLAIN = {int, float, str, Constant}
 
 
-class Graph(Body):
+class Graph(Body, Recorded):
     """Nodes with inputs and outputs. `==` compares contents; sets and dicts go by identity."""
 
     DEFAULT_OPSET = 11
     _registered: ClassVar[dict[tuple[str, int | None], Callable[..., Any]]] = {}
+
+    inputs: list[Tensor] = lent("_inputs", list)
+    outputs: list[Tensor] = lent("_outputs", list)
+    import_domains: list[OperatorSetIdProto] | None = lent("_import_domains")
+    #: The model's fields, but for its graph's content, opsets and functions.
+    header: ModelProto = lent("_header")
+    #: The initializers in file order; True keeps one that nothing reads.
+    initializers: dict[Constant, bool] = lent("_initializers")
+    declared: dict[Role, list[Declaration]] = lent("_declared")
+    _import_domains: list[OperatorSetIdProto] | None
+    _header: ModelProto
 
     habits = Habits()
     loaded = False  # from a file or a proto, so that a missing field stays missing
@@ -52,7 +64,8 @@ class Graph(Body):
         functions: Iterable[Function] | None = None,
         ir_version: int | None = None,
     ) -> None:
-        self._nodes = NodeList()
+        vars(self)["born"] = Transaction.latest
+        self._nodes = NodeList.of(self)
         self._nodes.extend(nodes or ())
         self._inputs = list(inputs or ())
         self._outputs = list(outputs or ())
@@ -61,16 +74,14 @@ class Graph(Body):
         self.import_domains = None if import_domains is None else list(import_domains)
         self._opset = self.DEFAULT_OPSET if opset is None else opset
         self._functions = list(functions or ())
-        #: The model's fields, but for its graph's content, opsets and functions.
         self.header = ModelProto()
         self.ir_version = ir_version
         if producer_name:
             self.producer_name = producer_name
         if producer_version:
             self.producer_version = producer_version
-        #: The initializers in file order; True keeps one that nothing reads.
-        self.initializers: dict[Constant, bool] = {}
-        self.declared: dict[Role, list[Declaration]] = {"input": [], "output": [], "value_info": []}
+        self.initializers = {}
+        self.declared = {"input": [], "output": [], "value_info": []}
         self.name_idx = 0  # the next number that `layer` tries in a name
 
     @property
@@ -82,29 +93,15 @@ class Graph(Body):
         self._nodes[:] = nodes
 
     @property
-    def inputs(self) -> list[Tensor]:
-        return self._inputs
-
-    @inputs.setter
-    def inputs(self, tensors: Iterable[Tensor]) -> None:
-        self._inputs = list(tensors)
-
-    @property
-    def outputs(self) -> list[Tensor]:
-        return self._outputs
-
-    @outputs.setter
-    def outputs(self, tensors: Iterable[Tensor]) -> None:
-        self._outputs = list(tensors)
-
-    @property
     def functions(self) -> list[Function]:
         """The model's functions. Its subgraphs and functions share this list."""
+        if open_transactions():
+            lend(self._functions, self, "_functions")
         return self._functions
 
     @functions.setter
     def functions(self, functions: Iterable[Function]) -> None:
-        self._functions[:] = functions
+        self.functions[:] = functions
 
     def nest_in(self, outer: Graph) -> None:
         """Share the functions and the opset of the graph that holds this one."""
@@ -113,7 +110,7 @@ class Graph(Body):
     @property
     def opset(self) -> int:
         """The version of ONNX's own operators. Setting it relabels; `textir.opset` converts."""
-        for entry in self.import_domains or ():
+        for entry in self._import_domains or ():
             if entry.domain in DEFAULT_DOMAINS:
                 return int(entry.version)
         return self._opset
@@ -127,7 +124,7 @@ class Graph(Body):
 
     @property
     def ir_version(self) -> int | None:
-        return self.header.ir_version if self.header.HasField("ir_version") else None
+        return self._header.ir_version if self._header.HasField("ir_version") else None
 
     @ir_version.setter
     def ir_version(self, version: int | None) -> None:
@@ -157,7 +154,7 @@ class Graph(Body):
         candidates = {
             node: None
             for node in self._nodes
-            for value in node.attrs.values()
+            for value in node._attrs.values()
             if type(value) not in _PLAIN
             and not (type(value) is list and value and type(value[0]) in _PLAIN)
         }
@@ -168,8 +165,8 @@ class Graph(Body):
         """Return the tensors of the inputs, nodes and outputs, in order; empty ones too."""
         found: list[Tensor] = self._inputs[:]
         for node in self._nodes:
-            found += node.inputs
-            found += node.outputs
+            found += node._inputs
+            found += node._outputs
         return dict.fromkeys(found + self._outputs)
 
     def tensors(self, check_duplicates: bool = False) -> dict[str, Tensor]:
@@ -192,7 +189,8 @@ class Graph(Body):
             yield
         finally:
             for node in nodes:
-                vars(node).pop("id", None)
+                with suppress(AttributeError):
+                    del node.id
 
     def layer(
         self,

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable, Iterator, MutableSequence
+from collections.abc import Iterable, Iterator, MutableSequence, Sequence
 from itertools import compress, count, repeat
 from typing import TYPE_CHECKING, Any, Self, SupportsIndex, TypeVar
 
 from textir.errors import Error
+from textir.ir.mementos import DictSpan, Fields, Span
+from textir.ir.transaction import open_transactions, save, save_span
 
 if TYPE_CHECKING:
+    from textir.ir.graph import Graph
     from textir.ir.node import Node
     from textir.ir.tensor import Tensor
 
@@ -21,28 +24,52 @@ def _position(items: Iterable[Any], wanted: object) -> int | None:
 
 
 class _ObservedList(list[T]):
+    """A list that tells its subclass of each change, before and after."""
+
     __slots__ = ()
 
-    def _changed(self, removed: Iterable[T], added: Iterable[T]) -> None:
+    def _save(self, start: int, stop: int) -> None:
+        """Record the items that are about to be replaced, if a transaction is open."""
         raise NotImplementedError
 
+    def _changed(self, removed: Sequence[T], added: Sequence[T]) -> None:
+        raise NotImplementedError
+
+    def _save_at(self, index: Any, width: int) -> None:
+        if open_transactions():
+            if not isinstance(index, slice):
+                index = slice(index, operator.index(index) + width or (None if width else 0))
+            start, stop, step = index.indices(len(self))
+            self._save(*((start, max(start, stop)) if step == 1 else (0, len(self))))
+
     def append(self, item: T) -> None:
-        self._changed((), (item,))
-        super().append(item)
+        self.extend((item,))
 
     def extend(self, items: Iterable[T]) -> None:
         items = list(items)
+        if open_transactions():
+            self._save(len(self), len(self))
         self._changed((), items)
         super().extend(items)
 
     def insert(self, index: SupportsIndex, item: T) -> None:
+        self._save_at(index, 0)
         self._changed((), (item,))
         super().insert(index, item)
 
     def pop(self, index: SupportsIndex = -1) -> T:
+        self._save_at(index, 1)
         item = super().pop(index)
         self._changed((item,), ())
         return item
+
+    def sort(self, **options: Any) -> None:
+        self._save_at(slice(None), 0)
+        super().sort(**options)
+
+    def reverse(self) -> None:
+        self._save_at(slice(None), 0)
+        super().reverse()
 
     def index(self, item: T, *bounds: SupportsIndex) -> int:
         # Equality goes by name: it is slow, and two distinct things can share a name.
@@ -62,14 +89,17 @@ class _ObservedList(list[T]):
         old = self[index]
         if isinstance(index, slice):
             value = list(value)
+            self._save_at(index, 0)
             super().__setitem__(index, value)
             self._changed(old, value)
         else:
+            self._save_at(index, 1)
             self._changed((old,), (value,))
             super().__setitem__(index, value)
 
     def __delitem__(self, index: Any) -> None:
         old = self[index]
+        self._save_at(index, 1)
         super().__delitem__(index)
         self._changed(old if isinstance(index, slice) else (old,), ())
 
@@ -102,25 +132,32 @@ class SynchronizedList(_ObservedList["Tensor"]):
     node: Node
     writes: bool
 
-    def _changed(self, removed: Iterable[Tensor], added: Iterable[Tensor]) -> None:
+    def _save(self, start: int, stop: int) -> None:
+        save(Span, self, self.node, "ports", self.node.born)
+
+    def _changed(self, removed: Sequence[Tensor], added: Sequence[Tensor]) -> None:
         if self.node.attached:
             self.link(added)
             self.unlink(removed)
 
     def link(self, tensors: Iterable[Tensor]) -> None:
-        node, writes = self.node, self.writes
+        node, writes, recording = self.node, self.writes, open_transactions()
         for tensor in tensors:
             try:
                 uses = tensor.writers if writes else tensor.readers
             except AttributeError:
                 kind = type(tensor).__name__
                 raise Error(f"a node's inputs and outputs are tensors, not a {kind}") from None
+            if recording:
+                save(DictSpan, uses, tensor, "links", min(tensor.born, node.born))
             uses[node] = uses.get(node, 0) + 1
 
     def unlink(self, tensors: Iterable[Tensor]) -> None:
-        node, writes = self.node, self.writes
+        node, writes, recording = self.node, self.writes, open_transactions()
         for tensor in tensors:
             uses = tensor.writers if writes else tensor.readers
+            if recording:
+                save(DictSpan, uses, tensor, "links", min(tensor.born, node.born))
             if uses[node] == 1:
                 del uses[node]
             else:
@@ -130,21 +167,41 @@ class SynchronizedList(_ObservedList["Tensor"]):
 class NodeList(_ObservedList["Node"]):
     """A graph's nodes. One that leaves its last graph stops producing and consuming."""
 
-    __slots__ = ()
+    __slots__ = ("graph",)
+    graph: Graph
 
-    def _changed(self, removed: Iterable[Node], added: Iterable[Node]) -> None:
+    @classmethod
+    def of(cls, graph: Graph) -> NodeList:
+        nodes = cls()
+        nodes.graph = graph
+        return nodes
+
+    def _save(self, start: int, stop: int) -> None:
+        save_span(self, start, stop, self.graph, "nodes")
+
+    def _changed(self, removed: Sequence[Node], added: Sequence[Node]) -> None:
+        if removed and added:
+            before, after = set(removed), set(added)
+            if len(before) + len(after) == len(removed) + len(added):  # none is listed twice
+                removed = [node for node in removed if node not in after]
+                added = [node for node in added if node not in before]
+        graph, recording = self.graph, open_transactions()
         for node in added:
-            node.homes += 1
+            if recording:
+                save(Fields, node, node, "", min(node.born, graph.born))
+            vars(node)["homes"] = (*node.homes, graph)
             if not node.attached:
-                node.attached = True
-                node.inputs.link(node.inputs)
-                node.outputs.link(node.outputs)
+                node.attach(True)
         for node in removed:
-            node.homes -= 1
+            place = _position(node.homes, graph) or 0
+            node.homes = node.homes[:place] + node.homes[place + 1 :]
             if not node.homes:
-                node.attached = False
-                node.inputs.unlink(node.inputs)
-                node.outputs.unlink(node.outputs)
+                node.attach(False)
+
+    def __setstate__(self, state: tuple[list[Node], dict[str, Any]]) -> None:
+        super().__setstate__(state)
+        for node in state[0]:
+            node.homes += (self.graph,)
 
     def __iter__(self) -> Iterator[Node]:
         # Over a copy, so that a loop may remove nodes without skipping others.
@@ -203,6 +260,7 @@ class Uses(MutableSequence["Node"]):
 
     def assign(self, nodes: Iterable[Node]) -> None:
         """Become `nodes`. A node that stays keeps the tensor in the same slot."""
+        save(DictSpan, self._uses, self._tensor, "links", self._tensor.born)
         wanted: dict[Node, int] = {}
         for node in nodes:
             wanted[node] = wanted.get(node, 0) + 1

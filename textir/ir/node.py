@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, cast
 from textir.ir.attributes import AttributeForm, AttributeRef, Body
 from textir.ir.links import SynchronizedList
 from textir.ir.tensor import Tensor
+from textir.ir.transaction import Recorded, Transaction, lent
 
 if TYPE_CHECKING:
     from textir.ir.graph import Graph
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
 DEFAULT_DOMAINS = ("", "ai.onnx")
 
 
-class Node:
+class Node(Recorded):
     """An operator with its inputs, outputs and attributes.
 
     `==` compares contents, as in GraphSurgeon, while sets and dicts go by identity.
@@ -24,6 +25,15 @@ class Node:
 
     AttributeRef = AttributeRef
 
+    op: str
+    name: str
+    domain: str | None
+    attrs: dict[str, Any] = lent("_attrs")
+    _attrs: dict[str, Any]
+    _inputs: SynchronizedList
+    _outputs: SynchronizedList
+    homes: tuple[Graph, ...] = ()  # the graphs that list it; a script may use one node in several
+    attached = True  # its tensors list it among their readers and writers
     overload: str | None = None
     blank_name = False  # an empty name is stored rather than left unset
     #: The domain as a file had it; False for a new node, which follows the file's habit.
@@ -42,20 +52,34 @@ class Node:
         outputs: Iterable[Tensor] | None = None,
         domain: str | None = None,
     ) -> None:
-        self.op = op
-        self.name = name or ""
-        self.attrs: dict[str, Any] = {} if attrs is None else attrs
-        self.domain = domain
-        self.homes = 0  # how many graphs list it
-        self.attached = True
-        self._inputs = reads = SynchronizedList(inputs or ())
-        self._outputs = writes = SynchronizedList(outputs or ())
+        reads, writes = SynchronizedList(inputs or ()), SynchronizedList(outputs or ())
+        vars(self).update(  # at once, since there is nothing to record yet
+            op=op,
+            name=name or "",
+            domain=domain,
+            _attrs={} if attrs is None else attrs,
+            _inputs=reads,
+            _outputs=writes,
+            born=Transaction.latest,
+            homes=(),
+        )
         reads.node = writes.node = self
         reads.writes, writes.writes = False, True
         if reads:
             reads.link(reads)
         if writes:
             writes.link(writes)
+
+    @property
+    def graph(self) -> Graph | None:
+        """The graph that lists this node; of several, the one that took it last."""
+        return self.homes[-1] if self.homes else None
+
+    def attach(self, attached: bool) -> None:
+        """Start or stop reading and writing its tensors."""
+        self.attached = attached
+        for ports in (self._inputs, self._outputs):
+            (ports.link if attached else ports.unlink)(ports)
 
     @property
     def inputs(self) -> SynchronizedList:
@@ -104,7 +128,7 @@ class Node:
     def bodies(self) -> list[Graph]:
         """Return the graphs in the attributes."""
         found: list[Any] = []
-        for value in self.attrs.values():
+        for value in self._attrs.values():
             kind = type(value)
             if kind is list or kind is tuple:
                 if value and isinstance(value[0], Body):
@@ -139,7 +163,7 @@ class Node:
             and (self.name, self.callee) == (other.name, other.callee)
             and self._outputs == other._outputs
             and self._inputs == other._inputs
-            and self.attrs == other.attrs
+            and self._attrs == other._attrs
         )
 
     __hash__ = object.__hash__

@@ -12,13 +12,14 @@ from textir.ir import dtypes
 from textir.ir.data import TensorData
 from textir.ir.dtypes import Array
 from textir.ir.links import Uses
+from textir.ir.transaction import Recorded, Transaction, lend, lent
 from textir.ir.value_type import TENSOR, Dim, ValueType, as_shape
 
 if TYPE_CHECKING:
     from textir.ir.node import Node
 
 
-class Tensor:
+class Tensor(Recorded):
     """A named value. `inputs` are the nodes that produce it, `outputs` those that consume it.
 
     `==` compares names, as in GraphSurgeon, while sets and dicts go by identity.
@@ -29,11 +30,13 @@ class Tensor:
     #: Where a text defined this tensor, with its comments. Opaque to the IR.
     origin: Any = None
 
+    name: str
+    #: Each node with the number of its slots that hold this tensor.
+    writers: dict[Node, int]
+    readers: dict[Node, int]
+
     def __init__(self, name: str) -> None:
-        self.name = name
-        # Each node with the number of its slots that hold this tensor.
-        self.writers: dict[Node, int] = {}
-        self.readers: dict[Node, int] = {}
+        vars(self).update(name=name, writers={}, readers={}, born=Transaction.latest)
 
     if TYPE_CHECKING:
         # Each subclass defines these in its own way.
@@ -96,6 +99,7 @@ class Tensor:
 
     def _become(self, other: Tensor) -> Tensor:
         other.writers, other.readers, other.origin = self.writers, self.readers, self.origin
+        other.born = self.born
         self.__class__, self.__dict__ = type(other), vars(other)
         return self
 
@@ -113,6 +117,9 @@ class Variable(Tensor):
 
     #: The type as loaded, where `dtype`, `shape` and `type` do not say it all.
     _detailed: ValueType | None = None
+    type: str
+    shape: Any = lent("_shape")
+    _shape: Any
 
     def __init__(
         self,
@@ -121,12 +128,15 @@ class Variable(Tensor):
         shape: Sequence[Dim] | None = None,
         type: str = TENSOR,
     ) -> None:
-        self.name = name
-        self.writers = {}
-        self.readers = {}
-        self.elem_type = 0 if dtype is None else dtypes.element_code(dtype)
-        self.shape = shape
-        self.type = type
+        vars(self).update(  # at once, since there is nothing to record yet
+            name=name,
+            writers={},
+            readers={},
+            elem_type=0 if dtype is None else dtypes.element_code(dtype),
+            _shape=shape,
+            type=type,
+            born=Transaction.latest,
+        )
 
     @staticmethod
     def empty() -> Variable:
@@ -144,26 +154,29 @@ class Variable(Tensor):
     @property
     def value_type(self) -> ValueType | None:
         if self._detailed is not None:
-            if not self.elem_type and self.shape is None and self._detailed[:2] != (0, None):
+            if not self.elem_type and self._shape is None and self._detailed[:2] != (0, None):
                 return None
-            return self._detailed.changed(self.elem_type, as_shape(self.shape), self.type)
-        if not self.elem_type and self.shape is None:
+            return self._detailed.changed(self.elem_type, as_shape(self._shape), self.type)
+        if not self.elem_type and self._shape is None:
             return None
-        plain = ValueType(self.elem_type, as_shape(self.shape))
+        plain = ValueType(self.elem_type, as_shape(self._shape))
         if self.type == TENSOR and self.elem_type:
             return plain
         return ValueType(0, None, "", b"").changed(plain.elem_type, plain.shape, self.type)
 
     @value_type.setter
     def value_type(self, value_type: ValueType | None) -> None:
-        self.elem_type, shape, self.type, wire = value_type or ValueType(0, None)
-        self.shape = None if shape is None else list(shape)
-        self._detailed = None if wire is None else value_type
+        self.elem_type, shape, kind, wire = value_type or ValueType(0, None)
+        vars(self).update(  # the line above has recorded the old state
+            type=kind,
+            _shape=None if shape is None else list(shape),
+            _detailed=None if wire is None else value_type,
+        )
 
     def copy(self) -> Variable:
         """Return an unconnected variable of the same name and type."""
         twin = Variable(
-            self.name, None, None if self.shape is None else list(self.shape), self.type
+            self.name, None, None if self._shape is None else list(self._shape), self.type
         )
         twin.elem_type = self.elem_type
         if self._detailed is not None:
@@ -206,6 +219,8 @@ class Constant(Tensor):
             if fault := data.fault():
                 raise Error(f"cannot read {quoted(self.name)}: {fault}")
             self._array = data.array().copy()
+        else:
+            lend(self._array, self, "_array")
         return self._array
 
     @values.setter

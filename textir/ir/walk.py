@@ -50,7 +50,7 @@ def captured(graph: Graph) -> list[Tensor]:
 def reads(node: Node) -> list[Tensor]:
     """Return a node's inputs, and whatever its subgraphs capture."""
     found = [tensor for tensor in node.inputs if tensor.name]
-    if node.attrs:
+    if node._attrs:
         for body in node.bodies():
             found += captured(body)
     return found

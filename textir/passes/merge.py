@@ -286,7 +286,7 @@ class _Merger:
             for entry in first.declared["output"]
             if entry.tensor not in staying and entry.tensor not in declared and entry.tensor.writers
         ]
-        first.outputs = dict.fromkeys([*kept_outputs, *second.outputs])
+        first.outputs = list(dict.fromkeys([*kept_outputs, *second.outputs]))
         first.initializers |= second.initializers
         for role, entries in second.declared.items():
             first.declared[role] += entries

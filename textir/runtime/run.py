@@ -39,7 +39,7 @@ def runnable(graph: Graph, also: list[Tensor] | None = None) -> Iterator[Runnabl
     with tempfile.TemporaryDirectory(prefix="textir-") as folder:
         path = Path(folder, "model.onnx")
         try:
-            graph.outputs = dict.fromkeys([*outputs, *(also or ())])
+            graph.outputs = list(dict.fromkeys([*outputs, *(also or ())]))
             write_binary(graph, path)
         finally:
             graph.outputs = outputs
