@@ -151,6 +151,27 @@ def scaling() -> None:
         print(f"{' '.join(command)}: {big} on 60,000 nodes: {ratios} the memory of 6,000")
 
 
+@job
+def shapes() -> None:
+    simplifying, checking = ("apply", "m.onnx", "-c", "simplify"), ("check", "m.onnx")
+    for shape, size, commands in (
+        ("equal_nodes", 20000, [simplifying]),
+        ("wide_if", 10000, [simplifying]),
+        ("symbolic_chain", 10000, [simplifying]),
+        ("functions", 5000, [simplifying, checking]),
+        ("doubling_calls", 40, [simplifying, checking]),
+    ):
+        for command in commands:
+            costs = []
+            for part in (size // 10, size):
+                helper("shapes.py", shape, str(part), "m.onnx")
+                costs.append(ours(*command, repeats=1))
+            ratio = costs[1].seconds / costs[0].seconds
+            print(
+                f"{' '.join(command)}: {costs[1]} on {shape} {size:,}: {ratio:.1f}× a tenth of it"
+            )
+
+
 if __name__ == "__main__":
     sys.stdout.reconfigure(line_buffering=True)
     for name in sys.argv[1:] or JOBS:

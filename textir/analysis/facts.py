@@ -35,11 +35,14 @@ class Facts:
 
     Only when `trusting` are dims of one name taken to be equal, and declared sizes used to fill the
     gaps in inference. Nothing enforces either, so an edit that must be exact cannot trust them.
+    The facts of a model's many functions should share one `calls`.
     """
 
-    def __init__(self, root: Graph, model: Graph, *, trusting: bool = False) -> None:
+    def __init__(
+        self, root: Graph, model: Graph, *, trusting: bool = False, calls: Calls | None = None
+    ) -> None:
         self.opsets = opset_versions(root)
-        self.calls = Calls(model.functions)
+        self.calls = calls or Calls.of(model)
         self.symbols = Symbols()
         self.types: dict[Tensor, ValueType] = {}
         self.values: dict[Tensor, TensorData] = {}
@@ -383,8 +386,9 @@ def covers(end: Any, dim: Dim) -> bool:
     return bool(end >= (dim if isinstance(dim, int) else FAR_END))
 
 
-def gather_facts(root: Graph, model: Graph | None = None) -> Facts:
-    facts = Facts(root, model or root, trusting=True)
+def gather_facts(root: Graph, model: Graph | None = None, calls: Calls | None = None) -> Facts:
+    """Return the trusting facts of a main graph or function."""
+    facts = Facts(root, model or root, trusting=True, calls=calls)
     facts.gather(root)
     return facts
 
@@ -392,7 +396,8 @@ def gather_facts(root: Graph, model: Graph | None = None) -> Facts:
 def inferred_types(graph: Graph) -> dict[Tensor, ValueType]:
     """Return the type of every value of a model for which one can be found."""
     types: dict[Tensor, ValueType] = {}
+    calls = Calls.of(graph)
     for root in roots(graph):
-        facts = gather_facts(root, graph)
+        facts = gather_facts(root, graph, calls)
         types |= {tensor: known for tensor in facts.types if (known := facts.stated(tensor))}
     return types

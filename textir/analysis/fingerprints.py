@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -19,9 +19,18 @@ from textir.storage.writer import as_attribute
 Callee = tuple[str, str, str]
 
 
-def attribute_key(name: str, value: Any) -> Hashable:
-    """Equal for attribute values that are the same to the bit. A subgraph counts by its outline."""
-    if value is None or isinstance(value, NoValue):
+def _outline(body: Graph) -> Hashable:
+    return tuple(sorted(node.op for node in body.nodes))
+
+
+def attribute_key(
+    name: str, value: Any, subgraph_key: Callable[[Graph], Hashable] = _outline
+) -> Hashable:
+    """Equal for attribute values that would be saved as the same bits, and hashed as well.
+
+    A subgraph counts by its operators, unless `subgraph_key` says otherwise.
+    """
+    if type(value) is int or value is None or isinstance(value, NoValue):
         return repr(value)
     if isinstance(value, AttributeRef):
         return value.name, str(value.type)
@@ -33,12 +42,18 @@ def attribute_key(name: str, value: Any) -> Hashable:
         if isinstance(item, Constant):
             return repr(item.data.content_key())
         if isinstance(item, Graph):
-            return tuple(sorted(node.op for node in item.nodes))
+            return subgraph_key(item)
         if isinstance(item, float):
             return narrow(item)
         return item if isinstance(item, str) else bytes(item.SerializeToString())
 
     return kind, tuple(map(key, value)) if isinstance(value, list) else key(value)
+
+
+def attributes_key(node: Node) -> Hashable:
+    """Equal for nodes whose attributes are the same to the bit. Subgraphs go by identity."""
+    attrs = node.attrs
+    return tuple([(name, attribute_key(name, attrs[name], id)) for name in sorted(attrs)])
 
 
 class Fingerprints:

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 
+from textir.analysis.fingerprints import attributes_key
 from textir.analysis.operators import Calls, domain_of, find_schema
+from textir.analysis.symbols import UNNAMED
 from textir.errors import Error
 from textir.ir.data import TensorData
 from textir.ir.node import Node
 from textir.ir.proto import ModelProto, NodeProto, TensorProto, TypeProto
 from textir.ir.tensor import Constant, Tensor
-from textir.ir.value_type import ValueType
+from textir.ir.value_type import Dim, ValueType
 from textir.ir.walk import reads
 from textir.storage.light import SMALL_BYTES, LightWriter
 
@@ -24,24 +27,8 @@ class InferenceFailure(Error):
     """The node cannot take these inputs."""
 
 
-def attributes_key(node: Node) -> Hashable:
-    """Equal for nodes whose attributes are the same to the bit. Subgraphs go by identity."""
-
-    def key(value: Any) -> Hashable:
-        if type(value) in (int, str):
-            return value  # type: ignore[no-any-return]
-        if isinstance(value, Constant):
-            return value.data.content_key()
-        if isinstance(value, list | tuple):
-            return tuple(map(key, value))
-        if isinstance(value, float):
-            return value.hex() if value == value else id(value)
-        return id(value)
-
-    return tuple([(name, key(node.attrs[name])) for name in sorted(node.attrs)])
-
-
 def is_small(data: TensorData) -> bool:
+    """Whether inference is shown a tensor's values."""
     return data.nbytes <= SMALL_BYTES and not data.sparse and data.fault() is None
 
 
@@ -55,27 +42,87 @@ def _value_type(wire: bytes) -> ValueType | None:
     return ValueType.from_proto(TypeProto.FromString(wire)) if wire else None
 
 
+@dataclass(unsafe_hash=True)
+class _Question:
+    """What ONNX is asked about a node. Those with equal keys have the same answer."""
+
+    key: Hashable
+    node: Node | None = field(compare=False)
+    schema: Any = field(compare=False)
+    operands: list[Any] = field(compare=False)
+
+
+@lru_cache(maxsize=8192)
+def _answer(question: _Question) -> Inferred | str:
+    """Return the types of the outputs, or why there are none."""
+    from onnx.shape_inference import infer_node_outputs
+
+    node, schema, operands = question.node, question.schema, question.operands
+    assert node is not None
+    question.node, question.operands = None, []  # the cache must not keep a model alive
+    writer, proto = LightWriter(), NodeProto(op_type=node.op, domain=schema.domain)
+    types, data = {}, {}
+    for index, operand in enumerate(operands):
+        name = f"input {index + 1}" if operand else ""
+        proto.input.append(name)
+        if operand:
+            types[name] = _type_proto(operand[0])
+            if operand[1]:
+                data[name] = TensorProto()
+                writer.tensor(Constant(name, operand[1]), operand[1], data[name])
+    proto.output.extend(f"output {i + 1}" if t.name else "" for i, t in enumerate(node.outputs))
+    for name, value in node.attrs.items():
+        writer.attribute(name, value, (node.forms or {}).get(name), proto.attribute.add())
+    try:
+        found = infer_node_outputs(schema, proto, types, data)
+    except Exception as error:  # ONNX raises several unrelated types
+        return str(error)
+    return [_value_type(found[n].SerializeToString()) if n in found else None for n in proto.output]
+
+
+def _renumbered(known: ValueType, numbers: dict[Dim, str]) -> ValueType:
+    """Name the symbols in the order of their appearance. ONNX only asks which are equal."""
+    if not known.shape or str not in map(type, known.shape):
+        return known
+    return known.with_shape(
+        [
+            numbers.setdefault(dim, f"{UNNAMED}{len(numbers)}") if type(dim) is str else dim
+            for dim in known.shape
+        ]
+    )
+
+
 class NodeInference:
+    """Infers the nodes of one main graph or function. Nodes that are alike are inferred once."""
+
     def __init__(self, opsets: Mapping[str, int], calls: Calls) -> None:
         self._opsets = opsets
         self._calls = calls
-        self._known: dict[Hashable, Inferred | InferenceFailure] = {}
 
     def infer(
         self, node: Node, types: Mapping[Tensor, ValueType], values: Mapping[Tensor, TensorData]
     ) -> Inferred:
         """Return a type, or None, for each output."""
         nothing: Inferred = [None] * len(node.outputs)
-        if node.callee in self._calls.functions or (node.attrs and node.bodies()):
+        if node.callee in self._calls.functions or node.bodies():
+            if self._calls.is_beyond_limits(node):
+                return nothing
             return self._infer_in_model(node, types, values)
         domain = domain_of(node)
         schema = find_schema(node.op, domain, self._opsets.get(domain))
-        operands: list[Any] = [
-            (types.get(t), values.get(t)) if t.name else None for t in node.inputs
-        ]
-        if schema is None or any(operand and operand[0] is None for operand in operands):
+        if schema is None:
             return nothing
-        operands = [o and (o[0], o[1] if o[1] and is_small(o[1]) else None) for o in operands]
+        numbers: dict[Dim, str] = {}
+        operands: list[Any] = []
+        for tensor in node.inputs:
+            if not tensor.name:
+                operands.append(None)
+            elif (known := types.get(tensor)) is None:
+                return nothing
+            elif (data := values.get(tensor)) and is_small(data):
+                operands.append((known, data))
+            else:
+                operands.append((_renumbered(known, numbers), None))
         if (
             node.op == "STFT"
             and operands
@@ -85,49 +132,27 @@ class NodeInference:
             # PyTorch exports a real signal without its last axis, and onnxruntime takes that.
             operands[0] = (operands[0][0].with_shape((*shape, 1)), None)
         key = (
-            schema.name,
-            domain,
+            schema,
             attributes_key(node),
+            node.forms and tuple(node.forms.items()),
             tuple([o and (o[0], o[1] and o[1].content_key()) for o in operands]),
             tuple([bool(tensor.name) for tensor in node.outputs]),
         )
-        if key not in self._known:
-            try:
-                self._known[key] = self._infer_alone(node, schema, operands)
-            except InferenceFailure as failure:
-                self._known[key] = failure
-        result = self._known[key]
-        if isinstance(result, InferenceFailure):
-            raise result
-        return result
-
-    def _infer_alone(self, node: Node, schema: Any, operands: list[Any]) -> Inferred:
-        from onnx.shape_inference import infer_node_outputs
-
-        writer, proto = LightWriter(), NodeProto(op_type=node.op, domain=schema.domain)
-        types, data = {}, {}
-        for index, operand in enumerate(operands):
-            name = f"input {index + 1}" if operand else ""
-            proto.input.append(name)
-            if operand:
-                types[name] = _type_proto(operand[0])
-                if operand[1]:
-                    data[name] = TensorProto()
-                    writer.tensor(Constant(name, operand[1]), operand[1], data[name])
-        proto.output.extend(f"output {i + 1}" if t.name else "" for i, t in enumerate(node.outputs))
-        for name, value in node.attrs.items():
-            writer.attribute(name, value, (node.forms or {}).get(name), proto.attribute.add())
-        try:
-            found = infer_node_outputs(schema, proto, types, data)
-        except Exception as error:  # ONNX raises several unrelated types
-            raise InferenceFailure(str(error)) from None
+        answer = _answer(_Question(key, node, schema, operands))
+        if isinstance(answer, str):
+            raise InferenceFailure(answer)
+        if not numbers:
+            return answer
+        symbols: dict[Dim, Dim] = {number: symbol for symbol, number in numbers.items()}
         return [
-            _value_type(found[n].SerializeToString()) if n in found else None for n in proto.output
+            t.with_shape([symbols.get(dim, dim) for dim in t.shape]) if t and t.shape else t
+            for t in answer
         ]
 
     def _infer_in_model(
         self, node: Node, types: Mapping[Tensor, ValueType], values: Mapping[Tensor, TensorData]
     ) -> Inferred:
+        """A call, or a node with subgraphs, needs a model around it."""
         from onnx.shape_inference import infer_shapes
 
         model, _ = lone_node_model(node, types, values, self._opsets, self._calls)

@@ -17,6 +17,8 @@ from textir.ir.value_type import Dim
 UNNAMED = "\x01"
 #: Shapes and paddings are no longer than this.
 MAX_ENTRIES = 64
+#: A broadcast of more sizes is not taken apart again, or a long chain would cost its square.
+_MAX_PARTS = 32
 
 _ARITHMETIC: dict[str, Callable[[int, int], int]] = {
     "Add": operator.add,
@@ -43,6 +45,7 @@ class Symbols:
         return symbol
 
     def sliced(self, dim: Dim, start: Any, end: Any, step: Any) -> str:
+        """Return the size that a Slice leaves of a dim."""
         symbol = self.named(("Slice", dim, start, end, step))
         if (start, step) == (0, 1) and isinstance(dim, int) and dim > 1 and self.is_size(end):
             self._clamp_of[symbol] = end
@@ -53,6 +56,7 @@ class Symbols:
         return entry not in self._signed if isinstance(entry, str) else entry >= 0
 
     def broadcast(self, dims: Sequence[Dim]) -> Dim:
+        """Return the size that these dims broadcast to."""
         real = [dim for dim in dims if dim != 1]
         if not real or any(isinstance(dim, int) for dim in real):
             return next((dim for dim in real if isinstance(dim, int)), 1)
@@ -62,10 +66,12 @@ class Symbols:
         if len(parts) == 1:
             return next(iter(parts))
         symbol = self.named(parts)
-        self._broadcast_of[symbol] = parts
+        if len(parts) <= _MAX_PARTS:
+            self._broadcast_of[symbol] = parts
         return symbol
 
     def arithmetic(self, op: str, a: Any, b: Any) -> Any:
+        """Return the entry for `a op b`, as int64 would compute it."""
         if isinstance(a, int) and isinstance(b, int):
             result = _ARITHMETIC[op](a, b)
             if not -(2**63) <= result < 2**63:
@@ -79,6 +85,7 @@ class Symbols:
         return self.named((op, operands), op == "Sub" or not (self.is_size(a) and self.is_size(b)))
 
     def equal(self, a: Any, b: Any) -> Any:
+        """Return 1 or 0 if that is certain, and otherwise a symbol."""
         if a == b or (isinstance(a, int) and isinstance(b, int)):
             return int(a == b)
         if any(isinstance(x, int) and x < 0 and self.is_size(y) for x, y in ((a, b), (b, a))):
@@ -86,6 +93,7 @@ class Symbols:
         return self.named(("Equal", a, b))
 
     def choose(self, condition: Any, a: Any, b: Any) -> Any:
+        """Return the entry that a Where gives."""
         if isinstance(condition, int) or a == b:
             return a if condition else b
         return self.named(("Where", condition, a, b), not (self.is_size(a) and self.is_size(b)))

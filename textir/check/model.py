@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from textir.analysis.describe import describe_type, inference_gist
 from textir.analysis.facts import gather_facts
+from textir.analysis.operators import Calls
 from textir.check.names import NameCheck
 from textir.check.operators import check_nodes
 from textir.diagnostics import Diagnostic
@@ -28,11 +29,11 @@ _FALSE_ALARMS = ("type but instead is null", "external", "(signal) must have ran
 
 
 def quick_problems(graph: Graph) -> list[Diagnostic]:
-    contents = ContentsTable()
+    contents, calls = ContentsTable(), Calls.of(graph)
     problems = [*_check_header(graph, contents)]
     for root in roots(graph):
         problems += NameCheck(contents).scope(root)
-        problems += check_nodes((n for scope in nested(root) for n in scope.nodes), root)
+        problems += check_nodes((n for scope in nested(root) for n in scope.nodes), root, calls)
     return problems + list(_check_tensors(graph, contents))
 
 
@@ -40,10 +41,11 @@ def all_problems(graph: Graph) -> list[Diagnostic]:
     with bulk_allocation():
         problems = quick_problems(graph)
         errors = [problem for problem in problems if problem.severity == "error"]
-        problems += _check_types(graph, {id(problem.subject) for problem in errors})
+        calls = Calls.of(graph)
+        problems += _check_types(graph, calls, {id(problem.subject) for problem in errors})
         # ONNX's checker stops at its first problem, so it has the last word only.
         if not any(p.severity == "error" and p.rule != "data" for p in problems):
-            problems += _ask_onnx(graph)
+            problems += _ask_onnx(graph, calls)
     return problems
 
 
@@ -118,10 +120,10 @@ def _check_tensors(graph: Graph, contents: ContentsTable) -> Iterator[Diagnostic
                         )
 
 
-def _check_types(graph: Graph, reported: set[int]) -> Iterator[Diagnostic]:
+def _check_types(graph: Graph, calls: Calls, reported: set[int]) -> Iterator[Diagnostic]:
     contents = ContentsTable()
     for root in roots(graph):
-        facts = gather_facts(root, graph)
+        facts = gather_facts(root, graph, calls)
         for node, failure in facts.failures.items():
             # A node that reads a broken one has nothing to add.
             sources = (tensor.producer or tensor for tensor in node.inputs)
@@ -158,7 +160,7 @@ def _check_types(graph: Graph, reported: set[int]) -> Iterator[Diagnostic]:
             )
 
 
-def _ask_onnx(graph: Graph) -> Iterator[Diagnostic]:
+def _ask_onnx(graph: Graph, calls: Calls) -> Iterator[Diagnostic]:
     from onnx import checker, shape_inference
 
     model: ModelProto = LightWriter().model(graph)
@@ -166,6 +168,12 @@ def _ask_onnx(graph: Graph) -> Iterator[Diagnostic]:
         checker.check_model(model)
     except Exception as error:  # ONNX raises several unrelated types
         yield Diagnostic("onnx", f"onnx.checker: {inference_gist(first_line(error, 400))}")
+        return
+    if calls.excess:
+        message = (
+            f"the types at calls, and what follows from them, were not checked: {calls.excess}"
+        )
+        yield Diagnostic("unchecked", message, severity="warning")
         return
     try:
         checker.check_model(model, full_check=True)

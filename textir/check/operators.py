@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from functools import cache
 from typing import NamedTuple
 
-from textir.analysis.operators import attribute_kind, domain_of, find_schema
+from textir.analysis.operators import Calls, attribute_kind, domain_of, find_schema
 from textir.diagnostics import Diagnostic
 from textir.errors import Error, clip, plural, quoted, suggestion
 from textir.grammar.reading.interpreter import UNREADABLE
@@ -75,15 +75,14 @@ def _rules(op: str, domain: str, version: int) -> _Rules | None:
     )
 
 
-def check_nodes(nodes: Iterable[Node], root: Graph) -> Iterator[Diagnostic]:
+def check_nodes(
+    nodes: Iterable[Node], root: Graph, calls: Calls | None = None
+) -> Iterator[Diagnostic]:
     """`root` is the main graph or the function that the nodes lie in."""
-    opsets, functions = (
-        opset_versions(root),
-        {function.key: function for function in root.functions},
-    )
+    opsets, functions = opset_versions(root), (calls or Calls(root.functions)).functions
     for node in nodes:
         domain = domain_of(node)
-        yield from _check_attribute_forms(node, root) if node.attrs else ()
+        yield from _check_attribute_forms(node, root)
         if not node.op:
             yield Diagnostic("operator", "this node has no operator", node)
         elif domain not in opsets:
@@ -192,6 +191,7 @@ def _check_against(node: Node, rules: _Rules, opset: int) -> Iterator[Diagnostic
 
 
 def _moved(op: str, name: str, opset: int) -> str:
+    """Return a hint if what was written as an attribute has become an input."""
     schema = find_schema(op, "", opset)
     is_input = schema is not None and any(formal.name == name for formal in schema.inputs)
     return f"; in opset {opset} that is an input" if is_input else ""

@@ -7,7 +7,7 @@ from collections import Counter
 from textir.ir.graph import Graph
 from textir.ir.names import Namer, all_values
 from textir.ir.node import Node
-from textir.ir.rewiring import discard, take_over_output
+from textir.ir.rewiring import discard, redirect_readers
 from textir.ir.tensor import Constant, Tensor
 from textir.ir.walk import defined, nested
 
@@ -48,15 +48,19 @@ class Splicer:
             if not result.name:
                 continue
             if tensor in inner and tensor not in stands_for and tensor not in returned_within:
-                take_over_output(tensor, result)
+                redirect_readers(tensor, result)
                 stands_for[tensor] = result
                 self._uses[tensor.name] -= 1
             else:
                 nodes.append(
                     Node("Identity", inputs=[stands_for.get(tensor, tensor)], outputs=[result])
                 )
+        for moved in nodes:
+            if any(tensor in stands_for for tensor in moved.outputs):
+                moved.outputs = [stands_for.get(tensor, tensor) for tensor in moved.outputs]
+        outer = set(results)
         for tensor in defined(body):
-            if tensor not in stands_for.values() and self._uses[tensor.name] > 1:
+            if tensor not in outer and self._uses[tensor.name] > 1:
                 self._uses[tensor.name] -= 1
                 tensor.name = self.values.fresh(tensor.name)
                 self._uses[tensor.name] += 1

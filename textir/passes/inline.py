@@ -59,13 +59,14 @@ def _refuse_explosion(graph: Graph) -> None:
 
 def _align_opsets(graph: Graph) -> None:
     imports = graph.import_domains = opset_imports(graph)
-    for function in Calls(graph.functions).reach(graph.nodes)[1]:
+    calls = Calls.of(graph)
+    for function in calls.reach(graph.nodes)[1]:
         for entry in opset_imports(function):
             known = opset_versions(graph).get(imported_domain(entry))
             if known is None:
                 imports.append(entry)
             elif entry.domain in DEFAULT_DOMAINS:
-                plan_conversion(function, graph, known).apply()
+                plan_conversion(function, calls, known).apply()
             elif known != entry.version:
                 raise Error(
                     f"the function {quoted(function.name)} uses version {entry.version} of "

@@ -12,7 +12,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from textir.analysis.facts import Facts, gather_facts
-from textir.analysis.inference import attributes_key, lone_node_model
+from textir.analysis.fingerprints import attributes_key
+from textir.analysis.inference import lone_node_model
 from textir.analysis.operators import Calls, find_schema
 from textir.errors import Error, clip, quoted
 from textir.ir.attributes import AttributeRef
@@ -75,7 +76,8 @@ def plan_conversions(graph: Graph, version: int) -> list[Conversion]:
 
     if not 1 <= version <= defs.onnx_opset_version():
         raise Error(f"there is no opset {version}; the newest is {defs.onnx_opset_version()}")
-    return [plan_conversion(root, graph, version) for root in roots(graph)]
+    calls = Calls.of(graph)
+    return [plan_conversion(root, calls, version) for root in roots(graph)]
 
 
 def apply_conversions(graph: Graph, conversions: list[Conversion], version: int) -> None:
@@ -87,11 +89,12 @@ def apply_conversions(graph: Graph, conversions: list[Conversion], version: int)
     raise_ir_version(graph, needed)
 
 
-def plan_conversion(root: Graph, model: Graph, version: int) -> Conversion:
+def plan_conversion(root: Graph, calls: Calls, version: int) -> Conversion:
+    """Work out how one main graph or function would be converted."""
     conversion, old = Conversion(root, version), root.opset
     if old == version:
         return conversion
-    facts = gather_facts(root, model)
+    facts = gather_facts(root, calls=calls)
     known: dict[Hashable, _Replacement | None] = {}
     for node in (node for scope in nested(root) for node in scope.nodes):
         if not node.standard_op or node.callee in facts.calls.functions:
@@ -115,6 +118,7 @@ def plan_conversion(root: Graph, model: Graph, version: int) -> Conversion:
 
 
 def _convert(node: Node, facts: Facts, old: int, new: int) -> _Replacement | None:
+    """Return what stands for the node in the new opset, or None if it can stay as it is."""
     from onnx import shape_inference, version_converter
 
     before, after = find_schema(node.op, "", old), find_schema(node.op, "", new)
@@ -193,6 +197,7 @@ def _gist(error: Exception) -> str:
 
 
 def _instantiate(node: Node, replacement: _Replacement, values: Namer, labels: Namer) -> list[Node]:
+    """Return the replacement's nodes, connected in the place of `node`."""
     reader = LightReader(replacement.writer)
     tensors: dict[str, Tensor] = {f"in{i}": tensor for i, tensor in enumerate(node.inputs)}
     tensors |= {f"out{i}": tensor for i, tensor in enumerate(node.outputs)}

@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Iterable
 from functools import cached_property
 
 from textir.analysis.facts import Facts
-from textir.analysis.inference import attributes_key
+from textir.analysis.fingerprints import attributes_key
 from textir.analysis.operators import has_references
 from textir.ir.data import TensorData
 from textir.ir.graph import Graph

@@ -209,6 +209,8 @@ class ConstantFolder:
             return "takes an attribute from its function's caller"
         if node.standard_op == "Constant":
             return "holds a sparse tensor" if "sparse_value" in node.attrs else "is malformed"
+        if self.facts.calls.is_beyond_limits(node):
+            return self.facts.calls.unpredictable(node, self.facts.opset)
         if any(map(is_quantization, self.facts.calls.reach([node])[0])):
             return "quantizes or dequantizes, and folding that would undo the quantization"
         ends = [self.facts.types.get(t) for t in (*node.inputs[:1], node.outputs[0])]
