@@ -11,6 +11,7 @@ from textir.errors import quoted
 from textir.grammar.document import Mistake
 from textir.grammar.literals import (
     INT64_RANGE,
+    STRING,
     is_integer,
     quote,
     read_float,
@@ -27,9 +28,7 @@ from textir.ir.proto import TensorProto
 
 _GAP = r"(?:\s++|(?:#|//)[^\n]*+)*+"
 _NUMBER = r"-?(?:\d++(?:\.\d*+)?(?:[eE][+-]?\d++)?|(?i:infinity|inf|nan))"
-_ENTRY = re.compile(
-    rf'{_GAP}("[^"\\]*+(?:\\.[^"\\]*+)*+"|[^\s,"#}}]*+){_GAP}([,}}]?)', re.ASCII | re.DOTALL
-)
+_ENTRY = re.compile(rf'{_GAP}({STRING}|[^\s,"#}}]*+){_GAP}([,}}]?)', re.ASCII)
 _ONE_NUMBER = re.compile(_NUMBER, re.ASCII)
 _ONLY_NUMBERS = re.compile(rf"\{{\s*+{_NUMBER}(?:\s*+,\s*+{_NUMBER})*+\s*+\}}", re.ASCII)
 _FIELD_RANGES = {

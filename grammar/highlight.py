@@ -9,8 +9,9 @@ from typing import Any
 from pygments.lexer import RegexLexer, bygroups
 from pygments.token import Comment, Keyword, Name, Number, Operator, Punctuation, String, Text
 
-_STRING = r'"[^"\\]*(?:\\[\s\S][^"\\]*)*"'
-_NAME = rf"[A-Za-z_]\w*|{_STRING}"
+from textir.grammar.literals import STRING
+
+_NAME = rf"[A-Za-z_]\w*|{STRING}"
 _TYPE = (
     r"(?:u?int\d+|b?float(?:\d\w*)?|double|bool|string|complex\d+|undefined"
     r"|seq|map|optional|sparse_tensor|opaque)\b"
@@ -40,7 +41,7 @@ class OnnxTextLexer(RegexLexer):
             (r"[A-Za-z_]\w*(?=: *[\d\"\[])", Name.Attribute),
             (_TYPE, Keyword.Type),
             (r"-?(?:\d+\.?\d*(?:[eE][+-]?\d+)?|(?i:infinity|inf|nan)\b)", Number),
-            (_STRING, String),
+            (STRING, String),
             (rf"@(?:{_NAME})", Name.Decorator),
             (r"[A-Za-z_]\w*", Name),
             (r"=", Operator),

@@ -16,6 +16,8 @@ from textir.ir.dtypes import CODES
 
 TYPE_WORDS = {*CODES, "seq", "map", "optional", "sparse_tensor", "opaque"}
 INT64_RANGE = range(-(2**63), 2**63)
+#: A quoted string, as the grammar has it, for use within any pattern and under any flags.
+STRING = r'"[^"\\]*+(?:\\[\s\S][^"\\]*+)*+"'
 
 _ESCAPE = re.compile(r"\\(.)", re.DOTALL)
 _FLOAT32, _FLOAT64 = struct.Struct("<f"), struct.Struct("<d")

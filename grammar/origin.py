@@ -1,49 +1,20 @@
-"""Where each item stood in its text, and which comments are its own."""
+"""Giving each item of a text its origin, with the comments that are its own."""
 
 from __future__ import annotations
 
 import re
 from bisect import bisect_left
-from collections.abc import Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 from textir.diagnostics import Diagnostic, error_at
 from textir.grammar.document import Document
 from textir.grammar.notes.note_text import split_note
 from textir.grammar.reading.syntax import GroupSyntax, Token
+from textir.ir.origin import Comment, GroupOrigin, Origin
 
 #: Starts the generated comment that gives a tensor's values.
 VALUES_MARK = "#="
 _NOTE_AFTER_COMMENT = re.compile(r'\s#: (?=\w+(?:\[|\.\w|: ?(?:"|unset|true|false)| \{))')
-
-
-class Origin:
-    """The class defaults keep an item without comments cheap."""
-
-    before: Sequence[str] = ()  # the comment lines above it; "" is a blank line beside them
-    inner: Sequence[str] = ()  # comments in the middle of it
-    after = ""  # the comment at the end of its line
-    notes: Sequence[Token] = ()
-    values_comment: Token | None = None
-    groups: dict[str, GroupOrigin]  # of a graph, a function or a model: its lists, by role
-    joined = False  # one text declares it and also gives its values, or its place in a signature
-    key = ""  # of a header entry
-    repeated = False  # the header has its key more than once
-    printed: Any = None  # its canonical form when it was read
-
-    def __init__(self, document: Document, start: int, end: int) -> None:
-        self.document = document
-        self.start = start
-        self.end = end
-
-
-@dataclass
-class GroupOrigin:
-    start: int
-    end: int
-    items: list[Origin] = field(default_factory=list)
-    closing: Sequence[str] = ()  # the comment lines after the last item
 
 
 class Comments:
@@ -66,6 +37,7 @@ class Comments:
         return origin
 
     def take(self, start: int, end: int) -> list[Token]:
+        """Return the comments in a span that no item has had yet."""
         first, last = bisect_left(self._starts, start), bisect_left(self._starts, end)
         taken = [token for token in self._tokens[first:last] if token]
         self._tokens[first:last] = [None] * (last - first)
@@ -83,14 +55,15 @@ class Comments:
                 written, text, start = text[:cut].rstrip(), text[cut:], start + cut
             if text.startswith("#:"):
                 note, text = split_note(text[2:])
-                origin.notes = [*origin.notes, Token("NOTE", note, start + 2)]
+                origin.notes = [*origin.notes, Comment(note, start + 2)]
                 start = token.start + token.text.rfind(text)
         if generated := re.match(rf"{VALUES_MARK}(?: \{{[^{{}}#]*\}})+\s*(?=#|$)", text):
-            origin.values_comment = Token("COMMENT", generated[0].rstrip(), start)
+            origin.values_comment = Comment(generated[0].rstrip(), start)
             text = text[generated.end() :]
         return "  ".join(filter(None, (written, text)))
 
     def absorb(self, origin: Origin, tokens: list[Token]) -> None:
+        """Give an item comments that stand in the middle of it."""
         if written := [text for token in tokens if (text := self._sort_out(token, origin))]:
             origin.inner = [*origin.inner, *written]
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from textir.diagnostics import Reporter, error_at, ignore
 from textir.errors import Error
@@ -15,12 +15,10 @@ from textir.grammar.writing.printer import Printer
 from textir.grammar.writing.render import Renderer
 from textir.ir.blob import Blob
 from textir.ir.graph import Graph
+from textir.ir.origin import Layout
 from textir.ir.walk import bulk_allocation
 from textir.storage.reader import ExternalResolver
 from textir.storage.weights import WeightResolver
-
-if TYPE_CHECKING:
-    from textir.grammar.reading.builder import Layout
 
 Inline = int | Literal["all"] | None
 
@@ -91,18 +89,20 @@ def recover_form(layout: Layout) -> None:
 
 def _canonical(graph: Graph, model: Item) -> str:
     """Lay the items out afresh. A text without a format line gets one only if it needs it."""
-    plain = graph.layout is not None and not graph.layout.has_format_line
+    layout = graph.layout
     renderer = Renderer()
     text = renderer.model(model)
-    if plain and not renderer.needs_format_line:
-        return text
-    if plain and "#:" in graph.layout.document.text:
-        text = Renderer(defuse=True).model(model)
+    if layout is not None and not layout.has_format_line:
+        if not renderer.needs_format_line:
+            return text
+        if "#:" in layout.document.text:
+            text = Renderer(defuse=True).model(model)
     return f"{spell_format_line(graph.habits)}\n{text}"
 
 
 def formatted(graph: Graph) -> Printed:
     """Return the canonical layout of a model read from a text, with that text's line ends."""
+    assert graph.layout
     printed = print_model(graph, canonical=True)
     return printed._replace(text=printed.text.replace("\n", graph.layout.document.newline))
 

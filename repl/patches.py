@@ -8,9 +8,10 @@ from collections.abc import Sequence
 
 from textir.diff.lines import align, hunks
 from textir.errors import Error, quoted
+from textir.grammar.literals import STRING
 
 _HASH = re.compile(r"weights/[0-9a-f]{32}")
-_LINE = re.compile(r'\s*("(?:[^"\\]|\\.)*")\s*')
+_LINE = re.compile(rf"\s*({STRING})\s*")
 
 
 def as_command(old: Sequence[str], new: Sequence[str]) -> str:

@@ -9,12 +9,13 @@ import click
 
 from textir.errors import Error, clip, quoted, suggestion
 from textir.files import read_text
+from textir.grammar.literals import STRING
 from textir.repl import commands
 from textir.repl.registry import COMMANDS
 from textir.repl.script import split, statements
 from textir.repl.session import Session
 
-_NAME = r'(?:\w+|"(?:[^"\\]|\\.)*")'
+_NAME = rf"(?:\w+|{STRING})"
 _NODE_START = re.compile(rf"(?:\[{_NAME}?\]\s*)?(?:{_NAME}?\s*,\s*)*{_NAME}\s*=(?!>)")
 _ALIASES = {"exit": "quit", "?": "help"}
 

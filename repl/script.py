@@ -7,9 +7,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from textir.errors import Error
+from textir.grammar.literals import STRING
 
 _PIECE = re.compile(
-    r"""(?P<string>"(?:[^"\\]|\\.)*+"|(?<![^\s=,;])'[^'\n]*')|(?P<comment>(?<!\S)\#[^\n]*)|.""",
+    rf"""(?P<string>{STRING}|(?<![^\s=,;])'[^'\n]*')|(?P<comment>(?<!\S)\#[^\n]*)|.""",
     re.DOTALL,
 )
 _CLOSERS = {"(": ")", "[": "]", "{": "}", "<": ">"}

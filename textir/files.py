@@ -131,8 +131,9 @@ def format_file(path: Path, write: bool) -> bool:
     if not is_text(path):
         raise Error(f"cannot format {path}: it is not a .onnxtxt file")
     graph = load_for_comparing(path)
+    assert graph.layout
     printed, document = formatted(graph), graph.layout.document
-    differs: bool = printed.text != document.text or document.encoding != printed.encoding
+    differs = printed.text != document.text or document.encoding != printed.encoding
     if differs and write:
         with AtomicWrite() as writing:
             _confirm(writing.stage(path, [printed.text.encode()]), printed, graph, path)

@@ -5,20 +5,22 @@ from __future__ import annotations
 import re
 import struct
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from typing import Any
 
 from textir.errors import UNPRINTABLE, quoted, suggestion
 from textir.grammar.document import Mistake
-from textir.grammar.literals import INT64_RANGE, read_float, read_integer, spell_float
+from textir.grammar.literals import INT64_RANGE, STRING, read_float, read_integer, spell_float
 from textir.grammar.notes.field_tree import Edit, Field, Step, Tree, schema
 from textir.ir.data import to_bytes, to_str
-from textir.ir.wire import DELIMITED, narrow, widen
+from textir.ir.wire import DELIMITED, delimited, narrow, widen
 
 _NAMED_ESCAPES = {"\n": "\\n", "\r": "\\r", "\t": "\\t", '"': '\\"', "\\": "\\\\"}
 _UNESCAPED = {escape.encode(): character.encode() for character, escape in _NAMED_ESCAPES.items()}
 _NEEDS_ESCAPE = re.compile(r'["\\]|' + UNPRINTABLE.pattern)
 _ESCAPE = re.compile(rb"\\x[0-9a-fA-F]{2}|\\.")
-_TOKEN = re.compile(r'\s*+("[^"\\]*+(?:\\.[^"\\]*+)*+"|[A-Za-z_]\w*+|-?\w[\w.+-]*+|\S|\Z)', re.A)
+_TOKEN = re.compile(rf"\s*+({STRING}|[A-Za-z_]\w*+|-?\w[\w.+-]*+|\S|\Z)", re.ASCII)
+_METADATA_ENTRY = re.compile(rf" metadata_props \{{ key: ({STRING}) value: ({STRING}) \}}")
 _MAX_DEPTH = 100
 
 
@@ -86,7 +88,41 @@ def read_edits(note: str, descriptor: Any) -> list[Edit]:
     return _NoteReader(note).edits(descriptor)
 
 
+def read_metadata(note: str, descriptor: Any) -> bytes | None:
+    """The short cut for a note of metadata alone, which some exporters give to every node.
+
+    Returns the encoded fields. None leaves the note, and any error in it, to `read_edits`.
+    """
+    number = schema(descriptor)["metadata_props"].number
+    fields, position = [], 0
+    while entry := _METADATA_ENTRY.match(note, position):
+        try:
+            fields.append(_metadata_field(number, entry[1], entry[2]))
+        except KeyError:
+            return None
+        position = entry.end()
+    return b"".join(fields) if position == len(note) else None
+
+
+@lru_cache(maxsize=256)
+def _metadata_field(number: int, key: str, value: str) -> bytes:
+    return delimited(number, delimited(1, _unescape(key)) + delimited(2, _unescape(value)))
+
+
+def _unescape(string: str) -> bytes:
+    """Return the content of a quoted string. An unknown escape is a KeyError."""
+    content = to_bytes(string[1:-1])
+    return _ESCAPE.sub(_escaped_byte, content) if "\\" in string else content
+
+
+def _escaped_byte(match: re.Match[bytes]) -> bytes:
+    escape = match.group()
+    return bytes([int(escape[2:], 16)]) if len(escape) == 4 else _UNESCAPED[escape]
+
+
 class _NoteReader:
+    """A recursive-descent reader of one note, guided by the message's schema."""
+
     def __init__(self, note: str) -> None:
         self._matches = _TOKEN.finditer(note)
         self._token, self._start = "", 0
@@ -188,15 +224,9 @@ class _NoteReader:
     def _string(self) -> bytes:
         if len(self._token) < 2 or self._token[0] != '"':
             raise self._fail("expected a quoted string")
-
-        def unescape(match: re.Match[bytes]) -> bytes:
-            escape = match.group()
-            if len(escape) == 4:
-                return bytes([int(escape[2:], 16)])
-            if escape not in _UNESCAPED:
-                raise self._fail('a backslash goes before one of n r t " \\ or xNN')
-            return _UNESCAPED[escape]
-
-        value = _ESCAPE.sub(unescape, to_bytes(self._token[1:-1]))
+        try:
+            value = _unescape(self._token)
+        except KeyError:
+            raise self._fail('a backslash goes before one of n r t " \\ or xNN') from None
         self._take()
         return value

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from textir.diagnostics import Reporter, error_at, warning_at
@@ -12,10 +11,11 @@ from textir.grammar.document import Document, Mistake
 from textir.grammar.format_line import find_format_line
 from textir.grammar.notes import subjects as notes
 from textir.grammar.notes.field_tree import Edit
-from textir.grammar.notes.note_text import read_edits, spell_edits
-from textir.grammar.origin import Comments, Origin
+from textir.grammar.notes.note_text import read_edits, read_metadata, spell_edits
+from textir.grammar.origin import Comments
 from textir.grammar.reading.interpreter import Interpreter
 from textir.grammar.reading.parser import parse_syntax
+from textir.grammar.reading.plain_nodes import PlainNodeReader
 from textir.grammar.reading.syntax import (
     MAX_NESTING,
     EntrySyntax,
@@ -24,6 +24,7 @@ from textir.grammar.reading.syntax import (
     GroupSyntax,
     ModelSyntax,
     NodeSyntax,
+    PlainNodeSyntax,
     Token,
     ValueSyntax,
 )
@@ -32,6 +33,7 @@ from textir.ir.function import Function
 from textir.ir.graph import Graph
 from textir.ir.habits import PARSER_HABITS
 from textir.ir.linking import Linker, LooseGraph, LooseNode, LooseValue
+from textir.ir.origin import Layout, Origin
 from textir.ir.proto import GraphProto, ModelProto
 from textir.ir.tensor import Constant
 from textir.storage.reader import ExternalResolver, Reader
@@ -41,17 +43,10 @@ T = TypeVar("T")
 _BLANK_NAME = GraphProto(name="").SerializeToString()
 
 
-@dataclass
-class Layout:
-    """The text that a model was read from."""
-
-    document: Document
-    origin: Origin
-    has_format_line: bool
-    has_comments: bool  # other than notes
-    origins: list[Origin]  # of all items, in an order that depends only on the text
-    #: Whether it differs from the canonical form, and so is worth keeping; None until it matters.
-    hand_written: bool | None = None
+def _only_metadata(origin: Origin, subject: notes.Subject[Any]) -> bytes | None:
+    if len(origin.notes) > 1:
+        return None
+    return read_metadata(origin.notes[0].text, subject.message.DESCRIPTOR)
 
 
 class Builder:
@@ -87,6 +82,7 @@ class Builder:
             external,
             report,
         )
+        self._plain_nodes = PlainNodeReader(document.text, self._interpreter)
         self._linker = Linker()
         self._depth = 0
 
@@ -115,7 +111,9 @@ class Builder:
         )
         return graph
 
-    def nodes(self, syntax: GroupSyntax[NodeSyntax]) -> tuple[list[LooseNode], Linker]:
+    def nodes(
+        self, syntax: GroupSyntax[NodeSyntax | PlainNodeSyntax]
+    ) -> tuple[list[LooseNode], Linker]:
         """Read a run of nodes on its own. The linker holds their subgraphs."""
         frame = self._comments.origin(syntax.start, syntax.end)
         return self._nodes(syntax, frame), self._linker
@@ -213,12 +211,19 @@ class Builder:
         group = frame.groups[role] = self._comments.group(syntax, frame)
         return list(zip(syntax.items, group.items, strict=True))
 
-    def _nodes(self, syntax: GroupSyntax[NodeSyntax], frame: Origin) -> list[LooseNode]:
+    def _nodes(
+        self, syntax: GroupSyntax[NodeSyntax | PlainNodeSyntax], frame: Origin
+    ) -> list[LooseNode]:
         nodes = []
         for item, origin in self._items(syntax, "node", frame):
-            loose = self._interpreter.node(item)
-            self._comments.finish(origin)
-            if origin.notes:
+            if isinstance(item, PlainNodeSyntax):  # which has no comments inside
+                loose = self._plain_nodes.node(item)
+            else:
+                loose = self._interpreter.node(item)
+                self._comments.finish(origin)
+            if origin.notes and (metadata := _only_metadata(origin, notes.NODE)):
+                loose.node.extra += metadata
+            elif origin.notes:
                 edits = self._edits(notes.NODE, origin)
                 hidden = notes.hidden_fields(edits, notes.NODE.message)
                 if hidden is None:
@@ -233,7 +238,9 @@ class Builder:
     def _value(self, syntax: ValueSyntax, origin: Origin) -> LooseValue:
         name, value_type, extra, _ = self._interpreter.value(syntax)
         self._comments.finish(origin)
-        if origin.notes:
+        if origin.notes and (metadata := _only_metadata(origin, notes.VALUE)):
+            extra += metadata
+        elif origin.notes:
             edits = self._edits(notes.VALUE, origin)
             hidden = notes.hidden_fields(edits, notes.VALUE.message)
             if hidden is None:

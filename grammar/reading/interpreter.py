@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from textir.diagnostics import Reporter, error_at
+from textir.diagnostics import Diagnostic, Reporter, error_at
 from textir.errors import Error, quoted, suggestion
 from textir.grammar.document import Mistake, stop_at
 from textir.grammar.elements import read_elements
@@ -104,7 +104,12 @@ class Interpreter:
         self.subgraph = subgraph
         self.weights = weights
         self.external = external
-        self.report = report
+        self._report = report
+        self.errors = 0  # how many it has reported
+
+    def report(self, error: Diagnostic) -> None:
+        self.errors += 1
+        self._report(error)
 
     def header(self, entries: list[EntrySyntax], proto: Header) -> Header:
         keys = MODEL_KEYS if isinstance(proto, ModelProto) else FUNCTION_KEYS
@@ -140,7 +145,7 @@ class Interpreter:
                 name = parameter.value
                 function.attrs[RepeatedName(name) if name in function.attrs else name] = None
             else:
-                self._add_attribute(parameter, function)
+                self.add_attribute(parameter, function)
         function.inputs = [Variable(self.value(item).name) for item in syntax.inputs.items]
         function.outputs = [Variable(self.value(item).name) for item in syntax.outputs.items]
         return function
@@ -151,28 +156,35 @@ class Interpreter:
             name, syntax.type.type if syntax.type else None, b"" if name else _EMPTY_NAME
         )
 
+    def bare_node(self, domain: str, op: str, label: str | None, attrs: dict[str, Any]) -> Node:
+        """Return a node that is not yet connected. `label` is None if it has no brackets."""
+        stored = domain if domain or self.habits.empty_domains else None
+        node = Node(op, label, attrs, domain=stored)
+        node.loaded_domain = stored
+        if label == "":
+            node.blank_name = True
+        return node
+
     def node(self, syntax: NodeSyntax) -> LooseNode:
         domain, op, overload, _ = syntax.operator
-        node = Node(op)
-        node.domain = node.loaded_domain = domain if domain or self.habits.empty_domains else None
-        if label := syntax.label:
-            node.name = unquote(label.text) if label.type == "NAME" else ""
-            if not node.name:
-                node.blank_name = True
+        label = None
+        if syntax.label:
+            label = syntax.label.value if syntax.label.type == "NAME" else ""
+        node = self.bare_node(domain, op, label, {})
         if overload is not None:
             node.overload = overload
         if not op:
             node.extra = _EMPTY_OP
         if syntax.attributes:
             for attribute in syntax.attributes.items:
-                self._add_attribute(attribute, node)
+                self.add_attribute(attribute, node)
         return LooseNode(
             node,
             [unquote(token.text) if token else "" for token in syntax.inputs],
             [unquote(token.text) if token else "" for token in syntax.outputs],
         )
 
-    def _add_attribute(self, syntax: AttributeSyntax, holder: Node | Function) -> None:
+    def add_attribute(self, syntax: AttributeSyntax, holder: Node | Function) -> None:
         name = unquote(syntax.name.text)
         if name in holder.attrs:
             name = RepeatedName(name)

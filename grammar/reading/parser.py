@@ -15,19 +15,24 @@ from lark import Lark
 from lark.exceptions import UnexpectedToken
 
 from textir.grammar.document import BOM, Mistake
+from textir.grammar.literals import STRING
 from textir.grammar.reading.syntax import SyntaxBuilder, Token
 from textir.grammar.reading.syntax_errors import explain
 
-Start = Literal["model", "function", "node", "value", "attribute", "type", "node_run", "value_run"]
+Start = Literal[
+    "model", "function", "node", "value", "attribute", "attributes", "type", "node_run", "value_run"
+]
 
 _END = "$END"
 _SPACE = r"[ \t\n\r\v\f]*+"
 _COMMENT = r"(?:#|//)[^\r\n]*+(?:\r(?!\n|\Z)[^\r\n]*+)*+"
-_COMMENT_IN_LITERAL = re.compile(rf'"[^"\\]*+(?:\\.[^"\\]*+)*+"|({_COMMENT})', re.DOTALL)
+_COMMENT_IN_LITERAL = re.compile(rf"{STRING}|({_COMMENT})")
 _MAX_STACK = 4000
 
 
 class _Grammar:
+    """The parser's tables, and a scanner for each of its states, made on first use."""
+
     def __init__(self) -> None:
         self.lark = Lark(
             files("textir.grammar").joinpath("onnx.lark").read_text("utf-8"),
@@ -40,15 +45,18 @@ class _Grammar:
         self.terminals = sorted(
             self.lark.terminals, key=lambda t: (-t.priority, -len(t.pattern.value))
         )
-        self.scanners: dict[Any, Any] = {}
+        #: By whether they offer PLAIN_NODE, and then by state.
+        self.scanners: dict[bool, dict[Any, Any]] = {True: {}, False: {}}
 
-    def scanner(self, state: Any, acceptable: Any) -> Any:
+    def scanner(self, state: Any, acceptable: Any, plain_nodes: bool) -> Any:
         """Return the `match` that finds the next token which this state can take."""
+        if not plain_nodes:
+            acceptable = set(acceptable) - {"PLAIN_NODE"}
         choices = [
             f"(?P<{t.name}>{t.pattern.to_regexp()})" for t in self.terminals if t.name in acceptable
         ]
         pattern = rf"{_SPACE}(?:{'|'.join([*choices, f'(?P<COMMENT>{_COMMENT})'])}|(?P<OTHER>))"
-        match = self.scanners[state] = re.compile(pattern, re.ASCII).match
+        match = self.scanners[plain_nodes][state] = re.compile(pattern, re.ASCII).match
         return match
 
 
@@ -60,6 +68,23 @@ def parse_syntax(
 ) -> tuple[Any, list[Token]]:
     """Return the syntax tree and the comments of a text or a span of it, or raise a Mistake."""
     end = len(text) if end is None else end
+    try:
+        return _parse(text, start, begin, end, end)
+    except _StoppedAfterPlainNode as stop:
+        return _parse(text, start, begin, end, stop.start)
+
+
+class _StoppedAfterPlainNode(Exception):
+    """Only the full rules know what could have followed that node, such as its attributes."""
+
+    def __init__(self, start: int) -> None:
+        self.start = start
+
+
+def _parse(
+    text: str, start: Start, begin: int, end: int, plain_until: int
+) -> tuple[Any, list[Token]]:
+    """From `plain_until` on, nodes are read by the full rules."""
     grammar = _grammar()
     parser = grammar.lark.parse_interactive(start=start)
     feed: Any = parser.parser_state.feed_token
@@ -68,10 +93,9 @@ def parse_syntax(
     position = begin or int(text.startswith(BOM))
     previous = Token("", "", position)
     while True:
-        state = stack[-1]
-        match = (scanners.get(state) or grammar.scanner(state, parser.choices()))(
-            text, position, end
-        )
+        state, plain = stack[-1], position < plain_until
+        scan = scanners[plain].get(state) or grammar.scanner(state, parser.choices(), plain)
+        match = scan(text, position, end)
         kind = match.lastgroup
         position = match.end()
         token = Token(kind, match[kind], match.start(kind))
@@ -91,7 +115,9 @@ def parse_syntax(
             comments += [Token("COMMENT", found[1], found.start()) for found in inner if found[1]]
         elif len(stack) > _MAX_STACK:
             raise Mistake("this is nested too deeply", token.start)
-        previous = token
+        previous, previous_from = token, match.start()
+    if previous.type == "PLAIN_NODE":
+        raise _StoppedAfterPlainNode(previous_from)
     expected = {name for name in parser.choices() if _can_take(parser.parser_state, name)}
     spellings = {terminal.name: terminal.pattern.value for terminal in grammar.terminals}
     raise explain(text[:end], token.start, previous, expected, spellings)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from lark import Transformer
@@ -108,6 +109,14 @@ class NodeSyntax:
 
 
 @dataclass(slots=True)
+class PlainNodeSyntax:
+    """A node that was taken as one token. Parsing its span as a `node` gives its own tokens."""
+
+    start: int
+    end: int
+
+
+@dataclass(slots=True)
 class GraphSyntax:
     start: int
     end: int
@@ -115,7 +124,7 @@ class GraphSyntax:
     inputs: GroupSyntax[ValueSyntax]
     outputs: GroupSyntax[ValueSyntax]
     declarations: GroupSyntax[ValueSyntax]
-    body: GroupSyntax[NodeSyntax]
+    body: GroupSyntax[NodeSyntax | PlainNodeSyntax]
 
 
 @dataclass(slots=True)
@@ -153,6 +162,12 @@ def _dim(token: Token) -> Dim:
     if token.type == "INTEGER":
         return read_integer(token.text, token.start)
     return token.value if token.type == "NAME" else None
+
+
+@lru_cache(maxsize=4096)
+def _sizes(token: str) -> tuple[Dim, ...]:
+    dims = token[1:-1].split(",")
+    return tuple(int(dim) if dim.isdigit() else None if dim == "?" else dim for dim in dims)
 
 
 def _composite(parts: list[Any], proto: TypeProto, inner: TypeProto) -> TypeSyntax:
@@ -212,7 +227,7 @@ class SyntaxBuilder(Transformer[Any, Any]):
 
     argument = value
 
-    def body(self, parts: list[Any]) -> GroupSyntax[NodeSyntax]:
+    def body(self, parts: list[Any]) -> GroupSyntax[NodeSyntax | PlainNodeSyntax]:
         return GroupSyntax(parts[0].start, parts[-1].end, parts[1:-1])
 
     def node(self, parts: list[Any]) -> NodeSyntax:
@@ -231,6 +246,9 @@ class SyntaxBuilder(Transformer[Any, Any]):
             attributes, inputs = rest[0], rest[2]
         end = rest[-1].end
         return NodeSyntax(start, end, label, _slots(outputs), operator, attributes, _slots(inputs))
+
+    def plain_node(self, parts: list[Token]) -> PlainNodeSyntax:
+        return PlainNodeSyntax(parts[0].start, parts[0].end)
 
     def operator(self, parts: list[Token]) -> Operator:
         if len(parts) == 1:
@@ -261,7 +279,7 @@ class SyntaxBuilder(Transformer[Any, Any]):
     def tensor_type(self, parts: list[Token]) -> TypeSyntax:
         shape: tuple[Dim, ...] | None = ()
         if len(parts) == 2:
-            shape = tuple(map(int, parts[1].text[1:-1].split(",")))
+            shape = _sizes(parts[1].text)
         elif len(parts) > 2:
             shape = tuple(map(_dim, parts[2:-1:2])) or None
         value_type = ValueType(CODES[parts[0].text], shape)

@@ -19,7 +19,7 @@ _WORDS = {
     "ELEMENTS": "values in { }",
     "$END": "the end of the text",
 }
-_SAID_BY_OTHERS = {"SEQ", "OPTIONAL", "MAP", "SPARSE", "OPAQUE", "SIZES", "NUMBERS"}
+_SAID_BY_OTHERS = {"SEQ", "OPTIONAL", "MAP", "SPARSE", "OPAQUE", "SIZES", "NUMBERS", "PLAIN_NODE"}
 _CONFLICT = re.compile(r"(?:<{7}|={7}|>{7}|\|{7})(?=\s|\Z)")
 _FOUND = re.compile(r'"[^"\n]*"|[\w.]+|=>|.', re.DOTALL)
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from textir.grammar.origin import Origin
+from textir.ir.origin import Origin
 
 
 @dataclass(slots=True)

@@ -5,10 +5,9 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from textir.grammar.document import Document
-from textir.grammar.origin import GroupOrigin, Origin
 from textir.grammar.writing.items import STYLES, Group, Item, Nested, Style
 from textir.grammar.writing.render import STEP, Renderer
+from textir.ir.origin import GroupOrigin, Origin, Source
 
 _LINE_END = re.compile(r"\r?\n")
 _COMMA_OR_COMMENT = re.compile(r"((?:#|//)[^\n]*)|,")
@@ -49,7 +48,7 @@ def _same_frame(now: Item, then: Item) -> bool:
 
 
 class LayoutKeeper(Renderer):
-    def __init__(self, document: Document) -> None:
+    def __init__(self, document: Source) -> None:
         super().__init__(document.newline)
         self._document = document
         self._text = document.text
@@ -57,10 +56,8 @@ class LayoutKeeper(Renderer):
     def _then(self, item: Item) -> Item | None:
         """Return how the item printed when this text was read, if it comes from this text."""
         origin = item.origin
-        printed: Item | None = (
-            origin.printed if origin and origin.document is self._document else None
-        )
-        return printed
+        printed = origin.printed if origin and origin.document is self._document else None
+        return printed if isinstance(printed, Item) else None
 
     def _indent_at(self, position: int) -> str:
         match = _INDENT.match(self._text, self._text.rfind("\n", 0, position) + 1)

@@ -10,7 +10,7 @@ from textir.errors import Error
 from textir.grammar.notes import subjects as notes
 from textir.grammar.notes.field_tree import Edit
 from textir.grammar.notes.note_text import spell_edits
-from textir.grammar.origin import VALUES_MARK, Origin
+from textir.grammar.origin import VALUES_MARK
 from textir.grammar.writing.items import Group, Item, Nested
 from textir.grammar.writing.speller import SUBGRAPH, Speller, spell_header
 from textir.ir.contents import Contents, ContentsTable, model_functions, model_header
@@ -20,6 +20,7 @@ from textir.ir.graph import Graph
 from textir.ir.habits import Habits
 from textir.ir.linking import LooseValue
 from textir.ir.node import Node
+from textir.ir.origin import Origin
 from textir.ir.proto import FunctionProto, GraphProto, ModelProto
 from textir.ir.tensor import Constant
 from textir.storage.messages import fields_of

@@ -105,3 +105,21 @@ def test_files_as_people_save_them(saved):
     Path("mon modèle/RACINE é.ONNXTXT").write_bytes(saved(cli("print", "a.onnx").out))
     cli("convert", "mon modèle/RACINE é.ONNXTXT", "B.ONNX")
     assert Path("B.ONNX").read_bytes() == Path("a.onnx").read_bytes()
+
+
+@pytest.mark.parametrize("mark", ["", "\ufeff"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
+def test_a_file_keeps_its_encoding_and_mark(encoding, mark):
+    text = mark + textir.to_text(textir.parse('g (float "é") => (float y) { y = Relu ("é") }'))
+    Path("m.onnxtxt").write_bytes(text.encode(encoding))
+    graph = textir.load("m.onnxtxt")
+    graph.nodes[0].op = "Tanh"
+    textir.save(graph, "m.onnxtxt")
+    assert Path("m.onnxtxt").read_bytes() == text.replace("Relu", "Tanh").encode(encoding)
+
+
+@pytest.mark.parametrize(("encoding", "bad"), [("utf-8", b"\xe9"), ("utf-16-be", b"\xdc\x00")])
+def test_undecodable_bytes_are_placed(encoding, bad):
+    Path("m.onnxtxt").write_bytes("\ufeff# a\n# é ".encode(encoding) + bad + "\n".encode(encoding))
+    with pytest.raises(textir.Error, match=f"m.onnxtxt:2:5: error: this is not {encoding.upper()}"):
+        textir.load("m.onnxtxt")

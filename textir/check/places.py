@@ -6,10 +6,17 @@ from typing import Any
 
 from textir.diagnostics import Diagnostic
 from textir.grammar.document import Mistake
-from textir.grammar.reading.parser import parse_syntax
+from textir.grammar.reading.parser import Start, parse_syntax
 from textir.grammar.reading.syntax import NodeSyntax, Token, ValueSyntax
 from textir.ir.graph import Graph
 from textir.ir.node import Node
+from textir.ir.origin import Origin
+
+
+def origin_of(item: Node | Graph) -> Origin:
+    """For a model that is just as it was read from a text, where each of these has one."""
+    assert item.origin
+    return item.origin
 
 
 def node_syntax(node: Node, text: str) -> NodeSyntax | None:
@@ -17,7 +24,7 @@ def node_syntax(node: Node, text: str) -> NodeSyntax | None:
     return _syntax(node.origin, "node", text)  # type: ignore[no-any-return]
 
 
-def name_token(origin: Any, text: str) -> Token | None:
+def name_token(origin: Origin | None, text: str) -> Token | None:
     """Return the name in a declaration or an initializer."""
     syntax: ValueSyntax | None = _syntax(origin, "value", text)
     if syntax is None and origin is not None:  # a function's argument that is a type word
@@ -25,7 +32,7 @@ def name_token(origin: Any, text: str) -> Token | None:
     return syntax.name if syntax else None
 
 
-def _syntax(origin: Any, start: Any, text: str) -> Any:
+def _syntax(origin: Origin | None, start: Start, text: str) -> Any:
     try:
         return parse_syntax(text, start, origin.start, origin.end)[0] if origin else None
     except Mistake:
@@ -45,6 +52,7 @@ def _part(syntax: NodeSyntax, part: tuple[str, int | str]) -> Token | None:
 
 def locate(problem: Diagnostic, graph: Graph, text: str) -> Diagnostic:
     """Return the problem with a span: the token that it is about, or its item's first line."""
+    assert graph.layout
     subject = problem.subject
     origin = getattr(subject, "origin", None) or graph.layout.origin
     token = None

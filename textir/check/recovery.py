@@ -8,12 +8,12 @@ from typing import Any
 
 from textir.diagnostics import Diagnostic
 from textir.grammar.document import Mistake
-from textir.grammar.literals import unquote
+from textir.grammar.literals import STRING, unquote
 from textir.grammar.reading.parser import Start, parse_syntax
 from textir.grammar.reading.syntax import Token
 
 _MOST_ERRORS = 25
-_NAME = re.compile(r'\w+|"(?:[^"\\\n]|\\.)*"')
+_NAME = re.compile(rf"\w+|{STRING}")
 #: A line that opens or closes a list cannot go without taking the structure along.
 _STRUCTURAL = re.compile(r"\s*[)>}]|.*=>|.*[({<\[]\s*(?:#.*)?$")
 

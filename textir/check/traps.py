@@ -7,15 +7,18 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from textir.check.places import origin_of
 from textir.diagnostics import Diagnostic, error_at, warning_at
 from textir.grammar.elements import spell_values
-from textir.grammar.origin import VALUES_MARK, Origin
+from textir.grammar.literals import STRING
+from textir.grammar.origin import VALUES_MARK
 from textir.ir.data import TensorData
 from textir.ir.dtypes import BOOL, ELEMENT_TYPES
 from textir.ir.graph import Graph
+from textir.ir.origin import Origin
 from textir.ir.walk import all_graphs, attribute_tensors
 
-_STRING_OR_COMMENT = re.compile(r'("[^"\\]*+(?:\\.[^"\\]*+)*+")|(?:#|//)[^\n]*+', re.DOTALL)
+_STRING_OR_COMMENT = re.compile(rf"({STRING})|(?:#|//)[^\n]*+")
 _ESCAPE = re.compile(r"\\(.)", re.DOTALL)
 _WHOLE_NUMBERS = re.compile(r"\{[\s\d,-]*\}")
 _TRICKY = {BOOL, *(code for code, element in ELEMENT_TYPES.items() if element.is_encoded)}
@@ -29,7 +32,7 @@ def traps(graph: Graph, text: str) -> Iterator[Diagnostic]:
         holders = [(c.origin, [c.data]) for c in scope.initializers if c.origin]
         previous_end = -1
         for node in scope.nodes:
-            origin = node.origin
+            origin = origin_of(node)
             if (
                 text[origin.start] == ","
                 and previous_end >= 0

@@ -9,10 +9,10 @@ from itertools import groupby
 from textir.diff.lines import common
 from textir.errors import printable
 from textir.grammar.highlight import roles_of
+from textir.grammar.literals import STRING
 
 _WORD = re.compile(r"[^\W_]+|\s+|.")
-_STRING = r'"(?:[^"\\]|\\.)*+"'
-_LABEL = re.compile(rf"\s*(\[(\w+|{_STRING})\] )(\w+|{_STRING})?")
+_LABEL = re.compile(rf"\s*(\[(\w+|{STRING})\] )(\w+|{STRING})?")
 _LONGEST = 2000
 
 
@@ -47,7 +47,7 @@ class MarkedLine:
 
     def _shorten_names(self, kept_parts: int) -> None:
         """Drop the folders of names like "/encoder/layer.0/Add", but none that changed."""
-        for match in reversed(list(re.finditer(_STRING, self.text))):
+        for match in reversed(list(re.finditer(STRING, self.text))):
             slashes = [match.start() + i for i, c in enumerate(match[0]) if c == "/"]
             if len(slashes) > kept_parts and not match[0].startswith('"weights/'):
                 self._cut_unmarked(match.start() + 1, slashes[-kept_parts], margin=0)
@@ -74,7 +74,7 @@ class MarkedLine:
             lambda: self._shorten_names(3),
             lambda: self._shorten_names(2),
             lambda: self._cut_all(r'(\["location": "weights/[0-9a-f]+…"\])', "[…]"),
-            lambda: self._cut_all(rf"^\s*(\[(?:\w+|{_STRING})\] )", ""),
+            lambda: self._cut_all(rf"^\s*(\[(?:\w+|{STRING})\] )", ""),
             lambda: self._shorten_names(1),
             lambda: self._cut_all(r"\w(_output_)\d", "…"),
             lambda: self._cut_comment("#"),

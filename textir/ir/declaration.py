@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
+from textir.ir.origin import Origin
 from textir.ir.tensor import Constant, Tensor
 from textir.ir.transaction import Recorded, Transaction
 from textir.ir.value_type import ValueType
@@ -20,7 +21,7 @@ class Declaration(Recorded):
     stated: ValueType | None
     basis: ValueType | None  # the tensor's own type when this was loaded
     extra: bytes  # every other ValueInfoProto field, encoded
-    origin: Any
+    origin: Origin | None
     unused: bool  # nothing mentioned the name, so only `cleanup` drops it
     of_constant: bool
 
@@ -30,7 +31,7 @@ class Declaration(Recorded):
         stated: ValueType | None = None,
         basis: ValueType | None = None,
         extra: bytes = b"",
-        origin: Any = None,
+        origin: Origin | None = None,
         unused: bool = False,
         of_constant: bool = False,
     ) -> None:

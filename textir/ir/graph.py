@@ -14,6 +14,7 @@ from textir.ir.declaration import Declaration, Role
 from textir.ir.habits import Habits
 from textir.ir.links import NodeList
 from textir.ir.node import DEFAULT_DOMAINS, Node
+from textir.ir.origin import Layout, Origin
 from textir.ir.proto import ModelProto, OperatorSetIdProto
 from textir.ir.tensor import Constant, Tensor
 from textir.ir.transaction import Recorded, Transaction, lend, lent, open_transactions
@@ -47,8 +48,8 @@ class Graph(Body, Recorded):
     loaded = False  # from a file or a proto, so that a missing field stays missing
     disposable = False  # whoever edits it drops it if the edit fails
     extra = b""  # every other GraphProto or FunctionProto field, encoded
-    origin: Any = None  # where a text defined it; opaque to the IR
-    layout: Any = None  # on the root: the text that it was parsed from; opaque too
+    origin: Origin | None = None  # where a text defined it
+    layout: Layout | None = None  # on the root: the text that it was parsed from
 
     def __init__(
         self,

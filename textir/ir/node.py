@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from textir.ir.attributes import AttributeForm, AttributeRef, Body
 from textir.ir.links import SynchronizedList
+from textir.ir.origin import Origin
 from textir.ir.tensor import Tensor
 from textir.ir.transaction import Recorded, Transaction, lent
 
@@ -40,7 +41,7 @@ class Node(Recorded):
     loaded_domain: str | bool | None = False
     forms: dict[str, AttributeForm] | None = None  # only for attributes that need one
     extra = b""  # every other NodeProto field, encoded
-    origin: Any = None  # where a text defined it, with its comments; opaque to the IR
+    origin: Origin | None = None  # where a text defined it, with its comments
     id: int  # set only within `Graph.node_ids()`
 
     def __init__(

@@ -12,6 +12,7 @@ from textir.ir import dtypes
 from textir.ir.data import TensorData
 from textir.ir.dtypes import Array
 from textir.ir.links import Uses
+from textir.ir.origin import Origin
 from textir.ir.transaction import Recorded, Transaction, lend, lent
 from textir.ir.value_type import TENSOR, Dim, ValueType, as_shape
 
@@ -27,8 +28,8 @@ class Tensor(Recorded):
 
     DYNAMIC = -1
 
-    #: Where a text defined this tensor, with its comments. Opaque to the IR.
-    origin: Any = None
+    #: Where a text defined this tensor, with its comments.
+    origin: Origin | None = None
 
     name: str
     #: Each node with the number of its slots that hold this tensor.

@@ -13,16 +13,18 @@ from textir.analysis.facts import inferred_types
 from textir.check.files import Reading
 from textir.check.names import NameCheck
 from textir.check.operators import check_nodes
+from textir.check.places import origin_of
 from textir.check.recovery import parse_recovering
 from textir.diagnostics import Diagnostic
 from textir.grammar.document import Document, Mistake
-from textir.grammar.origin import GroupOrigin, Origin
 from textir.grammar.reading.builder import Builder
 from textir.grammar.reading.interpreter import MISSING_WEIGHT
 from textir.grammar.reading.syntax import GroupSyntax, Token
 from textir.ir.contents import ContentsTable
 from textir.ir.declaration import Declaration
 from textir.ir.graph import Graph
+from textir.ir.linking import Scope
+from textir.ir.origin import GroupOrigin, Origin
 from textir.ir.rewiring import discard
 from textir.ir.tensor import Constant, Tensor, Variable
 from textir.ir.value_type import ValueType
@@ -109,7 +111,7 @@ class Buffer:
         start, stop = _changed_span(old, text)
         for root in roots(graph) if graph else ():
             for role in ("node", "value_info") if root is graph else ("node",):
-                group = root.origin.groups[role]
+                group = origin_of(root).groups[role]
                 if group.start < start and stop < group.end:
                     return self._patch_list(root, role, group, (start, stop), text)
         return False
@@ -175,6 +177,8 @@ class Buffer:
 
 
 def _spans(graph: Graph) -> Iterator[Origin | GroupOrigin]:
+    """Yield every span of a model's text, once."""
+    assert graph.layout
     frames = {scope.origin: None for scope in all_graphs(graph) if scope.origin}
     yield from (
         frame for frame in frames if frame not in graph.layout.origin.groups["functions"].items
@@ -186,16 +190,12 @@ def _spans(graph: Graph) -> Iterator[Origin | GroupOrigin]:
             yield from group.items
 
 
-def _scope_of(root: Graph) -> dict[str, Tensor]:
+def _scope_of(root: Graph) -> Scope:
+    """Return what the names mean now, those that nothing defines included."""
     declared = [entry.tensor for entry in root.declared["value_info"]]
     captured = [t for body in root.subgraphs(True) for t in body.mentioned() if not t.writers]
-    return {
-        t.name: t for t in (*captured, *declared, *root.initializers, *root.mentioned()) if t.name
-    }
-
-
-def _lookup(scope: dict[str, Tensor], name: str) -> Tensor:
-    return scope.setdefault(name, Variable(name)) if name else Variable.empty()
+    tensors = (*captured, *declared, *root.initializers, *root.mentioned())
+    return Scope({tensor.name: tensor for tensor in tensors if tensor.name}, {})
 
 
 def _replace_nodes(root: Graph, gone: set[Origin], first: int, fresh: Any) -> list[Origin]:
@@ -203,11 +203,7 @@ def _replace_nodes(root: Graph, gone: set[Origin], first: int, fresh: Any) -> li
     scope = _scope_of(root)
     for node in root.nodes[first : first + len(gone)]:
         discard(node)
-    for node, inputs, outputs in loose:
-        node.inputs = [_lookup(scope, name) for name in inputs]
-        for body in node.bodies():
-            linker.link(body, scope)
-        node.outputs = [_lookup(scope, name) for name in outputs]
+    linker.connect(loose, root, scope)
     root.nodes[first : first + len(gone)] = [each.node for each in loose]
     return [each.node.origin for each in loose]
 
@@ -222,7 +218,7 @@ def _replace_declarations(root: Graph, gone: set[Origin], first: int, fresh: Any
             entry.tensor.value_type = None
     entries[:] = [entry for entry in entries if entry.origin not in gone]
     for item in fresh:
-        tensor = _lookup(scope, item.name)
+        tensor = scope[item.name]
         if isinstance(item, Constant):
             constant = item if isinstance(tensor, Constant) else tensor.to_constant(item.data)
             constant.origin, root.initializers[constant] = item.origin, True

@@ -7,14 +7,14 @@ from typing import Literal, NamedTuple
 
 from textir.analysis.operators import attribute_kind, find_schema
 from textir.check.operators import operator_versions
+from textir.grammar.literals import STRING
 from textir.ir.contents import opset_versions
 from textir.ir.graph import Graph
 
-_STRING = r'"(?:[^"\\\n]|\\.)*+"'
-_HEAD = rf"(?:^|[{{;)>])\s*(?:\[(?:\w*|{_STRING})\])?(?:[\w\s,]|{_STRING})*+=\s*"
-_ATTRIBUTES = rf'(?:[^<>"]|{_STRING})*'
+_HEAD = rf"(?:^|[{{;)>])\s*(?:\[(?:\w*|{STRING})\])?(?:[\w\s,]|{STRING})*+=\s*"
+_ATTRIBUTES = rf'(?:[^<>"]|{STRING})*'
 _VALUE = re.compile(
-    rf'{_HEAD}([\w.:]*)\s*(?:<{_ATTRIBUTES}>\s*)?\((?:(?:\w*|{_STRING})\s*,\s*)*+\s*(\w*|"[^"]*)$'
+    rf'{_HEAD}([\w.:]*)\s*(?:<{_ATTRIBUTES}>\s*)?\((?:(?:\w*|{STRING})\s*,\s*)*+\s*(\w*|"[^"]*)$'
 )
 _ATTRIBUTE = re.compile(rf"{_HEAD}([\w.:]+)\s*(?:\([^()]*\)\s*)?<(?:{_ATTRIBUTES},)?\s*(\w*)$")
 _OPERATOR = re.compile(rf"{_HEAD}()([\w.]*)$")

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from textir.check.places import name_token, node_syntax
+from textir.check.places import name_token, node_syntax, origin_of
 from textir.grammar.reading.syntax import Token
 from textir.ir.graph import Graph
 from textir.ir.node import Node
+from textir.ir.origin import Origin
 from textir.ir.tensor import Constant, Tensor
 from textir.ir.walk import all_graphs, defined, roots
 
@@ -23,7 +24,7 @@ class Spot(NamedTuple):
     attribute: str | None = None
 
 
-def _holds(span: Any, offset: int) -> bool:
+def _holds(span: Origin | Token | None, offset: int) -> bool:
     return bool(span and span.start <= offset <= span.end)
 
 
@@ -37,7 +38,7 @@ def scopes_at(graph: Graph, offset: int) -> list[Graph]:
     return chain
 
 
-def _declared(scope: Graph) -> Iterator[tuple[Tensor, Any, bool]]:
+def _declared(scope: Graph) -> Iterator[tuple[Tensor, Origin | None, bool]]:
     """Yield each declaration's value and origin, and whether it defines the value."""
     yield from ((constant, constant.origin, True) for constant in scope.initializers)
     for role, entries in scope.declared.items():
@@ -88,6 +89,6 @@ def values_in_scope(graph: Graph, offset: int) -> list[Tensor]:
         for tensor in defined(scope)
         if isinstance(tensor, Constant)
         or not tensor.producer
-        or tensor.producer.origin.end < offset
+        or origin_of(tensor.producer).end < offset
     ]
     return list({tensor.name: tensor for tensor in visible}.values())[::-1]

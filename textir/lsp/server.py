@@ -13,6 +13,7 @@ from pygls.uris import to_fs_path
 
 import textir
 from textir.analysis.describe import describe_type
+from textir.check.places import origin_of
 from textir.diagnostics import Diagnostic
 from textir.errors import printable, quoted
 from textir.grammar.literals import TYPE_WORDS, quote, spell_name, unquote
@@ -132,9 +133,9 @@ def inlay_hints(params: lsp.InlayHintParams) -> list[lsp.InlayHint]:
     start, end = (server.offset(buffer, edge) for edge in (params.range.start, params.range.end))
     hints = []
     for scope in all_graphs(buffer.graph) if buffer.graph else ():
-        for node in (n for n in scope.nodes if start <= n.origin.end <= end):
+        for node in (n for n in scope.nodes if start <= origin_of(n).end <= end):
             if known := [describe_type(buffer.types[t]) for t in node.outputs if t in buffer.types]:
-                place = server.position(buffer, node.origin.end)
+                place = server.position(buffer, origin_of(node).end)
                 hints.append(
                     lsp.InlayHint(
                         place, ", ".join(known), lsp.InlayHintKind.Type, padding_left=True
