@@ -93,6 +93,7 @@ _read_short = lru_cache(maxsize=4096)(_read)
 def _read_numbers(
     element: ElementType, entries: list[tuple[str, int]], data: TensorData
 ) -> bytes | None:
+    """Return the raw bytes. Entries that have none go into `data.extra` as they are."""
     if element.field not in _FIELD_RANGES:
         double = element.field == "double_data"
         values = [read_float(entry, start, double) for entry, start in entries]
@@ -111,6 +112,7 @@ def _read_numbers(
 
 
 def _narrowed(element: ElementType, entries: list[tuple[str, int]]) -> Array:
+    """Round decimals to a small float type, refusing those that it cannot hold."""
     import ml_dtypes
 
     wide = np.array([read_float(entry, start, double=True) for entry, start in entries])

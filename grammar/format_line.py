@@ -23,6 +23,7 @@ def is_format_line(comment: str) -> bool:
 
 
 def read_format_line(comment: str, start: int) -> Habits:
+    """Return the habits that the line lists. `start` is its offset, for errors."""
     version, *words = comment.partition("textir")[2].split() or [""]
     end = start + len(comment)
     if not (version.isascii() and version.isdigit() and version.strip("0")):

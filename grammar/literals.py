@@ -59,6 +59,7 @@ def is_integer(token: str) -> bool:
 
 
 def read_integer(token: str, start: int, allowed: range = INT64_RANGE) -> int:
+    """`start` is the token's offset, for the error."""
     if not is_integer(token):
         raise Mistake(f"expected an integer, not {quoted(token)}", start, start + len(token))
     digits = token.lstrip("-").lstrip("0")

@@ -38,6 +38,7 @@ def read_text(path: Path) -> Document:
 
 
 def weight_resolver(folder: DataFolder, model: Graph | FilePath | None) -> WeightResolver:
+    """Weights are looked for in `model`, if there is one, and then beside the text."""
     beside = folder_weights(folder)
     if model is None:
         return beside
@@ -66,6 +67,7 @@ def allow_absent_weights(problem: Diagnostic) -> None:
 
 
 def load_for_comparing(path: Path, weights: Path | None = None) -> Graph:
+    """Load a model, even if its text's weights are absent."""
     return _load(path, weights, allow_absent_weights)
 
 
@@ -89,6 +91,7 @@ def _as_path(path: FilePath) -> Path:
 
 
 def check_target(path: Path) -> None:
+    """Refuse a path that a model cannot be saved to, before any work is done."""
     if path.suffix.lower() not in MODEL_SUFFIXES and not _holds_model(path):
         raise Error(f"cannot write {path}: a model's name ends in .onnx, .onnxtxt or .onnxtext")
     if not path.parent.is_dir():

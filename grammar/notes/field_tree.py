@@ -27,6 +27,8 @@ _TEXT = (FieldDescriptor.TYPE_STRING, FieldDescriptor.TYPE_BYTES)
 
 @dataclass(frozen=True)
 class Field:
+    """What it takes to encode and spell one field of a message."""
+
     name: str
     number: int
     wire_type: int
@@ -40,6 +42,7 @@ class Field:
 
 @cache
 def schema(descriptor: Any) -> dict[str, Field]:
+    """Return a message's fields by name, in the order in which they are encoded."""
     fields = {}
     for field in sorted(descriptor.fields, key=lambda field: field.number):
         width = _FIXED.get(field.type, 0)
@@ -94,6 +97,7 @@ def decode(wire: bytes, descriptor: Any) -> Tree:
 
 
 def _payload(field: Field, payload: bytes) -> list[Any]:
+    """Return the values in one length-delimited entry."""
     if not field.packed:
         return [decode(payload, field.message) if field.message else payload]
     values, position = [], 0
@@ -111,6 +115,7 @@ def _number(field: Field, wire: bytes, position: int) -> tuple[Any, int]:
 
 
 def encode(tree: Tree, descriptor: Any) -> bytes:
+    """The inverse of `decode`."""
     parts: list[bytes] = []
     for name, field in schema(descriptor).items():
         values = tree.get(name, ())
@@ -131,6 +136,8 @@ def encode(tree: Tree, descriptor: Any) -> bytes:
 
 
 class Step(NamedTuple):
+    """One part of the path to a field."""
+
     field: Field
     pick: int | str | None = None  # of a repeated field: a position, or an attribute's name
 
@@ -166,6 +173,7 @@ def difference(
 
 
 def _picks(field: Field, old: list[Any], new: list[Any]) -> list[int | str | None]:
+    """Return how a path names each of a field's values."""
     if not field.repeated:
         return [None]
     # A name survives the reordering of attributes by hand; a position would not.

@@ -34,6 +34,7 @@ def _spell_string(text: str) -> str:
 
 
 def _spell_scalar(field: Field, value: Any) -> str:
+    """A NaN is spelled as its bits, so that its payload is kept."""
     if field.width:
         number = widen(value) if field.width == 4 else struct.unpack("<d", value)[0]
         return (
@@ -161,6 +162,7 @@ class _NoteReader:
         return edits
 
     def _step(self, descriptor: Any) -> Step:
+        """Read one part of a path: a field, perhaps with `[position]` or `["name"]`."""
         field = self._field(descriptor)
         if not (field.repeated and self._accept("[")):
             return Step(field)
@@ -170,6 +172,7 @@ class _NoteReader:
         return Step(field, pick)
 
     def _values(self, field: Field, depth: int) -> list[Any] | None:
+        """Read what follows a field's name. None is `unset`."""
         if depth > _MAX_DEPTH:
             raise self._fail("fields are nested too deeply")
         if not (field.message and self._token == "{"):

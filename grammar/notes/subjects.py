@@ -73,6 +73,8 @@ class _ItemWriter(Writer):
 
 
 class _ItemReader(Reader):
+    """Reads back what an `_ItemWriter` wrote, with the same subgraphs and weights."""
+
     def __init__(self, writer: _ItemWriter, external: ExternalResolver | None) -> None:
         super().__init__(external)
         self._writer = writer
@@ -121,6 +123,7 @@ def connected(loose: LooseNode) -> Node:
 
 
 def disconnected(node: Node) -> LooseNode:
+    """The inverse of `connected`."""
     loose = LooseNode(node, [t.name for t in node.inputs], [t.name for t in node.outputs])
     node.inputs = node.outputs = ()
     return loose
@@ -144,6 +147,7 @@ def _read_function(reader: _ItemReader, proto: FunctionProto) -> Function:
 
 
 def function_header(function: Function) -> FunctionProto:
+    """Return a function's fields, without its body."""
     proto = FunctionProto()
     _ItemWriter(Speller(function.habits)).function_frame(function, proto)
     return proto
@@ -155,6 +159,7 @@ def _spell_header(proto: ModelProto | FunctionProto) -> str:
 
 
 def _spell_function(speller: Speller, function: Function) -> str:
+    """Spell a function without its body."""
     inputs, outputs = (
         ", ".join(speller.value(tensor.name, None) for tensor in tensors)
         for tensors in (function.inputs, function.outputs)
@@ -238,6 +243,8 @@ def _wire(subject: Subject[T], writer: _ItemWriter, item: T) -> bytes:
 
 
 class NoteWriter:
+    """Finds each item's note, by reading its standard text back."""
+
     #: The REPL prints the same items again after every edit.
     _known: ClassVar[dict[tuple[Any, ...], list[Edit]]] = {}
 
@@ -315,6 +322,7 @@ def apply_note(
     visible = spelling(item)
 
     def attempt(base: Tree, group: list[Edit]) -> tuple[Tree, T] | None:
+        """Make the edits, unless they lead nowhere or change what the line shows."""
         for edit in group:
             changed = field_tree.edited(base, edit)
             if changed is None:

@@ -44,6 +44,7 @@ _BLANK_NAME = GraphProto(name="").SerializeToString()
 
 
 def _only_metadata(origin: Origin, subject: notes.Subject[Any]) -> bytes | None:
+    """Return the encoded fields of an item's note, if it holds metadata and nothing else."""
     if len(origin.notes) > 1:
         return None
     return read_metadata(origin.notes[0].text, subject.message.DESCRIPTOR)
@@ -87,6 +88,7 @@ class Builder:
         self._depth = 0
 
     def model(self) -> Graph:
+        """Read the whole text. The graph keeps it as its `layout`."""
         syntax, comments, text = self.syntax, self._comments, self._document.text
         origin = comments.origin(syntax.header.start, len(text))
         origin.before = comments.lines(comments.take(0, origin.start), 0, origin.start, origin)
@@ -126,6 +128,7 @@ class Builder:
         ]
 
     def _header_comments(self, syntax: GroupSyntax[EntrySyntax], owner: Origin) -> None:
+        """A note on a header's entry belongs to the header's owner."""
         group = owner.groups["header"] = self._comments.group(syntax, owner, owner)
         counts = Counter(entry.key.text for entry in syntax.items)
         for entry, origin in zip(syntax.items, group.items, strict=True):
@@ -145,6 +148,7 @@ class Builder:
             self._depth -= 1
 
     def _graph(self, syntax: GraphSyntax, subject: notes.Subject[GraphProto]) -> Graph:
+        """Return a graph that is still empty; its parts wait in the linker."""
         origin = self._comments.origin(syntax.start, syntax.end)
         parts = LooseGraph()
         lists: tuple[tuple[Role, GroupSyntax[ValueSyntax]], ...] = (
@@ -175,6 +179,7 @@ class Builder:
         return graph
 
     def _function(self, syntax: FunctionSyntax, origin: Origin) -> Function:
+        """Return a function that is still empty; its parts wait in the linker."""
         origin.groups = {}
         parts = LooseGraph()
         self._header_comments(syntax.header, origin)
@@ -208,6 +213,7 @@ class Builder:
         return function
 
     def _items(self, syntax: GroupSyntax[T], role: str, frame: Origin) -> list[tuple[T, Origin]]:
+        """Pair each item of a list with its origin, and record the list in `frame`."""
         group = frame.groups[role] = self._comments.group(syntax, frame)
         return list(zip(syntax.items, group.items, strict=True))
 
@@ -258,6 +264,7 @@ class Builder:
         return constant
 
     def _edits(self, subject: notes.Subject[Any], origin: Origin) -> list[Edit]:
+        """Read an item's notes. One with an error is reported and left out."""
         edits = []
         for note in sorted(origin.notes, key=lambda note: note.start):
             try:
@@ -269,6 +276,7 @@ class Builder:
     def _noted(
         self, subject: notes.Subject[T], item: T, origin: Origin, edits: list[Edit] | None = None
     ) -> T:
+        """Return the item with its notes applied, and warn of what its text overrules."""
         if not origin.notes:
             return item
         note = origin.notes[0]

@@ -54,6 +54,7 @@ _UNDEFINED_TYPE = TensorProto(data_type=0).SerializeToString()
 
 
 def _kind_of(syntax: Any) -> AttributeKind:
+    """Return the attribute type that a literal has by its look alone."""
     if isinstance(syntax, Token):
         if syntax.type == "STRING":
             return AttributeKind.STRING
@@ -64,6 +65,7 @@ def _kind_of(syntax: Any) -> AttributeKind:
 
 
 def _split_numbers(token: Token) -> list[Token]:
+    """Return a token for each number in a NUMBERS token."""
     items, position = [], token.start + 1
     for piece in token.text[1:-1].split(","):
         number = piece.strip()
@@ -112,6 +114,7 @@ class Interpreter:
         self._report(error)
 
     def header(self, entries: list[EntrySyntax], proto: Header) -> Header:
+        """Fill `proto` from a model's or a function's header."""
         keys = MODEL_KEYS if isinstance(proto, ModelProto) else FUNCTION_KEYS
         for entry in entries:
             key, value = entry.key.text, entry.value
@@ -185,6 +188,7 @@ class Interpreter:
         )
 
     def add_attribute(self, syntax: AttributeSyntax, holder: Node | Function) -> None:
+        """One that cannot be read is reported, and gets a stand-in."""
         name = unquote(syntax.name.text)
         if name in holder.attrs:
             name = RepeatedName(name)
@@ -201,6 +205,7 @@ class Interpreter:
     def attribute(
         self, syntax: AttributeSyntax, assumed: AttributeKind | None = None
     ) -> tuple[Any, AttributeForm | None]:
+        """Return the value, and its form if the value alone does not tell its type."""
         stated, value = assumed, syntax.value
         if annotation := syntax.annotation:
             stated = ANNOTATIONS.get(annotation.text)
@@ -227,6 +232,7 @@ class Interpreter:
         return [self._literal(item, kind) for item in items], None
 
     def _literal(self, syntax: Any, kind: AttributeKind) -> Any:
+        """Read one literal as `kind`. An integer may stand for a float."""
         found = _kind_of(syntax)
         if found is not kind and (found, kind) != (AttributeKind.INT, AttributeKind.FLOAT):
             wanted = (
@@ -245,6 +251,7 @@ class Interpreter:
         return syntax.value if kind is AttributeKind.STRING else syntax.type.to_proto()
 
     def tensor(self, syntax: ValueSyntax, blank_name: bool = True) -> Constant:
+        """`blank_name` is whether a missing name is stored as empty, or left unset."""
         assert syntax.type
         code, shape, kind, _ = syntax.type.type
         dims = tuple([dim for dim in shape or () if type(dim) is int])
@@ -267,6 +274,7 @@ class Interpreter:
         return constant
 
     def _stored_elsewhere(self, data: TensorData, pairs: GroupSyntax[EntrySyntax]) -> TensorData:
+        """Point `data` at a weight by its digest, or at external data."""
         entries = tuple((pair.key.value, _string(pair.value)) for pair in pairs.items)
         if not entries:
             raise Mistake('external data needs a pair, such as "location": "w.bin"', pairs.start)

@@ -58,6 +58,7 @@ class PlainNodeReader:
         return LooseNode(node, _names(inputs), _names(outputs))
 
     def _read_attributes(self, listed: str, start: int) -> dict[str, Any]:
+        """`listed` is what stands between `<` and `>`, at `start`."""
         known = self._attributes.get(listed)
         if known is None:
             interpreter = self._interpreter

@@ -22,6 +22,8 @@ MAX_TYPE_NESTING = 47
 
 @dataclass(slots=True)
 class Token:
+    """A terminal of the grammar, or a comment, with its offset."""
+
     type: str
     text: str
     start: int
@@ -46,6 +48,8 @@ class GroupSyntax(Generic[T]):
 
 @dataclass(slots=True)
 class TypeSyntax:
+    """A type, already read. `depth` counts the types nested in it."""
+
     start: int
     end: int
     type: ValueType
@@ -76,6 +80,8 @@ class ValueSyntax:
 
 @dataclass(slots=True)
 class ReferenceSyntax:
+    """`@name`: an attribute of the function around it."""
+
     start: int
     end: int
     name: Token
@@ -83,6 +89,8 @@ class ReferenceSyntax:
 
 @dataclass(slots=True)
 class AttributeSyntax:
+    """`name: annotation = value`."""
+
     start: int
     end: int
     name: Token
@@ -91,6 +99,8 @@ class AttributeSyntax:
 
 
 class Operator(NamedTuple):
+    """`domain.op:overload`, with the token of `op`."""
+
     domain: str
     op: str
     overload: str | None
@@ -99,6 +109,8 @@ class Operator(NamedTuple):
 
 @dataclass(slots=True)
 class NodeSyntax:
+    """A node with all its tokens. None is an omitted input or output."""
+
     start: int
     end: int
     label: Token | None  # for `[]`, the opening bracket
@@ -118,6 +130,8 @@ class PlainNodeSyntax:
 
 @dataclass(slots=True)
 class GraphSyntax:
+    """The main graph or a subgraph."""
+
     start: int
     end: int
     name: Token
@@ -129,12 +143,16 @@ class GraphSyntax:
 
 @dataclass(slots=True)
 class FunctionSyntax(GraphSyntax):
+    """A graph with a header and attribute parameters."""
+
     header: GroupSyntax[EntrySyntax]
     parameters: list[AttributeSyntax | Token]
 
 
 @dataclass(slots=True)
 class ModelSyntax:
+    """A whole text."""
+
     header: GroupSyntax[EntrySyntax]
     graph: GraphSyntax
     functions: list[FunctionSyntax]
@@ -145,6 +163,7 @@ def _or_absent(group: GroupSyntax[T] | None, position: int) -> GroupSyntax[T]:
 
 
 def _slots(tokens: list[Token]) -> list[Token | None]:
+    """Turn names and commas into one entry for each slot, None where it is empty."""
     if len(tokens) == 1 and tokens[0].type == "NAME":
         return [tokens[0]]
     slots: list[Token | None] = []
@@ -171,6 +190,7 @@ def _sizes(token: str) -> tuple[Dim, ...]:
 
 
 def _composite(parts: list[Any], proto: TypeProto, inner: TypeProto) -> TypeSyntax:
+    """Finish a type that holds another, which goes into the field `inner` of `proto`."""
     depth = 1
     if isinstance(parts[-2], TypeSyntax):
         depth += parts[-2].depth

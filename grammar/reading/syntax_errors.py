@@ -27,6 +27,7 @@ _FOUND = re.compile(r'"[^"\n]*"|[\w.]+|=>|.', re.DOTALL)
 def explain(
     text: str, position: int, previous: Token, expected: set[str], spellings: dict[str, str]
 ) -> Mistake:
+    """Return the likeliest cause. The surest signs are tried first, and `expected` last."""
     line_start = text.rfind("\n", 0, position) + 1
     if _CONFLICT.match(text, line_start):
         message = "this is a merge conflict marker; keep one side and delete the markers"
@@ -71,6 +72,7 @@ def explain(
 
 
 def _stray_character(character: str) -> str | None:
+    """Recognise what word processors, chats and terminals leave in pasted text."""
     if character in "“”„‟‘’«»":
         return f'this is a curly quote ({character}); use a straight one (")'
     if character == "'":

@@ -37,6 +37,7 @@ class Reading:
     def of(
         cls, document: Document, weights: WeightResolver, external: ExternalResolver | None
     ) -> Reading:
+        """Read a text, collecting its errors instead of stopping at the first."""
         reading = cls(document)
         with bulk_allocation():
             try:

@@ -40,6 +40,7 @@ def _syntax(origin: Origin | None, start: Start, text: str) -> Any:
 
 
 def _part(syntax: NodeSyntax, part: tuple[str, int | str]) -> Token | None:
+    """Return the token of a node's operator, input, output or attribute."""
     role, key = part
     if role == "op":
         return syntax.operator.token

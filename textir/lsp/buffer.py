@@ -34,6 +34,7 @@ from textir.storage.weights import FOLDER, folder_weights
 
 
 def _common_length(fits: Any, limit: int) -> int:
+    """Return the largest size, up to `limit`, that `fits`."""
     return bisect_left(range(limit + 1), True, key=lambda size: not fits(size)) - 1
 
 
@@ -49,6 +50,8 @@ def _changed_span(old: str, new: str) -> tuple[int, int]:
 
 
 class Buffer:
+    """One open text, and as much of its model as can be read."""
+
     def __init__(self, path: Path, text: str) -> None:
         self._path, self._folder = path, DataFolder(path)
         self._weights = folder_weights(self._folder)
@@ -107,6 +110,7 @@ class Buffer:
         return self.reading.diagnostics(problems[:200], with_traps=False)
 
     def _patch(self, text: str) -> bool:
+        """Read only the changed lines, if they lie within one list. Return whether that worked."""
         graph, old = self.graph, self.text
         start, stop = _changed_span(old, text)
         for root in roots(graph) if graph else ():
@@ -119,6 +123,7 @@ class Buffer:
     def _patch_list(
         self, root: Graph, role: str, group: GroupOrigin, lines: tuple[int, int], text: str
     ) -> bool:
+        """Read again the items of `group` on the old text's `lines`, or else change nothing."""
         old, items = self.text, group.items
         first = bisect_left(items, lines[0], key=lambda origin: origin.end)
         last = bisect_left(items, lines[1], key=lambda origin: origin.start)
@@ -199,6 +204,7 @@ def _scope_of(root: Graph) -> Scope:
 
 
 def _replace_nodes(root: Graph, gone: set[Origin], first: int, fresh: Any) -> list[Origin]:
+    """Put freshly read nodes in place of those that are gone, and return their origins."""
     loose, linker = fresh
     scope = _scope_of(root)
     for node in root.nodes[first : first + len(gone)]:
@@ -209,6 +215,7 @@ def _replace_nodes(root: Graph, gone: set[Origin], first: int, fresh: Any) -> li
 
 
 def _replace_declarations(root: Graph, gone: set[Origin], first: int, fresh: Any) -> list[Origin]:
+    """As `_replace_nodes`, for initializers and declared values."""
     scope, entries = _scope_of(root), root.declared["value_info"]
     for constant in [c for c in root.initializers if c.origin in gone]:
         del root.initializers[constant]

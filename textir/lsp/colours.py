@@ -26,6 +26,7 @@ def _line_tokens(line: str) -> list[tuple[int, int, int]]:
 
 
 def encode_tokens(lines: Iterable[tuple[int, str]], units: Callable[[str], int]) -> list[int]:
+    """Return five numbers for each token, with places relative to the one before."""
     data: list[int] = []
     last_line = 0
     for number, line in lines:

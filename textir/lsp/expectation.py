@@ -21,6 +21,8 @@ _OPERATOR = re.compile(rf"{_HEAD}()([\w.]*)$")
 
 
 class Expected(NamedTuple):
+    """What belongs at the cursor, in which operator, and how much of it is typed."""
+
     kind: Literal["operator", "attribute", "value"]
     operator: str
     typed: str
@@ -38,6 +40,7 @@ def expected_in_node(line: str) -> Expected | None:
 
 
 def operator_names(root: Graph | None) -> list[str]:
+    """Return the operators of a model's opsets, and its functions."""
     opsets = opset_versions(root) if root else {"": 1 << 20}
     names = [
         f"{domain}.{op}".lstrip(".")

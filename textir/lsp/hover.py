@@ -23,6 +23,7 @@ def _block(text: str) -> str:
 
 
 def describe(spot: Spot, types: Mapping[Tensor, ValueType]) -> str | None:
+    """Return a value's type and statistics, or an operator's or attribute's manual."""
     if spot.node is not None:
         return _operator(spot, spot.node)
     assert spot.tensor is not None

@@ -46,6 +46,7 @@ def _declared(scope: Graph) -> Iterator[tuple[Tensor, Origin | None, bool]]:
 
 
 def spot_at(graph: Graph, text: str, offset: int) -> Spot | None:
+    """Return the name, operator or attribute at an offset."""
     chain = scopes_at(graph, offset)
     for tensor, origin, _ in _declared(chain[-1]):
         if _holds(origin, offset) and (token := name_token(origin, text)):

@@ -31,12 +31,15 @@ _REQUEST_FAILED = -32803
 
 
 class Server(LanguageServer):
+    """Holds the open texts, and converts between offsets and the client's positions."""
+
     def __init__(self) -> None:
         super().__init__("textir", textir.__version__)
         self.buffers: dict[str, Buffer] = {}
         self.slow_checks: dict[str, asyncio.Task[None]] = {}
 
     def units(self, text: str) -> int:
+        """Return a text's length as the client counts it, usually in UTF-16 units."""
         return len(text) if text.isascii() else self.workspace.position_codec.client_num_units(text)
 
     def position(self, buffer: Buffer, offset: int) -> lsp.Position:
@@ -82,6 +85,7 @@ class Server(LanguageServer):
         )
 
     async def check_slowly(self, uri: str, buffer: Buffer) -> None:
+        """Once typing has paused, publish the result of every check."""
         await asyncio.sleep(_PAUSE_SECONDS)
         reading = await asyncio.to_thread(buffer.read, buffer.text)
         problems = await asyncio.to_thread(reading.all_diagnostics)
@@ -95,6 +99,7 @@ server = Server()
 @server.feature(lsp.TEXT_DOCUMENT_DID_OPEN)
 @server.feature(lsp.TEXT_DOCUMENT_DID_CHANGE)
 def text_changed(params: Any) -> None:
+    """Publish the quick checks at once, and start the slow ones afresh."""
     uri = params.text_document.uri
     text = server.workspace.get_text_document(uri).source
     if pending := server.slow_checks.pop(uri, None):
@@ -237,6 +242,8 @@ def rename(params: lsp.RenameParams) -> lsp.WorkspaceEdit | None:
 
 
 def _outline(buffer: Buffer, graph: Graph) -> lsp.DocumentSymbol:
+    """Return a graph's symbol, with its values, nodes and subgraphs as children."""
+
     def symbol(
         name: str, detail: str, kind: lsp.SymbolKind, origin: Any, children: Any = None
     ) -> lsp.DocumentSymbol:
