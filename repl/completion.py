@@ -13,7 +13,8 @@ import click
 from prompt_toolkit.completion import CompleteEvent, Completer, Completion
 from prompt_toolkit.document import Document
 
-from textir.errors import Error, clip
+from textir.columns import cut_start
+from textir.errors import Error, clip, printable
 from textir.files import load
 from textir.grammar.literals import spell_name
 from textir.ir.node import Node
@@ -148,7 +149,7 @@ class CommandCompleter(Completer):
                 else as_word(choice)
             )
             suffix = "=" if kind in ("our value", "key", "dim") else ""
-            shown = clip(choice if len(choice) <= 56 else f"…{choice[-55:]}")
+            shown = clip(cut_start(printable(choice), 56))
             yield Completion(spelled + suffix, -len(typed), shown, clip(choices[choice], 60))
 
     def _choices(self, kind: str, typed: str, context: str) -> Choices:

@@ -15,6 +15,7 @@ from itertools import chain, cycle, islice
 from typing import TextIO
 
 from textir import progress
+from textir.columns import head
 from textir.diff.terminal import Screen, is_light_terminal
 from textir.errors import Error, printable
 
@@ -73,21 +74,21 @@ class Console:
         """Print, through a pager if this would not fit the terminal."""
         lines = iter(lines)
         rows = shutil.get_terminal_size().lines
-        head = list(islice(lines, rows))
+        first = list(islice(lines, rows))
         command = shlex.split(os.environ.get("PAGER", "less" if shutil.which("less") else "more"))
         if (
             not self.interactive
-            or len(head) < rows - 1
+            or len(first) < rows - 1
             or not (command and shutil.which(command[0]))
         ):
-            self.lines(chain(head, lines))
+            self.lines(chain(first, lines))
             return
         environment = {**os.environ, "LESS": os.environ.get("LESS", "FX") + " -R"}
         with self.paused():
             pager = subprocess.Popen(command, stdin=subprocess.PIPE, env=environment)
             assert pager.stdin
             with suppress(BrokenPipeError, KeyboardInterrupt), pager.stdin:
-                for line in chain(head, lines):
+                for line in chain(first, lines):
                     pager.stdin.write(f"{line}\n".encode())
             # Ctrl-C belongs to the pager for as long as it runs.
             while pager.returncode is None:
@@ -131,7 +132,8 @@ class Console:
                         return
                     seconds = time.monotonic() - started
                     line = f"{frame} {printable(label)} · {seconds:.0f} s{progress.status()}"
-                    sys.stderr.write(f"\r{line[: shutil.get_terminal_size().columns - 1]}\x1b[K")
+                    line = head(line, shutil.get_terminal_size().columns - 1)
+                    sys.stderr.write(f"\r{line}\x1b[K")
                     sys.stderr.flush()
                     self._progress_shown = True
                 done.wait(0.1)

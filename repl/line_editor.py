@@ -18,8 +18,9 @@ from prompt_toolkit.lexers import Lexer
 from prompt_toolkit.output import ColorDepth
 from prompt_toolkit.styles import Style
 
+from textir.columns import cut_middle
 from textir.diff.marked_line import MarkedLine
-from textir.errors import clip, plural
+from textir.errors import plural, printable
 from textir.repl import commands
 from textir.repl.completion import CommandCompleter
 from textir.repl.registry import COMMANDS
@@ -113,9 +114,8 @@ class LineEditor:
         if not session.states:
             return " no model is open"
         nodes = plural(session.state.outline.operators.total(), "node")
-        return (
-            f" {clip(str(session.path), 44)} · {nodes}{' · * unsaved' if session.unsaved else ''}"
-        )
+        path = cut_middle(printable(str(session.path)), 44)
+        return f" {path} · {nodes}{' · * unsaved' if session.unsaved else ''}"
 
     def read(self) -> str:
         return self._prompt.prompt()

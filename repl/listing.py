@@ -1,4 +1,4 @@
-"""LooseGraph of a model as text, with what is known about their values."""
+"""Parts of a model as text, with what is known about their values."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from textir.analysis.describe import describe_type
 from textir.analysis.operators import stored_value
 from textir.analysis.selection import Found, neighbourhood
 from textir.analysis.statistics import describe_weight
+from textir.columns import width
 from textir.diff.terminal import Screen
 from textir.errors import clip, plural
 from textir.grammar.writing.printer import Printer
@@ -35,23 +36,26 @@ class Listing:
     ) -> Iterator[str]:
         screen = self._screen
         remark = remark and f"  # {remark}"
-        if screen.width and remark and roomy and len(text + remark) > screen.width - 2:
+        if screen.width and remark and roomy and width(text + remark) > screen.width - 2:
             yield screen.code(text, sign)
             yield screen.code(f"  {remark}", " ")
         else:
-            yield screen.code(text, sign, spare=len(remark)) + screen.paint(remark, "dim")
+            yield screen.code(text, sign, spare=width(remark)) + screen.paint(remark, "dim")
 
     def node(self, node: Node, sign: str = " ", brief: bool = False) -> Iterator[str]:
         item, renderer = self._printer.node(node), Renderer()
         text = renderer.item(item, "") + renderer.line_end(item)
         first, *rest = text.split("\n")
-        for comment in () if brief else renderer.lines_above(item):
-            yield from self._line(comment) if comment else ()
+        if not brief:
+            for comment in filter(None, renderer.lines_above(item)):
+                yield from self._line(comment)
         types = [describe_type(self._types[t]) for t in node.outputs[:3] if t in self._types]
-        yield from self._line(
-            first + " …" * bool(rest and brief), ", ".join(types), sign, not brief
-        )
-        limit = 0 if brief else None if self._full else 30
+        if brief and rest:
+            first += " …"
+        yield from self._line(first, ", ".join(types), sign, not brief)
+        if brief:
+            return
+        limit = None if self._full else 30
         for line in rest[:limit]:
             yield self._screen.code(line, " ")
         if limit and len(rest) > limit:

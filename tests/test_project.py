@@ -13,7 +13,7 @@ from tests.support import ROOT, SAMPLES, real_feed, run, shell
 
 #: A module may import only from its own row and from those above it.
 ROWS = [
-    "errors diagnostics progress", "ir", "storage", "grammar", "runtime", "analysis", "rewriting",
+    "errors diagnostics progress columns", "ir", "storage", "grammar", "runtime", "analysis", "rewriting",
     "passes", "layered", "files", "check draw verify diff", "git lsp graphsurgeon", "repl",
     "cli __main__",
 ]  # fmt: skip

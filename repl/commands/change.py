@@ -11,8 +11,8 @@ import click
 import numpy as np
 
 import textir
+from textir.analysis.describe import describe_tensor
 from textir.analysis.statistics import describe_weight, histogram
-from textir.diff.details import tensor_type
 from textir.errors import Error, clip, first_line, quoted
 from textir.grammar.document import Document
 from textir.grammar.reading.fragments import read_literal
@@ -160,7 +160,7 @@ def weight(
             risky=reshape,
         )
     if load is None and save is None:
-        session.console.say(f"{tensor_type(data)} {clip(tensor.name)}", "bold")
+        session.console.say(f"{describe_tensor(data)} {clip(tensor.name)}", "bold")
         session.console.say("\n".join([describe_weight(data), *_histogram_lines(data, 48)]))
 
 

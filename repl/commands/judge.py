@@ -9,10 +9,10 @@ from typing import Any
 import click
 import numpy as np
 
+from textir.analysis.describe import describe_tensor
 from textir.analysis.feeds import Feed, read_feed
 from textir.analysis.statistics import describe_weight
 from textir.diff.compare import compare
-from textir.diff.details import tensor_type
 from textir.diff.report import Report
 from textir.diff.sample import full_diff
 from textir.errors import clip, printable
@@ -68,7 +68,7 @@ def _describe_output(name: str, value: Any) -> list[str]:
         f"{v:.6g}" if isinstance(v, float) else clip(repr(v), 30)
         for v in value.reshape(-1)[:8].tolist()
     )
-    lines = [f"{tensor_type(data)} {clip(name)} = {{{first}{', …' * (value.size > 8)}}}"]
+    lines = [f"{describe_tensor(data)} {clip(name)} = {{{first}{', …' * (value.size > 8)}}}"]
     return lines + [f"  {describe_weight(data)}"] * (value.size > 8)
 
 

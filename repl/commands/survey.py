@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import textwrap
 from collections.abc import Callable, Iterator
 from fnmatch import fnmatchcase
 
 import click
 
-from textir.analysis.describe import describe_type
+from textir.analysis.describe import describe_tensor, describe_type
 from textir.analysis.operators import stored_value
 from textir.analysis.selection import is_glob, live_values
-from textir.diff.details import attribute_text, tensor_type
+from textir.columns import wrap
+from textir.diff.details import attribute_text
 from textir.errors import Error, byte_size, clip, plural, quoted, suggestion
 from textir.ir.contents import opset_versions
 from textir.ir.data import to_str
@@ -38,10 +38,8 @@ def _info(state: State) -> Iterator[tuple[str, list[str]]]:
         "metadata",
         [f"{to_str(e.key)}: {to_str(e.value)[:100]}" for e in graph.header.metadata_props[:12]],
     )
-    yield (
-        "functions",
-        [", ".join(f"{f.domain}.{f.name}" for f in graph.functions[:30])] * bool(graph.functions),
-    )
+    if graph.functions:
+        yield "functions", [", ".join(f"{f.domain}.{f.name}" for f in graph.functions[:30])]
     counts = ", ".join(f"{op}\xa0{count:,}" for op, count in outline.operators.most_common())
     yield "nodes", [f"{outline.operators.total():,}", counts]
     weights = {
@@ -57,7 +55,7 @@ def _info(state: State) -> Iterator[tuple[str, list[str]]]:
         [
             f"{parameters} in {plural(len(weights), 'tensor')}, {byte_size(outline.weight_bytes)}",
             *(
-                f"{byte_size(data.nbytes):>7}  {tensor_type(data)} {tensor.name}"
+                f"{byte_size(data.nbytes):>7}  {describe_tensor(data)} {tensor.name}"
                 for tensor, data in largest
             ),
         ],
@@ -70,9 +68,7 @@ def info(session: Session) -> None:
     screen, lines = session.console.screen, []
     for title, texts in _info(session.state):
         wrapped = [
-            row
-            for text in texts
-            for row in textwrap.wrap(clip(text, 4000), (screen.width or 100) - 11)
+            row for text in texts for row in wrap(clip(text, 4000), (screen.width or 100) - 11)
         ]
         for number, row in enumerate(wrapped):
             heading = screen.paint(f"{title:10}", "bold") if not number else " " * 10
@@ -147,10 +143,11 @@ def find(
     lines: list[str] = []
     count = 0
     for scope in all_graphs(state.graph):
-        for tensor in () if op or attr else live_values(scope):
-            if not tensor.writers and is_named([tensor.name]) and fits(type_of(tensor)):
-                count += 1
-                lines += listing.value(tensor, brief=True)
+        if not (op or attr):
+            for tensor in live_values(scope):
+                if not tensor.writers and is_named([tensor.name]) and fits(type_of(tensor)):
+                    count += 1
+                    lines += listing.value(tensor, brief=True)
         for node in scope.nodes:
             if (op is None or fnmatchcase(node.op.lower(), op.lower())) and all(
                 _has_attribute(node, a) for a in attr

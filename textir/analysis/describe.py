@@ -5,19 +5,20 @@ from __future__ import annotations
 import re
 
 from textir.errors import clip
-from textir.ir.dtypes import type_name
-from textir.ir.value_type import TENSOR, ValueType
+from textir.grammar.writing.speller import spell_type
+from textir.ir.data import TensorData
+from textir.ir.value_type import ValueType
 
 
 def describe_type(value_type: ValueType | None) -> str:
-    if value_type is None or not value_type.kind:
-        return "untyped"
-    text = type_name(value_type.elem_type)
-    if value_type.shape != ():
-        dims = ("?" if dim is None else str(dim) for dim in value_type.shape or ())
-        text += f"[{','.join(dims)}]"
-    kind = value_type.kind.removesuffix("_type").replace("sequence", "seq")
-    return clip(text if value_type.kind == TENSOR else f"{kind}({text})")
+    """Return a type as the text spells it, but short and printable."""
+    spelled = "" if value_type is None else spell_type(value_type)
+    return clip(spelled) or "untyped"
+
+
+def describe_tensor(data: TensorData) -> str:
+    """Return the type of a stored tensor."""
+    return describe_type(ValueType(data.elem_type, data.dims))
 
 
 def inference_gist(message: str) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from textir.analysis.describe import describe_type
+from textir.analysis.describe import describe_tensor
 from textir.analysis.fingerprints import attribute_key
 from textir.analysis.operators import attribute_default
 from textir.analysis.statistics import Delta
@@ -20,14 +20,9 @@ from textir.ir.dtypes import ELEMENT_TYPES, type_name
 from textir.ir.graph import Graph
 from textir.ir.habits import Habits
 from textir.ir.node import Node
-from textir.ir.value_type import ValueType
 
 _FEW = 4
 _DEFAULTS: tuple[list[Any], ...] = ([b""], [0])
-
-
-def tensor_type(data: TensorData) -> str:
-    return describe_type(ValueType(data.elem_type, data.dims))
 
 
 def _literal(data: TensorData) -> str:
@@ -37,7 +32,7 @@ def _literal(data: TensorData) -> str:
 
 def tensor_change(old: TensorData, new: TensorData) -> tuple[str, str, dict[str, Any]]:
     """Return the difference in words, what its repeats have in common, and its figures."""
-    before, after = tensor_type(old), tensor_type(new)
+    before, after = describe_tensor(old), describe_tensor(new)
     heading = before if before == after else f"{before} → {after}"
     gist = "weight changed"
     if old.elem_type != new.elem_type:

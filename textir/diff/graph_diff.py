@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from textir.analysis.describe import describe_type
+from textir.analysis.describe import describe_tensor, describe_type
 from textir.analysis.fingerprints import Callee, Fingerprints, attribute_key
 from textir.diff.changes import Change, ChangeKind, Comparison, NodeOrValue
 from textir.diff.details import (
@@ -14,7 +14,6 @@ from textir.diff.details import (
     field_changes,
     is_default,
     tensor_change,
-    tensor_type,
 )
 from textir.diff.lines import increasing_run
 from textir.diff.matcher import Matcher
@@ -358,7 +357,7 @@ class GraphDiff:
                 self.add(
                     "weight",
                     constant.name,
-                    tensor_type(constant.data),
+                    describe_tensor(constant.data),
                     constant,
                     None,
                     sign="-",
@@ -369,7 +368,7 @@ class GraphDiff:
                 self.add(
                     "weight",
                     constant.name,
-                    tensor_type(constant.data),
+                    describe_tensor(constant.data),
                     None,
                     constant,
                     sign="+",

@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Iterator
 from itertools import groupby
 
+from textir.columns import head, tail, width
 from textir.diff.lines import common
 from textir.errors import printable
 from textir.grammar.highlight import roles_of
@@ -14,6 +15,7 @@ from textir.grammar.literals import STRING
 _WORD = re.compile(r"[^\W_]+|\s+|.")
 _LABEL = re.compile(rf"\s*(\[(\w+|{STRING})\] )(\w+|{STRING})?")
 _LONGEST = 2000
+_CONTEXT = 12
 
 
 class MarkedLine:
@@ -36,7 +38,8 @@ class MarkedLine:
             position += length
 
     def _cut(self, start: int, end: int, filler: str = "…", even_marked: bool = False) -> None:
-        if end - start > len(filler) and (even_marked or not any(self.marks[start:end])):
+        shrinks = width(self.text[start:end]) > len(filler)
+        if shrinks and (even_marked or not any(self.marks[start:end])):
             self.text = self.text[:start] + filler + self.text[end:]
             self.roles[start:end] = [self.roles[start]] * len(filler)
             self.marks[start:end] = [False] * len(filler)
@@ -61,12 +64,12 @@ class MarkedLine:
                 self._cut(first + margin, end - margin)
             end = first - 1
 
-    def fit(self, width: int) -> MarkedLine:
+    def fit(self, room: int) -> MarkedLine:
         """Drop what adds least until the line fits. What changed is never dropped."""
         label = _LABEL.match(self.text)
         if label and label[3] and label[3].strip('"').startswith(label[2].strip('"')):
             repeats_change = any(self.marks[label.start(3) : label.end(3)])
-            if len(self.text) > width:
+            if width(self.text) > room:
                 self._cut(*label.span(1), "", even_marked=repeats_change)
         steps: tuple[Callable[[], None], ...] = (
             lambda: self._cut_all(r'"weights/[0-9a-f]{8}([0-9a-f]{24})"'),
@@ -82,27 +85,32 @@ class MarkedLine:
             lambda: self._cut_all(r'"[^" ]{6}([^" ]{8,})[^" ]{14}"'),
         )
         for step in steps:
-            if len(self.text) <= width:
+            if width(self.text) <= room:
                 return self
             step()
-        if len(self.text) > width and any(self.marks):
+        if width(self.text) > room and any(self.marks):
             self._cut_unmarked(self.marks.index(True), len(self.text) - 1, margin=10)
-        if len(self.text) > width:
+        if width(self.text) > room:
             last_mark = len(self.marks) - self.marks[::-1].index(True) if any(self.marks) else 0
-            self._cut(max(width - 1, last_mark), len(self.text))
-        if len(self.text) > width and any(self.marks):
-            first = self.marks.index(True)
-            self._cut(max(first - 12 - (len(self.text) - width + 1), 12), max(first - 12, 0))
+            self._cut(max(len(head(self.text, room - 1)), last_mark), len(self.text))
+        if width(self.text) > room and any(self.marks):
+            self._cut_before_change(width(self.text) - room)
         self._cut(_LONGEST, len(self.text), even_marked=True)
         return self
+
+    def _cut_before_change(self, excess: int) -> None:
+        """Save up to `excess` columns, but keep the line's start and what leads to the change."""
+        before = self.text[: self.marks.index(True)]
+        before = before.removesuffix(tail(before, _CONTEXT))
+        kept = head(before, max(width(before) - excess - 1, _CONTEXT))
+        self._cut(len(kept), len(before))
 
     def _cut_comment(self, opening: str) -> None:
         if "comment" in self.roles:
             start = self.roles.index("comment")
             if self.text.startswith(opening, start) and self.text[:start].strip():
-                self._cut_unmarked(
-                    start + len(opening) + 1, len(self.text), 8 * any(self.marks[start:])
-                )
+                margin = 8 if any(self.marks[start:]) else 0
+                self._cut_unmarked(start + len(opening) + 1, len(self.text), margin)
 
 
 def _changed(text: str, other: str) -> list[bool]:

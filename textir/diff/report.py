@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from textir.analysis.summary import interface, interface_change, size_change, weight_bytes
+from textir.columns import pad, width
 from textir.diff.aligned import AlignedTexts
 from textir.diff.changes import Change, Comparison
 from textir.diff.lines import hunks
@@ -116,12 +117,12 @@ class Report:
             yield screen.paint(printable(self.title), "bold")
         yield screen.paint(self.headline, "bold")
         entries = self.entries()
-        column = min(max((len(entry.where) for entry in entries), default=0), 44)
+        column = min(max((width(entry.where) for entry in entries), default=0), 44)
         for sign, where, text in entries:
-            line = f"{screen.paint(sign, sign)} {where:{column}}   {text}"
-            if screen.width and len(where) + len(text) + 5 > screen.width:
-                line = f"{screen.paint(sign, sign)} {where}\n    {text}"
-            yield line
+            line = f"{pad(where, column)}   {text}"
+            if screen.width and width(line) + 2 > screen.width:
+                line = f"{where}\n    {text}"
+            yield f"{screen.paint(sign, sign)} {line}"
         yield from (screen.paint(remark, "dim") for remark in self.remarks())
         if runs := self.excerpt(None if self.full else _CONTEXT_LINES):
             yield ""

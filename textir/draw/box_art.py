@@ -6,6 +6,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from statistics import fmean
 
+from textir.columns import cut_end, pad, width
 from textir.draw.scene import Box, Cluster, Scene, short_name
 from textir.errors import Error
 from textir.ir.node import Node
@@ -26,8 +27,9 @@ class _Cell:
 
     @property
     def width(self) -> int:
-        inner = max(*map(len, self.lines), 2 * len(self.sources) - 1) if self.lines else 0
-        return inner + 4 if self.lines else 1
+        if not self.lines:
+            return 1
+        return max(*map(width, self.lines), 2 * len(self.sources) - 1) + 4
 
     @property
     def middle(self) -> int:
@@ -73,7 +75,7 @@ def _layers(scene: Scene, room: int) -> list[list[_Cell]]:
                     *box.details,
                     *makes.get(box, "").split("\n"),
                 ]
-                lines = [t if len(t) <= room else f"{t[: room - 1]}…" for t in texts if t] or [" "]
+                lines = [cut_end(text, room) for text in texts if text] or [" "]
                 lines[0] = short_name(texts[0], room)
                 cell = _Cell(lines, [cell_at(source, level - 1) for source in sources[box]])
             else:
@@ -87,16 +89,18 @@ def _layers(scene: Scene, room: int) -> list[list[_Cell]]:
     return layers
 
 
-def _arrange(layers: list[list[_Cell]], width: int) -> bool:
+def _arrange(layers: list[list[_Cell]], screen_width: int) -> bool:
     """Put each cell under its sources, as far as the width allows."""
     for layer in layers:
-        wanted = {c: fmean(s.middle for s in c.sources) if c.sources else width for c in layer}
+        wanted = {
+            c: fmean(s.middle for s in c.sources) if c.sources else screen_width for c in layer
+        }
         layer.sort(key=wanted.__getitem__)
         edge = 0
         for cell in layer:
             cell.x = max(edge, int(wanted[cell]) - cell.width // 2 if cell.sources else 0)
             edge = cell.x + cell.width + 1
-        edge = width
+        edge = screen_width
         for cell in reversed(layer):
             cell.x = min(cell.x, edge - cell.width)
             edge = cell.x - 1
@@ -127,15 +131,15 @@ class _Canvas:
         for x in (cell.x, right):
             self.down(x, top, bottom)
         for y, line in enumerate(cell.lines, top + 1):
-            self.letters.update({(y, x): c for x, c in enumerate(line, cell.x + 2)})
+            # Letters are not one to a column, so the first place holds the whole line.
+            self.letters.update({(y, x): "" for x in range(cell.x + 1, right)})
+            self.letters[y, cell.x + 1] = pad(f" {line}", cell.width - 2)
         return bottom
 
     def lines(self) -> list[str]:
         drawn = {place: _LINES[stroke] for place, stroke in self.strokes.items()} | self.letters
-        height, width = (max(place[axis] for place in drawn) + 1 for axis in (0, 1))
-        return [
-            "".join(drawn.get((y, x), " ") for x in range(width)).rstrip() for y in range(height)
-        ]
+        rows, columns = (range(max(place[axis] for place in drawn) + 1) for axis in (0, 1))
+        return ["".join(drawn.get((y, x), " ") for x in columns).rstrip() for y in rows]
 
 
 def _entries(layer: list[_Cell]) -> dict[_Cell, list[int]]:
@@ -152,14 +156,14 @@ def _entries(layer: list[_Cell]) -> dict[_Cell, list[int]]:
     return entries
 
 
-def box_art(scene: Scene, width: int) -> list[str]:
+def box_art(scene: Scene, screen_width: int) -> list[str]:
     if not 0 < len(_boxes(scene.top)) <= MAX_BOXES or scene.grouped:
         raise Error(
             "this is too large for the terminal; use `draw NAME` for a part, or -o FILE.svg"
         )
     for room in (40, 28, 20, 14, 9):
         layers = _layers(scene, room)
-        if _arrange(layers, width):
+        if _arrange(layers, screen_width):
             break
     else:
         raise Error("this is too wide for the terminal; use a smaller --depth, or -o FILE.svg")

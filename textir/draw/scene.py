@@ -7,12 +7,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from textir.analysis.describe import describe_type
+from textir.analysis.describe import describe_tensor, describe_type
 from textir.analysis.facts import inferred_types
 from textir.analysis.grouping import Path, group_nodes
 from textir.analysis.operators import stored_value
+from textir.columns import cut_start
 from textir.draw.families import family
-from textir.errors import byte_size, clip, plural
+from textir.errors import byte_size, clip, plural, printable
 from textir.grammar.elements import spell_elements
 from textir.grammar.writing.speller import Speller
 from textir.ir.data import TensorData, to_str
@@ -66,7 +67,7 @@ class Scene:
 
 
 def short_name(name: str, limit: int = 34) -> str:
-    return clip(name if len(name) <= limit else f"…{name[-(limit - 1) :]}")
+    return clip(cut_start(printable(name), limit))
 
 
 def _constant_text(data: TensorData) -> str:
@@ -74,7 +75,7 @@ def _constant_text(data: TensorData) -> str:
         if not ELEMENT_TYPES[data.elem_type].is_encoded and len(data.dims) <= 1:
             literal = spell_elements(data)[0][1:-1]
             return clip(f"[{literal}]" if data.dims else literal, 40)
-    return describe_type(ValueType(data.elem_type, data.dims))
+    return describe_tensor(data)
 
 
 def node_box(node: Node, status: str = "") -> Box:

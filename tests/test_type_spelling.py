@@ -1,0 +1,45 @@
+"""Messages spell a type as the text does."""
+
+import onnx
+import pytest
+
+from tests.support import HEADER, cli, model, write
+from textir.analysis.describe import describe_type
+from textir.ir.value_type import ValueType
+
+TYPES = [
+    "float",
+    "float[]",
+    'float[N,?,"2*N + 1"]',
+    "map(int64, float)",
+    "seq(map(string, float[2]))",
+    "optional(seq(int32[N]))",
+    "sparse_tensor(float[4,5])",
+    "opaque(com.example, Handle)",
+]
+
+
+def graph_with(spelled):
+    return f"g ({spelled} x) => ({spelled} y) {{ y = Identity (x) }}"
+
+
+@pytest.mark.parametrize("spelled", TYPES)
+def test_info_diff_and_draw(spelled):
+    write("a.onnx", graph_with(spelled))
+    write("b.onnx", graph_with("bool[7]"))
+    assert f"{spelled} x\n" in cli("apply", "a.onnx", "-c", "info").out
+    assert f"input {spelled} → bool[7]" in cli("diff", "a.onnx", "b.onnx", status=1).out
+    assert f" {spelled} " in cli("draw", "a.onnx").out
+
+
+@pytest.mark.parametrize("spelled", TYPES)
+def test_onnx_reads_a_described_type_back(spelled):
+    known = model(graph_with(spelled)).inputs[0].value_type
+    parsed = onnx.parser.parse_model(HEADER + graph_with(describe_type(known)))
+    assert parsed.graph.input[0].type == known.to_proto()
+
+
+def test_a_described_type_is_short_and_printable():
+    described = describe_type(ValueType(1, ("\x1b[2J", *range(500))))
+    assert described.startswith('float["␛[2J",0,') and len(described) <= 120
+    assert describe_type(None) == describe_type(ValueType.from_proto(onnx.TypeProto())) == "untyped"
