@@ -8,6 +8,7 @@ from bisect import bisect_right
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from textir.columns import width
 from textir.diagnostics import Diagnostic, error_at
 from textir.errors import Error, clip, printable
 
@@ -89,8 +90,8 @@ class Document:
 
         before = ("…" if first > line_start else "") + shown(first, start)
         after = shown(start, last) + ("…" if last < line_end else "")
-        carets = "^" * max(_width(shown(start, min(end, last))), 1)
-        return f"  {before}{after}\n  {' ' * _width(before)}{carets}"
+        carets = "^" * max(width(shown(start, min(end, last))), 1)
+        return f"  {before}{after}\n  {' ' * width(before)}{carets}"
 
     def describe(self, problem: Diagnostic) -> str:
         """Return `file:line:column: severity: message`, and the excerpt."""
@@ -104,9 +105,3 @@ class Document:
 
 class SourceError(Error):
     """An error whose message already starts with `file:line:column: error:`."""
-
-
-def _width(text: str) -> int:
-    from wcwidth import wcswidth  # only an error needs its tables
-
-    return int(wcswidth(text))

@@ -24,7 +24,7 @@ from textir.passes.prefix import KINDS
 from textir.passes.set_fields import HEADER_FIELDS, MODEL
 from textir.repl.registry import COMMANDS, Command
 from textir.repl.runner import is_node
-from textir.repl.script import as_word, pieces, split, unquoted
+from textir.repl.script import as_word, lexemes, split, unquoted
 from textir.repl.session import Session
 from textir.storage.source_file import FileStamp, file_stamp
 
@@ -33,6 +33,8 @@ Choices = dict[str, str]  # each with a remark
 
 
 class Expectation(NamedTuple):
+    """The kind of word that belongs at the cursor, and how much of it is typed."""
+
     kind: str
     typed: str
     context: str = ""  # a command, an operator, a file or a name, as the kind needs
@@ -41,27 +43,26 @@ class Expectation(NamedTuple):
 def expectation(text: str) -> Expectation:
     """`text` is all that stands before the cursor."""
     start = max(
-        (p.start + 1 for p in pieces(text) if p.text in (";", "\n") and not p.depth), default=0
+        (p.start + 1 for p in lexemes(text) if p.text in (";", "\n") and not p.depth), default=0
     )
     text = text[start:].lstrip()
     name = text.split(" ", 1)[0]
     if is_node(text) or (name in ("rewrite", "put") and name != text):
         found = expected_in_node(text.removeprefix("put ").rpartition("\n")[2])
-        kind = (
-            {"operator": "any operator", "value": "spelled value"}.get(found.kind, "attribute")
-            if found
-            else ""
-        )
-        return Expectation(kind, found.typed, found.operator) if found else Expectation("", "")
+        if not found:
+            return Expectation("", "")
+        kind = {"operator": "any operator", "value": "spelled value"}.get(found.kind, "attribute")
+        return Expectation(kind, found.typed, found.operator)
     if name == text or name not in COMMANDS:
         return Expectation("command" if name == text else "", text)
-    open_quote = next((piece.start for piece in pieces(text) if piece.text == '"'), None)
+    open_quote = next((lexeme.start for lexeme in lexemes(text) if lexeme.text == '"'), None)
     words = split(text if open_quote is None else f'{text}"')[1:]
     typed = "" if text[-1].isspace() and open_quote is None else words.pop()
     return _argument(COMMANDS[name], words, typed if open_quote is None else typed[:-1])
 
 
 def _argument(command: Command, words: list[str], typed: str) -> Expectation:
+    """Return what `typed` must be, after the command's earlier `words`."""
     options = {
         flag: p for p in command.parser.params if isinstance(p, click.Option) for flag in p.opts
     }
@@ -98,6 +99,7 @@ def _argument(command: Command, words: list[str], typed: str) -> Expectation:
 
 @lru_cache(maxsize=4)
 def _inputs_of(path: Path, version: FileStamp | None) -> list[str]:
+    """`version` is there for the cache, so that a changed file is read again."""
     return [tensor.name for tensor in true_inputs(load(path))]
 
 
@@ -107,10 +109,11 @@ def _paths(typed: str) -> Choices:
     visible = (
         e for e in entries if not e.name.startswith(".") or typed[len(folder) :].startswith(".")
     )
-    return {folder + entry.name + "/" * entry.is_dir(): "" for entry in visible}
+    return {folder + entry.name + ("/" if entry.is_dir() else ""): "" for entry in visible}
 
 
 def _ranked(typed: str, choices: Iterable[str], fuzzy: bool) -> list[str]:
+    """Return the choices that fit: by their start, then their end, then anywhere."""
     wanted = typed.lower()
     scattered = re.compile("".join(f"[^{re.escape(c)}]*+{re.escape(c)}" for c in wanted))
     scored = []
@@ -128,6 +131,8 @@ def _ranked(typed: str, choices: Iterable[str], fuzzy: bool) -> list[str]:
 
 
 class CommandCompleter(Completer):
+    """Offers commands, options, files and the model's names. An error only means no offer."""
+
     def __init__(self, session: Session) -> None:
         self._session = session
 
@@ -141,13 +146,10 @@ class CommandCompleter(Completer):
             return
         fuzzy = kind in ("name", "names", "our value", "spelled value", "their input")
         for choice in _ranked(typed.replace('"', ""), choices, fuzzy):
-            spelled = (
-                spell_name(choice)
-                if kind == "spelled value"
-                else choice
-                if kind == "option"
-                else as_word(choice)
-            )
+            if kind == "spelled value":
+                spelled = spell_name(choice)
+            else:
+                spelled = choice if kind == "option" else as_word(choice)
             suffix = "=" if kind in ("our value", "key", "dim") else ""
             shown = clip(cut_start(printable(choice), 56))
             yield Completion(spelled + suffix, -len(typed), shown, clip(choices[choice], 60))
@@ -199,9 +201,9 @@ class CommandCompleter(Completer):
                 }
                 return symbols | {name: "" for name, _ in ends}
             case "name" | "names" | "our value" | "spelled value":
-                first = {tensor.name: "output" for tensor in graph.outputs} | (
-                    {context: "header"} if context == MODEL else {}
-                )
+                first = {tensor.name: "output" for tensor in graph.outputs}
+                if context == MODEL:
+                    first[MODEL] = "header"
                 items = (found.item for found in state.index.everything)
                 rest = {
                     i.name: i.op if isinstance(i, Node) else ""

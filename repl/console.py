@@ -23,6 +23,8 @@ _QUIET_SECONDS = 0.8
 
 
 class Console:
+    """The terminal, or its stand-in. Output never lands in the middle of the progress line."""
+
     def __init__(self, colour: str = "auto") -> None:
         self._colour = colour
         self._lock = threading.RLock()
@@ -57,6 +59,7 @@ class Console:
             self._write(sys.stdout, "\n".join(batch) + "\n")
 
     def say(self, message: str, role: str = "") -> None:
+        """Print a message, which may hold text from a model."""
         self.lines(self.screen.paint(printable(line), role) for line in message.split("\n"))
 
     def complain(self, message: str, severity: str = "error") -> None:
@@ -96,6 +99,7 @@ class Console:
                     pager.wait()
 
     def confirm(self, question: str, default: bool = False) -> bool:
+        """Ask a question. The end of input means no, whatever the default."""
         with self.paused():
             try:
                 answer = input(f"{question} [{'Y/n' if default else 'y/N'}] ").strip().lower()

@@ -27,12 +27,13 @@ def _is_running(process: str) -> bool:
 
 
 class Journal:
-    """Failing to keep it must never stop an edit, so its errors are dropped."""
+    """One session's file. Failing to keep it must never stop an edit, so errors are dropped."""
 
     def __init__(self) -> None:
         self._file: Path | None = None
 
     def record(self, model: Path, commands: list[str]) -> None:
+        """Replace the script by these commands; with none, remove it."""
         folder = state_folder() if commands else None
         file = folder and folder / f"{_stem(model)}-{os.getpid()}.textir"
         if file != self._file:
@@ -52,10 +53,12 @@ class Journal:
 def left_behind(model: Path) -> list[Path]:
     """Return the journals of ended processes that are newer than the model's file."""
     folder = state_folder()
+    if folder is None:
+        return []
     with suppress(OSError):
         return [
             file
-            for file in (sorted(folder.glob(f"{_stem(model)}-*.textir")) if folder else ())
+            for file in sorted(folder.glob(f"{_stem(model)}-*.textir"))
             if not _is_running(file.stem.rpartition("-")[2])
             and file.stat().st_mtime >= model.stat().st_mtime
         ]

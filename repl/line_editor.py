@@ -46,6 +46,8 @@ _COMMAND_OR_OPTION = re.compile(r"(?:^|;)\s*([a-z-]+)(?=\s|;|$)|(?<=\s)(--?[a-z]
 
 
 class _InputLexer(Lexer):
+    """Colours what is typed as model text, with commands and options on top."""
+
     def lex_document(self, document: Document) -> Callable[[int], StyleAndTextTuples]:
         def line(number: int) -> StyleAndTextTuples:
             text = document.lines[number]
@@ -67,6 +69,8 @@ def _history() -> History:
 
 
 class LineEditor:
+    """Reads one input at a time, over several lines while a bracket is open."""
+
     def __init__(self, session: Session) -> None:
         commands.load()
         self._session = session

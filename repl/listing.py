@@ -23,6 +23,8 @@ from textir.ir.walk import all_graphs
 
 
 class Listing:
+    """Prints chosen nodes and values, fitted to the screen unless `full`."""
+
     def __init__(
         self, graph: Graph, types: Mapping[Tensor, ValueType], screen: Screen, full: bool = False
     ) -> None:
@@ -34,6 +36,7 @@ class Listing:
     def _line(
         self, text: str, remark: str = "", sign: str = " ", roomy: bool = True
     ) -> Iterator[str]:
+        """Yield a line with its remark, which if `roomy` may move to a line of its own."""
         screen = self._screen
         remark = remark and f"  # {remark}"
         if screen.width and remark and roomy and width(text + remark) > screen.width - 2:
@@ -43,6 +46,7 @@ class Listing:
             yield screen.code(text, sign, spare=width(remark)) + screen.paint(remark, "dim")
 
     def node(self, node: Node, sign: str = " ", brief: bool = False) -> Iterator[str]:
+        """Yield a node with its outputs' types; if `brief`, on one line."""
         item, renderer = self._printer.node(node), Renderer()
         text = renderer.item(item, "") + renderer.line_end(item)
         first, *rest = text.split("\n")
@@ -69,6 +73,7 @@ class Listing:
         )
 
     def value(self, tensor: Tensor, sign: str = " ", brief: bool = False) -> Iterator[str]:
+        """Yield an input or a weight; unless `brief`, a large weight has its statistics."""
         if not isinstance(tensor, Constant):
             known = self._types.get(tensor) or tensor.value_type
             yield from self._line(self._printer.speller.value(tensor.name, known), "input", sign)

@@ -11,6 +11,7 @@ from textir.repl.session import Session
 
 
 def _attempt(session: Session, text: str) -> bool:
+    """Run commands and show any error. Return whether all succeeded."""
     try:
         run_commands(session, text)
     except (Quit, BrokenPipeError):
@@ -37,6 +38,7 @@ def run_piped(session: Session) -> bool:
 
 
 def run_interactive(session: Session) -> bool:
+    """Prompt until the user quits. Neither an error nor Ctrl-C ends the session."""
     from textir.repl.line_editor import LineEditor
 
     editor = LineEditor(session)

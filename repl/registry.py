@@ -47,11 +47,14 @@ TARGET = Word("target", _path)
 
 
 def assignments(name: str) -> Word:
+    """Return the type of a NAME=VALUE argument, which completion knows as `name`."""
     return Word(name, split_assignment)
 
 
 @dataclass(frozen=True)
 class Command:
+    """A registered command: its parser, which also runs it, and what `help` says of it."""
+
     parser: click.Command
     group: str
     example: str

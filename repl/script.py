@@ -9,7 +9,7 @@ from typing import NamedTuple
 from textir.errors import Error
 from textir.grammar.literals import STRING
 
-_PIECE = re.compile(
+_LEXEME = re.compile(
     rf"""(?P<string>{STRING}|(?<![^\s=,;])'[^'\n]*')|(?P<comment>(?<!\S)\#[^\n]*)|.""",
     re.DOTALL,
 )
@@ -17,84 +17,89 @@ _CLOSERS = {"(": ")", "[": "]", "{": "}", "<": ">"}
 
 
 class Statement(NamedTuple):
+    """One command, with the line of the script on which it starts."""
+
     text: str
     line: int
 
 
-class Piece(NamedTuple):
+class Lexeme(NamedTuple):
+    """A whole string, a whole comment, or else one character."""
+
     text: str
     start: int
     kind: str | None  # "string", "comment" or None
     depth: int  # how many brackets are open after it
 
 
-def pieces(text: str) -> Iterator[Piece]:
+def lexemes(text: str) -> Iterator[Lexeme]:
+    """Yield all of the text. It never fails, since completion reads unfinished input."""
     waiting: list[str] = []
-    for match in _PIECE.finditer(text):
-        piece = match.group()
+    for match in _LEXEME.finditer(text):
+        lexeme = match.group()
         # A "<" opens attributes or declarations, but not in "(?<=" or "a<b".
-        if piece in _CLOSERS and (
-            piece != "<"
+        if lexeme in _CLOSERS and (
+            lexeme != "<"
             or re.match(
                 r"<\s*[\w\"]+\s*[\s:=\[(]|<\s*$|<\s*\n", text[match.start() : match.start() + 200]
             )
         ):
-            waiting.append(_CLOSERS[piece])
-        elif piece == ">" and text[match.start() - 1] == "=":
+            waiting.append(_CLOSERS[lexeme])
+        elif lexeme == ">" and text[match.start() - 1] == "=":
             pass
-        elif waiting and piece == waiting[-1]:
+        elif waiting and lexeme == waiting[-1]:
             waiting.pop()
-        elif piece in waiting:
-            del waiting[len(waiting) - waiting[::-1].index(piece) - 1 :]
-        yield Piece(piece, match.start(), match.lastgroup, len(waiting))
+        elif lexeme in waiting:
+            del waiting[len(waiting) - waiting[::-1].index(lexeme) - 1 :]
+        yield Lexeme(lexeme, match.start(), match.lastgroup, len(waiting))
 
 
 def is_complete(text: str) -> bool:
     """Whether no bracket is open, and no `=>` waits for its right side."""
-    found = list(pieces(text))
+    found = list(lexemes(text))
     return not found or (found[-1].depth == 0 and not text.rstrip().endswith("=>"))
 
 
 def statements(text: str) -> Iterator[Statement]:
     """Commands end at a line end or a `;` outside quotes and brackets."""
     start, line, end = 0, 1, None
-    for piece in (*pieces(text), Piece(";", len(text), None, 0)):
-        if piece.kind == "comment" and not piece.depth and end is None:
-            end = piece.start
-        if piece.text in (";", "\n") and not piece.depth:
-            command = text[start : piece.start if end is None else end]
-            if piece.text == "\n" and command.rstrip().endswith("=>"):
+    for lexeme in (*lexemes(text), Lexeme(";", len(text), None, 0)):
+        if lexeme.kind == "comment" and not lexeme.depth and end is None:
+            end = lexeme.start
+        if lexeme.text in (";", "\n") and not lexeme.depth:
+            command = text[start : lexeme.start if end is None else end]
+            if lexeme.text == "\n" and command.rstrip().endswith("=>"):
                 continue
             if command.strip():
                 yield Statement(command.strip(), line)
-            line += text.count("\n", start, piece.start + 1)
-            start, end = piece.start + 1, None
+            line += text.count("\n", start, lexeme.start + 1)
+            start, end = lexeme.start + 1, None
 
 
 def split(text: str, separators: str = " \t\r\n") -> list[str]:
     """Split outside quotes and brackets. The quotes stay."""
     words, depth = [""], 0
-    for piece in pieces(text):
-        if piece.text == '"':
+    for lexeme in lexemes(text):
+        if lexeme.text == '"':
             raise Error("a quote is not closed")
-        if piece.kind is None and piece.text in separators and not depth:
+        if lexeme.kind is None and lexeme.text in separators and not depth:
             words.append("")
         else:
-            words[-1] += piece.text
-        depth = piece.depth
+            words[-1] += lexeme.text
+        depth = lexeme.depth
     return [word for word in words if word]
 
 
 def unquoted(word: str) -> str:
     """A backslash escapes only a quote or itself, so that Windows paths need no care."""
-    return "".join(
-        piece.text
-        if piece.kind != "string"
-        else piece.text[1:-1]
-        if piece.text[0] == "'"
-        else re.sub(r'\\(["\\])', r"\1", piece.text[1:-1])
-        for piece in pieces(word)
-    )
+    return "".join(map(_content, lexemes(word)))
+
+
+def _content(lexeme: Lexeme) -> str:
+    if lexeme.kind != "string":
+        return lexeme.text
+    inner = lexeme.text[1:-1]
+    return inner if lexeme.text[0] == "'" else re.sub(r'\\(["\\])', r"\1", inner)
 
 
 def as_word(name: str) -> str:
@@ -106,7 +111,7 @@ def as_word(name: str) -> str:
 
 def split_assignment(word: str) -> tuple[str, str]:
     """Return the name before the first `=`, and the text after it with its quotes."""
-    for piece in pieces(word):
-        if piece.text == "=" and piece.start:
-            return unquoted(word[: piece.start]), word[piece.start + 1 :]
+    for lexeme in lexemes(word):
+        if lexeme.text == "=" and lexeme.start:
+            return unquoted(word[: lexeme.start]), word[lexeme.start + 1 :]
     raise Error(f"expected NAME=VALUE, not '{word[:80]}'")

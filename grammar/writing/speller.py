@@ -62,7 +62,7 @@ def _spell_dotted(name: str) -> str:
 
 @lru_cache(maxsize=4096)
 def spell_type(value_type: ValueType) -> str:
-    """Return nothing for a type that the standard has no words for."""
+    """The one spelling of a type, for texts and messages. Empty if the standard has none."""
     if value_type.kind == TENSOR:
         return _spell_tensor_type(value_type.elem_type, value_type.shape)
     proto = value_type.to_proto()
@@ -127,6 +127,7 @@ class Speller:
         self.decoded: list[str] = []  # the values of tensors that print as bit patterns
 
     def by_reference(self, data: TensorData) -> bool:
+        """Whether a tensor's values go in `weights/`, and not in the text."""
         if data.blob is None or data.external:
             return False
         if self.inline is None and data.inline is not None:
@@ -155,6 +156,7 @@ class Speller:
         return ", ".join([known.get(t.name) or self.name(t.name) for t in tensors])
 
     def value(self, name: str, value_type: ValueType | None) -> str:
+        """Spell a name with its type, as in a signature."""
         spelled = quote(name) if name in TYPE_WORDS else self.name(name)
         self.exact &= bool(name)
         if value_type is None:
@@ -255,6 +257,7 @@ class Speller:
         ]
 
     def node(self, node: Node) -> str:
+        """Spell a node. Each subgraph is left as `SUBGRAPH`, and added to `subgraphs`."""
         operator = self.name(node.op)
         if node.domain:
             operator = f"{_spell_dotted(node.domain)}.{operator}"

@@ -22,7 +22,7 @@ from textir.ir.dtypes import STRING
 from textir.passes.set_fields import HEADER_FIELDS, MODEL
 from textir.passes.weight import find_weight
 from textir.repl.registry import NAME, SOURCE, TARGET, TEXT, Word, command
-from textir.repl.script import pieces, split, split_assignment, unquoted
+from textir.repl.script import lexemes, split, split_assignment, unquoted
 from textir.repl.session import Session, State
 from textir.storage.atomic import write_file
 
@@ -84,7 +84,7 @@ def set_fields(session: Session, text: str) -> None:
 
 
 def _is_assignment(word: str) -> bool:
-    return any(piece.text == "=" and not piece.depth for piece in pieces(word))
+    return any(piece.text == "=" and not piece.depth for piece in lexemes(word))
 
 
 @command("remove", "Change", "remove /head/Dropout")
@@ -177,7 +177,7 @@ def rewrite(session: Session, text: str) -> None:
     Names are variables. An attribute that the pattern leaves out matches anything, and @name
     carries one over. A match whose inner value is used elsewhere is skipped.
     """
-    end = next((piece.start + 1 for piece in pieces(text) if not piece.depth), 0)
+    end = next((piece.start + 1 for piece in lexemes(text) if not piece.depth), 0)
     pattern, replacement = text[:end], re.fullmatch(r"\s*=>\s*(\{.*\})", text[end:], re.DOTALL)
     if not (pattern.startswith("{") and replacement):
         raise click.UsageError("expected { NODES } => { NODES }")

@@ -27,6 +27,7 @@ from textir.repl.session import Session, State
 
 
 def _info(state: State) -> Iterator[tuple[str, list[str]]]:
+    """Yield each heading of `info` with its lines, not yet wrapped."""
     graph, outline = state.graph, state.outline
     opsets = ", ".join(f"{domain or 'ai.onnx'} {v}" for domain, v in opset_versions(graph).items())
     producer = f"{graph.producer_name} {graph.producer_version}".strip()
@@ -77,6 +78,7 @@ def info(session: Session) -> None:
 
 
 def _type_test(dtype: str | None, shape: str | None) -> Callable[[ValueType | None], bool]:
+    """Return the test for `--dtype` and `--shape`. What is unknown fails a test of it."""
     code = CODES.get(dtype) if dtype else None
     if dtype and code is None:
         try:
@@ -99,6 +101,7 @@ def _type_test(dtype: str | None, shape: str | None) -> Callable[[ValueType | No
 
 
 def _has_attribute(node: Node, wanted: str) -> bool:
+    """`wanted` is KEY or KEY=VALUE, where spaces, quotes and a final ".0" may be left out."""
     name, equals, value = wanted.partition("=")
     if name not in node.attrs or not equals:
         return name in node.attrs

@@ -8,7 +8,7 @@ from itertools import accumulate, pairwise
 from textir.ir.node import Node
 from textir.ir.walk import reads
 
-Path = tuple[str, ...]
+NameScope = tuple[str, ...]
 
 _MAX_BOXES = 30
 _WORTH_OPENING = 24
@@ -16,11 +16,12 @@ _REGIONS = 20
 _MAX_STAGES = 6
 
 
-def _scope_of(node: Node) -> Path:
+def _scope_of(node: Node) -> NameScope:
+    """Return the folders of a name such as "/encoder/layer.0/Add"."""
     return tuple(filter(None, node.name.split("/")[:-1]))
 
 
-def _scopes(nodes: list[Node]) -> dict[Node, Path]:
+def _scopes(nodes: list[Node]) -> dict[Node, NameScope]:
     """A node without a name, such as one that a quantizer added, joins its neighbour."""
     paths = {node: _scope_of(node) for node in nodes if "/" in node.name}
     for node in reversed(nodes):
@@ -50,21 +51,21 @@ def _regions(nodes: list[Node], count: int) -> list[list[Node]]:
     return [nodes[start:end] for start, end in pairwise([0, *cuts, len(nodes)]) if start < end]
 
 
-def group_nodes(nodes: list[Node]) -> list[tuple[Path, str, list[Node]]]:
+def group_nodes(nodes: list[Node]) -> list[tuple[NameScope, str, list[Node]]]:
     """Return each group with the scopes around it and its title."""
     paths = _scopes(nodes)
-    closed: dict[Path, list[Node]] = {(): nodes}
-    loose: dict[Path, list[Node]] = {}
+    closed: dict[NameScope, list[Node]] = {(): nodes}
+    loose: dict[NameScope, list[Node]] = {}
     while True:
         # Repeated scopes, such as layer.0 to layer.5, open together or not at all.
-        alike: dict[Path, list[Path]] = {}
+        alike: dict[NameScope, list[NameScope]] = {}
         for path, members in closed.items():
             if len(members) >= _WORTH_OPENING and any(paths[node] != path for node in members):
                 alike.setdefault(tuple(re.sub(r"\d+", "", part) for part in path), []).append(path)
         for opening in sorted(
             alike.values(), key=lambda group: -max(len(closed[p]) for p in group)
         ):
-            inner: dict[Path, list[Node]] = {}
+            inner: dict[NameScope, list[Node]] = {}
             for path in opening:
                 for node in closed[path]:
                     inner.setdefault(paths[node][: len(path) + 1], []).append(node)
@@ -92,7 +93,7 @@ def group_nodes(nodes: list[Node]) -> list[tuple[Path, str, list[Node]]]:
 
 
 def _stages(
-    members: list[Node], nodes: list[Node], paths: dict[Node, Path], path: Path
+    members: list[Node], nodes: list[Node], paths: dict[Node, NameScope], path: NameScope
 ) -> list[list[Node]]:
     """Split a scope's own nodes where inner scopes come between, so that arrows run one way."""
     own, stage = set(members), dict[Node | None, int]()

@@ -14,6 +14,7 @@ from textir.ir.dtypes import STRING, Array
 
 
 def _wide(chunk: Array) -> Array:
+    """Return the values as float64; complex ones as their magnitudes."""
     with np.errstate(all="ignore"):
         return (
             np.abs(chunk).astype(np.float64)
@@ -61,6 +62,7 @@ class Statistics:
 
 
 def describe_weight(data: TensorData) -> str:
+    """Return a weight's size and statistics on one line, or why it cannot be read."""
     if data.elem_type == STRING or data.sparse:
         return f"{plural(data.count, 'value')}, {byte_size(data.nbytes)}"
     try:

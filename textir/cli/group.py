@@ -64,6 +64,7 @@ def cli(context: click.Context) -> Any:
 
 
 def console() -> Console:
+    """Return a console that follows `--color`, wherever on the command line that stood."""
     from textir.repl.console import Console
 
     return Console(click.get_current_context().meta.get("colour", "auto"))

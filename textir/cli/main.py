@@ -30,6 +30,7 @@ def main() -> None:
 
 
 def _run() -> int:
+    """Return the exit code. Any failure becomes a message, not a traceback."""
     try:
         status = cli.main(prog_name="textir", standalone_mode=False)
         sys.stdout.flush()

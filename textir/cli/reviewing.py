@@ -45,6 +45,7 @@ def _scratch() -> Iterator[Path]:
 
 
 def _report(revisions: Any, several: bool, output: Path | None, **options: Any) -> int:
+    """Print or write the report, and return the exit code."""
     from textir.diff.formats import Options, render
     from textir.diff.terminal import Screen
     from textir.storage.atomic import write_file

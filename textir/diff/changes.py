@@ -18,6 +18,8 @@ NodeOrValue = Node | Tensor
 
 @dataclass
 class Change:
+    """One difference, in words, with the nodes and values that it concerns in each model."""
+
     kind: ChangeKind
     where: str  # as the old model names it, if it has it
     text: str
@@ -31,7 +33,7 @@ class Change:
 
 @dataclass
 class Comparison:
-    """`old` and `new` are private copies of the two models."""
+    """What differs, and which items are pairs. `old` and `new` are private copies."""
 
     old: Graph
     new: Graph

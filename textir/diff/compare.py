@@ -7,7 +7,8 @@ from collections.abc import Hashable
 from textir.analysis.fingerprints import Callee, Fingerprints
 from textir.diff.changes import Change, Comparison
 from textir.diff.details import field_changes
-from textir.diff.graph_diff import Context, GraphDiff
+from textir.diff.graph_diff import DiffContext, GraphDiff
+from textir.diff.weight_pairs import WeightPairs
 from textir.errors import clip
 from textir.ir.contents import ContentsTable, model_header, opset_versions
 from textir.ir.function import Function
@@ -16,10 +17,12 @@ from textir.ir.proto import ModelProto
 from textir.ir.walk import all_constants, bulk_allocation
 from textir.storage.binary import fingerprint
 
+#: These can break a model's callers, so a report opens with them.
 _FIRST = ("interface", "header")
 
 
 def compare(old: Graph, new: Graph) -> Comparison:
+    """Return all that differs between two models, which are left as they are."""
     with bulk_allocation():
         result = Comparison(old.copy(), new.copy())
         _compare(result)
@@ -27,6 +30,7 @@ def compare(old: Graph, new: Graph) -> Comparison:
 
 
 def _external_content(graph: Graph, result: Comparison) -> list[Hashable]:
+    """Return keys for the external tensors' bytes, and count those that cannot be read."""
     tensors = [data for constant in all_constants(graph) if (data := constant.data).external]
     result.unread = max(result.unread, sum(data.fault() is not None for data in tensors))
     return [data.content_key() for data in tensors]
@@ -47,7 +51,8 @@ def _compare(result: Comparison) -> None:
         result.changes.append(Change("doc" if name == "doc_string" else "header", "model", text))
     functions = _pair_functions(old, new, result)
     aliases = {theirs.key: ours.key for ours, theirs in functions}
-    context = Context(result, ContentsTable(), aliases, (old.habits, new.habits))
+    habits = old.habits, new.habits
+    context = DiffContext(result, ContentsTable(), aliases, habits, WeightPairs(result.values))
     GraphDiff(context, old, new, "").run()
     for ours, theirs in functions:
         _compare_opsets(ours, theirs, f"function {clip(ours.name)}: ", result)
@@ -67,12 +72,14 @@ def _compare_opsets(old: Graph, new: Graph, prefix: str, result: Comparison) -> 
 
 
 def _outline(function: Function) -> Hashable:
+    """Equal for functions that differ by names alone."""
     seeds = {tensor: index for index, tensor in enumerate(function.inputs)}
-    signatures = Fingerprints(function, seeds, {})
-    return function.domain, tuple(sorted(signatures.past.values()))
+    fingerprints = Fingerprints(function, seeds, {})
+    return function.domain, tuple(sorted(fingerprints.past.values()))
 
 
 def _pair_functions(old: Graph, new: Graph, result: Comparison) -> list[tuple[Function, Function]]:
+    """Pair by name and then by body, and report the functions that are left over."""
     waiting: dict[Callee, list[Function]] = {}
     for function in new.functions:
         waiting.setdefault(function.key, []).append(function)

@@ -70,6 +70,7 @@ def tensor_change(old: TensorData, new: TensorData) -> tuple[str, str, dict[str,
 
 
 def attribute_text(value: Any) -> str:
+    """Return an attribute's value as the text spells it, on one line."""
     if value is None:
         return "(none)"
     spelled = Speller(Habits()).attribute("a", value, None).partition(" = ")[2]
@@ -77,6 +78,7 @@ def attribute_text(value: Any) -> str:
 
 
 def attribute_change(name: str, old: Any, new: Any) -> str:
+    """Word a changed attribute; of a long list, only the first entry that differs."""
     if isinstance(old, list) and isinstance(new, list) and len(old) == len(new) > 8:
         places = [i for i, (a, b) in enumerate(zip(old, new, strict=True)) if repr(a) != repr(b)]
         if places:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from textir.analysis.describe import describe_tensor, describe_type
@@ -17,6 +17,7 @@ from textir.diff.details import (
 )
 from textir.diff.lines import increasing_run
 from textir.diff.matcher import Matcher
+from textir.diff.weight_pairs import WeightPairs
 from textir.diff.wiring import Wiring
 from textir.errors import clip
 from textir.ir.contents import ContentsTable
@@ -41,26 +42,24 @@ from textir.ir.walk import captured
 from textir.ir.wire import set_text
 
 DeclarationPair = tuple[Declaration, Declaration]
-#: How weights that no paired node reads find each other.
-_WEIGHT_KEYS: tuple[Callable[[Constant], Hashable], ...] = (
-    lambda constant: (constant.name, constant.data.content_key()),
-    lambda constant: constant.data.content_key(),
-    lambda constant: constant.name,
-)
 
 
 @dataclass
-class Context:
+class DiffContext:
+    """What the diffs of all the graphs and functions of two models share."""
+
     result: Comparison
     contents: ContentsTable
     aliases: dict[Callee, Callee]  # renamed functions, from new to old
     habits: tuple[Habits, Habits]
-    paired_weights: set[Tensor] = field(default_factory=set)  # of the new model
+    weights: WeightPairs
 
 
 class GraphDiff:
+    """Adds the changes of one pair of graphs, and of their subgraphs, to the comparison."""
+
     def __init__(
-        self, context: Context, old: Graph, new: Graph, prefix: str, outer: Wiring | None = None
+        self, context: DiffContext, old: Graph, new: Graph, prefix: str, outer: Wiring | None = None
     ) -> None:
         self.wiring = outer  # until this graph has its own
         self.context, self.result = context, context.result
@@ -83,14 +82,17 @@ class GraphDiff:
         )
 
     def run(self) -> None:
+        """Pair first, from inputs to nodes to weights, since each step builds on the last."""
         result = self.result
         result.graphs[self.old] = self.new
-        inputs = self._ends(
+        inputs = self._pair_ends(
             "input", self._fed(self.old, self.ours.inputs), self._fed(self.new, self.theirs.inputs)
         )
-        outputs = self._ends("output", self.ours.outputs, self.theirs.outputs)
+        outputs = self._pair_ends("output", self.ours.outputs, self.theirs.outputs)
         result.values |= {ours.tensor: theirs.tensor for ours, theirs in inputs}
-        seen = [*self.old.inputs, *(captured(self.old) if self.prefix else ())]
+        seen = list(self.old.inputs)
+        if self.prefix:
+            seen += captured(self.old)
         seeds = {ours: result.values[ours] for ours in seen if ours in result.values}
         sides = (
             Fingerprints(self.old, {ours: id(ours) for ours in seeds}, {}),
@@ -105,11 +107,13 @@ class GraphDiff:
         for ours, theirs in pairs.items():
             both = zip(ours.outputs, theirs.outputs, strict=False)
             result.values |= {a: b for a, b in both if a.name and b.name}
-        self.context.paired_weights.update(theirs.tensor for _, theirs in inputs)
-        self._pair_weights(pairs, ends)
-        self._pair_other_weights()
+        weights = self.context.weights
+        weights.taken.update(theirs.tensor for _, theirs in inputs)
+        slots = [p for a, b in pairs.items() for p in zip(a.inputs, b.inputs, strict=False)]
+        weights.by_slot(slots + ends)
+        weights.by_content_or_name(self.ours.initializers, self.theirs.initializers)
         wiring = self.wiring = Wiring(result, sides, pairs, ends, self.prefix, self.wiring)
-        self._frame()
+        self._graph_fields()
         for ours, theirs in pairs.items():
             self._node(ours, theirs)
             wiring.compare_inputs(ours, theirs)
@@ -124,7 +128,7 @@ class GraphDiff:
         fed = set(true_inputs(graph))
         return [entry for entry in entries if entry.tensor in fed]
 
-    def _ends(
+    def _pair_ends(
         self, role: str, ours: list[Declaration], theirs: list[Declaration]
     ) -> list[DeclarationPair]:
         """Callers of a model go by name; those of a subgraph or a function by position."""
@@ -180,6 +184,7 @@ class GraphDiff:
     def _extras(
         self, where: str, old: bytes, new: bytes, message: Any, *items: NodeOrValue | None
     ) -> None:
+        """Report changes in the protobuf fields that the IR does not model."""
         if old == new:
             return
         changes = list(field_changes(old, new, message))
@@ -189,7 +194,7 @@ class GraphDiff:
         if not changes:
             self.result.encoding["empty fields"] = None
 
-    def _frame(self) -> None:
+    def _graph_fields(self) -> None:
         old, new = self.old, self.new
         message = FunctionProto if isinstance(old, Function) else GraphProto
         wires = []
@@ -318,37 +323,9 @@ class GraphDiff:
         typed = self.context.habits[side].typed_tensors if data.typed is None else data.typed
         return typed and not data.external, data.external
 
-    def _pair_weights(self, pairs: dict[Node, Node], ends: list[tuple[Tensor, Tensor]]) -> None:
-        """Weights that paired nodes read in the same slot are pairs; equal ones have first pick."""
-        values = self.result.values
-        slots = [p for a, b in pairs.items() for p in zip(a.inputs, b.inputs, strict=False)] + ends
-        candidates = [
-            (a, b) for a, b in slots if isinstance(a, Constant) and isinstance(b, Constant)
-        ]
-        taken = self.context.paired_weights
-        equal = [(a, b) for a, b in candidates if a.data.content_key() == b.data.content_key()]
-        for ours, theirs in (*(p for p in equal if p[0].name == p[1].name), *equal, *candidates):
-            if ours not in values and theirs not in taken:
-                values[ours] = theirs
-                taken.add(theirs)
-        # Names that nothing defines can only go by name.
-        for a, b in slots:
-            known = a.writers or b.writers or a in values or b in taken or isinstance(a, Constant)
-            if a.name and a.name == b.name and not known:
-                values[a] = b
-
-    def _pair_other_weights(self) -> None:
-        values = self.result.values
-        taken = self.context.paired_weights
-        for key in _WEIGHT_KEYS:
-            spare = {key(c): c for c in self.theirs.initializers if c not in taken}
-            for constant in self.ours.initializers:
-                if constant not in values and spare and key(constant) in spare:
-                    values[constant] = spare.pop(key(constant))
-                    taken.add(values[constant])
-
     def _weights(self, wiring: Wiring) -> None:
-        values, taken = self.result.values, self.context.paired_weights
+        """Report initializers, but not those that came or went with a node."""
+        values, taken = self.result.values, self.context.weights.taken
         for constant in self.ours.initializers:
             other = values.get(constant)
             if isinstance(other, Constant):
@@ -376,6 +353,7 @@ class GraphDiff:
                 )
 
     def _declarations(self) -> None:
+        """Report `value_info`, but not that of values which came or went."""
         values = self.result.values
         if not (self.ours.value_info or self.theirs.value_info):
             return
@@ -387,17 +365,18 @@ class GraphDiff:
             if theirs.get(partner):
                 self._declaration(entry, theirs[partner].pop(0), "type", "")
             elif partner is not None:
-                self._lone_declaration(entry, "-")
+                self._unpaired_declaration(entry, "-")
         paired = {values[tensor] for tensor in self.old.mentioned() if tensor in values}
         for entry in (entry for entries in theirs.values() for entry in entries):
             if entry.unused or entry.tensor in paired:
-                self._lone_declaration(entry, "+")
+                self._unpaired_declaration(entry, "+")
 
-    def _lone_declaration(self, entry: Declaration, sign: str) -> None:
+    def _unpaired_declaration(self, entry: Declaration, sign: str) -> None:
         items = (entry.tensor, None) if sign == "-" else (None, entry.tensor)
         text = f"declared as {describe_type(entry.type)}"
         self.add("type", entry.tensor.name, text, *items, sign=sign, gist="declared type")
 
 
 def _given(tensors: Iterable[Tensor]) -> list[bool]:
+    """Return which slots are not omitted."""
     return [bool(tensor.name) for tensor in tensors]

@@ -21,6 +21,7 @@ def _code(text: str) -> str:
 
 
 def _block(lines: list[str], language: str, room: int) -> list[str]:
+    """Return a code block of about `room` bytes at most, which no line within can close."""
     kept: list[str] = []
     for line in lines:
         room -= len(line.encode()) + 1

@@ -19,6 +19,8 @@ _CONTEXT = 12
 
 
 class MarkedLine:
+    """One printable line. `roles` and `marks` have an entry for each character of `text`."""
+
     def __init__(self, text: str, other: str | None = None) -> None:
         """`other` is the counterpart, against which the changed words are found."""
         text = printable(text.replace("\t", "  "))
@@ -38,6 +40,7 @@ class MarkedLine:
             position += length
 
     def _cut(self, start: int, end: int, filler: str = "…", even_marked: bool = False) -> None:
+        """Put `filler` in place of a span, if that saves room and hides no change."""
         shrinks = width(self.text[start:end]) > len(filler)
         if shrinks and (even_marked or not any(self.marks[start:end])):
             self.text = self.text[:start] + filler + self.text[end:]
@@ -45,6 +48,7 @@ class MarkedLine:
             self.marks[start:end] = [False] * len(filler)
 
     def _cut_all(self, pattern: str, filler: str = "…") -> None:
+        """Cut the first group of each match."""
         for match in reversed(list(re.finditer(pattern, self.text))):
             self._cut(*match.span(1), filler)
 
@@ -56,6 +60,7 @@ class MarkedLine:
                 self._cut_unmarked(match.start() + 1, slashes[-kept_parts], margin=0)
 
     def _cut_unmarked(self, start: int, end: int, margin: int) -> None:
+        """Cut each unchanged stretch of a span, but for `margin` characters at its ends."""
         while end > start:
             first = end
             while first > start and not self.marks[first - 1]:
@@ -71,6 +76,7 @@ class MarkedLine:
             repeats_change = any(self.marks[label.start(3) : label.end(3)])
             if width(self.text) > room:
                 self._cut(*label.span(1), "", even_marked=repeats_change)
+        # From what a reader misses least (hashes, notes) to most (values, the middle of names).
         steps: tuple[Callable[[], None], ...] = (
             lambda: self._cut_all(r'"weights/[0-9a-f]{8}([0-9a-f]{24})"'),
             lambda: self._cut_comment("#:"),
@@ -114,6 +120,7 @@ class MarkedLine:
 
 
 def _changed(text: str, other: str) -> list[bool]:
+    """Return for each character whether its word is missing from `other`."""
     words, others = _WORD.findall(text), _WORD.findall(other)
     same = {index for index, _ in common(words, others)}
     return [index not in same for index, word in enumerate(words) for _ in word]

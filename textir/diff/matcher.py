@@ -50,6 +50,8 @@ def _named(side: Fingerprints, node: Node) -> Hashable:
 
 
 class Matcher:
+    """Pairs nodes one to one, starting from `seeds`: values that are known to correspond."""
+
     def __init__(self, old: Fingerprints, new: Fingerprints, seeds: Iterable[ValuePair]) -> None:
         self.old, self.new = old, new
         self.pairs: dict[Node, Node] = {}
@@ -60,25 +62,34 @@ class Matcher:
             self._note(*pair)
 
     def run(self) -> dict[Node, Node]:
+        # A pair is never undone, and after each success the search starts again from the top.
         steps: list[Iterator[bool]] = [
+            # An equal past means that the same value is computed, so it outranks an equal future.
             self._anywhere(_both_ways),
             self._anywhere(_past),
             self._along(self._upward, _past),
             self._anywhere(_future),
+            # Between two edits both hashes differ, so the neighbourhood decides. Upward comes
+            # first, since a value has one producer but may have many readers.
             self._along(self._upward, _own),
             self._along(self._downward, _around),
+            # Operators alone survive retraining, but repeat in each layer: only beside a pair.
             self._along(self._upward, _outline),
             self._along(self._downward, _outline),
             self._anywhere(_around),
+            # The neighbourhood has changed too. Paired values on two sides count for more than
+            # on one, or else an inserted node could take the place of its like.
             self._along(self._downward, self._with_sources),
             self._along(self._sandwiched, _operator),
             self._along(self._downward, _own),
+            # Names come late, since exporters renumber them; but they beat a bare operator.
             self._along(self._upward, _named),
             self._anywhere(_own),
             self._along(self._downward, _named),
             self._along(self._upward, _operator),
             self._along(self._downward, _operator),
             self._anywhere(lambda side, node: (_own(side, node), node.label)),
+            # Last, the nodes that nothing tells apart: these steps choose by order alone.
             self._leftovers(_both_ways),
             self._leftovers(_past),
             self._along(self._ties, _own),
@@ -90,6 +101,7 @@ class Matcher:
         return self.pairs
 
     def _note(self, ours: Tensor, theirs: Tensor) -> None:
+        """Queue a pair of values, once, for the steps that go along edges."""
         if ours.name and theirs.name and (id(ours), id(theirs)) not in self._seen:
             self._seen.add((id(ours), id(theirs)))
             self._edges.append((ours, theirs))
@@ -110,6 +122,7 @@ class Matcher:
     def _groups(
         self, ours: Iterable[tuple[Hashable, Node]], theirs: Iterable[tuple[Hashable, Node]]
     ) -> Iterator[tuple[list[Node], list[Node]]]:
+        """Yield the old and the new nodes of each key that both sides have."""
         groups: dict[Hashable, tuple[list[Node], list[Node]]] = {}
         for index, side in enumerate((ours, theirs)):
             for key, node in side:
@@ -137,6 +150,7 @@ class Matcher:
                     yield True
 
     def _along(self, rule: Callable[[ValuePair, Key], bool], key: Key) -> Iterator[bool]:
+        """Try a rule once on each pair of values, those that are found later too."""
         position = 0
         while True:
             while position < len(self._edges):
@@ -146,43 +160,51 @@ class Matcher:
             yield False
 
     def _producers(self, edge: ValuePair) -> tuple[Node, Node] | None:
+        """Return the producers of two values, if both are unpaired and in these graphs."""
         ours, theirs = edge[0].producer, edge[1].producer
         if ours is None or theirs is None or ours in self.pairs or theirs in self._taken:
             return None
         return (ours, theirs) if ours in self.old.own and theirs in self.new.own else None
 
     def _upward(self, edge: ValuePair, key: Key) -> bool:
+        """Pair the producers of paired values, if their keys agree."""
         pair = self._producers(edge)
         return bool(pair and key(self.old, pair[0]) == key(self.new, pair[1]) and self._pair(*pair))
 
     def _sandwiched(self, edge: ValuePair, key: Key) -> bool:
         """Like `_upward`, for producers that also read a pair of values."""
         pair = self._producers(edge)
-        inputs = zip(pair[0].inputs, pair[1].inputs, strict=False) if pair else ()
+        if pair is None:
+            return False
+        inputs = zip(pair[0].inputs, pair[1].inputs, strict=False)
         return any((id(a), id(b)) in self._seen for a, b in inputs) and self._upward(edge, key)
 
     def _with_sources(self, side: Fingerprints, node: Node) -> Hashable:
+        """A key that is equal for like nodes whose producers are paired with each other."""
         producers = [tensor.producer for tensor in node.inputs]
         if side is self.old:
             return side.own[node], *(id(self.pairs.get(p)) if p else 0 for p in producers)
         return side.own[node], *(id(p if p in self._taken else None) if p else 0 for p in producers)
 
     def _readers(self, edge: ValuePair, key: Key) -> Iterator[tuple[list[Node], list[Node]]]:
+        """Group the unpaired readers of two values by slot and key."""
         ours = [(n, slot) for n, slot in self.old.uses.get(edge[0], ()) if n not in self.pairs]
-        theirs = (
-            [(n, s) for n, s in self.new.uses.get(edge[1], ()) if n not in self._taken]
-            if ours
-            else []
-        )
+        if not ours:
+            return iter(())
+        theirs = [(n, slot) for n, slot in self.new.uses.get(edge[1], ()) if n not in self._taken]
+        if not theirs:
+            return iter(())
         return self._groups(
-            (((slot, key(self.old, node)), node) for node, slot in (ours if theirs else ())),
+            (((slot, key(self.old, node)), node) for node, slot in ours),
             (((slot, key(self.new, node)), node) for node, slot in theirs),
         )
 
     def _downward(self, edge: ValuePair, key: Key) -> bool:
+        """Pair the readers of paired values, where slot and key leave no choice."""
         unique = [(a[0], b[0]) for a, b in self._readers(edge, key) if len(a) == len(b) == 1]
         return sum(self._pair(*pair) for pair in unique) > 0
 
     def _ties(self, edge: ValuePair, key: Key) -> bool:
+        """Like `_downward`, but where there is a choice, go by order."""
         groups = list(self._readers(edge, key))
         return sum(self._pair(*pair) for a, b in groups for pair in zip(a, b, strict=False)) > 0

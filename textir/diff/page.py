@@ -42,12 +42,13 @@ def _rows(rows: Sequence[Row], texts: AlignedTexts, plain: bool = False) -> str:
     for old, new, changed in rows:
         paired = changed and old is not None and new is not None
         others = (texts.new[new or 0], texts.old[old or 0]) if paired else (None, None)
-        cells.append(_cell(old, texts.old, others[0], "removed" * changed, plain))
-        cells.append(_cell(new, texts.new, others[1], "added" * changed, plain))
+        cells.append(_cell(old, texts.old, others[0], "removed" if changed else "", plain))
+        cells.append(_cell(new, texts.new, others[1], "added" if changed else "", plain))
     return f'<div class="rows">{"".join(cells)}</div>'
 
 
 def _side_by_side(texts: AlignedTexts) -> Iterator[str]:
+    """Yield both texts in two columns, with the unchanged runs folded away."""
     rows, position, shown = texts.rows, 0, 0
     for run in (*hunks(rows, 2), range(len(rows), len(rows))):
         if skipped := rows[position : run.start]:

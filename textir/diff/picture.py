@@ -13,10 +13,12 @@ _MAX_CHANGED_NODES = 14
 
 
 def _changed_nodes(change: Change, result: Comparison) -> list[Node]:
+    """Return the nodes to draw for a change: the new model's, and those that were removed."""
     nodes = []
     for item in (*change.old, *change.new):
         if isinstance(item, Node):
-            nodes += [] if item in result.nodes else [item]
+            if item not in result.nodes:
+                nodes.append(item)
         elif change.kind == "weight":
             nodes += [result.nodes.get(reader, reader) for reader in list(item.readers)[:2]]
     # A constant is drawn within its reader.

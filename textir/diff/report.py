@@ -24,6 +24,8 @@ _ROWS_OF_A_CHANGE = 8
 
 
 class Entry(NamedTuple):
+    """One printable line of a report: a change, or all the repeats of one."""
+
     sign: str
     where: str
     text: str
@@ -31,6 +33,8 @@ class Entry(NamedTuple):
 
 @dataclass
 class Report:
+    """The wording that all formats share, so that they say the same of a comparison."""
+
     result: Comparison
     title: str = ""
     full: bool = False
@@ -79,6 +83,7 @@ class Report:
         return entries
 
     def remarks(self) -> list[str]:
+        """Return what is worth saying but is no change, such as what could not be compared."""
         result, remarks = self.result, []
         if result.encoding:
             remarks.append(f"encoding differs: {'; '.join(result.encoding)}")

@@ -43,11 +43,14 @@ def is_light_terminal() -> bool:
 
 @dataclass(frozen=True)
 class Screen:
+    """What an output can show. Without colour, its methods add no escape sequences."""
+
     colour: bool = False
     width: int | None = None  # None leaves lines as they are
     light: bool = False
 
     def paint(self, text: str, role: str) -> str:
+        """Colour text that is printable already."""
         return f"\x1b[{_PLAIN[role]}m{text}{_RESET}" if self.colour and role and text else text
 
     def code(self, text: str, sign: str = "", other: str | None = None, spare: int = 0) -> str:
@@ -82,6 +85,7 @@ class Screen:
     def hunks(
         self, rows: Sequence[Row], runs: Sequence[range], old: Sequence[str], new: Sequence[str]
     ) -> Iterator[str]:
+        """Yield the `runs` of rows, with a mark for each gap between them."""
         for number, run in enumerate(runs):
             if number:
                 yield self.paint("  ⋮", "dim")

@@ -27,6 +27,7 @@ def _operators(nodes: list[Node]) -> str:
 
 
 def _source(tensor: Tensor) -> str:
+    """Say in words where a value comes from."""
     node = tensor.producer
     if node is None:
         return "a constant" if isinstance(tensor, Constant) else "an input at another position"
@@ -37,38 +38,38 @@ def _source(tensor: Tensor) -> str:
 class _Side:
     """The nodes of one graph that have no counterpart."""
 
-    def __init__(self, signatures: Fingerprints, paired: set[Node]) -> None:
-        self.signatures = signatures
-        self.lone = {
-            node: index for index, node in enumerate(signatures.nodes) if node not in paired
+    def __init__(self, fingerprints: Fingerprints, paired: set[Node]) -> None:
+        self.fingerprints = fingerprints
+        self.unpaired = {
+            node: index for index, node in enumerate(fingerprints.nodes) if node not in paired
         }
         self.replaced: set[Node] = set()
 
-    def is_lone(self, tensor: Tensor) -> bool:
-        return tensor.producer in self.lone
+    def is_unpaired(self, tensor: Tensor) -> bool:
+        return tensor.producer in self.unpaired
 
     def sources(self, tensor: Tensor) -> set[Tensor]:
-        """Return a value, and all that reaches it through lone nodes only."""
+        """Return a value, and all that reaches it through unpaired nodes only."""
         found, waiting = {tensor}, [tensor]
         while waiting and len(found) < _MAX_SPLICE:
             producer = waiting.pop().producer
-            if producer is not None and producer in self.lone:
-                fresh = [t for t in self.signatures.reads[producer] if t not in found]
+            if producer is not None and producer in self.unpaired:
+                fresh = [t for t in self.fingerprints.reads[producer] if t not in found]
                 found.update(fresh)
                 waiting += fresh
         return found
 
     def cone(self, tensor: Tensor) -> list[Node]:
-        """Return the lone producer of a value, with the lone nodes that serve only it."""
+        """Return the unpaired producer of a value, with the unpaired nodes that serve only it."""
         assert tensor.producer
         nodes = [tensor.producer]
         members = set(nodes)
         for node in nodes:
-            for read in self.signatures.reads[node]:
-                above, uses = read.producer, self.signatures.uses.get(read, ())
+            for read in self.fingerprints.reads[node]:
+                above, uses = read.producer, self.fingerprints.uses.get(read, ())
                 if (
                     above is None
-                    or above not in self.lone
+                    or above not in self.unpaired
                     or above in members
                     or above in self.replaced
                 ):
@@ -81,10 +82,15 @@ class _Side:
                     members.add(above)
                     nodes.append(above)
         self.replaced |= members
-        return sorted(nodes, key=self.lone.__getitem__)
+        return sorted(nodes, key=self.unpaired.__getitem__)
 
 
 class Wiring:
+    """Reports each rewiring once: a node put in between is not also its readers' change.
+
+    Call `compare_inputs` for every pair of nodes, and then `finish`.
+    """
+
     def __init__(
         self,
         result: Comparison,
@@ -111,7 +117,9 @@ class Wiring:
             swapped = len(mapped) == 2 and list(map(id, mapped)) == list(
                 map(id, theirs.inputs[::-1])
             )
-            text = "inputs swapped" if swapped else "; ".join(texts[:3]) + "; …" * (len(texts) > 3)
+            if len(texts) > 3:
+                texts[3:] = ["…"]
+            text = "inputs swapped" if swapped else "; ".join(texts)
             gist = f"{_operator(ours)} inputs {'swapped' if swapped else 'changed'}"
             change = Change(
                 "input", self._prefix + ours.label, text, gist, old=[ours], new=[theirs]
@@ -129,7 +137,7 @@ class Wiring:
             return " → ".join(name or "(none)" for name in names) if any(names) else None
         if values.get(ours) is theirs or self._result.results.get(ours) is theirs:
             return None
-        if self._outer and not self._knows(ours, theirs):
+        if self._outer and not self._has_unpaired(ours, theirs):
             return self._outer._slot(ours, theirs)
         before, after = stored_value(ours), stored_value(theirs)
         if before and after and before.content_key() == after.content_key():
@@ -140,16 +148,16 @@ class Wiring:
             if isinstance(ours, Constant) == isinstance(theirs, Constant):
                 self._result.encoding["which equal constants are shared"] = None
             return None
-        if self._old.is_lone(ours) and self._new.is_lone(theirs):
+        if self._old.is_unpaired(ours) and self._new.is_unpaired(theirs):
             if (
                 ours.producer not in self._old.replaced
                 and theirs.producer not in self._new.replaced
             ):
                 self._replacement(ours, theirs)
                 return None
-        if self._new.is_lone(theirs) and values.get(ours) in self._new.sources(theirs):
+        if self._new.is_unpaired(theirs) and values.get(ours) in self._new.sources(theirs):
             return None
-        if self._old.is_lone(ours) and any(
+        if self._old.is_unpaired(ours) and any(
             values.get(t) is theirs for t in self._old.sources(ours)
         ):
             return None
@@ -159,10 +167,11 @@ class Wiring:
             return f"{clip(ours.name)} is another value now: {_source(theirs)}"
         return f"{clip(ours.name)} → {clip(theirs.name)}"
 
-    def _knows(self, ours: Tensor, theirs: Tensor) -> bool:
-        return self._old.is_lone(ours) or self._new.is_lone(theirs)
+    def _has_unpaired(self, ours: Tensor, theirs: Tensor) -> bool:
+        return self._old.is_unpaired(ours) or self._new.is_unpaired(theirs)
 
     def _replacement(self, ours: Tensor, theirs: Tensor) -> None:
+        """Report two groups of unpaired nodes that feed the same slot as one change."""
         old, new = self._old.cone(ours), self._new.cone(theirs)
         self._result.results[ours] = theirs
         text = f"{_operators(old)} → {_operators(new)}"
@@ -173,6 +182,7 @@ class Wiring:
         )
 
     def finish(self) -> None:
+        """Report rewired outputs, and then the unpaired nodes that no replacement took in."""
         changes = self._result.changes
         for ours, theirs in self._ends:
             if self._slot(ours, theirs):
@@ -183,7 +193,7 @@ class Wiring:
                 )
         for side in (self._old, self._new):
             removed = side is self._old
-            for node in side.lone:
+            for node in side.unpaired:
                 self.explained.update(node.inputs)
                 if node in side.replaced:
                     continue

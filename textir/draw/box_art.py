@@ -13,6 +13,7 @@ from textir.ir.node import Node
 
 MAX_BOXES = 60
 _UP, _DOWN, _LEFT, _RIGHT = 1, 2, 4, 8
+#: Indexed by the directions in which strokes leave a place.
 _LINES = " │││─╯╮┤─╰╭├─┴┬┼"
 _SIGNS = {"added": "+ ", "removed": "- ", "changed": "~ ", "focus": "* "}
 
@@ -41,6 +42,7 @@ def _boxes(cluster: Cluster) -> list[Box]:
 
 
 def _layers(scene: Scene, room: int) -> list[list[_Cell]]:
+    """Put each box in a layer below all its sources, with its text cut to `room` columns."""
     boxes = _boxes(scene.top)
     sources: dict[Box, list[Box]] = {box: [] for box in boxes}
     makes: dict[Box, str] = {}
@@ -89,18 +91,16 @@ def _layers(scene: Scene, room: int) -> list[list[_Cell]]:
     return layers
 
 
-def _arrange(layers: list[list[_Cell]], screen_width: int) -> bool:
-    """Put each cell under its sources, as far as the width allows."""
+def _arrange(layers: list[list[_Cell]], limit: int) -> bool:
+    """Put each cell under its sources, as far as `limit` columns allow."""
     for layer in layers:
-        wanted = {
-            c: fmean(s.middle for s in c.sources) if c.sources else screen_width for c in layer
-        }
+        wanted = {c: fmean(s.middle for s in c.sources) if c.sources else limit for c in layer}
         layer.sort(key=wanted.__getitem__)
         edge = 0
         for cell in layer:
             cell.x = max(edge, int(wanted[cell]) - cell.width // 2 if cell.sources else 0)
             edge = cell.x + cell.width + 1
-        edge = screen_width
+        edge = limit
         for cell in reversed(layer):
             cell.x = min(cell.x, edge - cell.width)
             edge = cell.x - 1
@@ -110,6 +110,8 @@ def _arrange(layers: list[list[_Cell]], screen_width: int) -> bool:
 
 
 class _Canvas:
+    """A grid of characters. Strokes that meet in one place join into one box character."""
+
     def __init__(self) -> None:
         self.strokes: dict[tuple[int, int], int] = defaultdict(int)
         self.letters: dict[tuple[int, int], str] = {}
@@ -125,6 +127,7 @@ class _Canvas:
             self.strokes[y, x + 1] |= _LEFT
 
     def box(self, cell: _Cell, top: int) -> int:
+        """Draw a cell, and return the row of its lower edge."""
         bottom, right = top + len(cell.lines) + 1, cell.x + cell.width - 1
         for y in (top, bottom):
             self.across(y, cell.x, right)
@@ -156,14 +159,15 @@ def _entries(layer: list[_Cell]) -> dict[_Cell, list[int]]:
     return entries
 
 
-def box_art(scene: Scene, screen_width: int) -> list[str]:
+def box_art(scene: Scene, limit: int) -> list[str]:
+    """Return lines of at most `limit` columns, with names as long as that allows."""
     if not 0 < len(_boxes(scene.top)) <= MAX_BOXES or scene.grouped:
         raise Error(
             "this is too large for the terminal; use `draw NAME` for a part, or -o FILE.svg"
         )
     for room in (40, 28, 20, 14, 9):
         layers = _layers(scene, room)
-        if _arrange(layers, screen_width):
+        if _arrange(layers, limit):
             break
     else:
         raise Error("this is too wide for the terminal; use a smaller --depth, or -o FILE.svg")

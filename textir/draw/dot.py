@@ -52,7 +52,8 @@ def _box(box: Box, identifier: str, muted: bool) -> str:
         box.status, ("#f6f8fa" if muted else _FILLS[box.kind], "#6e7781")
     )
     rows = [f"<b>{_text(_SIGNS.get(box.status, '') + box.title) or ' '}</b>"]
-    rows += [_small(box.name, "#6e7781")] if box.name else []
+    if box.name:
+        rows.append(_small(box.name, "#6e7781"))
     rows += [_small(detail) for detail in box.details if detail]
     if box.kind == "outside":
         rows = [_small(box.title or " ", "#6e7781")]
@@ -76,9 +77,9 @@ def _arrow(scene: Scene, arrow: Arrow, ends: tuple[Box, Box]) -> str:
         # An exporter's "<node>_output_0" says nothing that the box above does not.
         if not (producer and producer.name and name.startswith(producer.name)):
             lines.insert(0, short_name(name, 26))
-    label = "\\n".join(
-        f" {_text(line)}" for line in lines if line and line != "float[]" * scene.grouped
-    )
+    if scene.grouped:
+        lines = [line for line in lines if line != "float[]"]
+    label = "\\n".join(f" {_text(line)}" for line in lines if line)
     tooltip = "\n".join(f"{value.name} {scene.type_of(value)}" for value in values[:12])
     colour = _STATUS_COLOURS.get(arrow.status, ("", "#8c959f"))[1]
     style = "dashed" if arrow.control or arrow.status == "removed" else "solid"
@@ -86,6 +87,7 @@ def _arrow(scene: Scene, arrow: Arrow, ends: tuple[Box, Box]) -> str:
 
 
 def to_dot(scene: Scene, rankdir: str = "TB") -> str:
+    """Return the scene's source. Where something has changed, all else is grey."""
     identifiers: dict[Box, str] = {}
     clusters: list[Cluster] = []
     muted = any(box.status in _STATUS_COLOURS for box in scene.box_of.values())

@@ -13,6 +13,7 @@ _MEMBERS = {
     "linear": "Gemm Einsum RNN GRU",
 }
 _FAMILY_OF = {op: name for name, members in _MEMBERS.items() for op in members.split()}
+#: The first that fits wins: QLinearConv is linear.
 _BY_WORD = {
     "linear": ("MatMul", "Conv", "LSTM", "Attention"),
     "quantization": ("Quantize", "Dequantize", "QLinear"),
@@ -23,6 +24,7 @@ _BY_WORD = {
 
 
 def family(node: Node) -> str:
+    """Return a node's family. An unlisted operator goes by the words in its name."""
     if node.op in _FAMILY_OF:
         return _FAMILY_OF[node.op]
     for name, words in _BY_WORD.items():

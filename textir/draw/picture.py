@@ -42,6 +42,7 @@ def _quiet() -> Iterator[None]:
 
 
 def render(scene: Scene, file_format: str, rankdir: str = "TB") -> bytes:
+    """Return the content of a picture's file, in one of `FORMATS`."""
     if rankdir not in DIRECTIONS:
         raise Error(f"rankdir is one of {', '.join(DIRECTIONS)}")
     source = to_dot(scene, rankdir)

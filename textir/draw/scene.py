@@ -9,7 +9,7 @@ from typing import Any
 
 from textir.analysis.describe import describe_tensor, describe_type
 from textir.analysis.facts import inferred_types
-from textir.analysis.grouping import Path, group_nodes
+from textir.analysis.grouping import NameScope, group_nodes
 from textir.analysis.operators import stored_value
 from textir.columns import cut_start
 from textir.draw.families import family
@@ -27,10 +27,13 @@ from textir.ir.walk import captured, roots
 
 #: A graph with more nodes than this is drawn as groups.
 MAX_UNGROUPED = 120
+_MAX_FUNCTIONS = 8
 
 
 @dataclass(eq=False)
 class Box:
+    """A node, a group of nodes, or a value that enters or leaves the picture."""
+
     title: str
     kind: str  # an operator family, "input", "output", "group" or "outside"
     name: str = ""
@@ -41,6 +44,8 @@ class Box:
 
 @dataclass(eq=False)
 class Cluster:
+    """A frame around the boxes of a subgraph, a function or a name scope."""
+
     title: str = ""
     boxes: list[Box] = field(default_factory=list)
     clusters: list[Cluster] = field(default_factory=list)
@@ -48,6 +53,8 @@ class Cluster:
 
 @dataclass
 class Arrow:
+    """All the values that flow from one box to another."""
+
     values: dict[Tensor, None] = field(default_factory=dict)
     control: bool = False  # from a subgraph's result to the node that holds it
     status: str = ""
@@ -55,6 +62,8 @@ class Arrow:
 
 @dataclass
 class Scene:
+    """A picture before its layout. Both ends of every arrow are boxes within `top`."""
+
     top: Cluster
     arrows: dict[tuple[Box, Box], Arrow]
     types: Mapping[Tensor, ValueType]
@@ -67,10 +76,12 @@ class Scene:
 
 
 def short_name(name: str, limit: int = 34) -> str:
+    """Keep a name's end, where exporters put what tells it from others."""
     return clip(cut_start(printable(name), limit))
 
 
 def _constant_text(data: TensorData) -> str:
+    """Return the values if they are few, and else the type."""
     if data.count <= 4 and not data.sparse and not data.fault():
         if not ELEMENT_TYPES[data.elem_type].is_encoded and len(data.dims) <= 1:
             literal = spell_elements(data)[0][1:-1]
@@ -79,6 +90,7 @@ def _constant_text(data: TensorData) -> str:
 
 
 def node_box(node: Node, status: str = "") -> Box:
+    """Return a box with the node's first attributes and the constants that it reads."""
     title = f"{node.domain}.{node.op}" if node.domain else node.op
     box = Box(clip(title, 40), family(node), short_name(node.name), status=status)
     speller = Speller(Graph.habits, inline=4)
@@ -119,7 +131,9 @@ def _group_box(title: str, nodes: list[Node], statuses: Mapping[Node, str]) -> B
     return Box(short_name(title), "group", "", details, tooltip, status)
 
 
-class _Builder:
+class _SceneBuilder:
+    """Gathers boxes and arrows scope by scope, with one arrow at most between two boxes."""
+
     def __init__(self, only: set[Node] | None, statuses: Mapping[Node, str], flat: bool) -> None:
         self.only, self.statuses, self.flat = only, statuses, flat
         self.box_of: dict[Node | Tensor, Box] = {}
@@ -153,6 +167,7 @@ class _Builder:
         return self.box_of[tensor]
 
     def scope(self, scope: Graph, cluster: Cluster, owner: Box | None = None) -> None:
+        """Add a graph to `cluster`. A subgraph's outputs lead to its `owner`."""
         nodes = [node for node in scope.nodes if self._is_shown(node)]
         for tensor in scope.inputs:
             shown = self.only is None or any(reader in self.only for reader in tensor.readers)
@@ -166,7 +181,8 @@ class _Builder:
                 if node in alone and not self.flat:
                     inner = Cluster(f"{_attribute_of(node, body)}: {clip(body.name, 30)}")
                     self.scope(body, inner, box)
-                    cluster.clusters += [inner] if inner.boxes or inner.clusters else []
+                    if inner.boxes or inner.clusters:
+                        cluster.clusters.append(inner)
                 else:
                     read += captured(body)
             for tensor in read:
@@ -175,15 +191,16 @@ class _Builder:
         for tensor in scope.outputs:
             if self.only is None or tensor.producer in self.box_of:
                 end = owner or Box(short_name(tensor.name), "output", tooltip=tensor.name)
-                cluster.boxes += [] if owner else [end]
+                if not owner:
+                    cluster.boxes.append(end)
                 self.arrow(self.source(tensor, cluster), end, tensor, control=bool(owner))
 
     def _place(self, nodes: list[Node], cluster: Cluster) -> set[Node]:
         """Give each node a box, and return those that have one to themselves."""
-        groups: list[tuple[Path, str, list[Node]]] = [((), "", [node]) for node in nodes]
+        groups: list[tuple[NameScope, str, list[Node]]] = [((), "", [node]) for node in nodes]
         if len(nodes) > MAX_UNGROUPED:
             groups, self.grouped = group_nodes(nodes), True
-        clusters: dict[Path, Cluster] = {(): cluster}
+        clusters: dict[NameScope, Cluster] = {(): cluster}
         for path, title, members in groups:
             for depth in range(1, len(path) + 1):
                 if path[:depth] not in clusters:
@@ -191,7 +208,8 @@ class _Builder:
                     clusters[path[: depth - 1]].clusters.append(clusters[path[:depth]])
             if len(members) == 1:
                 box = node_box(members[0], self.statuses.get(members[0], ""))
-                box.details = box.details if len(nodes) <= MAX_UNGROUPED else []
+                if len(nodes) > MAX_UNGROUPED:
+                    box.details = []
             else:
                 box = _group_box(title, members, self.statuses)
             clusters[path].boxes.append(box)
@@ -211,8 +229,13 @@ def build_scene(
     flat: bool = False,
 ) -> Scene:
     """Lay out a whole model, or `only` some of its nodes. `flat` leaves out inner graphs."""
-    builder, top = _Builder(only, statuses or {}, flat), Cluster()
-    for root in roots(graph)[: 1 if flat else None if only else 9]:
+    builder, top = _SceneBuilder(only, statuses or {}, flat), Cluster()
+    shown = roots(graph)
+    if flat:
+        shown = [graph]
+    elif not only:
+        shown = shown[: 1 + _MAX_FUNCTIONS]
+    for root in shown:
         cluster = top if root is graph else Cluster(f"function {clip(root.name, 40)}")
         builder.scope(root, cluster)
         if cluster is not top and (cluster.boxes or cluster.clusters):

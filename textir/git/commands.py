@@ -17,6 +17,7 @@ def git(
     stdout: IO[bytes] | None = None,
     check: bool = True,
 ) -> str:
+    """Run git and return its output. With `check`, a failure is an Error in git's own words."""
     try:
         done = subprocess.run(
             ["git", *arguments],
@@ -41,7 +42,7 @@ def is_lfs_pointer(path: Path) -> bool:
 
 
 def through_lfs(action: str, source: Path, target: Path, name: str) -> None:
-    """ "smudge" turns a pointer into its content, and "clean" content into a pointer."""
+    """Run a filter: "smudge" turns a pointer into its content, and "clean" does the reverse."""
     with source.open("rb") as reading, target.open("wb") as writing:
         git("lfs", action, "--", name, stdin=reading, stdout=writing)
 

@@ -25,7 +25,7 @@ def _is_model(name: str) -> bool:
 
 
 class _Commit:
-    """Its files appear in a scratch folder as they are asked for."""
+    """A commit, whose files appear in a scratch folder as they are asked for."""
 
     def __init__(self, commit: str, scratch: Path) -> None:
         self.commit, self.root = commit, scratch
@@ -34,6 +34,7 @@ class _Commit:
         )
 
     def fetch(self, name: str) -> Path:
+        """Return a file's place in the scratch folder; it exists if the commit has that file."""
         check_location(name)
         path = self.root / name
         if name in self.names and not path.exists():
@@ -60,6 +61,8 @@ class _Commit:
 
 
 class _CommitFolder(DataFolder):
+    """Fetches data files from the commit when needed. Without a commit, all are missing."""
+
     def __init__(self, model: Path, commit: _Commit | None, prefix: str) -> None:
         super().__init__(model)
         self.shown, self._commit, self._prefix = Path(prefix), commit, prefix
@@ -72,6 +75,7 @@ class _CommitFolder(DataFolder):
 
 
 def _endpoints(revisions: str) -> tuple[str, str]:
+    """Return the hashes of the two commits that a range compares."""
     since_fork = "..." in revisions
     first, _, last = revisions.partition("..." if since_fork else "..")
     git("rev-parse", "--git-dir")
@@ -92,17 +96,18 @@ def _endpoints(revisions: str) -> tuple[str, str]:
 
 
 def _changed_files(old: str, new: str) -> Iterator[tuple[str | None, str | None]]:
+    """Yield each file's old and new name, with None where it does not exist."""
     words = iter(git("diff-tree", "-r", "-z", "-M", "--name-status", old, new).split("\0"))
     for status in filter(None, words):
         name = next(words)
-        yield (
-            (name, next(words))
-            if status[0] == "R"
-            else (None if status == "A" else name, None if status == "D" else name)
-        )
+        if status[0] == "R":
+            yield name, next(words)
+        else:
+            yield None if status == "A" else name, None if status == "D" else name
 
 
 def _uses(commit: _Commit, name: str, changed: set[str]) -> bool:
+    """Whether a model keeps external data in one of the `changed` files."""
     folder = posixpath.dirname(name)
     if not any(PurePosixPath(other).is_relative_to(folder) for other in changed):
         return False

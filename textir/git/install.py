@@ -24,8 +24,11 @@ def _attributes_file(everywhere: bool) -> Path:
 
 
 def _set_attributes(path: Path, wanted: bool) -> None:
+    """Add or remove our lines, and keep all others."""
     old = path.read_bytes() if path.exists() else b""
-    lines = [line for line in old.splitlines() if line not in _ATTRIBUTES] + _ATTRIBUTES * wanted
+    lines = [line for line in old.splitlines() if line not in _ATTRIBUTES]
+    if wanted:
+        lines += _ATTRIBUTES
     new = b"".join(line + b"\n" for line in lines)
     if new != old:
         with AtomicWrite() as writing:

@@ -13,7 +13,7 @@ from textir.ir.rewiring import pinned_values
 from textir.ir.tensor import Constant, Tensor
 from textir.rewriting.matching import Match, Pattern, PatternNode, Slot
 
-Path = tuple[str, ...]
+MemberPath = tuple[str, ...]
 
 
 class PatternMapping(dict[str, "PatternMapping"]):
@@ -37,6 +37,8 @@ class PatternMapping(dict[str, "PatternMapping"]):
 
 @dataclass
 class _Member:
+    """A node of a pattern, or a pattern nested in it, with the numbers of its values."""
+
     op: str | GraphPattern
     check: Callable[[Node], bool] | None
     inputs: list[int]
@@ -90,7 +92,9 @@ class GraphPattern:
         self._members[name] = _Member(op, check_func, list(inputs or ()), outputs)
         return tuple(outputs) if len(outputs) > 1 else next(iter(outputs), None)
 
-    def _parts(self, path: Path, edges: dict[int, Slot]) -> Iterator[tuple[Path, Any, Any]]:
+    def _parts(
+        self, path: MemberPath, edges: dict[int, Slot]
+    ) -> Iterator[tuple[MemberPath, Any, Any]]:
         """Yield this pattern and all within it, each with its path and its values' slots."""
         slots = {value: edges.get(value, (path, value)) for value in range(self._count)}
         yield path, self, slots
@@ -130,8 +134,9 @@ class GraphPattern:
         return found
 
 
-def _mapping(parts: list[tuple[Path, Any, Any]], match: Match) -> PatternMapping:
-    mappings: dict[Path, PatternMapping] = {}
+def _mapping(parts: list[tuple[MemberPath, Any, Any]], match: Match) -> PatternMapping:
+    """Nest a flat match the way that the patterns are nested."""
+    mappings: dict[MemberPath, PatternMapping] = {}
     for path, part, slots in parts:
         mapping = mappings[path] = PatternMapping(match.nodes.get(part))
         if isinstance(part, GraphPattern):

@@ -22,6 +22,7 @@ def name_list(names: Iterable[str | Tensor] | str) -> list[str]:
 
 
 def top_level_value(graph: Graph, name: str, known: dict[str, Tensor] | None = None) -> Tensor:
+    """Return a value of the main graph. `known` saves listing them again for each name."""
     known = known or {tensor.name: tensor for tensor in defined(graph)}
     if name in known:
         return known[name]
@@ -66,6 +67,7 @@ def extract(graph: Graph, inputs: Names = None, outputs: Names = None) -> Graph:
 
 
 def cut(graph: Graph, inputs: list[Tensor] | None, outputs: list[Tensor]) -> None:
+    """`extract` for tensors. It refuses before it has changed anything."""
     _, needed = ancestors(outputs, stop=inputs or ())
     fed = [tensor for tensor in true_inputs(graph) if tensor in needed]
     chosen = set(inputs or ())

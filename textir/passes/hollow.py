@@ -51,11 +51,14 @@ def _is_weight(data: TensorData) -> bool:
 
 
 class _Hollower:
+    """Replaces the weights of one graph or function, and of its subgraphs."""
+
     def __init__(self, root: Graph, ramp: bool) -> None:
         self._namer, self._ramp, self._opset = Namer.of_values(root), ramp, root.opset
         self._nodes: list[Node] = []
 
     def _can_make(self, data: TensorData | None) -> bool:
+        """Whether this is a weight, of a type that Cast can give at this opset."""
         if data is None or not _is_weight(data):
             return False
         schema = find_schema("Cast", "", self._opset)
@@ -64,12 +67,14 @@ class _Hollower:
 
     def scope(self, scope: Graph, model: Graph) -> None:
         self._nodes = []
-        outer = scope is not model
-        weights = [*scope.initializers, *(t for t in scope.mentioned() if not outer)]
+        is_main = scope is model
+        weights: list[Tensor] = list(scope.initializers)
+        if is_main:
+            weights += scope.mentioned()
         for tensor in dict.fromkeys(weights):
             if isinstance(tensor, Constant) and self._can_make(data := tensor.data):
                 scope.initializers.pop(tensor, None)
-                if not outer or lists_initializers(model):
+                if is_main or lists_initializers(model):
                     scope.inputs = [other for other in scope.inputs if other is not tensor]
                 origin = tensor.origin
                 variable = tensor.to_variable(data.elem_type, data.dims)
@@ -97,6 +102,7 @@ class _Hollower:
         return output
 
     def _make_up(self, data: TensorData, output: Tensor) -> Node:
+        """Add the nodes that compute a stand-in for `data`, and return the last."""
         stem, code = output.name, data.elem_type
         shape = self._constant(f"{stem}_shape", data.dims, np.int64)
         if self._ramp:

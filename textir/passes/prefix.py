@@ -52,12 +52,13 @@ def _kinds(only: Iterable[str] | str) -> set[str]:
 def _value_kinds(graph: Graph, wanted: set[str]) -> dict[Tensor, set[str]]:
     """An input or an output of the model counts as that alone, unless it is a weight too."""
     kinds = {t: {"initializers" if isinstance(t, Constant) else "edges"} for t in all_values(graph)}
-    for scope in nested(graph) if "value-info" in wanted else ():
-        for tensor in scope.mentioned():
-            if tensor in kinds and tensor.value_type and tensor.writers:
-                kinds[tensor].add("value-info")
-        for entry in scope.declared["value_info"]:
-            kinds.get(entry.tensor, set()).add("value-info")
+    if "value-info" in wanted:
+        for scope in nested(graph):
+            for tensor in scope.mentioned():
+                if tensor in kinds and tensor.value_type and tensor.writers:
+                    kinds[tensor].add("value-info")
+            for entry in scope.declared["value_info"]:
+                kinds.get(entry.tensor, set()).add("value-info")
     for kind, tensors in (("inputs", graph.inputs), ("outputs", graph.outputs)):
         for tensor in tensors:
             if tensor in kinds:
@@ -66,6 +67,7 @@ def _value_kinds(graph: Graph, wanted: set[str]) -> dict[Tensor, set[str]]:
 
 
 def _refuse_clashes(graph: Graph, names: Mapping[Tensor, str]) -> None:
+    """Refuse a new name that a value of the same scope keeps."""
     new = set(names.values())
     for scope in nested(graph):
         values = [t for t in {*scope.mentioned(), *scope.initializers} if t.name]
@@ -79,8 +81,10 @@ def _refuse_clashes(graph: Graph, names: Mapping[Tensor, str]) -> None:
 
 def rename_functions(graph: Graph, names: Mapping[Function, str]) -> None:
     """Rename functions, and their calls with them."""
+    if not names:
+        return
     by_key = {function.key: name for function, name in names.items()}
-    for node in all_nodes(graph) if by_key else ():
+    for node in all_nodes(graph):
         node.op = by_key.get(node.callee, node.op)
     for function, name in names.items():
         function.name = name

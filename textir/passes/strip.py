@@ -62,6 +62,7 @@ def _stripped(wire: bytes, message: Any) -> bytes:
 
 
 def _clear(proto: Message) -> None:
+    """Remove doc strings and metadata at any depth of a message."""
     for field, value in proto.ListFields():
         if field.name in ("doc_string", "metadata_props"):
             proto.ClearField(field.name)

@@ -18,9 +18,8 @@ def find_weight(index: Index, name: str) -> tuple[Tensor, TensorData]:
     """Return a constant, or the largest one that the named node reads."""
     found = index.one(name)
     own = [(tensor, data) for tensor in found.values if (data := stored_value(tensor))]
-    read = [
-        (t, data) for t in (found.node.inputs if found.node else ()) if (data := stored_value(t))
-    ]
+    inputs = found.node.inputs if found.node else []
+    read = [(tensor, data) for tensor in inputs if (data := stored_value(tensor))]
     if not (own or read):
         raise Error(f"{quoted(found.item.name)} is no constant, and reads none")
     return max(own or read, key=lambda pair: pair[1].count)
@@ -46,6 +45,7 @@ def weight(
 
 
 def _converted(values: Array, old: TensorData, name: str, report: Reporter) -> Array:
+    """Cast to the weight's type. Floats may be rounded, with a note; any other loss is refused."""
     element = ELEMENT_TYPES.get(old.elem_type)
     if element is None or values.dtype == element.dtype:
         return values

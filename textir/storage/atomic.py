@@ -37,10 +37,8 @@ class AtomicWrite:
                 raise Error(f"cannot write {path}: it is not a regular file")
             if target.exists() and not os.access(target, os.W_OK):
                 raise Error(f"cannot write {path}: it is read-only")
-            for folder in reversed(target.parents) if make_folder else ():
-                if not folder.exists():
-                    folder.mkdir()
-                    self._folders.append(folder)
+            if make_folder:
+                self._make_folders(target)
             temporary = target.with_name(f".{target.name[:100]}.{os.urandom(4).hex()}.tmp")
             with temporary.open("xb") as stream:
                 self._staged.append((temporary, target))
@@ -52,6 +50,12 @@ class AtomicWrite:
         except OSError as error:
             raise file_error("write", path, error) from None
         return temporary
+
+    def _make_folders(self, target: Path) -> None:
+        for folder in reversed(target.parents):
+            if not folder.exists():
+                folder.mkdir()
+                self._folders.append(folder)
 
     def __exit__(
         self, kind: type[BaseException] | None, error: object, trace: TracebackType | None
@@ -95,5 +99,6 @@ def _copy_permissions(old: Path, new: Path) -> None:
 
 
 def write_file(path: Path, content: bytes) -> None:
+    """Replace one file whole, or leave it as it was."""
     with AtomicWrite() as writing:
         writing.stage(path, [content])

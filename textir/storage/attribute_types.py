@@ -33,6 +33,7 @@ _PYTHON_TYPES: dict[AttributeKind, type] = {
 
 
 def python_type(kind: AttributeKind) -> Any:
+    """Return what GraphSurgeon puts in `AttributeRef.type` for this kind, or None."""
     if kind in SINGULAR:
         return GenericAlias(list, _PYTHON_TYPES[SINGULAR[kind]])
     return _PYTHON_TYPES.get(kind)

@@ -41,6 +41,8 @@ _OTHER_FORMATS = {
 
 
 class _SkeletonReader(Reader):
+    """Reads a model whose large payloads are markers. No marker gets into the IR."""
+
     def __init__(self, markers: Markers, external: ExternalResolver) -> None:
         super().__init__(external)
         self._markers = markers
@@ -56,6 +58,7 @@ class _SkeletonReader(Reader):
 
 
 def read_binary(path: Path, external: ExternalResolver | None = None, shown: str = "") -> Graph:
+    """Read a model, leaving its large tensors in the file. Errors call the file `shown`."""
     shown = shown or str(path)
     source = SourceFile(path)
     source.hold()
@@ -81,6 +84,8 @@ def read_binary(path: Path, external: ExternalResolver | None = None, shown: str
 
 
 class _SkeletonWriter(Writer):
+    """Writes a marker for each large payload, so that protobuf never holds one."""
+
     def __init__(self, habits: Habits) -> None:
         super().__init__(habits)
         self.markers = Markers()
@@ -104,6 +109,8 @@ def encode(graph: Graph) -> list[Piece]:
 
 
 class _DigestWriter(Writer):
+    """Writes digests in place of large tensors. The result is for hashing only."""
+
     def content(self, data: TensorData, blob: Blob, proto: TensorProto) -> None:
         if data.count > 32 or blob.size >= LARGE_BYTES:
             proto.raw_data = f"{blob.digest} {self.is_typed(data)}".encode()

@@ -118,6 +118,7 @@ class DataFiles:
             constant.data = replace(data, external=entries)
 
     def _place(self, wanted: str, pieces: list[Piece]) -> str:
+        """Return a location that holds these bytes: one that does already, or a new one."""
         for location in _alternatives(wanted):
             path = self._folder / location
             if not path.resolve().is_relative_to(self._folder) and not path.is_symlink():
@@ -143,6 +144,7 @@ def _alternatives(location: str) -> Iterator[str]:
 
 
 def _holds(path: Path, pieces: list[Piece]) -> bool:
+    """Whether a file's content is exactly these bytes."""
     if not path.is_file() or path.stat().st_size != total_size(pieces):
         return False
     with path.open("rb") as stream:

@@ -11,6 +11,7 @@ from textir.storage.source_file import FileBlob, SourceFile
 
 
 def check_location(location: str) -> None:
+    """Refuse a location that could name a file outside the model's folder, on any system."""
     if not location or "\0" in location:
         raise Error(f"the data location {quoted(location)} is no file name")
     windows = PureWindowsPath(location)
@@ -31,6 +32,7 @@ class DataFolder:
         self._files: dict[str, SourceFile] = {}
 
     def file(self, location: str) -> SourceFile:
+        """Return a data file. A missing one is an error, and so is a link that leads outside."""
         if location not in self._files:
             check_location(location)
             path = self.path / PurePosixPath(location)
@@ -47,6 +49,7 @@ class DataFolder:
         return self._files[location]
 
     def resolve(self, entries: Entries, expected: int) -> Blob:
+        """The `ExternalResolver` for this folder. It never fails; reading the blob may."""
         return ExternalBlob(self, dict(entries), expected)
 
 

@@ -73,6 +73,11 @@ def _non_empty(fields: dict[str, Any], *names: str) -> set[str]:
 
 
 class Reader:
+    """Reads one model, such that `Writer` gives the same bytes back.
+
+    Subclasses decide where the bytes of tensors come from.
+    """
+
     def __init__(self, external: ExternalResolver | None = None) -> None:
         self.external = external
         self.linker = Linker()
@@ -83,11 +88,13 @@ class Reader:
         return MemoryBlob(content)
 
     def leftover(self, proto: Message, fields: dict[str, Any], taken: Collection[str]) -> bytes:
+        """Return the encoding of the fields that the IR has not `taken`."""
         if all(map(taken.__contains__, fields)):
             return b""
         return without(proto, taken).SerializeToString()
 
     def model(self, proto: ModelProto) -> Graph:
+        """Return the linked graph. Its habits are those that most of its items follow."""
         with bulk_allocation():
             graph = self.graph(proto.graph)
             self.header(proto, graph)
@@ -183,6 +190,7 @@ class Reader:
                 holder.forms = {**(holder.forms or {}), name: form}
 
     def attribute(self, proto: AttributeProto) -> tuple[Any, AttributeForm | None]:
+        """Return the value, and its form if it is not stored in the usual way."""
         fields = fields_of(proto)
         stated = kind = AttributeKind(fields.get("type", 0))
         taken = {name for name in ("name", "type") if fields.get(name)}
@@ -272,6 +280,7 @@ class Reader:
 
 
 def _external_entries(proto: TensorProto) -> Entries:
+    """Return nothing for irregular entries, which then stay among the leftovers."""
     plain = all(fields_of(entry).keys() == {"key", "value"} for entry in proto.external_data)
     if proto.data_location != TensorProto.EXTERNAL or not plain:
         return ()
@@ -279,6 +288,7 @@ def _external_entries(proto: TensorProto) -> Entries:
 
 
 def _typed_bytes(proto: TensorProto, element: dtypes.ElementType, count: int) -> bytes | None:
+    """Return a typed field's entries as `raw_data` would hold them, or None if they do not fit."""
     entries = getattr(proto, element.field)
     if element.field not in ("float_data", "double_data"):
         return dtypes.raw_from_entries(element, list(entries), count)

@@ -47,6 +47,7 @@ def _field(window: bytes, position: int) -> tuple[int, int, int, int]:
 
 
 def _reframed(number: int, size: int) -> bytes:
+    """Return the tag and the length that go before a payload of this size."""
     return varint(number << 3 | DELIMITED) + varint(size)
 
 
@@ -118,6 +119,7 @@ class Markers:
 
 
 def _fields(read: Read, start: int, end: int) -> Iterator[tuple[int, int, int, int, int]]:
+    """Yield each field's number, wire type, start, payload start and end, reading little."""
     window, base = b"", start
     while start < end:
         if start + 20 > base + len(window) and base + len(window) < end:

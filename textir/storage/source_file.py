@@ -15,6 +15,8 @@ from textir.ir.blob import Blob
 
 
 class FileStamp(NamedTuple):
+    """What tells one version of a file from the next, without reading it."""
+
     inode: int
     size: int
     modified: int
@@ -32,6 +34,7 @@ def file_stamp(path: Path) -> FileStamp | None:
 
 
 def file_error(action: str, path: Path | str, error: OSError | ValueError) -> Error:
+    """Word a system error as "cannot ACTION PATH: reason"."""
     reason = getattr(error, "strerror", None) or str(error)
     return Error(f"cannot {action} {clip(str(path), 200)}: {reason[:1].lower()}{reason[1:]}")
 
@@ -68,6 +71,7 @@ class SourceFile:
 
     @classmethod
     def hold_readers_of(cls, path: Path) -> None:
+        """Call this before replacing a file, so that open models keep their weights."""
         for source in list(cls._live):
             if source.path == path and source.is_current():
                 source.hold()
@@ -83,6 +87,7 @@ class SourceFile:
             raise file_error("read", self.shown, error) from None
 
     def read(self, start: int, length: int) -> bytes:
+        """Return the bytes as they were when first seen, or fail; never newer ones."""
         with self._lock:
             stream = self._stream or self._open()
             try:
@@ -101,6 +106,8 @@ class SourceFile:
 
 
 class FileBlob(Blob):
+    """A span of a file, read only when asked for."""
+
     def __init__(self, source: SourceFile, offset: int = 0, size: int | None = None) -> None:
         self.source = source
         self.offset = offset

@@ -40,6 +40,7 @@ class AbsentWeight(Blob):
 
 
 def folder_weights(folder: DataFolder) -> WeightResolver:
+    """Look for weights in `weights/`. A file counts only if its hash is its name."""
     found: dict[str, Blob] = {}
 
     def resolve(digest: str) -> Blob:

@@ -67,6 +67,7 @@ def export_onnx(graph: Graph, do_type_check: bool = True, **kwargs: Any) -> Mode
 
 
 def _set_names(proto: Any, field: str, tensors: list[Tensor]) -> None:
+    """Protobuf refuses names that are not UTF-8, so those go in through the wire format."""
     names = [tensor.name for tensor in tensors]
     try:
         getattr(proto, field).extend(names)
@@ -89,7 +90,7 @@ def as_attribute(name: str, value: Any, form: AttributeForm | None) -> tuple[Att
 
 
 class Writer:
-    """Subclasses decide where the bytes of tensors go."""
+    """Writes a graph as protobuf. Subclasses decide where the bytes of tensors go."""
 
     def __init__(self, habits: Habits) -> None:
         self.habits = habits
@@ -137,6 +138,7 @@ class Writer:
             self.value(entry, proto.value_info.add())
 
     def function_frame(self, function: Function, proto: FunctionProto) -> None:
+        """Write all of a function but its nodes and declarations."""
         proto.MergeFromString(function.extra)
         _set_texts(
             proto,
@@ -262,6 +264,7 @@ class Writer:
         write_external(data.external, proto)
 
     def is_typed(self, data: TensorData) -> bool:
+        """Whether the values go in a field such as `float_data`, and not in `raw_data`."""
         typed = self.habits.typed_tensors if data.typed is None else data.typed
         return typed and data.elem_type in dtypes.ELEMENT_TYPES
 
