@@ -19,6 +19,8 @@ _TYPE = (
 
 
 class OnnxTextLexer(RegexLexer):
+    """Colours the text for Pygments. It needs no parse, so broken text gets colours too."""
+
     name = "ONNX text"
     aliases = ("onnxtxt", "onnxtext", "textir")
     filenames = ("*.onnxtxt", "*.onnxtext")

@@ -18,6 +18,8 @@ from textir.ir.walk import all_graphs, defined, reads
 
 
 class Found(NamedTuple):
+    """A node or a value that a name selected, with the graph in which it lies."""
+
     scope: Graph
     item: Node | Tensor
 
@@ -54,6 +56,8 @@ def live_values(scope: Graph) -> list[Tensor]:
 
 
 class Index:
+    """Looks up what a user's name or glob means, in every scope. An edit makes it stale."""
+
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
 

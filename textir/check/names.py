@@ -18,6 +18,8 @@ _MOST_SUGGESTIONS = 5
 
 
 class NameCheck:
+    """Walks scopes from the outside in, to check each name's definition against its uses."""
+
     def __init__(self, contents: ContentsTable) -> None:
         self._contents = contents
         self._visible: dict[str, Tensor] = {}

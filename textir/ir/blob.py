@@ -11,6 +11,8 @@ CHUNK_BYTES = 3 << 20
 
 
 class Blob(ABC):
+    """Bytes that never change, so copies of a graph can share them. They may lie on disk."""
+
     _digest: str | None = None
     #: Why the bytes cannot be had, if they are known by their digest alone.
     absent = ""
@@ -48,6 +50,8 @@ class Blob(ABC):
 
 
 class MemoryBlob(Blob):
+    """Bytes that are held in memory: small tensors, and those that a script made."""
+
     def __init__(self, content: bytes) -> None:
         self._content = content
 

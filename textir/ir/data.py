@@ -26,6 +26,8 @@ def to_str(text: str | bytes) -> str:
 
 @dataclass(frozen=True)
 class Sparse:
+    """The parts of a sparse tensor. It is written back from `wire`, so no bit is lost."""
+
     values: TensorData
     indices: TensorData
     wire: bytes  # the whole SparseTensorProto

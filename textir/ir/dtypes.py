@@ -18,6 +18,8 @@ FLOAT, INT32, INT64, STRING, BOOL, BFLOAT16 = 1, 6, 7, 8, 9, 16
 
 @dataclass(frozen=True)
 class ElementType:
+    """One of ONNX's element types, as the text, numpy and protobuf each know it."""
+
     code: int
     name: str
     bits: int

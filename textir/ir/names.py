@@ -13,6 +13,8 @@ from textir.ir.walk import captured, defined, nested, roots
 
 
 class Namer:
+    """Gives out names that are not taken, and none of them twice."""
+
     def __init__(self, taken: Iterable[str]) -> None:
         self.taken = set(taken)
         self._counts: dict[str, int] = {}

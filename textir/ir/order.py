@@ -15,8 +15,12 @@ T = TypeVar("T")
 
 
 class CycleError(Error):
+    """No order exists, since `members` depend on each other."""
+
     def __init__(self, kind: str, labels: list[str], members: Sequence[object]) -> None:
-        shown = [clip(label, 60) for label in labels[:8]] + ["…"] * (len(labels) > 8)
+        shown = [clip(label, 60) for label in labels[:8]]
+        if len(labels) > 8:
+            shown.append("…")
         super().__init__(f"these {kind} form a cycle: {' → '.join([*shown, shown[0]])}")
         self.members = members
 

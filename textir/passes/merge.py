@@ -100,6 +100,8 @@ def _refuse_differences(first: Graph, second: Graph, joints: Joints) -> None:
 
 
 class _Merger:
+    """Moves the second model into the first, once their types, opsets and functions agree."""
+
     def __init__(self, first: Graph, second: Graph, joints: Joints, report: Reporter) -> None:
         self.first, self.second, self.joints, self.report = first, second, joints, report
 

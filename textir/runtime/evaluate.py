@@ -28,6 +28,8 @@ _IR_VERSION = 10
 
 
 class TooLarge(Exception):
+    """A result would take `size` bytes, which is more than the caller allows."""
+
     def __init__(self, size: int) -> None:
         self.size = size
 

@@ -33,6 +33,8 @@ def gist(message: str) -> str:
 
 
 class _Worker:
+    """The process that holds onnxruntime. It starts anew after a crash or a fork."""
+
     def __init__(self) -> None:
         self._process: subprocess.Popen[bytes] | None = None
         self._owner = 0

@@ -102,6 +102,8 @@ class Gap:
 
 @dataclass
 class Verdict:
+    """Whether two models agree, with the trials that back it or the reason why none do."""
+
     status: str = "not run"  # or "identical", "close", "different", "random"
     reason: str = ""
     trials: list[tuple[Feed, list[Gap]]] = field(default_factory=list)
@@ -154,6 +156,8 @@ def verify(result: Comparison, given: Feed) -> Verdict:
 
 
 class _Verifier:
+    """Runs two models on the same inputs, and compares the outputs that correspond."""
+
     def __init__(self, result: Comparison) -> None:
         self.old, self.new = result.old, result.new
         self.twins = result.results | result.values
