@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable
 from typing import Literal, NamedTuple
 
 from textir.diagnostics import Reporter, error_at, ignore
@@ -11,6 +12,7 @@ from textir.grammar.document import BOM, Document, Mistake, stop_at
 from textir.grammar.format_line import spell_format_line
 from textir.grammar.writing.items import Item, walk
 from textir.grammar.writing.keep_layout import LayoutKeeper
+from textir.grammar.writing.lines import Line, Piece, joined, lines_of, pieces_of
 from textir.grammar.writing.printer import Printer
 from textir.grammar.writing.render import Renderer
 from textir.ir.blob import Blob
@@ -21,6 +23,7 @@ from textir.storage.reader import ExternalResolver
 from textir.storage.weights import WeightResolver
 
 Inline = int | Literal["all"] | None
+Render = Callable[[Renderer, Item], str]
 
 
 class Printed(NamedTuple):
@@ -87,16 +90,20 @@ def recover_form(layout: Layout) -> None:
         _record_form(read_document(Document(layout.document.text), report=ignore), layout)
 
 
-def _canonical(graph: Graph, model: Item) -> str:
+def _render(renderer: Renderer, model: Item) -> str:
+    return renderer.model(model)
+
+
+def _canonical(graph: Graph, model: Item, render: Render = _render) -> str:
     """Lay the items out afresh. A text without a format line gets one only if it needs it."""
     layout = graph.layout
     renderer = Renderer()
-    text = renderer.model(model)
+    text = render(renderer, model)
     if layout is not None and not layout.has_format_line:
         if not renderer.needs_format_line:
             return text
         if "#:" in layout.document.text:
-            text = Renderer(defuse=True).model(model)
+            text = render(Renderer(defuse=True), model)
     return f"{spell_format_line(graph.habits)}\n{text}"
 
 
@@ -107,33 +114,65 @@ def formatted(graph: Graph) -> Printed:
     return printed._replace(text=printed.text.replace("\n", graph.layout.document.newline))
 
 
-def print_model(graph: Graph, inline: Inline = None, canonical: bool = False) -> Printed:
-    """Print a model; if it was read from a text, unchanged items keep their exact form."""
+def _printer(graph: Graph, inline: Inline) -> Printer:
     if not (inline in (None, "all") or (isinstance(inline, int) and inline >= 0)):
         raise Error('inline is a number of elements, or "all"')
-    printer = Printer(graph.habits, sys.maxsize if inline == "all" else inline)
-    with bulk_allocation():
-        model = printer.model(graph)
-        layout, weights = graph.layout, printer.speller.weights
-        if canonical or layout is None:
-            return Printed(_canonical(graph, model), weights)
-        document = layout.document
-        if layout.has_comments:
+    return Printer(graph.habits, sys.maxsize if inline == "all" else inline)
+
+
+def _lay_out(graph: Graph, model: Item, canonical: bool, render: Render) -> tuple[str, str]:
+    """Return the text and its encoding. The last call of `render` gave all but the format line."""
+    layout = graph.layout
+    if canonical or layout is None:
+        return _canonical(graph, model, render), "utf-8"
+    document = layout.document
+    if layout.has_comments:
+        recover_form(layout)
+    if not layout.hand_written:
+        text = _canonical(graph, model, render)
+        if text != document.text:
             recover_form(layout)
         if not layout.hand_written:
-            text = _canonical(graph, model)
-            if text != document.text:
-                recover_form(layout)
-            if not layout.hand_written:
-                return Printed(text, weights, document.encoding)
-        keeper = LayoutKeeper(document)
-        text = keeper.model(model)
+            return text, document.encoding
+    keeper = LayoutKeeper(document)
+    text = render(keeper, model)
     if keeper.needs_format_line and not layout.has_format_line:
         if "#:" in document.text:
-            return Printed(_canonical(graph, model), weights)
+            return _canonical(graph, model, render), "utf-8"
         mark = BOM if text.startswith(BOM) else ""
         text = mark + spell_format_line(graph.habits) + document.newline + text.removeprefix(BOM)
-    return Printed(text, weights, document.encoding)
+    return text, document.encoding
+
+
+def print_model(graph: Graph, inline: Inline = None, canonical: bool = False) -> Printed:
+    """Print a model; if it was read from a text, unchanged items keep their exact form."""
+    printer = _printer(graph, inline)
+    with bulk_allocation():
+        text, encoding = _lay_out(graph, printer.model(graph), canonical, _render)
+    return Printed(text, printer.speller.weights, encoding)
+
+
+def print_pieces(
+    graph: Graph, printer: Printer, canonical: bool = False
+) -> tuple[list[Piece], Renderer]:
+    """Return the text of `print_model` item by item, and what laid it out."""
+    attempts: list[tuple[list[Piece], Renderer, int]] = []
+
+    def render(renderer: Renderer, model: Item) -> str:
+        pieces = pieces_of(renderer, model)
+        text = joined(pieces)
+        attempts.append((pieces, renderer, len(text)))
+        return text
+
+    with bulk_allocation():
+        text, _ = _lay_out(graph, printer.model(graph), canonical, render)
+    pieces, renderer, length = attempts[-1]
+    pieces[0].lead = text.removeprefix(BOM)[: len(text) - length]
+    return pieces, renderer
+
+
+def print_lines(graph: Graph, inline: Inline = None, canonical: bool = False) -> list[Line]:
+    return lines_of(print_pieces(graph, _printer(graph, inline), canonical)[0])
 
 
 def parse(text: str) -> Graph:

@@ -11,11 +11,9 @@ from pathlib import Path
 
 from textir.check.files import Reading
 from textir.diagnostics import Diagnostic
-from textir.diff.lines import subject
 from textir.errors import Error, clip
 from textir.files import read_text
 from textir.grammar.document import Document, SourceError
-from textir.grammar.literals import spell_name
 from textir.grammar.text import Printed, print_model, read_document
 from textir.ir.blob import Blob
 from textir.ir.graph import Graph
@@ -96,16 +94,11 @@ def _run_editor(session: Session, path: Path, line: int | None) -> None:
 def _line_of(session: Session, name: str) -> int | None:
     found = session.state.index.one(name)
     node = found.node
-    wanted = spell_name(node.outputs[0].name if node and node.outputs else found.item.name)
-    lines = enumerate(session.state.lines, 1)
-    named = [
-        (number, subject(text)[0])
-        for number, text in lines
-        if wanted in text and subject(text)[1] == wanted
-    ]
-    return next(
-        (number for number, what in named if (what in ("value", "weight")) == (node is None)), None
-    )
+    wanted = node.outputs[0].name if node and node.outputs else found.item.name
+    for number, line in enumerate(session.state.lines, 1):
+        if line.name == wanted and (line.role == "node") == (node is not None):
+            return number
+    return None
 
 
 def _objections(

@@ -9,12 +9,13 @@ from collections.abc import Sequence
 from textir.diff.lines import align, hunks
 from textir.errors import Error, quoted
 from textir.grammar.literals import STRING
+from textir.grammar.writing.lines import Line
 
 _HASH = re.compile(r"weights/[0-9a-f]{32}")
 _LINE = re.compile(rf"\s*({STRING})\s*")
 
 
-def as_command(old: Sequence[str], new: Sequence[str]) -> str:
+def as_command(old: Sequence[Line], new: Sequence[Line]) -> str:
     """Each run of changes comes after the line above it, marked "@"."""
     rows, lines = align(old, new), []
     for run in hunks(rows, 0):

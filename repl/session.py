@@ -4,63 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from textir.analysis.facts import inferred_types
-from textir.analysis.selection import Index
-from textir.analysis.summary import ModelSummary
-from textir.check.model import all_problems, newly
-from textir.diagnostics import Diagnostic
-from textir.diff.lines import split_lines
+from textir.diagnostics import Diagnostic, as_diagnostic, warning
 from textir.diff.sample import sampled_diff
 from textir.errors import Error, plural
 from textir.files import check_target, write_model
-from textir.grammar.text import print_model, remember_form
+from textir.grammar.writing.live_text import Excerpts
 from textir.ir.graph import Graph
-from textir.ir.tensor import Tensor
-from textir.ir.value_type import ValueType
+from textir.ir.transaction import uninterrupted
 from textir.ir.walk import bulk_allocation
 from textir.repl.console import Console
 from textir.repl.journal import Journal
 from textir.repl.patches import as_command
 from textir.repl.reading import read_model
+from textir.repl.workspace import Difference, State
 from textir.storage.source_file import FileStamp, file_stamp
 
-
-@dataclass(eq=False)
-class State:
-    """One version of the model. Its graph never changes; an edit works on a copy."""
-
-    graph: Graph
-    command: str = ""  # what made it, as a script would say it
-
-    @cached_property
-    def lines(self) -> list[str]:
-        return split_lines(print_model(self.graph).text)
-
-    @cached_property
-    def outline(self) -> ModelSummary:
-        return ModelSummary(self.graph)
-
-    @cached_property
-    def types(self) -> dict[Tensor, ValueType]:
-        return inferred_types(self.graph)
-
-    @cached_property
-    def problems(self) -> list[Diagnostic]:
-        return all_problems(self.graph)
-
-    def problems_beyond(self, earlier: State) -> list[Diagnostic]:
-        if self is earlier or not newly(self.problems):
-            return []
-        return newly(self.problems, earlier.problems)
-
-    @cached_property
-    def index(self) -> Index:
-        return Index(self.graph)
+__all__ = ["Session", "State"]
 
 
 class Session:
@@ -80,11 +42,11 @@ class Session:
         self.journal = Journal()
         self._journalled: tuple[State, State] | None = None
         self._noticed: FileStamp | None = None
-        self._remarks: list[str] = []
+        self._remarks: list[Diagnostic] = []
         self._saved: State | None = None
         self._seen: dict[Path, FileStamp | None] = {}
         self._postponed: list[Callable[[], None]] = []
-        self._unwritten: dict[Path, Graph] = {}
+        self._unwritten: dict[Path, State] = {}
 
     @property
     def state(self) -> State:
@@ -106,14 +68,12 @@ class Session:
 
     def read(self, path: Path, weights: Path | None = None) -> Graph:
         if path.resolve() in self._unwritten:
-            return self._unwritten[path.resolve()]
+            return self._unwritten[path.resolve()].graph.copy()
         return read_model(self.console, path, weights)
 
     def open(self, path: Path, weights: Path | None = None) -> None:
         seen = file_stamp(path)
         state = State(self.read(path, weights))
-        if state.graph.layout:  # unchanged, it prints as its own text
-            state.lines = split_lines(state.graph.layout.document.text)
         self.path, self.states, self.undone, self._saved = path, [state], [], state
         self._seen[path.resolve()] = seen
 
@@ -126,36 +86,61 @@ class Session:
 
     def remark(self, message: str) -> None:
         """Keep what an edit has to say until its diff has been shown."""
-        self._remarks.append(message)
+        self._remarks.append(as_diagnostic(message))
 
     def edit(self, change: Callable[[Graph], object], risky: bool = False) -> None:
-        """Run an edit on a copy, so that a failure or Ctrl-C leaves the model as it was."""
+        """Run an edit in a transaction, so that a failure or Ctrl-C leaves the model as it was.
+
+        A `risky` edit can make a valid model invalid, so the result is checked at once.
+        """
         self._remarks.clear()
-        remember_form(self.graph)
-        with bulk_allocation():
-            graph = self.graph.copy()
-            graph.disposable = True
-            change(graph)
-            self.accept(State(graph, self.statement), risky)
+        workspace = self.state.workspace
+        with self._staying_put(), bulk_allocation():
+            difference = workspace.compare(lambda: workspace.edit(change, self.statement))
+            self._take(workspace.state, difference, risky)
 
     def accept(self, new: State, risky: bool = False) -> None:
-        """A `risky` edit can make a valid model invalid, so the result is checked at once."""
-        old = self.state
-        if new.lines == old.lines:
-            self.console.say(f"{old.outline.summary(old.outline)} · no change", "dim")
+        """Go on with another graph, such as one read from an edited text."""
+        with self._staying_put():
+            self._take(new, self._move(new), risky)
+
+    def _take(self, new: State, difference: Difference, risky: bool) -> None:
+        if difference.text.old == difference.text.new:
+            self.console.say(f"{difference.old.summary(difference.old)} · no change", "dim")
         else:
-            shown = self._describe(old, new)
-            for problem in new.problems_beyond(old)[:5] if risky else ():
-                self.remark(f"warning: new problem: {problem}")
-            self.states.append(new)
-            self.undone.clear()
+            shown = self._describe(difference)
+            if risky:
+                for problem in new.problems_brought(self.state)[:5]:
+                    self.remark(warning(f"new problem: {problem}"))
+            self._become([*self.states, new], [])
             self.console.lines(shown)
         while self._remarks:
-            message = self._remarks.pop(0)
-            if message.startswith("warning: "):
-                self.console.warn(message.removeprefix("warning: "))
+            remark = self._remarks.pop(0)
+            if remark.severity == "warning":
+                self.console.warn(remark.description)
             else:
-                self.console.say(f"note: {message}")
+                self.console.say(f"note: {remark.description}")
+
+    def _become(self, states: list[State], undone: list[State]) -> None:
+        with uninterrupted():
+            self.states, self.undone = states, undone
+            if states:
+                self.state.workspace.move_to(self.state)
+
+    @contextmanager
+    def _staying_put(self) -> Iterator[None]:
+        """Afterwards the graph is the present state's, even if a move was given up half-way."""
+        try:
+            yield
+        finally:
+            self._become(self.states, self.undone)
+
+    def _move(self, new: State) -> Difference:
+        old, workspace = self.state, new.workspace
+        if workspace is old.workspace:
+            return workspace.compare(lambda: workspace.move_to(new))
+        workspace.move_to(new)
+        return Difference(old.outline, new.outline, Excerpts(old.lines, new.lines))
 
     @contextmanager
     def all_or_nothing(self) -> Iterator[None]:
@@ -165,7 +150,7 @@ class Session:
             yield
         except (Error, KeyboardInterrupt):
             if self.states[:1] == opened:
-                self.states, self.undone = states, undone
+                self._become(states, undone)
                 self.keep_journal()
             raise
 
@@ -186,26 +171,28 @@ class Session:
             commands = [as_command(self._saved.lines, self.state.lines)]
         self.journal.record(self.path, commands)
 
-    def _describe(self, old: State, new: State) -> list[str]:
+    def _describe(self, difference: Difference) -> list[str]:
         screen = self.console.screen
-        summary = screen.paint(old.outline.summary(new.outline), "bold")
-        return [summary, *sampled_diff(old.lines, new.lines, screen)]
+        summary = screen.paint(difference.old.summary(difference.new), "bold")
+        return [summary, *sampled_diff(*difference.text, screen)]
 
     def undo(self) -> None:
         old = self.state
         if len(self.states) < 2:
             raise Error("there is nothing to undo")
-        shown = self._describe(old, self.states[-2])
-        self.undone.append(self.states.pop())
-        self.console.say(f"undid `{old.command.splitlines()[0][:70]}`", "dim")
-        self.console.lines(shown)
+        self._step(self.states[:-1], [*self.undone, old], f"undid `{_opening(old)}`")
 
     def redo(self) -> None:
         if not self.undone:
             raise Error("there is nothing to redo")
-        shown = self._describe(self.state, self.undone[-1])
-        self.states.append(self.undone.pop())
-        self.console.say(f"redid `{self.state.command.splitlines()[0][:70]}`", "dim")
+        new = self.undone[-1]
+        self._step([*self.states, new], self.undone[:-1], f"redid `{_opening(new)}`")
+
+    def _step(self, states: list[State], undone: list[State], said: str) -> None:
+        with self._staying_put():
+            shown = self._describe(self._move(states[-1]))
+            self._become(states, undone)
+        self.console.say(said, "dim")
         self.console.lines(shown)
 
     def write(self, action: Callable[[], None]) -> None:
@@ -245,5 +232,9 @@ class Session:
 
         self.write(write)
         if self.batch:
-            self._unwritten[target.resolve()] = state.graph
+            self._unwritten[target.resolve()] = state
         self.path, self._saved = target, state
+
+
+def _opening(state: State) -> str:
+    return state.command.partition("\n")[0][:70]

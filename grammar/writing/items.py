@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from textir.ir.origin import Origin
@@ -18,14 +18,20 @@ class Item:
     note: str = ""  # for the end of its line, with any generated comment
     needs_format_line: bool = False
     frame_note: str = ""  # of a graph, a function or a model: all of its own note
+    kind: str = field(default="", compare=False)  # these two as a `Line` has them
+    name: str = field(default="", compare=False)
 
 
 class Nested(NamedTuple):
+    """A graph within an item."""
+
     item: Item
     indent: str = ""
 
 
 class Style(NamedTuple):
+    """The punctuation of one kind of list."""
+
     opener: str
     closer: str
     separator: str = ","
@@ -49,6 +55,8 @@ STYLES = {
 
 
 class Group(NamedTuple):
+    """A list within an item. Its role is a key of `STYLES`."""
+
     role: str
     items: list[Item]
 

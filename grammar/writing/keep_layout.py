@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from textir.grammar.writing.items import STYLES, Group, Item, Nested, Style
-from textir.grammar.writing.render import STEP, Renderer
+from textir.grammar.writing.items import STYLES, Group, Item, Nested
+from textir.grammar.writing.render import ListWriter, Renderer
 from textir.ir.origin import GroupOrigin, Origin, Source
 
 _LINE_END = re.compile(r"\r?\n")
@@ -48,6 +48,8 @@ def _same_frame(now: Item, then: Item) -> bool:
 
 
 class LayoutKeeper(Renderer):
+    """Copies each unchanged item from its text, and lays out the others afresh."""
+
     def __init__(self, document: Source) -> None:
         super().__init__(document.newline)
         self._document = document
@@ -85,12 +87,12 @@ class LayoutKeeper(Renderer):
         origin, then = item.origin, self._then(item)
         if not (origin and then and self._is_kept(item)):
             return super().item(item, indent)
-        if item == then:
+        if item == then and (self.deferred is None or isinstance(item.parts, str)):
             return self._text[origin.start : origin.end]
         pieces: list[str] = []
         position = origin.start
         for part, old in zip(item.parts, then.parts, strict=True):
-            if part == old or isinstance(part, str):
+            if isinstance(part, str) or (not self._is_opened(part, item) and part == old):
                 continue
             span: Origin | GroupOrigin | None
             span = part.item.origin if isinstance(part, Nested) else origin.groups[part.role]
@@ -113,6 +115,14 @@ class LayoutKeeper(Renderer):
             pieces += (before, fresh)
             position = after
         return "".join([*pieces, self._text[position : origin.end]])
+
+    def _is_opened(self, part: Group | Nested, frame: Item) -> bool:
+        """Whether a part is laid out item by item, to the same text, even if it is unchanged."""
+        if self.deferred is None:
+            return False
+        if isinstance(part, Nested):
+            return self._is_kept(part.item)
+        return part.role != "header" and self._can_keep(part, frame)
 
     def _can_keep(self, group: Group, frame: Item) -> bool:
         then = self._then(frame)
@@ -150,31 +160,29 @@ class LayoutKeeper(Renderer):
         gaps = [self._text[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True)]
         if not keep_opening_comment and style.opener and _Gap.of(gaps[0]).tail.strip():
             gaps[0] = _Gap.of(gaps[0]).lead
-        writer = _ListWriter(self, group, style, source, gaps)
-        pieces = [style.opener]
-        for previous, item in zip([None, *group.items], [*group.items, None], strict=True):
-            pieces.append(writer.between(previous, item))
-            if item:
-                pieces.append(self.item(item, writer.indent_of(item)))
-        return "".join([*pieces, style.closer])
+        return (
+            style.opener + self.entries(_KeptListWriter(self, group, source, gaps)) + style.closer
+        )
 
 
-class _ListWriter:
-    """Writes what stands between the items of one list: commas, spacing and comments."""
+class _KeptListWriter(ListWriter):
+    """Writes the gaps that the text had, wherever they still fit."""
 
     def __init__(
-        self, keeper: LayoutKeeper, group: Group, style: Style, source: GroupOrigin, gaps: list[str]
+        self, keeper: LayoutKeeper, group: Group, source: GroupOrigin, gaps: list[str]
     ) -> None:
-        self._keeper, self._style, self._gaps = keeper, style, gaps
+        super().__init__(keeper, group, [], keeper._indent_at(source.start))
+        self._keeper, self._gaps, style = keeper, gaps, self._style
         self._count = len(source.items)
         self._index = {origin: index for index, origin in enumerate(source.items)}
         self._standing = {self._index.get(item.origin) for item in group.items if item.origin}
-        self._outer_indent = keeper._indent_at(source.start)
         on_own_line = [o for o, gap in zip(source.items, gaps, strict=False) if "\n" in gap]
         self._multiline = bool(on_own_line) or not style.opener
-        self._indent = self._outer_indent + (STEP if style.opener else "")
         if on_own_line:
             self._indent = keeper._indent_at(on_own_line[0].start)
+
+    def holds(self, origin: Origin | None) -> bool:
+        return origin in self._index
 
     def _position(self, item: Item) -> int | None:
         return self._index.get(item.origin) if item.origin else None
@@ -190,7 +198,6 @@ class _ListWriter:
         return self._keeper._is_kept(item) or not (item.note or (item.origin and item.origin.notes))
 
     def between(self, previous: Item | None, item: Item | None) -> str:
-        """None stands for the opening or the closing bracket."""
         keeper = self._keeper
         earlier = self._position(previous) if previous else -1
         later = self._position(item) if item else self._count

@@ -31,6 +31,8 @@ Parts = tuple[str | Group | Nested, ...]
 
 
 class Printer:
+    """Prints one state of a model. Its speller collects the weights that the items refer to."""
+
     def __init__(self, habits: Habits, inline: int | None = None) -> None:
         self.speller = Speller(habits, inline)
         self._notes = notes.NoteWriter(self.speller)
@@ -88,6 +90,10 @@ class Printer:
         else:
             declared = initializers + declared
         outputs = [self.value(entry, entry.origin) for entry in contents.outputs]
+        if subject is notes.GRAPH:
+            for kind, ends in (("input", inputs), ("output", outputs)):
+                for item in ends:
+                    item.kind = kind
         title = subject.spell(self.speller, frame)
         parts = self._definition(graph, (title,), inputs, outputs, declared, edits)
         return _frame(parts, graph.origin, edits)
@@ -106,7 +112,8 @@ class Printer:
             typed = waiting[-1] if waiting and waiting[-1].tensor is entry.tensor else None
             if typed and typed.type and entry.origin and typed.origin is entry.origin:
                 return self.value(waiting.pop(), entry.origin)
-            return Item(self.speller.value(entry.tensor.name, None), entry.origin)
+            name = entry.tensor.name
+            return Item(self.speller.value(name, None), entry.origin, kind="value", name=name)
 
         inputs, outputs = (
             list(map(argument, contents.inputs)),
@@ -159,18 +166,25 @@ class Printer:
 
     def node(self, node: Node) -> Item:
         self.speller.begin()
-        return self._item(self.speller.node(node), node.origin, notes.NODE, node, node.extra)
+        item = self._item(self.speller.node(node), node.origin, notes.NODE, node, node.extra)
+        item.kind = f"{node.domain}.{node.op}" if node.domain else node.op
+        item.name = node.outputs[0].name if node.outputs else ""
+        return item
 
     def value(self, entry: Declaration, origin: Origin | None) -> Item:
         self.speller.begin()
         value = LooseValue(entry.tensor.name, entry.type, entry.extra)
         text = self.speller.value(value.name, value.type)
-        return self._item(text, origin, notes.VALUE, value, entry.extra)
+        item = self._item(text, origin, notes.VALUE, value, entry.extra)
+        item.kind, item.name = "value", value.name
+        return item
 
     def initializer(self, constant: Constant, origin: Origin | None) -> Item:
         self.speller.begin()
         text = self.speller.initializer(constant, constant.data)
-        return self._item(text, origin, notes.INITIALIZER, constant, b"")
+        item = self._item(text, origin, notes.INITIALIZER, constant, b"")
+        item.kind, item.name = "weight", constant.name
+        return item
 
 
 def _has_content(contents: Contents) -> bool:
@@ -228,4 +242,5 @@ def _header_items(
     for key in order:
         note = " ".join(spell_edits(edit for edit in edits if edit.path[0].field.name == key))
         items.append(Item(entries[key], written.get(key), note and f"#: {note}", bool(note)))
+        items[-1].kind = f"{key}:"
     return Group("header", items), [e for e in edits if e.path[0].field.name not in entries]

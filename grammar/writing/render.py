@@ -5,19 +5,26 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from textir.grammar.writing.items import STYLES, Group, Item, Nested
+from textir.ir.origin import Origin
 
 STEP = "  "
+#: Stands for a list that is laid out later. No text can hold this character.
+HOLE = "\ud800"
 
 
 class Renderer:
+    """Lays out items afresh."""
+
     def __init__(
         self, newline: str = "\n", defuse: bool = False, trailing_commas: bool = False
     ) -> None:
         self.newline = newline
         #: Comments that look like notes, but were none in their text, must not become notes.
         self._defuse = defuse
-        self._trailing_commas = trailing_commas
+        self.trailing_commas = trailing_commas
         self.needs_format_line = False
+        #: If this is a list, each list of items is put here, and leaves a HOLE in the text.
+        self.deferred: list[ListWriter] | None = None
 
     def comment(self, text: str) -> str:
         return text.replace("#:", "# :") if self._defuse else text
@@ -67,24 +74,56 @@ class Renderer:
                 for line in closing
                 if line
             )
-        inner = indent + STEP if style.opener else indent
-        pieces = [style.before.replace("\n", newline + indent), style.opener]
-        start = newline + inner
-        for item in group.items:
-            above = self.lines_above(item) if item.origin else []
-            if not style.opener and above[:1] != [""]:
-                above = ["", *above]
-            elif style.opener and above[:1] == [""] and item is group.items[0]:
-                above = above[1:]
-            if above:
-                pieces.append(self.comment_lines(above, inner))
-            pieces += (start, self.item(item, inner))
-            if self._trailing_commas or item is not group.items[-1]:
-                pieces.append(style.separator)
-            if item.note or item.origin:
-                pieces.append(self.line_end(item))
-        pieces.append(self.comment_lines(closing, inner))
-        if group.items or closing or not style.opener:
-            pieces.append(newline + indent)
-        pieces += (style.closer, style.after.replace("\n", newline + indent))
-        return "".join(pieces)
+        entries = self.entries(ListWriter(self, group, closing, indent))
+        before, after = (
+            side.replace("\n", newline + indent) for side in (style.before, style.after)
+        )
+        return f"{before}{style.opener}{entries}{style.closer}{after}"
+
+    def entries(self, writer: ListWriter) -> str:
+        """Return what stands between a list's brackets."""
+        if self.deferred is not None:
+            self.deferred.append(writer)
+            return HOLE
+        pieces: list[str] = []
+        previous = None
+        for item in writer.group.items:
+            pieces += (writer.between(previous, item), self.item(item, writer.indent_of(item)))
+            previous = item
+        return "".join([*pieces, writer.between(previous, None)])
+
+
+class ListWriter:
+    """Writes what stands between the items of one list: commas, spacing and comments."""
+
+    def __init__(self, renderer: Renderer, group: Group, closing: list[str], indent: str) -> None:
+        self.group, self._renderer, self._style = group, renderer, STYLES[group.role]
+        self._closing, self._outer_indent = closing, indent
+        self._indent = indent + STEP if self._style.opener else indent
+
+    def holds(self, origin: Origin | None) -> bool:
+        """Whether the gaps depend on an item from this place being there."""
+        return False
+
+    def indent_of(self, item: Item) -> str:
+        return self._indent
+
+    def between(self, previous: Item | None, item: Item | None) -> str:
+        """None stands for the opening or the closing bracket."""
+        renderer, style, text = self._renderer, self._style, ""
+        if previous:
+            text = style.separator if item or renderer.trailing_commas else ""
+            if previous.note or previous.origin:
+                text += renderer.line_end(previous)
+        if item is None:
+            text += renderer.comment_lines(self._closing, self._indent)
+            is_open = previous or self._closing or not style.opener
+            return text + renderer.newline + self._outer_indent if is_open else text
+        above = renderer.lines_above(item) if item.origin else []
+        if not style.opener and above[:1] != [""]:
+            above = ["", *above]
+        elif style.opener and above[:1] == [""] and previous is None:
+            above = above[1:]
+        if above:
+            text += renderer.comment_lines(above, self._indent)
+        return text + renderer.newline + self._indent

@@ -19,7 +19,7 @@ from textir.errors import clip, printable
 from textir.ir.data import TensorData
 from textir.ir.graph import Graph
 from textir.repl.registry import SOURCE, command
-from textir.repl.session import Session
+from textir.repl.session import Session, State
 from textir.verify import running
 
 inputs_option = click.option("--inputs", type=SOURCE, metavar="X.npz", help="Run on these inputs.")
@@ -44,7 +44,7 @@ def diff(session: Session, file: Path | None, full: bool, names: bool) -> None:
         report = Report(compare(_baseline(session, file), session.graph), names=names)
         session.console.page(report.text(screen))
         return
-    old = replace(session.opened, graph=session.read(file)) if file else session.opened
+    old = State(session.read(file)) if file else session.opened
     session.console.say(old.outline.summary(session.state.outline), "bold")
     session.console.page(full_diff(old.lines, session.state.lines, replace(screen, width=None)))
 

@@ -393,11 +393,11 @@ def gather_facts(root: Graph, model: Graph | None = None, calls: Calls | None = 
     return facts
 
 
-def inferred_types(graph: Graph) -> dict[Tensor, ValueType]:
+def inferred_types(graph: Graph, main: Facts | None = None) -> dict[Tensor, ValueType]:
     """Return the type of every value of a model for which one can be found."""
     types: dict[Tensor, ValueType] = {}
     calls = Calls.of(graph)
     for root in roots(graph):
-        facts = gather_facts(root, graph, calls)
+        facts = main if main and root is graph else gather_facts(root, graph, calls)
         types |= {tensor: known for tensor in facts.types if (known := facts.stated(tensor))}
     return types

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from bisect import bisect_left, insort
 from collections.abc import Iterable
 from fnmatch import translate
 from functools import cached_property
@@ -13,11 +14,14 @@ from textir.errors import Error, clip, quoted, suggestion
 from textir.ir.function import Function
 from textir.ir.graph import Graph
 from textir.ir.node import Node
+from textir.ir.structure import LocalChange, Structure
 from textir.ir.tensor import Constant, Tensor
 from textir.ir.walk import all_graphs, defined, reads
 
 
 class Found(NamedTuple):
+    """A node or a value, with the graph that it is in."""
+
     """A node or a value that a name selected, with the graph in which it lies."""
 
     scope: Graph
@@ -56,10 +60,13 @@ def live_values(scope: Graph) -> list[Tensor]:
 
 
 class Index:
+    """A model's nodes and values by name, as they were when first asked for or last updated."""
+
     """Looks up what a user's name or glob means, in every scope. An edit makes it stale."""
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
+        self._names: dict[Node | Tensor, str] = {}  # under which each is in `_by_name`
 
     @cached_property
     def everything(self) -> list[Found]:
@@ -72,9 +79,64 @@ class Index:
             found += [Found(scope, node) for node in scope.nodes if node.name]
         return found
 
+    @cached_property
+    def _by_name(self) -> dict[str, list[Found]]:
+        by_name: dict[str, list[Found]] = {}
+        for found in self.everything:
+            by_name.setdefault(found.item.name, []).append(found)
+        self._names = {found.item: found.item.name for found in self.everything}
+        return by_name
+
+    @cached_property
+    def _backwards(self) -> list[str]:
+        """Each name spelled backwards, in order, so that those with one ending stand together."""
+        return sorted([name[::-1] for name in self._by_name])
+
+    def update(self, change: LocalChange, structure: Structure) -> None:
+        vars(self).pop("everything", None)
+        if "_by_name" in vars(self):
+            for node in (*change.removed, *change.nodes):
+                self._move(node, node.name if node in structure.rank else "")
+            for tensor in change.values:
+                self._move(tensor, tensor.name if structure.is_stored(tensor) else "")
+
+    def _move(self, item: Node | Tensor, name: str) -> None:
+        old, backwards = self._names.get(item, ""), vars(self).get("_backwards")
+        if old == name:
+            return
+        if old:
+            del self._names[item]
+            self._by_name[old] = [found for found in self._by_name[old] if found.item is not item]
+            if not self._by_name[old]:
+                del self._by_name[old]
+                if backwards is not None:
+                    del backwards[bisect_left(backwards, old[::-1])]
+        if name:
+            if backwards is not None and name not in self._by_name:
+                insort(backwards, name[::-1])
+            self._names[item] = name
+            self._by_name.setdefault(name, []).append(Found(self.graph, item))
+
+    def named(self, name: str) -> list[Found]:
+        return self._by_name.get(name, [])
+
+    def values_named(self, name: str) -> list[Found]:
+        return [found for found in self.named(name) if isinstance(found.item, Tensor)]
+
+    def nodes_named(self, name: str) -> list[Found]:
+        return [found for found in self.named(name) if isinstance(found.item, Node)]
+
+    def ending_in(self, ending: str) -> list[Found]:
+        wanted, backwards = ending[::-1], self._backwards
+        position, found = bisect_left(backwards, wanted), []
+        while position < len(backwards) and backwards[position].startswith(wanted):
+            found += self._by_name[backwards[position][::-1]]
+            position += 1
+        return found
+
     def all(self, name: str) -> list[Found]:
         """Return everything that a glob matches, or the one thing that another name means."""
-        exact = [found for found in self.everything if found.item.name == name]
+        exact = self.named(name)
         if exact or not is_glob(name):
             return [self._single(name, exact)]
         matches = glob_matcher(name).match
@@ -87,7 +149,7 @@ class Index:
 
     def _single(self, name: str, found: list[Found]) -> Found:
         if not found and name:
-            found = [each for each in self.everything if each.item.name.endswith(name)]
+            found = self.ending_in(name)
             # "Add" means ".../Add" rather than ".../BiasAdd".
             whole = [f for f in found if not f.item.name[-len(name) - 1].isalnum()]
             found = whole or found
@@ -102,6 +164,8 @@ class Index:
             return values[0]
         if len(found) == 1:
             return found[0]
+        meant = {each.item for each in found}
+        found = [each for each in self.everything if each.item in meant]  # in the model's order
         lines = [f"\n  {self._describe(each)}" for each in found[:8]]
         more = f"\n  and {len(found) - 8:,} more" if len(found) > 8 else ""
         raise Error(f"{quoted(name)} could mean any of these:{''.join(lines)}{more}")
@@ -124,7 +188,7 @@ class Index:
     def functions(self, name: str) -> list[Function]:
         """Return the overloads of the function so named, unless a node or a value has the name."""
         named = [f for f in self.graph.functions if name in (f.name, f"{f.domain}.{f.name}")]
-        return named if named and all(each.item.name != name for each in self.everything) else []
+        return named if named and not self.named(name) else []
 
     def value_names(self, names: Iterable[str]) -> list[str]:
         """Return the full names of the values that these mean; a node means its outputs."""
@@ -133,8 +197,7 @@ class Index:
 
     def value_name_or_as_given(self, name: str) -> str:
         """For an edit that has a better message of its own for an unknown name."""
-        known = any(found.item.name.endswith(name) for found in self.everything)
-        values = self.one(name).values if known and name else []
+        values = self.one(name).values if name and self.ending_in(name) else []
         return values[0].name if len(values) == 1 else name
 
 

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 from collections import Counter
+from copy import copy
 
 from textir.analysis.describe import describe_type
 from textir.errors import byte_size, clip
 from textir.ir.contents import declarations
 from textir.ir.graph import Graph
+from textir.ir.node import Node
 from textir.ir.rewiring import true_inputs
+from textir.ir.structure import LocalChange, Structure
+from textir.ir.tensor import Constant, Tensor
 from textir.ir.value_type import ValueType
-from textir.ir.walk import all_constants, all_nodes
+from textir.ir.walk import all_constants, all_nodes, attribute_tensors
 
 Ends = list[tuple[str, ValueType | None]]
 
@@ -89,3 +93,39 @@ class ModelSummary:
             parts.append(f"opset {self.opset} → {new.opset}")
         parts += size_change(self.weight_bytes, new.weight_bytes)
         return " · ".join(parts + interface_change(self.interface, new.interface))
+
+
+class Census:
+    """Keeps a model's summary up to date, by what each node and weight adds to it."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.summary = ModelSummary(graph)
+        self._nodes = {node: (node.op, _held_bytes(node)) for node in graph.nodes}
+        stored = set(all_constants(graph))
+        self._weights: dict[Tensor, int] = {
+            c: c.data.nbytes for c in graph.initializers if c in stored
+        }
+
+    def update(self, change: LocalChange, structure: Structure) -> None:
+        summary = self.summary = copy(self.summary)
+        operators = summary.operators.copy()
+        for node in (*change.removed, *change.nodes):
+            if known := self._nodes.pop(node, None):
+                operators[known[0]] -= 1
+                summary.weight_bytes -= known[1]
+        for node in change.nodes:
+            self._nodes[node] = node.op, _held_bytes(node)
+            operators[node.op] += 1
+            summary.weight_bytes += self._nodes[node][1]
+        summary.operators = +operators
+        for tensor in change.values:
+            summary.weight_bytes -= self._weights.pop(tensor, 0)
+            if isinstance(tensor, Constant) and structure.is_stored(tensor):
+                self._weights[tensor] = tensor.data.nbytes
+                summary.weight_bytes += self._weights[tensor]
+        if not structure.ends.isdisjoint(change.fields):
+            summary.interface = interface(structure.graph)
+
+
+def _held_bytes(node: Node) -> int:
+    return sum([constant.data.nbytes for constant in attribute_tensors(node.attrs)])

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from textir.analysis.describe import describe_type, inference_gist
-from textir.analysis.facts import gather_facts
+from textir.analysis.facts import Facts, gather_facts
 from textir.analysis.operators import Calls
 from textir.check.names import NameCheck
 from textir.check.operators import check_nodes
@@ -37,12 +37,13 @@ def quick_problems(graph: Graph) -> list[Diagnostic]:
     return problems + list(_check_tensors(graph, contents))
 
 
-def all_problems(graph: Graph) -> list[Diagnostic]:
+def all_problems(graph: Graph, facts: Facts | None = None) -> list[Diagnostic]:
+    """`facts` are the main graph's, if they are at hand."""
     with bulk_allocation():
         problems = quick_problems(graph)
         errors = [problem for problem in problems if problem.severity == "error"]
         calls = Calls.of(graph)
-        problems += _check_types(graph, calls, {id(problem.subject) for problem in errors})
+        problems += _check_types(graph, calls, {id(problem.subject) for problem in errors}, facts)
         # ONNX's checker stops at its first problem, so it has the last word only.
         if not any(p.severity == "error" and p.rule != "data" for p in problems):
             problems += _ask_onnx(graph, calls)
@@ -108,22 +109,26 @@ def _check_tensors(graph: Graph, contents: ContentsTable) -> Iterator[Diagnostic
         for constant in contents[scope].initializers:
             if fault := _fault(constant):
                 yield Diagnostic("data", f"{quoted(constant.name)}: {fault}", constant)
-        holders: list[Node | Function] = [scope] if isinstance(scope, Function) else []
-        for holder in (*holders, *scope.nodes):
-            for name, value in holder.attrs.items():
-                for tensor in (
-                    attribute_tensors({name: value}) if isinstance(value, Constant | list) else ()
-                ):
-                    if fault := _fault(tensor):
-                        yield Diagnostic(
-                            "data", f"{quoted(name)}: {fault}", holder, ("attribute", name)
-                        )
+        if isinstance(scope, Function):
+            yield from attribute_faults(scope)
+        for node in scope.nodes:
+            yield from attribute_faults(node)
 
 
-def _check_types(graph: Graph, calls: Calls, reported: set[int]) -> Iterator[Diagnostic]:
+def attribute_faults(holder: Node | Function) -> Iterator[Diagnostic]:
+    """Yield a problem for each tensor in the attributes whose values cannot be read."""
+    for name, value in holder.attrs.items():
+        if isinstance(value, Constant | list):
+            for fault in filter(None, map(_fault, attribute_tensors({name: value}))):
+                yield Diagnostic("data", f"{quoted(name)}: {fault}", holder, ("attribute", name))
+
+
+def _check_types(
+    graph: Graph, calls: Calls, reported: set[int], known: Facts | None
+) -> Iterator[Diagnostic]:
     contents = ContentsTable()
     for root in roots(graph):
-        facts = gather_facts(root, graph, calls)
+        facts = known if known and root is graph else gather_facts(root, graph, calls)
         for node, failure in facts.failures.items():
             # A node that reads a broken one has nothing to add.
             sources = (tensor.producer or tensor for tensor in node.inputs)
@@ -161,7 +166,7 @@ def _check_types(graph: Graph, calls: Calls, reported: set[int]) -> Iterator[Dia
 
 
 def _ask_onnx(graph: Graph, calls: Calls) -> Iterator[Diagnostic]:
-    from onnx import checker, shape_inference
+    from onnx import checker
 
     model: ModelProto = LightWriter().model(graph)
     try:
@@ -175,11 +180,19 @@ def _ask_onnx(graph: Graph, calls: Calls) -> Iterator[Diagnostic]:
         )
         yield Diagnostic("unchecked", message, severity="warning")
         return
+    if complaint := inference_complaint(model):
+        yield Diagnostic("onnx", f"onnx.checker: {complaint}")
+
+
+def inference_complaint(model: ModelProto) -> str | None:
+    """Return what the strict inference of `onnx.checker`'s full check has against a model."""
+    from onnx import checker, shape_inference
+
     try:
-        checker.check_model(model, full_check=True)
+        shape_inference.infer_shapes(model, check_type=True, strict_mode=True)
     except (shape_inference.InferenceError, checker.ValidationError, ValueError) as error:
         for line in str(error).splitlines():
             if "op_type:" in line or "rror]" in line:
                 if not any(excuse in line for excuse in _FALSE_ALARMS):
-                    yield Diagnostic("onnx", f"onnx.checker: {inference_gist(line)}")
-                    return
+                    return inference_gist(line)
+    return None

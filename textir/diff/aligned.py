@@ -10,9 +10,8 @@ from functools import cached_property
 from typing import TypeVar
 
 from textir.diff.changes import Change, Comparison, NodeOrValue
-from textir.diff.lines import Row, align_for_reading, split_lines, subject
-from textir.grammar.literals import spell_name
-from textir.grammar.text import print_model
+from textir.diff.lines import Row, align_for_reading
+from textir.grammar.text import print_lines
 from textir.ir.function import Function
 from textir.ir.names import Namer, all_values
 from textir.ir.node import Node
@@ -92,8 +91,7 @@ class AlignedTexts:
         adopt_old_names(result)
         result.new.habits = result.old.habits if not result.encoding else result.new.habits
         self.old, self.new = (
-            split_lines(print_model(graph, inline=32, canonical=True).text)
-            for graph in (result.old, result.new)
+            print_lines(graph, inline=32, canonical=True) for graph in (result.old, result.new)
         )
         self.rows: list[Row] = align_for_reading(self.old, self.new)
 
@@ -103,8 +101,8 @@ class AlignedTexts:
         for index, row in enumerate(self.rows):
             for side, (lines, number) in enumerate(((self.old, row.old), (self.new, row.new))):
                 if row.changed and number is not None:
-                    what, name = subject(lines[number])
-                    found.setdefault((side, what in ("value", "weight"), name), []).append(index)
+                    line = lines[number]
+                    found.setdefault((side, line.role != "node", line.name), []).append(index)
         return found
 
     def rows_of(self, change: Change) -> list[int]:
@@ -114,7 +112,7 @@ class AlignedTexts:
             name = (
                 item.name if isinstance(item, Tensor) else "".join(t.name for t in item.outputs[:1])
             )
-            return self._changed_rows.get((side, isinstance(item, Tensor), spell_name(name)), [])
+            return self._changed_rows.get((side, isinstance(item, Tensor), name), [])
 
         found = []
         for side, items in enumerate((change.old, change.new)):

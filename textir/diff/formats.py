@@ -10,12 +10,12 @@ from pathlib import Path
 from textir.analysis.feeds import read_feed
 from textir.analysis.summary import signature_line
 from textir.diff.compare import compare
-from textir.diff.lines import split_lines, unified
+from textir.diff.lines import unified
 from textir.diff.markdown import to_markdown
 from textir.diff.report import Report
 from textir.diff.terminal import Screen
 from textir.errors import plural, printable
-from textir.grammar.text import print_model
+from textir.grammar.text import print_lines
 from textir.ir.graph import Graph
 from textir.ir.walk import all_nodes
 from textir.verify.running import verify
@@ -73,10 +73,7 @@ class Revision:
         return Report(result, self.title if titled else "", options.full, options.names, verdict)
 
     def patch(self, screen: Screen) -> Iterator[str]:
-        old, new = (
-            split_lines(print_model(g, canonical=True).text) if g else []
-            for g in (self.old, self.new)
-        )
+        old, new = (print_lines(g, canonical=True) if g else [] for g in (self.old, self.new))
         names = (
             self.old_name if self.old else "/dev/null",
             self.new_name if self.new else "/dev/null",

@@ -2,21 +2,16 @@
 
 from __future__ import annotations
 
-import re
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from difflib import SequenceMatcher
 from typing import NamedTuple
 
+from textir.grammar.writing.lines import Line
+
 Pair = tuple[int, int]
 
-_STRING = r'"(?:[^"\\]|\\.)*+"'
-_NODE = re.compile(
-    rf"\s*(?:\[(?:\w*|{_STRING})\] *)?((?:\w+|{_STRING})?)(?:[\w, ]|{_STRING})*+"
-    rf"= *((?:[\w.:]|{_STRING})+) *[<(]"
-)
-_VALUE = re.compile(rf"\s*([a-z]\w*)(?:\[[^\]]*\]|\(.*\))? +(\w+|{_STRING})( *=)?")
 _SMALL_BLOCK = 40_000
 _LOOKAHEAD = 8
 
@@ -95,21 +90,10 @@ def common(old: Sequence[Hashable], new: Sequence[Hashable]) -> list[Pair]:
     return sorted(found)
 
 
-def subject(line: str) -> tuple[str, str]:
-    """Return what kind of thing a line is (an operator, "weight", "value"…), and its name."""
-    if node := _NODE.match(line):
-        return node[2], node[1]
-    if value := _VALUE.match(line):
-        return "weight" if value[3] else "value", value[2]
-    word = re.match(r"\s*(#:?|\w+:|[-\d\"]|\w+ =)?", line)
-    first = (word and word[1]) or ""
-    return "list" if first[:1] in tuple('-0123456789"') else first, ""
-
-
 #: What makes two differing lines counterparts, from the strongest evidence to the weakest.
-_LIKENESSES: tuple[Callable[[str], Hashable], ...] = (
-    lambda line: subject(line)[1] or line,
-    lambda line: subject(line)[0],
+_LIKENESSES: tuple[Callable[[Line], Hashable], ...] = (
+    lambda line: line.name or line,
+    lambda line: line.kind,
 )
 
 
@@ -121,8 +105,9 @@ def _gaps(pairs: list[Pair], old: range, new: range) -> Iterator[tuple[range, ra
     yield range(a, old.stop), range(b, new.stop), None
 
 
-def align(old: Sequence[str], new: Sequence[str]) -> list[Row]:
+def align(old: Sequence[Line], new: Sequence[Line], ignored_end: str = "") -> list[Row]:
     """Return all lines of both texts in order, each changed one beside its counterpart."""
+    texts = ([line.removesuffix(ignored_end) for line in lines] for lines in (old, new))
     rows: list[Row] = []
 
     def pair_up(ours: range, theirs: range, level: int) -> None:
@@ -137,7 +122,7 @@ def align(old: Sequence[str], new: Sequence[str]) -> list[Row]:
             if pair:
                 rows.append(Row(*pair, True))
 
-    for ours, theirs, pair in _gaps(common(old, new), range(len(old)), range(len(new))):
+    for ours, theirs, pair in _gaps(common(*texts), range(len(old)), range(len(new))):
         if ours or theirs:
             pair_up(ours, theirs, 0)
         if pair:
@@ -145,9 +130,9 @@ def align(old: Sequence[str], new: Sequence[str]) -> list[Row]:
     return rows
 
 
-def align_for_reading(old: Sequence[str], new: Sequence[str]) -> list[Row]:
+def align_for_reading(old: Sequence[Line], new: Sequence[Line]) -> list[Row]:
     """Like `align`, but a line that only gained or lost its list's comma has not changed."""
-    return align(*([line.removesuffix(",") for line in lines] for lines in (old, new)))
+    return align(old, new, ignored_end=",")
 
 
 def hunks(rows: Sequence[Row], context: int, wanted: Sequence[int] | None = None) -> list[range]:
@@ -169,7 +154,7 @@ def split_lines(text: str) -> list[str]:
     )
 
 
-def unified(old: Sequence[str], new: Sequence[str], names: tuple[str, str]) -> Iterator[str]:
+def unified(old: Sequence[Line], new: Sequence[Line], names: tuple[str, str]) -> Iterator[str]:
     """Yield a plain patch."""
     rows = align(old, new)
     a = b = position = 0

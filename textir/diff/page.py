@@ -25,7 +25,9 @@ def _safe(text: str) -> str:
     return escape(printable(text))
 
 
-def _cell(number: int | None, lines: list[str], other: str | None, style: str, plain: bool) -> str:
+def _cell(
+    number: int | None, lines: Sequence[str], other: str | None, style: str, plain: bool
+) -> str:
     if number is None:
         return '<i></i><code class="gap"></code>'
     if plain:

@@ -6,9 +6,10 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 
-from textir.diff.lines import Row, align_for_reading, hunks, subject
+from textir.diff.lines import Row, align_for_reading, hunks
 from textir.diff.terminal import Screen, height
 from textir.errors import clip, plural
+from textir.grammar.writing.lines import Line
 
 MAX_LINES = 38
 _MOST_OF_A_KIND = 4
@@ -17,22 +18,14 @@ LineKind = tuple[str, str]
 
 
 def _kinds(
-    rows: Sequence[Row], old: Sequence[str], new: Sequence[str]
+    rows: Sequence[Row], old: Sequence[Line], new: Sequence[Line]
 ) -> dict[LineKind, list[int]]:
     kinds: dict[LineKind, list[int]] = {}
-    # The main graph's signature ends at the first line that starts a list after the outputs.
-    arrow = next((i for i, line in enumerate(new) if "=>" in line), len(new))
-    end = next((i for i in range(arrow, len(new)) if new[i].startswith(("<", "{"))), arrow)
-    position = 0
     for index, row in enumerate(rows):
-        position = position if row.new is None else row.new
         if row.changed:
             line = old[row.old or 0] if row.new is None else new[row.new]
             sign = "+" if row.old is None else "-" if row.new is None else "~"
-            what = subject(line)[0]
-            if what == "value" and position < end:
-                what = "input" if position < arrow else "output"
-            kinds.setdefault((sign, what), []).append(index)
+            kinds.setdefault((sign, line.kind), []).append(index)
     return kinds
 
 
@@ -55,7 +48,7 @@ def _choose(kinds: dict[LineKind, list[int]], budget: int) -> list[int]:
     return sorted(chosen)
 
 
-def sampled_diff(old: Sequence[str], new: Sequence[str], screen: Screen) -> Iterator[str]:
+def sampled_diff(old: Sequence[Line], new: Sequence[Line], screen: Screen) -> Iterator[str]:
     rows = align_for_reading(old, new)
     changed = sum(row.changed for row in rows)
     for context in (2, 1, 0) if changed <= MAX_LINES else ():
@@ -76,6 +69,6 @@ def sampled_diff(old: Sequence[str], new: Sequence[str], screen: Screen) -> Iter
     yield screen.paint(f"… {count}{kinds_left}; see `diff --full`", "dim")
 
 
-def full_diff(old: Sequence[str], new: Sequence[str], screen: Screen) -> Iterator[str]:
+def full_diff(old: Sequence[Line], new: Sequence[Line], screen: Screen) -> Iterator[str]:
     rows = align_for_reading(old, new)
     return screen.hunks(rows, hunks(rows, 3), old, new)

@@ -8,7 +8,6 @@ from pathlib import Path
 
 from textir.check.model import new_problems
 from textir.diff.formats import Options, Revision, render
-from textir.diff.lines import split_lines
 from textir.diff.terminal import Screen
 from textir.errors import Error, plural, printable
 from textir.git.commands import is_lfs_pointer, through_lfs, with_content
@@ -16,6 +15,7 @@ from textir.git.three_way import merge_lines
 from textir.grammar.document import Document
 from textir.grammar.format_line import spell_format_line
 from textir.grammar.text import print_model, read_document
+from textir.grammar.writing.lines import Line, lines_of, pieces_of
 from textir.grammar.writing.printer import Printer
 from textir.grammar.writing.render import Renderer
 from textir.ir.blob import Blob
@@ -68,10 +68,10 @@ def merge_driver(base: Path, ours: Path, theirs: Path, name: str, scratch: Path)
     origin = _load(base, name, scratch) if base.stat().st_size else None
     printer = Printer(mine.habits)
 
-    def lines(graph: Graph | None) -> list[str]:
+    def lines(graph: Graph | None) -> list[Line]:
         # With a comma after every item, adding a last one does not touch the one before.
-        text = Renderer(trailing_commas=True).model(printer.model(graph)) if graph else ""
-        return split_lines(text)
+        renderer = Renderer(trailing_commas=True)
+        return lines_of(pieces_of(renderer, printer.model(graph))) if graph else []
 
     our_lines = lines(mine)
     our_weights = set(printer.speller.weights)

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from textir.diff.lines import align, subject
+from textir.diff.lines import align
+from textir.grammar.writing.lines import Line
 
 
 class _Edits:
-    def __init__(self, base: Sequence[str], edited: Sequence[str]) -> None:
-        self.inserted: list[list[str]] = [[] for _ in range(len(base) + 1)]  # before each line
-        self.became: list[list[str]] = [[] for _ in base]
+    def __init__(self, base: Sequence[Line], edited: Sequence[Line]) -> None:
+        self.inserted: list[list[Line]] = [[] for _ in range(len(base) + 1)]  # before each line
+        self.became: list[list[Line]] = [[] for _ in base]
         position = 0
         for old, new, _ in align(base, edited):
             if old is not None:
@@ -19,24 +20,24 @@ class _Edits:
                 (self.inserted[position] if old is None else self.became[old]).append(edited[new])
 
 
-def _conflict(ours: list[str], theirs: list[str]) -> list[str]:
+def _conflict(ours: list[Line], theirs: list[Line]) -> list[str]:
     return ["<<<<<<< ours", *ours, "=======", *theirs, ">>>>>>> theirs"]
 
 
-def _are_separate_items(ours: list[str], theirs: list[str]) -> bool:
-    names = [{subject(line)[1] for line in lines} for lines in (ours, theirs)]
+def _are_separate_items(ours: list[Line], theirs: list[Line]) -> bool:
+    names = [{line.name for line in lines} for lines in (ours, theirs)]
     return "" not in names[0] | names[1] and names[0].isdisjoint(names[1])
 
 
 def merge_lines(
-    base: Sequence[str], ours: Sequence[str], theirs: Sequence[str]
+    base: Sequence[Line], ours: Sequence[Line], theirs: Sequence[Line]
 ) -> tuple[list[str], int]:
     """Return the joined lines, with markers around each conflict, and the number of those."""
     mine, other = _Edits(base, ours), _Edits(base, theirs)
     merged: list[str] = []
     conflicts = 0
     for index in range(len(base) + 1):
-        choices: list[tuple[list[str], list[str], list[str]]] = [
+        choices: list[tuple[list[Line], list[Line], list[Line]]] = [
             ([], mine.inserted[index], other.inserted[index])
         ]
         if index < len(base):

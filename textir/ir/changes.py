@@ -24,8 +24,8 @@ class Changes:
     relinked: dict[Tensor, None] = field(default_factory=dict)
     #: For each graph whose `nodes` changed: how many at the start and at the end stayed in place.
     spans: dict[Graph, tuple[int, int]] = field(default_factory=dict)
-    #: The graphs that changed in another way, and changed declarations and attribute references.
-    others: dict[object, None] = field(default_factory=dict)
+    #: Whether a graph changed in another way, or a declaration or an attribute reference did.
+    others: bool = False
 
     @classmethod
     def of(cls, mementos: Iterable[Memento]) -> Changes:
@@ -56,7 +56,7 @@ class Changes:
                     self.nodes[node] = None
                     self.relinked.update(dict.fromkeys(node.inputs + node.outputs))
         elif not (memento.field == "_initializers" and self._take_flags(memento)):
-            self.others[owner] = None
+            self.others = True
 
     def _take_flags(self, memento: Memento) -> bool:
         """Take a change of a graph's initializers that leaves them and their order alone."""

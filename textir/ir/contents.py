@@ -22,6 +22,8 @@ IR_WITH_FUNCTIONS = 8
 
 @dataclass
 class Contents:
+    """The lists of one graph, as a file gets them."""
+
     nodes: list[Node]
     inputs: list[Declaration]
     outputs: list[Declaration]
@@ -105,14 +107,17 @@ def declarations(graph: Graph, role: Role, tensors: list[Tensor]) -> list[Declar
     return [waiting[t].pop() if waiting.get(t) else Declaration(t) for t in tensors]
 
 
-def _value_info(graph: Graph, used: set[Tensor]) -> list[Declaration]:
-    entries = [
-        entry
-        for entry in graph.declared["value_info"]
-        if (entry.unused or entry.tensor in used)
+def is_written(entry: Declaration, is_used: bool) -> bool:
+    """Whether an entry of value_info still has something to say."""
+    return (
+        (entry.unused or is_used)
         and entry.of_constant == isinstance(entry.tensor, Constant)
-        and (entry.stated is None or entry.extra or entry.type is not None)
-    ]
+        and bool(entry.stated is None or entry.extra or entry.type is not None)
+    )
+
+
+def _value_info(graph: Graph, used: set[Tensor]) -> list[Declaration]:
+    entries = [e for e in graph.declared["value_info"] if is_written(e, e.tensor in used)]
     declared = {*graph.inputs, *graph.outputs, *(entry.tensor for entry in entries)}
     for node in graph.nodes:
         for tensor in node.outputs:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import chain, count
 from typing import Any
 
 from textir.ir.function import Function
@@ -13,6 +14,8 @@ from textir.ir.walk import captured, defined, nested, roots
 
 
 class Namer:
+    """Hands out names that are not taken, and takes them."""
+
     """Gives out names that are not taken, and none of them twice."""
 
     def __init__(self, taken: Iterable[str]) -> None:
@@ -34,6 +37,12 @@ class Namer:
             name = f"{wanted}_{self._counts[wanted]}"
         self.taken.add(name)
         return name
+
+
+def unused_name(wanted: str, is_taken: Callable[[str], object]) -> str:
+    """Return the name that a `Namer` would, where the names in use can be looked up."""
+    numbered = (f"{wanted}_{number}" for number in count(1))
+    return next(name for name in chain([wanted], numbered) if not is_taken(name))
 
 
 def all_values(root: Graph) -> list[Tensor]:
@@ -102,11 +111,15 @@ def referenced_names(graph: Graph) -> set[str]:
     return {_get(holder, key) for holder, key in references}
 
 
-def rename_values(root: Graph, names: Mapping[Tensor, str]) -> None:
-    """Rename all at once, in annotations, training information and sharding too."""
-    scopes = nested(root)
-    for scope in scopes:
-        if not isinstance(scope, Function) and (scope.extra or scope.header.training_info):
+def rename_values(
+    root: Graph, names: Mapping[Tensor, str], scopes: list[Graph] | None = None
+) -> None:
+    """Rename all at once, in annotations, training information and sharding too.
+
+    `scopes` are `root` and its subgraphs, if they are at hand.
+    """
+    for scope in scopes or nested(root):
+        if not isinstance(scope, Function) and referenced_names(scope):
             visible = {*defined(scope), *scope.mentioned()}
             renamed = {tensor.name: new for tensor, new in names.items() if tensor in visible}
             frame = _frame(scope)

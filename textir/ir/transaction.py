@@ -48,6 +48,11 @@ class Transaction:
     def changes(self) -> Changes:
         return self.record().changes()
 
+    def roll_back(self) -> None:
+        with uninterrupted():
+            for memento in self.saved.values():
+                memento.restore()
+
 
 class Record:
     """What an edit changed. Once later ones are undone, `swap` undoes it, and then redoes it."""
@@ -77,9 +82,7 @@ def transaction() -> Iterator[Transaction]:
         _OPEN.set((*outer, edit))
         yield edit
     except BaseException:
-        with uninterrupted():
-            for memento in edit.saved.values():
-                memento.restore()
+        edit.roll_back()
         raise
     finally:
         _OPEN.set(outer)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from textir.analysis.describe import describe_type, inference_gist
 from textir.analysis.facts import gather_facts
+from textir.analysis.knowledge import knowledge
 from textir.diagnostics import Reporter, ignore, warning
 from textir.errors import Error, quoted
 from textir.ir.graph import Graph
@@ -31,9 +32,11 @@ def infer(graph: Graph, *, report: Reporter = ignore) -> Graph:
 
 def mend_declarations(graph: Graph) -> None:
     """Restate the inner values whose declared types an edit has made wrong."""
-    scopes = nested(graph)
-    if any(scope.declared["value_info"] for scope in scopes):
-        facts, returned = gather_facts(graph), {t for scope in scopes for t in scope.outputs}
+    known = knowledge(graph)
+    scopes = known.structure.scopes
+    if known.structure.entries or any(scope.declared["value_info"] for scope in scopes[1:]):
+        facts = known.facts
+        returned = {t for scope in scopes for t in scope.outputs} if facts.conflicts else set()
         for tensor in facts.conflicts:
             if isinstance(tensor, Variable) and tensor not in returned:
                 tensor.value_type = facts.stated(tensor)

@@ -21,10 +21,10 @@ from textir.ir.rewiring import (
     drop_habits,
     raise_ir_version,
     redirect_everywhere,
-    rehearsal_then,
     true_inputs,
 )
 from textir.ir.tensor import Constant, Tensor, Variable
+from textir.ir.transaction import transaction
 from textir.ir.value_type import ValueType
 from textir.ir.walk import all_graphs, all_nodes, defined, nested
 from textir.passes.extract import Names, cut, name_list, top_level_value
@@ -56,17 +56,16 @@ def merge(
     pairs = list(io_map.items() if isinstance(io_map, Mapping) else io_map)
     wanted = [None if names is None else name_list(names) for names in (inputs, outputs)]
 
-    for first in rehearsal_then(graph):
+    with transaction():
         second = other.copy()
-        joints = _joints(first, second, pairs)
-        unprefixed = {t.name: t for model in (second, first) for t in defined(model)}
-        for model, text in ((first, prefix1), (second, prefix2)):
+        joints = _joints(graph, second, pairs)
+        unprefixed = {t.name: t for model in (second, graph) for t in defined(model)}
+        for model, text in ((graph, prefix1), (second, prefix2)):
             if text:
                 prefix(model, text)
         if strict:
-            _refuse_differences(first, second, joints)
-        say = report if first is graph else ignore
-        _Merger(first, second, joints, say).run(wanted[0], wanted[1], unprefixed)
+            _refuse_differences(graph, second, joints)
+        _Merger(graph, second, joints, report).run(wanted[0], wanted[1], unprefixed)
     return graph
 
 

@@ -2,30 +2,36 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
+from textir.analysis.knowledge import Knowledge, knowledge
 from textir.analysis.operators import type_references
 from textir.analysis.selection import Found, Index
 from textir.errors import Error, listing, quoted
 from textir.grammar.reading.fragments import read_nodes
 from textir.ir.graph import Graph
-from textir.ir.names import Namer, keep_scopes_apart
+from textir.ir.names import keep_scopes_apart, unused_name
 from textir.ir.node import Node
 from textir.ir.order import sorted_nodes
-from textir.ir.rewiring import discard, drop_habits, pinned_values, rehearsal_then
+from textir.ir.rewiring import discard, drop_habits, pinned_values
 from textir.ir.tensor import Constant, Tensor, Variable
-from textir.ir.walk import all_graphs, defined, nested, reads, roots
+from textir.ir.transaction import transaction
+from textir.ir.walk import all_graphs, nested, reads
 from textir.passes.infer import mend_declarations
 
 
 def put(graph: Graph, text: str) -> Graph:
     """Put in nodes such as "y = Tanh (soft)". One that reads its own output goes after the old."""
-    for model in rehearsal_then(graph):
+    with transaction():
         typed = read_nodes(text)
         drop_habits(typed)
+        may_shadow = False
         for node in typed.nodes:
-            _put(model, node)
+            may_shadow |= _put(knowledge(graph), node)
             typed.nodes.remove(node)
-        keep_scopes_apart(model)
-        mend_declarations(model)
+        if may_shadow:
+            keep_scopes_apart(graph)
+        mend_declarations(graph)
     return graph
 
 
@@ -36,20 +42,31 @@ def _value(index: Index, name: str) -> Found:
     return Found(found.scope, found.values[0])
 
 
-def _put(graph: Graph, node: Node) -> None:
-    index = Index(graph)
-    known = {found.item.name for found in index.everything if isinstance(found.item, Tensor)}
-    # A plain new name must never be mistaken for the ending of an old one.
-    targets = {
-        t: _value(index, t.name)
-        for t in node.outputs
-        if t.name in known or ("/" in t.name and any(name.endswith(t.name) for name in known))
-    }
-    # A name means what it would mean on that line of the text: the innermost value.
-    home = next((found.scope for found in targets.values()), None)
-    around = [scope for scope in all_graphs(graph) if any(home is inner for inner in nested(scope))]
-    visible = {t.name: Found(scope, t) for scope in around for t in defined(scope)}
-    sources = {t: visible.get(t.name) or _value(index, t.name) for t in reads(node)}
+def _is_meant(index: Index, name: str) -> bool:
+    """A plain new name must never be mistaken for the ending of an old one."""
+    found = index.ending_in(name) if "/" in name else index.named(name)
+    return any(isinstance(each.item, Tensor) for each in found)
+
+
+def _enclosing(graph: Graph, home: Graph | None) -> list[Graph]:
+    """Return the graphs around `home` and itself, outermost first."""
+    if home is None or home is graph:
+        return [] if home is None else [graph]
+    return [scope for scope in all_graphs(graph) if any(home is inner for inner in nested(scope))]
+
+
+def _source(index: Index, name: str, around: list[Graph]) -> Found:
+    """A name means what it would mean on that line of the text: the innermost value."""
+    named = {found.scope: found for found in index.values_named(name)}
+    return next((named[s] for s in reversed(around) if s in named), None) or _value(index, name)
+
+
+def _put(known: Knowledge, node: Node) -> bool:
+    """Return whether an inner value may now have the name of an outer one."""
+    graph, index, structure = known.graph, known.index, known.structure
+    targets = {t: _value(index, t.name) for t in node.outputs if _is_meant(index, t.name)}
+    around = _enclosing(graph, next((found.scope for found in targets.values()), None))
+    sources = {t: _source(index, t.name, around) for t in reads(node)}
     scope = _scope(graph, [*targets.values(), *sources.values()], targets)
     replaced = {found.node: None for found in targets.values() if found.node is not None}
     inputs = [sources[t].values[0] if t.name else t for t in node.inputs]
@@ -63,32 +80,44 @@ def _put(graph: Graph, node: Node) -> None:
         if any(tensor is other for other in scope.inputs):
             raise Error(f"{quoted(tensor.name)} is an input, so no node can make it")
     type_references(node, scope)
+    is_ranked = scope is graph and structure.is_sound
+    position = structure.position if is_ranked else scope.nodes.index
     chained = [t for t in outputs if t.name and any(t is other for other in inputs)]
     for tensor in chained:
         earlier = tensor.copy() if isinstance(tensor, Constant) else Variable("")
-        earlier.name = Namer(known).fresh(f"{tensor.name}_before")
+        earlier.name = unused_name(f"{tensor.name}_before", index.values_named)
         for writer in list(tensor.writers):
             writer.outputs = [earlier if t is tensor else t for t in writer.outputs]
             replaced.pop(writer, None)
         inputs = [earlier if t is tensor else t for t in inputs]
-    place = _retire(graph, scope, list(replaced), outputs, node)
+    place = _retire(graph, scope, around, list(replaced), outputs, node, position)
     for tensor in outputs:
         if isinstance(tensor, Constant):
             scope.initializers.pop(tensor, None)
             tensor.to_variable().value_type = None
     node.inputs, node.outputs = inputs, outputs
+    above = [t.producer for t in reads(node) if t.producer and t.producer.graph is scope]
     if place is None:
-        above = {tensor.producer for tensor in reads(node)}
-        place = max((i + 1 for i, other in enumerate(scope.nodes) if other in above), default=0)
+        place = max((position(other) + 1 for other in above), default=0)
     scope.nodes.insert(place, node)
     for body in node.subgraphs(recursive=True):
         body.nest_in(scope)
+    if is_ranked and len(replaced) <= 1 and not node.bodies():
+        below = [
+            reader for tensor in targets.values() for reader in structure.readers(tensor.values[0])
+        ]
+        is_sorted = all(other is not node and position(other) < place for other in above)
+        if is_sorted and all(position(other) >= place for other in below):
+            return False
     scope.nodes = sorted_nodes(scope)
+    return True
 
 
 def _scope(graph: Graph, found: list[Found], targets: dict[Tensor, Found]) -> Graph:
     """Return the graph that the node belongs in: that of its outputs, or its innermost input."""
     scopes = {each.scope for each in found} or {graph}
+    if len(scopes) == 1:
+        return next(iter(scopes))
     for scope in [each.scope for each in targets.values()][:1] or scopes:
         if all(any(scope is inner for inner in nested(other)) for other in scopes):
             return scope
@@ -96,28 +125,28 @@ def _scope(graph: Graph, found: list[Found], targets: dict[Tensor, Found]) -> Gr
 
 
 def _retire(
-    graph: Graph, scope: Graph, old: list[Node], outputs: list[Tensor], heir: Node
+    graph: Graph,
+    scope: Graph,
+    around: list[Graph],
+    old: list[Node],
+    outputs: list[Tensor],
+    heir: Node,
+    position: Callable[[Node], int],
 ) -> int | None:
     """Remove the nodes that are replaced, and return where the last one stood."""
-    place, pinned = None, pinned_values(graph)
+    place = None
     for node in old:
-        lost = [
-            t.name
-            for t in node.outputs
-            if t.name and t not in set(outputs) and (t.readers or t in pinned)
-        ]
-        if lost:
+        dropped = [t for t in node.outputs if t.name and t not in set(outputs)]
+        pinned = pinned_values(graph) if dropped else set()
+        if lost := [t.name for t in dropped if t.readers or t in pinned]:
             raise Error(f"{quoted(node.label)} also makes {listing(lost)}, which is still read")
         # Its weights stay until `cleanup`, since the next thing typed may want them again.
-        for root in roots(graph):
-            for owner in nested(root):
-                owner.initializers |= {
-                    t: True
-                    for t in node.inputs
-                    if isinstance(t, Constant) and t in owner.initializers
-                }
+        for weight in (t for t in node.inputs if isinstance(t, Constant)):
+            for owner in around:
+                if weight in owner.initializers:
+                    owner.initializers[weight] = True
         heir.name, heir.extra = heir.name or node.name, node.extra if node.op == heir.op else b""
         heir.origin = node.origin or heir.origin
-        place = scope.nodes.index(node)
+        place = position(node) if place is None else scope.nodes.index(node)
         discard(scope.nodes.pop(place))
     return place

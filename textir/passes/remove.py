@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from textir.analysis.facts import inferred_types
+from textir.analysis.knowledge import knowledge
 from textir.analysis.operators import stored_value
-from textir.analysis.selection import Index
 from textir.errors import Error, listing, quoted
 from textir.ir.graph import Graph
 from textir.ir.names import keep_scopes_apart
@@ -13,10 +13,10 @@ from textir.ir.rewiring import (
     discard,
     pinned_values,
     redirect_readers,
-    rehearsal_then,
     take_over_output,
 )
 from textir.ir.tensor import Constant, Tensor
+from textir.ir.transaction import transaction
 from textir.ir.value_type import ValueType
 
 
@@ -25,8 +25,8 @@ def remove(graph: Graph, name: str) -> Graph:
 
     The name of one of several outputs drops that output, and of an unread input or weight, that.
     """
-    for model in rehearsal_then(graph):
-        targets, pinned = Index(model).all(name), pinned_values(model)
+    with transaction():
+        targets, pinned = knowledge(graph).index.all(name), pinned_values(graph)
         named = {found.item for found in targets}
         nodes: dict[Node, Graph] = {}
         for scope, item in targets:
@@ -34,19 +34,19 @@ def remove(graph: Graph, name: str) -> Graph:
                 nodes[item] = scope
             elif item.producer in named:
                 continue
-            elif len(model.outputs) > 1 and any(item is output for output in model.outputs):
-                _drop_output(model, item)
+            elif len(graph.outputs) > 1 and any(item is output for output in graph.outputs):
+                _drop_output(graph, item)
             elif item.producer is not None:
                 nodes[item.producer] = scope
             else:
-                _drop_source(model, scope, item, pinned)
+                _drop_source(graph, scope, item, pinned)
         has_choice = any(len(_candidates(node)) > 1 for node in nodes)
-        types = inferred_types(model) if has_choice else {}
+        types = inferred_types(graph) if has_choice else {}
         for node, scope in nodes.items():
             _bypass(scope, node, pinned, types)
         for scope in set(nodes.values()):
             scope.nodes = [node for node in scope.nodes if node not in nodes]
-        keep_scopes_apart(model)
+        keep_scopes_apart(graph)
     return graph
 
 

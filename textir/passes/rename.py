@@ -6,7 +6,8 @@ import re
 from collections import Counter
 from collections.abc import Callable, Mapping
 
-from textir.analysis.selection import Found, Index
+from textir.analysis.knowledge import Knowledge, knowledge
+from textir.analysis.selection import Found
 from textir.errors import Error, first_line, quoted
 from textir.ir.graph import Graph
 from textir.ir.names import Namer, all_values, keep_scopes_apart, rename_values
@@ -37,21 +38,22 @@ def rename(
         return graph
     if not (isinstance(old, str) and isinstance(new, str)):
         raise Error("names are strings")
-    index = Index(graph)
+    known = knowledge(graph)
+    index = known.index
     if not regex and (functions := index.functions(old)):
         if not new or any(
             (f.domain, f.name) == (functions[0].domain, new) for f in graph.functions
         ):
             raise Error(f"a function cannot be named {quoted(new)} here")
         rename_functions(graph, dict.fromkeys(functions, new))
-    elif regex or (re.search(r"[*?]", old) and all(f.item.name != old for f in index.everything)):
+    elif regex or (re.search(r"[*?]", old) and not index.named(old)):
         change = _by_regex(old, new) if regex else _by_glob(old, new)
         wanted = [(f, name) for f in index.everything if (name := change(f.item.name)) is not None]
         if not wanted:
             raise Error(f"no name matches {quoted(old)}")
-        _apply(graph, wanted)
+        _apply(known, wanted)
     else:
-        _apply(graph, [(index.one(old), new)])
+        _apply(known, [(index.one(old), new)])
     return graph
 
 
@@ -78,12 +80,18 @@ def _by_glob(pattern: str, template: str) -> Callable[[str], str | None]:
     return change
 
 
-def _apply(graph: Graph, changes: list[tuple[Found, str]]) -> None:
+def _apply(known: Knowledge, changes: list[tuple[Found, str]]) -> None:
+    graph = known.graph
     values = {found.item: name for found, name in changes if isinstance(found.item, Tensor)}
     nodes = {found.item: name for found, name in changes if isinstance(found.item, Node)}
     for tensor, name in values.items():
         if not name:
             raise Error(f"{quoted(tensor.name)} would be left without a name")
+    if _cannot_clash(known, changes):
+        rename_values(graph, values, known.structure.scopes)
+        for node, name in nodes.items():
+            node.name = name
+        return
     for root in roots(graph):
         for scope in nested(root):
             _refuse_clashes(scope, values)
@@ -98,6 +106,14 @@ def _apply(graph: Graph, changes: list[tuple[Found, str]]) -> None:
     for node, name in nodes.items():
         node.name = name
     keep_scopes_apart(graph)
+
+
+def _cannot_clash(known: Knowledge, changes: list[tuple[Found, str]]) -> bool:
+    """Whether one thing of the main graph gets a name that nothing has, which needs no search."""
+    (found, name), *more = changes
+    if more or found.scope is not known.graph or known.index.named(name):
+        return False
+    return known.structure.is_sound
 
 
 def _refuse_clashes(scope: Graph, names: Mapping[Tensor, str]) -> None:

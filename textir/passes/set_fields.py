@@ -7,16 +7,18 @@ from typing import Any
 
 import numpy as np
 
+from textir.analysis.knowledge import knowledge
 from textir.analysis.operators import schema_attributes, type_references
-from textir.analysis.selection import Found, Index
+from textir.analysis.selection import Found
 from textir.errors import Error, clip, listing, quoted, suggestion
 from textir.grammar.reading.fragments import read_type
 from textir.ir.attributes import SINGULAR, AttributeForm, AttributeKind, AttributeRef
 from textir.ir.graph import Graph
 from textir.ir.node import Node
 from textir.ir.proto import NodeProto, TypeProto
-from textir.ir.rewiring import raise_ir_version, rehearsal_then
+from textir.ir.rewiring import raise_ir_version
 from textir.ir.tensor import Constant, Tensor, Variable
+from textir.ir.transaction import transaction
 from textir.ir.value_type import ValueType
 from textir.ir.wire import set_text
 from textir.passes.infer import mend_declarations
@@ -42,14 +44,14 @@ def set(graph: Graph, name: str, fields: Mapping[str, Any] | None = None, /, **m
     also takes `doc_string` and `metadata.KEY`.
     """
     fields = {**(fields or {}), **more}
-    for model in rehearsal_then(graph):
+    with transaction():
         is_header = all(
             key in (*HEADER_FIELDS, "name", "opset") or key.startswith(_METADATA) for key in fields
         )
-        index = Index(model)
-        if name == MODEL and (is_header or all(f.item.name != MODEL for f in index.everything)):
-            _set_header(model, fields)
-            continue
+        index = knowledge(graph).index
+        if name == MODEL and (is_header or not index.named(MODEL)):
+            _set_header(graph, fields)
+            return graph
         targets = index.all(name)
         nodes = {found.node: found for found in targets if found.node is not None}
         for key, value in fields.items():
@@ -61,8 +63,8 @@ def set(graph: Graph, name: str, fields: Mapping[str, Any] | None = None, /, **m
             else:
                 for node, found in nodes.items():
                     _set_on_node(node, found, key, value)
-        if model is graph and "type" not in fields:
-            mend_declarations(model)
+        if "type" not in fields:
+            mend_declarations(graph)
     return graph
 
 

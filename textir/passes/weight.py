@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from textir.analysis.knowledge import knowledge
 from textir.analysis.operators import stored_value
 from textir.analysis.selection import Index
 from textir.diagnostics import Reporter, ignore, note
@@ -29,7 +30,7 @@ def weight(
     graph: Graph, name: str, values: Array, *, reshape: bool = False, report: Reporter = ignore
 ) -> Graph:
     """Replace a constant's values. Its type stays, and so does its shape unless `reshape`."""
-    tensor, old = find_weight(Index(graph), name)
+    tensor, old = find_weight(knowledge(graph).index, name)
     values = np.asarray(values)
     if values.shape != old.dims and not reshape:
         shapes = f"{list(old.dims)}, not {list(values.shape)}"

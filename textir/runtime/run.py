@@ -11,6 +11,7 @@ from typing import Any
 from textir.ir.dtypes import Array
 from textir.ir.graph import Graph
 from textir.ir.tensor import Tensor
+from textir.ir.transaction import transaction
 from textir.runtime.process import WORKER, gist
 from textir.storage.saving import write_binary
 
@@ -35,12 +36,10 @@ class Runnable:
 def runnable(graph: Graph, also: list[Tensor] | None = None) -> Iterator[Runnable]:
     """Save a graph to a temporary folder. `also` are inner values to return beside the outputs."""
     WORKER.start()  # it loads onnxruntime while the model is written
-    outputs = graph.outputs
     with tempfile.TemporaryDirectory(prefix="textir-") as folder:
         path = Path(folder, "model.onnx")
-        try:
-            graph.outputs = list(dict.fromkeys([*outputs, *(also or ())]))
+        with transaction() as edit:
+            graph.outputs = list(dict.fromkeys([*graph.outputs, *(also or ())]))
             write_binary(graph, path)
-        finally:
-            graph.outputs = outputs
+            edit.roll_back()
         yield Runnable(path)

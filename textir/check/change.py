@@ -1,0 +1,89 @@
+"""Whether a small change can have altered a model's problems, from a look at that change alone."""
+
+from __future__ import annotations
+
+from textir.analysis.inference import lone_node_model
+from textir.analysis.knowledge import Knowledge
+from textir.check.model import attribute_faults, inference_complaint
+from textir.check.operators import check_nodes
+from textir.diagnostics import Diagnostic
+from textir.ir.node import Node
+from textir.ir.structure import LocalChange
+from textir.ir.tensor import Tensor
+from textir.ir.walk import reads
+
+#: What these find about one node can be mended by a change to another.
+_FAR_REACHING = {"undefined", "order", "twice", "cycle", "outer", "unlisted", "label", "onnx"}
+#: Asking ONNX about more nodes than this one by one is slower than about the whole model.
+_MOST_NODES = 300
+
+
+def keeps_problems(
+    problems: list[Diagnostic], change: LocalChange, revisited: list[Node], known: Knowledge
+) -> bool:
+    """Whether the model surely has the same `problems` after the change. False says nothing."""
+    renamed = [tensor for tensor, fields in change.fields.items() if "name" in fields]
+    nodes = [*change.nodes, *revisited]
+    if len(nodes) > _MOST_NODES or _touches(problems, {*nodes, *change.removed}, change):
+        return False
+    for tensor, fields in change.fields.items():
+        # The checks of the model's ends and of its weights are not made node by node.
+        if fields != {"name"} and (tensor in known.structure.ends or not tensor.writers):
+            return False
+    written = [tensor for node in change.nodes for tensor in node.outputs if tensor.name]
+    if not all(_has_its_own_name(tensor, known) for tensor in (*renamed, *written)):
+        return False
+    if any(len(known.index.nodes_named(node.name)) > 1 for node in change.nodes):
+        return False
+    if any(check_nodes(change.nodes, known.graph)) or any(map(_has_faults, change.nodes)):
+        return False
+    return all(_is_well_typed(node, known) for node in dict.fromkeys(nodes))
+
+
+def _touches(problems: list[Diagnostic], nodes: set[Node], change: LocalChange) -> bool:
+    values = set(change.values)
+    for problem in problems:
+        subject = problem.subject
+        if problem.rule in _FAR_REACHING:
+            return True
+        if isinstance(subject, Node):
+            if subject in nodes or not values.isdisjoint(subject.inputs + subject.outputs):
+                return True
+            if subject.graph is None or subject.bodies():
+                return True
+        elif getattr(subject, "tensor", subject) in values:
+            return True
+    # A node within a subgraph is inferred again with the node that holds it.
+    return bool(problems) and any(node.bodies() for node in nodes)
+
+
+def _has_its_own_name(tensor: Tensor, known: Knowledge) -> bool:
+    taken = len(known.index.values_named(tensor.name)) > 1
+    return not taken and tensor.name not in known.structure.loose_names
+
+
+def _has_faults(node: Node) -> bool:
+    return any(attribute_faults(node))
+
+
+def _is_well_typed(node: Node, known: Knowledge) -> bool:
+    from onnx import checker
+
+    facts = known.facts
+    if node in facts.failures or any(tensor in facts.conflicts for tensor in node.outputs):
+        return False
+    if node.bodies() or node.callee in facts.calls.functions:
+        return False  # what ONNX makes of a body depends on the scopes around it
+    types = {t: stated for t in reads(node) if (stated := facts.stated(t))}
+    context = checker.C.CheckerContext()
+    context.ir_version, context.opset_imports = known.graph.ir_version or 0, facts.opsets
+    try:
+        model, _ = lone_node_model(node, types, facts.values, facts.opsets, facts.calls)
+        checker.check_node(model.graph.node[0], context)
+    except Exception:  # ONNX raises several unrelated types
+        return False
+    declared = [tensor.value_type for tensor in node.outputs if tensor.name]
+    for output, value_type in zip(model.graph.output, declared, strict=True):
+        if value_type:
+            value_type.write(output.type)
+    return inference_complaint(model) is None
