@@ -86,3 +86,13 @@ def test_installed_outside_the_checkout(real, source):
     feed = real_feed("minilm")
     (pooled,) = run("out.onnx", {f"m/{name}": value for name, value in feed.items()})
     np.testing.assert_allclose(pooled, run(real("minilm"), feed)[0].mean(1), atol=1e-6)
+
+
+def test_every_class_says_what_it_is_for():
+    bare = [
+        f"{'.'.join(module)}.{node.name}"
+        for module, tree in sources()
+        for node in ast.walk(tree)
+        if isinstance(node, ast.ClassDef) and not ast.get_docstring(node)
+    ]
+    assert not bare

@@ -35,7 +35,8 @@ def keeps_problems(
         return False
     if any(len(known.index.nodes_named(node.name)) > 1 for node in change.nodes):
         return False
-    if any(check_nodes(change.nodes, known.graph)) or any(map(_has_faults, change.nodes)):
+    unfit = check_nodes(change.nodes, known.graph, known.facts.calls, known.facts.opsets)
+    if any(unfit) or any(map(_has_faults, change.nodes)):
         return False
     return all(_is_well_typed(node, known) for node in dict.fromkeys(nodes))
 

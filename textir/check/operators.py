@@ -76,10 +76,14 @@ def _rules(op: str, domain: str, version: int) -> _Rules | None:
 
 
 def check_nodes(
-    nodes: Iterable[Node], root: Graph, calls: Calls | None = None
+    nodes: Iterable[Node],
+    root: Graph,
+    calls: Calls | None = None,
+    opsets: dict[str, int] | None = None,
 ) -> Iterator[Diagnostic]:
     """`root` is the main graph or the function that the nodes lie in."""
-    opsets, functions = opset_versions(root), (calls or Calls(root.functions)).functions
+    opsets = opset_versions(root) if opsets is None else opsets
+    functions = (calls or Calls(root.functions)).functions
     for node in nodes:
         domain = domain_of(node)
         yield from _check_attribute_forms(node, root)

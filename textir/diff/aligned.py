@@ -87,6 +87,8 @@ def _node_order(nodes: list[Node], known: dict[Node | None, int]) -> list[Node]:
 
 
 class AlignedTexts:
+    """Both texts line by line, with the rows that show each change."""
+
     def __init__(self, result: Comparison) -> None:
         adopt_old_names(result)
         result.new.habits = result.old.habits if not result.encoding else result.new.habits

@@ -23,6 +23,8 @@ from textir.verify.running import verify
 
 @dataclass(frozen=True)
 class Options:
+    """The flags that `diff` and `review` share."""
+
     format: str = "text"
     full: bool = False
     names: bool = False
@@ -50,17 +52,14 @@ class Revision:
 
     @property
     def status(self) -> str:
-        return (
-            "unreadable"
-            if self.error
-            else "added"
-            if not self.old
-            else "changed"
-            if self.new
-            else "deleted"
-        )
+        if self.error:
+            return "unreadable"
+        if not self.old:
+            return "added"
+        return "changed" if self.new else "deleted"
 
     def report(self, options: Options, titled: bool) -> Report | str:
+        """Return the comparison, or one line where there are not two models to compare."""
         if self.old is None or self.new is None:
             graph = self.old or self.new
             if graph is None:
@@ -73,6 +72,7 @@ class Revision:
         return Report(result, self.title if titled else "", options.full, options.names, verdict)
 
     def patch(self, screen: Screen) -> Iterator[str]:
+        """Yield a unified diff of the canonical texts."""
         old, new = (print_lines(g, canonical=True) if g else [] for g in (self.old, self.new))
         names = (
             self.old_name if self.old else "/dev/null",
@@ -119,11 +119,11 @@ def render(
         lines = [to_html(reports).rstrip("\n")]
     else:
         for report in reports:
-            lines += [""] if lines else []
-            lines += (
-                [screen.paint(printable(report), "bold")]
-                if isinstance(report, str)
-                else report.text(screen)
-            )
+            if lines:
+                lines.append("")
+            if isinstance(report, str):
+                lines.append(screen.paint(printable(report), "bold"))
+            else:
+                lines += report.text(screen)
         lines = lines or ["no model has changed"]
     return lines, differs

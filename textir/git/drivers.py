@@ -97,6 +97,7 @@ def merge_driver(base: Path, ours: Path, theirs: Path, name: str, scratch: Path)
 
 
 def _replace(ours: Path, graph: Graph, name: str, scratch: Path) -> None:
+    """Write the merged model over ours, as an LFS pointer if ours is one."""
     result = scratch / "merged"
     with result.open("wb") as stream:
         stream.writelines(piece_chunks(encode(graph)))
@@ -108,6 +109,7 @@ def _replace(ours: Path, graph: Graph, name: str, scratch: Path) -> None:
 
 
 def _leave_for_a_person(model: Path, text: str, weights: dict[str, Blob], reason: str) -> str:
+    """Write the conflicting text beside the model, and return how to finish the merge."""
     path, number = model.with_suffix(".conflict.onnxtxt"), 1
     # An earlier one may hold someone's half-finished work.
     while path.exists() and path.read_bytes() != text.encode():

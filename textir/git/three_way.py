@@ -9,6 +9,8 @@ from textir.grammar.writing.lines import Line
 
 
 class _Edits:
+    """What one side did to each line of the base, and what it put between them."""
+
     def __init__(self, base: Sequence[Line], edited: Sequence[Line]) -> None:
         self.inserted: list[list[Line]] = [[] for _ in range(len(base) + 1)]  # before each line
         self.became: list[list[Line]] = [[] for _ in base]
@@ -25,6 +27,7 @@ def _conflict(ours: list[Line], theirs: list[Line]) -> list[str]:
 
 
 def _are_separate_items(ours: list[Line], theirs: list[Line]) -> bool:
+    """Whether two insertions define different names, so that both can stay."""
     names = [{line.name for line in lines} for lines in (ours, theirs)]
     return "" not in names[0] | names[1] and names[0].isdisjoint(names[1])
 

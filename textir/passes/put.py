@@ -27,8 +27,8 @@ def put(graph: Graph, text: str) -> Graph:
         drop_habits(typed)
         may_shadow = False
         for node in typed.nodes:
-            may_shadow |= _put(knowledge(graph), node)
             typed.nodes.remove(node)
+            may_shadow |= _put(knowledge(graph), node)
         if may_shadow:
             keep_scopes_apart(graph)
         mend_declarations(graph)
