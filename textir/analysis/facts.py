@@ -332,6 +332,19 @@ class Facts:
         self._gather_node(node)
         return [tensor for tensor, known in before.items() if self.of(tensor) != known]
 
+    def refresh(self, node: Node) -> list[Tensor]:
+        """Like `revisit`, but only `visit`: for a caller that walks the subgraphs itself."""
+        before = {tensor: self.of(tensor) for tensor in node.outputs if tensor in self.types}
+        self.failures.pop(node, None)
+        for tensor in before:
+            self.drop(tensor)
+        self.visit(node)
+        return [
+            tensor
+            for tensor in node.outputs
+            if (self.of(tensor) != before[tensor] if tensor in before else tensor in self.types)
+        ]
+
     def forget(self, node: Node) -> None:
         """Take in that a node has left its graph."""
         self._drop_node(node)

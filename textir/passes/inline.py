@@ -17,9 +17,10 @@ from textir.ir.names import keep_scopes_apart
 from textir.ir.node import DEFAULT_DOMAINS, Node
 from textir.ir.order import sorted_functions
 from textir.ir.proto import ModelProto
-from textir.ir.rewiring import drop_habits, redirect_everywhere, rehearsal_then
+from textir.ir.rewiring import drop_habits, redirect_everywhere
 from textir.ir.splicing import Splicer
 from textir.ir.tensor import Tensor, Variable
+from textir.ir.transaction import transaction
 from textir.ir.walk import all_nodes, captured, defined, nested
 from textir.ir.wire import set_text
 from textir.passes.opset import plan_conversion
@@ -34,14 +35,14 @@ def inline(graph: Graph) -> Graph:
     if not graph.functions:
         return graph
     _refuse_explosion(graph)
-    for model in rehearsal_then(graph):
-        _align_opsets(model)
-        _inline_calls(model, {f.key: f for f in model.functions}, Splicer(model))
-        domains = {function.domain for function in model.functions}
-        domains -= {*DEFAULT_DOMAINS, *(n.domain for scope in nested(model) for n in scope.nodes)}
-        model.import_domains = [e for e in opset_imports(model) if e.domain not in domains]
-        model.functions = []
-        keep_scopes_apart(model)
+    with transaction():
+        _align_opsets(graph)
+        _inline_calls(graph, {f.key: f for f in graph.functions}, Splicer(graph))
+        domains = {function.domain for function in graph.functions}
+        domains -= {*DEFAULT_DOMAINS, *(n.domain for scope in nested(graph) for n in scope.nodes)}
+        graph.import_domains = [e for e in opset_imports(graph) if e.domain not in domains]
+        graph.functions = []
+        keep_scopes_apart(graph)
     return graph
 
 
@@ -58,6 +59,7 @@ def _refuse_explosion(graph: Graph) -> None:
 
 
 def _align_opsets(graph: Graph) -> None:
+    """Convert the called functions to the model's opset, and import the domains that they use."""
     imports = graph.import_domains = opset_imports(graph)
     calls = Calls.of(graph)
     for function in calls.reach(graph.nodes)[1]:

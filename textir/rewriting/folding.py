@@ -7,12 +7,11 @@ all that it reads has been folded.
 from __future__ import annotations
 
 import math
-from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from textir.analysis.facts import Facts
-from textir.analysis.operators import VIEWS, has_references, is_disputed, is_quantization
+from textir.analysis.operators import VIEWS, Calls, has_references, is_disputed, is_quantization
 from textir.errors import Error, byte_size, quoted
 from textir.ir import dtypes
 from textir.ir.contents import lists_initializers
@@ -32,8 +31,11 @@ from textir.ir.rewiring import (
 )
 from textir.ir.splicing import Splicer
 from textir.ir.tensor import Constant, Tensor
+from textir.ir.transaction import only_reading
 from textir.ir.value_type import TENSOR, ValueType
 from textir.ir.walk import bulk_allocation, nested, reads
+from textir.rewriting.driver import Driver, Inference, Stage
+from textir.rewriting.rule import Rule, Site
 from textir.runtime.evaluate import MAX_BYTES, Evaluator, TooLarge
 from textir.runtime.process import WORKER, RuntimeFailure
 
@@ -45,6 +47,8 @@ _MAX_PASSING_NODES = 32
 
 @dataclass(frozen=True)
 class FoldOptions:
+    """What may be folded. `max_growth` and `max_size` are in bytes, for one node."""
+
     shapes: bool = True
     subgraphs: bool = True
     functions: bool = True
@@ -63,118 +67,131 @@ class Obstacle:
     worth_telling: bool = False
 
 
-def fold_graph(
-    graph: Graph, options: FoldOptions, evaluator: Evaluator | None = None
-) -> list[ConstantFolder]:
-    WORKER.start()
-    tops = [graph, *graph.functions] if options.functions else [graph]
-    tops = list(dict.fromkeys(tops))
-    # Sorting first means that a cycle is refused before anything has changed.
-    orders = {scope: sorted_nodes(scope) for top in tops for scope in nested(top)}
-    evaluator, folders = evaluator or Evaluator(), []
+def fold_graph(graph: Graph, options: FoldOptions) -> list[ConstantFolder]:
+    """Fold the main graph and the functions. Return each one's folder, which knows what is left."""
+    tops = prepare(graph, options)
+    calls, evaluator, folders = Calls.of(graph), Evaluator(), []
     with bulk_allocation():
         for top in tops:
-            folders.append(ConstantFolder(top, graph, options, evaluator, orders))
-            folders[-1].run()
+            folders.append(
+                ConstantFolder(Facts(top, graph, calls=calls), top, graph, options, evaluator)
+            )
+            stage = Stage(folders[-1].rules(), subgraphs=options.subgraphs)
+            Driver(top, graph, [stage], folders[-1].facts).sweep(stage)
         keep_scopes_apart(graph)
     return folders
 
 
-class ConstantFolder:
-    """Folds one main graph or function, with its subgraphs."""
+def prepare(graph: Graph, options: FoldOptions) -> list[Graph]:
+    """Start the runtime, put the nodes in running order, and return the roots to fold."""
+    WORKER.start()
+    tops = list(dict.fromkeys([graph, *graph.functions])) if options.functions else [graph]
+    # Sorting all first means that a cycle is refused before anything has changed.
+    orders = {scope: sorted_nodes(scope) for top in tops for scope in nested(top)}
+    for scope in orders if options.subgraphs else tops:
+        scope.nodes = orders[scope]
+    return tops
 
-    def __init__(
-        self,
-        root: Graph,
-        model: Graph,
-        options: FoldOptions,
-        evaluator: Evaluator,
-        orders: dict[Graph, list[Node]],
-    ) -> None:
-        self.root, self._model, self._options = root, model, options
-        self._evaluator, self._orders = evaluator, orders
-        self.facts = Facts(root, model)
-        self.obstacles: dict[Node, Obstacle] = {}
-        self._pinned = pinned_values(root)
-        self._passing: set[Node] = set()  # constant, but left as nodes
-        self._released: list[Tensor] = []  # values that have lost a reader
+
+class ConstantIf(Rule):
+    """Replaces an If whose condition is constant by the branch that it takes."""
+
+    operators = ("If",)
+    reach = 0
+    outside_in = True  # the other branch need not be folded, and may not even be valid
+
+    def __init__(self, folder: ConstantFolder) -> None:
+        self._folder = folder
         self._splicer: Splicer | None = None
 
-    def run(self) -> None:
-        self._fold_scope(self.root, None)
-        if self._splicer:
-            self._pinned = pinned_values(self.root)
-        dead: set[Node] = set()
-        for tensor in self._released:
-            node = tensor.producer
-            if node and not any(t.readers or t in self._pinned for t in node.outputs):
-                if not self._is_excluded(node):
-                    self._released += reads(node)
-                    dead.add(node)
-                    discard(node)
-        for scope in nested(self.root) if dead else ():
-            scope.nodes = [node for node in scope.nodes if node not in dead]
-        drop_unread_weights(self.root, self._released)
-
-    def _fold_scope(self, scope: Graph, owner: Node | None) -> None:
-        self.facts.enter(scope, owner)
-        waiting, kept = deque(self._orders[scope]), []
-        try:
-            while waiting:
-                node = waiting[0]
-                if (branch := self._taken_branch(node)) is not None:
-                    inner = self._flatten(scope, node, branch)
-                    waiting.popleft()
-                    waiting.extendleft(reversed(inner))
-                    continue
-                if node.attrs and self._options.subgraphs:
-                    for body in node.bodies():
-                        self._fold_scope(body, node)
-                self.facts.visit(node)
-                results = self._results(node)
-                kept += [node] if results is None else self._store(scope, node, results)
-                waiting.popleft()
-        finally:
-            # An error leaves a model that is folded in part, but computes the same.
-            scope.nodes = [*kept, *waiting]
-
-    def _is_excluded(self, node: Node) -> bool:
-        return bool(self._options.excluded and self._options.excluded(node))
-
-    def _taken_branch(self, node: Node) -> Graph | None:
-        if node.standard_op != "If" or not node.inputs or not self._options.branches:
-            return None
-        condition = self.facts.values.get(node.inputs[0])
-        if (
-            condition is None
-            or condition.count != 1
-            or condition.fault()
-            or self._is_excluded(node)
-        ):
-            return None
-        branch = node.attrs.get("then_branch" if condition.array().item() else "else_branch")
-        if not isinstance(branch, Graph) or branch.inputs:
-            return None
-        return branch if len(branch.outputs) == len(node.outputs) else None
-
-    def _flatten(self, scope: Graph, node: Node, branch: Graph) -> list[Node]:
-        self._splicer = self._splicer or Splicer(self.root)
-        self._released += reads(node)
+    def apply(self, node: Node, site: Site) -> bool:
+        branch = self._taken_branch(node)
+        if branch is None:
+            return False
+        self._splicer = self._splicer or Splicer(site.driver.root)
+        self._folder.released += reads(node)
         for body in node.bodies():
             if body is not branch:
                 self._splicer.forget(body)
-        self.facts.enter(branch, node)
-        branch.nodes = self._orders[branch]
-        if lists_initializers(scope):
-            scope.inputs += list(branch.initializers)
-        return self._splicer.splice(scope, node, branch)
+        self._folder.facts.enter(branch, node)
+        branch.nodes = sorted_nodes(branch)
+        if lists_initializers(site.scope):
+            site.scope.inputs += list(branch.initializers)
+        site.expand(node, self._splicer.splice(site.scope, node, branch))
+        return True
+
+    def leave(self, site: Site) -> None:
+        if site.outer is None and self._splicer:
+            site.driver.pinned, self._splicer = pinned_values(site.scope), None
+
+    def _taken_branch(self, node: Node) -> Graph | None:
+        condition = self._folder.facts.values.get(node.inputs[0]) if node.inputs else None
+        if condition is None or condition.count != 1 or condition.fault():
+            return None
+        branch = node.attrs.get("then_branch" if condition.array().item() else "else_branch")
+        if not isinstance(branch, Graph) or branch.inputs or self._folder.is_excluded(node):
+            return None
+        return branch if len(branch.outputs) == len(node.outputs) else None
+
+
+class ConstantFolder(Rule):
+    """Stores the results that can be computed now, in one main graph or function."""
+
+    reach = 0
+
+    def __init__(
+        self, facts: Facts, root: Graph, model: Graph, options: FoldOptions, evaluator: Evaluator
+    ) -> None:
+        self.facts, self.root, self._model = facts, root, model
+        self._options, self._evaluator = options, evaluator
+        self.obstacles: dict[Node, Obstacle] = {}
+        self.released: list[Tensor] = []  # values that have lost a reader
+        self._pinned: set[Tensor] = set()
+        self._passing: set[Node] = set()  # constant, but left as nodes
+
+    def rules(self) -> list[Rule]:
+        """Return all the rules that folding takes, this one last."""
+        branches = [ConstantIf(self)] if self._options.branches else []
+        return [*branches, Inference(), self]
+
+    def enter(self, site: Site) -> None:
+        if site.outer is None:
+            # A result may have become worth storing, if its inputs have lost other readers.
+            site.revisit(self.obstacles)
+            self.obstacles, self._passing, self._pinned = {}, set(), site.driver.pinned
+
+    def apply(self, node: Node, site: Site) -> bool:
+        with only_reading():
+            results = self._results(node)
+        return results is not None and self._store(site, node, results)
+
+    def leave(self, site: Site) -> None:
+        """Remove the nodes that only folded ones read."""
+        if site.outer:
+            return
+        dead: set[Node] = set()
+        for tensor in self.released:
+            node = tensor.producer
+            if node and not any(t.readers or t in site.driver.pinned for t in node.outputs):
+                if not self.is_excluded(node):
+                    self.released += reads(node)
+                    dead.add(node)
+                    discard(node)
+        if dead:
+            for scope in nested(self.root):
+                scope.nodes = [node for node in scope.nodes if node not in dead]
+        drop_unread_weights(self.root, self.released)
+        self.released = []
+
+    def is_excluded(self, node: Node) -> bool:
+        return bool(self._options.excluded and self._options.excluded(node))
 
     def _results(self, node: Node) -> list[TensorData] | None:
         """Return the values of the node's named outputs, if it is to be folded."""
         facts, outputs = self.facts, [tensor for tensor in node.outputs if tensor.name]
         if not outputs:
             return None
-        if self._is_excluded(node):
+        if self.is_excluded(node):
             facts.values.pop(outputs[0], None)
             return self._leave(node, "is excluded")
         if outputs[0] in facts.values:
@@ -205,6 +222,7 @@ class ConstantFolder:
         return None
 
     def _forbidden(self, node: Node) -> str | None:
+        """Say why a node must stay, though all that it reads is constant."""
         if node.attrs and has_references(node):
             return "takes an attribute from its function's caller"
         if node.standard_op == "Constant":
@@ -310,28 +328,26 @@ class ConstantFolder:
             return None  # the shape may be merely the stated one
         return replace(source, dims=shape, extra=b"")
 
-    def _store(self, scope: Graph, node: Node, results: list[TensorData]) -> list[Node]:
-        """Make the node's outputs constant, and return the nodes that now stand in its place."""
-        outputs = [tensor for tensor in node.outputs if tensor.name]
+    def _store(self, site: Site, node: Node, results: list[TensorData]) -> bool:
+        """Make the node's outputs constant, unless they already are as constant as can be."""
+        scope, outputs = site.scope, [tensor for tensor in node.outputs if tensor.name]
         # Runtimes want the outputs of a subgraph to come from nodes.
-        returned = (
-            set(scope.outputs) if scope is not self._model or lists_initializers(scope) else ()
-        )
+        returned = site.returned if scope is not self._model or lists_initializers(scope) else ()
         as_nodes = not can_hold_initializers(scope, self._model) or isinstance(self.root, Function)
         if node.standard_op == "Constant" and (as_nodes or outputs[0] in returned):
-            return [node]
-        self._released += reads(node)
-        discard(node)
-        replacements = []
+            return False
+        self.released += reads(node)
+        site.remove(node)
         for tensor, data in zip(outputs, results, strict=True):
             self.facts.learn(tensor, data)
             origin = node.origin if tensor is outputs[0] else None
             if as_nodes or tensor in returned:
-                replacements.append(constant_node(data, tensor))
-                replacements[-1].origin = origin
+                replacement = constant_node(data, tensor)
+                replacement.origin = origin
+                site.insert([replacement])
             else:
                 constant: Constant = tensor.to_constant(data)
                 constant.origin = origin
                 add_initializer(scope, constant)
-            self._released.append(tensor)
-        return replacements
+            self.released.append(tensor)
+        return True

@@ -15,6 +15,8 @@ Slot = Hashable | None
 
 @dataclass(eq=False)
 class PatternNode:
+    """A node of a pattern. If it `commutes`, its inputs may also match in reverse."""
+
     accepts: Callable[[Node], bool]
     inputs: list[Slot]
     outputs: list[Slot]
@@ -23,6 +25,8 @@ class PatternNode:
 
 @dataclass
 class Match:
+    """What a pattern's nodes and slots stand for in a graph."""
+
     nodes: dict[PatternNode, Node] = field(default_factory=dict)
     values: dict[Slot, Tensor] = field(default_factory=dict)
 

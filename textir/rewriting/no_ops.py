@@ -14,25 +14,42 @@ from textir.ir import dtypes
 from textir.ir.dtypes import Array
 from textir.ir.node import Node
 from textir.ir.tensor import Tensor
+from textir.rewriting.merging import Excluded, replace_node
+from textir.rewriting.rule import Rule, Site
 
-Rule = Callable[[Node, Facts], Tensor | None]
-_RULES: dict[str, Rule] = {}
+#: Returns an earlier value that can stand for the node's first output.
+Finder = Callable[[Node, Facts], Tensor | None]
+_FINDERS: list[tuple[Finder, tuple[str, ...], int]] = []
+_MAX_VIEWS = 8
 
 
-def _rule(*ops: str) -> Callable[[Rule], Rule]:
-    def register(rule: Rule) -> Rule:
-        _RULES.update(dict.fromkeys(ops, rule))
-        return rule
+def _rule(*operators: str, reach: int = 1) -> Callable[[Finder], Finder]:
+    def register(finder: Finder) -> Finder:
+        _FINDERS.append((finder, operators, reach))
+        return finder
 
     return register
 
 
-def equal_value(node: Node, facts: Facts) -> Tensor | None:
-    """Return an earlier value that can stand for the node's first output."""
-    rule = _RULES.get(node.standard_op)
-    if rule is None or node.input(0) is None or node in facts.failures:
-        return None
-    return rule(node, facts)
+class NoOp(Rule):
+    """Removes a node for whose first output `find` has an earlier value."""
+
+    def __init__(self, find: Finder, operators: tuple[str, ...], reach: int, excluded: Excluded):
+        self._find, self._excluded = find, excluded
+        self.operators, self.reach = operators, reach
+
+    def apply(self, node: Node, site: Site) -> bool:
+        facts, pinned = site.driver.facts, site.driver.pinned
+        if node.input(0) is None or node in facts.failures:
+            return False
+        if any(tensor.readers or tensor in pinned for tensor in node.outputs[1:] if tensor.name):
+            return False
+        equal = self._find(node, facts)
+        return equal is not None and replace_node(node, [equal], site, self._excluded)
+
+
+def no_op_rules(excluded: Excluded) -> list[Rule]:
+    return [NoOp(find, operators, reach, excluded) for find, operators, reach in _FINDERS]
 
 
 def _same_shape(one: Tensor, other: Tensor, facts: Facts) -> bool:
@@ -54,10 +71,11 @@ def _alone(node: Node, facts: Facts) -> Tensor | None:
     return _input_if(len(node.outputs if node.op == "Split" else node.inputs) == 1, node)
 
 
-@_rule("Reshape", "Squeeze", "Unsqueeze", "Flatten")
+@_rule("Reshape", "Squeeze", "Unsqueeze", "Flatten", reach=_MAX_VIEWS)
 def _back_to_a_shape(node: Node, facts: Facts) -> Tensor | None:
+    """Return the earliest value of the same shape in a run of views."""
     source, found = node.inputs[0], None
-    for _ in range(8):
+    for _ in range(_MAX_VIEWS):
         found = source if _same_shape(source, node.outputs[0], facts) else found
         producer = source.producer
         if producer is None or producer.standard_op not in VIEWS or not producer.inputs:
@@ -121,6 +139,7 @@ def _fixed_choice(node: Node, facts: Facts) -> Tensor | None:
 
 
 def _is_neutral(op: str, values: Array) -> bool:
+    """Whether these values, as an operand of `op`, leave the other one as it is."""
     if op in ("Mul", "Div", "And"):
         return bool((values == 1).all())
     if values.dtype.kind in "iub":

@@ -10,34 +10,46 @@ from textir.analysis.facts import Facts
 from textir.analysis.operators import VIEWS
 from textir.analysis.symbols import is_static
 from textir.ir.data import TensorData
+from textir.ir.dtypes import Array
 from textir.ir.node import Node
-from textir.ir.tensor import Tensor
-
-#: Makes an int64 constant with a name like the given one, for the node that is being changed.
-MakeConstant = Callable[[str, TensorData], Tensor]
+from textir.rewriting.rule import Rule, Site
 
 
-def shorten(node: Node, facts: Facts, make: MakeConstant) -> bool:
-    """Return whether the node was changed."""
-    if node.input(0) is None or not node.outputs or node in facts.failures:
-        return False
-    match node.standard_op:
-        case "Reshape" if node.input(1) is not None:
-            return _constant_target(node, facts, make) | _skip_view(node, facts)
-        case "Transpose":
-            return _join_transposes(node)
-        case "Unsqueeze":
-            return _join_unsqueezes(node, facts, make)
-    return False
+class Peephole(Rule):
+    """Tries `change` on the well-formed nodes of one operator."""
+
+    def __init__(self, operator: str, change: Callable[[Node, Facts, Site], bool]) -> None:
+        self.operators, self._change = (operator,), change
+
+    def apply(self, node: Node, site: Site) -> bool:
+        facts = site.driver.facts
+        if node.input(0) is None or node in facts.failures:
+            return False
+        return self._change(node, facts, site)
+
+
+def peephole_rules() -> list[Rule]:
+    # A view can be skipped only once the Reshape's target is a constant.
+    return [
+        Peephole("Reshape", _constant_target),
+        Peephole("Reshape", _skip_view),
+        Peephole("Transpose", _join_transposes),
+        Peephole("Unsqueeze", _join_unsqueezes),
+    ]
 
 
 def _integers(values: list[int]) -> TensorData:
     return TensorData.from_array(np.array(values, np.int64))
 
 
-def _constant_target(node: Node, facts: Facts, make: MakeConstant) -> bool:
+def _target(node: Node, facts: Facts) -> Array | None:
+    given = node.input(1)
+    return None if given is None else facts.symbolic_value(given)
+
+
+def _constant_target(node: Node, facts: Facts, site: Site) -> bool:
     """A computed target can say "as before" with 0, and "the rest" with -1."""
-    entries, before = facts.symbolic_value(node.inputs[1]), facts.shape(node.inputs[0]) or ()
+    entries, before = _target(node, facts), facts.shape(node.inputs[0]) or ()
     if entries is None or entries.ndim != 1 or is_static(entries):
         return False
     target = entries.tolist()
@@ -52,14 +64,15 @@ def _constant_target(node: Node, facts: Facts, make: MakeConstant) -> bool:
         if len(unknown) > 1 or any(entry <= 0 for entry in target if isinstance(entry, int)):
             return False
         target[unknown[0]] = -1
-    node.inputs[1] = make(f"{node.outputs[0].name}_shape", _integers(target))
+    node.inputs[1] = site.constant(f"{node.outputs[0].name}_shape", _integers(target))
     if node.attrs.get("allowzero"):
         del node.attrs["allowzero"]
     return True
 
 
-def _skip_view(node: Node, facts: Facts) -> bool:
-    inner, target = node.inputs[0].producer, facts.symbolic_value(node.inputs[1])
+def _skip_view(node: Node, facts: Facts, site: Site) -> bool:
+    """A Reshape that copies no dim does not care what shape its input was given before."""
+    inner, target = node.inputs[0].producer, _target(node, facts)
     if inner is None or inner.standard_op not in VIEWS or inner.input(0) is None:
         return False
     if target is None or not is_static(target) or 0 in target.reshape(-1).tolist():
@@ -68,7 +81,7 @@ def _skip_view(node: Node, facts: Facts) -> bool:
     return True
 
 
-def _join_transposes(node: Node) -> bool:
+def _join_transposes(node: Node, facts: Facts, site: Site) -> bool:
     inner = node.inputs[0].producer
     if inner is None or inner.standard_op != "Transpose" or inner.input(0) is None:
         return False
@@ -82,6 +95,7 @@ def _join_transposes(node: Node) -> bool:
 
 
 def _new_axes(node: Node, facts: Facts) -> list[int] | None:
+    """Return an Unsqueeze's axes, counted from the front."""
     given, shape = node.input(1), facts.shape(node.outputs[0])
     entries = None if given is None else facts.symbolic_value(given)
     axes = node.attrs.get("axes") if entries is None else entries.reshape(-1).tolist()
@@ -92,7 +106,7 @@ def _new_axes(node: Node, facts: Facts) -> list[int] | None:
     return axes if all(axis >= 0 for axis in axes) else None
 
 
-def _join_unsqueezes(node: Node, facts: Facts, make: MakeConstant) -> bool:
+def _join_unsqueezes(node: Node, facts: Facts, site: Site) -> bool:
     inner = node.inputs[0].producer
     if inner is None or inner.standard_op != "Unsqueeze" or len(node.inputs[0].readers) > 1:
         return False
@@ -106,5 +120,5 @@ def _join_unsqueezes(node: Node, facts: Facts, make: MakeConstant) -> bool:
     if node.input(1) is None:
         node.attrs["axes"] = axes
     else:
-        node.inputs[1] = make(f"{node.outputs[0].name}_axes", _integers(axes))
+        node.inputs[1] = site.constant(f"{node.outputs[0].name}_axes", _integers(axes))
     return True
