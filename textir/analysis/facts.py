@@ -147,7 +147,7 @@ class Facts:
             self.learn(node.outputs[0], data)
             return
         inferred: list[ValueType | None] = [None] * len(node.outputs)
-        if not (node.attrs and has_references(node)):
+        if not has_references(node):
             try:
                 inferred = list(self._inference.infer(node, self.types, self.values))
             except InferenceFailure as failure:

@@ -98,6 +98,13 @@ class NodeInference:
     def __init__(self, opsets: Mapping[str, int], calls: Calls) -> None:
         self._opsets = opsets
         self._calls = calls
+        self._contents: dict[TensorData, Hashable] = {}
+
+    def _content(self, data: TensorData) -> Hashable:
+        """Return the key of the values that inference is shown, or None if it is shown none."""
+        if data not in self._contents:
+            self._contents[data] = data.content_key() if is_small(data) else None
+        return self._contents[data]
 
     def infer(
         self, node: Node, types: Mapping[Tensor, ValueType], values: Mapping[Tensor, TensorData]
@@ -119,7 +126,7 @@ class NodeInference:
                 operands.append(None)
             elif (known := types.get(tensor)) is None:
                 return nothing
-            elif (data := values.get(tensor)) and is_small(data):
+            elif (data := values.get(tensor)) and self._content(data):
                 operands.append((known, data))
             else:
                 operands.append((_renumbered(known, numbers), None))
@@ -135,7 +142,7 @@ class NodeInference:
             schema,
             attributes_key(node),
             node.forms and tuple(node.forms.items()),
-            tuple([o and (o[0], o[1] and o[1].content_key()) for o in operands]),
+            tuple([o and (o[0], o[1] and self._contents[o[1]]) for o in operands]),
             tuple([bool(tensor.name) for tensor in node.outputs]),
         )
         answer = _answer(_Question(key, node, schema, operands))

@@ -131,8 +131,12 @@ def stored_value(tensor: Tensor) -> TensorData | None:
 
 def has_references(node: Node) -> bool:
     """Whether the node, at any depth, takes an attribute from its function's caller."""
-    inner = (other for body in node.subgraphs(recursive=True) for other in body.nodes)
-    return any(isinstance(v, AttributeRef) for each in (node, *inner) for v in each.attrs.values())
+    if AttributeRef in map(type, node.attrs.values()):
+        return True
+    for body in node.bodies():
+        if any(map(has_references, body.nodes)):
+            return True
+    return False
 
 
 def is_random(node: Node, opset: int) -> bool:
@@ -215,7 +219,7 @@ class Calls:
         found = list(nodes)
         called: dict[Function, None] = {}
         for node in found:
-            for body in node.bodies() if node.attrs else ():
+            for body in node.bodies():
                 found += body.nodes
             function = self.functions.get(node.callee) if self.functions else None
             if function is not None and function not in called:

@@ -77,13 +77,25 @@ class Driver:
 
     def settle(self) -> None:
         """Sweep the stages in turn until no node is waiting. The rules must come to an end."""
-        while any(stage.worklist for stage in self._stages):
+        first = self._stages[0]
+        if not any(rule.reach for rule in first.rules):
+            # It needs no record: these rules see no neighbours, and all nodes wait for the others.
+            self.sweep(first)
+            keep_scopes_apart(self.root)
+        while self._is_waiting():
             for stage in self._stages:
                 if stage.worklist:
                     with transaction() as edit:
                         self.sweep(stage)
                         keep_scopes_apart(self.root)  # inference finds a captured value by name
                     self._wake_around(edit.changes())
+
+    def _is_waiting(self) -> bool:
+        # A node that has gone, or that no graph here lists, would wait for ever.
+        present = {node for scope in nested(self.root) for node in scope.nodes}
+        for stage in self._stages:
+            stage.worklist &= present
+        return any(stage.worklist for stage in self._stages)
 
     def sweep(self, stage: Stage, scopes: Iterable[Graph] | None = None) -> None:
         """Try a stage's rules once on each waiting node, of the root or else of `scopes`."""
@@ -153,10 +165,6 @@ class Driver:
             self._wake_within_reach(nodes, distance)
             seen |= nodes
             tensors = {tensor for node in nodes for tensor in node.outputs if tensor.name}
-        # A node that has gone, or that no graph here lists, would wait for ever.
-        present = {node for scope in nested(self.root) for node in scope.nodes}
-        for stage in self._stages:
-            stage.worklist &= present
 
     def _wake_within_reach(self, nodes: set[Node], distance: int) -> None:
         for stage in self._stages:
