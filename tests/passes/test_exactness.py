@@ -71,22 +71,22 @@ def test_operator_models_fold_to_their_expected_outputs(operator_cases):
 @pytest.mark.parametrize(
     ("name", "pinned", "after_fold", "after_simplify"),
     [
-        ("minilm", False, 491, 323),
-        ("minilm", True, 318, 318),
-        ("piper", False, 3123, 2730),
-        ("kokoro_q", False, 3549, 3395),
+        ("minilm", False, 491, 322),
+        ("minilm", True, 318, 317),
+        ("piper", False, 3063, 2139),
+        ("kokoro_q", False, 3508, 3212),
     ],
 )
 def test_real_models(real, name, pinned, after_fold, after_simplify):
     feeds = [real_feed(name, length) for length in ([128] if pinned else [3, 17])]
     expected = [run(real(name), feed) for feed in feeds]
-    for edit, most in (
+    for edit, count in (
         (lambda g: textir.cleanup(textir.fold(g)), after_fold),
         (textir.simplify, after_simplify),
     ):
         graph = textir.load(real(name))
         if pinned:
             textir.dims(graph, batch_size=1, sequence_length=128, report=pytest.fail)
-        assert len(edit(graph).nodes) <= most
+        assert len(edit(graph).nodes) == count
         for feed, outputs in zip(feeds, expected, strict=True):
             assert_same_bits(run(graph, feed), outputs)

@@ -133,10 +133,8 @@ def has_references(node: Node) -> bool:
     """Whether the node, at any depth, takes an attribute from its function's caller."""
     if AttributeRef in map(type, node.attrs.values()):
         return True
-    for body in node.bodies():
-        if any(map(has_references, body.nodes)):
-            return True
-    return False
+    bodies = node.bodies()
+    return bool(bodies) and any(has_references(inner) for body in bodies for inner in body.nodes)
 
 
 def is_random(node: Node, opset: int) -> bool:
