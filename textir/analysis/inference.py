@@ -141,7 +141,7 @@ class NodeInference:
         key = (
             schema,
             attributes_key(node),
-            node.forms and tuple(node.forms.items()),
+            tuple(node.forms.items()) if node.forms else (),
             tuple([o and (o[0], o[1] and self._contents[o[1]]) for o in operands]),
             tuple([bool(tensor.name) for tensor in node.outputs]),
         )
