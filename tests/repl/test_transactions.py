@@ -1,6 +1,7 @@
 """Edits in place, with what is kept between them, against copying, editing and starting afresh."""
 
 import contextlib
+import inspect
 import io
 import pickle
 import random
@@ -199,7 +200,7 @@ def test_random_edits_failures_undos_and_redos(seed):
 def chain(length):
     nodes = (f"[n{i}] v{i + 1} = Elu <alpha = 1.0> (v{i})" for i in range(length))
     graph = model(f"g (float[N] v0) => (float[N] v{length}) {{ {' '.join(nodes)} }}")
-    return textir.infer(graph)
+    return textir.import_onnx(textir.export_onnx(textir.infer(graph)))
 
 
 ONE_NODE_EDITS = (
@@ -240,6 +241,7 @@ def test_ctrl_c_at_any_point_leaves_one_version_or_the_other():
         def tracer(frame, event, argument, calls=calls):
             # As a signal would: not while it is held back, and not inside another library.
             ours = frame.f_globals["__name__"].startswith("textir")
+            ours &= not frame.f_code.co_flags & inspect.CO_GENERATOR  # it may be being collected
             if ours and signal.getsignal(signal.SIGINT) is signal.default_int_handler:
                 if next(calls, None) is None:
                     raise KeyboardInterrupt
