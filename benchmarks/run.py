@@ -1,5 +1,6 @@
 """textir beside its peers: `python benchmarks/run.py [JOB ...]`.
 
+With PYTHONPATH set to a checkout of a release, it measures that release.
 Needs the `bench` extra, the network for the models, and 10 GB of temporary disk.
 """
 
@@ -99,6 +100,14 @@ def simplify() -> None:
 def interactive() -> None:
     ours("convert", model("piper"), "piper.onnxtxt", repeats=1)
     helper("in_process.py", "piper.onnxtxt")
+
+
+@job
+def edits() -> None:
+    for size in ("6000", "60000"):
+        helper("synthetic.py", size, f"{size}.onnx")
+    for path in (model("piper"), "6000.onnx", "60000.onnx"):
+        helper("edits.py", path)
 
 
 @job

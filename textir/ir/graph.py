@@ -294,11 +294,12 @@ class Graph(Body, Recorded):
 
         Nodes are evaluated one by one, so every `partitioning` gives the same result.
         """
-        from textir.rewriting.folding import FoldOptions, fold_graph
+        from textir.passes.fold import fold_with
 
         if partitioning not in (None, "basic", "recursive"):
             raise Error("partitioning must be None, 'basic' or 'recursive'")
-        options = FoldOptions(
+        fold_with(
+            self,
             shapes=fold_shapes,
             subgraphs=recurse_subgraphs,
             functions=self._owns_functions(recurse_functions),
@@ -308,7 +309,6 @@ class Graph(Body, Recorded):
             excluded=should_exclude_node,
             raise_errors=not error_ok,
         )
-        fold_graph(self, options)
         return self
 
     def _owns_functions(self, asked: bool | None) -> bool:

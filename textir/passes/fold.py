@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from fnmatch import fnmatchcase
+from typing import Any
 
 from textir.diagnostics import Reporter, ignore, note
 from textir.errors import Error, quoted, suggestion
@@ -37,6 +38,11 @@ def fold(
             note(f"kept {len(left) - 3:,} more constant nodes; `why NAME` gives the reason for one")
         )
     return graph
+
+
+def fold_with(graph: Graph, **options: Any) -> None:
+    """Fold with any of the `FoldOptions`, as GraphSurgeon's `fold_constants` needs."""
+    fold_graph(graph, FoldOptions(**options))
 
 
 def excluder(graph: Graph, globs: Iterable[str] | str) -> Callable[[Node], bool] | None:
