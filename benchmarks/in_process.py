@@ -1,4 +1,4 @@
-"""The timings that start-up would hide: parsing, one REPL edit, and one keystroke in an editor."""
+"""The timings that start-up would hide: parsing, and one keystroke in an editor."""
 
 from __future__ import annotations
 
@@ -16,9 +16,6 @@ import onnx
 import textir
 from textir.cli.main import GC_THRESHOLDS
 from textir.lsp.buffer import Buffer
-from textir.repl.console import Console
-from textir.repl.runner import run_command
-from textir.repl.session import Session
 
 
 def best(action: Callable[[], object], repeats: int = 5) -> float:
@@ -43,16 +40,6 @@ def main(path: Path) -> None:
     print(f"parse: {parse:.3f} s against {theirs:.4f} s: {parse / theirs:.0f}× slower")
 
     gc.set_threshold(*GC_THRESHOLDS)  # as the command line does
-    session = Session(Console(), batch=True)
-    opening = best(lambda: run_command(session, f"open {path}"), 3)
-    names = iter([node.outputs[0].name for node in session.graph.nodes if node.op == "Conv"])
-    first, later = (
-        best(lambda: run_command(session, f"rename {(n := next(names))} {n}_x"), r) for r in (1, 5)
-    )
-    undo = best(lambda: run_command(session, "undo"))
-    shares = ", ".join(f"{t:.3f} s ({t / opening:.2f})" for t in (first, later, undo))
-    print(f"open: {opening:.3f} s; first rename, later rename, undo: {shares}")
-
     buffer, middle = Buffer(path, text), text.index(" = Conv ", len(text) // 2)
     buffer.quick_diagnostics()
     place = text.index('("', middle) + 1

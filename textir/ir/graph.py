@@ -46,7 +46,6 @@ class Graph(Body, Recorded):
 
     habits = Habits()
     loaded = False  # from a file or a proto, so that a missing field stays missing
-    disposable = False  # whoever edits it drops it if the edit fails
     extra = b""  # every other GraphProto or FunctionProto field, encoded
     origin: Origin | None = None  # where a text defined it
     layout: Layout | None = None  # on the root: the text that it was parsed from

@@ -130,8 +130,3 @@ def drop_habits(graph: Graph) -> None:
             node.domain, node.loaded_domain = None, False
     for constant in all_constants(graph):
         constant.data, constant.blank_name = replace(constant.data, typed=None), None
-
-
-def rehearsal_then(graph: Graph) -> list[Graph]:
-    """Return a copy and the graph. Editing the copy first meets every error while it is whole."""
-    return [graph] if graph.disposable else [graph.copy(), graph]
