@@ -8,6 +8,7 @@ from functools import lru_cache
 from typing import Any
 
 from textir.analysis.fingerprints import attributes_key
+from textir.analysis.native import native
 from textir.analysis.operators import Calls, domain_of, find_schema
 from textir.analysis.symbols import UNNAMED
 from textir.errors import Error
@@ -33,11 +34,6 @@ def is_small(data: TensorData) -> bool:
 
 
 @lru_cache(maxsize=4096)
-def _type_proto(value_type: ValueType) -> TypeProto:
-    return value_type.to_proto()
-
-
-@lru_cache(maxsize=4096)
 def _value_type(wire: bytes) -> ValueType | None:
     return ValueType.from_proto(TypeProto.FromString(wire)) if wire else None
 
@@ -55,8 +51,6 @@ class _Question:
 @lru_cache(maxsize=8192)
 def _answer(question: _Question) -> Inferred | str:
     """Return the types of the outputs, or why there are none."""
-    from onnx.shape_inference import infer_node_outputs
-
     node, schema, operands = question.node, question.schema, question.operands
     assert node is not None
     question.node, question.operands = None, []  # the cache must not keep a model alive
@@ -66,18 +60,19 @@ def _answer(question: _Question) -> Inferred | str:
         name = f"input {index + 1}" if operand else ""
         proto.input.append(name)
         if operand:
-            types[name] = _type_proto(operand[0])
+            types[name] = operand[0].to_wire()
             if operand[1]:
-                data[name] = TensorProto()
-                writer.tensor(Constant(name, operand[1]), operand[1], data[name])
+                tensor = TensorProto()
+                writer.tensor(Constant(name, operand[1]), operand[1], tensor)
+                data[name] = tensor.SerializeToString()
     proto.output.extend(f"output {i + 1}" if t.name else "" for i, t in enumerate(node.outputs))
     for name, value in node.attrs.items():
         writer.attribute(name, value, (node.forms or {}).get(name), proto.attribute.add())
     try:
-        found = infer_node_outputs(schema, proto, types, data)
+        found = schema._infer_node_outputs(proto.SerializeToString(), types, data)
     except Exception as error:  # ONNX raises several unrelated types
         return str(error)
-    return [_value_type(found[n].SerializeToString()) if n in found else None for n in proto.output]
+    return [_value_type(found.get(name, b"")) for name in proto.output]
 
 
 def _renumbered(known: ValueType, numbers: dict[Dim, str]) -> ValueType:
@@ -160,13 +155,12 @@ class NodeInference:
         self, node: Node, types: Mapping[Tensor, ValueType], values: Mapping[Tensor, TensorData]
     ) -> Inferred:
         """A call, or a node with subgraphs, needs a model around it."""
-        from onnx.shape_inference import infer_shapes
-
         model, _ = lone_node_model(node, types, values, self._opsets, self._calls)
         try:
-            graph = infer_shapes(model).graph
+            wire = native().shape_inference.infer_shapes(model.SerializeToString())
         except Exception as error:
             raise InferenceFailure(str(error)) from None
+        graph = ModelProto.FromString(wire).graph
         found = {v.name: v.type.SerializeToString() for v in (*graph.output, *graph.value_info)}
         # Only the symbols that went in mean anything outside.
         symbols = {d for t in reads(node) if t in types for d in types[t].shape or ()}

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from textir.analysis.native import native
 from textir.ir.attributes import AttributeKind, AttributeRef
 from textir.ir.contents import opset_versions
 from textir.ir.data import TensorData
@@ -55,8 +56,7 @@ def domain_of(node: Node) -> str:
 
 @cache
 def find_schema(op: str, domain: str, version: int | None) -> OpSchema | None:
-    from onnx import defs
-
+    defs = native().defs
     try:
         return None if version is None else defs.get_schema(op, version, domain)
     except (defs.SchemaError, TypeError):
@@ -75,6 +75,8 @@ def schema_attributes(node: Node, root: Graph) -> dict[str, tuple[AttributeKind,
 def _schema_attributes(
     op: str, domain: str, version: int | None
 ) -> dict[str, tuple[AttributeKind, Any]] | None:
+    import onnx.defs  # noqa: F401  It gives attributes their `default_value`.
+
     schema = find_schema(op, domain, version)
     return (
         None

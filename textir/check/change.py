@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from textir.analysis.inference import lone_node_model
 from textir.analysis.knowledge import Knowledge
+from textir.analysis.native import native
 from textir.check.model import attribute_faults, inference_complaint
 from textir.check.operators import check_nodes
 from textir.diagnostics import Diagnostic
@@ -68,19 +69,18 @@ def _has_faults(node: Node) -> bool:
 
 
 def _is_well_typed(node: Node, known: Knowledge) -> bool:
-    from onnx import checker
-
-    facts = known.facts
+    facts, checker = known.facts, native().checker
     if node in facts.failures or any(tensor in facts.conflicts for tensor in node.outputs):
         return False
     if node.bodies() or node.callee in facts.calls.functions:
         return False  # what ONNX makes of a body depends on the scopes around it
     types = {t: stated for t in reads(node) if (stated := facts.stated(t))}
-    context = checker.C.CheckerContext()
+    context = checker.CheckerContext()
     context.ir_version, context.opset_imports = known.graph.ir_version or 0, facts.opsets
     try:
         model, _ = lone_node_model(node, types, facts.values, facts.opsets, facts.calls)
-        checker.check_node(model.graph.node[0], context)
+        wire = model.graph.node[0].SerializeToString()
+        checker.check_node(wire, context, checker.LexicalScopeContext())
     except Exception:  # ONNX raises several unrelated types
         return False
     declared = [tensor.value_type for tensor in node.outputs if tensor.name]

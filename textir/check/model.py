@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from textir.analysis.describe import describe_type, inference_gist
 from textir.analysis.facts import Facts, gather_facts
+from textir.analysis.native import native
 from textir.analysis.operators import Calls
 from textir.check.names import NameCheck
 from textir.check.operators import check_nodes
@@ -166,11 +167,9 @@ def _check_types(
 
 
 def _ask_onnx(graph: Graph, calls: Calls) -> Iterator[Diagnostic]:
-    from onnx import checker
-
     model: ModelProto = LightWriter().model(graph)
     try:
-        checker.check_model(model)
+        native().checker.check_model(model.SerializeToString())
     except Exception as error:  # ONNX raises several unrelated types
         yield Diagnostic("onnx", f"onnx.checker: {inference_gist(first_line(error, 400))}")
         return
@@ -186,10 +185,9 @@ def _ask_onnx(graph: Graph, calls: Calls) -> Iterator[Diagnostic]:
 
 def inference_complaint(model: ModelProto) -> str | None:
     """Return what the strict inference of `onnx.checker`'s full check has against a model."""
-    from onnx import checker, shape_inference
-
+    checker, shape_inference = native().checker, native().shape_inference
     try:
-        shape_inference.infer_shapes(model, check_type=True, strict_mode=True)
+        shape_inference.infer_shapes(model.SerializeToString(), check_type=True, strict_mode=True)
     except (shape_inference.InferenceError, checker.ValidationError, ValueError) as error:
         for line in str(error).splitlines():
             if "op_type:" in line or "rror]" in line:

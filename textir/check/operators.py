@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from functools import cache
 from typing import NamedTuple
 
+from textir.analysis.native import native
 from textir.analysis.operators import Calls, attribute_kind, domain_of, find_schema
 from textir.diagnostics import Diagnostic
 from textir.errors import Error, clip, plural, quoted, suggestion
@@ -31,10 +32,8 @@ _OPEN_TO_ATTRIBUTES = ("LayerNormalization",)
 @cache
 def operator_versions(domain: str) -> dict[str, int]:
     """Return each operator of a domain with the opset that brought it."""
-    from onnx import defs
-
     first: dict[str, int] = {}
-    for schema in defs.get_all_schemas_with_history():
+    for schema in native().defs.get_all_schemas_with_history():
         if schema.domain == domain:
             first[schema.name] = min(schema.since_version, first.get(schema.name, 1 << 30))
     return first
