@@ -1,12 +1,13 @@
 """Each rule of `simplify` fires where it must, and each of its guards stops it where it must not."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import textir
-from tests.support import assert_same_bits, model, names, ops, run, wire
+from tests.support import assert_same_bits, floats, model, names, ops, run, wire
 
 INPUTS = {
     "x": "float[N,4]", "z": "float[M,4]", "sq": "float[4,4]", "cube": "float[2,2,2]",
@@ -118,6 +119,7 @@ FIRES = {
     "target that copies": (f"{ROWS} d = Concat <axis = 0> (s, {{int64[2] 2, 2}}) t = Reshape (x, d)", "Reshape"),
     "target with the rest": (f"{ROWS} d = Concat <axis = 0> ({{int64[1] 4}}, s) t = Reshape (x, d)", "Reshape"),
     "target that allows zero": (f"{ROWS} d = Concat <axis = 0> (s, {{int64[2] 2, 2}}) t = Reshape <allowzero = 1> (x, d)", "Reshape"),
+    "target that copies already": ("o = Shape <start = 1> (wide) d = Concat <axis = 0> ({int64[1] 0}, o, {int64[1] 1}) t = Reshape (wide, d)", "Reshape"),
     "reshape of a view": ("u = Unsqueeze (x, {int64[1] 0}) t = Reshape (u, {int64[2] 2, -1})", "Reshape"),
     "two transposes": ("u = Transpose <perm = [1, 0, 2]> (cube) t = Transpose <perm = [0, 2, 1]> (u)", "Transpose"),
     "two unsqueezes": ("u = Unsqueeze (x, {int64[1] 1}) t = Unsqueeze (u, {int64[2] 0, -1})", "Unsqueeze"),
@@ -135,6 +137,9 @@ FIRES = {
     "a fold after a merge": (
         "u = NonZero (x) v = NonZero (x) g = Shape (u) h = Shape (v) e = Equal (g, h) t = Cast <to = 1> (e)", None),
     "a fold after a no-op": ("u = Neg (sq) v = Where ({bool 1}, {float[1,4] 1, 2, 3, 4}, row) w = Sqrt (v) t = Add (u, w)", "Neg Add"),
+    "equal to an inner node, after a fold": (
+        "v = Where ({bool 1}, {float[1,4] 1, 2, 3, 4}, row) w = Neg (v) f = Mul (x, w) d = Add (x, {float[1,4] -1, -2, -3, -4}) "
+        + branches("g = Mul (x, k2) p = Neg (g)", "q = Sub (f, d)"), "Mul Add If Neg Sub"),
     "equal to a later node, after a fold": (
         "v = Where ({bool 1}, {float[1,4] 1, 2, 3, 4}, row) w = Neg (v) f = Mul (x, w) g = Mul (x, {float[1,4] -1, -2, -3, -4})"
         " t = Add (f, g)", "Mul Add"),
@@ -245,6 +250,26 @@ def test_an_output_keeps_its_name(case):
 def test_an_excluded_node_is_left_as_it_is(exclude):
     graph = simplified("u = Neg (x) t = Identity (u)", outputs="t", exclude=exclude)
     assert [names(node.outputs) for node in graph.nodes] == [["u"], ["t"]]
+
+
+def test_excluding_one_node_spares_no_other():
+    graph = simplified("v = Abs (x) u = Neg (v) t = Identity (u)", outputs="t", exclude="Abs")
+    assert ops(graph) == ["Abs", "Neg"]
+
+
+def test_a_default_that_a_caller_may_replace_is_not_merged():
+    original = model("""g (float[1] x, float[1] w) => (float[1] y)
+      <float[1] k = {2}, float[1] w = {2}> { t = Mul (x, k)  y = Add (t, w) }""")
+    feed = {"x": floats(3), "w": floats(5)}
+    assert_same_bits(run(textir.simplify(original.copy()), feed), run(original, feed))
+
+
+def test_constants_that_cannot_be_read_are_not_merged():
+    graph = model("""g (float[2] x) => (float[2] y)
+      <float[2] v = {2, 3}, float[2] w = {2, 3}> { t = Mul (x, v)  y = Add (t, w) }""")
+    for constant in graph.initializers:
+        constant.data = replace(constant.data, blob=None)
+    assert names(textir.simplify(graph).initializers) == ["v", "w"]
 
 
 UNRUNNABLE = {

@@ -96,6 +96,7 @@ class Facts:
         self.types[tensor] = ValueType(data.elem_type, data.dims)
 
     def _settle(self, tensor: Tensor, known: ValueType | None, keep_names: bool) -> None:
+        """Note a type, with a symbol for each size that is not known."""
         if known is None:
             return
         if known.shape:
@@ -166,6 +167,7 @@ class Facts:
             self._follow_value(node)
 
     def _compare(self, tensor: Tensor, known: ValueType) -> ValueType | None:
+        """Return the declared type, unless it conflicts with the computed one."""
         declared = tensor.value_type
         if declared and not declared.admits(known):
             self.conflicts[tensor] = known
@@ -173,6 +175,7 @@ class Facts:
         return declared
 
     def _with_declared(self, tensor: Tensor, known: ValueType | None) -> ValueType | None:
+        """Return the inferred type, with what the declared one may add to it."""
         declared = self._compare(tensor, known) if known else tensor.value_type
         if declared is None:
             return known
@@ -223,6 +226,7 @@ class Facts:
         return [None] * length[0] if length and length[0] <= MAX_ENTRIES else None
 
     def _symbolic_shape(self, node: Node) -> list[Dim] | None:
+        """Return the output's shape, for the operators whose use of symbols we follow."""
         op, first = node.op, self.shape(node.inputs[0])
         broadcast = partial(self._broadcast, node.outputs[0])
         if op in BROADCASTING and self.opset >= 7:
@@ -270,6 +274,7 @@ class Facts:
         ]
 
     def _follow_value(self, node: Node) -> None:
+        """Note the symbolic value of the node's output, if it has one."""
         output, source = node.outputs[0], self.shape(node.inputs[0])
         entries: Any = None
         try:

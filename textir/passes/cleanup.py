@@ -34,6 +34,7 @@ def remove_dead(
     subgraphs: bool = True,
     functions: bool = True,
 ) -> None:
+    """`cleanup`, with the further choices that GraphSurgeon's method has."""
     # The inputs of a subgraph or a called function are positional, so they always stay.
     _clean(graph, graph.opset, node_outputs, graph_inputs, subgraphs)
     if not functions:
@@ -46,8 +47,10 @@ def remove_dead(
 
 
 def _clean(graph: Graph, opset: int, node_outputs: bool, inputs: bool, subgraphs: bool) -> None:
-    for body in graph.subgraphs() if subgraphs else ():
-        _clean(body, opset, node_outputs, False, True)
+    bodies = list(graph.subgraphs())
+    if subgraphs:
+        for body in bodies:
+            _clean(body, opset, node_outputs, False, True)
     # A script cuts a graph by naming an inner value as an input.
     for tensor in graph.inputs:
         for node in list(tensor.writers):
@@ -70,9 +73,10 @@ def _clean(graph: Graph, opset: int, node_outputs: bool, inputs: bool, subgraphs
         if tensor in values
         or not (inputs or (isinstance(tensor, Constant) and lists_initializers(graph)))
     ]
-    for node in graph.nodes if node_outputs else ():
-        _drop_optional_outputs(node, values, opset)
-    present = {tensor for scope in nested(graph) for tensor in scope.mentioned()} | values
+    if node_outputs:
+        for node in graph.nodes:
+            _drop_optional_outputs(node, values, opset)
+    present = values.union(*(scope.mentioned() for scope in (nested(graph) if bodies else [graph])))
     graph.initializers = {
         constant: constant.name in names for constant in graph.initializers if constant in present
     }

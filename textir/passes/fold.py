@@ -46,6 +46,7 @@ def fold_with(graph: Graph, **options: Any) -> None:
 
 
 def excluder(graph: Graph, globs: Iterable[str] | str) -> Callable[[Node], bool] | None:
+    """Return a test for the nodes that the globs name. Each must name at least one."""
     patterns = [globs] if isinstance(globs, str) else list(globs)
 
     def names(node: Node) -> list[str]:

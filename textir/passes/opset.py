@@ -48,7 +48,7 @@ class Conversion:
 
     def apply(self) -> None:
         values, nodes = Namer.of_values(self.root), Namer.of_nodes(self.root)
-        for scope in nested(self.root) if self.replacements else ():
+        for scope in nested(self.root):
             scope.nodes = [
                 new
                 for node in scope.nodes
@@ -181,8 +181,9 @@ def _convert(node: Node, facts: Facts, old: int, new: int) -> _Replacement | Non
     unchanged &= attrs.keys() <= node.attrs.keys()
     if references and not (unchanged and node.op not in _ALONG_AN_AXIS):
         raise Error(f"its attribute {quoted(references[0])} is not known until it is called")
-    for proto in graph.node if sibling else ():
-        proto.op_type = node.op if proto.op_type == "Softmax" else proto.op_type
+    if sibling:
+        for proto in graph.node:
+            proto.op_type = node.op if proto.op_type == "Softmax" else proto.op_type
     return None if unchanged else _Replacement(graph, writer)
 
 

@@ -132,7 +132,7 @@ def _twice(node: Node, facts: Facts) -> Tensor | None:
 @_rule("Where")
 def _fixed_choice(node: Node, facts: Facts) -> Tensor | None:
     condition = _small_array(node.inputs[0], facts)
-    if condition is None or not condition.size or condition.any() != condition.all():
+    if condition is None or condition.any() != condition.all():
         return None
     chosen = node.input(1 if condition.all() else 2)
     return chosen if chosen and _same_shape(chosen, node.outputs[0], facts) else None

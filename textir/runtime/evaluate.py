@@ -103,6 +103,7 @@ def _model(
     functions: list[Function],
     writer: LightWriter,
 ) -> ModelProto:
+    """Return a model without inputs that computes the outputs of the last node."""
     model = ModelProto(ir_version=_IR_VERSION)
     model.graph.name = "fold"
     # Subgraphs capture by name. Without them, numbered names make equal computations equal.

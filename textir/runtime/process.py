@@ -67,6 +67,7 @@ class _Worker:
                 process.communicate()
 
     def call(self, job: str, arguments: tuple[Any, ...], seconds: float) -> Any:
+        """Return what the function `job` of worker.py returns, if it does so in time."""
         with self._lock:
             process = self.start()
             assert process.stdin and process.stdout
