@@ -164,7 +164,7 @@ class Workspace:
             census.update(change, self.known.structure)
             self._census = census
         if problems is not None and self.state.known_problems is None and self.known.has_facts:
-            if keeps_problems(problems, change, revisited, self.known):
+            if revisited is not None and keeps_problems(problems, change, revisited, self.known):
                 self.state.known_problems = problems
         return excerpts
 

@@ -135,6 +135,7 @@ def assert_kept_is_fresh(session, expected):
     assert state.lines == split_lines(textir.to_text(expected))
     ours, theirs = vars(state.outline), vars(ModelSummary(expected))
     assert ours == theirs
+    assert list(ours["operators"]) == list(theirs["operators"])
     if state.known_problems is not None:
         assert described(state.known_problems) == described(all_problems(expected))
     types = [
@@ -228,6 +229,25 @@ def test_a_one_node_edit_prints_checks_and_keeps_only_what_it_changes(name):
     kept = tracemalloc.get_traced_memory()[0]
     tracemalloc.stop()
     assert kept < 100_000
+
+
+def test_a_new_problem_downstream_is_found_when_the_edit_itself_first_asks_for_types(capsys):
+    write(
+        "m.onnx",
+        """g (float[2,3] x, float[3,4] w, float[4] b) => (float[2,4] y) <float[2,4] a>
+        { a = MatMul (x, w) y = Add (a, b) }""",
+    )
+    script = "open m.onnx; check; prefix p_; undo; a = Abs (x)"
+    run_commands(Session(Console(), batch=True), script)
+    assert "new problem: node 'y' (Add)" in capsys.readouterr().err
+
+
+def test_problems_are_listed_in_running_order_whichever_edit_came_first():
+    nodes = "a = Relu (x) b = Relu (x) y = Add (a, b)"
+    write("m.onnx", f"g (float[2] x, float[3] z) => (float[2] y) {{ {nodes} }}")
+    session = Session(Console(), batch=True)
+    said(lambda: run_commands(session, "open m.onnx; b = Add (x, z); a = Mul (x, z)"))
+    assert [problem.operator for problem in session.state.problems] == ["Mul", "Add"]
 
 
 def test_ctrl_c_at_any_point_leaves_one_version_or_the_other():

@@ -27,7 +27,8 @@ class Knowledge:
         self.graph = graph
         #: Since `take`: the local changes in turn, or None after one that was not.
         self._steps: list[LocalChange] | None = []
-        self._revisited: dict[Node, None] = {}
+        #: The nodes inferred again in those steps, or None if one came before the facts did.
+        self._revisited: dict[Node, None] | None = {}
         self._seen = Changes()  # of the running edit
 
     @cached_property
@@ -72,6 +73,8 @@ class Knowledge:
                     self.index.update(change, self.structure)
                 if self.has_facts:
                     self._infer_again(change)
+                else:
+                    self._revisited = None
             except BaseException:
                 self.forget()
                 raise
@@ -98,14 +101,15 @@ class Knowledge:
         heapq.heapify(waiting)
         while waiting:
             node = heapq.heappop(waiting)[2]
-            self._revisited[node] = None
+            if self._revisited is not None:
+                self._revisited[node] = None
             for tensor in facts.revisit(node):
                 for reader in structure.readers(tensor):
                     if reader not in stale:
                         stale.add(reader)
                         heapq.heappush(waiting, (structure.rank[reader], id(reader), reader))
 
-    def take(self) -> tuple[LocalChange, list[Node]] | None:
+    def take(self) -> tuple[LocalChange, list[Node] | None] | None:
         """Return all that changed since the last call, with the nodes inferred again, if local."""
         steps, revisited = self._steps, self._revisited
         self._steps, self._revisited = [], {}
@@ -124,7 +128,7 @@ class Knowledge:
         for step in steps:
             for tensor, names in step.fields.items():
                 change.fields.setdefault(tensor, set()).update(names)
-        return change, [node for node in revisited if node in rank]
+        return change, None if revisited is None else [node for node in revisited if node in rank]
 
     @contextmanager
     def serving(self, edit: Transaction) -> Iterator[None]:

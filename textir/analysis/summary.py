@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from copy import copy
+from itertools import islice
 
 from textir.analysis.describe import describe_type
 from textir.errors import byte_size, clip
@@ -101,6 +102,10 @@ class Census:
     def __init__(self, graph: Graph) -> None:
         self.summary = ModelSummary(graph)
         self._nodes = {node: (node.op, _held_bytes(node)) for node in graph.nodes}
+        self._elsewhere = Counter(
+            node.op for node in islice(all_nodes(graph), len(graph.nodes), None)
+        )
+        self._first = {node.op: node for node in reversed(graph.nodes)}
         stored = set(all_constants(graph))
         self._weights: dict[Tensor, int] = {
             c: c.data.nbytes for c in graph.initializers if c in stored
@@ -117,7 +122,7 @@ class Census:
             self._nodes[node] = node.op, _held_bytes(node)
             operators[node.op] += 1
             summary.weight_bytes += self._nodes[node][1]
-        summary.operators = +operators
+        summary.operators = self._in_order(operators, change, structure)
         for tensor in change.values:
             summary.weight_bytes -= self._weights.pop(tensor, 0)
             if isinstance(tensor, Constant) and structure.is_stored(tensor):
@@ -125,6 +130,21 @@ class Census:
                 summary.weight_bytes += self._weights[tensor]
         if not structure.ends.isdisjoint(change.fields):
             summary.interface = interface(structure.graph)
+
+    def _in_order(
+        self, operators: Counter[str], change: LocalChange, structure: Structure
+    ) -> Counter[str]:
+        """List the operators as they first appear, since that decides between equal counts."""
+        first, rank = self._first, structure.rank
+        for op, node in list(first.items()):
+            if operators[op] == self._elsewhere[op]:
+                del first[op]
+            elif node not in rank or node.op != op:
+                first[op] = next(other for other in structure.graph.nodes if other.op == op)
+        for node in change.nodes:
+            first[node.op] = min(first.get(node.op, node), node, key=rank.__getitem__)
+        order = sorted(first, key=lambda op: rank[first[op]])
+        return Counter({op: operators[op] for op in (*order, *self._elsewhere)})
 
 
 def _held_bytes(node: Node) -> int:

@@ -17,7 +17,7 @@ from textir.ir.contents import ContentsTable
 from textir.ir.function import Function
 from textir.ir.graph import Graph
 from textir.ir.node import Node
-from textir.ir.order import CycleError, sorted_functions
+from textir.ir.order import CycleError, sorted_functions, sorted_nodes
 from textir.ir.proto import ModelProto
 from textir.ir.tensor import Constant
 from textir.ir.value_type import TENSOR
@@ -124,13 +124,29 @@ def attribute_faults(holder: Node | Function) -> Iterator[Diagnostic]:
                 yield Diagnostic("data", f"{quoted(name)}: {fault}", holder, ("attribute", name))
 
 
+def _in_running_order(scope: Graph) -> Iterator[Node]:
+    try:
+        nodes = sorted_nodes(scope)
+    except CycleError:
+        nodes = scope.nodes[:]
+    for node in nodes:
+        for body in node.bodies():
+            yield from _in_running_order(body)
+        yield node
+
+
 def _check_types(
     graph: Graph, calls: Calls, reported: set[int], known: Facts | None
 ) -> Iterator[Diagnostic]:
     contents = ContentsTable()
     for root in roots(graph):
         facts = known if known and root is graph else gather_facts(root, graph, calls)
-        for node, failure in facts.failures.items():
+        failures, conflicts = facts.failures, facts.conflicts
+        if facts is known and len(failures) + len(conflicts) > 1:  # they are in the order of edits
+            nodes = list(_in_running_order(root))
+            failures = {node: failures[node] for node in nodes if node in failures}
+            conflicts = {t: conflicts[t] for node in nodes for t in node.outputs if t in conflicts}
+        for node, failure in failures.items():
             # A node that reads a broken one has nothing to add.
             sources = (tensor.producer or tensor for tensor in node.inputs)
             if id(node) not in reported and not any(id(source) in reported for source in sources):
@@ -139,7 +155,7 @@ def _check_types(
                 )
                 message = f"{node.op} cannot take ({operands}): {inference_gist(failure)}"
                 yield Diagnostic("type", message, node, ("op", 0))
-        for tensor, found in facts.conflicts.items():
+        for tensor, found in conflicts.items():
             types = describe_type(tensor.value_type), describe_type(facts.stated(tensor) or found)
             message = f"{quoted(tensor.name)} is declared as {types[0]}, but computed as {types[1]}"
             if tensor.producer is not None and id(tensor.producer) not in reported:
