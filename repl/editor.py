@@ -18,6 +18,7 @@ from textir.grammar.text import Printed, print_model, read_document
 from textir.ir.blob import Blob
 from textir.ir.graph import Graph
 from textir.ir.walk import all_constants
+from textir.passes.declarations import follow_text_edit
 from textir.repl.patches import as_command
 from textir.repl.session import Session, State
 from textir.storage.external import DataFolder
@@ -46,6 +47,7 @@ class Sources:
 
     def __init__(self, session: Session, printed: Printed) -> None:
         assert session.path
+        self._state = session.state
         self._folder = DataFolder(session.path)
         self._known, self._beside = printed.weights, folder_weights(self._folder)
         tensors = (constant.data for constant in all_constants(session.graph))
@@ -58,7 +60,12 @@ class Sources:
         return self._external.get(entries) or self._folder.resolve(entries, size)
 
     def read(self, document: Document) -> Graph:
-        return read_document(document, self.weight, self.external)
+        return self.mended(read_document(document, self.weight, self.external))
+
+    def mended(self, graph: Graph) -> Graph:
+        """Restate the declared types that the edit of the text has outdated."""
+        follow_text_edit(self._state.workspace.known, graph)
+        return graph
 
 
 def editor_command(path: Path, line: int | None) -> list[str]:
@@ -111,7 +118,9 @@ def _objections(
         return [str(error)], None
     reading = Reading.of(document, sources.weight, sources.external)
     found = reading.diagnostics(
-        State(reading.graph).problems_beyond(session.state) if reading.graph and not force else []
+        State(sources.mended(reading.graph)).problems_beyond(session.state)
+        if reading.graph and not force
+        else []
     )
     known = {line.strip() for line in session.state.lines}
 

@@ -111,7 +111,7 @@ class Session:
             shown = self._describe(difference)
             if risky:
                 for problem in new.problems_brought(self.state)[:5]:
-                    self.remark(warning(f"new problem: {problem}"))
+                    self.remark(warning(f"new problem: {problem.description}"))
             self._become([*self.states, new], [])
             self.console.lines(shown)
         while self._remarks:

@@ -100,12 +100,18 @@ class State:
         return newly(self.problems, earlier.problems)
 
     def problems_brought(self, earlier: State) -> list[Diagnostic]:
-        """Like `problems_beyond`, but it spares the whole check where the change allows that."""
+        """Like `problems_beyond`, but it spares the whole check where the change allows that.
+
+        It also gives the outputs whose declared shapes no longer hold.
+        """
         ours, theirs = self.known_problems, earlier.known_problems
         ours = self.problems if ours is None else ours
-        if not newly(ours):
+        shapes = [problem for problem in ours if problem.rule == "shape"]
+        if not newly(ours) and not shapes:
             return []
-        return newly(ours, earlier.problems if theirs is None else theirs)
+        theirs = earlier.problems if theirs is None else theirs
+        known = {problem.subject for problem in theirs if problem.rule == "shape"}
+        return newly(ours, theirs) + [problem for problem in shapes if problem.subject not in known]
 
 
 class Workspace:

@@ -12,6 +12,8 @@ from textir.ir.origin import GroupOrigin, Origin, Source
 _LINE_END = re.compile(r"\r?\n")
 _COMMA_OR_COMMENT = re.compile(r"((?:#|//)[^\n]*)|,")
 _OWN_LINES = re.compile(r"(?:\r?\n[ \t]*(?:#|//)[^\r\n]*)*\r?\n[ \t]*\Z")
+#: How many columns new items may add to a list that stands on one line.
+_ROOM = 60
 _INDENT = re.compile(r"[ \t]*")
 
 
@@ -178,11 +180,19 @@ class _KeptListWriter(ListWriter):
         self._standing = {self._index.get(item.origin) for item in group.items if item.origin}
         on_own_line = [o for o, gap in zip(source.items, gaps, strict=False) if "\n" in gap]
         self._multiline = bool(on_own_line) or not style.opener
+        self._was_one_line = not self._multiline
+        # A list on one line takes a few short items more, but no run of weights and no node.
+        fresh = [item for item in group.items if item.origin not in self._index]
+        width = sum(len(item.parts) if isinstance(item.parts, str) else _ROOM for item in fresh)
+        self._multiline |= group.role == "node" or width > _ROOM
         if on_own_line:
             self._indent = keeper._indent_at(on_own_line[0].start)
 
     def holds(self, origin: Origin | None) -> bool:
         return origin in self._index
+
+    def depends_on_width(self, item: Item) -> bool:
+        return self._was_one_line and not self.holds(item.origin)
 
     def _position(self, item: Item) -> int | None:
         return self._index.get(item.origin) if item.origin else None

@@ -14,12 +14,13 @@ from textir.grammar.writing.render import HOLE, ListWriter, Renderer
 class Line(str):
     """A line of text, without its line end, and the first item that starts on it."""
 
-    __slots__ = ("kind", "name", "role")
+    __slots__ = ("kind", "name", "note", "role")
     role: str  # of the item's list: "node", "input", "output", "value_info" or "header"
     #: An operator, "weight", "value", "input", "output" or a header's key. Without an item it is
     #: "#" or "#:" for a comment or a note, "list" within an item, and otherwise nothing.
     kind: str
     name: str  # of the value, or of a node's first output
+    note: str  # the item's, as it is printed
 
 
 @dataclass(eq=False, slots=True)
@@ -59,6 +60,13 @@ def pieces_of(renderer: Renderer, model: Item) -> list[Piece]:
     return pieces
 
 
+def without_note(line: Line) -> str:
+    """Return what a line says in the standard syntax, without its list's comma."""
+    if line.kind == "#:":
+        return ""
+    return (line.partition(f"  {line.note}")[0] if line.note else line).removesuffix(",")
+
+
 def joined(pieces: Iterable[Piece]) -> str:
     return "".join([piece.lead + piece.text for piece in pieces])
 
@@ -67,9 +75,10 @@ def _line(text: str, piece: Piece | None, within_item: bool) -> Line:
     line = Line(text.removesuffix("\r"))
     if piece and piece.item and piece.writer:
         line.role, line.kind, line.name = piece.writer.group.role, piece.item.kind, piece.item.name
+        line.note = piece.item.note if piece.item.note.startswith("#:") else ""
         return line
     start = text.lstrip()[:2]
-    line.role = line.name = ""
+    line.role = line.name = line.note = ""
     if start[:1] == "#":
         line.kind = "#:" if start == "#:" else "#"
     else:

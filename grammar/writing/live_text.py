@@ -148,6 +148,8 @@ class LiveText:
         if "origin" in fields or (joined and fields != {"name"}):
             raise _NotLocal
         for piece in pieces:
+            if piece.item and piece.writer and piece.writer.depends_on_width(piece.item):
+                raise _NotLocal
             self._replace(piece, self._sources[piece][1](printer))
         if "name" in fields:
             for node in (*tensor.writers, *tensor.readers):

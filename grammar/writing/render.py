@@ -105,6 +105,10 @@ class ListWriter:
         """Whether the gaps depend on an item from this place being there."""
         return False
 
+    def depends_on_width(self, item: Item) -> bool:
+        """Whether the gaps around other items depend on how long this one is."""
+        return False
+
     def indent_of(self, item: Item) -> str:
         return self._indent
 

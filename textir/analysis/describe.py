@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import re
 
-from textir.errors import clip
+from textir.errors import clip, quoted
 from textir.grammar.writing.speller import spell_type
 from textir.ir.data import TensorData
+from textir.ir.tensor import Tensor
 from textir.ir.value_type import ValueType
 
 
@@ -19,6 +20,16 @@ def describe_type(value_type: ValueType | None) -> str:
 def describe_tensor(data: TensorData) -> str:
     """Return the type of a stored tensor."""
     return describe_type(ValueType(data.elem_type, data.dims))
+
+
+def describe_conflict(tensor: Tensor, computed: ValueType) -> str:
+    """Say that a value is not what is declared, and how to put that right."""
+    name, declared, found = (
+        clip(tensor.name, 60),
+        *map(describe_type, (tensor.value_type, computed)),
+    )
+    words = f"{quoted(tensor.name)} is declared as {declared}, but computed as {found}"
+    return f"{words}; `set {name} type={found}` restates it"
 
 
 def inference_gist(message: str) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import zip_longest
 from typing import Any
@@ -28,6 +29,7 @@ from textir.ir.walk import defined, roots
 _HAS_ENTRIES = (dtypes.INT64, dtypes.BOOL)
 #: An end that lies beyond any dim.
 FAR_END = 2**62
+Watcher = Callable[["Facts", Node, Sequence[Tensor], Tensor, ValueType | None], None]
 
 
 class Facts:
@@ -49,6 +51,10 @@ class Facts:
         #: Why inference refused a node, and which outputs it gave a type other than the stated.
         self.failures: dict[Node, str] = {}
         self.conflicts: dict[Tensor, ValueType] = {}
+        #: Told of each value's node, operands and inferred type, before its declaration is read.
+        self.watcher: Watcher | None = None
+        #: Types to take for inputs, whatever they declare.
+        self.assumed: dict[Tensor, ValueType] = {}
         self._symbolic: dict[Tensor, Array | None] = {}
         self._inference = NodeInference(self.opsets, self.calls)
         self._trusting = trusting
@@ -131,7 +137,11 @@ class Facts:
     def _enter_input(
         self, tensor: Tensor, declared: ValueType | None, index: int, owner: Node | None
     ) -> None:
-        known = declared or tensor.value_type
+        if self.watcher and owner and (given := _passed_in(owner, index)) in self.types:
+            outer, before = self.types[given], tensor.value_type
+            self.watcher(self, owner, [given], tensor, outer.changed(outer[0], None, outer.kind))
+            declared = declared if tensor.value_type == before else None
+        known = self.assumed.get(tensor) or declared or tensor.value_type
         if owner and owner.standard_op == "Loop" and index >= 2:
             # What a loop carries may change its shape on every trip, whatever is declared.
             initial = owner.input(index)
@@ -144,6 +154,8 @@ class Facts:
     def visit(self, node: Node) -> None:
         """Take in a node's outputs. Its inputs must have been taken in."""
         if (data := constant_value(node)) is not None:
+            if self.watcher:
+                self.watcher(self, node, (), node.outputs[0], ValueType(data.elem_type, data.dims))
             self._compare(node.outputs[0], ValueType(data.elem_type, data.dims))
             self.learn(node.outputs[0], data)
             return
@@ -162,6 +174,8 @@ class Facts:
             inferred[0] = self._sharpened(node, inferred[0])
         for tensor, known in zip(node.outputs, inferred, strict=True):
             if tensor.name:
+                if self.watcher:
+                    self.watcher(self, node, node.inputs, tensor, known)
                 self._settle(tensor, self._with_declared(tensor, known), keep_names=True)
         if standard and node.outputs[0] in self.types:
             self._follow_value(node)
@@ -391,6 +405,12 @@ class Facts:
                 self.drop(tensor)
             for inner in body.nodes:
                 self._drop_node(inner)
+
+
+def _passed_in(owner: Node, index: int) -> Any:
+    """Return the outer value that a Loop or a Scan hands to one of its body's inputs, or None."""
+    is_passed = owner.standard_op == "Scan" or (owner.standard_op == "Loop" and index >= 2)
+    return owner.input(index) if is_passed else None
 
 
 def _declared_inputs(scope: Graph) -> dict[Tensor, ValueType]:

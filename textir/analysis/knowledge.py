@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import heapq
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import cached_property
 
-from textir.analysis.facts import Facts, gather_facts
+from textir.analysis.facts import Facts
+from textir.analysis.grounds import GroundsTable
 from textir.analysis.selection import Index
 from textir.ir.changes import Changes
 from textir.ir.graph import Graph
@@ -29,6 +30,7 @@ class Knowledge:
         self._steps: list[LocalChange] | None = []
         #: The nodes inferred again in those steps, or None if one came before the facts did.
         self._revisited: dict[Node, None] | None = {}
+        self.grounds = GroundsTable()  # as of the last look at `facts`
         self._seen = Changes()  # of the running edit
 
     @cached_property
@@ -44,15 +46,22 @@ class Knowledge:
     def facts(self) -> Facts:
         """Of the main graph and its subgraphs, trusting what the model declares."""
         with only_reading():
-            return gather_facts(self.graph)
+            facts = Facts(self.graph, self.graph, trusting=True)
+            facts.watcher = self.grounds.see
+            facts.gather(self.graph)
+        return facts
 
     @property
     def has_facts(self) -> bool:
         return "facts" in vars(self)
 
+    def infer(self) -> None:
+        """Work out the facts now, and what it takes to follow a change of them."""
+        _ = self.structure, self.facts
+
     def prepare(self) -> None:
         """Call this before a change, for `take` to tell of it."""
-        self.structure  # noqa: B018
+        _ = self.structure
         self.take()
 
     def forget(self) -> None:
@@ -155,3 +164,11 @@ def knowledge(graph: Graph) -> Knowledge:
     kept, edit = serving
     kept.catch_up(edit.changes())
     return kept
+
+
+def kept_during(graph: Graph, edit: Transaction) -> AbstractContextManager[None]:
+    """Make sure that `knowledge` gives one and the same throughout an edit."""
+    serving = _SERVING.get()
+    if serving is not None and serving[0].graph is graph:
+        return nullcontext()
+    return Knowledge(graph).serving(edit)

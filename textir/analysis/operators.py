@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -15,10 +15,12 @@ from textir.ir.data import TensorData
 from textir.ir.dtypes import ELEMENT_TYPES
 from textir.ir.function import Function
 from textir.ir.graph import Graph
+from textir.ir.names import trained_names
 from textir.ir.node import DEFAULT_DOMAINS, Node
 from textir.ir.order import CycleError, sorted_functions
+from textir.ir.rewiring import true_inputs
 from textir.ir.tensor import Constant, Tensor
-from textir.ir.walk import nested
+from textir.ir.walk import all_graphs, nested
 from textir.storage.attribute_types import python_type
 from textir.storage.reader import Reader
 
@@ -131,6 +133,16 @@ def stored_value(tensor: Tensor) -> TensorData | None:
     return constant_value(producer) if producer else None
 
 
+def replaceable_weights(graph: Graph) -> set[Tensor]:
+    """Return the stored values that are mere defaults: a caller or training may change them."""
+    found: set[Tensor] = set()
+    for scope in all_graphs(graph):
+        found.update(tensor for tensor in true_inputs(scope) if isinstance(tensor, Constant))
+        if trained := trained_names(scope):
+            found.update(c for c in scope.initializers if c.name in trained)
+    return found
+
+
 def has_references(node: Node) -> bool:
     """Whether the node, at any depth, takes an attribute from its function's caller."""
     if AttributeRef in map(type, node.attrs.values()):
@@ -139,7 +151,8 @@ def has_references(node: Node) -> bool:
     return bool(bodies) and any(has_references(inner) for body in bodies for inner in body.nodes)
 
 
-def is_random(node: Node, opset: int) -> bool:
+def is_random(node: Node, opset: int, replaceable: Container[Tensor] = ()) -> bool:
+    """`replaceable` are the model's `replaceable_weights`."""
     if not node.standard_op:
         return node.domain == "com.microsoft" and any(word in node.op for word in _RANDOM_WORDS)
     if node.op != "Dropout":
@@ -149,7 +162,7 @@ def is_random(node: Node, opset: int) -> bool:
     training = node.input(2)
     if training is None:
         return False
-    value = stored_value(training)
+    value = None if training in replaceable else stored_value(training)
     return value is None or bool(value.fault() or value.array().any())
 
 
@@ -207,6 +220,10 @@ class Calls:
                 sizes[root.key], depths[root.key] = len(callees) + called, depth + 1
         return None
 
+    @cached_property
+    def replaceable(self) -> set[Tensor]:
+        return replaceable_weights(self._main) if self._main else set()
+
     def is_beyond_limits(self, node: Node) -> bool:
         """Whether the node is, or holds, a call that is not looked into."""
         if self.excess is None:
@@ -236,7 +253,7 @@ class Calls:
         for inner in self.reach([node])[0]:
             if inner.callee in self.functions:
                 continue
-            if is_random(inner, opset):
+            if is_random(inner, opset, self.replaceable if inner.op == "Dropout" else ()):
                 return "is random" if inner is node else f"runs a random {inner.op}"
             if inner.domain not in _KNOWN_DOMAINS:
                 return f"{'is' if inner is node else 'runs'} a custom operator"

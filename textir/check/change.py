@@ -14,7 +14,17 @@ from textir.ir.tensor import Tensor
 from textir.ir.walk import reads
 
 #: What these find about one node can be mended by a change to another.
-_FAR_REACHING = {"undefined", "order", "twice", "cycle", "outer", "unlisted", "label", "onnx"}
+_FAR_REACHING = {
+    "undefined",
+    "order",
+    "twice",
+    "cycle",
+    "outer",
+    "unlisted",
+    "label",
+    "onnx",
+    "shape",
+}
 #: Asking ONNX about more nodes than this one by one is slower than about the whole model.
 _MOST_NODES = 300
 
@@ -31,6 +41,8 @@ def keeps_problems(
         # The checks of the model's ends and of its weights are not made node by node.
         if fields != {"name"} and (tensor in known.structure.ends or not tensor.writers):
             return False
+    if any(_is_resized(node, known) for node in nodes):
+        return False
     written = [tensor for node in change.nodes for tensor in node.outputs if tensor.name]
     if not all(_has_its_own_name(tensor, known) for tensor in (*renamed, *written)):
         return False
@@ -57,6 +69,17 @@ def _touches(problems: list[Diagnostic], nodes: set[Node], change: LocalChange) 
             return True
     # A node within a subgraph is inferred again with the node that holds it.
     return bool(problems) and any(node.bodies() for node in nodes)
+
+
+def _is_resized(node: Node, known: Knowledge) -> bool:
+    """Whether a node makes an output of the model whose declared sizes inference does not give."""
+    for tensor in known.structure.ends.intersection(node.outputs):
+        declared, grounds = tensor.value_type, known.grounds.get(tensor)
+        if not (
+            declared and grounds and grounds.inferred and grounds.inferred.shape == declared.shape
+        ):
+            return True
+    return False
 
 
 def _has_its_own_name(tensor: Tensor, known: Knowledge) -> bool:

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 
-from textir.analysis.describe import describe_type, inference_gist
+from textir.analysis.describe import describe_conflict, describe_type, inference_gist
 from textir.analysis.facts import Facts, gather_facts
 from textir.analysis.native import native
 from textir.analysis.operators import Calls
 from textir.check.names import NameCheck
 from textir.check.operators import check_nodes
+from textir.check.outputs import outdated_outputs
 from textir.diagnostics import Diagnostic
 from textir.errors import first_line, quoted
 from textir.ir.contents import ContentsTable
@@ -156,8 +157,7 @@ def _check_types(
                 message = f"{node.op} cannot take ({operands}): {inference_gist(failure)}"
                 yield Diagnostic("type", message, node, ("op", 0))
         for tensor, found in conflicts.items():
-            types = describe_type(tensor.value_type), describe_type(facts.stated(tensor) or found)
-            message = f"{quoted(tensor.name)} is declared as {types[0]}, but computed as {types[1]}"
+            message = describe_conflict(tensor, facts.stated(tensor) or found)
             if tensor.producer is not None and id(tensor.producer) not in reported:
                 yield Diagnostic(
                     "type",
@@ -165,6 +165,8 @@ def _check_types(
                     tensor.producer,
                     ("output", tensor.producer.outputs.index(tensor)),
                 )
+        if root is graph and not facts.failures and not reported:
+            yield from outdated_outputs(graph, calls, set(facts.conflicts))
     for entry in (*contents[graph].inputs, *contents[graph].outputs, *contents[graph].value_info):
         stated, own = entry.type, entry.tensor.value_type
         if (

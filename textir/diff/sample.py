@@ -9,7 +9,7 @@ from itertools import zip_longest
 from textir.diff.lines import Row, align_for_reading, hunks
 from textir.diff.terminal import Screen, height
 from textir.errors import clip, plural
-from textir.grammar.writing.lines import Line
+from textir.grammar.writing.lines import Line, without_note
 
 MAX_LINES = 38
 _MOST_OF_A_KIND = 4
@@ -50,6 +50,32 @@ def _choose(kinds: dict[LineKind, list[int]], budget: int) -> list[int]:
 
 def sampled_diff(old: Sequence[Line], new: Sequence[Line], screen: Screen) -> Iterator[str]:
     rows = align_for_reading(old, new)
+    noted = [index for index, row in enumerate(rows) if _is_about_notes(row, old, new)]
+    if len(noted) <= _MOST_OF_A_KIND:
+        yield from _sampled(rows, old, new, screen)
+        return
+    # An exporter's stack traces would fill the screen, and hide the code that changed.
+    lost = sum((number := rows[i].new) is None or not new[number].note for i in noted)
+    for index in noted:
+        rows[index] = rows[index]._replace(changed=False)
+    if any(row.changed for row in rows):
+        yield from _sampled([r for r in rows if r.changed or r.new is not None], old, new, screen)
+    what = "were removed from" if lost == len(noted) else "alone changed on"
+    yield screen.paint(f"… notes {what} {plural(len(noted), 'line')}; see `diff --full`", "dim")
+
+
+def _is_about_notes(row: Row, old: Sequence[Line], new: Sequence[Line]) -> bool:
+    if not row.changed:
+        return False
+    before = "" if row.old is None else without_note(old[row.old])
+    after = "" if row.new is None else without_note(new[row.new])
+    line = old[row.old or 0] if row.new is None else new[row.new]
+    return before == after and bool(before or line.kind == "#:")
+
+
+def _sampled(
+    rows: Sequence[Row], old: Sequence[Line], new: Sequence[Line], screen: Screen
+) -> Iterator[str]:
     changed = sum(row.changed for row in rows)
     for context in (2, 1, 0) if changed <= MAX_LINES else ():
         runs = hunks(rows, context)

@@ -149,7 +149,8 @@ def _forget_stale_sizes(graph: Graph, resized: list[Tensor], symbols: Mapping[st
             ):
                 doubtful = tensor in stale or (bool(stale) and scope is not graph)
                 kept = tuple(None if doubtful and is_size(dim) else dim for dim in tensor.shape)
-                tensor.shape = list(_substituted(kept, symbols) or ())
+                # A function's or a subgraph's names for dims are its own.
+                tensor.shape = list(_substituted(kept, symbols if scope is graph else {}) or ())
 
 
 def _update(tensor: Variable, found: ValueType | None) -> None:

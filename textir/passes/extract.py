@@ -66,7 +66,9 @@ def extract(graph: Graph, inputs: Names = None, outputs: Names = None) -> Graph:
     return graph
 
 
-def cut(graph: Graph, inputs: list[Tensor] | None, outputs: list[Tensor]) -> None:
+def cut(
+    graph: Graph, inputs: list[Tensor] | None, outputs: list[Tensor], keep_unused: bool = False
+) -> None:
     """`extract` for tensors. It refuses before it has changed anything."""
     _, needed = ancestors(outputs, stop=inputs or ())
     fed = [tensor for tensor in true_inputs(graph) if tensor in needed]
@@ -84,7 +86,7 @@ def cut(graph: Graph, inputs: list[Tensor] | None, outputs: list[Tensor]) -> Non
             graph.initializers.pop(tensor, None)
             tensor.to_variable(tensor.dtype, tensor.shape)
     # An input that has a default stays one, and before IR 4 so does every weight.
-    rest = [t for t in graph.inputs if t in needed and t not in chosen]
+    rest = [t for t in graph.inputs if (keep_unused or t in needed) and t not in chosen]
     graph.inputs, graph.outputs = [*(inputs or ()), *rest], outputs
     entries = graph.declared["value_info"]
     graph.declared["value_info"] = [

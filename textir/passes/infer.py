@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from textir.analysis.describe import describe_type, inference_gist
+from textir.analysis.describe import describe_conflict, inference_gist
 from textir.analysis.facts import gather_facts
-from textir.analysis.knowledge import knowledge
-from textir.diagnostics import Reporter, ignore, warning
-from textir.errors import Error, quoted
+from textir.diagnostics import Reporter, ignore, note, warning
+from textir.errors import Error, listing, quoted
 from textir.ir.graph import Graph
 from textir.ir.tensor import Variable
 from textir.ir.value_type import ValueType, is_size
@@ -16,30 +15,21 @@ from textir.ir.walk import nested
 def infer(graph: Graph, *, report: Reporter = ignore) -> Graph:
     """Add inferred types. Functions get none, since theirs depend on the call."""
     facts = gather_facts(graph)
-    for tensor, known in facts.conflicts.items():
-        raise Error(
-            f"{quoted(tensor.name)} is declared as {describe_type(tensor.value_type)}, but is "
-            f"{describe_type(facts.stated(tensor) or known)}; `dims` infers all shapes afresh"
-        )
+    for tensor in graph.outputs:
+        if known := facts.conflicts.get(tensor):
+            raise Error(describe_conflict(tensor, facts.stated(tensor) or known))
+    if facts.conflicts:
+        names = listing(tensor.name for tensor in facts.conflicts)
+        report(note(f"restated {names}, which did not fit what is computed"))
     for node, failure in list(facts.failures.items())[:3]:
         report(warning(f"nothing is known after {quoted(node.label)}: {inference_gist(failure)}"))
     for scope in nested(graph):
         for tensor in (tensor for node in scope.nodes for tensor in node.outputs):
             if isinstance(tensor, Variable) and (found := facts.stated(tensor)):
-                tensor.value_type = refined(tensor.value_type, found)
+                tensor.value_type = (
+                    found if tensor in facts.conflicts else refined(tensor.value_type, found)
+                )
     return graph
-
-
-def mend_declarations(graph: Graph) -> None:
-    """Restate the inner values whose declared types an edit has made wrong."""
-    known = knowledge(graph)
-    scopes = known.structure.scopes
-    if known.structure.entries or any(scope.declared["value_info"] for scope in scopes[1:]):
-        facts = known.facts
-        returned = {t for scope in scopes for t in scope.outputs} if facts.conflicts else set()
-        for tensor in facts.conflicts:
-            if isinstance(tensor, Variable) and tensor not in returned:
-                tensor.value_type = facts.stated(tensor)
 
 
 def refined(stated: ValueType | None, found: ValueType) -> ValueType:

@@ -125,7 +125,12 @@ class _Merger:
         self._settle_names([*first.inputs, *kept], [*second.inputs, *second.outputs])
         self._absorb(kept)
         if inputs is not None or outputs is not None:
-            cut(first, chosen[0], first.outputs if chosen[1] is None else chosen[1])
+            cut(
+                first,
+                chosen[0],
+                first.outputs if chosen[1] is None else chosen[1],
+                keep_unused=inputs is None,
+            )
 
     def _check_types(self) -> None:
         stated = all(t.value_type and t.value_type.shape is not None for t in self.joints.values())

@@ -15,14 +15,13 @@ from textir.ir.node import Node
 from textir.ir.order import sorted_nodes
 from textir.ir.rewiring import discard, drop_habits, pinned_values
 from textir.ir.tensor import Constant, Tensor, Variable
-from textir.ir.transaction import transaction
 from textir.ir.walk import all_graphs, nested, reads
-from textir.passes.infer import mend_declarations
+from textir.passes.declarations import declarations_following
 
 
 def put(graph: Graph, text: str) -> Graph:
     """Put in nodes such as "y = Tanh (soft)". One that reads its own output goes after the old."""
-    with transaction():
+    with declarations_following(graph):
         typed = read_nodes(text)
         drop_habits(typed)
         may_shadow = False
@@ -31,7 +30,6 @@ def put(graph: Graph, text: str) -> Graph:
             may_shadow |= _put(knowledge(graph), node)
         if may_shadow:
             keep_scopes_apart(graph)
-        mend_declarations(graph)
     return graph
 
 

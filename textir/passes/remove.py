@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from textir.analysis.facts import inferred_types
 from textir.analysis.knowledge import knowledge
-from textir.analysis.operators import stored_value
+from textir.analysis.operators import replaceable_weights, stored_value
 from textir.errors import Error, listing, quoted
 from textir.ir.graph import Graph
 from textir.ir.names import keep_scopes_apart
@@ -16,8 +16,8 @@ from textir.ir.rewiring import (
     take_over_output,
 )
 from textir.ir.tensor import Constant, Tensor
-from textir.ir.transaction import transaction
 from textir.ir.value_type import ValueType
+from textir.passes.declarations import declarations_following
 
 
 def remove(graph: Graph, name: str) -> Graph:
@@ -25,7 +25,7 @@ def remove(graph: Graph, name: str) -> Graph:
 
     The name of one of several outputs drops that output, and of an unread input or weight, that.
     """
-    with transaction():
+    with declarations_following(graph):
         targets, pinned = knowledge(graph).index.all(name), pinned_values(graph)
         named = {found.item for found in targets}
         nodes: dict[Node, Graph] = {}
@@ -40,10 +40,11 @@ def remove(graph: Graph, name: str) -> Graph:
                 nodes[item.producer] = scope
             else:
                 _drop_source(graph, scope, item, pinned)
-        has_choice = any(len(_candidates(node)) > 1 for node in nodes)
+        fed = replaceable_weights(graph)
+        has_choice = any(len(_candidates(node, fed)) > 1 for node in nodes)
         types = inferred_types(graph) if has_choice else {}
         for node, scope in nodes.items():
-            _bypass(scope, node, pinned, types)
+            _bypass(scope, node, _candidates(node, fed), pinned, types)
         for scope in set(nodes.values()):
             scope.nodes = [node for node in scope.nodes if node not in nodes]
         keep_scopes_apart(graph)
@@ -69,18 +70,23 @@ def _drop_source(graph: Graph, scope: Graph, tensor: Tensor, pinned: set[Tensor]
         scope.initializers.pop(tensor, None)
 
 
-def _candidates(node: Node) -> list[Tensor]:
+def _candidates(node: Node, fed: set[Tensor]) -> list[Tensor]:
     """Return the inputs that could stand in for the output. A condition or a count cannot."""
     skipped = {"If": 1, "Where": 1, "Loop": 2}.get(node.standard_op, 0)
     inputs = [tensor for tensor in node.inputs[skipped:] if tensor.name]
-    return [tensor for tensor in inputs if stored_value(tensor) is None] or inputs
+    return [tensor for tensor in inputs if tensor in fed or stored_value(tensor) is None] or inputs
 
 
-def _bypass(scope: Graph, node: Node, pinned: set[Tensor], types: dict[Tensor, ValueType]) -> None:
+def _bypass(
+    scope: Graph,
+    node: Node,
+    inputs: list[Tensor],
+    pinned: set[Tensor],
+    types: dict[Tensor, ValueType],
+) -> None:
     used = [
         tensor for tensor in node.outputs if tensor.name and (tensor.readers or tensor in pinned)
     ]
-    inputs = _candidates(node)
     if used and (not inputs or len(used) > 1 or used[0] is not node.outputs[0]):
         names = listing(
             tensor.name for tensor in used[bool(inputs) and used[0] is node.outputs[0] :]

@@ -61,7 +61,7 @@ def _by_regex(pattern: str, replacement: str) -> Callable[[str], str | None]:
     try:
         compiled = re.compile(pattern)
         compiled.sub(replacement, "")
-    except (re.error, IndexError) as error:
+    except (re.error, IndexError, OverflowError, RecursionError) as error:
         raise Error(f"bad regular expression: {first_line(error)}") from None
     return lambda name: compiled.sub(replacement, name) if compiled.search(name) else None
 

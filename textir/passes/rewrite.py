@@ -9,8 +9,8 @@ from textir.errors import plural
 from textir.grammar.reading.fragments import read_nodes
 from textir.ir.graph import Graph
 from textir.ir.names import keep_scopes_apart
-from textir.ir.transaction import transaction
 from textir.ir.walk import nested, roots
+from textir.passes.declarations import declarations_following
 from textir.rewriting.driver import Driver, Stage
 from textir.rewriting.text_rule import TextRule
 
@@ -23,7 +23,7 @@ def rewrite(graph: Graph, pattern: str, replacement: str, *, report: Reporter = 
     """
     rule = TextRule(*(read_nodes(_unbraced(text)) for text in (pattern, replacement)))
     calls = Calls.of(graph)
-    with transaction():
+    with declarations_following(graph):
         for root in roots(graph):
             stage = Stage([rule], subgraphs=False)
             driver = Driver(root, graph, [stage], Facts(root, graph, calls=calls))

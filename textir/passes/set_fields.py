@@ -18,10 +18,9 @@ from textir.ir.node import Node
 from textir.ir.proto import NodeProto, TypeProto
 from textir.ir.rewiring import raise_ir_version
 from textir.ir.tensor import Constant, Tensor, Variable
-from textir.ir.transaction import transaction
 from textir.ir.value_type import ValueType
 from textir.ir.wire import set_text
-from textir.passes.infer import mend_declarations
+from textir.passes.declarations import declarations_following
 from textir.storage.writer import as_attribute
 
 MODEL = "model"
@@ -44,7 +43,7 @@ def set(graph: Graph, name: str, fields: Mapping[str, Any] | None = None, /, **m
     also takes `doc_string` and `metadata.KEY`.
     """
     fields = {**(fields or {}), **more}
-    with transaction():
+    with declarations_following(graph, output_elements="type" in fields):
         is_header = all(
             key in (*HEADER_FIELDS, "name", "opset") or key.startswith(_METADATA) for key in fields
         )
@@ -63,8 +62,6 @@ def set(graph: Graph, name: str, fields: Mapping[str, Any] | None = None, /, **m
             else:
                 for node, found in nodes.items():
                     _set_on_node(node, found, key, value)
-        if "type" not in fields:
-            mend_declarations(graph)
     return graph
 
 

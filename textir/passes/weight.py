@@ -13,6 +13,7 @@ from textir.ir.data import TensorData
 from textir.ir.dtypes import ELEMENT_TYPES, STRING, Array
 from textir.ir.graph import Graph
 from textir.ir.tensor import Constant, Tensor
+from textir.passes.declarations import declarations_following
 
 
 def find_weight(index: Index, name: str) -> tuple[Tensor, TensorData]:
@@ -36,13 +37,18 @@ def weight(
         shapes = f"{list(old.dims)}, not {list(values.shape)}"
         raise Error(f"{quoted(tensor.name)} has the shape {shapes}; --reshape allows another")
     data = old.with_values(_converted(values, old, tensor.name, report))
+    with declarations_following(graph):
+        _store(tensor, data)
+    return graph
+
+
+def _store(tensor: Tensor, data: TensorData) -> None:
     if isinstance(tensor, Constant):
         tensor.data = data
     elif (node := tensor.producer) and isinstance(held := node.attrs.get("value"), Constant):
         held.data = data
     elif node:
         node.attrs = {"value": Constant("", data)}
-    return graph
 
 
 def _converted(values: Array, old: TensorData, name: str, report: Reporter) -> Array:

@@ -82,7 +82,7 @@ def _keys(node: Node, facts: Facts) -> list[Hashable]:
     outputs = node.outputs
     inputs = [tensor if tensor.name else None for tensor in node.inputs]
     keys: list[Hashable] = [
-        (node.callee, attributes_key(node), *inputs, *[not tensor.name for tensor in outputs])
+        (node.callee, attributes_key(node), tuple(inputs), tuple([not t.name for t in outputs]))
     ]
     entries = facts.symbolic_value(outputs[0]) if len(outputs) == 1 else None
     if entries is not None and outputs[0] not in facts.values:

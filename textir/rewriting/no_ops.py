@@ -114,7 +114,7 @@ def _pads_nothing(node: Node, facts: Facts) -> Tensor | None:
 
 @_rule("Dropout")
 def _not_training(node: Node, facts: Facts) -> Tensor | None:
-    return _input_if(not is_random(node, facts.opset), node)
+    return _input_if(not is_random(node, facts.opset, facts.calls.replaceable), node)
 
 
 @_rule("Transpose")

@@ -12,6 +12,7 @@ from textir.analysis.operators import (
     attribute_default,
     constant_value,
     domain_of,
+    replaceable_weights,
     schema_attributes,
     stored_value,
 )
@@ -24,7 +25,7 @@ from textir.ir.graph import Graph
 from textir.ir.names import Namer
 from textir.ir.node import Node
 from textir.ir.order import sorted_nodes
-from textir.ir.rewiring import drop_habits, true_inputs
+from textir.ir.rewiring import drop_habits
 from textir.ir.tensor import Tensor, Variable
 from textir.ir.transaction import only_reading
 from textir.ir.walk import captured, defined
@@ -111,7 +112,7 @@ class TextRule(Rule):
 
     def _prepare(self, root: Graph) -> None:
         """Fit the pattern to a main graph or function, whose opset gives the defaults."""
-        fed = set(true_inputs(root))
+        fed = replaceable_weights(root)
         self._namers = Namer.of_values(root), Namer.of_nodes(root)
         self._outer = {tensor.name: tensor for tensor in defined(root)}
         # Inference stops at a custom operator, so what is known of its results gets declared.

@@ -1,0 +1,114 @@
+"""Keeping declared types true: those that an edit outdates are stated afresh, and no others."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import copy_context
+
+from textir.analysis.facts import gather_facts
+from textir.analysis.grounds import Grounds
+from textir.analysis.knowledge import Knowledge, kept_during, knowledge
+from textir.ir.graph import Graph
+from textir.ir.tensor import Tensor, Variable
+from textir.ir.transaction import Transaction, transaction
+from textir.ir.value_type import ValueType
+from textir.ir.walk import all_graphs, defined, nested
+
+
+@contextmanager
+def declarations_following(graph: Graph, output_elements: bool = False) -> Iterator[None]:
+    """Make an edit in a transaction, and then restate the inner values that it has changed.
+
+    The model's outputs are its interface, so `check` reports those instead. With
+    `output_elements`, their element types follow too.
+    """
+    with transaction() as edit, kept_during(graph, edit):
+        known = knowledge(graph)
+        if not (output_elements or known.has_facts or _declares_inner_values(graph)):
+            yield
+            return
+        known.infer()  # the grounds as they are before the edit
+        known.grounds.on_change = _restating(graph, output_elements)
+        try:
+            yield
+            knowledge(graph).infer()
+        finally:
+            known.grounds.on_change = None
+        _mend_functions(graph, edit)
+
+
+def follow_text_edit(old: Knowledge, graph: Graph) -> None:
+    """Do the same for a model read from an edited text. A type that its author changed stays."""
+    if not _declares_inner_values(graph):
+        return
+    old.infer()
+    before = {(scope.name, t.name): t for scope in nested(old.graph) for t in defined(scope)}
+    new = Knowledge(graph)
+    for scope in nested(graph):
+        for tensor in defined(scope):
+            twin = before.get((scope.name, tensor.name))
+            if twin is not None and twin in old.grounds and twin.value_type == tensor.value_type:
+                new.grounds[tensor] = old.grounds[twin]
+    new.grounds.on_change = _restating(graph, output_elements=False)
+    new.infer()
+
+
+def _declares_inner_values(graph: Graph) -> bool:
+    ends = set(graph.outputs)
+    nodes = (node for scope in all_graphs(graph) for node in scope.nodes)
+    return any(t.value_type and t not in ends for node in nodes for t in node.outputs)
+
+
+def _restating(graph: Graph, output_elements: bool) -> Callable[[Tensor, Grounds, Grounds], None]:
+    recording = copy_context()  # inference itself runs outside the transaction
+
+    def restate(tensor: Tensor, old: Grounds, new: Grounds) -> None:
+        declared = tensor.value_type
+        if declared is None or not isinstance(tensor, Variable):
+            return
+        wanted = _restated(declared, old, new)
+        if any(tensor is output for output in graph.outputs):
+            if not output_elements or wanted.kind != declared.kind:
+                return
+            wanted = declared.changed(wanted.elem_type, declared.shape, declared.kind)
+        if wanted != declared:
+            recording.run(setattr, tensor, "value_type", wanted)
+
+    return restate
+
+
+def _restated(declared: ValueType, old: Grounds, new: Grounds) -> ValueType:
+    """A declaration may know more than inference does, but only while its grounds stay."""
+    found = new.inferred
+    if found is None:
+        resized = old.callee == new.callee and old.shapes != new.shapes
+        return declared.changed(declared.elem_type, None, declared.kind) if resized else declared
+    if found.kind != declared.kind:
+        return found
+    shape = declared.shape
+    if shape is not None and (old[1:] != new[1:] or _shape(old) != found.shape):
+        if found.shape is None or len(found.shape) != len(shape):
+            shape = found.shape
+        else:
+            pairs = zip(shape, found.shape, strict=True)
+            shape = tuple(None if stated is None else dim for stated, dim in pairs)
+    return declared.changed(found.elem_type or declared.elem_type, shape, declared.kind)
+
+
+def _shape(grounds: Grounds) -> object:
+    return grounds.inferred and grounds.inferred.shape
+
+
+def _mend_functions(graph: Graph, edit: Transaction) -> None:
+    """A function's types depend on its calls, so only a plain conflict there is restated."""
+    declaring = [f for f in graph.functions if f.declared["value_info"]]
+    touched = {node.graph for node in edit.changes().nodes} if declaring else set()
+    if touched <= {graph, None}:
+        return
+    for function in declaring:
+        if not touched.isdisjoint(nested(function)):
+            facts = gather_facts(function, graph)
+            for tensor in facts.conflicts:
+                if isinstance(tensor, Variable):
+                    tensor.value_type = facts.stated(tensor)
