@@ -237,9 +237,16 @@ def test_a_new_problem_downstream_is_found_when_the_edit_itself_first_asks_for_t
         """g (float[2,3] x, float[3,4] w, float[4] b) => (float[2,4] y) <float[2,4] a>
         { a = MatMul (x, w) y = Add (a, b) }""",
     )
-    script = "open m.onnx; check; prefix p_; undo; a = Abs (x)"
+    script = "open m.onnx; check; set model model_version=2; undo; a = Abs (x)"
     run_commands(Session(Console(), batch=True), script)
     assert "new problem: node 'y' (Add)" in capsys.readouterr().err
+
+
+def test_a_computed_value_does_not_hide_what_onnx_has_against_its_shape(capsys):
+    nodes = "k = Constant <value = int64[2] {2, -1}> () y = Reshape (x, k)"
+    write("m.onnx", f"g (float[N,4] x) => (float[2,?] y) {{ {nodes} }}")
+    run_commands(Session(Console(), batch=True), "open m.onnx; check; k = Flatten (k)")
+    assert "new problem: onnx.checker: shape input must be 1D" in capsys.readouterr().err
 
 
 def test_problems_are_listed_in_running_order_whichever_edit_came_first():

@@ -91,6 +91,10 @@ def _has_faults(node: Node) -> bool:
     return any(attribute_faults(node))
 
 
+def _is_literal(tensor: Tensor) -> bool:
+    return tensor.producer is None or tensor.producer.standard_op == "Constant"
+
+
 def _is_well_typed(node: Node, known: Knowledge) -> bool:
     facts, checker = known.facts, native().checker
     if node in facts.failures or any(tensor in facts.conflicts for tensor in node.outputs):
@@ -98,10 +102,12 @@ def _is_well_typed(node: Node, known: Knowledge) -> bool:
     if node.bodies() or node.callee in facts.calls.functions:
         return False  # what ONNX makes of a body depends on the scopes around it
     types = {t: stated for t in reads(node) if (stated := facts.stated(t))}
+    # ONNX computes no values, and checks some shapes only where it has none.
+    values = {t: facts.values[t] for t in reads(node) if t in facts.values and _is_literal(t)}
     context = checker.CheckerContext()
     context.ir_version, context.opset_imports = known.graph.ir_version or 0, facts.opsets
     try:
-        model, _ = lone_node_model(node, types, facts.values, facts.opsets, facts.calls)
+        model, _ = lone_node_model(node, types, values, facts.opsets, facts.calls)
         wire = model.graph.node[0].SerializeToString()
         checker.check_node(wire, context, checker.LexicalScopeContext())
     except Exception:  # ONNX raises several unrelated types
