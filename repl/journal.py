@@ -13,7 +13,7 @@ from textir.storage.atomic import write_file
 
 
 def _stem(model: Path) -> str:
-    return f"unsaved-{hashlib.sha256(os.fsencode(model.resolve())).hexdigest()[:12]}"
+    return f"unsaved-{hashlib.sha256(os.fsencode(os.path.realpath(model))).hexdigest()[:12]}"
 
 
 def _is_running(process: str) -> bool:

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from textir.diagnostics import Diagnostic, as_diagnostic, warning
 from textir.diff.sample import sampled_diff
 from textir.errors import Error, plural
-from textir.files import check_target, write_model
+from textir.files import check_target, stage_model
 from textir.grammar.writing.live_text import Excerpts
 from textir.ir.graph import Graph
 from textir.ir.transaction import uninterrupted
@@ -20,9 +20,20 @@ from textir.repl.journal import Journal
 from textir.repl.patches import as_command
 from textir.repl.reading import read_model
 from textir.repl.workspace import Difference, State
+from textir.storage.atomic import AtomicWrite, write_together
+from textir.storage.guard import check_other_file
+from textir.storage.paths import real_path
 from textir.storage.source_file import FileStamp, file_stamp
 
 __all__ = ["Session", "State"]
+
+
+class _Output(NamedTuple):
+    """What a command writes: how to stage it, which gives remarks, and what to say afterwards."""
+
+    path: Path
+    stage: Callable[[AtomicWrite], list[str] | None]
+    done: str
 
 
 class Session:
@@ -45,7 +56,7 @@ class Session:
         self._remarks: list[Diagnostic] = []
         self._saved: State | None = None
         self._seen: dict[Path, FileStamp | None] = {}
-        self._postponed: list[Callable[[], None]] = []
+        self._postponed: list[_Output] = []
         self._unwritten: dict[Path, State] = {}
 
     @property
@@ -67,19 +78,19 @@ class Session:
         return bool(self.states) and self.state is not self._saved
 
     def read(self, path: Path, weights: Path | None = None) -> Graph:
-        if path.resolve() in self._unwritten:
-            return self._unwritten[path.resolve()].graph.copy()
+        if real_path(path) in self._unwritten:
+            return self._unwritten[real_path(path)].graph.copy()
         return read_model(self.console, path, weights)
 
     def open(self, path: Path, weights: Path | None = None) -> None:
         seen = file_stamp(path)
         state = State(self.read(path, weights))
         self.path, self.states, self.undone, self._saved = path, [state], [], state
-        self._seen[path.resolve()] = seen
+        self._seen[real_path(path)] = seen
 
     def notice_outside_change(self) -> None:
         """Say once that another program has changed the open file."""
-        seen = self._seen.get(self.path.resolve()) if self.path else None
+        seen = self._seen.get(real_path(self.path)) if self.path else None
         if self.path and seen and (now := file_stamp(self.path)) not in (seen, self._noticed):
             self._noticed = now
             self.console.warn(f"{self.path} was changed by another program; `open` reads it again")
@@ -195,16 +206,29 @@ class Session:
         self.console.say(said, "dim")
         self.console.lines(shown)
 
-    def write(self, action: Callable[[], None]) -> None:
+    def write_file(self, path: Path, content: bytes, done: str) -> None:
+        """Write what is no model, and then say `done`."""
+        check_other_file(path)  # at once, so that a script's error names the line
+        self._write(_Output(path, lambda writing: writing.stage_other(path, content), done))
+
+    def _write(self, output: _Output) -> None:
         if self.batch:
-            self._postponed.append(action)
+            self._postponed.append(output)
         else:
-            action()
+            self._write_all([output])
+
+    def _write_all(self, outputs: list[_Output]) -> None:
+        remarks = write_together(lambda writing: [output.stage(writing) for output in outputs])
+        for output in outputs:
+            self._seen[real_path(output.path)] = file_stamp(output.path)
+        for output, said in zip(outputs, remarks, strict=True):
+            for message in said or ():
+                self.console.say(message, "dim")
+            self.console.say(output.done)
 
     def finish(self) -> bool:
-        """Write what a batch has put off, and return whether there was anything."""
-        for action in self._postponed:
-            action()
+        """Write all that a batch has put off, or none of it. Return whether there was anything."""
+        self._write_all(self._postponed)
         return bool(self._postponed)
 
     def save(self, path: Path | None = None, force: bool = False, **options: Any) -> None:
@@ -216,23 +240,19 @@ class Session:
             count = plural(len(problems), "new problem")
             raise Error(f"{target} was not written: {count} (--force saves it anyway){listed}")
 
-        def write() -> None:
-            key = target.resolve()
-            if not force and file_stamp(target) not in (
-                None,
-                self._seen.get(key, file_stamp(target)),
-            ):
-                raise Error(
-                    f"{target} was changed by another program; --force overwrites that change"
-                )
-            for message in write_model(state.graph, target, **options):
-                self.console.say(message, "dim")
-            self._seen[key] = file_stamp(target)
-            self.console.say(f"saved {target}")
+        def stage(writing: AtomicWrite) -> list[str]:
+            key = real_path(target)
+            if not force and key in self._seen:
+                writing.look(target)
+                if file_stamp(target) not in (None, self._seen[key]):
+                    raise Error(
+                        f"{target} was changed by another program; --force overwrites that change"
+                    )
+            return stage_model(state.graph, target, writing, **options)
 
-        self.write(write)
+        self._write(_Output(target, stage, f"saved {target}"))
         if self.batch:
-            self._unwritten[target.resolve()] = state
+            self._unwritten[real_path(target)] = state
         self.path, self._saved = target, state
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from pathlib import Path
+from typing import Any
 
 from textir.diagnostics import Diagnostic, Reporter
 from textir.errors import Error, byte_size, clip, plural
@@ -12,15 +13,15 @@ from textir.grammar.reading.interpreter import MISSING_WEIGHT
 from textir.grammar.text import Inline, Printed, formatted, print_model, read_document
 from textir.ir.graph import Graph
 from textir.storage import binary
-from textir.storage.atomic import AtomicWrite
+from textir.storage.atomic import AtomicWrite, write_together
 from textir.storage.data_files import DataFiles
 from textir.storage.external import DataFolder
-from textir.storage.saving import write_binary
+from textir.storage.guard import MODEL_SUFFIXES, TEXT_SUFFIXES, check_not_data, holds_binary_model
+from textir.storage.paths import beside
+from textir.storage.saving import stage_binary
 from textir.storage.source_file import SourceFile
 from textir.storage.weights import WeightResolver, folder_weights, model_weights, stage_weights
 
-TEXT_SUFFIXES = (".onnxtxt", ".onnxtext")
-MODEL_SUFFIXES = (".onnx", *TEXT_SUFFIXES)
 MAX_TEXT_BYTES = 4 << 30
 
 FilePath = str | os.PathLike[str]
@@ -92,40 +93,38 @@ def _as_path(path: FilePath) -> Path:
 
 def check_target(path: Path) -> None:
     """Refuse a path that a model cannot be saved to, before any work is done."""
-    if path.suffix.lower() not in MODEL_SUFFIXES and not _holds_model(path):
+    check_not_data(path)
+    if path.suffix.lower() not in MODEL_SUFFIXES and not holds_binary_model(path):
         raise Error(f"cannot write {path}: a model's name ends in .onnx, .onnxtxt or .onnxtext")
-    if not path.parent.is_dir():
-        raise Error(f"cannot write {path}: the folder {path.parent} does not exist")
+    if not os.path.isdir(folder := beside(path)):
+        raise Error(f"cannot write {path}: the folder {folder} does not exist")
 
 
-def _holds_model(path: Path) -> bool:
-    try:
-        binary.read_binary(path)
-    except Error:
-        return False
-    return True
+def write_model(graph: Graph, path: Path, **options: Any) -> list[str]:
+    """Save, and return what the user should know about the other files that this wrote."""
+    return write_together(lambda writing: stage_model(graph, path, writing, **options))
 
 
-def write_model(
+def stage_model(
     graph: Graph,
     path: Path,
+    writing: AtomicWrite,
     *,
     inline: Inline = None,
     external_data: bool | None = None,
     canonical: bool = False,
 ) -> list[str]:
-    """Save, and return what the user should know about the other files that this wrote."""
+    """Stage a model's files, itself last, and return what the user should know of the others."""
     check_target(path)
     if not is_text(path):
-        return write_binary(graph, path, external_data)
+        return stage_binary(graph, path, writing, external_data)
     said: list[str] = []
-    with AtomicWrite() as writing:
-        graph = DataFiles(path, writing, said.append).arrange(graph, external_data)
-        printed = print_model(graph, inline, canonical)
-        if count := stage_weights(printed.weights, path.parent, writing):
-            said.append(f"wrote {plural(count, 'file')} in {path.parent / 'weights'}{os.sep}")
-        staged = writing.stage(path, [printed.text.encode(printed.encoding)])
-        _confirm(staged, printed, graph, path)
+    folder = beside(path)
+    graph = DataFiles(path, writing, said.append).arrange(graph, external_data)
+    printed = print_model(graph, inline, canonical)
+    if count := stage_weights(printed.weights, folder, writing):
+        said.append(f"wrote {plural(count, 'file')} in {folder / 'weights'}{os.sep}")
+    _confirm(writing.stage(path, [printed.text.encode(printed.encoding)]), printed, graph, path)
     return said
 
 
@@ -138,8 +137,10 @@ def format_file(path: Path, write: bool) -> bool:
     printed, document = formatted(graph), graph.layout.document
     differs = printed.text != document.text or document.encoding != printed.encoding
     if differs and write:
-        with AtomicWrite() as writing:
-            _confirm(writing.stage(path, [printed.text.encode()]), printed, graph, path)
+        content = printed.text.encode()
+        write_together(
+            lambda writing: _confirm(writing.stage(path, [content]), printed, graph, path)
+        )
     return differs
 
 

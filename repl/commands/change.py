@@ -24,7 +24,6 @@ from textir.passes.weight import find_weight
 from textir.repl.registry import NAME, SOURCE, TARGET, TEXT, Word, command
 from textir.repl.script import lexemes, split, split_assignment, unquoted
 from textir.repl.session import Session, State
-from textir.storage.atomic import write_file
 
 
 @command("rename", "Change", "rename /encoder/* enc/*")
@@ -145,12 +144,7 @@ def weight(
             else array.dtype
         )
         np.save(content, array.astype(portable, copy=False))
-
-        def write() -> None:
-            write_file(save, content.getvalue())
-            session.console.say(f"saved {quoted(tensor.name)} to {save}")
-
-        session.write(write)
+        session.write_file(save, content.getvalue(), f"saved {quoted(tensor.name)} to {save}")
     if load is not None:
         values = _load_array(load)
         session.edit(

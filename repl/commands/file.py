@@ -8,7 +8,6 @@ from pathlib import Path
 import click
 
 from textir.errors import Error, plural, quoted, suggestion
-from textir.files import MODEL_SUFFIXES
 from textir.grammar.text import Inline
 from textir.repl.journal import left_behind
 from textir.repl.registry import COMMANDS, GROUPS, NAME, SOURCE, TARGET, Command, Word, command
@@ -16,7 +15,6 @@ from textir.repl.runner import Quit, run_script
 from textir.repl.script import as_word
 from textir.repl.session import Session
 from textir.repl.shared_options import external_data_option, inline_option
-from textir.storage.atomic import write_file
 
 
 def _may_discard(session: Session, question: str) -> bool:
@@ -123,15 +121,8 @@ def history(session: Session, file: Path | None) -> None:
     if file is None:
         session.console.say(script.rstrip("\n") or "no edits")
         return
-    if file.suffix.lower() in MODEL_SUFFIXES:
-        raise Error(f"cannot write {file}: that is a model's name, and this is a script")
     count = plural(len(session.states[1:]), "edit")
-
-    def write() -> None:
-        write_file(file, script.encode())
-        session.console.say(f"wrote {count} to {file}")
-
-    session.write(write)
+    session.write_file(file, script.encode(), f"wrote {count} to {file}")
 
 
 @command("source", "File", "source edits.textir")

@@ -14,7 +14,6 @@ from textir.repl.listing import Listing
 from textir.repl.registry import NAME, TARGET, command
 from textir.repl.session import Session
 from textir.repl.shared_options import depth_option, rankdir_option
-from textir.storage.atomic import write_file
 
 full_option = click.option(
     "--full", is_flag=True, help="Give the exact text, with nothing left out."
@@ -75,13 +74,7 @@ def draw(
     if output is None or not file_format:
         session.console.page(box_art(scene, shutil.get_terminal_size().columns))
         return
-    content = render(scene, file_format, rankdir)
-
-    def write() -> None:
-        write_file(output, content)
-        session.console.say(f"drew {output}")
-
-    session.write(write)
+    session.write_file(output, render(scene, file_format, rankdir), f"drew {output}")
 
 
 @command("why", "Look", "why /embeddings/Shape")

@@ -71,11 +71,10 @@ def diff(old: Path, new: Path, weights: Path | None, **options: Any) -> int:
     from textir.diff.formats import Revision
     from textir.files import load_for_comparing
 
-    def revisions() -> Iterator[Revision]:
+    # Both stay open until the report is written, so that it cannot replace their data.
+    with console().working("compare"):
         before, after = (load_for_comparing(path, weights) for path in (old, new))
-        yield Revision(str(old), str(new), before, after)
-
-    return _report(revisions(), False, **options)
+    return _report([Revision(str(old), str(new), before, after)], False, **options)
 
 
 @cli.command()

@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 
 from textir.diff.formats import Revision
 from textir.errors import Error, quoted
-from textir.files import MODEL_SUFFIXES, allow_absent_weights, is_text, read_text
+from textir.files import allow_absent_weights, is_text, read_text
 from textir.git.commands import git, with_content
 from textir.grammar.text import read_document
 from textir.ir.blob import Blob
@@ -16,6 +16,7 @@ from textir.ir.graph import Graph
 from textir.ir.walk import all_constants
 from textir.storage.binary import read_binary
 from textir.storage.external import DataFolder, check_location
+from textir.storage.guard import MODEL_SUFFIXES
 from textir.storage.source_file import SourceFile
 from textir.storage.weights import FOLDER, folder_weights
 

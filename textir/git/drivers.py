@@ -21,10 +21,11 @@ from textir.grammar.writing.render import Renderer
 from textir.ir.blob import Blob
 from textir.ir.graph import Graph
 from textir.passes.toposort import toposort
-from textir.storage.atomic import AtomicWrite
+from textir.storage.atomic import AtomicWrite, write_together
 from textir.storage.binary import encode, read_binary
 from textir.storage.external import DataFolder
 from textir.storage.skeleton import piece_chunks
+from textir.storage.source_file import FileBlob, SourceFile
 from textir.storage.weights import stage_weights
 
 
@@ -104,20 +105,23 @@ def _replace(ours: Path, graph: Graph, name: str, scratch: Path) -> None:
     if is_lfs_pointer(ours):
         through_lfs("clean", result, scratch / "pointer", name)
         result = scratch / "pointer"
-    with AtomicWrite() as writing, result.open("rb") as stream:
-        writing.stage(ours, iter(lambda: stream.read(1 << 20), b""))
+    write_together(lambda writing: writing.stage(ours, FileBlob(SourceFile(result)).chunks()))
 
 
 def _leave_for_a_person(model: Path, text: str, weights: dict[str, Blob], reason: str) -> str:
     """Write the conflicting text beside the model, and return how to finish the merge."""
-    path, number = model.with_suffix(".conflict.onnxtxt"), 1
-    # An earlier one may hold someone's half-finished work.
-    while path.exists() and path.read_bytes() != text.encode():
-        number += 1
-        path = model.with_suffix(f".conflict-{number}.onnxtxt")
-    with AtomicWrite() as writing:
+
+    def stage(writing: AtomicWrite) -> Path:
+        path, number = model.with_suffix(".conflict.onnxtxt"), 1
+        # An earlier one may hold someone's half-finished work.
+        while writing.look(path).exists() and path.read_bytes() != text.encode():
+            number += 1
+            path = model.with_suffix(f".conflict-{number}.onnxtxt")
         stage_weights(weights, path.parent, writing)
         writing.stage(path, [text.encode()], make_folder=True)
+        return path
+
+    path = write_together(stage)
     binary, conflict = shlex.quote(str(model)), shlex.quote(str(path))
     return (
         f"{model}: {reason}; our version is kept. To finish, edit {path}, and then:\n"

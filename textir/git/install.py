@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 from textir.git.commands import git
-from textir.storage.atomic import AtomicWrite
+from textir.storage.atomic import write_together
 
 #: The filter is left alone, so Git LFS goes on storing the files.
 _ATTRIBUTES = [f"{pattern} diff=textir merge=textir".encode() for pattern in ("*.onnx", "*.ONNX")]
@@ -31,8 +31,7 @@ def _set_attributes(path: Path, wanted: bool) -> None:
         lines += _ATTRIBUTES
     new = b"".join(line + b"\n" for line in lines)
     if new != old:
-        with AtomicWrite() as writing:
-            writing.stage(path, [new], make_folder=True)
+        write_together(lambda writing: writing.stage(path, [new], make_folder=True))
 
 
 def install(everywhere: bool) -> Path:

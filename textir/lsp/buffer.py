@@ -83,7 +83,7 @@ class Buffer:
 
     def _matters(self, error: Diagnostic) -> bool:
         # `textir edit` and `textir print` give a text without its weights.
-        return error.rule != MISSING_WEIGHT or (self._folder.path / FOLDER).exists()
+        return error.rule != MISSING_WEIGHT or self._folder.locate(FOLDER) is not None
 
     def change(self, text: str) -> None:
         vars(self).pop("types", None)

@@ -1,97 +1,201 @@
-"""Writing files so that a kill or an error leaves the old state or the new one, never a mix."""
+"""Writing files so that a kill, an error or another save leaves the old state or the new one."""
 
 from __future__ import annotations
 
 import os
+import shutil
 import stat
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
-from types import TracebackType
-from typing import Self
+from typing import TypeVar
 
 from textir.errors import Error
-from textir.storage.source_file import SourceFile, file_error
+from textir.storage.folder_lock import locked
+from textir.storage.guard import check_other_file
+from textir.storage.paths import real_path
+from textir.storage.source_file import FileStamp, SourceFile, file_error, file_stamp
+
+_ATTEMPTS = 100
+
+Result = TypeVar("Result")
+
+
+class _Overtaken(Error):
+    """Another program changed a file between our look at it and our commit."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(f"cannot write {path}: other programs keep changing it")
+
+
+@dataclass
+class _Staged:
+    """One file's future content, and what it takes to put the old one back."""
+
+    temporary: Path
+    target: Path
+    created: bool = False
+    backup: Path | None = None
+
+    def keep_old(self) -> None:
+        self.backup = self.temporary.with_suffix(".old.tmp")
+        try:
+            os.link(self.target, self.backup)
+        except OSError:  # not every file system has hard links
+            shutil.copy2(self.target, self.backup)
+
+    def take_back(self) -> None:
+        if self.created:
+            self.target.unlink()
+        elif self.backup and not self.temporary.exists():
+            backup, self.backup = self.backup, None  # if this fails, the old content must stay
+            os.replace(backup, self.target)
 
 
 class AtomicWrite:
-    """Stages files under temporary names, then renames them into place in the order staged.
+    """Files staged under temporary names, which `write_together` renames in the order staged.
 
-    Stage the model last, and give its data only names that nothing refers to yet: then the last
-    rename is the one step that changes what loads. An error takes back all the rest.
+    Stage a model after its data, and give that only names that nothing refers to yet: then one
+    rename changes what loads, and a kill does no harm. An error takes back every file.
     """
 
     def __init__(self) -> None:
-        self._staged: list[tuple[Path, Path]] = []
-        self._created: list[Path] = []
+        self._staged: dict[Path, _Staged] = {}
+        self._seen: dict[Path, FileStamp | None] = {}
+        self._data: set[Path] = set()
+        self._temporaries: list[Path] = []
         self._folders: list[Path] = []
 
-    def __enter__(self) -> Self:
-        return self
+    def future(self, path: Path) -> Path:
+        """Return the file that now holds what `path` will."""
+        staged = self._staged.get(real_path(path))
+        return staged.temporary if staged else path
+
+    def look(self, path: Path) -> Path:
+        """As `future`, for a decision: if the file changes before the commit, all starts over."""
+        target = real_path(path)
+        self._seen.setdefault(target, file_stamp(target))
+        return self.future(path)
+
+    def reserve(self, path: Path) -> None:
+        """Note that a model in this write keeps its data there, so that nothing else goes there."""
+        self._data.add(real_path(path))
 
     def stage(self, path: Path, chunks: Iterable[bytes], *, make_folder: bool = False) -> Path:
         """Write the future content of `path`, and return the file that holds it for now."""
         try:
-            target = path.resolve()  # so that a link stays a link
-            if target.exists() and not target.is_file():
-                raise Error(f"cannot write {path}: it is not a regular file")
-            if target.exists() and not os.access(target, os.W_OK):
-                raise Error(f"cannot write {path}: it is read-only")
+            target = real_path(path)  # so that a link stays a link
+            if target in self._data:
+                raise Error(f"cannot write {path}: a saved model keeps its data in that file")
+            _check_writable(path)
             if make_folder:
                 self._make_folders(target)
-            temporary = target.with_name(f".{target.name[:100]}.{os.urandom(4).hex()}.tmp")
+            temporary = target.with_name(f".{target.name[:50]}.{os.urandom(4).hex()}.tmp")
+            self._temporaries.append(temporary)
             with temporary.open("xb") as stream:
-                self._staged.append((temporary, target))
                 _copy_permissions(target, temporary)
                 for chunk in chunks:
                     stream.write(chunk)
                 stream.flush()
                 os.fsync(stream.fileno())
         except OSError as error:
+            if make_folder and isinstance(error, FileNotFoundError):
+                raise _Overtaken(path) from None  # a failed save took its empty folder back
             raise file_error("write", path, error) from None
+        self._staged.pop(target, None)
+        self._staged[target] = _Staged(temporary, target)
         return temporary
+
+    def stage_other(self, path: Path, content: bytes) -> None:
+        """Stage a file that is no model, unless that would cost a model or its data."""
+        check_other_file(path, self.future(path))
+        self.stage(path, [content])
 
     def _make_folders(self, target: Path) -> None:
         for folder in reversed(target.parents):
             if not folder.exists():
-                folder.mkdir()
-                self._folders.append(folder)
-
-    def __exit__(
-        self, kind: type[BaseException] | None, error: object, trace: TracebackType | None
-    ) -> None:
-        try:
-            if kind is None:
-                self._commit()
-            elif isinstance(error, OSError):
-                raise file_error("write", error.filename or "the model", error) from None
-        finally:
-            # The last temporary file is gone exactly when the save took effect.
-            if kind is not None or (self._staged and self._staged[-1][0].exists()):
-                self._roll_back()
+                with suppress(FileExistsError):
+                    folder.mkdir()
+                    self._folders.append(folder)
 
     def _commit(self) -> None:
-        for temporary, target in self._staged:
+        """Under the lock, no other save can come to rely on a file that is then taken back."""
+        files = list(self._staged.values())
+        with locked(path.parent for path in (*self._staged, *self._seen)):
+            for path, stamp in self._seen.items():
+                if file_stamp(path) != stamp:
+                    raise _Overtaken(path)
             try:
-                if target.exists():
-                    SourceFile.hold_readers_of(target)
-                else:
-                    self._created.append(target)
-                os.replace(temporary, target)
-            except OSError as error:
-                raise file_error("write", target, error) from None
+                for file in files:
+                    self._publish(file, is_last=file is files[-1])
+            finally:
+                # The last temporary file is gone exactly when the write took effect.
+                if files and files[-1].temporary.exists():
+                    for file in reversed(files):
+                        with suppress(OSError):
+                            file.take_back()
 
-    def _roll_back(self) -> None:
-        for path in (*(temporary for temporary, _ in self._staged), *self._created):
+    def _publish(self, file: _Staged, is_last: bool) -> None:
+        try:
+            if file.target in self._data and self._seen[file.target] is None:
+                # This claims the name even against a program that takes no lock.
+                file.target.touch(exist_ok=False)
+                file.created = True
+            elif file.target.exists():
+                SourceFile.hold_readers_of(file.target)
+                if not is_last:
+                    file.keep_old()
+            else:
+                file.created = True
+            os.replace(file.temporary, file.target)
+        except FileExistsError:
+            raise _Overtaken(file.target) from None
+        except OSError as error:
+            raise file_error("write", file.target, error) from None
+
+    def _clean_up(self) -> None:
+        backups = [file.backup for file in self._staged.values() if file.backup]
+        for path in (*self._temporaries, *backups):
             with suppress(OSError):
                 path.unlink()
         for folder in reversed(self._folders):
             with suppress(OSError):
-                folder.rmdir()
+                folder.rmdir()  # only if it is empty
+
+
+def write_together(stage: Callable[[AtomicWrite], Result]) -> Result:
+    """Write all the files that `stage` stages, or none. It reruns if another save gets ahead."""
+    attempts = 0
+    while True:
+        writing = AtomicWrite()
+        attempts += 1
+        try:
+            result = stage(writing)
+            writing._commit()
+            return result
+        except _Overtaken:
+            if attempts == _ATTEMPTS:
+                raise
+        except OSError as error:
+            raise file_error("write", error.filename or "the model", error) from None
+        finally:
+            writing._clean_up()
+
+
+def _check_writable(path: Path) -> None:
+    try:
+        mode = path.stat().st_mode
+    except FileNotFoundError:
+        return
+    if not stat.S_ISREG(mode):
+        raise Error(f"cannot write {path}: it is not a regular file")
+    if not os.access(path, os.W_OK):
+        raise Error(f"cannot write {path}: it is read-only")
 
 
 def _copy_permissions(old: Path, new: Path) -> None:
-    if old.exists():
+    with suppress(FileNotFoundError):
         status = old.stat()
         with suppress(OSError, AttributeError):  # only root may give a file away
             os.chown(new, status.st_uid, status.st_gid)
@@ -99,6 +203,5 @@ def _copy_permissions(old: Path, new: Path) -> None:
 
 
 def write_file(path: Path, content: bytes) -> None:
-    """Replace one file whole, or leave it as it was."""
-    with AtomicWrite() as writing:
-        writing.stage(path, [content])
+    """Replace one file that is no model, whole. A model or a model's data there is an error."""
+    write_together(lambda writing: writing.stage_other(path, content))

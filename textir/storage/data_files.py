@@ -6,6 +6,7 @@ is reused, and other content gets the next free name.
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import count
@@ -18,7 +19,9 @@ from textir.ir.graph import Graph
 from textir.ir.tensor import Constant
 from textir.ir.walk import all_constants
 from textir.storage.atomic import AtomicWrite
-from textir.storage.external import ExternalBlob
+from textir.storage.external import DataFolder, ExternalBlob
+from textir.storage.load_time import read_while_loading
+from textir.storage.paths import real_path
 from textir.storage.skeleton import LARGE_BYTES, Piece, piece_chunks, total_size
 from textir.storage.source_file import FileBlob, SourceFile
 
@@ -45,12 +48,12 @@ class DataFiles:
     """Stages the data files of a model that is about to be written to `path`."""
 
     def __init__(self, path: Path, writing: AtomicWrite, say: Callable[[str], None]) -> None:
-        self._model = path.resolve()
-        self._name = path.name
-        self._folder = path.parent.resolve()
+        self._model = real_path(path)
+        # Through a link, the data belongs to the real file, which must load by itself.
+        self._name, self._folder = self._model.name, self._model.parent
+        self._as_loaded = DataFolder(path)
         self._writing = writing
         self._say = say
-        self._claimed: set[Path] = {self._model}
 
     def arrange(self, graph: Graph, external_data: bool | None) -> Graph:
         """Stage the data, and return the graph to write: a copy, if its references may change."""
@@ -73,20 +76,14 @@ class DataFiles:
             blob = data.blob
             if not (data.external and isinstance(blob, ExternalBlob)):
                 continue
-            if (blob.folder.path / blob.location).resolve() == self._model:
-                raise Error(f"cannot write {self._name}: the model keeps its data in that file")
-            at_home = blob.folder.path == self._folder
-            if at_home and data.fault():
+            if data.fault() and self._as_loaded.folders[0] == blob.folder.folders[0]:
                 continue
             _readable(constant)
             source = blob.span.source
             if source not in locations:
-                if at_home and not source.is_current():
-                    source.read(0, 0)  # fails unless we still hold the bytes as they were
-                keep = at_home and source.is_current()
-                locations[source] = (
-                    blob.location if keep else self._place(blob.location, [FileBlob(source)])
-                )
+                locations[source] = blob.location
+                if not self._stays_in_reach(blob):
+                    locations[source] = self._place(blob.location, [FileBlob(source)])
             if locations[source] != blob.location:
                 entries = tuple(
                     (key, locations[source] if key == "location" else value)
@@ -94,16 +91,31 @@ class DataFiles:
                 )
                 constant.data = replace(data, external=entries)
 
+    def _stays_in_reach(self, blob: ExternalBlob) -> bool:
+        """Whether the saved model will find these very bytes at the location they have."""
+        source = blob.span.source
+        try:
+            found = self._as_loaded.file(blob.location)
+        except Error:
+            return False
+        same_name = blob.folder.chain == self._as_loaded.chain
+        return (found.path, found.file_stamp) == (source.path, source.file_stamp) and (
+            same_name or real_path(self._folder / blob.location) == source.path
+        )
+
     def pack(self, graph: Graph, keep_references: bool = False) -> None:
-        """Move every large tensor into one new data file."""
+        """Move every large tensor that onnxruntime can take from there into one new data file."""
         if not keep_references:
             _embed(graph)
         pieces: list[Piece] = []
         spans: list[tuple[Constant, TensorData, int, int]] = []
         offset = 0
+        staying = read_while_loading(graph)
         for constant in all_constants(graph):
             data = constant.data
             if data.external or data.blob is None or data.blob.size < LARGE_BYTES:
+                continue
+            if constant in staying:
                 continue
             blob = _readable(constant)
             padding = -offset % (_ALIGNMENT if blob.size >= _ALIGNED_FROM else 64)
@@ -112,7 +124,7 @@ class DataFiles:
             offset += padding + blob.size
         if not spans:
             return
-        location = self._place(f"{self._name}.data", pieces)
+        location = self._place(f"{os.fsencode(self._name).decode(errors='replace')}.data", pieces)
         for constant, data, start, size in spans:
             entries = (("location", location), ("offset", str(start)), ("length", str(size)))
             constant.data = replace(data, external=entries)
@@ -121,19 +133,29 @@ class DataFiles:
         """Return a location that holds these bytes: one that does already, or a new one."""
         for location in _alternatives(wanted):
             path = self._folder / location
-            if not path.resolve().is_relative_to(self._folder) and not path.is_symlink():
+            if not real_path(path.parent).is_relative_to(self._folder):
                 raise Error(f"the data location {quoted(wanted)} links outside the model's folder")
-            if path in self._claimed or path.is_symlink():
+            if path == self._model or path.is_symlink() or self._is_hidden(location, pieces):
                 continue
-            if not path.exists():
+            present = self._writing.look(path)
+            if not present.exists():
                 self._writing.stage(path, piece_chunks(pieces), make_folder=True)
+                shown = location if self._as_loaded.folders == [self._folder] else path
                 taken = f", since {wanted} holds other data" if location != wanted else ""
-                self._say(f"wrote {location} ({byte_size(total_size(pieces))}){taken}")
-            elif not _holds(path, pieces):
+                self._say(f"wrote {shown} ({byte_size(total_size(pieces))}){taken}")
+            elif not _holds(present, pieces):
                 continue
-            self._claimed.add(path)
+            self._writing.reserve(path)
             return location
         raise AssertionError("the alternatives never end")
+
+    def _is_hidden(self, location: str, pieces: list[Piece]) -> bool:
+        """Whether other data of that name lies beside a link to the model, and would be loaded."""
+        others = (folder / location for folder in self._as_loaded.folders if folder != self._folder)
+        return any(
+            path.is_symlink() or (path.exists() and not _holds(path, pieces))
+            for path in map(self._writing.future, others)
+        )
 
 
 def _alternatives(location: str) -> Iterator[str]:
@@ -145,7 +167,10 @@ def _alternatives(location: str) -> Iterator[str]:
 
 def _holds(path: Path, pieces: list[Piece]) -> bool:
     """Whether a file's content is exactly these bytes."""
-    if not path.is_file() or path.stat().st_size != total_size(pieces):
+    try:
+        if not path.is_file() or path.stat().st_size != total_size(pieces):
+            return False
+        with path.open("rb") as stream:
+            return all(stream.read(len(chunk)) == chunk for chunk in piece_chunks(pieces))
+    except FileNotFoundError:  # a failed save has just taken it back
         return False
-    with path.open("rb") as stream:
-        return all(stream.read(len(chunk)) == chunk for chunk in piece_chunks(pieces))

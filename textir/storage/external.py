@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
-from pathlib import Path, PurePosixPath, PureWindowsPath
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path, PureWindowsPath
 
 from textir.errors import Error, quoted
 from textir.ir.blob import Blob
+from textir.storage.paths import link_chain, real_path
 from textir.storage.reader import Entries
 from textir.storage.source_file import FileBlob, SourceFile
 
@@ -21,31 +25,42 @@ def check_location(location: str) -> None:
         raise Error(f"the data location {quoted(location)} leads outside the model's folder")
 
 
+def _blob_stores(folder: Path) -> Iterator[Path]:
+    """Yield the store that all repositories share, if a folder is in a Hugging Face cache.
+
+    There a snapshot's file links to `models--NAME/blobs/HASH`, which may link to `blobs/xx/HASH`.
+    """
+    if folder.name == "blobs" and re.match(r"[a-z]+s--", folder.parent.name):
+        yield folder.parent.parent / "blobs"
+    if folder.parent.name == "blobs" and re.fullmatch(r"[0-9a-f]{2}", folder.name):
+        yield folder.parent
+
+
 class DataFolder:
-    """The folder of a model file, in which its data files lie."""
+    """Where a model's data files lie: beside it, or if it is a link, beside what that leads to."""
 
     def __init__(self, model_path: Path) -> None:
         self.shown = model_path.parent
-        self.path = model_path.parent.resolve()
-        # The Hugging Face cache links both a model and its data into one other folder.
-        self._allowed = {self.path, model_path.resolve().parent}
+        self.chain = link_chain(model_path)
+        self.folders = list(dict.fromkeys(name.parent for name in self.chain))
+        stores = [store for folder in self.folders for store in _blob_stores(folder)]
+        self._allowed = [*self.folders, *stores]
         self._files: dict[str, SourceFile] = {}
+
+    def locate(self, location: str) -> Path | None:
+        """Return the first place that has something of this name."""
+        return next(filter(os.path.exists, (folder / location for folder in self.folders)), None)
 
     def file(self, location: str) -> SourceFile:
         """Return a data file. A missing one is an error, and so is a link that leads outside."""
         if location not in self._files:
             check_location(location)
-            path = self.path / PurePosixPath(location)
-            try:
-                target = path.resolve()
-                present = target.exists()
-            except (OSError, RuntimeError, ValueError):
-                present = False
-            if not present:
+            path = self.locate(location)
+            if path is None:
                 raise Error(f"the data file {quoted(str(self.shown / location))} is missing")
-            if not any(target.is_relative_to(folder) for folder in self._allowed):
+            if not any(map(real_path(path).is_relative_to, self._allowed)):
                 raise Error(f"the data file {quoted(location)} links outside the model's folder")
-            self._files[location] = SourceFile(path)
+            self._files[location] = SourceFile(path, is_data=True)
         return self._files[location]
 
     def resolve(self, entries: Entries, expected: int) -> Blob:

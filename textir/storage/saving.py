@@ -7,27 +7,30 @@ from pathlib import Path
 from textir.errors import Error, byte_size
 from textir.ir.graph import Graph
 from textir.storage import binary
-from textir.storage.atomic import AtomicWrite
+from textir.storage.atomic import AtomicWrite, write_together
 from textir.storage.data_files import DataFiles
 from textir.storage.skeleton import piece_chunks, total_size
 
 
 def write_binary(graph: Graph, path: Path, external_data: bool | None = None) -> list[str]:
-    """Write all of the files or none, and return what the user should know about the data files.
+    """Write all of the files or none, and return what the user should know about the data files."""
+    return write_together(lambda writing: stage_binary(graph, path, writing, external_data))
 
-    `external_data` is that of `textir.save`. The graph is left as it is.
-    """
+
+def stage_binary(
+    graph: Graph, path: Path, writing: AtomicWrite, external_data: bool | None = None
+) -> list[str]:
+    """`external_data` is that of `textir.save`. The graph is left as it is."""
     said: list[str] = []
-    with AtomicWrite() as writing:
-        data_files = DataFiles(path, writing, said.append)
-        graph = data_files.arrange(graph, external_data)
+    data_files = DataFiles(path, writing, said.append)
+    graph = data_files.arrange(graph, external_data)
+    pieces = binary.encode(graph)
+    if (size := total_size(pieces)) >= binary.PROTOBUF_LIMIT and external_data is None:
+        said.append(f"at {byte_size(size)}, the model is over protobuf's limit of 2 GB")
+        graph = graph.copy()
+        data_files.pack(graph, keep_references=True)
         pieces = binary.encode(graph)
-        if (size := total_size(pieces)) >= binary.PROTOBUF_LIMIT and external_data is None:
-            said.append(f"at {byte_size(size)}, the model is over protobuf's limit of 2 GB")
-            graph = graph.copy()
-            data_files.pack(graph, keep_references=True)
-            pieces = binary.encode(graph)
-        if (size := total_size(pieces)) >= binary.PROTOBUF_LIMIT:
-            raise Error(f"cannot write {path}: {byte_size(size)} is over protobuf's limit of 2 GB")
-        writing.stage(path, piece_chunks(pieces))
+    if (size := total_size(pieces)) >= binary.PROTOBUF_LIMIT:
+        raise Error(f"cannot write {path}: {byte_size(size)} is over protobuf's limit of 2 GB")
+    writing.stage(path, piece_chunks(pieces))
     return said

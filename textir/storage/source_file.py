@@ -12,6 +12,7 @@ from typing import BinaryIO, ClassVar, NamedTuple
 from textir import progress
 from textir.errors import Error, clip
 from textir.ir.blob import Blob
+from textir.storage.paths import real_path
 
 
 class FileStamp(NamedTuple):
@@ -48,8 +49,9 @@ class SourceFile:
 
     _live: ClassVar[weakref.WeakSet[SourceFile]] = weakref.WeakSet()
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, *, is_data: bool = False) -> None:
         self.shown = path
+        self._is_data = is_data
         self._stream: BinaryIO | None = None
         self._lock = threading.Lock()
         try:
@@ -58,7 +60,7 @@ class SourceFile:
             raise file_error("read", path, error) from None
         if not stat.S_ISREG(status.st_mode):
             raise Error(f"cannot read {clip(str(path), 200)}: it is not a regular file")
-        self.path = path.resolve()
+        self.path = real_path(path)
         self.file_stamp = FileStamp.of(status)
         self.size = status.st_size
         self._live.add(self)
@@ -75,6 +77,11 @@ class SourceFile:
         for source in list(cls._live):
             if source.path == path and source.is_current():
                 source.hold()
+
+    @classmethod
+    def is_open_data(cls, stamp: FileStamp) -> bool:
+        """Whether a model in this process has its data in that file, by whatever name."""
+        return any(source._is_data and source.file_stamp == stamp for source in list(cls._live))
 
     def is_current(self) -> bool:
         """Whether the name still leads to the same bytes."""

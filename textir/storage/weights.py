@@ -11,9 +11,12 @@ from textir.ir.graph import Graph
 from textir.ir.walk import all_constants
 from textir.storage.atomic import AtomicWrite
 from textir.storage.external import DataFolder
+from textir.storage.git_attributes import stage_attributes
 from textir.storage.source_file import FileBlob, SourceFile
 
 FOLDER = "weights"
+#: Git must not convert a weight that looks like text, nor Git LFS take the file that says so.
+_ATTRIBUTES = (f"{'?' * 32} -text -ident -working-tree-encoding", ".gitattributes !filter")
 
 #: Returns the bytes that have a digest, or raises an Error.
 WeightResolver = Callable[[str], Blob]
@@ -46,7 +49,7 @@ def folder_weights(folder: DataFolder) -> WeightResolver:
     def resolve(digest: str) -> Blob:
         if digest not in found:
             location = f"{FOLDER}/{digest}"
-            if not (folder.path / location).exists():
+            if not folder.locate(location):
                 raise MissingWeight(
                     f"the weight file {location} is missing; "
                     "--weights MODEL takes it from a model that has it"
@@ -85,14 +88,23 @@ def stage_weights(weights: Mapping[str, Blob], folder: Path, writing: AtomicWrit
     staged = 0
     for digest, blob in weights.items():
         path = folder / FOLDER / digest
-        if path.is_file():
-            source = blob.source if isinstance(blob, FileBlob) else None
-            if source and source.path == path.resolve() and source.is_current():
-                continue
-            if FileBlob(SourceFile(path)).digest == digest:
-                continue
-        if path.is_symlink():
-            raise Error(f"cannot write {path}: it is a link to other data")
-        writing.stage(path, blob.chunks(), make_folder=True)
-        staged += 1
+        if not _holds(writing.look(path), digest, blob):
+            if path.is_symlink():
+                raise Error(f"cannot write {path}: it is a link to other data")
+            writing.stage(path, blob.chunks(), make_folder=True)
+            staged += 1
+        writing.reserve(path)
+    if weights:
+        stage_attributes(folder / FOLDER, _ATTRIBUTES, writing)
     return staged
+
+
+def _holds(path: Path, digest: str, blob: Blob) -> bool:
+    source = blob.source if isinstance(blob, FileBlob) else None
+    try:
+        there = FileBlob(SourceFile(path))
+        if source and source.path == there.source.path and source.is_current():
+            return blob.size == there.size
+        return there.digest == digest
+    except Error:
+        return False

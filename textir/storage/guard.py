@@ -1,0 +1,122 @@
+"""What must not be written over: a model by anything but a model, and a model's data at all."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from google.protobuf.message import DecodeError
+
+from textir.errors import Error
+from textir.ir.blob import MemoryBlob
+from textir.ir.proto import ModelProto
+from textir.ir.wire import read_varint
+from textir.storage.paths import link_chain
+from textir.storage.skeleton import Markers
+from textir.storage.source_file import SourceFile, file_stamp
+
+TEXT_SUFFIXES = (".onnxtxt", ".onnxtext")
+MODEL_SUFFIXES = (".onnx", *TEXT_SUFFIXES)
+
+_HEAD_BYTES = 1 << 16
+#: The tags of ModelProto's fields, with one of which a binary model starts.
+_MODEL_TAGS = tuple(bytes([tag]) for tag in b"\x08\x12\x1a\x22\x28\x32\x3a\x42\x72")
+#: The format line, or after any comments a header or a graph's signature.
+_TEXT_START = re.compile(
+    r"\ufeff?(?:#: textir|(?:\s|#[^\n]*+)*+(?:<\s*\w+\s*:|\w+\s*\([^=]*\)\s*=>\s*\())"
+)
+_NOT_TEXT = re.compile("[\0\ufffd]")
+_WEIGHT_FILE = re.compile(r"weights/[0-9a-f]{32}")
+_BINARY_LOCATION = re.compile(b"\x0a\x08location\x12")
+_TEXT_LOCATION = re.compile(rb'"location"\s*:\s*"([^"]+)"')
+
+
+def _opened(path: Path) -> SourceFile:
+    source = SourceFile(path)
+    source.hold()
+    return source
+
+
+def _head(path: Path) -> bytes:
+    """A file that cannot be read is an error, since it may hold anything."""
+    if not os.path.isfile(path):
+        return b""
+    source = SourceFile(path)
+    return source.read(0, min(source.size, _HEAD_BYTES))
+
+
+def _skeleton(source: SourceFile) -> bytes:
+    return Markers().cut(source.read, source.size, lambda *span: MemoryBlob(b""))
+
+
+def holds_binary_model(path: Path) -> bool:
+    if not _head(path).startswith(_MODEL_TAGS):
+        return False
+    source = _opened(path)
+    try:
+        model = ModelProto.FromString(_skeleton(source))
+    except (Error, DecodeError):
+        return False
+    return model.HasField("graph") or bool(model.functions)
+
+
+def _holds_text_model(path: Path) -> bool:
+    head = _head(path)
+    return bool(_TEXT_START.match(head.decode(json.detect_encoding(head), "replace")))
+
+
+def check_other_file(path: Path, content: Path | None = None) -> None:
+    """Refuse a path for what is no model. `content` is what a write under way will put there."""
+    if any(name.suffix.lower() in MODEL_SUFFIXES for name in link_chain(path)):
+        raise Error(f"cannot write {path}: that is a model's name, and this is no model")
+    if holds_binary_model(content or path) or _holds_text_model(content or path):
+        raise Error(f"cannot write {path}: it holds a model, and this is no model")
+    check_not_data(path)
+
+
+def check_not_data(path: Path) -> None:
+    """Refuse a file in which an open model, or one that lies near it, keeps its data."""
+    stamp = file_stamp(path)
+    if stamp is None:
+        return
+    chain = link_chain(path)
+    if SourceFile.is_open_data(stamp):
+        raise Error(f"cannot write {path}: an open model keeps its data in that file")
+    if _WEIGHT_FILE.fullmatch("/".join(chain[-1].parts[-2:])):
+        raise Error(f"cannot write {path}: a text keeps a weight in that file")
+    # Reading the neighbours takes time, so it is spared for a report, a script or a model.
+    if not _NOT_TEXT.search(_head(path).decode(errors="replace")[:-1]) or holds_binary_model(path):
+        return
+    for folder in dict.fromkeys(up for name in chain for up in name.parents[:2]):
+        for model in _models_in(folder):
+            if any(file_stamp(folder / location) == stamp for location in _locations(model)):
+                raise Error(f"cannot write {path}: {model.name} keeps its data in that file")
+
+
+def _models_in(folder: Path) -> list[Path]:
+    with suppress(OSError):
+        return [file for file in folder.iterdir() if file.suffix.lower() in MODEL_SUFFIXES]
+    return []
+
+
+def _locations(model: Path) -> set[str]:
+    """Return the data files that a model names, without building its graph."""
+    try:
+        source = _opened(model)
+        if model.suffix.lower() in TEXT_SUFFIXES:
+            found = set(_TEXT_LOCATION.findall(source.read(0, source.size)))
+        else:
+            found = set(_binary_locations(_skeleton(source)))
+    except Error:
+        return set()
+    return {os.fsdecode(location) for location in found if b"\0" not in location}
+
+
+def _binary_locations(wire: bytes) -> Iterator[bytes]:
+    for match in _BINARY_LOCATION.finditer(wire):
+        length, start = read_varint(wire, match.end())
+        yield wire[start : start + length]
