@@ -57,6 +57,7 @@ class Session:
         self._saved: State | None = None
         self._seen: dict[Path, FileStamp | None] = {}
         self._postponed: list[_Output] = []
+        self._actions: list[Callable[[], None]] = []
         self._unwritten: dict[Path, State] = {}
 
     @property
@@ -206,6 +207,13 @@ class Session:
         self.console.say(said, "dim")
         self.console.lines(shown)
 
+    def write(self, action: Callable[[], None]) -> None:
+        """Run a plug-in's own writing. In a batch it follows the rest, and cannot be taken back."""
+        if self.batch:
+            self._actions.append(action)
+        else:
+            action()
+
     def write_file(self, path: Path, content: bytes, done: str) -> None:
         """Write what is no model, and then say `done`."""
         check_other_file(path)  # at once, so that a script's error names the line
@@ -229,7 +237,9 @@ class Session:
     def finish(self) -> bool:
         """Write all that a batch has put off, or none of it. Return whether there was anything."""
         self._write_all(self._postponed)
-        return bool(self._postponed)
+        for action in self._actions:
+            action()
+        return bool(self._postponed or self._actions)
 
     def save(self, path: Path | None = None, force: bool = False, **options: Any) -> None:
         state, target = self.state, path or self.path
