@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import heapq
+import os
 import re
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
@@ -105,7 +106,7 @@ def _inputs_of(path: Path, version: FileStamp | None) -> list[str]:
 
 def _paths(typed: str) -> Choices:
     folder = typed[: typed.rfind("/") + 1]
-    entries = sorted(Path(folder or ".").expanduser().iterdir())
+    entries = sorted(Path(os.path.expanduser(folder or ".")).iterdir())
     visible = (
         e for e in entries if not e.name.startswith(".") or typed[len(folder) :].startswith(".")
     )
@@ -170,7 +171,7 @@ class CommandCompleter(Completer):
             case "kinds":
                 return dict.fromkeys(KINDS, "")
             case "their input":
-                path = Path(context).expanduser()
+                path = Path(os.path.expanduser(context))
                 return dict.fromkeys(_inputs_of(path, file_stamp(path)), "input")
         return self._from_the_model(kind, context)
 

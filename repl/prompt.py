@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Iterator
 
 from textir.repl.console import explain
 from textir.repl.runner import Quit, run_commands
-from textir.repl.script import is_complete
+from textir.repl.script import is_complete, with_newlines
 from textir.repl.session import Session
 
 
@@ -22,12 +23,18 @@ def _attempt(session: Session, text: str) -> bool:
     return True
 
 
+def _piped_lines() -> Iterator[str]:
+    for chunk in sys.stdin:
+        lines = with_newlines(chunk.removeprefix("\ufeff")).removesuffix("\n")
+        yield from (f"{line}\n" for line in lines.split("\n"))
+
+
 def run_piped(session: Session) -> bool:
     """Run standard input as if it were typed, and return whether every command succeeded."""
     succeeded, text = True, ""
     try:
-        for line in sys.stdin:
-            text += line.removeprefix("\ufeff")
+        for line in _piped_lines():
+            text += line
             if is_complete(text):
                 succeeded &= _attempt(session, text)
                 text = ""

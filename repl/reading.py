@@ -5,8 +5,10 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 
+from textir.check.data import oversized_data
 from textir.diff.lines import split_lines
 from textir.errors import UNPRINTABLE
 from textir.files import load
@@ -21,6 +23,8 @@ def read_model(console: Console, path: Path, weights: Path | None = None) -> Gra
     if graph.layout:
         for warning in graph.layout.document.warnings[:5]:
             console.warn(graph.layout.document.describe(warning))
+        for warning in islice(oversized_data(graph), 5):
+            console.warn(f"{path}: {warning.description}")
     return graph
 
 

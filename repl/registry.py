@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any
 
 import click
 
+from textir.errors import Error, clip
 from textir.repl.script import as_word, split, split_assignment, unquoted
 
 GROUPS = ("File", "Look", "Tidy", "Compose", "Shape", "Change")
@@ -26,7 +28,7 @@ class Word(click.ParamType[Any]):
             return value
         converted = self._read(value)
         # A script's files are looked for beside it first.
-        if self.name == "source" and ctx and (ctx.obj.folder / converted).exists():
+        if self.name == "source" and ctx and os.path.exists(ctx.obj.folder / converted):
             found = ctx.obj.folder / converted
             if found != converted:  # so that `history` names the same file
                 ctx.obj.statement = ctx.obj.statement.replace(value, as_word(str(found)), 1)
@@ -35,7 +37,10 @@ class Word(click.ParamType[Any]):
 
 
 def _path(word: str) -> Path:
-    return Path(unquoted(word)).expanduser()
+    name = unquoted(word)
+    if "\0" in name:
+        raise Error(f"{clip(name)} is no file name")
+    return Path(os.path.expanduser(name))  # as in a shell, an unknown ~user stays as it is
 
 
 TEXT = Word("text")

@@ -14,6 +14,8 @@ from textir.repl import commands
 from textir.repl.registry import COMMANDS
 from textir.repl.script import split, statements
 from textir.repl.session import Session
+from textir.storage.paths import real_path
+from textir.storage.source_file import file_error
 
 _NAME = rf"(?:\w+|{STRING})"
 _NODE_START = re.compile(rf"(?:\[{_NAME}?\]\s*)?(?:{_NAME}?\s*,\s*)*{_NAME}\s*=(?!>)")
@@ -49,6 +51,10 @@ def run_command(session: Session, text: str) -> None:
             with command.parser.make_context(command.name, arguments, obj=session) as context:
                 command.parser.invoke(context)
             session.keep_journal()
+        except OSError as error:
+            if not error.filename:
+                raise
+            raise file_error("use", error.filename, error) from None
         except click.UsageError as error:
             message = clip(error.format_message(), 240).rstrip(".")
             raise Error(
@@ -68,11 +74,11 @@ def run_commands(session: Session, text: str, source: str | None = None) -> None
 
 
 def run_script(session: Session, path: Path) -> None:
-    if path.resolve() in session.scripts:
+    if real_path(path) in session.scripts:
         raise Error(f"the script {path} runs itself")
     text = read_text(path).text.removeprefix("\ufeff")
     folder, session.folder = session.folder, path.parent
-    session.scripts.append(path.resolve())
+    session.scripts.append(real_path(path))
     try:
         run_commands(session, text, str(path))
     finally:

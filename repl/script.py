@@ -13,6 +13,7 @@ _LEXEME = re.compile(
     rf"""(?P<string>{STRING}|(?<![^\s=,;])'[^'\n]*')|(?P<comment>(?<!\S)\#[^\n]*)|.""",
     re.DOTALL,
 )
+_LINE_END = re.compile(rf"""({STRING}|(?<![^\s=,;])'[^'\r\n]*'|(?<!\S)\#[^\r\n]*)|\r\n?""")
 _CLOSERS = {"(": ")", "[": "]", "{": "}", "<": ">"}
 
 
@@ -54,6 +55,11 @@ def lexemes(text: str) -> Iterator[Lexeme]:
         yield Lexeme(lexeme, match.start(), match.lastgroup, len(waiting))
 
 
+def with_newlines(text: str) -> str:
+    """Turn CR and CRLF into LF, except within quotes, where they are part of a name or a value."""
+    return _LINE_END.sub(lambda match: match[1] or "\n", text) if "\r" in text else text
+
+
 def is_complete(text: str) -> bool:
     """Whether no bracket is open, and no `=>` waits for its right side."""
     found = list(lexemes(text))
@@ -62,6 +68,7 @@ def is_complete(text: str) -> bool:
 
 def statements(text: str) -> Iterator[Statement]:
     """Commands end at a line end or a `;` outside quotes and brackets."""
+    text = with_newlines(text)
     start, line, end = 0, 1, None
     for lexeme in (*lexemes(text), Lexeme(";", len(text), None, 0)):
         if lexeme.kind == "comment" and not lexeme.depth and end is None:

@@ -39,10 +39,13 @@ def values(path):
     return [onnx.numpy_helper.to_array(t)[0].item() for t in onnx.load(path).graph.initializer]
 
 
-def failing_at(step, monkeypatch, fail):
+STEPS = ((os, "fsync"), (os, "replace"), (os, "mkdir"), (Path, "open"))
+
+
+def failing_at(step, monkeypatch, fail, steps=STEPS):
     """Make the `step`th call of the file system, from now on, fail."""
     calls = itertools.count()
-    for owner, name in ((os, "fsync"), (os, "replace"), (os, "mkdir"), (Path, "open")):
+    for owner, name in steps:
         real = getattr(owner, name)
 
         def call(*arguments, real=real, **keywords):

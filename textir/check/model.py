@@ -9,6 +9,7 @@ from textir.analysis.describe import describe_conflict, describe_type, inference
 from textir.analysis.facts import Facts, gather_facts
 from textir.analysis.native import native
 from textir.analysis.operators import Calls
+from textir.check.data import oversized_data
 from textir.check.names import NameCheck
 from textir.check.operators import check_nodes
 from textir.check.outputs import outdated_outputs
@@ -49,6 +50,7 @@ def all_problems(graph: Graph, facts: Facts | None = None) -> list[Diagnostic]:
         # ONNX's checker stops at its first problem, so it has the last word only.
         if not any(p.severity == "error" and p.rule != "data" for p in problems):
             problems += _ask_onnx(graph, calls)
+        problems += oversized_data(graph)
     return problems
 
 

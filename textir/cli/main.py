@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import atexit
 import gc
-import io
 import os
 import sys
-from contextlib import suppress
 
 import click
 
 from textir.cli import editing, models, reviewing
 from textir.cli.group import cli
+from textir.cli.streams import set_up_streams
 
 del editing, models, reviewing  # imported for the commands that they register
 
@@ -24,11 +23,10 @@ def main() -> None:
     # Nothing here multiplies matrices, and the threads cost time and memory at start-up.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     gc.set_threshold(*GC_THRESHOLDS)
-    for stream in (sys.stdin, sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(encoding="utf-8", errors="replace")
+    output = set_up_streams()
     atexit.register(gc.freeze)  # or Python would take a large graph apart just to exit
-    sys.exit(_run())
+    status = _run()
+    sys.exit(2 if output and output.failed else status)
 
 
 def _run() -> int:
@@ -41,13 +39,6 @@ def _run() -> int:
         return 2
     except (click.Abort, KeyboardInterrupt):
         return 130
-    except (BrokenPipeError, SystemExit) as error:
-        # Click turns a closed pipe, as in `| head`, into an exit of its own.
-        if isinstance(error, SystemExit) and not isinstance(error.__context__, BrokenPipeError):
-            raise
-        with suppress(OSError):
-            os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
-        return 0
     except Exception as error:
         from textir.repl.console import Console, explain
 

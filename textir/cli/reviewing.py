@@ -55,7 +55,7 @@ def _report(revisions: Any, several: bool, output: Path | None, **options: Any) 
         screen = Screen() if output else terminal.screen
         lines, differs = render(revisions, Options(**options), screen, several)
     if output:
-        write_file(output, "".join(f"{line}\n" for line in lines).encode())
+        write_file(output, "".join(f"{line}\n" for line in lines).encode(errors="replace"))
     else:
         terminal.lines(lines)
     return int(differs)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import replace
@@ -20,6 +21,7 @@ from textir.grammar.document import Document, Mistake
 from textir.grammar.reading.builder import Builder
 from textir.grammar.reading.interpreter import MISSING_WEIGHT
 from textir.grammar.reading.syntax import GroupSyntax, Token
+from textir.ir.blob import Blob
 from textir.ir.contents import ContentsTable
 from textir.ir.declaration import Declaration
 from textir.ir.graph import Graph
@@ -30,7 +32,8 @@ from textir.ir.tensor import Constant, Tensor, Variable
 from textir.ir.value_type import ValueType
 from textir.ir.walk import all_graphs, bulk_allocation, nested, roots
 from textir.storage.external import DataFolder
-from textir.storage.weights import FOLDER, folder_weights
+from textir.storage.reader import Entries
+from textir.storage.weights import DRAFT_MARK, FOLDER, AbsentWeight, folder_weights
 
 
 def _common_length(fits: Any, limit: int) -> int:
@@ -55,6 +58,7 @@ class Buffer:
     def __init__(self, path: Path, text: str) -> None:
         self._path, self._folder = path, DataFolder(path)
         self._weights = folder_weights(self._folder)
+        self._is_draft = os.path.exists(path.parent / DRAFT_MARK)
         self.reading = self.read(text)
         #: The last model that could be read, for completion while the text is broken.
         self.last_graph = self.reading.graph
@@ -74,12 +78,17 @@ class Buffer:
 
     def read(self, text: str) -> Reading:
         """Read a whole text. This changes nothing, so it can run in another thread."""
-        reading = Reading.of(Document(text, self._path.name), self._weights, self._folder.resolve)
+        reading = Reading.of(Document(text, self._path.name), self._weights, self._external)
         reading.errors = list(filter(self._matters, reading.errors))
         for scope in all_graphs(reading.graph) if reading.graph else ():
             # A weight that is in the text stays defined, even once nothing reads it.
             scope.initializers = dict.fromkeys(scope.initializers, True)
         return reading
+
+    def _external(self, entries: Entries, size: int) -> Blob:
+        if self._is_draft:  # `edit` has the data, and checks the references when it takes the text
+            return AbsentWeight("", size, "the data is with the model that is being edited")
+        return self._folder.resolve(entries, size)
 
     def _matters(self, error: Diagnostic) -> bool:
         # `textir edit` and `textir print` give a text without its weights.
@@ -150,7 +159,7 @@ class Buffer:
         document = Document(text, self._path.name)
         errors: list[Diagnostic] = []
         try:
-            builder = Builder(document, self._weights, self._folder.resolve, errors.append, parsed)
+            builder = Builder(document, self._weights, self._external, errors.append, parsed)
             fresh: Any = builder.nodes(syntax) if role == "node" else builder.declarations(syntax)
         except Mistake:
             return False
