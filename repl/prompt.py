@@ -15,7 +15,7 @@ def _attempt(session: Session, text: str) -> bool:
     """Run commands and show any error. Return whether all succeeded."""
     try:
         run_commands(session, text)
-    except (Quit, BrokenPipeError):
+    except Quit:
         raise
     except Exception as error:  # nothing may take the open model down
         session.console.complain(explain(error))

@@ -9,6 +9,7 @@ from typing import IO
 
 from textir.errors import Error, clip
 from textir.storage.binary import LFS_POINTER
+from textir.storage.source_file import SourceFile
 
 
 def git(
@@ -37,8 +38,8 @@ def git(
 
 
 def is_lfs_pointer(path: Path) -> bool:
-    with path.open("rb") as stream:
-        return stream.read(len(LFS_POINTER)) == LFS_POINTER
+    source = SourceFile(path)
+    return source.read(0, min(source.size, len(LFS_POINTER))) == LFS_POINTER
 
 
 def through_lfs(action: str, source: Path, target: Path, name: str) -> None:
