@@ -23,7 +23,7 @@ from textir.repl.patches import as_command
 from textir.repl.session import Session, State
 from textir.storage.external import DataFolder
 from textir.storage.reader import Entries
-from textir.storage.weights import DRAFT_MARK, folder_weights
+from textir.storage.weights import DRAFT_PREFIX, folder_weights
 
 _TAKE_PLUS_LINE = {
     "vi",
@@ -141,9 +141,8 @@ def edit_as_text(session: Session, name: str | None = None, force: bool = False)
     line = None if name is None else _line_of(session, name)
     sources, original = Sources(session, printed), printed.text.encode(printed.encoding)
     assert session.path
-    path = Path(tempfile.mkdtemp(prefix="textir-"), f"{session.path.stem[:50]}.onnxtxt")
+    path = Path(tempfile.mkdtemp(prefix=DRAFT_PREFIX), f"{session.path.stem[:50]}.onnxtxt")
     path.write_bytes(original)
-    path.with_name(DRAFT_MARK).touch()
     try:
         while True:
             _run_editor(session, path, line)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import replace
@@ -33,7 +32,7 @@ from textir.ir.value_type import ValueType
 from textir.ir.walk import all_graphs, bulk_allocation, nested, roots
 from textir.storage.external import DataFolder
 from textir.storage.reader import Entries
-from textir.storage.weights import DRAFT_MARK, FOLDER, AbsentWeight, folder_weights
+from textir.storage.weights import DRAFT_PREFIX, FOLDER, AbsentWeight, folder_weights
 
 
 def _common_length(fits: Any, limit: int) -> int:
@@ -58,7 +57,7 @@ class Buffer:
     def __init__(self, path: Path, text: str) -> None:
         self._path, self._folder = path, DataFolder(path)
         self._weights = folder_weights(self._folder)
-        self._is_draft = os.path.exists(path.parent / DRAFT_MARK)
+        self._is_draft = path.parent.name.startswith(DRAFT_PREFIX)
         self.reading = self.read(text)
         #: The last model that could be read, for completion while the text is broken.
         self.last_graph = self.reading.graph

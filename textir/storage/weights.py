@@ -15,8 +15,8 @@ from textir.storage.git_attributes import stage_attributes
 from textir.storage.source_file import FileBlob, SourceFile
 
 FOLDER = "weights"
-#: A file of this name marks the folder of a text that `edit` has taken away from its data.
-DRAFT_MARK = ".textir-draft"
+#: Starts the name of the folder in which `edit` puts a text, away from its data.
+DRAFT_PREFIX = "textir-draft-"
 #: Git must not convert a weight that looks like text, nor Git LFS take the file that says so.
 _ATTRIBUTES = (f"{'?' * 32} -text -ident -working-tree-encoding", ".gitattributes !filter")
 
