@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from functools import partial
-from itertools import zip_longest
 from typing import Any
 
 import numpy as np
 
+from textir.analysis.bodies import handed_in
+from textir.analysis.doubts import Doubts
 from textir.analysis.inference import InferenceFailure, NodeInference, is_small
-from textir.analysis.operators import BROADCASTING, Calls, constant_value, has_references
-from textir.analysis.symbols import MAX_ENTRIES, Symbols, is_static, is_unnamed, slice_bounds
+from textir.analysis.operators import Calls, constant_value, has_references
+from textir.analysis.shape_rules import sharpened
+from textir.analysis.symbols import MAX_ENTRIES, Symbols, is_static, is_unnamed
 from textir.ir import dtypes
 from textir.ir.contents import opset_versions
 from textir.ir.data import TensorData
@@ -23,12 +24,12 @@ from textir.ir.node import Node
 from textir.ir.order import CycleError, sorted_nodes
 from textir.ir.rewiring import true_inputs
 from textir.ir.tensor import Constant, Tensor, Variable
-from textir.ir.value_type import TENSOR, Dim, Shape, ValueType, is_size
+from textir.ir.value_type import TENSOR, Shape, ValueType, is_size
 from textir.ir.walk import defined, roots
 
 _HAS_ENTRIES = (dtypes.INT64, dtypes.BOOL)
-#: An end that lies beyond any dim.
-FAR_END = 2**62
+#: Operators that hand their body one piece of an input at a time.
+_MAPS = ("Scan", "SequenceMap")
 Watcher = Callable[["Facts", Node, Sequence[Tensor], Tensor, ValueType | None], None]
 
 
@@ -55,6 +56,7 @@ class Facts:
         self.watcher: Watcher | None = None
         #: Types to take for inputs, whatever they declare.
         self.assumed: dict[Tensor, ValueType] = {}
+        self.doubts = Doubts()
         self._symbolic: dict[Tensor, Array | None] = {}
         self._inference = NodeInference(self.opsets, self.calls)
         self._trusting = trusting
@@ -142,6 +144,15 @@ class Facts:
             self.watcher(self, owner, [given], tensor, outer.changed(outer[0], None, outer.kind))
             declared = declared if tensor.value_type == before else None
         known = self.assumed.get(tensor) or declared or tensor.value_type
+        self.doubts.values.discard(tensor)
+        if owner and not self.doubts.values.isdisjoint(owner.inputs):
+            self.doubts.values.add(tensor)
+            known = known and known.changed(known.elem_type, None, known.kind)
+        if owner and owner.standard_op in _MAPS and (known is None or known.kind == TENSOR):
+            given = handed_in(owner, index, self.types, self.opset)
+            if given and (known is None or known.admits(given)):
+                self._settle(tensor, self._with_declared(tensor, given), keep_names=True)
+                return
         if owner and owner.standard_op == "Loop" and index >= 2:
             # What a loop carries may change its shape on every trip, whatever is declared.
             initial = owner.input(index)
@@ -167,11 +178,10 @@ class Facts:
                 self.failures[node] = str(failure)
             except UnicodeError:
                 pass  # ONNX takes no name that is not UTF-8
-        if node.standard_op == "If" and not self._trusting:
-            inferred = self._of_branches(node, inferred)
+        inferred = self.doubts.sift(self, node, inferred, self._trusting)
         standard = node.standard_op and node.inputs and node.outputs and node not in self.failures
         if standard and inferred[0] and inferred[0].kind == TENSOR:
-            inferred[0] = self._sharpened(node, inferred[0])
+            inferred[0] = sharpened(self, node, inferred[0])
         for tensor, known in zip(node.outputs, inferred, strict=True):
             if tensor.name:
                 if self.watcher:
@@ -193,7 +203,9 @@ class Facts:
         declared = self._compare(tensor, known) if known else tensor.value_type
         if declared is None:
             return known
-        if declared.shape and not self._trusting:
+        if tensor in self.doubts.values:
+            declared = declared.changed(declared.elem_type, None, declared.kind)
+        elif declared.shape and not self._trusting:
             # A declaration may be stale, so its sizes count only where nothing can be inferred.
             sizes = (dim if is_size(dim) and known is None else None for dim in declared.shape)
             declared = declared.with_shape(sizes)
@@ -206,86 +218,6 @@ class Facts:
             theirs if ours is None or (is_size(theirs) and is_unnamed(ours)) else ours
             for ours, theirs in pairs
         )
-
-    def _of_branches(self, node: Node, inferred: list[ValueType | None]) -> list[ValueType | None]:
-        """ONNX would take the shapes that an If's branches declare; ours are inferred."""
-        results = zip(*(body.outputs for body in node.bodies()), strict=False)
-        joined = list(inferred)
-        for index, (known, returned) in enumerate(zip(inferred, results, strict=False)):
-            shapes = [self.shape(tensor) for tensor in returned]
-            if known and known.kind == TENSOR:
-                alike = None not in shapes and len({len(shape or ()) for shape in shapes}) == 1
-                columns = zip(*(shape or () for shape in shapes), strict=False)
-                dims = tuple(column[0] if len(set(column)) == 1 else None for column in columns)
-                joined[index] = known.changed(known.elem_type, dims if alike else None, TENSOR)
-        return joined
-
-    def _sharpened(self, node: Node, known: ValueType) -> ValueType:
-        """Fill in the dims that ONNX leaves unknown because it does not follow symbols."""
-        if known.shape is not None and None not in known.shape:
-            return known
-        try:
-            shape = self._symbolic_shape(node)
-        except (TypeError, ValueError, IndexError):
-            return known
-        if shape is None or (known.shape is not None and len(shape) != len(known.shape)):
-            return known
-        pairs = zip_longest(known.shape or (), shape)
-        return known.with_shape(theirs if ours is None else ours for ours, theirs in pairs)
-
-    def _sizes(self, tensor: Tensor) -> list[Dim] | None:
-        entries, length = self.symbolic_value(tensor), self.static_shape(tensor)
-        if entries is not None:
-            return [entry if self.symbols.is_size(entry) else None for entry in entries.flat]
-        return [None] * length[0] if length and length[0] <= MAX_ENTRIES else None
-
-    def _symbolic_shape(self, node: Node) -> list[Dim] | None:
-        """Return the output's shape, for the operators whose use of symbols we follow."""
-        op, first = node.op, self.shape(node.inputs[0])
-        broadcast = partial(self._broadcast, node.outputs[0])
-        if op in BROADCASTING and self.opset >= 7:
-            return broadcast([self.shape(tensor) for tensor in node.inputs])
-        if op == "ConstantOfShape":
-            return self._sizes(node.inputs[0])
-        if op == "Expand":
-            return broadcast([first, self._sizes(node.inputs[1])])
-        if op == "Reshape" and len(node.inputs) == 2:
-            return self._reshaped(first, self._sizes(node.inputs[1]), node.attrs.get("allowzero"))
-        if op == "MatMul" and first and (second := self.shape(node.inputs[1])):
-            batch = broadcast([first[:-2], second[:-2]])
-            return [*(batch or ()), first[-2], second[-1]] if len(second) > 1 else None
-        operands = [self.symbolic_value(tensor) for tensor in node.inputs]
-        if op == "Range":
-            start, limit, step = (None if o is None else o.item() for o in operands)
-            return [limit] if (start, step) == (0, 1) and self.symbols.is_size(limit) else None
-        if op == "Slice" and first is not None and (bounds := slice_bounds(node, operands)):
-            dims = list(first)
-            for axis, start, end, step in bounds:
-                whole = (start, step) == (0, 1) and covers(end, dims[axis])
-                if not whole:
-                    dims[axis] = self.symbols.sliced(dims[axis], start, end, step)
-            return dims
-        return None
-
-    def _broadcast(self, result: Tensor, shapes: list[Any]) -> list[Dim] | None:
-        if None in shapes:
-            return None
-        dims = []
-        for axis, column in enumerate(zip_longest(*(s[::-1] for s in shapes), fillvalue=1)):
-            sizes = [
-                self.symbols.named(("operand", result, axis, index)) if dim is None else dim
-                for index, dim in enumerate(column)
-            ]
-            dims.append(self.symbols.broadcast(sizes))
-        return dims[::-1]
-
-    def _reshaped(self, old: Shape | None, target: Any, allow_zero: Any) -> list[Dim] | None:
-        if target is None or allow_zero:
-            return target  # type: ignore[no-any-return]
-        # A size of zero means "as before". That can come of a symbol only in an empty tensor.
-        return [
-            (old[index] if old else None) if dim == 0 else dim for index, dim in enumerate(target)
-        ]
 
     def _follow_value(self, node: Node) -> None:
         """Note the symbolic value of the node's output, if it has one."""
@@ -327,6 +259,20 @@ class Facts:
     def gather(self, scope: Graph, owner: Node | None = None) -> None:
         """Take in a whole graph, changing nothing."""
         self.enter(scope, owner)
+        self._gather_nodes(scope)
+
+    def gather_call(
+        self, function: Graph, types: list[ValueType | None], values: list[TensorData | None]
+    ) -> None:
+        """Take in a function, with what is known of one call's operands."""
+        self.enter(function)
+        for tensor, known, data in zip(function.inputs, types, values, strict=False):
+            self._settle(tensor, known, keep_names=True)
+            if data:
+                self.learn(tensor, data)
+        self._gather_nodes(function)
+
+    def _gather_nodes(self, scope: Graph) -> None:
         try:
             nodes = sorted_nodes(scope)
         except CycleError:
@@ -355,6 +301,7 @@ class Facts:
         """Like `revisit`, but only `visit`: for a caller that walks the subgraphs itself."""
         before = {tensor: self.of(tensor) for tensor in node.outputs if tensor in self.types}
         self.failures.pop(node, None)
+        self.doubts.nodes.discard(node)
         for tensor in before:
             self.drop(tensor)
         self.visit(node)
@@ -391,15 +338,18 @@ class Facts:
         """Return all that is known of a value, in a form to compare. No weight is read for it."""
         data, entries = self.values.get(tensor), self.symbolic_value(tensor)
         content = data.content_key() if data and is_small(data) else data
-        return self.types.get(tensor), content, None if entries is None else entries.tolist()
+        listed = None if entries is None else entries.tolist()
+        return self.types.get(tensor), content, listed, tensor in self.doubts.values
 
     def drop(self, tensor: Tensor) -> None:
         for table in (self.types, self.values, self.conflicts, self._symbolic):
             table.pop(tensor, None)
+        self.doubts.values.discard(tensor)
 
     def _drop_node(self, node: Node) -> None:
         """Drop a node's failure, and all that is known within its subgraphs."""
         self.failures.pop(node, None)
+        self.doubts.nodes.discard(node)
         for body in node.bodies():
             for tensor in defined(body):
                 self.drop(tensor)
@@ -415,13 +365,6 @@ def _passed_in(owner: Node, index: int) -> Any:
 
 def _declared_inputs(scope: Graph) -> dict[Tensor, ValueType]:
     return {entry.tensor: entry.type for entry in scope.declared["input"] if entry.type}
-
-
-def covers(end: Any, dim: Dim) -> bool:
-    """Whether a slice up to `end` reaches the end of a dim."""
-    if isinstance(end, str):
-        return end == dim
-    return bool(end >= (dim if isinstance(dim, int) else FAR_END))
 
 
 def gather_facts(root: Graph, model: Graph | None = None, calls: Calls | None = None) -> Facts:

@@ -75,13 +75,13 @@ def _answer(question: _Question) -> Inferred | str:
     return [_value_type(found.get(name, b"")) for name in proto.output]
 
 
-def _renumbered(known: ValueType, numbers: dict[Dim, str]) -> ValueType:
+def renumbered(known: ValueType, numbers: dict[Dim, str], prefix: str = UNNAMED) -> ValueType:
     """Name the symbols in the order of their appearance. ONNX only asks which are equal."""
     if not known.shape or str not in map(type, known.shape):
         return known
     return known.with_shape(
         [
-            numbers.setdefault(dim, f"{UNNAMED}{len(numbers)}") if type(dim) is str else dim
+            numbers.setdefault(dim, f"{prefix}{len(numbers)}") if type(dim) is str else dim
             for dim in known.shape
         ]
     )
@@ -124,7 +124,7 @@ class NodeInference:
             elif (data := values.get(tensor)) and self._content(data):
                 operands.append((known, data))
             else:
-                operands.append((_renumbered(known, numbers), None))
+                operands.append((renumbered(known, numbers), None))
         if (
             node.op == "STFT"
             and operands

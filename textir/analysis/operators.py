@@ -12,7 +12,6 @@ from textir.analysis.native import native
 from textir.ir.attributes import AttributeKind, AttributeRef
 from textir.ir.contents import opset_versions
 from textir.ir.data import TensorData
-from textir.ir.dtypes import ELEMENT_TYPES
 from textir.ir.function import Function
 from textir.ir.graph import Graph
 from textir.ir.names import trained_names
@@ -168,19 +167,6 @@ def is_random(node: Node, opset: int, replaceable: Container[Tensor] = ()) -> bo
 
 def is_quantization(node: Node) -> bool:
     return node.op in ("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear")
-
-
-def is_disputed(node: Node, input_type: int, output_type: int) -> bool:
-    """Whether onnxruntime is known to depart from the standard here, beyond rounding."""
-    match node.standard_op:
-        case "Cast" | "CastLike":  # it rounds where the standard truncates
-            source, target = ELEMENT_TYPES.get(input_type), ELEMENT_TYPES.get(output_type)
-            return bool(source and target and source.is_float > target.is_float and target.bits < 8)
-        case "AveragePool":
-            return any(step != 1 for step in node.attrs.get("dilations", ()))
-        case "Attention":  # masked scores are the lowest float, not -inf
-            return len(node.outputs) > 3 and bool(node.attrs.get("is_causal"))
-    return False
 
 
 class Calls:

@@ -17,6 +17,8 @@ from textir.ir.value_type import Dim
 UNNAMED = "\x01"
 #: Shapes and paddings are no longer than this.
 MAX_ENTRIES = 64
+#: onnxruntime takes these ends of a Slice to mean "all the way", even backwards.
+OPEN_ENDS = (2**31 - 1, 2**63 - 1)
 #: A broadcast of more sizes is not taken apart again, or a long chain would cost its square.
 _MAX_PARTS = 32
 
@@ -155,6 +157,8 @@ def _slice(node: Node, operands: list[Array | None]) -> Array | None:
     data, bounds = operands[0], slice_bounds(node, operands)
     assert data is not None
     for axis, start, end, step in bounds or ():
+        if step < 0 and end in OPEN_ENDS:
+            return None
         # Backwards, Python would make a start before the first entry empty; ONNX clamps it.
         first = max(start, -data.shape[axis]) if step < 0 else start
         data = np.take(data, np.arange(data.shape[axis])[first:end:step], axis)

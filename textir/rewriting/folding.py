@@ -10,8 +10,9 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+from textir.analysis.disputed import is_disputed
 from textir.analysis.facts import Facts
-from textir.analysis.operators import VIEWS, Calls, has_references, is_disputed, is_quantization
+from textir.analysis.operators import VIEWS, Calls, has_references, is_quantization
 from textir.errors import Error, byte_size, quoted
 from textir.ir import dtypes
 from textir.ir.contents import lists_initializers
@@ -234,6 +235,8 @@ class ConstantFolder(Rule):
         ends = [self.facts.types.get(t) for t in (*node.inputs[:1], node.outputs[0])]
         if len(ends) == 2 and is_disputed(node, *(end.elem_type if end else 0 for end in ends)):
             return "is one on which onnxruntime and the standard disagree"
+        if node in self.facts.doubts.nodes:
+            return "has a size on which onnxruntime and the standard disagree"
         return self.facts.calls.unpredictable(node, self.facts.opset)
 
     def _cone(self, node: Node) -> tuple[list[Node], dict[Tensor, TensorData]]:

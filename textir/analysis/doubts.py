@@ -1,0 +1,86 @@
+"""Follows disputed sizes through a graph, its subgraphs and the functions that it calls."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import TYPE_CHECKING
+
+from textir.analysis.bodies import bound, if_never_run, of_branches, of_iterations
+from textir.analysis.disputed import SIZE_RULES, Dims, agreed, in_common
+from textir.analysis.fingerprints import attributes_key
+from textir.analysis.inference import Inferred, is_small, renumbered
+from textir.analysis.operators import has_references
+from textir.ir.node import Node
+from textir.ir.tensor import Tensor
+from textir.ir.transaction import only_reading
+from textir.ir.value_type import Dim, is_size
+from textir.ir.walk import reads
+
+if TYPE_CHECKING:
+    from textir.analysis.facts import Facts
+
+
+class Doubts:
+    """Takes out of ONNX's inference the sizes that onnxruntime may not share."""
+
+    def __init__(self) -> None:
+        #: The nodes that lost a size.
+        self.nodes: set[Node] = set()
+        #: The values that follow from those. Their declared sizes may be ONNX's, so are not used.
+        self.values: set[Tensor] = set()
+        self._calls: dict[Hashable, dict[int, Dims]] = {}
+
+    def sift(self, facts: Facts, node: Node, inferred: Inferred, trusting: bool) -> Inferred:
+        """Return what can be relied on, of the types that ONNX infers for a node's outputs."""
+        op, bodies = node.standard_op, node.bodies()
+        sources = [*reads(node), *(t for b in bodies for t in b.outputs)] if bodies else node.inputs
+        follows = bool(self.values) and not self.values.isdisjoint(sources)
+        if bodies and op and (follows or not trusting or _may_dispute(facts, node)):
+            if op == "If":
+                inferred = of_branches(node, inferred, facts.types)
+            else:
+                inferred = of_iterations(node, inferred, facts.types, facts.opset)
+        kept = inferred
+        if op in SIZE_RULES:
+            kept = agreed(node, inferred, facts.types, facts.values)
+            follows = follows or has_references(node)
+        elif op == "Loop" and bodies:
+            kept = if_never_run(node, inferred, facts.values)
+        elif node.callee in facts.calls.functions and any(inferred) and _may_dispute(facts, node):
+            shapes = self._of_call(facts, node)
+            kept = [in_common(t, shapes[i]) if t and i in shapes else t for i, t in enumerate(kept)]
+        if kept != inferred and op != "Loop":  # a Loop whose inputs are constant can just be run
+            self.nodes.add(node)
+        if follows or kept != inferred:
+            self.values.update(tensor for tensor in node.outputs if tensor.name)
+        return kept
+
+    def _of_call(self, facts: Facts, call: Node) -> dict[int, Dims]:
+        """Follow a call into its function. Return the shapes of the outputs that are in doubt."""
+        numbers: dict[Dim, str] = {}
+        types = [t and renumbered(t, numbers, "#") for t in map(facts.types.get, call.inputs)]
+        values = [d if d and is_small(d) else None for d in map(facts.values.get, call.inputs)]
+        contents = tuple(data.content_key() if data else None for data in values)
+        key = call.callee, attributes_key(call), tuple(types), contents
+        if key not in self._calls:
+            with only_reading():
+                function = bound(facts.calls.functions[call.callee], call)
+                inner = type(facts)(function, function, calls=facts.calls)
+                inner.doubts._calls = self._calls
+                inner.gather_call(function, types, values)
+            self._calls[key] = {
+                index: inner.types[tensor].shape if tensor in inner.types else None
+                for index, tensor in enumerate(function.outputs)
+                if tensor in inner.doubts.values or tensor not in inner.types
+            }
+        symbols: dict[Dim, Dim] = {number: symbol for symbol, number in numbers.items()}
+        return {
+            index: shape and [dim if is_size(dim) else symbols.get(dim) for dim in shape]
+            for index, shape in self._calls[key].items()
+        }
+
+
+def _may_dispute(facts: Facts, node: Node) -> bool:
+    """Whether anything that runs within a node is of an operator with disputed sizes."""
+    inner = [] if facts.calls.is_beyond_limits(node) else facts.calls.reach([node])[0][1:]
+    return any(each.standard_op in SIZE_RULES or each.standard_op == "Loop" for each in inner)
