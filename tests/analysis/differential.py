@@ -15,6 +15,7 @@ from onnx import TensorProto, helper, numpy_helper
 import textir
 from tests.analysis.sized_nodes import MAKERS, Fed, ints
 from textir.analysis.facts import Facts
+from textir.check.model import all_problems
 
 ML = {s.name for s in onnx.defs.get_all_schemas() if s.domain == "ai.onnx.ml"}
 PLACES = ("main", "main", "declared", "branch", "function", "loop", "scan")
@@ -160,7 +161,7 @@ def faults(model, feeds, shapes):
         edit(graph)
         if (after := run(textir.export_onnx(graph), feeds)) != shapes:
             found["edit"] = f"{edit.__name__} turns {shapes} into {after}"
-    problems = [p for p in textir.check(textir.import_onnx(model)) if p.severity == "error"]
+    problems = [p for p in all_problems(textir.import_onnx(model)) if p.severity == "error"]
     if problems and is_accepted(model):
         found["check"] = problems[0].message
     return found

@@ -231,6 +231,17 @@ def _with_ones(given: _Operands, index: int, inferred: Shape) -> Dims:
     return [dim for dim in dims if dim != 1] if all(isinstance(d, int) for d in dims) else None
 
 
+@_sizes("DFT")
+def _transformed(given: _Operands, index: int, inferred: Shape) -> Dims:
+    """ONNX may keep the signal's length where it does not know the one that is asked for."""
+    node = given.node
+    if node.input(1) is None or node.inputs[1] in given.values:
+        return inferred
+    axis = given.array(2).item() if node.input(2) else node.attrs.get("axis")
+    axes = (1, len(inferred) - 2) if axis is None else (axis % len(inferred),)  # by opset
+    return [None if place in axes else dim for place, dim in enumerate(inferred)]
+
+
 @_sizes("NonZero")
 def _coordinates(given: _Operands, index: int, inferred: Shape) -> Dims:
     """onnxruntime gives a scalar one coordinate."""
