@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 from functools import reduce
 from typing import Literal
 
+from textir.analysis.layers_alike import Likeness, spell_names
 from textir.analysis.layers_paths import Steps, by_metadata, by_names, source_line
+from textir.analysis.layers_structure import STEMS, by_structure
 from textir.ir.graph import Graph
 from textir.ir.node import Node
 from textir.ir.walk import reads
 
-__all__ = ["Layer", "Layers", "find_layers", "source_line"]
+__all__ = ["Layer", "Layers", "find_layers", "source_line", "spell_layers"]
 
 FoundBy = Literal["metadata", "names", "structure", "nothing"]
 
@@ -50,6 +53,19 @@ class Layers:
     root: Layer
     of: dict[Node, Layer] = field(repr=False)  # the innermost layer of every node
     found_by: FoundBy
+    _likeness: Likeness = field(default_factory=Likeness, repr=False)
+    _known: dict[Layer, int] = field(default_factory=dict, repr=False)
+
+    def likeness(self, layer: Layer) -> Hashable:
+        """Return what is equal for those of these layers that differ only in their weights."""
+        if layer not in self._known:
+            self._known[layer] = self._likeness.group(layer.nodes())
+        return self._known[layer]
+
+
+def spell_layers(layers: Iterable[Layer]) -> str:
+    """Return their names in short: "layers.1-29", or "layers.0,2-5"."""
+    return spell_names(layer.name for layer in layers)
 
 
 def find_layers(scope: Graph) -> Layers:
@@ -57,6 +73,14 @@ def find_layers(scope: Graph) -> Layers:
     nodes = list(dict.fromkeys(scope.nodes))
     described, kinds = by_metadata(nodes)
     paths = described | by_names(nodes, described)
+    sizes = Counter(paths.get(node, ()) for node in nodes if node.op != "Constant")
+    bulk = max(sizes, key=sizes.__getitem__, default=())
+    if sizes[bulk] > 0.75 * sizes.total() and (repeating := by_structure(nodes)):
+        # Nearly all is in one place, so the paths say little. The few others keep theirs.
+        for node, steps in paths.items():
+            if steps and steps != bulk and not steps[0].startswith(STEMS[0]):
+                repeating[node] = repeating.get(node) or steps
+        return _tree(nodes, repeating, {}, "structure")
     return _tree(nodes, paths, kinds, "metadata" if any(described.values()) else "names")
 
 

@@ -67,8 +67,23 @@ def by_metadata(nodes: Iterable[Node]) -> tuple[dict[Node, Steps], dict[str, str
         if modules not in known:
             known[modules] = _module_steps(modules, entries.get("class_hierarchy", ""), kinds)
         if (steps := known[modules]) is not None:
+            if node.op.startswith("Conv") and kinds.get(".".join(steps), "").startswith(
+                "BatchNorm"
+            ):
+                steps = _fused_convolution(node, steps)
+                kinds.setdefault(".".join(steps), node.op)
             paths[node] = steps
     return paths, kinds
+
+
+def _fused_convolution(node: Node, steps: Steps) -> Steps:
+    """A Conv that absorbed a BatchNorm has that one's metadata, but its weight tells its module."""
+    outer = "".join(f"{step}." for step in steps[:-1])
+    weight = node.input(1)
+    if weight and steps and outer in weight.name and weight.name.endswith(".weight"):
+        module = weight.name[weight.name.index(outer) + len(outer) : -len(".weight")].strip(".")
+        return _limited((*steps[:-1], module or steps[-1]))
+    return steps
 
 
 def _module_steps(modules: str, hierarchy: str, kinds: dict[str, str]) -> Steps | None:

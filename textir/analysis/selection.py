@@ -1,4 +1,4 @@
-"""Finding what a NAME means: a node's or a value's name, a unique ending of one, or a glob."""
+"""Finding what a NAME means: a node's or a value's name, a unique ending, a glob, or a layer."""
 
 from __future__ import annotations
 
@@ -9,6 +9,8 @@ from fnmatch import translate
 from functools import cached_property
 from typing import NamedTuple
 
+from textir.analysis.layers import Layer, Layers, find_layers, spell_layers
+from textir.analysis.layers_lookup import LayerNames
 from textir.analysis.operators import stored_value
 from textir.errors import Error, clip, quoted, suggestion
 from textir.ir.function import Function
@@ -20,8 +22,6 @@ from textir.ir.walk import all_graphs, defined, reads
 
 
 class Found(NamedTuple):
-    """A node or a value, with the graph that it is in."""
-
     """A node or a value that a name selected, with the graph in which it lies."""
 
     scope: Graph
@@ -60,13 +60,13 @@ def live_values(scope: Graph) -> list[Tensor]:
 
 
 class Index:
-    """A model's nodes and values by name, as they were when first asked for or last updated."""
-
-    """Looks up what a user's name or glob means, in every scope. An edit makes it stale."""
+    """A model's nodes, values and layers by name, as when first asked for or last updated."""
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self._names: dict[Node | Tensor, str] = {}  # under which each is in `_by_name`
+        self._layers: dict[Graph, Layers] = {}
+        self._layer_names: dict[Graph, LayerNames] = {}
 
     @cached_property
     def everything(self) -> list[Found]:
@@ -94,6 +94,7 @@ class Index:
 
     def update(self, change: LocalChange, structure: Structure) -> None:
         vars(self).pop("everything", None)
+        self._layers, self._layer_names = {}, {}
         if "_by_name" in vars(self):
             for node in (*change.removed, *change.nodes):
                 self._move(node, node.name if node in structure.rank else "")
@@ -142,12 +143,13 @@ class Index:
         matches = glob_matcher(name).match
         if found := [found for found in self.everything if matches(found.item.name)]:
             return found
-        raise Error(f"no name matches {quoted(name)}")
+        raise Error(self._only_layers(name) or f"no name matches {quoted(name)}")
 
     def one(self, name: str) -> Found:
         return self._single(name, self.all(name))
 
-    def _single(self, name: str, found: list[Found]) -> Found:
+    def _narrowed(self, name: str, found: list[Found]) -> list[Found]:
+        """Return what a name may mean, of those `found` by it or else of those that end in it."""
         if not found and name:
             found = self.ending_in(name)
             # "Add" means ".../Add" rather than ".../BiasAdd".
@@ -155,15 +157,19 @@ class Index:
             found = whole or found
         elif any(each.scope is self.graph for each in found) and not is_glob(name):
             found = [each for each in found if each.scope is self.graph]
-        if not found:
-            raise Error(f"nothing is named {quoted(name)}{self._hint(name)}")
         # A node and its own output are one thing; the value is the more precise of the two.
         nodes = {each.item for each in found if isinstance(each.item, Node)}
         values = [each for each in found if isinstance(each.item, Tensor)]
-        if len(values) == 1 and nodes <= {values[0].node}:
-            return values[0]
+        return values if len(values) == 1 and nodes <= {values[0].node} else found
+
+    def _single(self, name: str, found: list[Found]) -> Found:
+        found = self._narrowed(name, found)
         if len(found) == 1:
             return found[0]
+        if not found:
+            raise Error(
+                self._only_layers(name) or f"nothing is named {quoted(name)}{self._hint(name)}"
+            )
         meant = {each.item for each in found}
         found = [each for each in self.everything if each.item in meant]  # in the model's order
         lines = [f"\n  {self._describe(each)}" for each in found[:8]]
@@ -175,6 +181,8 @@ class Index:
         holding = sorted((n for n in names if name and name.lower() in n.lower()), key=len)
         if holding:
             return f"; did you mean {' or '.join(map(quoted, holding[:3]))}?"
+        if "/" not in name:
+            names += [layer.name for layer in self.layers().root.walk()[1:]]
         depth = name.count("/") + 1
         return suggestion(name, names, 3) or suggestion(
             name, {"/".join(known.split("/")[-depth:]) for known in names}, 3
@@ -184,6 +192,54 @@ class Index:
         what = found.item.op if isinstance(found.item, Node) else "value"
         where = "" if found.scope is self.graph else f" in {clip(found.scope.name)}"
         return f"{clip(found.item.name)}  ({clip(what)}{where})"
+
+    def layers(self, scope: Graph | None = None) -> Layers:
+        """Return the layers of the main graph, or of a subgraph or function."""
+        scope = self.graph if scope is None else scope
+        if scope not in self._layers:
+            self._layers[scope] = find_layers(scope)
+        return self._layers[scope]
+
+    def scope_of(self, layer: Layer) -> Graph:
+        """Return the graph that one of this index's layers lies in."""
+        node = next(node for inner in layer.walk() for node in inner.own)
+        return next(scope for scope, layers in self._layers.items() if node in layers.of)
+
+    def layers_named(self, name: str) -> list[Layer]:
+        """Return the layers that a name means, all of one graph; none if a node or value wins."""
+        if self.named(name):
+            return []
+        if is_glob(name):
+            matches = glob_matcher(name).match
+            return [] if any(map(matches, self._by_name)) else self.layers_matching(name)
+        rivals = self._narrowed(name, [])
+        if len(rivals) == 1 or (rivals and len(self._meanings(name)) > 1):
+            return []
+        return self.layers_matching(name)
+
+    def layers_matching(self, name: str) -> list[Layer]:
+        """Like `layers_named`, where nothing but a layer can be meant."""
+        meanings = self._meanings(name)
+        if len(meanings) > 1:
+            spelled = spell_layers(layer for meaning in meanings for layer in meaning)
+            raise Error(f"{quoted(name)} could mean any of these layers: {clip(spelled, 300)}")
+        return meanings[0] if meanings else []
+
+    def _meanings(self, name: str) -> list[list[Layer]]:
+        """Those of the main graph, if it has any."""
+        meanings: list[list[Layer]] = []
+        for scope in all_graphs(self.graph):
+            if scope not in self._layer_names:
+                self._layer_names[scope] = LayerNames(self.layers(scope).root)
+            meanings += self._layer_names[scope].meanings(name)
+            if meanings and scope is self.graph:
+                break
+        return meanings
+
+    def _only_layers(self, name: str) -> str:
+        if not self._meanings(name):
+            return ""
+        return f"{quoted(name)} means a layer, but a node or a value is needed here"
 
     def functions(self, name: str) -> list[Function]:
         """Return the overloads of the function so named, unless a node or a value has the name."""
