@@ -49,6 +49,7 @@ class Session:
         self.folder = Path()  # what a script's relative paths start from
         self.scripts: list[Path] = []  # those that are running
         self.found_problems = False
+        self.unverified = False  # a `verify` was no match
         self.drafts: list[Path] = []  # edited texts, kept until a batch has saved them
         self.journal = Journal()
         self._journalled: tuple[State, State] | None = None

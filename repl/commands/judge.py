@@ -10,7 +10,8 @@ import click
 import numpy as np
 
 from textir.analysis.describe import describe_tensor
-from textir.analysis.feeds import Feed, read_feed
+from textir.analysis.feeds import describe_feed
+from textir.analysis.given import read_given
 from textir.analysis.statistics import describe_weight
 from textir.diff.compare import compare
 from textir.diff.report import Report
@@ -18,19 +19,17 @@ from textir.diff.sample import full_diff
 from textir.errors import clip, printable
 from textir.ir.data import TensorData
 from textir.ir.graph import Graph
-from textir.repl.registry import SOURCE, command
+from textir.repl.registry import SOURCE, TARGET, TEXT, command
 from textir.repl.session import Session, State
-from textir.verify import running
+from textir.verify import running, trials
+from textir.verify.arrays import Tolerance
 
 inputs_option = click.option("--inputs", type=SOURCE, metavar="X.npz", help="Run on these inputs.")
+settings_argument = click.argument("settings", type=TEXT, nargs=-1, metavar="[NAME=VALUE]...")
 
 
 def _baseline(session: Session, file: Path | None) -> Graph:
     return session.read(file) if file else session.opened.graph
-
-
-def _given(inputs: Path | None, graph: Graph) -> Feed:
-    return read_feed(inputs, graph) if inputs else {}
 
 
 @command("diff", "Look", "diff old.onnx --names")
@@ -49,14 +48,31 @@ def diff(session: Session, file: Path | None, full: bool, names: bool) -> None:
     session.console.page(full_diff(old.lines, session.state.lines, replace(screen, width=None)))
 
 
-@command("verify", "Look", "verify --inputs sample.npz")
+@command("verify", "Look", "verify sr=16000 batch=4")
 @click.argument("file", type=SOURCE, required=False)
+@settings_argument
 @inputs_option
-def verify(session: Session, file: Path | None, inputs: Path | None) -> None:
-    """Check that it still computes what it did when opened, or what FILE does."""
+@click.option("--rtol", type=float, metavar="R", help="The relative tolerance.")
+@click.option("--atol", type=float, metavar="A", help="The absolute tolerance.")
+def verify(
+    session: Session,
+    file: Path | None,
+    settings: tuple[str, ...],
+    inputs: Path | None,
+    **tolerances: float | None,
+) -> None:
+    """Check that it still computes what it did when opened, or what FILE does.
+
+    NAME=VALUE gives an input or the size of a dim.
+    """
+    tolerance = Tolerance(**tolerances)
+    if file and "=" in str(file) and not (file.exists() or file.suffix.startswith(".onnx")):
+        file, settings = None, (str(file), *settings)
     baseline = _baseline(session, file)
-    verdict = running.verify(compare(baseline, session.graph), _given(inputs, baseline))
-    session.found_problems |= not verdict.matches
+    given = read_given(baseline, inputs, settings)
+    verdict = trials.verify(compare(baseline, session.graph), given, tolerance)
+    session.found_problems |= not verdict
+    session.unverified |= not verdict
     session.console.say("\n".join(verdict.lines()))
 
 
@@ -72,17 +88,23 @@ def _describe_output(name: str, value: Any) -> list[str]:
     return lines + [f"  {describe_weight(data)}"] * (value.size > 8)
 
 
-@command("run", "Look", "run --inputs sample.npz")
+@command("run", "Look", "run sr=16000 --save out.npz")
+@settings_argument
 @inputs_option
-def run(session: Session, inputs: Path | None) -> None:
+@click.option("--save", type=TARGET, metavar="Y.npz", help="Keep the outputs in a file.")
+def run(
+    session: Session, settings: tuple[str, ...], inputs: Path | None, save: Path | None
+) -> None:
     """Run the model and show its outputs.
 
-    Inputs that are not given are made up from a fixed seed.
+    NAME=VALUE gives an input or the size of a dim. The rest is made up from a fixed seed.
     """
-    feed, outputs = running.run_once(session.graph, _given(inputs, session.graph))
-    session.console.say(f"on {running.describe_feed(feed)}", "dim")
+    feed, outputs = running.run_once(session.graph, read_given(session.graph, inputs, settings))
+    session.console.say(f"on {describe_feed(feed)}", "dim")
     for name, value in outputs.items():
         session.console.say("\n".join(_describe_output(name, value)))
+    if save:
+        session.write_file(save, running.as_npz(outputs), f"saved the outputs to {save}")
 
 
 @command("check", "Look", "check")

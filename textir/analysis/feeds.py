@@ -1,153 +1,275 @@
-"""Inputs to run a model on: made up from a seed, or read from a file."""
+"""Inputs to run a model on, made up from a seed."""
 
 from __future__ import annotations
 
 import math
-import zipfile
-from collections.abc import Iterator
-from pathlib import Path
-from typing import Any
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from textir.analysis.describe import describe_type
-from textir.analysis.operators import VIEWS, stored_value
-from textir.errors import Error, first_line, listing, quoted, suggestion
+from textir.analysis.given import Feed, Given
+from textir.analysis.landmarks import Landmarks, find_landmarks
+from textir.errors import Error, clip, quoted
 from textir.ir import dtypes
 from textir.ir.dtypes import Array
 from textir.ir.graph import Graph
+from textir.ir.node import Node
 from textir.ir.rewiring import true_inputs
 from textir.ir.tensor import Constant, Tensor
 from textir.ir.value_type import TENSOR, ValueType, is_size
 
-Feed = dict[str, Array]
 
-#: The size of a leading symbolic dim, of the first other one, and the step to each further one.
+class Sizes(NamedTuple):
+    """The size of a leading free dim, of the first other one, and the step to each further one."""
+
+    batch: int
+    first: int
+    step: int = 0
+    #: Only an input's last dim is long; the others are the batch, as in a recurrent state.
+    last_only: bool = False
+
+
 #: The later plans are for models that need a batch of one, equal dims, or round sizes.
-_PLANS = (
-    (2, 7, 2),
-    (3, 16, 4),
-    (1, 33, 2),
-    (2, 8, 0),
-    (1, 32, 0),
-    (1, 64, 0),
-    (4, 4, 0),
-    (1, 224, 0),
+SIZES = (
+    *(Sizes(2, 7, 2), Sizes(3, 16, 4), Sizes(1, 33, 2), Sizes(2, 8), Sizes(1, 32), Sizes(1, 64)),
+    *(Sizes(4, 4), Sizes(1, 224), Sizes(2, 256, 0, True), Sizes(2, 512, 0, True)),
 )
 _MAX_ELEMENTS = 1 << 27
-_KEEPS_VALUES = {*VIEWS, "Cast", "Transpose", "Slice", "Expand", "Tile", "Concat"}
+_MAX_AIMED_SIZE = 4096
+_MAX_AIMED_VALUES = 24
+_WORDS = ("one", "two", "three")
 
 
-def read_feed(path: Path, graph: Graph) -> Feed:
-    try:
-        with np.load(path, allow_pickle=False) as archive:
-            feed = dict(archive)
-    except OSError as error:
-        raise Error(f"cannot read {path}: {error.strerror or 'it is not a .npz archive'}") from None
-    except (ValueError, TypeError, EOFError, zipfile.BadZipFile) as error:
-        raise Error(f"cannot read {path} as a .npz archive: {first_line(error)}") from None
-    known = [tensor.name for tensor in true_inputs(graph)]
-    for name in feed.keys() - set(known):
-        hint = suggestion(name, known) or f"; the inputs are {listing(known)}"
-        raise Error(f"{path} has {quoted(name)}, which is no input{hint}")
-    return feed
+@dataclass(frozen=True)
+class Style:
+    """How values are drawn. The default gives what most models expect."""
+
+    plain: bool = True
+    scale: float = 1
+    sign: int = 0  # of all values; 0 for both
+    whole: bool = False  # which gives zeros and ties
+    #: Which of an input's landmarks fills it, and how far off; or all of them, mixed.
+    landmark: int | None = None
+    beside: int = 0
+    mixed: bool = False
+    #: Each input takes a style of its own, for conditions on several.
+    apart: bool = False
+    sizes: Sizes | None = None
 
 
-def _index_limit(tensor: Tensor) -> int | None:
-    """Return the size of the smallest table that the value indexes."""
-    limits, waiting = [], [tensor]
-    for value in waiting:
-        for node in value.readers if len(waiting) < 200 else ():
-            if (
-                node.op in ("Gather", "GatherElements", "GatherBlockQuantized")
-                and node.input(1) is value
-            ):
-                table = node.inputs[0]
-                while table.producer and table.producer.op in (
-                    "Cast",
-                    "DequantizeLinear",
-                    "Identity",
-                ):
-                    table = table.producer.inputs[0]
-                data = stored_value(table)
-                shape, axis = data.dims if data else table.shape or (), node.attrs.get("axis", 0)
-                known = (
-                    isinstance(axis, int)
-                    and -len(shape) <= axis < len(shape)
-                    and is_size(shape[axis])
-                )
-                limits.append(shape[axis] if known else 2)
-            elif node.op in _KEEPS_VALUES and node.input(0) is value:
-                waiting += node.outputs
-    return min(limits, default=None)
+#: Both signs, and several magnitudes.
+BROAD = (
+    Style(False, 10),
+    Style(False, 0.01),
+    Style(False, 3, sign=-1),
+    Style(False, 2, whole=True),
+    Style(False, 1000),
+)
+_ONE_SIDED = tuple(Style(False, scale, sign) for scale in (1, 30, 1e4) for sign in (1, -1))
 
 
-def _values(
-    tensor: Tensor, code: int, shape: list[int], limit: int | None, generator: Any
-) -> Array:
-    dtype = dtypes.numpy_dtype(code)
-    values: Any
-    if code == dtypes.STRING:
-        values = generator.choice(["one", "two", "three"], shape)
-    elif dtypes.ELEMENT_TYPES[code].is_float:
-        # A few numbers on their own are usually scales, which should not be zero or negative.
-        few = (
-            len(shape) <= 1
-            and math.prod(shape) <= 4
-            and not isinstance((tensor.shape or [0])[0], str)
-        )
-        values = generator.uniform(0.5, 1.5, shape) if few else generator.normal(size=shape)
-    elif limit is not None:
-        values = generator.integers(0, max(limit, 1), shape)
-    elif code == dtypes.BOOL:
-        values = generator.random(shape) < 0.5
-    elif dtypes.ELEMENT_TYPES[code].bits == 8:
-        values = generator.integers(0, 128, shape)
-    elif len(shape) <= 1:
-        values = generator.integers(2, 5, shape)  # lengths and counts
-    else:
-        values = generator.random(shape) < 0.8  # a mask, which should hide no whole row
-        values[..., :1] = True
-    return np.asarray(values).astype(dtype)
+def describe_feed(feed: Feed) -> str:
+    def describe(name: str, value: Any) -> str:
+        if not isinstance(value, np.ndarray):
+            return f"{name}=none" if value is None else f"{name}[a sequence of {len(value)}]"
+        shape = f"[{','.join(map(str, value.shape))}]"
+        if value.size != 1:
+            return name + shape
+        item = value.item()
+        shown = f"{item:.7g}" if isinstance(item, float) else clip(repr(item), 30)
+        return f"{name}{shape if value.ndim else ''}={shown}"
+
+    return ", ".join(describe(clip(name, 40), v) for name, v in feed.items()) or "no inputs"
 
 
-def made_up_feeds(graph: Graph, twins: dict[Tensor, Tensor], given: Feed) -> Iterator[Feed]:
-    """Yield feeds of several sizes. `twins` are the same inputs in another model to be run."""
-    inputs = [t for t in true_inputs(graph) if not isinstance(t, Constant) and t.name not in given]
-    types = {tensor: _input_type(tensor) for tensor in inputs}
-    fixed: dict[Any, int] = {}
-    for tensor in true_inputs(graph):
-        twin = twins.get(tensor)
-        sizes = given[tensor.name].shape if tensor.name in given else (twin and twin.shape) or ()
-        for axis, (dim, size) in enumerate(zip(tensor.shape or (), sizes, strict=False)):
-            if is_size(size) and not is_size(dim):
-                fixed[dim if isinstance(dim, str) else (tensor, axis)] = size
-    for seed, (batch, first, step) in enumerate(_PLANS if inputs else _PLANS[:1]):
-        generator, chosen, feed = np.random.default_rng(seed), dict(fixed), dict(given)
-        others = 0
-        for tensor, known in types.items():
-            shape = []
-            for axis, dim in enumerate((None,) if known.shape is None else known.shape):
-                key = dim if isinstance(dim, str) else (tensor, axis)
+class Feeds:
+    """Makes up the inputs of a graph. `twins` are the same inputs in another model to be run.
+
+    `rows` are the entries of tables that lookups should be aimed at.
+    """
+
+    def __init__(
+        self,
+        graph: Graph,
+        given: Given,
+        twins: Mapping[Tensor, Tensor] | None = None,
+        rows: Mapping[Node, list[int]] | None = None,
+    ) -> None:
+        self._given = given
+        self._fixed: dict[Any, int] = dict(given.sizes)
+        self._inputs: dict[Tensor, tuple[ValueType, Landmarks]] = {}
+        for tensor in true_inputs(graph):
+            twin, value = (twins or {}).get(tensor), given.values.get(tensor.name)
+            sizes = value.shape if value is not None else (twin and twin.shape) or ()
+            for axis, (dim, size) in enumerate(zip(tensor.shape or (), sizes, strict=False)):
+                if is_size(size) and not is_size(dim):
+                    self._fixed[_dim_key(tensor, axis)] = size
+            # A default stays where the other model could not be given anything else.
+            stays = isinstance(tensor, Constant) and twin is None and tensor.name not in given
+            if value is None and not stays:
+                landmarks = find_landmarks([tensor, twin] if twin else [tensor], rows or {})
+                self._inputs[tensor] = _input_type(tensor), landmarks
+        self._required = {t for t in self._inputs if not isinstance(t, Constant)}
+        self._required |= {t for t, twin in (twins or {}).items() if not isinstance(twin, Constant)}
+
+    @property
+    def are_all_given(self) -> bool:
+        return not self._inputs
+
+    def has_free_size(self, tensor: Tensor) -> bool:
+        """Whether the input's shape can be another than those tried."""
+        if tensor.shape is None or (tensor.value_type and tensor.value_type.kind != TENSOR):
+            return True
+        dims = enumerate(tensor.shape)
+        return any(not is_size(d) and _dim_key(tensor, axis) not in self._fixed for axis, d in dims)
+
+    def aimed_styles(self) -> Iterator[Style]:
+        """Yield styles that go for the graph's landmarks, and then for its rarer conditions."""
+        landmarks = [found for _, found in self._inputs.values()]
+        most = max((len(found.values) for found in landmarks), default=0)
+        yield from [Style(False, mixed=True)] * (2 if most else 0)
+        for beside in (0, 1, -1):
+            for index in range(min(most, _MAX_AIMED_VALUES)):
+                yield Style(False, landmark=index, beside=beside)
+        if any(map(self.has_free_size, self._inputs)):
+            sizes = {size for found in landmarks for size in found.sizes}
+            for size in sorted(s for s in sizes | {1} if 0 < s <= _MAX_AIMED_SIZE)[:8]:
+                for near in (size, size + 1):
+                    yield from (Style(sizes=plan) for plan in (Sizes(1, near), Sizes(near, 7)))
+        yield from _ONE_SIDED
+        yield from [Style(False, apart=True)] * 40
+
+    def make(self, sizes: Sizes, style: Style, seed: int) -> Feed:
+        generator = np.random.default_rng(seed)
+        chosen, feed, others = dict(self._fixed), dict(self._given.values), 0
+        for tensor, (known, landmarks) in self._inputs.items():
+            dims, shape = (None,) if known.shape is None else known.shape, []
+            for axis, dim in enumerate(dims):
+                key = _dim_key(tensor, axis)
                 if not is_size(dim) and key not in chosen:
-                    chosen[key] = (
-                        first + others * step if axis or len(known.shape or ()) == 1 else batch
-                    )
+                    long = axis == len(dims) - 1 or (axis and not sizes.last_only)
+                    chosen[key] = sizes.first + others * sizes.step if long else sizes.batch
                     others += bool(axis)
                 shape.append(dim if isinstance(dim, int) and dim >= 0 else chosen[key])
             if math.prod(shape) > _MAX_ELEMENTS:
                 raise Error(
                     f"{quoted(tensor.name)} is too large to make up; give --inputs FILE.npz"
                 )
-            limits = [_index_limit(each) for each in (tensor, twins.get(tensor, tensor))]
-            limit = min((each for each in limits if each is not None), default=None)
-            feed[tensor.name] = _values(tensor, known.elem_type, shape, limit, generator)
-        yield feed
+            own = _any_style(landmarks, generator) if style.apart else style
+            if (fill := self._given.fills.get(tensor.name)) is not None:
+                feed[tensor.name] = np.full([] if known.shape is None else shape, fill, fill.dtype)
+            elif tensor not in self._required and _keeps_default(tensor, style, generator):
+                continue
+            elif known.kind == "sequence_type":
+                feed[tensor.name] = [
+                    _values(known, shape, landmarks, own, generator) for _ in range(2 + seed % 3)
+                ]
+            elif known.kind == "optional_type" and seed % 3 == 1:
+                feed[tensor.name] = None
+            else:
+                feed[tensor.name] = _values(known, shape, landmarks, own, generator)
+        return feed
+
+
+def _keeps_default(tensor: Tensor, style: Style, generator: Any) -> bool:
+    """Lists of integers are mostly shapes, with which little else would run."""
+    if style.plain or style.apart:
+        return style.plain or bool(generator.random() < 0.5)
+    return tensor.elem_type == dtypes.INT64 and bool(tensor.shape) and style.landmark is None
+
+
+def _dim_key(tensor: Tensor, axis: int) -> Any:
+    dim = tensor.shape[axis] if tensor.shape else None
+    return dim if isinstance(dim, str) and dim not in ("", "?") else (tensor, axis)
+
+
+def _any_style(landmarks: Landmarks, generator: Any) -> Style:
+    if landmarks.values and generator.random() < 0.7:
+        index, beside = generator.integers(len(landmarks.values)), generator.choice([0, 0, 1, -1])
+        return Style(False, landmark=index, beside=beside, mixed=generator.random() < 0.3)
+    styles = (Style(), *BROAD, *_ONE_SIDED)
+    return styles[int(generator.integers(len(styles)))]
+
+
+def _values(
+    known: ValueType, shape: list[int], landmarks: Landmarks, style: Style, generator: Any
+) -> Array:
+    element = dtypes.ELEMENT_TYPES[known.elem_type]
+    is_text = element.code == dtypes.STRING
+    marks = [mark for mark in landmarks.values if isinstance(mark, str) == is_text]
+    if is_text:
+        if marks and style.landmark is not None and not style.beside:
+            return np.full(shape, marks[style.landmark % len(marks)], object)
+        return np.asarray(generator.choice([*marks, *_WORDS], shape)).astype(object)
+    if element.code == dtypes.BOOL:
+        return np.asarray(generator.random(shape) < (0.5, 1, 0)[style.sign])
+    if element.is_float:
+        values = _floats(known, shape, style, generator)
+    else:
+        values = _integers(element, shape, landmarks.limit, style, generator)
+    if marks and (style.mixed or style.landmark is not None):
+        if style.mixed:
+            aims, beside = generator.choice(marks, shape), generator.integers(-1, 2, shape)
+        else:
+            aims, beside = np.full(shape, marks[(style.landmark or 0) % len(marks)]), style.beside
+        reach = generator.uniform(0.01, 1, shape) * (1 + abs(aims) / 8) if element.is_float else 1
+        aims = aims + beside * reach
+        values = np.where(generator.random(shape) < 0.8, aims, values) if style.mixed else aims
+    return _held(np.asarray(values), element, landmarks.limit)
+
+
+def _floats(known: ValueType, shape: list[int], style: Style, generator: Any) -> Any:
+    few = len(shape) <= 1 and math.prod(shape) <= 4 and all(map(is_size, known.shape or ()))
+    if few and style.plain:  # usually scales, which should not be zero or negative
+        return generator.uniform(0.5, 1.5, shape)
+    values = generator.normal(size=shape) * style.scale
+    if style.sign:
+        values = abs(values) * style.sign
+    return np.round(values) + 0.0 if style.whole else values
+
+
+def _integers(
+    element: dtypes.ElementType, shape: list[int], limit: int | None, style: Style, generator: Any
+) -> Any:
+    if limit is not None:
+        return generator.integers(0, max(limit, 1), shape)
+    if element.bits <= 8:
+        signed = element.name.startswith("int")
+        low = -(1 << element.bits - 1) if signed else 0
+        return generator.integers(low, low + (1 << element.bits), shape)
+    if not style.plain:
+        # A few integers may be sizes or trip counts, which must stay affordable.
+        top = math.ceil(min(style.scale, 100 if len(shape) <= 1 else math.inf))
+        return generator.integers(0 if style.sign > 0 else -top, top * (style.sign >= 0) + 1, shape)
+    if len(shape) <= 1:
+        return generator.integers(2, 5, shape)  # lengths and counts
+    values = generator.random(shape) < 0.8  # a mask, which should hide no whole row
+    values[..., :1] = True
+    return values.astype(np.int64)
+
+
+def _held(values: Array, element: dtypes.ElementType, limit: int | None) -> Array:
+    """Bring values within what the type, and the table that they index, can hold."""
+    if element.is_float and element.bits < 32:
+        import ml_dtypes
+
+        top = float(ml_dtypes.finfo(element.dtype).max)
+        values = values.clip(-top, top)
+    elif element.name.startswith("uint"):
+        values = abs(values)
+    if limit and not element.is_float:
+        values = np.asarray(values).clip(0, limit - 1)
+    with np.errstate(all="ignore"):
+        return np.asarray(values).astype(element.dtype)
 
 
 def _input_type(tensor: Tensor) -> ValueType:
     known = tensor.value_type
-    if known is None or known.kind != TENSOR or known.elem_type not in dtypes.ELEMENT_TYPES:
+    kinds = (TENSOR, "sequence_type", "optional_type")
+    if known is None or known.kind not in kinds or known.elem_type not in dtypes.ELEMENT_TYPES:
         raise Error(
             f"cannot make up the input {quoted(tensor.name)}, which is {describe_type(known)}"
         )

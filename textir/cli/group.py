@@ -73,4 +73,6 @@ def console() -> Console:
 weights_option = click.option(
     "--weights", type=FILE, metavar="MODEL", help="Find a text's weights, by hash, in this model."
 )
-force_option = click.option("--force", is_flag=True, help="Save even a model with new problems.")
+force_option = click.option(
+    "--force", is_flag=True, help="Save despite new problems or a failed `verify`."
+)

@@ -100,6 +100,9 @@ def apply(
             run_commands(session, "\n".join(commands))
         else:
             run_script(session, script)
+    if session.unverified and not options["force"]:
+        session.console.say("nothing was written, since `verify` found no match; --force writes")
+        return 1
     with session.console.working("save"):
         if output is not None:
             session.save(output, **options)

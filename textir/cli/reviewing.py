@@ -26,6 +26,15 @@ _REPORT_OPTIONS = (
     ),
     click.option("--run", is_flag=True, help="Also run both models, and compare their outputs."),
     click.option("--inputs", type=FILE, metavar="X.npz", help="Run them on these inputs."),
+    click.option(
+        "--with",
+        "settings",
+        multiple=True,
+        metavar="NAME=VALUE",
+        help="Run them with this input or size.",
+    ),
+    click.option("--rtol", type=float, metavar="R", help="The relative tolerance of a run."),
+    click.option("--atol", type=float, metavar="A", help="The absolute tolerance of a run."),
     click.option("-o", "--output", type=FILE, metavar="FILE", help="Write the report to a file."),
 )
 

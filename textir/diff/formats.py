@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from textir.analysis.feeds import read_feed
+from textir.analysis.given import read_given
 from textir.analysis.summary import signature_line
 from textir.diff.compare import compare
 from textir.diff.lines import unified
@@ -18,7 +18,8 @@ from textir.errors import plural, printable
 from textir.grammar.text import print_lines
 from textir.ir.graph import Graph
 from textir.ir.walk import all_nodes
-from textir.verify.running import verify
+from textir.verify.arrays import Tolerance
+from textir.verify.trials import verify
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,9 @@ class Options:
     names: bool = False
     run: bool = False
     inputs: Path | None = None
+    settings: tuple[str, ...] = ()
+    rtol: float | None = None
+    atol: float | None = None
 
 
 @dataclass
@@ -67,8 +71,10 @@ class Revision:
             nodes = plural(sum(1 for _ in all_nodes(graph)), "node")
             return f"{self.title}: {self.status} · {nodes} · {signature_line(graph)}"
         result, verdict = compare(self.old, self.new), None
-        if options.run or options.inputs:
-            verdict = verify(result, read_feed(options.inputs, self.old) if options.inputs else {})
+        tolerance = Tolerance(options.rtol, options.atol)
+        if options.run or options.inputs or options.settings or not tolerance.is_default:
+            given = read_given(self.old, options.inputs, options.settings)
+            verdict = verify(result, given, tolerance)
         return Report(result, self.title if titled else "", options.full, options.names, verdict)
 
     def patch(self, screen: Screen) -> Iterator[str]:

@@ -45,7 +45,7 @@ def _section(report: Report | str, room: int) -> str:
         f"{'!' if sign == '~' else sign} {where}   {text}" for sign, where, text in report.entries()
     ]
     listed += [f"  {remark}" for remark in report.remarks()]
-    if report.verdict:
+    if report.verdict is not None:
         lines += _block([printable(line) for line in report.verdict.lines()], "text", room // 5)
     if listed:
         lines += _block(listed, "diff", room // 2)

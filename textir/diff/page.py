@@ -74,7 +74,7 @@ def _section(report: Report | str) -> Iterator[str]:
         yield f'<tr><td class="{_CLASSES[sign]}">{sign}<th>{_safe(where)}<td>{_safe(text)}'
     yield "</table>"
     yield from (f"<p class=remark>{_safe(remark)}</p>" for remark in report.remarks())
-    if report.verdict:
+    if report.verdict is not None:
         yield "<pre>" + "\n".join(map(_safe, report.verdict.lines())) + "</pre>"
     if report.result.identical:
         return

@@ -15,7 +15,7 @@ from textir.diff.changes import Change, Comparison
 from textir.diff.lines import hunks
 from textir.diff.terminal import Screen, height
 from textir.errors import clip, plural, printable
-from textir.verify.running import Verdict
+from textir.verify.verdict import Verdict
 
 #: Up to this many repeats of a change are listed one by one.
 _FEW = 3
@@ -133,7 +133,7 @@ class Report:
             yield ""
             screen = replace(screen, width=None) if self.full else screen
             yield from screen.hunks(self.texts.rows, runs, self.texts.old, self.texts.new)
-        if self.verdict:
+        if self.verdict is not None:
             yield from ("", *self.verdict.lines())
 
     def json(self) -> dict[str, Any]:
@@ -148,7 +148,7 @@ class Report:
         }
         if self.names:
             data["names"] = [{"old": old, "new": new} for old, new in result.renames]
-        if self.verdict:
+        if self.verdict is not None:
             data["run"] = self.verdict.json()
         cleaned: dict[str, Any] = _finite(data)
         return cleaned

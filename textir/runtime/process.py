@@ -59,6 +59,10 @@ class _Worker:
                 )
             return self._process
 
+    @property
+    def is_running(self) -> bool:
+        return self._process is not None
+
     def stop(self) -> None:
         process, self._process = self._process, None
         if process and self._owner == os.getpid():

@@ -8,14 +8,19 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from textir.ir.dtypes import Array
+from textir.ir import dtypes
 from textir.ir.graph import Graph
-from textir.ir.tensor import Tensor
+from textir.ir.node import Node
+from textir.ir.rewiring import redirect_readers
+from textir.ir.tensor import Tensor, Variable
 from textir.ir.transaction import transaction
+from textir.ir.value_type import TENSOR
 from textir.runtime.process import WORKER, gist
 from textir.storage.saving import write_binary
 
 RUN_SECONDS = 600
+#: Ends the name of the float that stands for an end of a type that numpy lacks.
+_WIDE = "\x01float"
 
 Outputs = dict[str, Any]
 
@@ -23,23 +28,67 @@ Outputs = dict[str, Any]
 class Runnable:
     """A saved model that the worker process runs, so a crash in onnxruntime is only an error."""
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
+    def __init__(self, path: Path, outputs: list[str], narrow: dict[str, Any]) -> None:
+        self._path, self._outputs, self._narrow = path, outputs, narrow
 
-    def run(self, feeds: list[dict[str, Array]]) -> list[Outputs | str]:
-        """Return each feed's outputs, or why it failed."""
-        results = WORKER.call("run", (str(self._path), feeds), RUN_SECONDS)
-        return [gist(result) if isinstance(result, str) else result for result in results]
+    def run(
+        self, feed: dict[str, Any], names: list[str] | None = None, seconds: float = RUN_SECONDS
+    ) -> Outputs | str:
+        """Return the outputs, or those in `names`, or why the model failed on this feed."""
+        narrow, names = self._narrow, names or self._outputs
+        feed = {
+            self._sent(name): value.astype("float32") if name in narrow else value
+            for name, value in feed.items()
+        }
+        arguments = (str(self._path), feed, [*map(self._sent, names)], min(seconds, RUN_SECONDS))
+        result = WORKER.call("run", arguments, RUN_SECONDS + 1)
+        if isinstance(result, str):
+            return gist(result)
+        return {
+            name: result[name + _WIDE].astype(narrow[name]) if name in narrow else result[name]
+            for name in names
+        }
+
+    def _sent(self, name: str) -> str:
+        return name + _WIDE if name in self._narrow else name
+
+
+def _is_narrow(tensor: Tensor) -> bool:
+    known = tensor.value_type
+    if known is None or known.kind != TENSOR or not isinstance(tensor, Variable):
+        return False
+    return known.elem_type >= dtypes.BFLOAT16 and known.elem_type in dtypes.ELEMENT_TYPES
+
+
+def _widen_ends(graph: Graph) -> dict[str, Any]:
+    """Pass bfloat16 and smaller types as floats, which hold them exactly. Return their dtypes."""
+    narrow = [t for t in dict.fromkeys([*graph.inputs, *graph.outputs]) if _is_narrow(t)]
+    wide = {t: Variable(t.name + _WIDE, dtypes.FLOAT, t.shape) for t in narrow}
+    for tensor, stand_in in wide.items():
+        if tensor.writers:
+            graph.nodes.append(Node("Cast", "", {"to": dtypes.FLOAT}, [tensor], [stand_in]))
+        else:
+            inner = Variable(tensor.name, tensor.elem_type)
+            redirect_readers(tensor, inner)
+            graph.nodes.insert(0, Node("Cast", "", {"to": tensor.elem_type}, [stand_in], [inner]))
+    graph.inputs = [wide.get(tensor, tensor) for tensor in graph.inputs]
+    graph.outputs = [wide.get(tensor, tensor) for tensor in graph.outputs]
+    return {tensor.name: tensor.dtype for tensor in narrow}
 
 
 @contextmanager
-def runnable(graph: Graph, also: list[Tensor] | None = None) -> Iterator[Runnable]:
-    """Save a graph to a temporary folder. `also` are inner values to return beside the outputs."""
+def runnable(graph: Graph) -> Iterator[Runnable]:
+    """Save a graph to a temporary folder, and keep it loaded from its first run."""
     WORKER.start()  # it loads onnxruntime while the model is written
     with tempfile.TemporaryDirectory(prefix="textir-") as folder:
         path = Path(folder, "model.onnx")
         with transaction() as edit:
-            graph.outputs = list(dict.fromkeys([*graph.outputs, *(also or ())]))
+            graph.outputs = list(dict.fromkeys(graph.outputs))
+            model = Runnable(path, [tensor.name for tensor in graph.outputs], _widen_ends(graph))
             write_binary(graph, path)
             edit.roll_back()
-        yield Runnable(path)
+        try:
+            yield model
+        finally:
+            if WORKER.is_running:
+                WORKER.call("unload", (str(path),), RUN_SECONDS)

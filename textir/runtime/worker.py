@@ -18,6 +18,7 @@ from typing import Any
 import onnxruntime
 
 _STRING = 8
+_LOADED: dict[str, Any] = {}
 
 
 def _session(model: bytes | str, threads: int) -> Any:
@@ -26,6 +27,8 @@ def _session(model: bytes | str, threads: int) -> Any:
     options.log_severity_level = 4
     options.intra_op_num_threads = threads
     options.enable_cpu_mem_arena = False
+    # Two models take turns, and the idle one's threads must not hold the cores.
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
 
@@ -68,17 +71,23 @@ def evaluate(model: bytes | str, max_bytes: int, allowance: int, spill_bytes: in
     return size if size > max_bytes else [_tensor(value, spill_bytes) for value in values]
 
 
-def run(path: str, feeds: list[dict[str, Any]]) -> list[Any]:
-    """Return each feed's outputs by name, or the message of its failure."""
-    session = _session(path, 0)
-    names = [output.name for output in session.get_outputs()]
-    results: list[Any] = []
-    for feed in feeds:
-        try:
-            results.append(dict(zip(names, session.run(None, feed), strict=True)))
-        except Exception as error:  # onnxruntime's errors share no base class
-            results.append(str(error))
-    return results
+def run(path: str, feed: dict[str, Any], names: list[str], seconds: float) -> Any:
+    """Return the named outputs, or the message of the failure. The model stays loaded."""
+    if path not in _LOADED:
+        _LOADED[path] = _session(path, 0)
+    options = onnxruntime.RunOptions()
+    timer = threading.Timer(seconds, setattr, (options, "terminate", True))
+    timer.start()
+    try:
+        return dict(zip(names, _LOADED[path].run(names, feed, options), strict=True))
+    except Exception as error:  # onnxruntime's errors share no base class
+        return f"it took over {seconds:g} seconds" if options.terminate else str(error)
+    finally:
+        timer.cancel()
+
+
+def unload(path: str) -> None:
+    _LOADED.pop(path, None)
 
 
 def _die_with_parent(parent: int) -> None:
@@ -91,7 +100,7 @@ def serve() -> None:
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # whatever a library prints must not reach the replies
     threading.Thread(target=_die_with_parent, args=(os.getppid(),), daemon=True).start()
-    jobs: dict[str, Any] = {"evaluate": evaluate, "run": run}
+    jobs: dict[str, Any] = {"evaluate": evaluate, "run": run, "unload": unload}
     while True:
         try:
             job, arguments = pickle.load(sys.stdin.buffer)

@@ -1,0 +1,112 @@
+"""Each case is a model in which `OLD|NEW` within « » marks the edit."""
+
+import re
+
+import numpy as np
+import pytest
+
+from tests.support import model
+from textir.analysis.given import read_given
+from textir.diff.compare import compare
+from textir.verify.arrays import Gap, Tolerance
+from textir.verify.trials import verify
+
+X = "g (float[N,4] x) => (float[N,4] y) "
+BRANCH = """g (float[2] x, int64 sr) => (float[2] y) <int64 k = {16000}> {
+    CONDITION
+    y = If (c) <then_branch = t () => (float[2] a) { a = «Relu|NEW» (x) },
+                else_branch = e () => (float[2] b) { b = Neg (x) }> }"""
+RARE = BRANCH.replace("CONDITION", "c = Equal (sr, k)")
+UNREACHED = BRANCH.replace("CONDITION", "s = Mul (sr, sr)  q = Mul (s, sr)  r = Mul (k, k)  u = Add (r, k)  c = Equal (q, u)")  # fmt: skip
+LOOP = """g (float[2] x, int64 n) => (float[2] y) <int64 k = {TRIPS}, bool yes = {1}> {
+    m = Min (n, k)
+    y = Loop (m, yes, x) <body = b (int64 i, bool c, float[2] s) => (bool d, float[2] t) {
+        d = Identity (c)  t = «Add|NEW» (s, x) }> }"""
+#: `never` is true only where no made-up input goes.
+NEVER = "w = Sin (x)  v = Cos (x)  p = Mul (w, v)  top = Constant <value_float = 0.4999999999> ()  never = Greater (p, top) "  # fmt: skip
+ML = '<ir_version: 8, opset_import: ["" : 17, "ai.onnx.ml" : 2]>'
+
+CASES = {
+    "rare branch": ("differ", RARE.replace("NEW", "Exp")),
+    "rare branch, equal": ("agree", RARE.replace("NEW", "LeakyRelu <alpha = 0.0>")),
+    "branch never taken": ("no verdict", UNREACHED.replace("NEW", "Exp")),
+    "loop": ("differ", LOOP.replace("TRIPS", "3").replace("NEW", "Sub")),
+    "loop, equal": ("agree", LOOP.replace("TRIPS", "3").replace("NEW", "Sum")),
+    "loop without a turn": ("no verdict", LOOP.replace("TRIPS", "0").replace("NEW", "Sub")),
+    "scan, equal": ("agree", """g (float[2] s0, float[T,2] x) => (float[2] y) {
+        y = Scan (s0, x) <num_scan_inputs = 1, body = b (float[2] s, float[2] e) => (float[2] t) {
+            t = «Add|Sum» (s, e) }> }"""),
+    "masked logits": ("differ", X + "<float[4] m = {0, -1e9, -1e9, -1e9}> { l = «Relu|Neg» (x)  y = Add (l, m) }"),
+    "negative inputs": ("differ", "g (float[4] x) => (float[4] y) { y = «Relu|Abs» (x) }"),
+    "near zero": ("agree", X + """<float three = {3}, float third = {0.33333334}> {
+        a = Div (x, three)  b = «Div (x, three)|Mul (x, third)»  y = Sub (a, b) }"""),
+    "tiny outputs": ("no verdict", X + "<float k = {«1e-9|2e-9»}> { s = Sin (x)  y = Mul (s, k) }"),
+    "empty output": ("differ", """g (float[4] x) => (float[K] y) <float bar = {5e4}, float k = {2}> {
+        good = Greater (x, bar)  p = Compress (x, good)  y = «Mul|Div» (p, k) }"""),
+    "always empty": ("no verdict", X + "<float k = {2}> {" + NEVER + "e = Compress <axis = 0> (x, f)  y = «Mul|Div» (e, k) }".replace("e = ", "i = Constant <value_ints = [0]> ()  r = Gather <axis = 1> (never, i)  f = Squeeze (r)  e = ")),
+    "all NaN": ("no verdict", X + "<float k = {-2}> { s = Sin (x)  a = Add (s, k)  n = Sqrt (a)  y = «Sin|Cos» (n) }"),
+    "never picked": ("no verdict", X + "{" + NEVER + "a = «Sin|Cos» (x)  y = Where (never, a, x) }"),
+    "mask of zeros": ("no verdict", X + "{" + NEVER + "m = Cast <to = 1> (never)  y = «Add|Sub» (x, m) }"),
+    "times zero": ("no verdict", X + "{" + NEVER + "m = Cast <to = 1> (never)  a = «Sin|Cos» (x)  b = Mul (a, m)  y = Add (x, b) }"),
+    "far bound": ("differ", X + "<float top = {«5e5|6e5»}> { y = Min (x, top) }"),
+    "bound removed": ("no verdict", X + "<float top = {1e12}> { q = Mul (x, x)  y = «Min (q, top)|Identity (q)» }"),
+    "threshold nudged": ("differ", "g (float[N] x) => (bool[N] y) <float k = {«16000|16001»}> { y = Equal (x, k) }"),
+    "tie": ("differ", "g (float[N] x) => (bool[N] y) <float k = {0.3}> { y = «Greater|GreaterOrEqual» (x, k) }"),
+    "one row": ("differ", "g (int64[1] i) => (float[1] y) <float[900] t = {" + "1, 2, " * 400 + "«3|4»" + ", 5" * 99 + "}> { y = Gather (t, i) }"),
+    "table key": ("differ", ML + """g (string[N] x) => (int64[N] y) {
+        y = ai.onnx.ml.LabelEncoder <keys_strings = ["cat", "dog"], values_int64s = [1, «2|3»]> (x) }"""),
+    "default overridden": ("differ", "g (float[2] x, float k) => (float[2] y) <float k = {0}> { y = «Add|Sub» (x, k) }"),
+    "default changed": ("differ", "g (float[2] x, float k) => (float[2] y) <float k = {«1|2»}> { y = Add (x, k) }"),
+    "sequence": ("differ", "g (seq(float[2]) x) => (float[M] y) { c = ConcatFromSequence <axis = 0> (x)  y = «Relu|Abs» (c) }"),
+    "long input": ("differ", """g (float[T] x) => (float[M] y) <int64[1] a = {0}, int64[1] b = {«512|600»}> { y = Slice (x, a, b) }"""),
+    "long input, uncut": ("differ", """g (float[T] x) => (float[M] y) <int64[1] a = {0}, int64[1] b = {512}> { y = «Slice (x, a, b)|Identity (x)» }"""),
+    "size threshold": ("differ", """g (float[T] x) => (float[T] y) <int64[1] k = {300}> {
+        s = Shape (x)  c = Greater (s, k)  n = Neg (x)  y = «Where (c, n, x)|Identity (x)» }"""),
+    "output type": ("differ", "g (float[2] x) => («float|double»[2] y) { y = Cast <to = «1|11»> (x) }"),
+    "opset": ("differ", '<ir_version: 7, opset_import: ["" : «12|13»]> g (float[2,3,4] x) => (float[2,3,4] y) { y = Softmax <axis = 1> (x) }'),
+    "function": ("no verdict", '<ir_version: 8, opset_import: ["" : 17, "f" : 1]>' + X + "{" + NEVER + """a = f.F (x)  y = Where (never, a, x) }
+        <domain: "f", opset_import: ["" : 17]> F (a) => (b) { b = «Sin|Cos» (a) }"""),
+    "dead node": ("agree", X + "{ unused = «Sin|Cos» (x)  y = Neg (x) }"),
+    "renamed": ("agree", X + "{ «a|b» = Sub (x, x)  y = Neg («a|b») }"),
+    "factor moved": ("agree", X + "<float k = {2}> { «a = Mul (x, k)  b = Sin (x)|a = Identity (x)  s = Sin (x)  b = Mul (s, k)»  y = Mul (a, b) }"),
+    "bfloat16": ("differ", "g (bfloat16[N] x) => (bfloat16[N] y) { f = Cast <to = 1> (x)  r = «Relu|Abs» (f)  y = Cast <to = 16> (r) }"),
+}  # fmt: skip
+
+
+def verdict_on(text, *settings, **tolerances):
+    old, new = (model(re.sub(r"«([^|]*)\|([^»]*)»", side, text)) for side in (r"\1", r"\2"))
+    return verify(compare(old, new), read_given(old, None, settings), Tolerance(**tolerances))
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_verdict(name):
+    expected, text = CASES[name]
+    verdict = verdict_on(text)
+    assert verdict.outcome == expected, list(verdict.lines())
+    assert verdict.status != "not run", verdict.reason
+    assert bool(verdict) == (expected == "agree")
+
+
+def test_given_values_decide_what_is_reached():
+    assert "sr=16000" in list(verdict_on(RARE.replace("NEW", "Exp")).lines())[1]
+    verdict = verdict_on(RARE.replace("NEW", "LeakyRelu <alpha = 0.0>"), "sr=8000")
+    assert verdict.json()["status"] == "inconclusive"
+    assert verdict.json()["trials"][0]["scalars"] == {"sr": 8000}
+    assert "never ran" in verdict.unseen[0]
+
+
+def test_tolerances():
+    text = X + "<float k = {«1|1.01»}> { s = Sin (x)  y = Mul (s, k) }"
+    assert verdict_on(text).status == "different"
+    assert verdict_on(text, rtol=0.02).status == verdict_on(text, atol=0.02).status == "close"
+    assert verdict_on(CASES["near zero"][1], rtol=0, atol=0).status == "different"
+    assert not verdict_on(CASES["never picked"][1], atol=0.02)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "step", "diverges"),
+    [("f2", 1e-3, False), ("f4", 1e-3, True), ("f4", 1e-6, False), ("f8", 1e-6, True)],
+)
+def test_default_tolerances_suit_the_type(dtype, step, diverges):
+    old, new = (np.array([first, -6e4], dtype) for first in (1, 1 + step))
+    assert Gap.between("y", old, new).diverges == diverges

@@ -1,0 +1,108 @@
+"""The inputs and sizes that a user gives, inline or in a file."""
+
+from __future__ import annotations
+
+import json
+import math
+import zipfile
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from textir.errors import Error, clip, first_line, listing, quoted, suggestion
+from textir.ir import dtypes
+from textir.ir.dtypes import Array
+from textir.ir.graph import Graph
+from textir.ir.rewiring import true_inputs
+from textir.ir.tensor import Tensor
+from textir.ir.value_type import TENSOR
+
+#: Each input's array; for a sequence, a list of arrays.
+Feed = dict[str, Any]
+
+
+@dataclass
+class Given:
+    """What is not to be made up. `fills` has one value for all of an input's elements."""
+
+    values: Feed = field(default_factory=dict)
+    fills: Feed = field(default_factory=dict)
+    sizes: dict[str, int] = field(default_factory=dict)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.values or name in self.fills
+
+
+def read_given(graph: Graph, path: Path | None = None, settings: Iterable[str] = ()) -> Given:
+    """Read a .npz file, and then settings such as `sr=16000`, `x=[1,2]` or `batch=4`."""
+    inputs = {tensor.name: tensor for tensor in true_inputs(graph)}
+    dims = [dim for t in inputs.values() for dim in t.shape or () if isinstance(dim, str)]
+    given = Given(_read_archive(path, inputs) if path else {})
+    for setting in settings:
+        name, equals, text = setting.partition("=")
+        if not equals:
+            raise Error(f"expected NAME=VALUE, not {quoted(setting)}")
+        if name in inputs:
+            value = _parse(inputs[name], text)
+            given.values.pop(name, None)
+            (given.values if value.ndim else given.fills)[name] = value
+        elif name not in dims:
+            known = list(dict.fromkeys([*inputs, *dims]))
+            hint = suggestion(name, known) or f"; there are {listing(known)}"
+            raise Error(f"{quoted(name)} is no input and no dim of one{hint}")
+        elif text.isdecimal() and len(text) < 19:
+            given.sizes[name] = int(text)
+        else:
+            raise Error(f"the size of {quoted(name)} must be a whole number, not {quoted(text)}")
+    return given
+
+
+def _read_archive(path: Path, inputs: dict[str, Tensor]) -> Feed:
+    try:
+        with np.load(path, allow_pickle=False) as archive:
+            feed = dict(archive)
+    except OSError as error:
+        raise Error(f"cannot read {path}: {error.strerror or 'it is not a .npz archive'}") from None
+    except (ValueError, TypeError, EOFError, zipfile.BadZipFile) as error:
+        raise Error(f"cannot read {path} as a .npz archive: {first_line(error)}") from None
+    for name, value in feed.items():
+        if name not in inputs:
+            hint = suggestion(name, list(inputs)) or f"; the inputs are {listing(list(inputs))}"
+            raise Error(f"{path} has {quoted(name)}, which is no input{hint}")
+        element = dtypes.ELEMENT_TYPES.get(inputs[name].elem_type)
+        if element and element.code >= dtypes.BFLOAT16:  # a .npz has no such types
+            is_bits = value.dtype.kind == "V" and value.itemsize == element.dtype.itemsize
+            feed[name] = value.view(element.dtype) if is_bits else _cast(inputs[name], value)
+    return feed
+
+
+def _parse(tensor: Tensor, text: str) -> Array:
+    known = tensor.value_type
+    if known is None or known.kind != TENSOR or known.elem_type not in dtypes.ELEMENT_TYPES:
+        raise Error(f"{quoted(tensor.name)} is no tensor, so it cannot be given inline")
+    try:
+        if known.elem_type == dtypes.STRING:
+            return np.array(json.loads(text) if text[:1] == "[" else text, str).astype(object)
+        is_word = text.lstrip("+-") in ("inf", "nan")
+        value = np.array(float(text) if is_word else json.loads(text))
+    except (ValueError, RecursionError):
+        raise Error(
+            f"{quoted(tensor.name)} takes a number or a list such as [1,2], not {quoted(text)}"
+        ) from None
+    return _cast(tensor, value)
+
+
+def _cast(tensor: Tensor, value: Array) -> Array:
+    """Convert to the input's type. Floats may round, but nothing may wrap or overflow."""
+    element = dtypes.ELEMENT_TYPES[tensor.elem_type]
+    if value.dtype.kind in "biuf":
+        with np.errstate(all="ignore"):
+            cast = value.astype(element.dtype)
+            back = cast.astype(np.float64)
+        if np.all(np.isfinite(back) == np.isfinite(value) if element.is_float else back == value):
+            return cast
+    shown = clip(str(value.tolist())) if math.prod(value.shape) <= 8 else "these values"
+    raise Error(f"{quoted(tensor.name)} is {element.name}, which cannot hold {shown}")

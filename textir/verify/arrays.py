@@ -1,0 +1,138 @@
+"""Comparing two values, element by element."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from textir.errors import Error, clip
+from textir.ir.dtypes import Array
+
+#: Each float type's rtol, and its atol for values of size 1.
+_DEFAULTS = {
+    "float64": (1e-9, 1e-10),
+    "float32": (1e-4, 1e-5),
+    "float16": (1e-2, 2e-3),
+    "bfloat16": (4e-2, 1.6e-2),
+}
+#: From here on a value may be a mask, which says nothing of how large the others are.
+_MASK = 9e3
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """Elements agree if |new - old| ≤ atol + rtol·|old|. None stands for the type's default."""
+
+    rtol: float | None = None
+    atol: float | None = None
+
+    def __post_init__(self) -> None:
+        for name, value in (("rtol", self.rtol), ("atol", self.atol)):
+            if value is not None and not 0 <= value < math.inf:
+                raise Error(f"--{name} must be a finite number, 0 or more, not {value}")
+
+    @property
+    def is_default(self) -> bool:
+        return self.rtol is None and self.atol is None
+
+
+DEFAULT = Tolerance()
+
+
+def _typical_size(sizes: Array) -> float:
+    """Return the size that rounding errors go by, which a few huge values do not raise."""
+    sizes = sizes[(sizes > 0) & (sizes < _MASK)]
+    if not sizes.size:
+        return 0
+    low = np.quantile(sizes[:: sizes.size // 4096 + 1], 0.1, method="lower")
+    return float(min(sizes.max(), max(1, 100 * low)))
+
+
+@dataclass
+class Gap:
+    """How one value differs between the two models."""
+
+    name: str
+    max_abs_diff: float = 0.0
+    relative: float = 0.0  # to the largest value
+    problem: str = ""
+    identical: bool = True
+    beyond_tolerance: int = 0  # how many elements
+
+    @classmethod
+    def between(
+        cls,
+        name: str,
+        old: Any,
+        new: Any,
+        tolerance: Tolerance = DEFAULT,
+        *,
+        floor: float = 1,
+        slack: float = 1,
+    ) -> Gap:
+        """Compare arrays, or lists and maps of them.
+
+        The default atol goes by the values' size, taken to be at least `floor`. `slack` multiplies
+        the defaults.
+        """
+        if isinstance(old, dict) and isinstance(new, dict) and old.keys() == new.keys():
+            old, new = (np.array([each[key] for key in old], np.float32) for each in (old, new))
+        if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+            gaps = (
+                cls.between(name, a, b, tolerance, floor=floor, slack=slack)
+                for a, b in zip(old, new, strict=True)
+            )
+            return max(gaps, key=Gap.severity, default=cls(name))
+        if not (isinstance(old, np.ndarray) and isinstance(new, np.ndarray)):
+            same = old is None and new is None
+            return cls(name, problem="" if same else "differs in length or kind", identical=same)
+        if old.shape != new.shape or old.dtype != new.dtype:
+            problem = f"{old.dtype}{list(old.shape)} → {new.dtype}{list(new.shape)}"
+            return cls(name, problem=problem, identical=False)
+        if "float" not in old.dtype.name:
+            if not (count := int((old != new).sum())):
+                return cls(name)
+            return cls(name, 0, 0, f"{count:,} of {old.size:,} values differ", False, count)
+        if old.tobytes() == new.tobytes():
+            return cls(name)
+        with np.errstate(all="ignore"):
+            return cls._of_floats(name, old, new, tolerance, floor, slack)
+
+    @classmethod
+    def _of_floats(
+        cls, name: str, old: Array, new: Array, tolerance: Tolerance, floor: float, slack: float
+    ) -> Gap:
+        wide = np.float64 if old.itemsize == 8 else np.float32
+        a, b = (each.astype(wide, copy=False).reshape(-1) for each in (old, new))
+        finite, unlike = np.isfinite(a) & np.isfinite(b), 0
+        if not finite.all():
+            unlike = int((~finite & (a != b) & ~(np.isnan(a) & np.isnan(b))).sum())
+            a, b = a[finite], b[finite]
+        errors, sizes = np.abs(a - b), np.abs(a)
+        rtol, atol = _DEFAULTS.get(old.dtype.name, (0, 0))  # 8 bits have no digit to spare
+        rtol = rtol * slack if tolerance.rtol is None else tolerance.rtol
+        if tolerance.atol is None:
+            atol *= slack * max(floor, _typical_size(sizes))
+        else:
+            atol = tolerance.atol
+        largest = float(errors.max(initial=0))
+        beyond = int((errors > atol + rtol * sizes).sum()) if largest > atol else 0
+        problem = f"{unlike:,} values are NaN or infinite in one model only" if unlike else ""
+        relative = largest / (float(sizes.max(initial=0)) or 1.0)
+        return cls(name, largest, relative, problem, False, beyond + unlike)
+
+    def severity(self) -> tuple[bool, bool, float, bool]:
+        return bool(self.problem), self.diverges, self.relative, not self.identical
+
+    @property
+    def diverges(self) -> bool:
+        return bool(self.problem or self.beyond_tolerance)
+
+    def __str__(self) -> str:
+        error = f"max |Δ| {self.max_abs_diff:.3g} ({self.relative:.2g} of its largest value)"
+        if self.beyond_tolerance:
+            error += f", {self.beyond_tolerance:,} beyond the tolerance"
+        return f"{clip(self.name)}: {'identical' if self.identical else self.problem or error}"

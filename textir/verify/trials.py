@@ -1,0 +1,263 @@
+"""Running two models on the same inputs until there is a verdict."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import count
+
+import numpy as np
+
+from textir.analysis.feeds import BROAD, SIZES, Feeds, Sizes, Style, describe_feed
+from textir.analysis.given import Feed, Given
+from textir.analysis.operators import Calls, is_random
+from textir.diff.changes import Comparison
+from textir.diff.compare import compare
+from textir.errors import Error, clip, listing, plural
+from textir.ir.rewiring import true_inputs
+from textir.ir.tensor import Constant, Tensor
+from textir.passes.inline import inline
+from textir.runtime.process import WORKER, RuntimeFailure
+from textir.runtime.run import RUN_SECONDS
+from textir.verify.arrays import DEFAULT, Gap, Tolerance
+from textir.verify.dependence import Dependence, Level
+from textir.verify.evidence import Evidence
+from textir.verify.probes import Probed, Values, probed
+from textir.verify.seams import Seams
+from textir.verify.verdict import Trial, Verdict
+
+PLAIN_TRIALS = 3
+#: How long to look for inputs that reach a change, and to wait for one run on unusual inputs.
+SEARCH_SECONDS, UNUSUAL_SECONDS = 60, 2
+#: Large inputs magnify rounding, so the default tolerances are this much wider for them.
+_SLACK = 10
+
+Models = tuple[Probed, Probed]
+Results = tuple[Values, Values]
+
+
+def verify(
+    result: Comparison, given: Given | None = None, tolerance: Tolerance = DEFAULT
+) -> Verdict:
+    """Run both models of a comparison. `given` uses the old model's names."""
+    try:
+        WORKER.start()
+        if result.old.functions or result.new.functions:  # so that each call is judged by itself
+            result = compare(inline(result.old.copy()), inline(result.new.copy()))
+        return _Verifier(result, given or Given(), tolerance).run()
+    except Error as error:
+        return Verdict(reason=str(error))
+
+
+def _pair_ends(
+    ours: list[Tensor], theirs: list[Tensor], hints: dict[Tensor, Tensor]
+) -> dict[Tensor, Tensor]:
+    """Pair by name, and what is left as the comparison did."""
+    by_name = {tensor.name: tensor for tensor in theirs}
+    pairs = {t: by_name[t.name] for t in ours if t.name in by_name}
+    return {t: hints[t] for t in ours if t in hints} | pairs
+
+
+class _Verifier:
+    """Runs two models on the same inputs, and compares the outputs that correspond."""
+
+    def __init__(self, result: Comparison, given: Given, tolerance: Tolerance) -> None:
+        old, new, self.tolerance = result.old, result.new, tolerance
+        self.hints = result.results | result.values
+        if result.identical:
+            self.hints = dict(zip(old.inputs, new.inputs, strict=True))
+        fed = set(true_inputs(new))
+        inputs = _pair_ends(true_inputs(old), true_inputs(new), self.hints)
+        self.inputs = {ours: theirs for ours, theirs in inputs.items() if theirs in fed}
+        by_place = dict(zip(old.outputs, new.outputs, strict=False))
+        if len(old.outputs) != len(new.outputs):
+            by_place = {}
+        returned = set(new.outputs)
+        hints = {a: b for a, b in self.hints.items() if b in returned or a not in by_place}
+        self.outputs = _pair_ends(old.outputs, new.outputs, by_place | hints)
+        paired = set(self.inputs.values())
+        if extra := [t.name for t in new.inputs if t not in paired and not isinstance(t, Constant)]:
+            raise Error(f"only the new model has the input {listing(extra)}")
+        if not self.outputs:
+            raise Error("the models have no output in common")
+        self.feeds = Feeds(old, given, self.inputs)
+        levels: dict[Tensor, tuple[Level, Level]] = {}
+        for tensor in true_inputs(old):
+            twin = self.inputs.get(tensor)
+            # An input that the new model has fixed is compared at the given value, or its default.
+            if twin or not (tensor.name in given or isinstance(tensor, Constant)):
+                shape = Level.SIZES if self.feeds.has_free_size(tensor) else Level.FIXED
+                levels |= dict.fromkeys((tensor, twin or tensor), (Level.DATA, shape))
+        made_up = {t for pair in self.inputs.items() if pair[0].name not in given for t in pair}
+        made_up |= {t for t in true_inputs(old) if t.name not in given}
+        self.models = Dependence(old, levels, made_up), Dependence(new, levels, made_up)
+        overridden = [t for t in true_inputs(old) if t not in self.inputs and t.name in given]
+        self.seams = Seams(self.models, list(self.inputs.items()), self.hints, overridden)
+        self.seams.follow(list(self.outputs.items()))
+        self.evidence = Evidence(self.seams, self.models, tolerance)
+        if rows := self.evidence.changed_rows():
+            self.feeds = Feeds(old, given, self.inputs, rows)
+        self.verdict = Verdict()
+        self._sizes = list(SIZES[:1] if self.feeds.are_all_given else SIZES)
+        self._seeds = count()
+        self._probes: list[list[Tensor]] = []
+        self._failure = ""
+        self._seconds: float = RUN_SECONDS
+
+    @contextmanager
+    def _loaded(self, ours: list[Tensor], theirs: list[Tensor]) -> Iterator[Models]:
+        self._probes = [ours, [*theirs, *self.outputs.values()]]
+        with probed(self.models[0], ours) as old, probed(self.models[1], self._probes[1]) as new:
+            yield old, new
+
+    def _for_new(self, feed: Feed) -> Feed:
+        renamed = {}
+        for ours, theirs in self.inputs.items():
+            if ours.name in feed:
+                value = feed[ours.name]
+                if ours.elem_type != theirs.elem_type and isinstance(value, np.ndarray):
+                    with np.errstate(all="ignore"):
+                        value = value.astype(theirs.dtype)
+                        feed[ours.name] = value.astype(ours.dtype)  # what both types can hold
+                renamed[theirs.name] = value
+        return renamed
+
+    def _both(self, models: Models, feed: Feed, whole: bool = False) -> Results | None:
+        """Return None for a feed that the old model does not take."""
+        results = []
+        for side, inputs in enumerate((feed, self._for_new(feed))):
+            which = ("old", "new")[side]
+            skipped = set() if whole else self.evidence.finished(side, self._probes[side])
+            skipped -= set(self.outputs.values())
+            try:
+                result = models[side].run(inputs, skipped, self._seconds * (1, 10)[side])
+            except RuntimeFailure as failure:
+                if not self.verdict.trials:
+                    raise Error(f"the {which} model cannot run: {failure}") from None
+                result = str(failure)
+            if isinstance(result, str):
+                message = f"the {which} model cannot run on {describe_feed(feed)}: {result}"
+                if side:
+                    raise Error(message)
+                self._failure = self._failure or message
+                return None
+            results.append(result)
+        return results[0], results[1]
+
+    def _try(self, models: Models, sizes: Sizes, style: Style) -> bool:
+        """Make one trial, and return whether it ran."""
+        feed = self.feeds.make(sizes, style, next(self._seeds))
+        results = self._both(models, feed)
+        if results is None:
+            return False
+        is_large = not style.plain and (style.scale > 1 or style.mixed or style.apart)
+        slack = _SLACK if is_large or style.landmark is not None else 1
+        gaps = [
+            Gap.between(a.name, results[0][a], results[1][b], self.tolerance, slack=slack)
+            for a, b in self.outputs.items()
+        ]
+        trial = Trial(feed, gaps)
+        only_rounding = self.evidence.take(results, slack)
+        # Far from usual inputs, a model can blow rounding up to any size.
+        if not (trial.diverges and slack > 1 and only_rounding and self.tolerance.is_default):
+            self.verdict.trials.append(trial)
+        return True
+
+    def _try_style(self, models: Models, style: Style) -> None:
+        """Try sizes until one runs: another branch may need other sizes."""
+        for sizes in [style.sizes] if style.sizes else self._sizes[:]:
+            started = time.monotonic()
+            if self._try(models, sizes, style):
+                if sizes in self._sizes:
+                    self._sizes.remove(sizes)
+                    self._sizes.insert(0, sizes)
+                return
+            if time.monotonic() - started > self._seconds:
+                return
+
+    @property
+    def _differ(self) -> bool:
+        return any(trial.diverges for trial in self.verdict.trials)
+
+    def _search(self, models: Models, plain_only: bool) -> bool:
+        """Make trials until they are enough. Return whether more values must be watched first."""
+        self.verdict.trials, self._seconds, started = [], RUN_SECONDS, time.monotonic()
+        ran: list[Sizes] = []
+        for sizes in self._sizes:
+            if len(ran) < PLAIN_TRIALS and self._try(models, sizes, Style()):
+                ran.append(sizes)
+        self._sizes = list(dict.fromkeys([*ran, *self._sizes]))
+        self._seconds = UNUSUAL_SECONDS + 3 * (time.monotonic() - started)
+        if not (plain_only or self.feeds.are_all_given):
+            deadline = time.monotonic() + SEARCH_SECONDS
+            broad = BROAD if self.evidence.needs_variety else ()
+            for index, style in enumerate((*broad, *self.feeds.aimed_styles())):
+                if self._differ or self.evidence.widen():
+                    return not self._differ
+                if index >= len(broad) and (
+                    time.monotonic() > deadline
+                    or (self.verdict.trials and not self.evidence.unseen())
+                ):
+                    break
+                self._try_style(models, style)
+        if not self.verdict.trials:
+            raise Error(self._failure)
+        return not (self._differ or plain_only) and self.evidence.widen()
+
+    def _random_operator(self) -> str:
+        for graph in (model.graph for model in self.models):
+            for node in Calls(graph.functions).reach(graph.nodes)[0]:
+                if is_random(node, graph.opset):
+                    return f"{clip(node.label)} is a random operator ({clip(node.op)})"
+        return ""
+
+    def run(self) -> Verdict:
+        verdict, random = self.verdict, self._random_operator()
+        missing = [t.name for t in self.models[0].graph.outputs if t not in self.outputs]
+        again, plain_only = True, bool(random or missing)
+        while again:
+            probes = [[] if plain_only else self.evidence.probes(side) for side in (0, 1)]
+            with self._loaded(*probes) as models:
+                again = self._search(models, plain_only)
+        if random:
+            verdict.status, verdict.reason = "random", random
+        elif missing:
+            verdict.status, verdict.reason = "different", f"the new model lacks {listing(missing)}"
+        elif self._differ:
+            verdict.status = "different"
+        elif unseen := self.evidence.unseen():
+            verdict.status, verdict.unseen = "inconclusive", unseen
+            verdict.reason = (
+                f"{plural(len(verdict.trials), 'trial')} showed no difference, but not every change"
+                " had a chance to show; give inputs that reach it"
+            )
+        else:
+            same = all(gap.identical for trial in verdict.trials for gap in trial.gaps)
+            verdict.status = "identical" if same else "close"
+        if diverging := next((trial for trial in verdict.trials if trial.diverges), None):
+            verdict.first_divergence = self._first_divergence(diverging.feed)
+        return verdict
+
+    def _first_divergence(self, feed: Feed) -> Gap | None:
+        old, new = (model.graph for model in self.models)
+        twins = self.hints | self.outputs
+        outer = {tensor for node in new.nodes for tensor in node.outputs}
+        inner = [
+            t for n in old.nodes if n.op != "Constant" for t in n.outputs if twins.get(t) in outer
+        ]
+        self._seconds = RUN_SECONDS
+        try:
+            with self._loaded(inner, [twins[t] for t in inner]) as models:
+                results = self._both(models, feed, whole=True)
+        except Error:
+            return None  # some inner value has a type that cannot be returned
+        if results is None:
+            return None
+        for tensor in inner:
+            ours, theirs = results[0][tensor], results[1][twins[tensor]]
+            # A value that has changed its type, as by quantization, is not comparable.
+            if tensor in self.outputs or getattr(ours, "dtype", 0) == getattr(theirs, "dtype", 0):
+                if (gap := Gap.between(tensor.name, ours, theirs, self.tolerance)).diverges:
+                    return gap
+        return None
