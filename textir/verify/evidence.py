@@ -97,14 +97,15 @@ class Evidence:
         self._asked: set[Node | Tensor] = set()
         self.watched: dict[Pair, None] = dict.fromkeys(seams.seams)
         for pair, seam in seams.seams.items():
-            if self._level(pair) < Level.DATA:
-                self.watched |= dict.fromkeys(self._users.get(pair, ()))
             if all(map(stored_value, pair)) and self._level(pair) == Level.FIXED:
                 self._likeness[pair] = likeness(*map(_stored, pair))
                 del self.watched[pair]
             else:
                 self._ask(pair, seam)
-        self.watched = {p: None for p in self.watched if p not in self._likeness}
+        # These often differ, and it ends at once: a shape said in another way, a broadcast left out.
+        self._watch_users([pair for pair in seams.seams if self._level(pair) < Level.DATA], 1)
+        self._watch_users([pair for pair in seams.seams if _is_expanded(pair)], 2)
+        self._reach = 4
 
     def _level(self, pair: Pair) -> Level:
         return max(model(tensor) for model, tensor in zip(self._models, pair, strict=True))
@@ -196,20 +197,28 @@ class Evidence:
         least = Likeness.CLOSE if all(map(stored_value, pair)) else Likeness.RESHAPED
         return self._likeness.get(pair, Likeness.SAME) >= least
 
+    def _watch_users(self, pairs: list[Pair], steps: float) -> None:
+        """Watch what follows these pairs, for so many steps that depend on the inputs' values."""
+        waiting, seen = [(pair, steps) for pair in pairs], set(pairs)
+        for pair, left in waiting:
+            for user in self._users.get(pair, ()):
+                self.watched[user] = None
+                after = left - (self._level(user) == Level.DATA)
+                if after > 0 and user not in seen:
+                    seen.add(user)
+                    waiting.append((user, after))
+
     def widen(self) -> bool:
-        """Watch all that follows a difference, to see where it ends. Return whether that is new."""
-        waiting = [
+        """Watch what follows a difference, to see where it ends. Return whether that is new."""
+        loose = [
             pair
-            for pair in self._likeness
-            if self._differs(pair) and any(u not in self.watched for u in self._users.get(pair, ()))
+            for pair in filter(self._differs, self._likeness)
+            if any(user not in self.watched for user in self._users.get(pair, ()))
         ]
-        seen = set(waiting)
-        for pair in waiting:
-            users = [user for user in self._users.get(pair, ()) if user not in seen]
-            seen.update(users)
-            waiting += users
-            self.watched |= dict.fromkeys(users)
-        return bool(waiting)
+        if loose:
+            self._reach *= 4  # each widening loads the models again
+            self._watch_users(loose, self._reach)
+        return bool(loose)
 
     def unseen(self) -> list[str]:
         return list(dict.fromkeys(self._unseen()))
@@ -289,6 +298,10 @@ class Evidence:
 def _stored(tensor: Tensor) -> Any:
     data = stored_value(tensor)
     return data and data.array()
+
+
+def _is_expanded(pair: Pair) -> bool:
+    return any(tensor.producer and tensor.producer.op == "Expand" for tensor in pair)
 
 
 def _is_data(tensor: Tensor) -> bool:

@@ -160,8 +160,13 @@ class Seams:
 
     def _is_crossed(self, ours: Tensor, theirs: Tensor) -> bool:
         """Whether a value's real counterpart is another, so that going on would pair strangers."""
-        if ours.producer and theirs.producer and self._reads_only_sizes(ours):
-            return not self.are_fed_alike(ours.producer, theirs.producer)
+        a, b = ours.producer, theirs.producer
+        assert a and b
+        if self._reads_only_sizes(ours):
+            return not self.are_fed_alike(a, b)
+        if a.op == "Where" and not self._corresponds((a.inputs[1], b.inputs[1])):
+            if self._corresponds((a.inputs[1], b.inputs[2])):
+                return True
         hinted = self._in_step.get(ours, theirs)
         return source(hinted) is not theirs and self._alike(ours, hinted)
 

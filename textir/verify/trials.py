@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -102,7 +103,7 @@ class _Verifier:
         self._sizes = list(SIZES[:1] if self.feeds.are_all_given else SIZES)
         self._seeds = count()
         self._probes: list[list[Tensor]] = []
-        self._failure = ""
+        self._failure, self._deadline = "", math.inf
         self._seconds: float = RUN_SECONDS
 
     @contextmanager
@@ -190,13 +191,13 @@ class _Verifier:
         self._sizes = list(dict.fromkeys([*ran, *self._sizes]))
         self._seconds = UNUSUAL_SECONDS + 3 * (time.monotonic() - started)
         if not (plain_only or self.feeds.are_all_given):
-            deadline = time.monotonic() + SEARCH_SECONDS
+            self._deadline = min(self._deadline, time.monotonic() + SEARCH_SECONDS)
             broad = BROAD if self.evidence.needs_variety else ()
             for index, style in enumerate((*broad, *self.feeds.aimed_styles())):
                 if self._differ or self.evidence.widen():
                     return not self._differ
                 if index >= len(broad) and (
-                    time.monotonic() > deadline
+                    time.monotonic() > self._deadline
                     or (self.verdict.trials and not self.evidence.unseen())
                 ):
                     break
