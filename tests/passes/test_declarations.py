@@ -152,3 +152,26 @@ def test_infer_restates_inner_values_that_do_not_fit():
     Path("m.onnxtxt").write_text(textir.to_text(model(LOOKUP.replace("int64[B,S] v", "int8[] v"))))
     assert "restated 'v'" in cli("apply", "m.onnxtxt", "-c", "infer", "-o", "out.onnx").out
     onnx.checker.check_model("out.onnx", full_check=True)
+
+
+RESHAPED = """g (float[N,4] x, int64[2] free) => (float[?,?] y)
+<float[?,2] t, int64[2] s, float[?,2] e, float[?,4] a>
+{ k = Constant <value_ints = [-1, 2]> ()  t = Reshape (x, k)  q = Shape (t)  s = Identity (q)
+  e = Reshape (x, s)  a = Relu (x)  y = Neg (e) }"""
+
+
+@pytest.mark.parametrize(
+    ("node", "name", "expected"),
+    [
+        ("s = Abs (q)", "e", "float[?,2]"),
+        ("s = Max (q, free)", "e", "float[?,?]"),
+        ("s = Neg (q)", "e", "float[?,?]"),
+        ("e, mask = Dropout (x)", "e", "float[N,4]"),
+        ("a = Abs (x)", "a", "float[?,4]"),  # its author left a dim open that was known
+    ],
+)
+def test_what_provably_holds_is_stated_and_no_more(node, name, expected):
+    graph = model(RESHAPED)
+    textir.put(graph, node)
+    assert declared(graph)[name] == expected
+    assert_valid(graph)

@@ -109,6 +109,8 @@ class Symbols:
             return None
         if op in ("Identity", "Reshape", "Squeeze", "Unsqueeze", "Flatten"):
             return first.reshape(shape)
+        if op in ("Abs", "Relu"):
+            return first if all(map(self.is_size, first.flat)) else None
         if op == "Expand":
             return np.broadcast_to(first, shape)
         if op == "Cast":

@@ -12,7 +12,7 @@ from textir.analysis.knowledge import Knowledge, kept_during, knowledge
 from textir.ir.graph import Graph
 from textir.ir.tensor import Tensor, Variable
 from textir.ir.transaction import Transaction, transaction
-from textir.ir.value_type import ValueType
+from textir.ir.value_type import Shape, ValueType
 from textir.ir.walk import all_graphs, defined, nested
 
 
@@ -91,13 +91,18 @@ def _restated(declared: ValueType, old: Grounds, new: Grounds) -> ValueType:
         if found.shape is None or len(found.shape) != len(shape):
             shape = found.shape
         else:
-            pairs = zip(shape, found.shape, strict=True)
-            shape = tuple(None if stated is None else dim for stated, dim in pairs)
+            # A dim that was left open though it could be inferred is its author's choice.
+            open_dims = {
+                axis
+                for axis, (stated, dim) in enumerate(zip(shape, _shape(old) or (), strict=False))
+                if stated is None and dim is not None
+            }
+            shape = tuple(None if i in open_dims else dim for i, dim in enumerate(found.shape))
     return declared.changed(found.elem_type or declared.elem_type, shape, declared.kind)
 
 
-def _shape(grounds: Grounds) -> object:
-    return grounds.inferred and grounds.inferred.shape
+def _shape(grounds: Grounds) -> Shape | None:
+    return grounds.inferred.shape if grounds.inferred else None
 
 
 def _mend_functions(graph: Graph, edit: Transaction) -> None:
