@@ -29,7 +29,7 @@ def replace_node(node: Node, earlier: Sequence[Tensor], site: Site, excluded: Ex
         return True
     # An output keeps its name, so the earlier node must produce it under that name.
     (old, new), producer = pairs[0], pairs[0][1].producer
-    if len(pairs) > 1 or producer is None or producer not in site.passed or new in pinned:
+    if len(pairs) > 1 or producer not in site.passed or new in pinned:
         return False
     if excluded and excluded(producer):
         return False

@@ -8,7 +8,7 @@ import numpy as np
 
 from textir.analysis.facts import Facts
 from textir.analysis.inference import is_small
-from textir.analysis.operators import VIEWS, is_random
+from textir.analysis.operators import VIEWS
 from textir.analysis.symbols import slice_bounds
 from textir.ir import dtypes
 from textir.ir.dtypes import Array
@@ -114,7 +114,8 @@ def _pads_nothing(node: Node, facts: Facts) -> Tensor | None:
 
 @_rule("Dropout")
 def _not_training(node: Node, facts: Facts) -> Tensor | None:
-    return _input_if(not is_random(node, facts.opset, facts.calls.replaceable), node)
+    """One that may train is random, and no rule is tried on a random node."""
+    return node.inputs[0]
 
 
 @_rule("Transpose")
@@ -155,7 +156,7 @@ def _neutral_operand(node: Node, facts: Facts) -> Tensor | None:
         return None
     for kept, other in (node.inputs, node.inputs[::-1])[: 1 if node.op in ("Sub", "Div") else 2]:
         values = _small_array(other, facts)
-        if values is not None and values.size and _is_neutral(node.op, values):
+        if values is not None and _is_neutral(node.op, values):
             if not values.ndim or _same_shape(kept, node.outputs[0], facts):
                 return kept
     return None

@@ -42,14 +42,14 @@ def _integers(values: list[int]) -> TensorData:
     return TensorData.from_array(np.array(values, np.int64))
 
 
-def _target(node: Node, facts: Facts) -> Array | None:
+def _second_operand(node: Node, facts: Facts) -> Array | None:
     given = node.input(1)
     return None if given is None else facts.symbolic_value(given)
 
 
 def _constant_target(node: Node, facts: Facts, site: Site) -> bool:
     """A computed target can say "as before" with 0, and "the rest" with -1."""
-    entries, before = _target(node, facts), facts.shape(node.inputs[0]) or ()
+    entries, before = _second_operand(node, facts), facts.shape(node.inputs[0]) or ()
     if entries is None or entries.ndim != 1 or is_static(entries):
         return False
     target = entries.tolist()
@@ -72,7 +72,7 @@ def _constant_target(node: Node, facts: Facts, site: Site) -> bool:
 
 def _skip_view(node: Node, facts: Facts, site: Site) -> bool:
     """A Reshape that copies no dim does not care what shape its input was given before."""
-    inner, target = node.inputs[0].producer, _target(node, facts)
+    inner, target = node.inputs[0].producer, _second_operand(node, facts)
     if inner is None or inner.standard_op not in VIEWS or inner.input(0) is None:
         return False
     if target is None or not is_static(target) or 0 in target.reshape(-1).tolist():
@@ -96,8 +96,7 @@ def _join_transposes(node: Node, facts: Facts, site: Site) -> bool:
 
 def _new_axes(node: Node, facts: Facts) -> list[int] | None:
     """Return an Unsqueeze's axes, counted from the front."""
-    given, shape = node.input(1), facts.shape(node.outputs[0])
-    entries = None if given is None else facts.symbolic_value(given)
+    entries, shape = _second_operand(node, facts), facts.shape(node.outputs[0])
     axes = node.attrs.get("axes") if entries is None else entries.reshape(-1).tolist()
     if not isinstance(axes, list) or not all(type(axis) is int for axis in axes):
         return None
