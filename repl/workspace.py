@@ -87,17 +87,25 @@ class State:
     @cached_property
     def problems(self) -> list[Diagnostic]:
         """From a check of the whole model."""
-        if self.workspace.is_at(self):
-            self.known_problems = all_problems(self.workspace.graph, self.workspace.known.facts)
-        else:
-            with self.workspace.visiting(self) as graph:
-                self.known_problems = all_problems(graph)
+        self.known_problems = self._check(trial_sizes=True)
         return self.known_problems
 
+    @cached_property
+    def _errors(self) -> list[Diagnostic]:
+        """The same, but it may lack warnings."""
+        return self.problems if "problems" in vars(self) else self._check(trial_sizes=False)
+
+    def _check(self, trial_sizes: bool) -> list[Diagnostic]:
+        workspace = self.workspace
+        if workspace.is_at(self):
+            return all_problems(workspace.graph, workspace.known.facts, trial_sizes=trial_sizes)
+        with workspace.visiting(self) as graph:
+            return all_problems(graph, trial_sizes=trial_sizes)
+
     def problems_beyond(self, earlier: State) -> list[Diagnostic]:
-        if self is earlier or not newly(self.problems):
+        if self is earlier or not newly(self._errors):
             return []
-        return newly(self.problems, earlier.problems)
+        return newly(self._errors, earlier._errors)
 
     def problems_brought(self, earlier: State) -> list[Diagnostic]:
         """Like `problems_beyond`, but it spares the whole check where the change allows that.

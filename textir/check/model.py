@@ -13,6 +13,7 @@ from textir.check.data import oversized_data
 from textir.check.names import NameCheck
 from textir.check.operators import check_nodes
 from textir.check.outputs import outdated_outputs
+from textir.check.parts import PART_FUNCTIONS, Parts
 from textir.diagnostics import Diagnostic
 from textir.errors import first_line, quoted
 from textir.ir.contents import ContentsTable
@@ -40,13 +41,19 @@ def quick_problems(graph: Graph) -> list[Diagnostic]:
     return problems + list(_check_tensors(graph, contents))
 
 
-def all_problems(graph: Graph, facts: Facts | None = None) -> list[Diagnostic]:
-    """`facts` are the main graph's, if they are at hand."""
+def all_problems(
+    graph: Graph, facts: Facts | None = None, *, trial_sizes: bool = True
+) -> list[Diagnostic]:
+    """`facts` are the main graph's, if they are at hand.
+
+    Only warnings come of the second inference, at `trial_sizes`.
+    """
     with bulk_allocation():
         problems = quick_problems(graph)
         errors = [problem for problem in problems if problem.severity == "error"]
         calls = Calls.of(graph)
-        problems += _check_types(graph, calls, {id(problem.subject) for problem in errors}, facts)
+        reported = {id(problem.subject) for problem in errors}
+        problems += _check_types(graph, calls, reported, facts, trial_sizes)
         # ONNX's checker stops at its first problem, so it has the last word only.
         if not any(p.severity == "error" and p.rule != "data" for p in problems):
             problems += _ask_onnx(graph, calls)
@@ -139,7 +146,7 @@ def _in_running_order(scope: Graph) -> Iterator[Node]:
 
 
 def _check_types(
-    graph: Graph, calls: Calls, reported: set[int], known: Facts | None
+    graph: Graph, calls: Calls, reported: set[int], known: Facts | None, trial_sizes: bool
 ) -> Iterator[Diagnostic]:
     contents = ContentsTable()
     for root in roots(graph):
@@ -167,7 +174,7 @@ def _check_types(
                     tensor.producer,
                     ("output", tensor.producer.outputs.index(tensor)),
                 )
-        if root is graph and not facts.failures and not reported:
+        if trial_sizes and root is graph and not facts.failures and not reported:
             yield from outdated_outputs(graph, calls, set(facts.conflicts))
     for entry in (*contents[graph].inputs, *contents[graph].outputs, *contents[graph].value_info):
         stated, own = entry.type, entry.tensor.value_type
@@ -205,12 +212,26 @@ def _ask_onnx(graph: Graph, calls: Calls) -> Iterator[Diagnostic]:
 
 def inference_complaint(model: ModelProto) -> str | None:
     """Return what the strict inference of `onnx.checker`'s full check has against a model."""
+    if len(model.functions) <= PART_FUNCTIONS:
+        return _infer(model, strict=True)[1]
+    parts = Parts(model)
+    for part in parts:
+        inferred, complaint = _infer(part, strict=True)
+        if complaint:
+            return complaint
+        parts.learn(ModelProto.FromString(inferred or _infer(part, strict=False)[0]))
+    return None
+
+
+def _infer(model: ModelProto, strict: bool) -> tuple[bytes, str | None]:
+    """Return the model with its types, or else the complaint. A false alarm gives neither."""
     checker, shape_inference = native().checker, native().shape_inference
+    wire = model.SerializeToString()
     try:
-        shape_inference.infer_shapes(model.SerializeToString(), check_type=True, strict_mode=True)
+        return shape_inference.infer_shapes(wire, check_type=strict, strict_mode=strict), None
     except (shape_inference.InferenceError, checker.ValidationError, ValueError) as error:
         for line in str(error).splitlines():
             if "op_type:" in line or "rror]" in line:
                 if not any(excuse in line for excuse in _FALSE_ALARMS):
-                    return inference_gist(line)
-    return None
+                    return b"", inference_gist(line)
+    return b"", None
