@@ -34,6 +34,8 @@ def attribute_key(
         return repr(value)
     if isinstance(value, AttributeRef):
         return value.name, str(value.type)
+    if type(value) is list and value and all(type(item) is int for item in value):
+        return repr(value)
     kind, value = as_attribute(name, value, None)
     if kind in (AttributeKind.INT, AttributeKind.INTS):
         return repr(value)  # hash(-1) == hash(-2)
@@ -52,7 +54,9 @@ def attribute_key(
 
 def attributes_key(node: Node) -> Hashable:
     """Equal for nodes whose attributes are the same to the bit. Subgraphs go by identity."""
-    attrs = node.attrs
+    attrs = node._attrs
+    if not attrs:
+        return ()
     return tuple([(name, attribute_key(name, attrs[name], id)) for name in sorted(attrs)])
 
 

@@ -144,7 +144,9 @@ def replaceable_weights(graph: Graph) -> set[Tensor]:
 
 def has_references(node: Node) -> bool:
     """Whether the node, at any depth, takes an attribute from its function's caller."""
-    if AttributeRef in map(type, node.attrs.values()):
+    if not node._attrs:
+        return False
+    if AttributeRef in map(type, node._attrs.values()):
         return True
     bodies = node.bodies()
     return bool(bodies) and any(has_references(inner) for body in bodies for inner in body.nodes)

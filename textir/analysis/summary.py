@@ -15,7 +15,7 @@ from textir.ir.rewiring import true_inputs
 from textir.ir.structure import LocalChange, Structure
 from textir.ir.tensor import Constant, Tensor
 from textir.ir.value_type import ValueType
-from textir.ir.walk import all_constants, all_nodes, attribute_tensors
+from textir.ir.walk import all_constants, all_nodes, attribute_tensors, nested
 
 Ends = list[tuple[str, ValueType | None]]
 
@@ -72,7 +72,7 @@ class ModelSummary:
     """What the summary needs to know of one state of a model."""
 
     def __init__(self, graph: Graph) -> None:
-        self.operators = Counter(node.op for node in all_nodes(graph))
+        self.operators = Counter([node.op for node in all_nodes(graph)])
         self.interface = interface(graph)
         self.weight_bytes = weight_bytes(graph)
         self.functions = len(graph.functions)
@@ -102,13 +102,16 @@ class Census:
     def __init__(self, graph: Graph) -> None:
         self.summary = ModelSummary(graph)
         self._nodes = {node: (node.op, _held_bytes(node)) for node in graph.nodes}
-        self._elsewhere = Counter(
-            node.op for node in islice(all_nodes(graph), len(graph.nodes), None)
-        )
+        self._elsewhere: Counter[str] = Counter()
+        if self.summary.operators.total() > len(graph.nodes):
+            inner = islice(all_nodes(graph), len(graph.nodes), None)
+            self._elsewhere.update(node.op for node in inner)
         self._first = {node.op: node for node in reversed(graph.nodes)}
-        stored = set(all_constants(graph))
+        ends = {t for scope in nested(graph) for t in (*scope.inputs, *scope.outputs)}
         self._weights: dict[Tensor, int] = {
-            c: c.data.nbytes for c in graph.initializers if c in stored
+            constant: constant.data.nbytes
+            for constant, kept in graph.initializers.items()
+            if kept or constant in ends or any(node.homes for node in constant.readers)
         }
 
     def update(self, change: LocalChange, structure: Structure) -> None:
@@ -148,4 +151,5 @@ class Census:
 
 
 def _held_bytes(node: Node) -> int:
-    return sum([constant.data.nbytes for constant in attribute_tensors(node.attrs)])
+    attrs = node.attrs
+    return sum([constant.data.nbytes for constant in attribute_tensors(attrs)]) if attrs else 0

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -90,6 +91,8 @@ def apply(
     from textir.repl.runner import Quit, run_commands, run_script
     from textir.repl.session import Session
 
+    # A model and the record of an edit live until the end, so early collections find nothing.
+    gc.set_threshold(1_000_000)
     session = Session(console(), batch=True)
     if output is not None:
         check_target(output)

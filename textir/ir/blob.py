@@ -59,5 +59,8 @@ class MemoryBlob(Blob):
     def size(self) -> int:
         return len(self._content)
 
+    def compute_digest(self) -> str:
+        return hashlib.sha256(self._content).hexdigest()[:32]
+
     def read(self, start: int = 0, length: int | None = None) -> bytes:
         return self._content[start : None if length is None else start + length]

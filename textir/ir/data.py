@@ -75,7 +75,7 @@ class TensorData:
 
     def fault(self) -> str | None:
         """Say why the values cannot be read, if that is so."""
-        if any(dim < 0 for dim in self.dims):
+        if self.dims and min(self.dims) < 0:
             return f"its dims {list(self.dims[:8])} include a negative one"
         if self.elem_type not in ELEMENT_TYPES:
             return f"its element type ({self.elem_type}) is unknown"

@@ -154,6 +154,7 @@ class Graph(Body, Recorded):
         candidates = {
             node: None
             for node in self._nodes
+            if node._attrs
             for value in node._attrs.values()
             if type(value) not in _PLAIN
             and not (type(value) is list and value and type(value[0]) in _PLAIN)

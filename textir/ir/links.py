@@ -83,7 +83,8 @@ class _ObservedList(list[T]):
         self.pop(self.index(item))
 
     def clear(self) -> None:
-        del self[:]
+        if self:
+            del self[:]
 
     def __setitem__(self, index: Any, value: Any) -> None:
         old = self[index]
@@ -135,10 +136,15 @@ class SynchronizedList(_ObservedList["Tensor"]):
     def _save(self, start: int, stop: int) -> None:
         save(Span, self, self.node, "ports", self.node.born)
 
+    def _save_at(self, index: Any, width: int) -> None:
+        self._save(0, 0)  # it is short, and so saved whole
+
     def _changed(self, removed: Sequence[Tensor], added: Sequence[Tensor]) -> None:
         if self.node.attached:
-            self.link(added)
-            self.unlink(removed)
+            if added:
+                self.link(added)
+            if removed:
+                self.unlink(removed)
 
     def link(self, tensors: Iterable[Tensor]) -> None:
         node, writes, recording = self.node, self.writes, open_transactions()
@@ -193,7 +199,7 @@ class NodeList(_ObservedList["Node"]):
             if not node.attached:
                 node.attach(True)
         for node in removed:
-            place = _position(node.homes, graph) or 0
+            place = 0 if len(node.homes) == 1 else _position(node.homes, graph) or 0
             node.homes = node.homes[:place] + node.homes[place + 1 :]
             if not node.homes:
                 node.attach(False)

@@ -129,6 +129,8 @@ class Node(Recorded):
     def bodies(self) -> list[Graph]:
         """Return the graphs in the attributes."""
         found: list[Any] = []
+        if not self._attrs:
+            return found
         for value in self._attrs.values():
             kind = type(value)
             if kind is list or kind is tuple:

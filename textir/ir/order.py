@@ -40,6 +40,9 @@ def _ordered(
         if first in done:
             continue
         path = {first: missing(first)}
+        if not path[first]:  # most graphs are in order already
+            done[first] = None
+            continue
         while path:
             item = next(reversed(path))
             if not path[item]:

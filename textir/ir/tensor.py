@@ -99,9 +99,10 @@ class Tensor(Recorded):
         return cast(Variable, self._become(Variable(self.name, dtype, shape and list(shape))))
 
     def _become(self, other: Tensor) -> Tensor:
-        other.writers, other.readers, other.origin = self.writers, self.readers, self.origin
-        other.born = self.born
-        self.__class__, self.__dict__ = type(other), vars(other)
+        fields = vars(other)
+        fields.update(writers=self.writers, readers=self.readers, origin=self.origin)
+        fields["born"] = self.born
+        self.__class__, self.__dict__ = type(other), fields
         return self
 
     def __eq__(self, other: object) -> bool:
@@ -203,9 +204,9 @@ class Constant(Tensor):
         data_location: int | None = None,
         export_dtype: Any = None,
     ) -> None:
-        super().__init__(name)
+        vars(self).update(name=name, writers={}, readers={}, born=Transaction.latest)
         if isinstance(values, TensorData):
-            self._data = values
+            vars(self)["_data"] = values  # directly, since there is nothing to record yet
         else:
             self.values = values
         if data_location is not None:

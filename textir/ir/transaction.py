@@ -88,15 +88,20 @@ def transaction() -> Iterator[Transaction]:
         _OPEN.set(outer)
 
 
-@contextmanager
-def only_reading() -> Iterator[None]:
-    """For work that changes nothing, and so need not save what it is handed."""
-    outer = _OPEN.get()
-    try:
+class only_reading:
+    """For work that changes nothing, and so need not save what it is handed.
+
+    It is entered for every node, and a class costs a third of what a generator does.
+    """
+
+    __slots__ = ("_outer",)
+
+    def __enter__(self) -> None:
+        self._outer = _OPEN.get()
         _OPEN.set(())
-        yield
-    finally:
-        _OPEN.set(outer)
+
+    def __exit__(self, *_: object) -> None:
+        _OPEN.set(self._outer)
 
 
 @contextmanager

@@ -49,7 +49,7 @@ def captured(graph: Graph) -> list[Tensor]:
 
 def reads(node: Node) -> list[Tensor]:
     """Return a node's inputs, and whatever its subgraphs capture."""
-    found = [tensor for tensor in node.inputs if tensor.name]
+    found = [tensor for tensor in node._inputs if tensor.name]
     if node._attrs:
         for body in node.bodies():
             found += captured(body)
@@ -72,8 +72,9 @@ def all_constants(graph: Graph) -> list[Constant]:
         found |= {t: None for t in scope.mentioned() if isinstance(t, Constant)}
         holders: list[Node | Function] = [scope] if isinstance(scope, Function) else []
         for holder in (*holders, *scope.nodes):
-            for constant in attribute_tensors(holder.attrs) if holder.attrs else ():
-                found[constant] = None
+            if holder._attrs:
+                for constant in attribute_tensors(holder._attrs):
+                    found[constant] = None
     return [constant for constant in found if isinstance(constant, Constant)]
 
 

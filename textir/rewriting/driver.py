@@ -32,19 +32,20 @@ class Stage:
     ) -> None:
         self.rules, self.accepts, self.subgraphs = rules, accepts, subgraphs
         self.worklist: set[Node] = set()
-        self._index: dict[str, tuple[list[Rule], list[Rule], int]] = {}
+        self._index: dict[tuple[str | None, str], tuple[list[Rule], list[Rule], int]] = {}
 
     def rules_for(self, node: Node) -> tuple[list[Rule], list[Rule], int]:
         """Return the rules to try before a node's subgraphs and after, and their longest reach."""
-        operator = operator_of(node)
-        if operator not in self._index:
+        key = node.domain, node.op
+        if key not in self._index:
+            operator = operator_of(node)
             rules = [r for r in self.rules if r.operators is None or operator in r.operators]
-            self._index[operator] = (
+            self._index[key] = (
                 [rule for rule in rules if rule.outside_in],
                 [rule for rule in rules if not rule.outside_in],
                 max((rule.reach for rule in rules), default=-1),
             )
-        return self._index[operator]
+        return self._index[key]
 
 
 class Driver:
@@ -73,7 +74,8 @@ class Driver:
         """Take note that the facts or the producers of these values have changed."""
         for tensor in tensors:
             self._touched.add(tensor)
-            self.wake(tensor.readers)
+            if tensor.readers:
+                self.wake(tensor.readers)
 
     def settle(self) -> None:
         """Sweep the stages in turn until no node is waiting. The rules must come to an end."""
@@ -125,7 +127,10 @@ class Driver:
 
     def _visit(self, stage: Stage, site: Site, node: Node) -> None:
         early, late, _ = stage.rules_for(node)
-        accepted = stage.accepts is None or stage.accepts(node)
+        accepted = True
+        if stage.accepts:
+            with only_reading():
+                accepted = stage.accepts(node)
         if early and accepted and not self._try(early, site, node):
             return
         if stage.subgraphs:

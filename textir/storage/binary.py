@@ -52,7 +52,7 @@ class _SkeletonReader(Reader):
 
     def leftover(self, proto: Message, fields: dict[str, Any], taken: Collection[str]) -> bytes:
         wire = super().leftover(proto, fields, taken)
-        if self._markers.magic not in wire:
+        if not wire or self._markers.magic not in wire:
             return wire
         return b"".join(piece_chunks(self._markers.restore(wire, proto.DESCRIPTOR.name)))
 

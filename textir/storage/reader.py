@@ -53,6 +53,10 @@ _GRAPH_FIELDS = {"node", "initializer", "sparse_initializer", "input", "output",
 _FUNCTION_FIELDS = {
     *("node", "input", "output", "value_info", "attribute", "attribute_proto", "opset_import")
 }
+#: For each type of attribute: its kind, the field of its value, and all the fields that it needs.
+_USUAL_ATTRIBUTES = {
+    int(kind): (kind, field, {"name", "type", field}) for kind, field in VALUE_FIELDS.items()
+}
 
 
 def import_onnx(onnx_model: ModelProto) -> Graph:
@@ -89,7 +93,7 @@ class Reader:
 
     def leftover(self, proto: Message, fields: dict[str, Any], taken: Collection[str]) -> bytes:
         """Return the encoding of the fields that the IR has not `taken`."""
-        if all(map(taken.__contains__, fields)):
+        if not fields.keys() - taken:
             return b""
         return without(proto, taken).SerializeToString()
 
@@ -167,7 +171,7 @@ class Reader:
         fields = fields_of(proto)
         node = Node(to_str(fields.get("op_type", "")), to_str(fields.get("name", "")))
         domain = fields.get("domain")
-        node.domain = node.loaded_domain = None if domain is None else to_str(domain)
+        domain = domain and to_str(domain)
         if not domain:
             self._votes["empty_domains"] += -1 if domain is None else 1
         if not node.name and "name" in fields:
@@ -175,23 +179,28 @@ class Reader:
         if "overload" in fields:
             node.overload = to_str(fields["overload"])
         if "attribute" in fields:
-            self.attributes(fields["attribute"], node)
+            self.attributes(fields["attribute"][:], node)
         taken = _NODE_FIELDS if node.op else _NODE_FIELDS - {"op_type"}
-        node.extra = self.leftover(proto, fields, taken)
-        return LooseNode(node, _names(fields.get("input", ())), _names(fields.get("output", ())))
+        extra = self.leftover(proto, fields, taken)
+        vars(node).update(domain=domain, loaded_domain=domain, extra=extra)  # nothing to record
+        return LooseNode(node, _names(proto.input[:]), _names(proto.output[:]))
 
     def attributes(self, protos: Iterable[AttributeProto], holder: Node | Function) -> None:
+        attrs = holder.attrs
         for proto in protos:
             name = to_str(proto.name)
-            if name in holder.attrs:
+            if name in attrs:
                 name = RepeatedName(name)
-            holder.attrs[name], form = self.attribute(proto)
+            attrs[name], form = self.attribute(proto)
             if form:
                 holder.forms = {**(holder.forms or {}), name: form}
 
     def attribute(self, proto: AttributeProto) -> tuple[Any, AttributeForm | None]:
         """Return the value, and its form if it is not stored in the usual way."""
         fields = fields_of(proto)
+        usual = _USUAL_ATTRIBUTES.get(fields.get("type", 0))
+        if usual and fields.keys() == usual[2] and fields["name"]:
+            return self._attribute_value(proto, usual[0], usual[1]), None
         stated = kind = AttributeKind(fields.get("type", 0))
         taken = {name for name in ("name", "type") if fields.get(name)}
         value: Any
@@ -223,7 +232,9 @@ class Reader:
         if kind is AttributeKind.INT:
             return stored
         if kind is AttributeKind.INTS:
-            return list(stored)
+            return stored[:]
+        if kind is AttributeKind.TENSOR:
+            return self.tensor(stored)
         many = kind in SINGULAR
         items = list(stored) if many else [stored]
         match SINGULAR.get(kind, kind):
@@ -246,12 +257,12 @@ class Reader:
         fields = fields_of(proto)
         constant = Constant(to_str(fields.get("name", "")), self.data(proto, fields))
         if not constant.name:
-            constant.blank_name = "name" in fields
+            vars(constant)["blank_name"] = "name" in fields  # nothing to record
             self._votes["empty_tensor_names"] += 1 if constant.blank_name else -1
         return constant
 
     def data(self, proto: TensorProto, fields: dict[str, Any]) -> TensorData:
-        data = TensorData(fields.get("data_type", 0), tuple(fields.get("dims", ())))
+        data = TensorData(fields.get("data_type", 0), tuple(proto.dims[:]))
         taken = {"dims", "name", "data_type"} if data.elem_type else {"dims", "name"}
         element = dtypes.ELEMENT_TYPES.get(data.elem_type)
         if "external_data" in fields and (entries := _external_entries(proto)):
