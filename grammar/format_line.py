@@ -3,46 +3,66 @@
 from __future__ import annotations
 
 import re
+from typing import NamedTuple
 
 from textir.errors import quoted, suggestion
 from textir.grammar.document import Mistake
 from textir.ir.habits import Habits
 
-VERSION = 1
+FLAT, LAYERED = 1, 2
+LAYERS_DOMAIN = "layers"
 _WORDS = [name.replace("_", "-") for name in Habits._fields]
 _START = re.compile(r"#:\s*textir\b")
+_DOMAIN = re.compile(r"domain=(\w+)", re.ASCII)
 
 
-def spell_format_line(habits: Habits) -> str:
+class FormatLine(NamedTuple):
+    """What a text's first line says, and where it is."""
+
+    habits: Habits
+    start: int
+    layers_domain: str | None  # None for a flat text
+
+
+def spell_format_line(habits: Habits, layers_domain: str | None = None) -> str:
     words = [word for word, present in zip(_WORDS, habits, strict=True) if present]
-    return " ".join(["#: textir", str(VERSION), *words])
+    if layers_domain is None:
+        return " ".join(["#: textir", str(FLAT), *words])
+    if layers_domain != LAYERS_DOMAIN:
+        words.append(f"domain={layers_domain}")
+    return " ".join(["#: textir", str(LAYERED), "layered", *words])
 
 
 def is_format_line(comment: str) -> bool:
     return bool(_START.match(comment))
 
 
-def read_format_line(comment: str, start: int) -> Habits:
-    """Return the habits that the line lists. `start` is its offset, for errors."""
+def read_format_line(comment: str, start: int) -> FormatLine:
+    """`start` is the line's offset."""
     version, *words = comment.partition("textir")[2].split() or [""]
-    end = start + len(comment)
+    end, domain = start + len(comment), None
     if not (version.isascii() and version.isdigit() and version.strip("0")):
-        raise Mistake(f"expected a format version, as in '#: textir {VERSION}'", start, end)
-    if version != str(VERSION):
-        message = f"this text is in format {version[:9]}, newer than {VERSION}; upgrade textir"
+        raise Mistake(f"expected a format version, as in '#: textir {FLAT}'", start, end)
+    if version == str(LAYERED):
+        if words[:1] != ["layered"]:
+            raise Mistake(f"format {LAYERED} starts with '#: textir {LAYERED} layered'", start, end)
+        named = _DOMAIN.fullmatch(words[-1])
+        domain, words = (named[1], words[1:-1]) if named else (LAYERS_DOMAIN, words[1:])
+    elif version != str(FLAT):
+        message = f"this text is in format {version[:9]}, newer than {LAYERED}; upgrade textir"
         raise Mistake(message, start, end)
     for word in words:
         if word not in _WORDS:
             raise Mistake(f"unknown habit {quoted(word)}{suggestion(word, _WORDS)}", start, end)
-    return Habits(*(word in words for word in _WORDS))
+    return FormatLine(Habits(*(word in words for word in _WORDS)), start, domain)
 
 
-def find_format_line(text: str) -> tuple[Habits, int] | None:
-    """Return the habits and the line's offset. Only comments may stand above it."""
+def find_format_line(text: str) -> FormatLine | None:
+    """Only comments may stand above it."""
     position = int(text.startswith("\ufeff"))
     while match := _LEADING_COMMENT.match(text, position):
         if is_format_line(match[1]):
-            return read_format_line(match[1].rstrip(), match.start(1)), match.start(1)
+            return read_format_line(match[1].rstrip(), match.start(1))
         position = match.end()
     return None
 

@@ -8,19 +8,26 @@ from typing import Any
 
 from textir.diagnostics import Diagnostic, error_at
 from textir.grammar.document import Document
+from textir.grammar.literals import STRING
 from textir.grammar.notes.note_text import split_note
 from textir.grammar.reading.syntax import GroupSyntax, Token
 from textir.ir.origin import Comment, GroupOrigin, Origin
 
 #: Starts the generated comment that gives a tensor's values.
 VALUES_MARK = "#="
+_VALUES = re.compile(rf"{VALUES_MARK}(?: \{{[^{{}}#]*\}})+\s*(?=#|$)")
+#: A layered text also has generated shapes and counts.
+_REMARK = re.compile(rf'{VALUES_MARK}(?:{STRING}|[^#"])*+(?=#|$)')
 _NOTE_AFTER_COMMENT = re.compile(r'\s#: (?=\w+(?:\[|\.\w|: ?(?:"|unset|true|false)| \{))')
 
 
 class Comments:
     """Hands out each comment once. Inner items must ask before those around them."""
 
-    def __init__(self, document: Document, tokens: list[Token], with_notes: bool) -> None:
+    def __init__(
+        self, document: Document, tokens: list[Token], with_notes: bool, layered: bool = False
+    ) -> None:
+        self._generated = _REMARK if layered else _VALUES
         self._document = document
         self._tokens: list[Token | None] = list(tokens)
         self._starts = [token.start for token in tokens]
@@ -57,7 +64,7 @@ class Comments:
                 note, text = split_note(text[2:])
                 origin.notes = [*origin.notes, Comment(note, start + 2)]
                 start = token.start + token.text.rfind(text)
-        if generated := re.match(rf"{VALUES_MARK}(?: \{{[^{{}}#]*\}})+\s*(?=#|$)", text):
+        if generated := self._generated.match(text):
             origin.values_comment = Comment(generated[0].rstrip(), start)
             text = text[generated.end() :]
         return "  ".join(filter(None, (written, text)))

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Literal, NamedTuple
 
-from textir.diagnostics import Reporter, error_at, ignore
+from textir.diagnostics import Reporter, ignore
 from textir.errors import Error
 from textir.grammar.document import BOM, Document, Mistake, stop_at
 from textir.grammar.format_line import spell_format_line
 from textir.grammar.writing.items import Item, walk
 from textir.grammar.writing.keep_layout import LayoutKeeper
 from textir.grammar.writing.lines import Line, Piece, joined, lines_of, pieces_of
+from textir.grammar.writing.packed import PackedPrinter
 from textir.grammar.writing.printer import Printer
 from textir.grammar.writing.render import Renderer
 from textir.ir.blob import Blob
@@ -34,13 +35,13 @@ class Printed(NamedTuple):
     encoding: str = "utf-8"
 
 
-def _no_weights(digest: str) -> Blob:
+def no_weights(digest: str) -> Blob:
     raise Error("this text has no folder to find its weights in; use textir.load")
 
 
 def read_document(
     document: Document,
-    weights: WeightResolver = _no_weights,
+    weights: WeightResolver = no_weights,
     external: ExternalResolver | None = None,
     report: Reporter = stop_at,
 ) -> Graph:
@@ -60,7 +61,7 @@ def remember_form(graph: Graph) -> None:
     The graph must be as it was read. Without this call, that print reads the text again.
     """
     layout = graph.layout
-    if layout is not None and layout.hand_written is None:
+    if layout is not None and layout.hand_written is None and not layout.layers_domain:
         with bulk_allocation():
             _record_form(graph, layout)
 
@@ -69,11 +70,12 @@ def _record_form(untouched: Graph, layout: Layout) -> None:
     """`untouched` is the graph of `layout`, or comes from another reading of the same text."""
     assert untouched.layout
     try:
-        model = Printer(untouched.habits).model(untouched)
+        model = _printer(untouched, None, layout.layers_domain).model(untouched)
     except Error:
         layout.hand_written = False  # it was read with mistakes
         return
-    hand_written = layout.has_comments or _canonical(untouched, model) != layout.document.text
+    hand_written = layout.has_comments or bool(layout.layers_domain)
+    hand_written = hand_written or _canonical(untouched, model) != layout.document.text
     if hand_written:
         counterparts = dict(zip(untouched.layout.origins, layout.origins, strict=True))
         for item in walk(model):
@@ -110,20 +112,39 @@ def _canonical(graph: Graph, model: Item, render: Render = _render) -> str:
 def formatted(graph: Graph) -> Printed:
     """Return the canonical layout of a model read from a text, with that text's line ends."""
     assert graph.layout
-    printed = print_model(graph, canonical=True)
+    if domain := graph.layout.layers_domain:
+        printed = print_packed(graph, domain, canonical=True)
+    else:
+        printed = print_model(graph, canonical=True)
     return printed._replace(text=printed.text.replace("\n", graph.layout.document.newline))
 
 
-def _printer(graph: Graph, inline: Inline) -> Printer:
+def _printer(
+    graph: Graph,
+    inline: Inline,
+    layers_domain: str | None = None,
+    remarks: Mapping[object, str] | None = None,
+) -> Printer:
     if not (inline in (None, "all") or (isinstance(inline, int) and inline >= 0)):
         raise Error('inline is a number of elements, or "all"')
-    return Printer(graph.habits, sys.maxsize if inline == "all" else inline)
+    limit = sys.maxsize if inline == "all" else inline
+    if layers_domain is None:
+        return Printer(graph.habits, limit)
+    return PackedPrinter(graph.habits, limit, layers_domain, remarks)
 
 
-def _lay_out(graph: Graph, model: Item, canonical: bool, render: Render) -> tuple[str, str]:
+def _lay_out(graph: Graph, printer: Printer, canonical: bool, render: Render) -> tuple[str, str]:
     """Return the text and its encoding. The last call of `render` gave all but the format line."""
-    layout = graph.layout
-    if canonical or layout is None:
+    layout, domain = graph.layout, printer.layers_domain
+    keeps = not canonical and layout is not None and layout.layers_domain == domain
+    if keeps and layout and domain:
+        recover_form(layout)
+    model = printer.model(graph)
+    if domain and not keeps:
+        defuse = layout is not None and not layout.has_format_line
+        text = render(Renderer(defuse=defuse), model)
+        return f"{spell_format_line(graph.habits, domain)}\n{text}", "utf-8"
+    if layout is None or not keeps:
         return _canonical(graph, model, render), "utf-8"
     document = layout.document
     if layout.has_comments:
@@ -148,7 +169,21 @@ def print_model(graph: Graph, inline: Inline = None, canonical: bool = False) ->
     """Print a model; if it was read from a text, unchanged items keep their exact form."""
     printer = _printer(graph, inline)
     with bulk_allocation():
-        text, encoding = _lay_out(graph, printer.model(graph), canonical, _render)
+        text, encoding = _lay_out(graph, printer, canonical, _render)
+    return Printed(text, printer.speller.weights, encoding)
+
+
+def print_packed(
+    graph: Graph,
+    layers_domain: str,
+    remarks: Mapping[object, str] | None = None,
+    inline: Inline = None,
+    canonical: bool = False,
+) -> Printed:
+    """Print a graph as it stands, in the layout of a layered text and with its format line."""
+    printer = _printer(graph, inline, layers_domain, remarks)
+    with bulk_allocation():
+        text, encoding = _lay_out(graph, printer, canonical, _render)
     return Printed(text, printer.speller.weights, encoding)
 
 
@@ -165,7 +200,7 @@ def print_pieces(
         return text
 
     with bulk_allocation():
-        text, _ = _lay_out(graph, printer.model(graph), canonical, render)
+        text, _ = _lay_out(graph, printer, canonical, render)
     pieces, renderer, length = attempts[-1]
     pieces[0].lead = text.removeprefix(BOM)[: len(text) - length]
     return pieces, renderer
@@ -173,19 +208,3 @@ def print_pieces(
 
 def print_lines(graph: Graph, inline: Inline = None, canonical: bool = False) -> list[Line]:
     return lines_of(print_pieces(graph, _printer(graph, inline), canonical)[0])
-
-
-def parse(text: str) -> Graph:
-    """Return the graph of a model in the ONNX textual syntax."""
-    if not isinstance(text, str):
-        raise Error(f"parse takes a string, not a {type(text).__name__}; textir.load takes a path")
-    try:
-        text.encode()
-    except UnicodeEncodeError as error:
-        raise Document(text).error(error_at("this is not valid Unicode", error.start)) from None
-    return read_document(Document(text))
-
-
-def to_text(graph: Graph, *, inline: Inline = None) -> str:
-    """Return a model's text. Tensors of over `inline` elements appear as references."""
-    return print_model(graph, inline).text

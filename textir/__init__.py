@@ -44,7 +44,7 @@ _HOMES = {
     "merge": "passes.merge",
     "opset": "passes.opset",
     "overlapping_names": "analysis.clashes",
-    "parse": "grammar.text",
+    "parse": "files",
     "prefix": "passes.prefix",
     "put": "passes.put",
     "remove": "passes.remove",
@@ -54,7 +54,7 @@ _HOMES = {
     "set": "passes.set_fields",
     "simplify": "passes.simplify",
     "strip": "passes.strip",
-    "to_text": "grammar.text",
+    "to_text": "files",
     "toposort": "passes.toposort",
     "weight": "passes.weight",
     "why": "rewriting.why",
@@ -67,9 +67,9 @@ if TYPE_CHECKING:
     from textir.errors import Error as Error
     from textir.errors import OnnxGraphSurgeonException as OnnxGraphSurgeonException
     from textir.files import load as load
+    from textir.files import parse as parse
     from textir.files import save as save
-    from textir.grammar.text import parse as parse
-    from textir.grammar.text import to_text as to_text
+    from textir.files import to_text as to_text
     from textir.graphsurgeon.pattern import GraphPattern as GraphPattern
     from textir.graphsurgeon.pattern import PatternMapping as PatternMapping
     from textir.ir.function import Function as Function

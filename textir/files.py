@@ -3,26 +3,37 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from textir.diagnostics import Diagnostic, Reporter
+from textir.diagnostics import Diagnostic, Reporter, error_at
 from textir.errors import Error, byte_size, clip, plural
 from textir.grammar.document import Document, Mistake, stop_at
 from textir.grammar.reading.interpreter import MISSING_WEIGHT
-from textir.grammar.text import Inline, Printed, formatted, print_model, read_document
+from textir.grammar.text import Inline, Printed, formatted, no_weights, print_model, read_document
 from textir.ir.graph import Graph
+from textir.layered.source_map import SUFFIX
+from textir.layered.text import Layered, flatten, is_layered
 from textir.storage import binary
 from textir.storage.atomic import AtomicWrite, write_together
 from textir.storage.data_files import DataFiles
 from textir.storage.external import DataFolder
 from textir.storage.guard import MODEL_SUFFIXES, TEXT_SUFFIXES, check_not_data, holds_binary_model
-from textir.storage.paths import beside
+from textir.storage.paths import beside, real_path
+from textir.storage.reader import ExternalResolver
 from textir.storage.saving import stage_binary
 from textir.storage.source_file import SourceFile
-from textir.storage.weights import WeightResolver, folder_weights, model_weights, stage_weights
+from textir.storage.git_attributes import stage_attributes
+from textir.storage.weights import (
+    WeightResolver,
+    folder_weights,
+    model_weights,
+    stage_weights,
+)
 
 MAX_TEXT_BYTES = 4 << 30
+_MAP_ATTRIBUTES = [f"*{text}{SUFFIX} linguist-generated -diff -text" for text in TEXT_SUFFIXES]
 
 FilePath = str | os.PathLike[str]
 
@@ -58,7 +69,58 @@ def _load(path: Path, weights: Graph | FilePath | None, report: Reporter) -> Gra
     if not is_text(path):
         return binary.read_binary(path)
     document, folder = read_text(path), DataFolder(path)
-    return read_document(document, weight_resolver(folder, weights), folder.resolve, report)
+    resolver = weight_resolver(folder, weights)
+    return read_model_text(document, resolver, folder.resolve, report, lambda: read_map(path))
+
+
+def map_path(text: Path) -> Path:
+    """Through a link, the map belongs to the real file."""
+    return Path(f"{real_path(text) if text.is_symlink() else text}{SUFFIX}")
+
+
+def read_map(text: Path) -> bytes | None:
+    if not os.path.isfile(path := map_path(text)):
+        return None
+    source = SourceFile(path)
+    return source.read(0, source.size)
+
+
+def read_model_text(
+    document: Document,
+    weights: WeightResolver = no_weights,
+    external: ExternalResolver | None = None,
+    report: Reporter = stop_at,
+    find_map: Callable[[], bytes | None] = lambda: None,
+) -> Graph:
+    """Return the model of a flat or a layered text. Either way the graph is flat."""
+    graph = read_document(document, weights, external, report)
+    if not is_layered(graph):
+        return graph
+    try:
+        return flatten(graph, find_map(), weights)
+    except Mistake as mistake:
+        raise document.error(mistake.diagnostic) from None
+
+
+def parse(text: str) -> Graph:
+    """Return the graph of a model in the ONNX textual syntax."""
+    if not isinstance(text, str):
+        raise Error(f"parse takes a string, not a {type(text).__name__}; textir.load takes a path")
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        raise Document(text).error(error_at("this is not valid Unicode", error.start)) from None
+    return read_model_text(Document(text))
+
+
+def to_text(graph: Graph, *, inline: Inline = None, layered: bool | None = None) -> str:
+    """Return a model's text. Tensors of over `inline` elements appear as references.
+
+    By default it is `layered` only if it was read from a layered text.
+    """
+    if is_layered(graph) if layered is None else layered:
+        return Layered(graph).print(inline).text
+    return print_model(graph, inline).text
 
 
 def allow_absent_weights(problem: Diagnostic) -> None:
@@ -73,14 +135,20 @@ def load_for_comparing(path: Path, weights: Path | None = None) -> Graph:
 
 
 def save(
-    graph: Graph, path: FilePath, *, inline: Inline = None, external_data: bool | None = None
+    graph: Graph,
+    path: FilePath,
+    *,
+    inline: Inline = None,
+    external_data: bool | None = None,
+    layered: bool | None = None,
 ) -> None:
     """Save a model as `.onnx` or `.onnxtxt`. If that fails, the old files stay as they were.
 
     `external_data` moves large tensors into one data file (True) or into the model (False). By
     default each stays where it is, unless the model would pass protobuf's 2 GB limit.
+    A `layered` text gets its map beside it. By default, a text is as the one that was read.
     """
-    write_model(graph, _as_path(path), inline=inline, external_data=external_data)
+    write_model(graph, _as_path(path), inline=inline, external_data=external_data, layered=layered)
 
 
 def _as_path(path: FilePath) -> Path:
@@ -113,16 +181,31 @@ def stage_model(
     inline: Inline = None,
     external_data: bool | None = None,
     canonical: bool = False,
+    layered: bool | None = None,
 ) -> list[str]:
     """Stage a model's files, itself last, and return what the user should know of the others."""
     check_target(path)
     if not is_text(path):
+        if layered:
+            raise Error(f"cannot write {path} layered: that is a form of text, NAME.onnxtxt")
         return stage_binary(graph, path, writing, external_data)
     said: list[str] = []
     folder = beside(path)
-    graph = DataFiles(path, writing, said.append).arrange(graph, external_data)
-    printed = print_model(graph, inline, canonical)
-    if count := stage_weights(printed.weights, folder, writing):
+    data_files = DataFiles(path, writing, said.append)
+    if is_layered(graph) if layered is None else layered:
+        if external_data is not None:
+            graph = data_files.arrange(graph, external_data)
+        form = Layered(graph).confirmed()
+        graph = form.graph = data_files.arrange(form.graph, None)
+        printed = form.print(inline, canonical)
+        weights = printed.weights | form.weights
+        writing.stage_other(map_path(path), form.map)
+        stage_attributes(map_path(path).parent, _MAP_ATTRIBUTES, writing)
+    else:
+        graph = data_files.arrange(graph, external_data)
+        printed = print_model(graph, inline, canonical)
+        weights = printed.weights
+    if count := stage_weights(weights, folder, writing):
         said.append(f"wrote {plural(count, 'file')} in {folder / 'weights'}{os.sep}")
     _confirm(writing.stage(path, [printed.text.encode(printed.encoding)]), printed, graph, path)
     return said
@@ -132,7 +215,10 @@ def format_file(path: Path, write: bool) -> bool:
     """Return whether a text departs from the canonical layout, and with `write`, mend that."""
     if not is_text(path):
         raise Error(f"cannot format {path}: it is not a .onnxtxt file")
-    graph = load_for_comparing(path)
+    folder = DataFolder(path)
+    graph = read_document(
+        read_text(path), folder_weights(folder), folder.resolve, allow_absent_weights
+    )
     assert graph.layout
     printed, document = formatted(graph), graph.layout.document
     differs = printed.text != document.text or document.encoding != printed.encoding

@@ -65,19 +65,22 @@ class Builder:
         self._report = report
         format_line = find_format_line(document.text)
         self._has_format_line = format_line is not None
+        self._layers_domain = format_line.layers_domain if format_line else None
         self.syntax: ModelSyntax
         self.syntax, tokens = parsed or parse_syntax(document.text)
         self._has_comments = any(not token.text.startswith("#:") for token in tokens)
-        self._comments = Comments(document, tokens, self._has_format_line)
+        self._comments = Comments(
+            document, tokens, self._has_format_line, bool(self._layers_domain)
+        )
         if format_line:
-            self._comments.take(format_line[1], format_line[1] + 1)
+            self._comments.take(format_line.start, format_line.start + 1)
         else:
             for token in tokens:
                 if token.text.startswith("#:"):
                     message = "this note is ignored, since the first line is not '#: textir 1'"
                     document.warnings.append(warning_at(message, token.start, token.end))
         self._interpreter = Interpreter(
-            format_line[0] if format_line else PARSER_HABITS,
+            format_line.habits if format_line else PARSER_HABITS,
             self._subgraph,
             weights if format_line else None,
             external,
@@ -111,6 +114,10 @@ class Builder:
         graph.layout = Layout(
             self._document, origin, self._has_format_line, self._has_comments, comments.origins
         )
+        graph.layout.layers_domain = self._layers_domain
+        if self._layers_domain:
+            for place in comments.origins:
+                place.is_layered = True
         return graph
 
     def nodes(

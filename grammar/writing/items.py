@@ -59,6 +59,8 @@ class Group(NamedTuple):
 
     role: str
     items: list[Item]
+    #: If its items share lines: the positions of those that start a new one.
+    breaks: frozenset[int] | None = None
 
 
 def walk(item: Item) -> Iterator[Item]:

@@ -106,14 +106,14 @@ class LayoutKeeper(Renderer):
                 fresh = self._list(part, origin.groups[part.role], keep_opening_comment=True)
             else:
                 fresh = super().group(part, item, self._indent_at(origin.start))
-                if span.end > span.start and not STYLES[part.role].before:
+                if span.end > span.start and STYLES[part.role].after:
                     after = (
                         span.end
                         + len(self._text[span.end :])
                         - len(self._text[span.end :].lstrip())
                     )
-                elif span.end > span.start and "#" not in before and "//" not in before:
-                    before = before.rstrip()
+                elif span.end > span.start and STYLES[part.role].before:
+                    before = before if "#" in before or "//" in before else before.rstrip()
             pieces += (before, fresh)
             position = after
         return "".join([*pieces, self._text[position : origin.end]])
@@ -135,6 +135,8 @@ class LayoutKeeper(Renderer):
             return False  # the old note may stand on any of its lines
         if not style.opener:
             return True
+        if group.breaks is not None and group not in then.parts:
+            return False  # it is packed afresh
         first = source.items[0].start if source.items else source.end
         has_comments = (
             source.closing

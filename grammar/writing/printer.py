@@ -33,6 +33,8 @@ Parts = tuple[str | Group | Nested, ...]
 class Printer:
     """Prints one state of a model. Its speller collects the weights that the items refer to."""
 
+    layers_domain: str | None = None  # if it prints a layered text
+
     def __init__(self, habits: Habits, inline: int | None = None) -> None:
         self.speller = Speller(habits, inline)
         self._notes = notes.NoteWriter(self.speller)

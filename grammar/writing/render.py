@@ -8,6 +8,7 @@ from textir.grammar.writing.items import STYLES, Group, Item, Nested
 from textir.ir.origin import Origin
 
 STEP = "  "
+CONTINUATION = "    "
 #: Stands for a list that is laid out later. No text can hold this character.
 HOLE = "\ud800"
 
@@ -74,7 +75,8 @@ class Renderer:
                 for line in closing
                 if line
             )
-        entries = self.entries(ListWriter(self, group, closing, indent))
+        kind = ListWriter if group.breaks is None else _PackedListWriter
+        entries = self.entries(kind(self, group, closing, indent))
         before, after = (
             side.replace("\n", newline + indent) for side in (style.before, style.after)
         )
@@ -131,3 +133,17 @@ class ListWriter:
         if above:
             text += renderer.comment_lines(above, self._indent)
         return text + renderer.newline + self._indent
+
+
+class _PackedListWriter(ListWriter):
+    """For a list whose items share lines. They have no comments."""
+
+    def __init__(self, renderer: Renderer, group: Group, closing: list[str], indent: str) -> None:
+        super().__init__(renderer, group, closing, indent)
+        self._starting = {id(group.items[index]) for index in group.breaks or ()}
+
+    def between(self, previous: Item | None, item: Item | None) -> str:
+        comma = "," if previous and item else ""
+        if id(item) in self._starting:
+            return comma + self._renderer.newline + self._outer_indent + CONTINUATION
+        return comma and ", "

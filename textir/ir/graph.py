@@ -45,6 +45,7 @@ class Graph(Body, Recorded):
     _header: ModelProto
 
     habits = Habits()
+    stored_as: object = None  # on the root: the layered form that it was read from
     loaded = False  # from a file or a proto, so that a missing field stays missing
     extra = b""  # every other GraphProto or FunctionProto field, encoded
     origin: Origin | None = None  # where a text defined it

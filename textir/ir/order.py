@@ -25,7 +25,7 @@ class CycleError(Error):
         self.members = members
 
 
-def _ordered(
+def ordered(
     items: Sequence[T], needs: Callable[[T], Iterable[T]], kind: str, label: Callable[[T], str]
 ) -> list[T]:
     """Keep the order, but pull what an item needs up to just before it."""
@@ -60,7 +60,7 @@ def sorted_nodes(graph: Graph) -> list[Node]:
     def producers(node: Node) -> list[Node]:
         return [writer for tensor in reads(node) for writer in tensor.writers]
 
-    return _ordered(graph.nodes[:], producers, "nodes", lambda node: node.label)
+    return ordered(graph.nodes[:], producers, "nodes", lambda node: node.label)
 
 
 def sorted_functions(functions: list[Function]) -> list[Function]:
@@ -71,4 +71,4 @@ def sorted_functions(functions: list[Function]) -> list[Function]:
         keys = [node.callee for scope in nested(function) for node in scope.nodes]
         return [by_key[key] for key in keys if key in by_key]
 
-    return _ordered(functions, callees, "functions", lambda function: function.name)
+    return ordered(functions, callees, "functions", lambda function: function.name)

@@ -47,6 +47,8 @@ class Origin:
     repeated = False  # the header has its key more than once
     printed: object = None  # the printer's item for it as it was read
 
+    is_layered = False  # its text is
+
     def __init__(self, document: Source, start: int, end: int) -> None:
         self.document = document
         self.start = start
@@ -74,3 +76,4 @@ class Layout:
     origins: list[Origin]  # of all items, in an order that depends only on the text
     #: Whether it differs from the canonical form, and so is worth keeping; None until it matters.
     hand_written: bool | None = None
+    layers_domain: str | None = None  # of a layered text: the domain of its layers

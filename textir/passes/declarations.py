@@ -67,7 +67,7 @@ def _restating(graph: Graph, output_elements: bool) -> Callable[[Tensor, Grounds
         declared = tensor.value_type
         if declared is None or not isinstance(tensor, Variable):
             return
-        wanted = _restated(declared, old, new)
+        wanted = restated(declared, old, new)
         if any(tensor is output for output in graph.outputs):
             if not output_elements or wanted.kind != declared.kind:
                 return
@@ -78,16 +78,16 @@ def _restating(graph: Graph, output_elements: bool) -> Callable[[Tensor, Grounds
     return restate
 
 
-def _restated(declared: ValueType, old: Grounds, new: Grounds) -> ValueType:
+def restated(declared: ValueType, old: Grounds | None, new: Grounds) -> ValueType:
     """A declaration may know more than inference does, but only while its grounds stay."""
     found = new.inferred
     if found is None:
-        resized = old.callee == new.callee and old.shapes != new.shapes
+        resized = old is None or (old.callee == new.callee and old.shapes != new.shapes)
         return declared.changed(declared.elem_type, None, declared.kind) if resized else declared
     if found.kind != declared.kind:
         return found
     shape = declared.shape
-    if shape is not None and (old[1:] != new[1:] or _shape(old) != found.shape):
+    if shape is not None and (old is None or old[1:] != new[1:] or _shape(old) != found.shape):
         if found.shape is None or len(found.shape) != len(shape):
             shape = found.shape
         else:

@@ -18,6 +18,7 @@ from textir.ir.data import TensorData
 from textir.ir.graph import Graph
 from textir.ir.tensor import Constant
 from textir.ir.walk import all_constants
+from textir.storage.assembled import AssembledFile, PlacedBlob
 from textir.storage.atomic import AtomicWrite
 from textir.storage.external import DataFolder, ExternalBlob
 from textir.storage.load_time import read_while_loading
@@ -70,21 +71,28 @@ class DataFiles:
 
     def _bring_along(self, graph: Graph) -> None:
         """Copy the data files that lie in another folder, and update references if need be."""
-        locations: dict[SourceFile, str] = {}
+        locations: dict[SourceFile | AssembledFile, str] = {}
         for constant in all_constants(graph):
             data = constant.data
             blob = data.blob
-            if not (data.external and isinstance(blob, ExternalBlob)):
+            source: SourceFile | AssembledFile
+            if data.external and isinstance(blob, PlacedBlob):
+                source, present = blob.file, blob.file.location
+                if source not in locations:
+                    locations[source] = self._place(present, [source])
+            elif data.external and isinstance(blob, ExternalBlob):
+                if data.fault() and self._as_loaded.folders[0] == blob.folder.folders[0]:
+                    continue
+                _readable(constant)
+                source, present = blob.span.source, blob.location
+                if source not in locations:
+                    stays = self._stays_in_reach(blob)
+                    locations[source] = (
+                        present if stays else self._place(present, [FileBlob(source)])
+                    )
+            else:
                 continue
-            if data.fault() and self._as_loaded.folders[0] == blob.folder.folders[0]:
-                continue
-            _readable(constant)
-            source = blob.span.source
-            if source not in locations:
-                locations[source] = blob.location
-                if not self._stays_in_reach(blob):
-                    locations[source] = self._place(blob.location, [FileBlob(source)])
-            if locations[source] != blob.location:
+            if locations[source] != present:
                 entries = tuple(
                     (key, locations[source] if key == "location" else value)
                     for key, value in data.external

@@ -1,0 +1,207 @@
+"""Writing the statements of a run as the body of a function, or of the graph itself."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+
+from textir.analysis.operators import constant_value
+from textir.ir.copying import Copier
+from textir.ir.function import Function
+from textir.ir.graph import Graph
+from textir.ir.names import Namer
+from textir.ir.node import Node
+from textir.ir.order import ordered
+from textir.ir.proto import NodeProto
+from textir.ir.rewiring import constant_node
+from textir.ir.tensor import Tensor, Variable
+from textir.ir.walk import reads
+from textir.layered import naming
+from textir.layered.constants import bare, is_mere_note
+from textir.layered.placement import placement_of
+from textir.layered.plan import Plan
+from textir.layered.runs import Run
+
+
+@dataclass(eq=False)
+class Template:
+    """The function of alike runs, and how a run's parts correspond to it."""
+
+    function: Function
+    inputs: list[int]  # for each parameter, its place in `Run.inputs`
+    outputs: list[int]
+    statements: list[Node]  # for each statement of a run
+    runs: list[Run] = field(default_factory=list)
+
+
+class Body:
+    """Builds one body. `values` maps flat values to those of the text, and gains the new ones."""
+
+    def __init__(
+        self,
+        run: Run,
+        plan: Plan,
+        values: dict[Tensor, Tensor],
+        namer: Namer,
+        stored: Graph | None,
+    ) -> None:
+        self._run, self._plan, self._values, self._namer = run, plan, values, namer
+        self._stored = stored  # the same body in the text that the model was read from
+        self._nodes: list[Node] = []
+        self._literals: dict[Hashable, Tensor] = {}
+        self._stored_literals = _stored_literals(stored)
+        self._labels = Namer(())
+        #: For each value, the name of the nearest one upstream that is not named for its operator.
+        self._anchors: dict[Tensor, str] = {}
+        self._kept = self._reserve_stored_names()
+        unnamed = (s for s in run.body if isinstance(s, Node) and s not in plan.ends)
+        self._operators = Counter(node.op for node in unnamed)
+        self.statements: list[Node] = []
+
+    def _reserve_stored_names(self) -> dict[Tensor, str]:
+        kept: dict[Tensor, str] = {}
+        for statement in self._run.body if self._plan.found_by == "text" else []:
+            if isinstance(statement, Node) and (placement := placement_of(statement)):
+                if isinstance(placement.item, Node):
+                    pairs = zip(statement.outputs, placement.item.outputs, strict=False)
+                    kept |= {ours: theirs.name for ours, theirs in pairs if theirs.name}
+        return kept
+
+    def write(
+        self,
+        template_of: Callable[[Run, dict[Tensor, Tensor]], Template],
+        subgraph: Callable[[Graph], Graph],
+    ) -> list[Node]:
+        for statement in self._run.body:
+            if isinstance(statement, Run):
+                node = self._call(statement, template_of(statement, self._values))
+            else:
+                node = self._node(statement, subgraph)
+            self._nodes.append(node)
+            self.statements.append(node)
+        return self._in_stored_order() if self._stored is not None else self._nodes
+
+    def _operand(self, tensor: Tensor) -> Tensor:
+        constants = self._plan.constants
+        if not tensor.name:
+            return Variable.empty()
+        if tensor not in constants.literals:
+            return self._values[tensor]
+        key = constants.key(tensor)
+        if key not in self._literals:
+            data, stored = constants.data[tensor], self._stored_literals.get(key)
+            name = stored.outputs[0].name if stored else naming.literal_name(data)
+            if not stored and self._keeps_own_name(tensor):
+                name = tensor.name
+            output = self._literals[key] = Variable(self._namer.fresh(name))
+            if stored:
+                self._nodes.append(Copier().node(stored, (), [output]))
+            else:
+                self._nodes.append(constant_node(bare(data), output))
+        return self._literals[key]
+
+    def _keeps_own_name(self, tensor: Tensor) -> bool:
+        # Where PyTorch's metadata is, so are its names: `relu` is only the first of `relu_N`.
+        is_word = tensor.name.isidentifier() and naming.is_chosen(tensor.name)
+        return is_word and self._plan.found_by != "metadata"
+
+    def _define(self, tensor: Tensor, name: str) -> Tensor:
+        if not tensor.name:
+            return Variable.empty()
+        if tensor not in self._values:
+            self._values[tensor] = Variable(self._namer.fresh(name))
+        return self._values[tensor]
+
+    def _node(self, flat: Node, subgraph: Callable[[Graph], Graph]) -> Node:
+        inputs = [self._operand(tensor) for tensor in flat.inputs]
+        attrs = {name: _copied(flat.attrs[name], subgraph) for name in _attribute_order(flat)}
+        stem, anchor = self._stem(flat)
+        outputs = []
+        for slot, tensor in enumerate(flat.outputs):
+            name = tensor.name if self._keeps_own_name(tensor) else stem + f"_{slot}" * bool(slot)
+            outputs.append(self._define(tensor, self._kept.get(tensor, name)))
+            self._anchors[tensor] = anchor or outputs[0].name
+        node = Node(flat.op, "", attrs, inputs, outputs, flat.domain or None)
+        node.forms, node.overload, node.origin = flat.forms, flat.overload, flat.origin
+        node.extra = b"" if is_mere_note(flat.extra, NodeProto) else flat.extra
+        if placement := placement_of(flat):
+            node.origin = placement.item.origin
+            node.name = placement.item.name if isinstance(placement.item, Node) else ""
+        return node
+
+    def _stem(self, node: Node) -> tuple[str, str]:
+        """Return a name for a node's result, and its anchor if that is not the name itself.
+
+        Numbering all nodes of an operator would rename the rest whenever one is added.
+        """
+        plan, within = self._plan, self._run.layer
+        if node in plan.ends:
+            return naming.identifier(naming.relative_name(plan.ends[node], within)), ""
+        layer, word = plan.layer_of[node], naming.operator_word(node)
+        if len(layer.parts) > len(within.parts) and plan.is_small(layer):
+            anchor = naming.identifier(naming.relative_name(layer, within))
+        else:
+            flowing = (t for t in node.inputs if t.name and t not in plan.constants.data)
+            source = next(flowing, None)
+            anchor = (
+                "" if source is None else self._anchors.get(source) or self._values[source].name
+            )
+            anchor = anchor and naming.identifier(anchor)
+        is_repeated = self._operators[node.op] > 1
+        return f"{anchor}_{word}" if anchor and is_repeated else word, anchor
+
+    def _call(self, run: Run, template: Template) -> Node:
+        function, site = template.function, self._plan.sites.get(run.layer)
+        label = site.label if site else naming.relative_name(run.layer, self._run.layer)
+        label = self._labels.fresh(label)
+        stem = naming.identifier(label)
+        stored = {}
+        if site:
+            pairs = zip(site.function.outputs, site.call.outputs, strict=False)
+            stored = {inner.name: outer.name for inner, outer in pairs if outer.name}
+        outputs = []
+        for place, inner in zip(template.outputs, function.outputs, strict=True):
+            name = inner.name if outputs else stem
+            if outputs and name in self._namer.taken:
+                name = naming.identifier(f"{stem}_{name}")
+            outputs.append(self._define(run.outputs[place], stored.get(inner.name, name)))
+        inputs = [self._operand(run.inputs[place]) for place in template.inputs]
+        is_said = label == outputs[0].name and not (site and site.call.name)
+        node = Node(function.name, "" if is_said else label, None, inputs, outputs, function.domain)
+        node.origin = site.call.origin if site else None
+        return node
+
+    def _in_stored_order(self) -> list[Node]:
+        assert self._stored is not None
+        places = {node.origin: index for index, node in enumerate(self._stored.nodes)}
+        keys, place = {}, len(places)
+        for node in reversed(self._nodes):  # a new one goes just above what follows it
+            place = keys[node] = places.get(node.origin, place)
+        nodes = sorted(self._nodes, key=keys.__getitem__)
+        return ordered(nodes, _producers, "nodes", lambda node: node.label)
+
+
+def _attribute_order(node: Node) -> list[str]:
+    """An exporter's own order can differ from run to run, so it is left to the map."""
+    placement = placement_of(node)
+    stored = list(placement.item.attrs) if placement and isinstance(placement.item, Node) else []
+    kept = [name for name in stored if name in node.attrs]
+    return kept + sorted(node.attrs.keys() - kept, key=lambda name: (name != "then_branch", name))
+
+
+def _producers(node: Node) -> list[Node]:
+    return [writer for tensor in reads(node) for writer in tensor.writers]
+
+
+def _copied(value: object, subgraph: Callable[[Graph], Graph]) -> object:
+    if isinstance(value, Graph):
+        return subgraph(value)
+    if isinstance(value, list | tuple) and value and isinstance(value[0], Graph):
+        return [subgraph(body) for body in value]
+    return Copier().value(value)
+
+
+def _stored_literals(stored: Graph | None) -> dict[Hashable, Node]:
+    found = ((constant_value(node), node) for node in reversed(stored.nodes if stored else []))
+    return {data.content_key(): node for data, node in found if data and data.nbytes <= 4096}

@@ -1,0 +1,70 @@
+"""The map's declared types. One is used only while all that it rested on is unchanged."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Sequence
+from functools import cached_property
+
+from textir.analysis.facts import Facts
+from textir.analysis.grounds import Grounds, GroundsTable
+from textir.ir.graph import Graph
+from textir.ir.node import Node
+from textir.ir.tensor import Tensor, Variable
+from textir.ir.value_type import ValueType
+from textir.passes.declarations import restated
+
+
+def _seal(declared: ValueType | None, grounds: Grounds | None) -> int:
+    return zlib.crc32(ascii((declared, grounds)).encode())
+
+
+def _infer(graph: Graph, watcher: GroundsTable) -> None:
+    facts = Facts(graph, graph, trusting=True)
+    facts.watcher = watcher.see
+    facts.gather(graph)
+
+
+class TypeSeals:
+    """Sums up each declaration of a flat model with its grounds."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+
+    @cached_property
+    def _grounds(self) -> GroundsTable:
+        _infer(self._graph, table := GroundsTable())
+        return table
+
+    def of(self, tensor: Tensor, declared: ValueType | None) -> int | None:
+        return _seal(declared, self._grounds.get(tensor)) if tensor.writers else None
+
+
+class _Restater(GroundsTable):
+    """Restates each value whose seal is broken, just before inference would use its type."""
+
+    def __init__(self, seals: dict[Tensor, int]) -> None:
+        self._seals = seals
+
+    def see(
+        self,
+        facts: Facts,
+        node: Node,
+        operands: Sequence[Tensor],
+        tensor: Tensor,
+        inferred: ValueType | None,
+    ) -> None:
+        super().see(facts, node, operands, tensor, inferred)
+        declared, grounds = tensor.value_type, self.get(tensor)
+        if declared and tensor in self._seals and isinstance(tensor, Variable):
+            if _seal(declared, grounds) != self._seals[tensor]:
+                is_known = grounds and grounds.inferred
+                tensor.value_type = (
+                    restated(declared, None, grounds) if is_known and grounds else None
+                )
+
+
+def restate_unsealed(graph: Graph, seals: dict[Tensor, int]) -> None:
+    """Infer afresh the declared types of those values whose seals no longer fit."""
+    if seals:
+        _infer(graph, _Restater(seals))

@@ -1,0 +1,340 @@
+"""Giving a flattened text back its names, order, notes and storage.
+
+Operators, attributes, wiring and values come from the text alone, so no map can change what the
+model computes. An entry that does not fit is passed over.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from contextlib import suppress
+from dataclasses import replace
+
+from textir.analysis.operators import constant_value
+from textir.ir.contents import IR_WITH_DEFAULTS, IR_WITH_FUNCTIONS, lists_initializers
+from textir.ir.data import TensorData
+from textir.ir.declaration import Declaration
+from textir.ir.graph import Graph
+from textir.ir.names import Namer, keep_scopes_apart
+from textir.ir.node import Node
+from textir.ir.order import CycleError, sorted_nodes
+from textir.ir.proto import GraphProto, NodeProto, TensorProto, ValueInfoProto
+from textir.ir.rewiring import discard
+from textir.ir.tensor import Constant, Tensor, Variable
+from textir.ir.value_type import ValueType
+from textir.ir.walk import captured, defined, nested
+from textir.layered.constants import bare
+from textir.layered.data_layout import external_in
+from textir.layered.declared_types import restate_unsealed
+from textir.layered.flattening import FlatScope, Flattening
+from textir.layered.source_map import (
+    Entry,
+    SourceMap,
+    address_in,
+    checksum,
+    get,
+    note_in,
+    texts_in,
+    type_in,
+)
+from textir.storage.reader import Entries
+from textir.storage.skeleton import LARGE_BYTES
+
+_LIST_FORMS = ("value_floats", "value_ints", "value_strings")
+_SCALAR_FORMS = ("value_float", "value_int", "value_string")
+
+
+def restore(flattening: Flattening, source_map: SourceMap) -> dict[Constant, Entries]:
+    """Apply a map to `flattening.graph`. Return the constants that were in data files."""
+    graph = flattening.graph
+    _restore_ir_version(graph, source_map)
+    scopes: dict[Graph, _Scope] = {}
+    for flat in flattening.scopes:
+        outer = scopes[flat.outer.graph] if flat.outer else None
+        scopes[flat.graph] = _Scope(flat, outer, source_map)
+    for scope in scopes.values():
+        scope.restore()
+    seals: dict[Tensor, int] = {}
+    for scope in scopes.values():
+        scope.declare(seals)
+    keep_scopes_apart(graph)
+    if not source_map.is_sealed:
+        restate_unsealed(graph, seals)
+    return {c: entries for scope in scopes.values() for c, entries in scope.external.items()}
+
+
+def _restore_ir_version(graph: Graph, source_map: SourceMap) -> None:
+    """Functions need IR 8, so the text may have a later version than the model."""
+    entry = next(source_map.all("model"), {})
+    version = get(entry, "ir_version", 0)
+    if graph.ir_version == get(entry, "in_text", 0) == IR_WITH_FUNCTIONS and not graph.functions:
+        has_defaults = any(isinstance(t, Constant) for s in nested(graph) for t in s.inputs)
+        inner = any(scope.initializers for scope in nested(graph)[1:])
+        lowest = IR_WITH_DEFAULTS if has_defaults or inner else 3
+        if lowest <= version < IR_WITH_FUNCTIONS:
+            graph.ir_version = version
+
+
+class _Scope:
+    """Restores one graph."""
+
+    def __init__(self, flat: FlatScope, outer: _Scope | None, source_map: SourceMap) -> None:
+        self._flat, self._graph, self._outer, self._map = flat, flat.graph, outer, source_map
+        self._entries = source_map.scopes.get(flat.at, [])
+        self._in_text = {
+            tensor.name: tensor for tensor in (*flat.graph.inputs, *flat.graph.initializers)
+        }
+        #: Each value by the name that the map has for it; and the other way round.
+        self._recorded: dict[str, Tensor] = {}
+        self._names: dict[Tensor, str] = {}
+        self._places: dict[Node | Tensor, int] = {}  # of their entries
+        self._contents: dict[Tensor, Hashable] = {}  # of the literals' holders
+        self._added: list[Node] = []
+        self._unread: set[Node] = set()  # the text's literals that holders have replaced
+        self.external: dict[Constant, Entries] = {}
+
+    def restore(self) -> None:
+        readers: list[tuple[Node, Entry]] = []
+        literals: dict[str, tuple[int, Entry]] = {}
+        for place, entry in enumerate(self._entries):
+            kind, at = get(entry, "is", ""), address_in(entry)
+            if kind == "graph" and not place:
+                self._restore_frame(entry)
+            elif kind == "node" and (node := self._flat.nodes.pop(at, None)):
+                self._restore_node(node, entry, place)
+                readers.append((node, entry))
+            elif kind in ("initializer", "constant") and not at:
+                literals.setdefault(_value_name(entry), (place, entry))
+            elif kind in ("initializer", "constant", "input") and len(at) == 1:
+                if (tensor := self._in_text.get(at[0])) is not None:
+                    self._restore_source(tensor, entry, place)
+        self._restore_ports()
+        self._share_literals(readers, literals)
+        self._restore_order()
+        self._restore_names()
+
+    def _restore_frame(self, entry: Entry) -> None:
+        graph = self._graph
+        graph.doc_string = graph.doc_string or get(entry, "doc_string", "")
+        graph.extra = graph.extra or note_in(entry, GraphProto)
+        if self._outer and (get(entry, "name", "") or self._map.is_sealed):
+            graph.name = get(entry, "name", "")
+
+    def _claim(self, tensor: Tensor, name: str) -> None:
+        if name and tensor.name and name not in self._recorded and tensor not in self._names:
+            self._recorded[name], self._names[tensor] = tensor, name
+
+    def _restore_node(self, node: Node, entry: Entry, place: int) -> None:
+        self._places[node] = place
+        if node in self._flat.unnamed or not node.name:
+            node.name, node.blank_name = get(entry, "name", ""), get(entry, "blank", False)
+        node.extra = node.extra or note_in(entry, NodeProto)
+        if order := [name for name in texts_in(entry, "attributes") if name in node.attrs]:
+            node.attrs = dict.fromkeys(order) | node.attrs
+        if not node.domain and "empty_domain" in entry:
+            node.domain = node.loaded_domain = "" if get(entry, "empty_domain", False) else None
+        for tensor, name in zip(node.outputs, texts_in(entry, "outputs"), strict=False):
+            self._claim(tensor, name)
+
+    def _restore_source(self, tensor: Tensor, entry: Entry, place: int) -> None:
+        """An input, or a weight that was an initializer or a Constant node."""
+        graph = self._graph
+        self._claim(tensor, _value_name(entry))
+        if entry["is"] == "input" or tensor in self._places or not isinstance(tensor, Constant):
+            return
+        self._places[tensor] = place
+        is_port = any(tensor is port for port in (*graph.inputs, *graph.outputs))
+        if not (
+            tensor.readers or is_port or get(entry, "unread", False) or self._is_returned(tensor)
+        ):
+            del graph.initializers[tensor]  # it went with the calls that read it
+        elif "checksum" in entry and not any(tensor is port for port in graph.inputs):
+            if entry["is"] == "constant" and not is_port:
+                origin, data = tensor.origin, tensor.data
+                del graph.initializers[tensor]
+                tensor.to_variable().value_type = None
+                self._hold(tensor, data, entry, place).origin = origin
+            else:
+                self._store(tensor, entry)
+
+    def _is_returned(self, tensor: Tensor) -> bool:
+        return any(tensor is t for scope in nested(self._graph) for t in scope.outputs)
+
+    def _store(self, constant: Constant, entry: Entry) -> None:
+        data = constant.data
+        if data.external or data.sparse or data.extra:
+            return
+        is_same = get(entry, "checksum", -1) == checksum(data)
+        typed = get(entry, "typed", False) if "typed" in entry else data.typed
+        if data.blob is None or data.fault():
+            typed = data.typed
+        extra = note_in(entry, TensorProto, "tensor_note")
+        constant.data = replace(data, typed=typed, extra=extra, inline=None)
+        # onnxruntime reads shapes and axes while it loads, and cannot take them from a file.
+        if (entries := external_in(entry)) and (is_same or data.nbytes >= LARGE_BYTES):
+            self.external[constant] = entries
+
+    def _hold(self, output: Tensor, data: TensorData, entry: Entry, place: int) -> Node:
+        """Make the Constant node that an entry describes, with the text's values."""
+        value = Constant(get(entry, "tensor_name", ""), data)
+        if "tensor_blank" in entry:
+            value.blank_name = get(entry, "tensor_blank", False)
+        node, form = (
+            Node("Constant", attrs={"value": value}, outputs=[output]),
+            entry.get("attribute"),
+        )
+        if form in (*_LIST_FORMS, *_SCALAR_FORMS) and not data.fault() and data.count:
+            plain = Node("Constant", attrs={form: data.array().tolist()}, outputs=[Variable("_")])
+            same = constant_value(plain)
+            is_flat = len(data.dims) == (form in _LIST_FORMS)
+            if is_flat and same and same.content_key() == data.content_key():
+                node.attrs = plain.attrs
+        if "value" in node.attrs:
+            self._store(value, entry)
+        self._restore_node(node, entry, place)
+        self._added.append(node)
+        return node
+
+    def _restore_ports(self) -> None:
+        for role in ("input", "output"):
+            entries = {address_in(e): e for e in reversed(self._entries) if e.get("is") == role}
+            for port in self._graph.declared[role]:
+                entry = entries.get((port.tensor.name,), {})
+                port.extra = port.extra or note_in(entry, ValueInfoProto)
+
+    def _share_literals(
+        self, readers: list[tuple[Node, Entry]], literals: dict[str, tuple[int, Entry]]
+    ) -> None:
+        """Let the nodes read the constants that they read before, where the values are equal."""
+        uses = []
+        for node, entry in readers:
+            recorded = get(entry, "literals", dict[str, object]())
+            names = [
+                name for name in recorded.values() if isinstance(name, str) and name in literals
+            ]
+            for slot, tensor in enumerate(node.inputs if names else ()):
+                source = tensor.producer
+                is_literal = source and source.graph is self._graph and source not in self._places
+                if source and is_literal and (data := constant_value(source)) and not data.fault():
+                    own = get(recorded, str(slot), "")
+                    uses.append((node, slot, data, [own] * (own in literals), names))
+        replaced: set[Node] = set()
+        # First those whose values are as they were; a changed one takes its own only if it is left.
+        for exact in (True, False):
+            for node, slot, data, own, names in uses:
+                source = node.inputs[slot].producer
+                if source is None or source in self._places:
+                    continue
+                wanted = checksum(data)
+                for name in [*own, *names] if exact else own:
+                    place, entry = literals[name]
+                    if exact and get(entry, "checksum", -1) != wanted:
+                        continue
+                    holder = self._recorded.get(name) or self._new_holder(name, data, entry, place)
+                    if self._contents.get(holder) == data.content_key():
+                        node.inputs[slot] = holder
+                        replaced.add(source)
+                        break
+        returned = {tensor for scope in nested(self._graph) for tensor in scope.outputs}
+        self._unread = {
+            n for n in replaced if not (n.outputs[0].readers or n.outputs[0] in returned)
+        }
+
+    def _new_holder(self, name: str, data: TensorData, entry: Entry, place: int) -> Tensor:
+        holder: Tensor
+        if entry["is"] == "constant":
+            self._hold(holder := Variable(name or "_"), bare(data), entry, place)
+        else:
+            holder = Constant(name or "_", bare(data))
+            self._store(holder, entry)
+            self._graph.initializers[holder], self._places[holder] = False, place
+            self._claim(holder, name)
+        self._contents[holder] = data.content_key()
+        return holder
+
+    def _restore_order(self) -> None:
+        """What has no entry stays just after what it follows in the text."""
+        graph, places = self._graph, self._places
+        keys: dict[Node | Tensor, int] = {}
+        for items in (graph.nodes, graph.initializers):
+            place = -1
+            for item in items:
+                place = keys[item] = places.get(item, place)
+        keys |= {node: places[node] for node in self._added}
+        nodes = [node for node in (*graph.nodes, *self._added) if node not in self._unread]
+        graph.nodes = sorted(nodes, key=keys.__getitem__)
+        for node in self._unread:
+            discard(node)
+        graph.initializers = dict(sorted(graph.initializers.items(), key=lambda c: keys[c[0]]))
+
+    def _restore_names(self) -> None:
+        graph = self._graph
+        fixed = {*graph.inputs, *graph.outputs} if self._outer is None else set()
+        values = [t for t in defined(graph) if t not in fixed]
+        namer = Namer(tensor.name for tensor in (*fixed, *captured(graph)) if not self._outer)
+        for tensor in sorted(values, key=lambda tensor: tensor not in self._names):
+            tensor.name = namer.fresh(self._names.get(tensor, tensor.name))
+        if not self._map.is_sealed:
+            labels = Namer(())
+            for node in sorted(graph.nodes, key=lambda node: node not in self._places):
+                node.name = node.name and labels.fresh(node.name)
+
+    def _find(self, name: str) -> Tensor | None:
+        return self._recorded.get(name) or (self._outer._find(name) if self._outer else None)
+
+    def declare(self, seals: dict[Tensor, int]) -> None:
+        """Restore the declarations, once all names are known, and note each one's seal."""
+        graph, sealed = self._graph, self._map.is_sealed
+        with suppress(CycleError):
+            graph.nodes = sorted_nodes(graph)
+        own, ends = defined(graph), {*graph.inputs, *graph.outputs}
+        taken, typed = {tensor.name for tensor in own}, {t for t in own if t.value_type}
+        for entry in self._map.all("declared", self._flat.at):
+            name, stated = get(entry, "name", ""), type_in(entry)
+            tensor = self._find(name)
+            if tensor is None and get(entry, "loose", False) and name not in taken and sealed:
+                tensor = Variable(name)
+                tensor.value_type = stated
+            elif tensor is None or (tensor not in own and not sealed):
+                continue
+            elif tensor in own and tensor not in typed and isinstance(tensor, Variable):
+                if not (sealed or tensor.writers):
+                    continue
+                tensor.value_type, seals[tensor] = stated, get(entry, "seal", -1)
+                typed.add(tensor)
+            elif not sealed and stated != tensor.value_type:
+                if tensor not in ends and not isinstance(tensor, Constant):
+                    continue  # the text declares it
+                stated = tensor.value_type
+            declared = self._declaration(tensor, stated, entry)
+            declared.unused = not (tensor.readers or tensor.writers or tensor in ends)
+            graph.declared["value_info"].append(declared)
+        if lists_initializers(graph):
+            self._list_weights()
+
+    def _declaration(self, tensor: Tensor, stated: ValueType | None, entry: Entry) -> Declaration:
+        extra, stored = note_in(entry, ValueInfoProto), isinstance(tensor, Constant)
+        return Declaration(tensor, stated, tensor.value_type, extra, of_constant=stored)
+
+    def _list_weights(self) -> None:
+        """Before IR 4, every weight is an input too. The true inputs keep the text's order."""
+        graph = self._graph
+        fed, listed = iter(graph.declared["input"]), dict[Tensor, Declaration]()
+        for entry in self._entries:
+            tensor = self._recorded.get(get(entry, "name", ""))
+            if entry.get("is") == "input" and (port := next(fed, None)):
+                listed[port.tensor] = port
+            elif entry.get("is") == "listed" and tensor in graph.initializers:
+                assert tensor is not None
+                stated = type_in(entry) if self._map.is_sealed else tensor.value_type
+                listed[tensor] = self._declaration(tensor, stated, entry)
+        listed |= {port.tensor: port for port in fed}
+        if not self._map.is_sealed:
+            listed |= {c: Declaration(c) for c in graph.initializers if c not in listed}
+        graph.inputs, graph.declared["input"] = list(listed), list(listed.values())
+
+
+def _value_name(entry: Entry) -> str:
+    if entry.get("is") == "constant":
+        return next(iter(texts_in(entry, "outputs")), "")
+    return get(entry, "name", "")
