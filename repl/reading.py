@@ -11,8 +11,8 @@ from pathlib import Path
 from textir.check.data import oversized_data
 from textir.diff.lines import split_lines
 from textir.errors import UNPRINTABLE
-from textir.files import load
-from textir.grammar.text import Inline, print_model
+from textir.files import load, to_text
+from textir.grammar.text import Inline
 from textir.ir.graph import Graph
 from textir.repl.console import Console
 
@@ -28,10 +28,12 @@ def read_model(console: Console, path: Path, weights: Path | None = None) -> Gra
     return graph
 
 
-def show_text(console: Console, read: Callable[[], Graph], inline: Inline = None) -> None:
+def show_text(
+    console: Console, read: Callable[[], Graph], inline: Inline = None, layered: bool = False
+) -> None:
     """Print a model: in colour for a terminal, and byte for byte for a pipe."""
     with console.working("print"):
-        text = print_model(read(), inline).text.removeprefix("\ufeff")
+        text = to_text(read(), inline=inline, layered=layered).removeprefix("\ufeff")
     screen = replace(console.screen, width=None)
     # A hand-written string may hold control characters, which a terminal must not get.
     if screen.colour or (sys.stdout.isatty() and UNPRINTABLE.search(text.replace("\n", ""))):

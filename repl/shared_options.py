@@ -21,6 +21,11 @@ inline_option = click.option(
     callback=_read_inline,
     help="Write tensors of up to N elements into a text (default 32).",
 )
+layered_option = click.option(
+    "--layered/--flat",
+    default=None,
+    help="Write a text with each kind of layer once, as a function; or with every node.",
+)
 external_data_option = click.option(
     "--external-data/--embed",
     default=None,

@@ -19,12 +19,12 @@ from textir.storage import binary
 from textir.storage.atomic import AtomicWrite, write_together
 from textir.storage.data_files import DataFiles
 from textir.storage.external import DataFolder
+from textir.storage.git_attributes import stage_attributes
 from textir.storage.guard import MODEL_SUFFIXES, TEXT_SUFFIXES, check_not_data, holds_binary_model
 from textir.storage.paths import beside, real_path
 from textir.storage.reader import ExternalResolver
 from textir.storage.saving import stage_binary
 from textir.storage.source_file import SourceFile
-from textir.storage.git_attributes import stage_attributes
 from textir.storage.weights import (
     WeightResolver,
     folder_weights,

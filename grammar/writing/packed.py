@@ -65,22 +65,19 @@ class PackedPrinter(Printer):
 
     def node(self, node: Node) -> Item:
         item = super().node(node)
-        if VALUES_MARK not in item.note:
-            item.note = "  ".join(filter(None, (item.note, self._remark(node))))
-        if isinstance(item.parts, str):
-            room = WIDTH - self._column - len(STEP)
-            spare = len(item.note) + 2 if item.note.startswith(VALUES_MARK) else 0
-            if "\n" not in item.parts and len(item.parts) + spare > room:
-                item.parts = _wrapped(item.parts, room, spare)
+        room = WIDTH - self._column - len(STEP)
+        if isinstance(item.parts, str) and "\n" not in item.parts and len(item.parts) > room:
+            item.parts = _wrapped(item.parts, room)
+        remark = "" if item.note or not isinstance(item.parts, str) else self._remark(node)
+        if remark and len(str(item.parts).rpartition("\n")[2]) + len(f"  {remark}") <= room:
+            item.note = remark
         return item
 
 
-def _wrapped(text: str, room: int, spare: int) -> str:
-    stretches = [stretch for stretch in _STRETCH.findall(text) if stretch]
+def _wrapped(text: str, room: int) -> str:
     lines = [""]
-    for index, stretch in enumerate(stretches):
-        needed = len(stretch.rstrip()) + (spare if index == len(stretches) - 1 else 0)
-        if lines[-1] and len(lines[-1]) + needed > room:
+    for stretch in filter(None, _STRETCH.findall(text)):
+        if lines[-1] and len(lines[-1]) + len(stretch.rstrip()) > room:
             lines.append(CONTINUATION)
         lines[-1] += stretch
     return "\n".join(line.rstrip() for line in lines)
@@ -105,14 +102,18 @@ def _packed(item: Item, indent: int, lead: int = 0, remark: str = "") -> Item:
     assert not isinstance(item.parts, str)
     parts: list[str | Group | Nested] = []
     column = indent + lead
+    # What follows a closing bracket on its line: the first output, or the remark.
+    outputs = next((p.items for p in item.parts if isinstance(p, Group) and p.role == "output"), [])
+    first = len(" => ()") + sum(len(output.parts) for output in outputs[:1])
+    tails = {"output": len(f"  {remark}".rstrip())}
+    tails["input"] = min(first + tails["output"] * (len(outputs) == 1), WIDTH // 2)
     for part in item.parts:
         if isinstance(part, str):
             column = (
                 indent + len(part) - part.rfind("\n") - 1 if "\n" in part else column + len(part)
             )
         elif isinstance(part, Group) and _can_pack(part, item.origin):
-            # What follows the closing bracket on its line: " => (", or the remark.
-            tail = {"input": len(" => ("), "output": len(remark) + 2}.get(part.role, 0)
+            tail = tails.get(part.role, 0)
             breaks, column = _breaks(part, column + 1, indent + len(CONTINUATION), tail + 1)
             part = part._replace(breaks=breaks)
             column = indent if part.role == "header" else column + 1

@@ -14,7 +14,7 @@ from textir.repl.registry import COMMANDS, GROUPS, NAME, SOURCE, TARGET, Command
 from textir.repl.runner import Quit, run_script
 from textir.repl.script import as_word
 from textir.repl.session import Session
-from textir.repl.shared_options import external_data_option, inline_option
+from textir.repl.shared_options import external_data_option, inline_option, layered_option
 
 
 def _may_discard(session: Session, question: str) -> bool:
@@ -45,18 +45,24 @@ def open_model(session: Session, file: Path, weights: Path | None) -> None:
 @command("save", "File", "save out.onnx")
 @click.argument("file", type=TARGET, required=False)
 @inline_option
+@layered_option
 @external_data_option
 @click.option(
     "--force", is_flag=True, help="Save despite new problems or another program's change."
 )
 def save(
-    session: Session, file: Path | None, inline: Inline, external_data: bool | None, force: bool
+    session: Session,
+    file: Path | None,
+    inline: Inline,
+    external_data: bool | None,
+    force: bool,
+    layered: bool | None,
 ) -> None:
     """Save the model, as binary or text by the extension.
 
     Without FILE it goes to the file last opened or saved.
     """
-    session.save(file, force, inline=inline, external_data=external_data)
+    session.save(file, force, inline=inline, external_data=external_data, layered=layered)
 
 
 @command("undo", "File", "undo")

@@ -15,6 +15,7 @@ from textir.repl.shared_options import (
     depth_option,
     external_data_option,
     inline_option,
+    layered_option,
     rankdir_option,
 )
 
@@ -40,19 +41,21 @@ def repl(model: Path | None = None, weights: Path | None = None) -> int:
 @cli.command("print")
 @click.argument("model", type=FILE)
 @inline_option
+@layered_option
 @weights_option
-def print_text(model: Path, inline: Any, weights: Path | None) -> None:
+def print_text(model: Path, inline: Any, layered: bool | None, weights: Path | None) -> None:
     """Print a model as text. No file is written."""
     from textir.repl.reading import read_model, show_text
 
     output = console()
-    show_text(output, lambda: read_model(output, model, weights), inline)
+    show_text(output, lambda: read_model(output, model, weights), inline, bool(layered))
 
 
 @cli.command()
 @click.argument("source", metavar="IN", type=FILE)
 @click.argument("target", metavar="OUT", type=FILE)
 @inline_option
+@layered_option
 @weights_option
 @external_data_option
 def convert(source: Path, target: Path, weights: Path | None, **options: Any) -> None:
@@ -62,6 +65,7 @@ def convert(source: Path, target: Path, weights: Path | None, **options: Any) ->
 
     output = console()
     check_target(target)
+    options["layered"] = bool(options["layered"])
     with output.working("convert"):
         for message in write_model(read_model(output, source, weights), target, **options):
             output.say(message)
@@ -73,6 +77,7 @@ def convert(source: Path, target: Path, weights: Path | None, **options: Any) ->
 @click.option("-f", "script", type=FILE, metavar="SCRIPT", help="A file of commands.")
 @click.option("-o", "--output", type=FILE, metavar="OUT", help="Where to save the result.")
 @inline_option
+@layered_option
 @weights_option
 @external_data_option
 @force_option

@@ -8,9 +8,8 @@ from pathlib import Path, PurePosixPath
 
 from textir.diff.formats import Revision
 from textir.errors import Error, quoted
-from textir.files import allow_absent_weights, is_text, read_text
+from textir.files import allow_absent_weights, is_text, read_model_text, read_text
 from textir.git.commands import git, with_content
-from textir.grammar.text import read_document
 from textir.ir.blob import Blob
 from textir.ir.graph import Graph
 from textir.ir.walk import all_constants
@@ -58,7 +57,7 @@ class _Commit:
             self.fetch(posixpath.join(posixpath.dirname(name), FOLDER, digest))
             return beside(digest)
 
-        return read_document(document, weight, folder.resolve, allow_absent_weights)
+        return read_model_text(document, weight, folder.resolve, allow_absent_weights)
 
 
 class _CommitFolder(DataFolder):

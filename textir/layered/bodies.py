@@ -23,6 +23,9 @@ from textir.layered.placement import placement_of
 from textir.layered.plan import Plan
 from textir.layered.runs import Run
 
+#: What follows these is no longer about their operand.
+_LANDMARKS = ("Softmax", "Range")
+
 
 @dataclass(eq=False)
 class Template:
@@ -52,8 +55,6 @@ class Body:
         self._literals: dict[Hashable, Tensor] = {}
         self._stored_literals = _stored_literals(stored)
         self._labels = Namer(())
-        #: For each value, the name of the nearest one upstream that is not named for its operator.
-        self._anchors: dict[Tensor, str] = {}
         self._kept = self._reserve_stored_names()
         unnamed = (s for s in run.body if isinstance(s, Node) and s not in plan.ends)
         self._operators = Counter(node.op for node in unnamed)
@@ -80,7 +81,12 @@ class Body:
                 node = self._node(statement, subgraph)
             self._nodes.append(node)
             self.statements.append(node)
-        return self._in_stored_order() if self._stored is not None else self._nodes
+        if self._stored is not None:
+            return self._in_stored_order()
+        if self._run.outputs:  # a function reads better with its literals above it all
+            written = set(self.statements)
+            return sorted(self._nodes, key=written.__contains__)
+        return self._nodes
 
     def _operand(self, tensor: Tensor) -> Tensor:
         constants = self._plan.constants
@@ -117,11 +123,14 @@ class Body:
         inputs = [self._operand(tensor) for tensor in flat.inputs]
         attrs = {name: _copied(flat.attrs[name], subgraph) for name in _attribute_order(flat)}
         stem, anchor = self._stem(flat)
+        if self._run.outputs[-1:] and self._run.outputs[-1].producer is flat and anchor is not None:
+            stem = "y" if len(flat.outputs) == 1 else stem
         outputs = []
         for slot, tensor in enumerate(flat.outputs):
             name = tensor.name if self._keeps_own_name(tensor) else stem + f"_{slot}" * bool(slot)
             outputs.append(self._define(tensor, self._kept.get(tensor, name)))
-            self._anchors[tensor] = anchor or outputs[0].name
+            is_named = anchor is None or self._keeps_own_name(tensor) or tensor in self._kept
+            self._plan.anchors[tensor] = outputs[-1].name if is_named else anchor or ""
         node = Node(flat.op, "", attrs, inputs, outputs, flat.domain or None)
         node.forms, node.overload, node.origin = flat.forms, flat.overload, flat.origin
         node.extra = b"" if is_mere_note(flat.extra, NodeProto) else flat.extra
@@ -130,26 +139,29 @@ class Body:
             node.name = placement.item.name if isinstance(placement.item, Node) else ""
         return node
 
-    def _stem(self, node: Node) -> tuple[str, str]:
-        """Return a name for a node's result, and its anchor if that is not the name itself.
+    def _stem(self, node: Node) -> tuple[str, str | None]:
+        """Return a name for a node's result, and its anchor unless that is the name itself.
 
         Numbering all nodes of an operator would rename the rest whenever one is added.
         """
-        plan, within = self._plan, self._run.layer
+        plan, around = self._plan, self._run.layer
         if node in plan.ends:
-            return naming.identifier(naming.relative_name(plan.ends[node], within)), ""
-        layer, word = plan.layer_of[node], naming.operator_word(node)
-        if len(layer.parts) > len(within.parts) and plan.is_small(layer):
-            anchor = naming.identifier(naming.relative_name(layer, within))
+            return naming.identifier(naming.relative_name(plan.ends[node], around)), None
+        word = naming.operator_word(node)
+        if node in plan.within:
+            anchor = naming.identifier(naming.relative_name(plan.within[node], around))
         else:
             flowing = (t for t in node.inputs if t.name and t not in plan.constants.data)
-            source = next(flowing, None)
-            anchor = (
-                "" if source is None else self._anchors.get(source) or self._values[source].name
-            )
-            anchor = anchor and naming.identifier(anchor)
-        is_repeated = self._operators[node.op] > 1
-        return f"{anchor}_{word}" if anchor and is_repeated else word, anchor
+            anchor = next((self._anchor(tensor) for tensor in flowing), "")
+        is_repeated = self._operators[node.op] > 1 and anchor not in ("", word)
+        name = naming.identifier(f"{anchor}_{word}") if is_repeated else word
+        if node.op == "Shape" and not anchor.endswith("shape"):
+            return name, f"{anchor}_shape".lstrip("_")
+        return name, word if node.op in _LANDMARKS else anchor
+
+    def _anchor(self, tensor: Tensor) -> str:
+        name = self._values[tensor].name
+        return "" if name == "x" else self._plan.anchors.get(tensor, name)
 
     def _call(self, run: Run, template: Template) -> Node:
         function, site = template.function, self._plan.sites.get(run.layer)
@@ -160,12 +172,13 @@ class Body:
         if site:
             pairs = zip(site.function.outputs, site.call.outputs, strict=False)
             stored = {inner.name: outer.name for inner, outer in pairs if outer.name}
-        outputs = []
+        outputs: list[Tensor] = []
         for place, inner in zip(template.outputs, function.outputs, strict=True):
             name = inner.name if outputs else stem
-            if outputs and name in self._namer.taken:
-                name = naming.identifier(f"{stem}_{name}")
+            if outputs and name in self._namer.taken and len(stem) + len(name) < 24:
+                name = f"{stem}_{name}"
             outputs.append(self._define(run.outputs[place], stored.get(inner.name, name)))
+        self._plan.anchors[run.outputs[template.outputs[0]]] = outputs[0].name
         inputs = [self._operand(run.inputs[place]) for place in template.inputs]
         is_said = label == outputs[0].name and not (site and site.call.name)
         node = Node(function.name, "" if is_said else label, None, inputs, outputs, function.domain)

@@ -28,7 +28,7 @@ def record_files(tensors: list[TensorData], weights: dict[str, Blob]) -> Iterato
     for data in tensors:
         blob, place = data.blob, _place(data.external)
         if place and isinstance(blob, ExternalBlob | PlacedBlob):
-            whole = blob.file if isinstance(blob, PlacedBlob) else FileBlob(blob.span.source)
+            whole: Blob = blob.file if isinstance(blob, PlacedBlob) else FileBlob(blob.span.source)
             files.setdefault(place[0], (whole, []))[1].append((place[1], blob.size))
     for location, (whole, spans) in files.items():
         gaps, position = {}, 0

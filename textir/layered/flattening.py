@@ -110,8 +110,8 @@ class Flattening:
             if original.origin:
                 constant.origin = Placement(original, None, next(self._ranks))
         nodes: list[Node] = []
-        for node, original in zip(graph.nodes, stored.nodes, strict=True):
-            self._place(node, original, scope, (), None, site, nodes)
+        for node, written in zip(graph.nodes, stored.nodes, strict=True):
+            self._place(node, written, scope, (), None, site, nodes)
         graph.nodes = nodes
 
     def _place(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from textir.analysis.layers import Layer
 from textir.ir import dtypes
@@ -13,7 +13,7 @@ from textir.ir.node import Node
 from textir.ir.tensor import Tensor
 
 _COUNTED = re.compile(r"/|::|(?:^|[_.])\d+$|^[^.]*\d[^.]*$|[^\w.]", re.ASCII)
-_LONGEST = 32
+_LONGEST = 44
 _AFFINE = ("", "weight", "bias")
 _ROLES: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(("Conv", "ConvTranspose", "Gemm", "ConvInteger", "PRelu"), _AFFINE),
@@ -74,13 +74,15 @@ def _number_word(number: complex) -> str:
     return re.sub(r"\W", "", text.replace("-", "neg").replace(".", "p"))
 
 
-def weight_name(weight: Tensor, reader: Node | None, layer: Layer | None) -> str:
+def weight_name(
+    weight: Tensor, reader: Node | None, layer: Layer | None, by_path: Mapping[str, Layer]
+) -> str:
     """Keep a parameter's own name, without the model's wrappers; else name it after its layer."""
     if is_chosen(weight.name):
-        while layer and layer.parts and not weight.name.startswith(f"{layer.path}."):
-            layer = layer.parent
-        if layer and layer.parts:
-            return layer.name + weight.name.removeprefix(layer.path)
+        path = weight.name
+        while path := path.rpartition(".")[0]:
+            if path in by_path:
+                return by_path[path].name + weight.name.removeprefix(path)
         return weight.name
     if reader is None:
         return "unused"

@@ -22,6 +22,7 @@ from textir.ir.proto import GraphProto, OperatorSetIdProto, ValueInfoProto
 from textir.ir.rewiring import true_inputs
 from textir.ir.tensor import Constant, Tensor, Variable
 from textir.ir.walk import all_nodes, captured, nested
+from textir.ir.wire import set_text
 from textir.layered import naming
 from textir.layered.bodies import Body, Template
 from textir.layered.constants import Constants, bare, is_mere_note
@@ -130,7 +131,9 @@ class Outline:
                 name = placement.item.name if placement and placement.is_weight else ""
                 layer = plan.layer_of[reader] if reader else None
                 twin = self.values[weight] = weight.copy()
-                twin.name = self._namer.fresh(name or naming.weight_name(weight, reader, layer))
+                twin.name = self._namer.fresh(
+                    name or naming.weight_name(weight, reader, layer, plan.by_path)
+                )
             twin = self.values[weight]
             if weight in constants.data:
                 data = bare(constants.data[weight])
@@ -195,13 +198,21 @@ class Outline:
 
     def imports_for(self, nodes: list[Node]) -> list[OperatorSetIdProto]:
         used = {"" if node.domain in DEFAULT_DOMAINS else node.domain or "" for node in nodes}
-        imports = {imported_domain(entry): entry for entry in reversed(self._imports)}
-        imports[self.domain] = OperatorSetIdProto(domain=self.domain, version=1)
-        return [deepcopy(imports[domain]) for domain in sorted(used | {""}) if domain in imports]
+        imports = {imported_domain(entry): entry.version for entry in reversed(self._imports)}
+        imports[self.domain] = 1
+        return [
+            _import(domain, imports[domain]) for domain in sorted(used | {""}) if domain in imports
+        ]
 
     def name_function(self, wanted: str, suffix: str) -> str:
         taken = wanted in self._function_names.taken
         return self._function_names.fresh(f"{wanted}_{suffix}" if taken and suffix else wanted)
+
+
+def _import(domain: str, version: int) -> OperatorSetIdProto:
+    entry = OperatorSetIdProto(version=version)
+    set_text(entry, "domain", domain)
+    return entry
 
 
 def free_domain(graph: Graph) -> str:

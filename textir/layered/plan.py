@@ -45,11 +45,16 @@ class Plan:
         else:
             layers = find_layers(scope)
             root, self.layer_of, self.found_by = layers.root, layers.of, layers.found_by
+        self.by_path = {layer.path: layer for layer in root.walk()}
         # A node with subgraphs stays in its graph, where they can be laid out in their turn.
         homes = {node: root if node.bodies() else self.layer_of[node] for node in nodes}
         self.root = cut_into_runs(nodes, root, homes, self.operands)
         #: Each node that ends a layer which is written in place, with that layer.
         self.ends: dict[Node, Layer] = {}
+        #: Each node of a small layer that is written in place, with that layer.
+        self.within: dict[Node, Layer] = {}
+        #: For each value, the nearest name upstream that says more than an operator does.
+        self.anchors: dict[Tensor, str] = {}
         self._uses = Counter([t for node in nodes for t in self.operands[node]] + scope.outputs)
         self._heads = {node: _head(node) for node in nodes}
         self._apart = apart
@@ -66,10 +71,6 @@ class Plan:
                 return True
             layer = layer.parent
         return False
-
-    def is_small(self, layer: Layer) -> bool:
-        """Whether a layer that is written in place is short enough to lend its nodes its name."""
-        return len(layer.own) < 3 * _FEWEST_IF_SINGLE
 
     def _compare(self, literal_key: Callable[[Tensor], Hashable], final: bool = False) -> None:
         """Work out each run's inputs, outputs and likeness."""
@@ -114,14 +115,20 @@ class Plan:
                 self._keep_worthy(statement, counts)
                 if not self._is_worthy(statement, counts[statement.likeness]):
                     body += statement.body
-                    last = statement.body[-1]
-                    if isinstance(last, Node) and (
-                        statement.size < _FEWEST_IF_REPEATED or last not in self.ends
-                    ):
-                        self.ends[last] = statement.layer
+                    self._lend_name(statement)
                     continue
             body.append(statement)
         run.body = body
+
+    def _lend_name(self, run: Run) -> None:
+        last = run.body[-1]
+        if isinstance(last, Node) and len(run.outputs) == 1 and run.outputs[0].producer is last:
+            if run.size < _FEWEST_IF_REPEATED or last not in self.ends:
+                self.ends[last] = run.layer
+        if run.size < _FEWEST_IF_SINGLE:
+            for statement in run.body:
+                if isinstance(statement, Node):
+                    self.within.setdefault(statement, run.layer)
 
     def _is_worthy(self, run: Run, count: int) -> bool:
         if not run.outputs:
@@ -159,7 +166,7 @@ def _head(node: Node) -> Hashable:
         for name, value in sorted(node.attrs.items(), key=lambda pair: pair[0])
     ]
     return (
-        *(node.callee, node.overload, tuple(attributes), node.forms and tuple(node.forms.items())),
+        *(node.callee, node.overload, tuple(attributes), tuple((node.forms or {}).items())),
         b"" if is_mere_note(node.extra, NodeProto) else node.extra,
         len(node.inputs),
         tuple([bool(tensor.name) for tensor in node.outputs]),

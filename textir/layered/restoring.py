@@ -216,8 +216,8 @@ class _Scope:
                 source = tensor.producer
                 is_literal = source and source.graph is self._graph and source not in self._places
                 if source and is_literal and (data := constant_value(source)) and not data.fault():
-                    own = get(recorded, str(slot), "")
-                    uses.append((node, slot, data, [own] * (own in literals), names))
+                    former = get(recorded, str(slot), "")
+                    uses.append((node, slot, data, [former] if former in literals else [], names))
         replaced: set[Node] = set()
         # First those whose values are as they were; a changed one takes its own only if it is left.
         for exact in (True, False):

@@ -9,8 +9,6 @@ from textir.analysis.facts import Facts, gather_facts
 from textir.errors import plural
 from textir.grammar.writing.speller import spell_type
 from textir.ir import dtypes
-from textir.ir.function import Function
-from textir.ir.node import Node
 from textir.ir.tensor import Tensor
 from textir.ir.value_type import TENSOR, Dim, ValueType, is_size
 from textir.layered.outlining import Outline
@@ -58,10 +56,11 @@ class Remarks:
         is_steady = all(self._type(output) == result for output, _ in instances[1:])
         return spell_type(result) if is_steady else ""
 
-    def all(self) -> dict[Node | Function, str]:
-        remarks: dict[Node | Function, str] = {
+    def all(self) -> dict[object, str]:
+        remarks: dict[object, str] = {
             node: self._shape(instances) for node, instances in self._outline.instances.items()
         }
         for template in self._outline.templates:
-            remarks[template.function] = plural(len(template.runs), "layer")
+            if len(template.runs) > 1:
+                remarks[template.function] = plural(len(template.runs), "layer")
         return remarks

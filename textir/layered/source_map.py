@@ -76,7 +76,7 @@ def get(entry: Entry, key: str, default: T) -> T:
     value: Any = entry.get(key)
     if type(value) is not type(default) or (isinstance(value, str) and not _is_text(value)):
         return default
-    return value  # type: ignore[no-any-return]
+    return value
 
 
 def _is_text(value: Any) -> bool:

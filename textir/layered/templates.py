@@ -88,11 +88,12 @@ class Templates:
         for place, tensor in enumerate(run.inputs):
             name = outer[tensor].name
             is_shared = len({other.inputs[place] for other in self._runs[run.likeness]}) == 1
+            is_stream = len(self._runs[run.likeness]) == 1 and bool(tensor.writers)
             if tensor in stored:
                 name = stored[tensor]
             elif tensor in weights:
                 name = naming.parameter_name(self._outline.values[tensor].name, run.layer)
-            elif "x" not in names and not is_shared:
+            elif "x" not in names and (not is_shared or is_stream):
                 name = "x"
             names.append(name if tensor in stored else naming.identifier(name))
         return names

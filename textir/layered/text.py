@@ -49,7 +49,7 @@ def flatten(
 
     With `in_place`, a weight stays in its data file if it is that blob, and else leaves the file.
     """
-    domain = domain or (stored.layout and stored.layout.layers_domain)
+    domain = domain or (stored.layout.layers_domain if stored.layout else None)
     assert domain
     with bulk_allocation():
         source_map = SourceMap(map_content or b"", stored)
@@ -96,7 +96,7 @@ class Layered:
         self.graph, self.domain = flat, free_domain(flat)
         try:
             with bulk_allocation():
-                self._outline = Outline(flat, stored and stored.graph, apart)
+                self._outline = Outline(flat, stored.graph if stored else None, apart)
             self.graph = self._outline.graph
         except CycleError:
             pass  # then the text says it all itself
@@ -144,7 +144,7 @@ class Layered:
         if self._outline is None:
             return None
         with bulk_allocation():
-            return dict[object, str](Remarks(self._outline).all())
+            return Remarks(self._outline).all()
 
     def print(self, inline: Inline = None, canonical: bool = False) -> Printed:
         return print_packed(self.graph, self.domain, self.remarks, inline, canonical)
