@@ -62,6 +62,13 @@ CASES = {
     "long input, uncut": ("differ", """g (float[T] x) => (float[M] y) <int64[1] a = {0}, int64[1] b = {512}> { y = «Slice (x, a, b)|Identity (x)» }"""),
     "size threshold": ("differ", """g (float[T] x) => (float[T] y) <int64[1] k = {300}> {
         s = Shape (x)  c = Greater (s, k)  n = Neg (x)  y = «Where (c, n, x)|Identity (x)» }"""),
+    "shifted size threshold": ("differ", """g (float[T] x) => (float[T] y) <int64[1] k = {300}, int64 o = {0}> {
+        s = Shape (x)  d = Sub (s, k)  c = Greater (d, o)  n = Neg (x)  y = «Where (c, n, x)|Identity (x)» }"""),
+    "equal sizes": ("differ", """g (float[T] x, float[S] z) => (float[T] y) {
+        s = Shape (x)  t = Shape (z)  c = Equal (s, t)  n = Neg (x)  y = «Where (c, n, x)|Identity (x)» }"""),
+    "bound bypassed": ("no verdict", """g (float[N] x) => (float[N] y, float[N] m) <float top = {1e12}> {
+        q = Mul (x, x)  m = Min (q, top)  y = Neg («m|q») }"""),
+    "branches swapped": ("agree", X + "{ s = Sin (x)  c = Less (x, s)  «y = Where (c, x, s)|n = Not (c)  y = Where (n, s, x)» }"),
     "output type": ("differ", "g (float[2] x) => («float|double»[2] y) { y = Cast <to = «1|11»> (x) }"),
     "opset": ("differ", '<ir_version: 7, opset_import: ["" : «12|13»]> g (float[2,3,4] x) => (float[2,3,4] y) { y = Softmax <axis = 1> (x) }'),
     "function": ("no verdict", '<ir_version: 8, opset_import: ["" : 17, "f" : 1]>' + X + "{" + NEVER + """a = f.F (x)  y = Where (never, a, x) }
@@ -100,6 +107,9 @@ def test_tolerances():
     assert verdict_on(text).status == "different"
     assert verdict_on(text, rtol=0.02).status == verdict_on(text, atol=0.02).status == "close"
     assert verdict_on(CASES["near zero"][1], rtol=0, atol=0).status == "different"
+    rows = "«" + "1, " * 899 + "1|" + "1.01, " * 899 + "9»"
+    table = "g (int64[1] i) => (float[1] y) <float[900] t = {" + rows + "}> { y = Gather (t, i) }"
+    assert verdict_on(table, atol=0.02).status == "different"
     assert not verdict_on(CASES["never picked"][1], atol=0.02)
 
 

@@ -105,7 +105,7 @@ class Gap:
     def _of_floats(
         cls, name: str, old: Array, new: Array, tolerance: Tolerance, floor: float, slack: float
     ) -> Gap:
-        wide = np.float64 if old.itemsize == 8 else np.float32
+        wide: Any = np.float64 if old.itemsize == 8 else np.float32
         a, b = (each.astype(wide, copy=False).reshape(-1) for each in (old, new))
         finite, unlike = np.isfinite(a) & np.isfinite(b), 0
         if not finite.all():

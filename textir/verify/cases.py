@@ -127,7 +127,7 @@ def _limits(node: Node, known: dict[str, Any]) -> Iterator[float]:
     elif node.op == "Shrink":
         yield from (-known["lambd"], known["lambd"])
     elif node.op in ("ThresholdedRelu", "Binarizer"):
-        yield known.get("alpha", known.get("threshold"))
+        yield known["alpha" if "alpha" in known else "threshold"]
 
 
 def cases_of(node: Node, known: dict[str, Any], ties: bool) -> Iterator[Case]:
@@ -170,6 +170,8 @@ def cases_of(node: Node, known: dict[str, Any], ties: bool) -> Iterator[Case]:
             )
     elif op == "Mod":
         yield Case("never wrapped around", node.inputs[:2], lambda a, b: abs(a) >= abs(b))
+    elif op == "Div":
+        yield Case("always gave 0", node.outputs[:1], lambda y: y != 0)
     elif op in ("Floor", "Ceil", "Round"):
         yield Case("never got a fraction", [first], lambda x: x % 1 > 0)
     elif op in LOOKUPS and (index := node.input(1)) and (size := table_size(node)):

@@ -96,17 +96,27 @@ class Dependence:
             if self(value) == Level.FIXED or node is None or node.op in ("Shape", "Size"):
                 continue
             if self._has_threshold(node):
-                known = self.facts.symbolic_value(value)
-                if known is None or not all(isinstance(entry, int) for entry in known.flat):
+                if not (self._is_known(value) or self._is_known(tensor)):
                     return False
                 continue
             waiting += [each for each in reads(node) if each not in seen]
             seen.update(reads(node))
         return True
 
-    @staticmethod
-    def _has_threshold(node: Node) -> bool:
-        if node.op not in COMPARISONS and node.op not in ("Min", "Max", "Clip", "Mod"):
+    def _has_threshold(self, node: Node) -> bool:
+        if node.op in COMPARISONS and all(map(self, node.inputs)):
+            return True  # one size against another
+        if node.op in COMPARISONS or node.op in ("Min", "Max", "Clip", "Mod"):
+            harmless = 1
+        elif node.op in ("Add", "Sub", "Div"):  # these shift a threshold that comes later
+            harmless = 6
+        else:
             return False
         constants = (small_constant(tensor) for tensor in node.inputs)
-        return any(c is not None and c.dtype != object and np.any(c > 1) for c in constants)
+        return any(
+            c is not None and c.dtype != object and np.any(abs(c) > harmless) for c in constants
+        )
+
+    def _is_known(self, tensor: Tensor) -> bool:
+        known = self.facts.symbolic_value(tensor)
+        return known is not None and all(isinstance(entry, int) for entry in known.flat)

@@ -102,7 +102,7 @@ class Evidence:
                 del self.watched[pair]
             else:
                 self._ask(pair, seam)
-        # These often differ, and it ends at once: a shape said in another way, a broadcast left out.
+        # These often differ harmlessly: a shape said in another way, or a broadcast left out.
         self._watch_users([pair for pair in seams.seams if self._level(pair) < Level.DATA], 1)
         self._watch_users([pair for pair in seams.seams if _is_expanded(pair)], 2)
         self._reach = 4

@@ -202,39 +202,52 @@ class Seams:
 
     def _cut(self, pair: Pair) -> list[Pair]:
         """Record a seam, and return the pairs at which its two sides are in step again."""
-        passed = set(pair)
-        while True:  # a pair is a stop only if both sides come to it
-            old, ours = self._behind(pair[0], self._in_step, passed)
-            new, theirs = self._behind(pair[1], self._in_step_back, passed)
-            lone = {a for a in ours if self._in_step[a] not in theirs}
-            lone |= {b for b in theirs if self._in_step_back[b] not in ours}
+        passed: set[Hashable] = {self._stop(end) for end in pair if not self._may_stop_at(end)}
+        if self._stop(pair[0]) == self._stop(pair[1]):
+            passed.add(self._stop(pair[0]))
+        while True:  # a stop counts only if both sides come to it
+            (old, ours), (new, theirs) = (self._behind(end, passed) for end in pair)
+            lone = {stop: (ours | theirs)[stop] for stop in ours.keys() ^ theirs.keys()}
             if not lone:
                 self.seams[pair] = Seam(old, new)
-                return [(a, self._in_step[a]) for a in ours]
+                return [(tensor, theirs[stop]) for stop, tensor in ours.items()]
             # One side may have come to what lies behind the other's stop, so pass the latest first.
-            passed.add(max(lone, key=lambda tensor: self._depths.get(tensor, 0)))
+            latest = max(self._depths[tensor] for tensor in lone.values())
+            passed.update(stop for stop, t in lone.items() if self._depths[t] == latest)
+
+    def _stop(self, tensor: Tensor) -> Hashable:
+        """Return what a value has in common with its counterpart, or None if it has none."""
+        if self._number(tensor) in self._shared:
+            return self._number(tensor)
+        return tensor if tensor in self._in_step else self._in_step_back.get(tensor)
+
+    def _may_stop_at(self, end: Tensor) -> bool:
+        """Whether one side is the other without its last nodes, rather than with them fused in."""
+        twin = self._in_step.get(end) or self._in_step_back.get(end)
+        if not (twin and twin.producer and end.producer):
+            return True
+        operands = zip(end.producer.inputs, twin.producer.inputs, strict=False)
+        weights = [pair for pair in operands if any(map(stored_value, pair))]
+        return self._alike(end, twin) and not self._open(weights)
 
     def _behind(
-        self, end: Tensor, stops: Mapping[Tensor, Tensor], passed: set[Tensor]
-    ) -> tuple[list[Node], dict[Tensor, None]]:
+        self, end: Tensor, passed: set[Hashable]
+    ) -> tuple[list[Node], dict[Hashable, Tensor]]:
         nodes: dict[Node, None] = {}
-        reached: dict[Tensor, None] = {}
+        reached: dict[Hashable, Tensor] = {}
         waiting = [end]
         for tensor in waiting:
             tensor = source(tensor)
             node = tensor.producer
             if node is None or node in nodes or stored_value(tensor):
                 continue
-            if tensor is not end and self._number(tensor) in self._shared:
-                continue
-            if tensor in stops and tensor not in passed and stops[tensor] not in passed:
-                reached[tensor] = None
+            if (stop := self._stop(tensor)) is not None and stop not in passed:
+                reached[stop] = tensor
                 continue
             nodes[node] = None
-            if self._reads_only_sizes(tensor):
-                continue
-            waiting += node.inputs
-            waiting += [result for body in node.bodies() for result in body.outputs]
+            if not self._reads_only_sizes(tensor):
+                waiting += node.inputs
+                waiting += [result for body in node.bodies() for result in body.outputs]
         return list(nodes), reached
 
 

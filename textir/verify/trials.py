@@ -33,6 +33,7 @@ PLAIN_TRIALS = 3
 SEARCH_SECONDS, UNUSUAL_SECONDS = 60, 2
 #: Large inputs magnify rounding, so the default tolerances are this much wider for them.
 _SLACK = 10
+_ROW_TRIALS = 4
 
 Models = tuple[Probed, Probed]
 Results = tuple[Values, Values]
@@ -97,7 +98,8 @@ class _Verifier:
         self.seams = Seams(self.models, list(self.inputs.items()), self.hints, overridden)
         self.seams.follow(list(self.outputs.items()))
         self.evidence = Evidence(self.seams, self.models, tolerance)
-        if rows := self.evidence.changed_rows():
+        self._has_changed_rows = bool(rows := self.evidence.changed_rows())
+        if rows:
             self.feeds = Feeds(old, given, self.inputs, rows)
         self.verdict = Verdict()
         self._sizes = list(SIZES[:1] if self.feeds.are_all_given else SIZES)
@@ -193,10 +195,12 @@ class _Verifier:
         if not (plain_only or self.feeds.are_all_given):
             self._deadline = min(self._deadline, time.monotonic() + SEARCH_SECONDS)
             broad = BROAD if self.evidence.needs_variety else ()
+            # Within a given tolerance, a table's small changes must not stand for its largest.
+            needed = len(broad) + _ROW_TRIALS * self._has_changed_rows
             for index, style in enumerate((*broad, *self.feeds.aimed_styles())):
                 if self._differ or self.evidence.widen():
                     return not self._differ
-                if index >= len(broad) and (
+                if index >= needed and (
                     time.monotonic() > self._deadline
                     or (self.verdict.trials and not self.evidence.unseen())
                 ):
