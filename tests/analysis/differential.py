@@ -29,6 +29,20 @@ def untyped(names):
     return [onnx.ValueInfoProto(name=name) for name in names]
 
 
+def from_shapes(name, array, feeds):
+    """Return nodes that compute an array's small entries from the sizes of new inputs."""
+    nodes, parts = [], [f"{name}_{index}" for index in range(array.size)]
+    for part, entry in zip(parts, array.reshape(-1).tolist(), strict=True):
+        if 0 <= entry < 100:
+            feeds[f"{part}_long"] = np.zeros(entry, np.float32)
+            nodes.append(helper.make_node("Shape", [f"{part}_long"], [part]))
+        else:
+            nodes.append(constant(part, ints([entry])))
+    nodes.append(helper.make_node("Concat", parts, [f"{name}_all"], axis=0))
+    nodes.append(constant(f"{name}_dims", ints(array.shape)))
+    return [*nodes, helper.make_node("Reshape", [f"{name}_all", f"{name}_dims"], [name])]
+
+
 def core(r, op, opset):
     """Return the node under test, those around it, its feeds, and the names of its tensors."""
     operands, attrs, count = MAKERS[op][0](r, op, opset)
@@ -42,6 +56,12 @@ def core(r, op, opset):
             )
         elif name and r.random() < 0.1:
             feeds[name] = operand
+        elif name and operand.dtype == np.int64 and operand.size and r.random() < 0.25:
+            # `simplify` assumes that a size passed to Reshape is not 0.
+            if op == "Reshape" and not operand.all():
+                nodes.append(constant(name, operand))
+            else:
+                nodes += from_shapes(name, operand, feeds)
         elif name:
             nodes.append(constant(name, operand))
     node = helper.make_node(op, names, results, domain="ai.onnx.ml" if op in ML else "")
@@ -51,13 +71,29 @@ def core(r, op, opset):
     nodes.append(node)
     if "Sequence" not in op:
         return node, nodes, feeds, results
+    return node, [*nodes, *out_of_sequence(r, opset)], feeds, ["taken"]
+
+
+def out_of_sequence(r, opset):
+    """Return nodes that may change the sequence `out0`, and then make a tensor of it."""
+    make = helper.make_node
+    each = helper.make_graph([make("Neg", ["a"], ["b"])], "each", untyped("a"), untyped("b"))
+    changes = [
+        [],
+        [
+            constant("new", np.zeros([2, 2], np.float32)),
+            make("SequenceInsert", ["out0", "new"], ["s"]),
+        ],
+        [make("SequenceErase", ["out0"], ["s"])],
+        [make("SequenceMap", ["out0"], ["s"], body=each)] if opset >= 17 else [],
+    ]
+    nodes = r.choice(changes)
+    source = "s" if nodes else "out0"
     if r.random() < 0.5:
-        nodes.append(constant("at", ints(r.choice([0, -1]))))
-        nodes.append(helper.make_node("SequenceAt", ["out0", "at"], ["taken"]))
-    else:
-        join = {"axis": r.randint(-1, 1), "new_axis": r.randint(0, 1)}
-        nodes.append(helper.make_node("ConcatFromSequence", ["out0"], ["taken"], **join))
-    return node, nodes, feeds, ["taken"]
+        at = constant("at", ints(r.choice([0, -1])))
+        return [*nodes, at, make("SequenceAt", [source, "at"], ["taken"])]
+    join = {"axis": r.randint(-1, 1), "new_axis": r.randint(0, 1)}
+    return [*nodes, make("ConcatFromSequence", [source], ["taken"], **join)]
 
 
 def placed(place, node, nodes, feeds, results, imports):

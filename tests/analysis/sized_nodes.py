@@ -207,7 +207,8 @@ def ranged(r, op, opset):
 def split(r, op, opset):
     shape, parts = dims(r), some(r, 0, 3, r.randint(1, 4))
     attrs = {"axis": axis(r, len(shape))}
-    if op == "SplitToSequence":
+    if op == "SplitToSequence":  # joining empty tensors of several ranks crashes onnxruntime
+        shape, parts = [dim or 1 for dim in shape], [part or 1 for part in parts]
         attrs |= maybe(r, keepdims=r.randint(0, 1))
     count = len(parts) if op == "Split" else 1
     if r.random() < 0.5:
@@ -588,5 +589,5 @@ def scan(r, op, opset):
 
 @makes("SequenceConstruct", 11, 17)
 def sequence(r, op, opset):
-    shape = dims(r)
+    shape = some(r, 1, 4, r.randint(1, 3))
     return Sized([Fed([r.choice([dim, dim, 2]) for dim in shape]) for _ in range(r.randint(1, 3))])
