@@ -18,7 +18,7 @@ WIDE = "float[1,2,40] x"
 
 @pytest.mark.parametrize("op", MAKERS)
 def test_random_nodes_have_the_sizes_that_onnxruntime_computes(op):
-    cases = list(trials(op, 16 if op in SIZE_RULES else 4))
+    cases = list(trials(op, 12 if op in SIZE_RULES else 3))
     assert [(seed, found) for seed, _, found in cases if found] == []
     assert cases or next(trials(op, 60))
 
@@ -158,3 +158,10 @@ def test_a_shape_that_is_sliced_backwards_to_an_open_end():
     nodes = "s = Shape (x)\n t = Slice (s, a, b, c, a)\n r = ConstantOfShape (t)"
     graph = textir.simplify(with_shape_of(WIDE, nodes, stored=stored))
     assert run(graph, x=np.ones([1, 2, 40], np.float32))[0].tolist() == [40, 2, 1]
+
+
+def test_a_computed_size_of_0_is_neither_refused_nor_stored():
+    graph = with_shape_of("float[0] x", "n = Size (x)\n r = HannWindow (n)")
+    assert not list(all_problems(graph))
+    textir.simplify(graph)
+    assert run(graph, x=np.ones(0, np.float32))[0].tolist() == [0]

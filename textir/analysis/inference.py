@@ -9,7 +9,7 @@ from typing import Any
 
 from textir.analysis.fingerprints import attributes_key
 from textir.analysis.native import native
-from textir.analysis.operators import Calls, domain_of, find_schema
+from textir.analysis.operators import Calls, domain_of, find_schema, is_refused_size
 from textir.analysis.symbols import UNNAMED
 from textir.errors import Error
 from textir.ir.data import TensorData
@@ -122,7 +122,8 @@ class NodeInference:
             elif (known := types.get(tensor)) is None:
                 return nothing
             elif (data := values.get(tensor)) and self._content(data):
-                operands.append((known, data))
+                shown = None if is_refused_size(node, tensor, data) else data
+                operands.append((known, shown))
             else:
                 operands.append((renumbered(known, numbers), None))
         if (

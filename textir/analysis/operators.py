@@ -35,6 +35,7 @@ BROADCASTING = {
 #: ONNX infers a call by walking its function, so calls of calls can make a small model endless.
 MAX_CALLED_NODES = 1_000_000
 MAX_CALL_DEPTH = 100
+_POSITIVE_SIZES = {"TopK": 1, "HannWindow": 0, "HammingWindow": 0, "BlackmanWindow": 0}
 _RANDOM = {
     *("RandomUniform", "RandomUniformLike", "RandomNormal", "RandomNormalLike"),
     *("Multinomial", "Bernoulli"),
@@ -169,6 +170,14 @@ def is_random(node: Node, opset: int, replaceable: Container[Tensor] = ()) -> bo
 
 def is_quantization(node: Node) -> bool:
     return node.op in ("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear")
+
+
+def is_refused_size(node: Node, tensor: Tensor, data: TensorData) -> bool:
+    """Whether this is a size of 0 that onnxruntime can run with, but ONNX refuses if it sees it."""
+    place = _POSITIVE_SIZES.get(node.standard_op or "")
+    if place is None or node.input(place) is not tensor or data.count != 1 or data.fault():
+        return False
+    return bool(data.array().item() == 0)
 
 
 class Calls:

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 
 from textir.analysis.disputed import is_disputed
 from textir.analysis.facts import Facts
-from textir.analysis.operators import VIEWS, Calls, has_references, is_quantization
+from textir.analysis.operators import VIEWS, Calls, has_references, is_quantization, is_refused_size
 from textir.errors import Error, byte_size, quoted
 from textir.ir import dtypes
 from textir.ir.contents import lists_initializers
@@ -164,6 +164,11 @@ class ConstantFolder(Rule):
     def apply(self, node: Node, site: Site) -> bool:
         with only_reading():
             results = self._results(node)
+        if results and node.standard_op != "Constant":
+            first = node.outputs[0]
+            if any(is_refused_size(reader, first, results[0]) for reader in first.readers):
+                self._leave(node, "gives a size of 0, which ONNX refuses as a constant")
+                return False
         return results is not None and self._store(site, node, results)
 
     def leave(self, site: Site) -> None:
