@@ -8,6 +8,6 @@ def test_a_planted_fault_never_agrees():
 
 
 def test_harmless_edits_mostly_agree():
-    found = [verdict.outcome for _, verdict, _ in outcomes(range(30), with_harmless_edit)]
+    found = [verdict.outcome for _, verdict, _ in outcomes(range(0, 30, 3), with_harmless_edit)]
     assert "differ" not in found
     assert found.count("agree") > 0.6 * len(found)

@@ -130,6 +130,13 @@ def _limits(node: Node, known: dict[str, Any]) -> Iterator[float]:
         yield known["alpha" if "alpha" in known else "threshold"]
 
 
+def _is_never_negative(tensor: Tensor) -> bool:
+    node = tensor.producer
+    if node and node.op in LOOKUPS and (table := small_constant(node.input(0))) is not None:
+        return bool(np.all(table >= 0))
+    return node is not None and node.op in _NEVER_NEGATIVE
+
+
 def cases_of(node: Node, known: dict[str, Any], ties: bool) -> Iterator[Case]:
     """`known` are its attributes, with defaults. `ties` asks for a comparison of equal values."""
     op, first = node.op, node.input(0)
@@ -137,7 +144,7 @@ def cases_of(node: Node, known: dict[str, Any], ties: bool) -> Iterator[Case]:
         return
     for limit in _limits(node, known):
         yield Case(f"never got a value above {limit:g}", [first], partial(np.less, limit))
-        if limit > 0 or not (first.producer and first.producer.op in _NEVER_NEGATIVE):
+        if limit > 0 or not _is_never_negative(first):
             yield Case(f"never got a value below {limit:g}", [first], partial(np.greater, limit))
     if op in _SATURATING:
         yield Case("was always saturated", [first], lambda x: abs(x) < 3)
