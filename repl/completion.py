@@ -14,6 +14,7 @@ import click
 from prompt_toolkit.completion import CompleteEvent, Completer, Completion
 from prompt_toolkit.document import Document
 
+from textir.analysis.selection import Index
 from textir.columns import cut_start
 from textir.errors import Error, clip, printable
 from textir.files import load
@@ -30,6 +31,7 @@ from textir.repl.session import Session
 from textir.storage.source_file import FileStamp, file_stamp
 
 _MOST = 200
+_TAKING_LAYERS = ("show", "find", "draw", "expose", "extract", "remove")
 Choices = dict[str, str]  # each with a remark
 
 
@@ -95,6 +97,8 @@ def _argument(command: Command, words: list[str], typed: str) -> Expectation:
             if given
             else Expectation("name", typed, MODEL)
         )
+    if kind == "name":
+        return Expectation(kind, typed, command.name)
     return Expectation(kind, typed.rpartition(",")[2] if kind in ("names", "kinds") else typed)
 
 
@@ -111,6 +115,12 @@ def _paths(typed: str) -> Choices:
         e for e in entries if not e.name.startswith(".") or typed[len(folder) :].startswith(".")
     )
     return {folder + entry.name + ("/" if entry.is_dir() else ""): "" for entry in visible}
+
+
+def _layer_choices(index: Index) -> Choices:
+    """The outer layers come first."""
+    layers = sorted(index.layers().root.walk()[1:], key=lambda layer: len(layer.parts))
+    return {layer.name: layer.kind or "layer" for layer in layers}
 
 
 def _ranked(typed: str, choices: Iterable[str], fuzzy: bool) -> list[str]:
@@ -145,7 +155,7 @@ class CommandCompleter(Completer):
             choices = self._choices(kind, typed.lstrip('"'), context)
         except (Error, OSError, RuntimeError):
             return
-        fuzzy = kind in ("name", "names", "our value", "spelled value", "their input")
+        fuzzy = kind in ("name", "names", "layer", "our value", "spelled value", "their input")
         for choice in _ranked(typed.replace('"', ""), choices, fuzzy):
             if kind == "spelled value":
                 spelled = spell_name(choice)
@@ -201,10 +211,14 @@ class CommandCompleter(Completer):
                     d: "symbol" for _, t in ends if t for d in t.shape or () if isinstance(d, str)
                 }
                 return symbols | {name: "" for name, _ in ends}
+            case "layer":
+                return _layer_choices(state.index)
             case "name" | "names" | "our value" | "spelled value":
                 first = {tensor.name: "output" for tensor in graph.outputs}
                 if context == MODEL:
                     first[MODEL] = "header"
+                elif context in _TAKING_LAYERS:
+                    first |= _layer_choices(state.index)
                 items = (found.item for found in state.index.everything)
                 rest = {
                     i.name: i.op if isinstance(i, Node) else ""

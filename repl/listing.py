@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
 from textir.analysis.describe import describe_type
+from textir.analysis.layers import Layer, source_line
 from textir.analysis.operators import stored_value
 from textir.analysis.selection import Found, neighbourhood
 from textir.analysis.statistics import describe_weight
@@ -19,7 +20,7 @@ from textir.ir.graph import Graph
 from textir.ir.node import Node
 from textir.ir.tensor import Constant, Tensor
 from textir.ir.value_type import ValueType
-from textir.ir.walk import all_graphs
+from textir.ir.walk import all_graphs, reads
 
 
 class Listing:
@@ -83,6 +84,34 @@ class Listing:
         yield from self._line(
             text, describe_weight(data) if data.count > 32 and not brief else "", sign
         )
+
+    def layer(self, layer: Layer) -> Iterator[str]:
+        """List a layer's constants and nodes. Unless `full`, its nodes' notes are left out."""
+        nodes = layer.nodes()
+        title = [layer.path, layer.kind, plural(len(nodes), "node")]
+        yield self._screen.paint(" · ".join(clip(part) for part in title if part), "bold")
+        own = set(nodes)
+        for tensor in {t: None for node in nodes for t in reads(node) if t.producer not in own}:
+            if isinstance(tensor, Constant):
+                yield from self.value(tensor, brief=True)
+            else:
+                spelled = self._printer.speller.value(tensor.name, self._types.get(tensor))
+                yield from self._line(spelled, "input")
+        for node in nodes:
+            if self._full:
+                yield from self.node(node)
+            else:
+                yield from self._bare(node)
+
+    def _bare(self, node: Node) -> Iterator[str]:
+        """Yield a node without its label and notes, with its outputs' types and its source line."""
+        label = f"[{self._printer.speller.name(node.name)}] "
+        first, *rest = Renderer().item(self._printer.node(node), "").removeprefix(label).split("\n")
+        types = ", ".join(
+            describe_type(self._types[t]) for t in node.outputs[:3] if t in self._types
+        )
+        remark = "  ".join(filter(None, [types, clip(source_line(node), 40)]))
+        yield from self._line(first + " …" * bool(rest), remark, roomy=False)
 
     def around(self, found: Iterable[Found], depth: int) -> Iterator[str]:
         """List the found things, marked, among their neighbours and those nodes' constants."""

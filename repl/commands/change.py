@@ -89,17 +89,18 @@ def _is_assignment(word: str) -> bool:
 @command("remove", "Change", "remove /head/Dropout")
 @click.argument("names", metavar="NAME...", type=NAME, nargs=-1, required=True)
 def remove(session: Session, names: tuple[str, ...]) -> None:
-    """Take out a node and reconnect its readers, or drop an output.
+    """Take out a node or a layer and reconnect, or drop an output.
 
-    The readers get the node's first input that is no constant.
+    The readers get the node's first input that is no constant, or what went into the layer, as in
+    `remove layers.[4-11]`.
     """
-    session.edit(lambda graph: [textir.remove(graph, name) for name in names], risky=True)
+    session.edit(lambda graph: textir.remove(graph, *names, report=session.remark), risky=True)
 
 
 @command("expose", "Change", "expose layer.0/attention/self/Softmax")
 @click.argument("names", metavar="NAME...", type=NAME, nargs=-1, required=True)
 def expose(session: Session, names: tuple[str, ...]) -> None:
-    """Make an inner value an output."""
+    """Make an inner value, or a layer's result, an output."""
     session.edit(lambda graph: textir.expose(graph, *names), risky=True)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 import textir
-from textir.repl.registry import NAMES, SOURCE, TEXT, Word, assignments, command
+from textir.repl.registry import NAME, NAMES, SOURCE, TEXT, Word, assignments, command
 from textir.repl.script import unquoted
 from textir.repl.session import Session
 
@@ -53,11 +53,17 @@ def prefix(session: Session, text: str, keep_io: bool, only: str | None) -> None
 
 
 @command("extract", "Compose", "extract --inputs layer.0/output/LayerNorm/Add_1 --outputs y")
+@click.argument("name", type=NAME, required=False)
 @click.option("--inputs", type=NAMES, metavar="A,B", help="Where to start (default: the inputs).")
 @click.option("--outputs", type=NAMES, metavar="C,D", help="Where to end (default: the outputs).")
-def extract(session: Session, inputs: list[str] | None, outputs: list[str] | None) -> None:
-    """Keep only the part between some values."""
-    if inputs is None and outputs is None:
-        raise click.UsageError("give --inputs, --outputs or both")
+def extract(
+    session: Session, name: str | None, inputs: list[str] | None, outputs: list[str] | None
+) -> None:
+    """Keep only a layer, or the part between some values.
+
+    With NAME, --inputs and --outputs move one end of it.
+    """
+    if name is None and inputs is None and outputs is None:
+        raise click.UsageError("give --inputs, --outputs or both, or a layer's NAME")
     ends = [names and session.state.index.value_names(names) for names in (inputs, outputs)]
-    session.edit(lambda graph: textir.extract(graph, *ends), risky=True)
+    session.edit(lambda graph: textir.extract(graph, *ends, name=name), risky=True)

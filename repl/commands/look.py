@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 
 import textir
-from textir.analysis.selection import is_glob
+from textir.analysis.selection import Found, is_glob
 from textir.repl.listing import Listing
 from textir.repl.registry import NAME, TARGET, command
 from textir.repl.session import Session
@@ -25,7 +25,7 @@ full_option = click.option(
 @depth_option
 @full_option
 def show(session: Session, name: str | None, depth: int | None, full: bool) -> None:
-    """Print the model, a function, or a node among its neighbours."""
+    """Print the model, a function, a layer, or a node among its neighbours."""
     state, screen = session.state, session.console.screen
     if name is None:
         screen = replace(screen, width=None) if full else screen
@@ -34,6 +34,14 @@ def show(session: Session, name: str | None, depth: int | None, full: bool) -> N
     listing = Listing(state.graph, state.types, screen, full)
     if functions := state.index.functions(name):
         session.console.page(line for function in functions for line in listing.function(function))
+        return
+    if layers := state.index.layers_named(name):
+        scope = state.index.scope_of(layers[0])
+        if depth:
+            found = [Found(scope, node) for layer in layers for node in layer.nodes()]
+            session.console.page(listing.around(found, depth))
+        else:
+            session.console.page(line for layer in layers for line in listing.layer(layer))
         return
     depth = int(not is_glob(name)) if depth is None else depth
     session.console.page(listing.around(state.index.all(name), depth))

@@ -8,6 +8,7 @@ from fnmatch import fnmatchcase
 import click
 
 from textir.analysis.describe import describe_tensor, describe_type
+from textir.analysis.layers import outermost
 from textir.analysis.operators import stored_value
 from textir.analysis.selection import is_glob, live_values
 from textir.columns import wrap
@@ -19,9 +20,9 @@ from textir.ir.dtypes import CODES, element_code
 from textir.ir.node import Node
 from textir.ir.tensor import Tensor
 from textir.ir.value_type import ValueType
-from textir.ir.walk import all_graphs
+from textir.ir.walk import all_graphs, all_nodes
 from textir.repl.listing import Listing
-from textir.repl.registry import NAME, OPERATOR, TEXT, command
+from textir.repl.registry import NAME, OPERATOR, TEXT, Word, command
 from textir.repl.script import split
 from textir.repl.session import Session, State
 
@@ -77,6 +78,29 @@ def info(session: Session) -> None:
     session.console.page(lines)
 
 
+@command("layers", "Look", "layers layer.0")
+@click.argument("name", type=Word("layer"), required=False)
+def layers(session: Session, name: str | None) -> None:
+    """Show the tree of layers, or what lies within NAME.
+
+    Layers that differ only in their weights share a row, whose figures are those of each one.
+    """
+    from textir.repl.layer_table import LayerTable
+
+    state, index = session.state, session.state.index
+    if name is None:
+        # Some models are one If or Loop, with all the layers inside.
+        scopes = [state.graph, *sorted(all_graphs(state.graph)[1:], key=lambda g: -len(g.nodes))]
+        scope, chosen = next((g for g in scopes if index.layers(g).root.children), state.graph), []
+    elif chosen := index.layers_matching(name):
+        scope = index.scope_of(chosen[0])
+    else:
+        known = [layer.name for layer in index.layers().root.walk()[1:]]
+        raise Error(f"no layer is named {quoted(name)}{suggestion(name, known, 3)}")
+    table = LayerTable(scope, index.layers(scope), state.types, session.console.screen)
+    session.console.page(table.lines(chosen))
+
+
 def _type_test(dtype: str | None, shape: str | None) -> Callable[[ValueType | None], bool]:
     """Return the test for `--dtype` and `--shape`. What is unknown fails a test of it."""
     code = CODES.get(dtype) if dtype else None
@@ -109,6 +133,17 @@ def _has_attribute(node: Node, wanted: str) -> bool:
     return value.replace(" ", "") in (spelled, spelled.strip('"'), spelled.removesuffix(".0"))
 
 
+def _nodes_of_layers(
+    state: State, pattern: str, is_named: Callable[[list[str]], bool]
+) -> set[Node]:
+    """Return the nodes of the layers that a pattern names, or else of those whose paths hold it."""
+    layers = [layer for meaning in state.index.layer_meanings(pattern) for layer in meaning]
+    if not layers:
+        trees = (state.index.layers(scope).root for scope in all_graphs(state.graph))
+        layers = [layer for root in trees for layer in root.walk()[1:] if is_named([layer.path])]
+    return {node for layer in outermost(layers) for node in layer.nodes()}
+
+
 @command("find", "Look", "find *layer.0* --op MatMul --shape [*,*,384]")
 @click.argument("pattern", type=NAME, required=False)
 @click.option("--op", type=OPERATOR, metavar="OP", help="Nodes of this operator; a glob works too.")
@@ -127,7 +162,7 @@ def find(
 ) -> None:
     """List nodes, inputs and weights.
 
-    PATTERN is a glob, a part of a name, or an operator.
+    PATTERN is a glob, a part of a name, or an operator; if no node has it, a layer.
     """
     state, fits = session.state, _type_test(dtype, shape)
 
@@ -142,6 +177,12 @@ def find(
     def type_of(tensor: Tensor) -> ValueType | None:
         return state.types.get(tensor) or tensor.value_type
 
+    def is_meant(node: Node) -> bool:
+        return node.op == pattern or is_named([node.name, *(t.name for t in node.outputs)])
+
+    meant = set(filter(is_meant, all_nodes(state.graph)))
+    if pattern and not meant:
+        meant = _nodes_of_layers(state, pattern, is_named)
     listing = Listing(state.graph, state.types, session.console.screen)
     lines: list[str] = []
     count = 0
@@ -155,8 +196,7 @@ def find(
             if (op is None or fnmatchcase(node.op.lower(), op.lower())) and all(
                 _has_attribute(node, a) for a in attr
             ):
-                named = node.op == pattern or is_named([node.name, *(t.name for t in node.outputs)])
-                if named and any(map(fits, [*map(type_of, node.outputs)] or [None])):
+                if node in meant and any(map(fits, [*map(type_of, node.outputs)] or [None])):
                     count += 1
                     lines += listing.node(node, brief=True)
     hint = suggestion(op, state.outline.operators) if op and not count else ""

@@ -15,7 +15,7 @@ from textir.ir.graph import Graph
 from textir.ir.node import Node
 from textir.ir.walk import reads
 
-__all__ = ["Layer", "Layers", "find_layers", "source_line", "spell_layers"]
+__all__ = ["Layer", "Layers", "find_layers", "outermost", "source_line", "spell_layers"]
 
 FoundBy = Literal["metadata", "names", "structure", "nothing"]
 
@@ -66,6 +66,16 @@ class Layers:
 def spell_layers(layers: Iterable[Layer]) -> str:
     """Return their names in short: "layers.1-29", or "layers.0,2-5"."""
     return spell_names(layer.name for layer in layers)
+
+
+def outermost(layers: Iterable[Layer]) -> list[Layer]:
+    """Return, once each, those that lie in none of the others."""
+    chosen = dict.fromkeys(layers)
+
+    def is_inner(layer: Layer) -> bool:
+        return layer.parent is not None and (layer.parent in chosen or is_inner(layer.parent))
+
+    return [layer for layer in chosen if not is_inner(layer)]
 
 
 def find_layers(scope: Graph) -> Layers:

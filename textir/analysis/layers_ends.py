@@ -44,6 +44,10 @@ def weights_of(nodes: Iterable[Node]) -> dict[Tensor, TensorData]:
     return {t: data for t, data in stored if data and data.count > 1 and not is_structural(data)}
 
 
+def _measures(node: Node) -> bool:
+    return node.standard_op in ("Shape", "Size")
+
+
 class Ends:
     """The ends of some nodes of one graph, given in its order. `pinned` values count as read."""
 
@@ -64,11 +68,23 @@ class Ends:
         """Return what it gives, less the shapes and masks that it prepares for others."""
         weighted: set[Tensor] = set()
         for node in self._nodes:
-            if node.standard_op not in ("Shape", "Size"):
+            if not _measures(node):
                 if weights_of([node]) or not weighted.isdisjoint(reads(node)):
                     weighted.update(node.outputs)
         computed = [tensor for tensor in self.given if tensor in self._varying]
-        return [tensor for tensor in computed if tensor in weighted] or computed or self.given
+        return [tensor for tensor in computed if tensor in weighted] or computed or self._last()
+
+    def _last(self) -> list[Tensor]:
+        """For nodes that give only constants, or that nothing reads."""
+        return self.given or [t for node in self._nodes[-1:] for t in node.outputs if t.name]
+
+    def main_result(self) -> Tensor:
+        """Return the result that lies furthest from the inputs, not counting mere shapes."""
+        depth: dict[Node | None, int] = {}
+        for node in self._nodes:
+            above = [depth.get(tensor.producer, 0) for tensor in reads(node)]
+            depth[node] = 0 if _measures(node) else 1 + max(above, default=0)
+        return max(self.results(), key=lambda tensor: depth[self._made[tensor]])
 
     def cone(
         self, values: Iterable[Tensor], stop: Container[Tensor] = (), shapes: bool = True
@@ -80,7 +96,7 @@ class Ends:
             tensor = waiting.pop()
             node = self._made.get(tensor)
             if node is not None and node not in found and tensor not in stop:
-                if shapes or node.standard_op not in ("Shape", "Size"):
+                if shapes or not _measures(node):
                     found.add(node)
                     waiting += reads(node)
         return found

@@ -7,11 +7,11 @@ from collections.abc import Iterable
 from fnmatch import translate
 from functools import cached_property
 
-from textir.analysis.layers import Layer, endings
+from textir.analysis.layers import Layer, endings, outermost
 
 _NUMBERS = r"[0-9]{1,9}(?:-[0-9]{1,9})?(?:,[0-9]{1,9}(?:-[0-9]{1,9})?)*"
-#: "[4-11]", or a step such as "0,2-5", as `layers` prints it.
-_RANGE = re.compile(rf"\[({_NUMBERS})\]|(?<![^.])(?=[0-9]+[-,])({_NUMBERS})(?![^.])")
+#: "[4-11]", or a step's end such as "0,2-5", as `layers` prints it.
+_RANGE = re.compile(rf"\[({_NUMBERS})\]|(?<![0-9,-])(?=[0-9]+[-,])({_NUMBERS})(?![^.])")
 _MARK = "\0"  # stands for a range while the rest is translated
 
 
@@ -66,8 +66,5 @@ class LayerNames:
 
     def _outermost(self, layers: Iterable[Layer]) -> list[Layer]:
         """Return those that lie in no other, in running order."""
-        chosen, covered = set(layers), set[Layer | None]()
-        for layer in self._layers:
-            if layer in chosen or layer.parent in covered:
-                covered.add(layer)
-        return [layer for layer in self._layers if layer in chosen and layer.parent not in covered]
+        chosen = set(layers)
+        return outermost(layer for layer in self._layers if layer in chosen)

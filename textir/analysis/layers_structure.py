@@ -173,7 +173,8 @@ class _Line:
     def steps(self, start: int, end: int, repeats: list[_Repeat], depth: int) -> list[Steps]:
         """Return the steps of each node of a stretch: "block.0", and "block2.0" of another kind."""
         steps: list[Steps] = [()] * (end - start)
-        for kind, (length, starts) in enumerate(repeats, 1):
+        in_turn = [*repeats[:1], *sorted(repeats[1:], key=lambda repeat: repeat.starts)]
+        for kind, (length, starts) in enumerate(in_turn, 1):
             first = starts[0], starts[0] + length
             nested = self.repeats(*first) if depth + 1 < len(STEMS) else []
             nested = [repeat for repeat in nested if repeat.length >= _SHORTEST_PART]

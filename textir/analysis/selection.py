@@ -213,20 +213,20 @@ class Index:
             matches = glob_matcher(name).match
             return [] if any(map(matches, self._by_name)) else self.layers_matching(name)
         rivals = self._narrowed(name, [])
-        if len(rivals) == 1 or (rivals and len(self._meanings(name)) > 1):
+        if len(rivals) == 1 or (rivals and len(self.layer_meanings(name)) > 1):
             return []
         return self.layers_matching(name)
 
     def layers_matching(self, name: str) -> list[Layer]:
         """Like `layers_named`, where nothing but a layer can be meant."""
-        meanings = self._meanings(name)
+        meanings = self.layer_meanings(name)
         if len(meanings) > 1:
             spelled = spell_layers(layer for meaning in meanings for layer in meaning)
             raise Error(f"{quoted(name)} could mean any of these layers: {clip(spelled, 300)}")
         return meanings[0] if meanings else []
 
-    def _meanings(self, name: str) -> list[list[Layer]]:
-        """Those of the main graph, if it has any."""
+    def layer_meanings(self, name: str) -> list[list[Layer]]:
+        """Return the layers for each way to read a name: those of the main graph, if it has any."""
         meanings: list[list[Layer]] = []
         for scope in all_graphs(self.graph):
             if scope not in self._layer_names:
@@ -237,7 +237,7 @@ class Index:
         return meanings
 
     def _only_layers(self, name: str) -> str:
-        if not self._meanings(name):
+        if not self.layer_meanings(name):
             return ""
         return f"{quoted(name)} means a layer, but a node or a value is needed here"
 

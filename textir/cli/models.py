@@ -123,6 +123,21 @@ def apply(
 @cli.command()
 @click.argument("model", type=FILE)
 @click.argument("name", required=False)
+@weights_option
+def layers(model: Path, name: str | None, weights: Path | None) -> None:
+    """Show a model's tree of layers, or what lies within NAME."""
+    from textir.repl.commands import survey
+    from textir.repl.session import Session
+
+    session = Session(console(), batch=True)
+    with session.console.working("layers"):
+        session.open(model, weights)
+        survey.layers(session, name)
+
+
+@cli.command()
+@click.argument("model", type=FILE)
+@click.argument("name", required=False)
 @depth_option
 @click.option("-o", "--output", type=FILE, metavar="FILE", help="Write .svg, .png, .pdf or .dot.")
 @rankdir_option

@@ -2,17 +2,28 @@
 
 from __future__ import annotations
 
-from textir.analysis.selection import Index
+from textir.analysis.layers_ends import Ends, varying_values
+from textir.analysis.selection import Found, Index
 from textir.errors import Error, quoted
 from textir.ir.graph import Graph
 from textir.ir.tensor import Variable
 from textir.passes.extract import interface_types
 
 
+def _results(index: Index, name: str) -> list[Found]:
+    layers = index.layers_named(name)
+    if not layers:
+        return []
+    scope = index.scope_of(layers[0])
+    varying, outputs = varying_values(scope.nodes), set(scope.outputs)
+    results = [t for layer in layers for t in Ends(layer.nodes(), varying, outputs).results()]
+    return [Found(scope, tensor) for tensor in results]
+
+
 def expose(graph: Graph, *names: str) -> Graph:
-    """Add values to the outputs, with their inferred types."""
+    """Add values, or the results of layers, to the outputs, with their inferred types."""
     index, present = Index(graph), set(graph.outputs)
-    found = [each for name in names for each in index.all(name)]
+    found = [each for name in names for each in _results(index, name) or index.all(name)]
     for scope, item in found:
         if scope is not graph:
             raise Error(

@@ -1,12 +1,15 @@
-"""`extract`: keep the part of a model between some values."""
+"""`extract`: keep the part of a model between some values, or a layer."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
 
 from textir.analysis.facts import inferred_types
+from textir.analysis.layers_ends import Ends, varying_values
+from textir.analysis.selection import Index
 from textir.errors import Error, listing, quoted, suggestion
 from textir.ir.graph import Graph
+from textir.ir.node import Node
 from textir.ir.rewiring import ancestors, true_inputs
 from textir.ir.tensor import Constant, Tensor, Variable
 from textir.ir.value_type import ValueType
@@ -45,12 +48,18 @@ def interface_types(graph: Graph, tensors: Iterable[Tensor]) -> dict[Tensor, Val
     return {tensor: inferred[tensor] for tensor in wanted}
 
 
-def extract(graph: Graph, inputs: Names = None, outputs: Names = None) -> Graph:
-    """Keep only what computes `outputs` from `inputs`.
+def extract(
+    graph: Graph, inputs: Names = None, outputs: Names = None, *, name: str | None = None
+) -> Graph:
+    """Keep only what computes `outputs` from `inputs`, or the layers or nodes that `name` means.
 
     Without `inputs`, the model's own are kept where needed; without `outputs`, its own stay.
+    With a `name`, what is not given is taken from there. `extract(graph, "layers.3")` works too.
     """
     known = {tensor.name: tensor for tensor in defined(graph)}
+    index = Index(graph)
+    if isinstance(inputs, str) and name is None and index.layers_named(inputs):
+        name, inputs = inputs, None
 
     def find(names: Iterable[str | Tensor] | str) -> list[Tensor]:
         listed = name_list(names)
@@ -58,12 +67,29 @@ def extract(graph: Graph, inputs: Names = None, outputs: Names = None) -> Graph:
             raise Error(f"{quoted(max(listed, key=listed.count))} is listed twice")
         return [top_level_value(graph, name, known) for name in listed]
 
-    cut(
-        graph,
-        None if inputs is None else find(inputs),
-        graph.outputs if outputs is None else find(outputs),
-    )
+    starts = None if inputs is None else find(inputs)
+    results = graph.outputs if outputs is None else find(outputs)
+    if name is not None:
+        ends = _ends_of(index, name)
+        results = ends.results() if outputs is None else results
+        if starts is None:
+            own = ends.inputs(ends.results())
+            needed = ancestors(results, stop=own)[1]
+            starts = [t for t in dict.fromkeys([*own, *true_inputs(graph)]) if t in needed]
+            starts = [tensor for tensor in starts if not isinstance(tensor, Constant)]
+    cut(graph, starts, results)
     return graph
+
+
+def _ends_of(index: Index, name: str) -> Ends:
+    graph = index.graph
+    chosen: set[Node | None] = {n for layer in index.layers_named(name) for n in layer.nodes()}
+    chosen = chosen or {found.node for found in index.all(name)} - {None}
+    nodes = [node for node in graph.nodes if node in chosen]
+    if not nodes:
+        where = "lies within a subgraph or a function" if chosen else "is computed by no node"
+        raise Error(f"{quoted(name)} {where}, so it cannot be extracted")
+    return Ends(nodes, varying_values(graph.nodes), set(graph.outputs))
 
 
 def cut(

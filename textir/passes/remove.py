@@ -1,10 +1,12 @@
-"""`remove`: take out a node and reconnect its readers, or drop an output."""
+"""`remove`: take out a node or a layer and reconnect its readers, or drop an output."""
 
 from __future__ import annotations
 
 from textir.analysis.facts import inferred_types
-from textir.analysis.knowledge import knowledge
+from textir.analysis.knowledge import kept_during, knowledge
+from textir.analysis.layers import Layer, outermost
 from textir.analysis.operators import replaceable_weights, stored_value
+from textir.diagnostics import Reporter, ignore
 from textir.errors import Error, listing, quoted
 from textir.ir.graph import Graph
 from textir.ir.names import keep_scopes_apart
@@ -16,15 +18,35 @@ from textir.ir.rewiring import (
     take_over_output,
 )
 from textir.ir.tensor import Constant, Tensor
+from textir.ir.transaction import transaction
 from textir.ir.value_type import ValueType
 from textir.passes.declarations import declarations_following
+from textir.passes.remove_layers import remove_layers
 
 
-def remove(graph: Graph, name: str) -> Graph:
-    """Remove nodes; their readers get the first input that fits and is no constant.
+def remove(graph: Graph, name: str, *more: str, report: Reporter = ignore) -> Graph:
+    """Remove nodes or layers; their readers get the first input that fits and is no constant.
 
     The name of one of several outputs drops that output, and of an unread input or weight, that.
     """
+    with transaction() as edit, kept_during(graph, edit):
+        # All layers are looked up first, since those found by structure are numbered in turn.
+        index = knowledge(graph).index
+        named = {each: index.layers_named(each) for each in (name, *more)}
+        layers: dict[Graph, list[Layer]] = {}
+        for layer in outermost(layer for found in named.values() for layer in found):
+            layers.setdefault(index.scope_of(layer), []).append(layer)
+        for each in (name, *more):
+            if not named[each]:
+                _remove_named(graph, each)
+        for scope, chosen in layers.items():
+            with declarations_following(graph):
+                remove_layers(graph, scope, chosen, report)
+                keep_scopes_apart(graph)
+    return graph
+
+
+def _remove_named(graph: Graph, name: str) -> None:
     with declarations_following(graph):
         targets, pinned = knowledge(graph).index.all(name), pinned_values(graph)
         named = {found.item for found in targets}
@@ -48,7 +70,6 @@ def remove(graph: Graph, name: str) -> Graph:
         for scope in set(nodes.values()):
             scope.nodes = [node for node in scope.nodes if node not in nodes]
         keep_scopes_apart(graph)
-    return graph
 
 
 def _drop_output(graph: Graph, tensor: Tensor) -> None:

@@ -1,0 +1,182 @@
+"""`remove` for layers: what went into one goes on to its readers."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from textir.analysis.describe import describe_type
+from textir.analysis.facts import inferred_types
+from textir.analysis.layers import Layer
+from textir.analysis.layers_alike import Likeness
+from textir.analysis.layers_ends import Ends, varying_values, weights_of, with_nested
+from textir.diagnostics import Reporter, note
+from textir.errors import Error, listing, plural, quoted
+from textir.ir.graph import Graph
+from textir.ir.node import Node
+from textir.ir.rewiring import discard, pinned_values, redirect_readers, take_over_output
+from textir.ir.tensor import Constant, Tensor, Variable
+from textir.ir.value_type import ValueType
+from textir.ir.walk import reads
+
+
+def remove_layers(graph: Graph, scope: Graph, layers: Sequence[Layer], report: Reporter) -> None:
+    """Remove layers of one scope, within a transaction."""
+    removal = _Removal(graph, scope, report)
+    rank = {node: position for position, node in enumerate(scope.nodes)}
+    members = {layer: [node for node in layer.nodes() if node in rank] for layer in layers}
+    # The last goes first, so that what one computes only for another can go too.
+    for layer in sorted(layers, key=lambda x: -max(map(rank.__getitem__, members[x]), default=0)):
+        removal.bypass(layer, members[layer])
+    removal.finish()
+    for layer in layers:
+        if kept := sum(node not in removal.gone for node in members[layer]):
+            report(note(f"kept {plural(kept, 'node')} of {quoted(layer.name)} that others need"))
+
+
+class _Removal:
+    """Nodes are cut loose one layer at a time, and leave the graph's list together."""
+
+    def __init__(self, graph: Graph, scope: Graph, report: Reporter) -> None:
+        self._graph, self._scope, self._report = graph, scope, report
+        self._members = set(scope.nodes)
+        self._pinned, self._types = pinned_values(graph), dict(inferred_types(graph))
+        self._varying = varying_values(scope.nodes)
+        self._unread: set[Tensor] = set()
+        self._stand_ins: dict[Node, list[Node]] = {}
+        self.gone: set[Node] = set()
+
+    def bypass(self, layer: Layer, nodes: list[Node]) -> None:
+        nodes = [node for node in nodes if node not in self.gone]
+        ends = Ends(nodes, self._varying, self._pinned)
+        results = self._results(nodes)
+        for tensor in ends.given:
+            if tensor in self._varying and tensor not in results:
+                self._refuse_if_weighted(layer, tensor, ends, results)
+        inside = set(nodes)
+        for result, sources in reversed(results.items()):
+            self._reconnect(result, self._stand_in(layer, inside, result, sources))
+        self._sweep(nodes)
+
+    def _results(self, nodes: list[Node]) -> dict[Tensor, list[Tensor]]:
+        """Return the main result of each call of the layer, with the inputs that it is made of."""
+        calls = []
+        for piece in _pieces([n for n in nodes if not self._varying.isdisjoint(n.outputs)]):
+            own = Ends(piece, self._varying, self._pinned)
+            if own.given:
+                calls.append((piece, own, own.main_result()))
+        if not calls:
+            return {}
+        # What is neither the largest piece nor like it prepares shapes or masks for other layers.
+        likeness = Likeness()
+        main = max((piece for piece, *_ in calls), key=lambda p: (bool(weights_of(p)), len(p)))
+        wanted = likeness.group(main)
+        return {
+            result: own.inputs([result], shapes=False)
+            for piece, own, result in calls
+            if likeness.group(piece) == wanted
+        }
+
+    def _refuse_if_weighted(
+        self, layer: Layer, tensor: Tensor, ends: Ends, results: dict[Tensor, list[Tensor]]
+    ) -> None:
+        """A by-product can stay, but not if the layer's weights would have to stay with it."""
+        if not weights_of(ends.cone([tensor], stop=results)):
+            return
+        if tensor in self._pinned:
+            use = "is an output; remove that first"
+        else:
+            inside = set(with_nested(layer.nodes()))
+            use = f"is read by {listing((n.label for n in tensor.readers if n not in inside), 3)}"
+        raise Error(
+            f"cannot remove {quoted(layer.name)}: "
+            f"its weights also go into {quoted(tensor.name)}, which {use}"
+        )
+
+    def _stand_in(
+        self, layer: Layer, inside: set[Node], result: Tensor, sources: list[Tensor]
+    ) -> Tensor:
+        """Choose the input whose type fits best; of those, one that only this layer reads."""
+        wanted = self._types.get(result)
+
+        def fits(source: Tensor) -> bool:
+            return not wanted or source not in self._types or wanted.admits(self._types[source])
+
+        def merit(source: Tensor) -> tuple[int, bool]:
+            equal = _equal_dims(wanted, self._types.get(source))
+            return equal, inside.issuperset(source.readers)
+
+        if fitting := [source for source in sources if fits(source)]:
+            return max(fitting, key=merit)
+        is_end = not result.readers and any(result is t for t in self._graph.outputs)
+        if len(sources) == 1 and is_end and isinstance(result, Variable):
+            # Without its head, a model gives what went into that.
+            result.value_type = self._types[result] = self._types[sources[0]]
+            self._report(note(f"{quoted(result.name)} is now {describe_type(result.value_type)}"))
+            return sources[0]
+        takes = ", ".join(describe_type(self._types.get(source)) for source in sources[:3])
+        raise Error(
+            f"cannot remove {quoted(layer.name)}: it gives {describe_type(wanted)}, but takes "
+            f"{takes or 'no computed value'}, so nothing can stand in for {quoted(result.name)}"
+        )
+
+    def _reconnect(self, result: Tensor, source: Tensor) -> None:
+        if result not in self._pinned:
+            redirect_readers(result, source)
+            return
+        producer = result.producer
+        assert producer is not None
+        producer.outputs = [Variable("") if t is result else t for t in producer.outputs]
+        if source.producer in self._members and source not in self._pinned:
+            take_over_output(source, result)  # an output keeps its name
+        else:
+            identity = Node("Identity", inputs=[source], outputs=[result])
+            self._stand_ins.setdefault(producer, []).append(identity)
+
+    def _sweep(self, nodes: Iterable[Node]) -> None:
+        """Cut loose those that nothing reads any more, and whatever only they read."""
+        waiting = list(nodes)
+        while waiting:
+            node = waiting.pop()
+            is_used = any(t.name and (t.readers or t in self._pinned) for t in node.outputs)
+            if node in self._members and node not in self.gone and not is_used:
+                read = reads(node)
+                discard(node)
+                self.gone.add(node)
+                self._unread.update(t for t in read if isinstance(t, Constant) and not t.readers)
+                waiting += [t.producer for t in read if t.producer is not None and not t.readers]
+
+    def finish(self) -> None:
+        nodes: list[Node] = []
+        for node in self._scope.nodes:
+            nodes += [] if node in self.gone else [node]
+            nodes += self._stand_ins.get(node, ())
+        self._scope.nodes = nodes
+        # Some files list their weights among the inputs.
+        unread = self._unread - self._pinned
+        self._graph.inputs = [tensor for tensor in self._graph.inputs if tensor not in unread]
+
+
+def _equal_dims(one: ValueType | None, other: ValueType | None) -> int:
+    if one is None or other is None:
+        return 0
+    pairs = zip(one.shape or (), other.shape or (), strict=False)
+    return sum(ours == theirs and ours is not None for ours, theirs in pairs)
+
+
+def _pieces(nodes: list[Node]) -> list[list[Node]]:
+    """Split nodes into those that are connected, keeping their order."""
+    neighbours: dict[Node, list[Node]] = {node: [] for node in nodes}
+    for node in nodes:
+        for source in (w for tensor in reads(node) for w in tensor.writers if w in neighbours):
+            neighbours[node].append(source)
+            neighbours[source].append(node)
+    first: dict[Node, Node] = {}
+    pieces: dict[Node, list[Node]] = {}
+    for node in nodes:
+        waiting = [node]
+        while waiting:
+            if (reached := waiting.pop()) not in first:
+                first[reached] = node
+                waiting += neighbours[reached]
+        pieces.setdefault(first[node], []).append(node)
+    return list(pieces.values())
