@@ -44,7 +44,8 @@ def weights_of(nodes: Iterable[Node]) -> dict[Tensor, TensorData]:
     return {t: data for t, data in stored if data and data.count > 1 and not is_structural(data)}
 
 
-def _measures(node: Node) -> bool:
+def measures(node: Node) -> bool:
+    """Whether the node reads no more than a value's shape."""
     return node.standard_op in ("Shape", "Size")
 
 
@@ -68,7 +69,7 @@ class Ends:
         """Return what it gives, less the shapes and masks that it prepares for others."""
         weighted: set[Tensor] = set()
         for node in self._nodes:
-            if not _measures(node):
+            if not measures(node):
                 if weights_of([node]) or not weighted.isdisjoint(reads(node)):
                     weighted.update(node.outputs)
         computed = [tensor for tensor in self.given if tensor in self._varying]
@@ -83,7 +84,7 @@ class Ends:
         depth: dict[Node | None, int] = {}
         for node in self._nodes:
             above = [depth.get(tensor.producer, 0) for tensor in reads(node)]
-            depth[node] = 0 if _measures(node) else 1 + max(above, default=0)
+            depth[node] = 0 if measures(node) else 1 + max(above, default=0)
         return max(self.results(), key=lambda tensor: depth[self._made[tensor]])
 
     def cone(
@@ -96,7 +97,7 @@ class Ends:
             tensor = waiting.pop()
             node = self._made.get(tensor)
             if node is not None and node not in found and tensor not in stop:
-                if shapes or not _measures(node):
+                if shapes or not measures(node):
                     found.add(node)
                     waiting += reads(node)
         return found

@@ -15,7 +15,8 @@ _SHORTEST_APART = 5
 
 def _common_length(text: str, one: int, other: int, step: int) -> int:
     """Return how far the text agrees from two positions, `one` the lower, forwards or backwards."""
-    limit = len(text) - other if step > 0 else one
+    # More than their distance back would only show a run, which is found from its start.
+    limit = len(text) - other if step > 0 else min(one, other - one)
     length, stride = 0, 1
     while stride:
         start = length if step > 0 else -length - stride
@@ -32,16 +33,19 @@ def _runs(text: str) -> Iterator[tuple[int, int, int]]:
 
     Such a stretch holds two neighbouring multiples of its period, so n log n probes find all.
     """
-    reach = [0] * len(text)  # how far a run with a shorter period goes on from here
+    reach = [(0, 1)] * len(text)  # the end and the period of the run that goes furthest from here
     for period in range(1, len(text) // 2 + 1):
         end = 0
         for at in range(0, len(text) - period, period):
-            if text[at] != text[at + period] or at + period < end or reach[at] >= at + 2 * period:
+            if text[at] != text[at + period] or at + period < end:
                 continue
+            known_end, known_period = reach[at]
+            if known_end > at + period and period % known_period == 0:
+                continue  # it would only be that run again
             start = at - _common_length(text, at, at + period, -1)
             end = at + period + _common_length(text, at, at + period, 1)
-            if end - start >= 2 * period and reach[start] < end:
-                reach[start:end] = [max(known, end) for known in reach[start:end]]
+            if end - start >= 2 * period and reach[start][0] < end:
+                reach[start:end] = [max(known, (end, period)) for known in reach[start:end]]
                 yield start, end, period
 
 

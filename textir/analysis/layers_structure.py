@@ -159,16 +159,18 @@ class _Line:
         return [
             _Repeat(length, same)
             for same in by_wiring.values()
-            if len(same) > 1 and self._is_whole(same[0], same[0] + length)
+            if len(same) > 1 and self._is_whole(same[0], same[1], length)
         ]
 
-    def _is_whole(self, start: int, end: int) -> bool:
-        """Whether a stretch hangs together, with few ways in and out for its size."""
-        read = {source for at in range(start, end) for source in self._sources[at]}
-        inner = {source for source, _ in read if start <= source < end}
-        ways_in = sum(not start <= source < end for source, _ in read)
-        ways_out = end - start - len(inner)
-        return ways_in <= 1 + (end - start) // 4 and ways_out <= 1 + (end - start) // 8
+    def _is_whole(self, start: int, twin: int, length: int) -> bool:
+        """Whether a stretch has few ways in and out for its size, besides what its twin reads."""
+        ours, theirs = (
+            {source for found in self._sources[at : at + length] for source, _ in found}
+            for at in (start, twin)
+        )
+        inner = ours.intersection(range(start, start + length))
+        ways_in, ways_out = len(ours - inner - theirs), length - len(inner)
+        return ways_in <= 1 + length // 4 and ways_out <= 1 + length // 8
 
     def steps(self, start: int, end: int, repeats: list[_Repeat], depth: int) -> list[Steps]:
         """Return the steps of each node of a stretch: "block.0", and "block2.0" of another kind."""

@@ -8,8 +8,8 @@ from textir.analysis.describe import describe_type
 from textir.analysis.facts import inferred_types
 from textir.analysis.layers import Layer
 from textir.analysis.layers_alike import Likeness
-from textir.analysis.layers_ends import Ends, varying_values, weights_of, with_nested
-from textir.diagnostics import Reporter, note
+from textir.analysis.layers_ends import Ends, measures, varying_values, weights_of, with_nested
+from textir.diagnostics import Reporter, note, warning
 from textir.errors import Error, listing, plural, quoted
 from textir.ir.graph import Graph
 from textir.ir.node import Node
@@ -41,18 +41,18 @@ class _Removal:
         self._members = set(scope.nodes)
         self._pinned, self._types = pinned_values(graph), dict(inferred_types(graph))
         self._varying = varying_values(scope.nodes)
+        self._readers_before = {tensor: set(tensor.readers) for tensor in self._varying}
         self._unread: set[Tensor] = set()
         self._stand_ins: dict[Node, list[Node]] = {}
         self.gone: set[Node] = set()
 
     def bypass(self, layer: Layer, nodes: list[Node]) -> None:
-        nodes = [node for node in nodes if node not in self.gone]
+        inside, nodes = set(nodes), [node for node in nodes if node not in self.gone]
         ends = Ends(nodes, self._varying, self._pinned)
         results = self._results(nodes)
         for tensor in ends.given:
             if tensor in self._varying and tensor not in results:
                 self._refuse_if_weighted(layer, tensor, ends, results)
-        inside = set(nodes)
         for result, sources in reversed(results.items()):
             self._reconnect(result, self._stand_in(layer, inside, result, sources))
         self._sweep(nodes)
@@ -95,18 +95,23 @@ class _Removal:
     def _stand_in(
         self, layer: Layer, inside: set[Node], result: Tensor, sources: list[Tensor]
     ) -> Tensor:
-        """Choose the input whose type fits best; of those, one that only this layer reads."""
+        """Choose the input whose type fits best; of those, the one that other layers read least."""
         wanted = self._types.get(result)
 
         def fits(source: Tensor) -> bool:
             return not wanted or source not in self._types or wanted.admits(self._types[source])
 
-        def merit(source: Tensor) -> tuple[int, bool]:
-            equal = _equal_dims(wanted, self._types.get(source))
-            return equal, inside.issuperset(source.readers)
+        def merit(source: Tensor) -> tuple[int, int]:
+            others = self._readers_before[source] - inside
+            return _equal_dims(wanted, self._types.get(source)), -sum(
+                not measures(n) for n in others
+            )
 
-        if fitting := [source for source in sources if fits(source)]:
-            return max(fitting, key=merit)
+        if fitting := sorted(filter(fits, sources), key=merit, reverse=True):
+            if fitting[1:] and merit(fitting[0]) == merit(fitting[1]):
+                chosen, other, name = map(quoted, (fitting[0].name, fitting[1].name, layer.name))
+                self._report(warning(f"{chosen} stands in for {name}, but {other} fits as well"))
+            return fitting[0]
         is_end = not result.readers and any(result is t for t in self._graph.outputs)
         if len(sources) == 1 and is_end and isinstance(result, Variable):
             # Without its head, a model gives what went into that.
