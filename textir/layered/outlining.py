@@ -6,6 +6,7 @@ from collections.abc import Collection
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 
+from textir.ir.attributes import RepeatedName
 from textir.ir.contents import (
     IR_WITH_FUNCTIONS,
     ContentsTable,
@@ -15,12 +16,13 @@ from textir.ir.contents import (
     opset_imports,
 )
 from textir.ir.declaration import Declaration
+from textir.ir.function import Function
 from textir.ir.graph import Graph
-from textir.ir.names import Namer
+from textir.ir.names import Namer, referenced_names
 from textir.ir.node import DEFAULT_DOMAINS, Node
 from textir.ir.proto import GraphProto, OperatorSetIdProto, ValueInfoProto
 from textir.ir.rewiring import true_inputs
-from textir.ir.tensor import Constant, Tensor, Variable
+from textir.ir.tensor import Constant, Tensor
 from textir.ir.walk import all_nodes, captured, nested
 from textir.ir.wire import set_text
 from textir.layered import naming
@@ -80,9 +82,6 @@ class Outline:
         for entry in contents.outputs:
             if scope is self.flat and entry.tensor not in self.values:
                 self._port(entry, scope, "")
-        for tensor in captured(scope) if scope is self.flat else []:
-            if not isinstance(tensor, Constant):  # nothing defines it
-                self.values.setdefault(tensor, Variable(self._namer.fresh(tensor.name)))
         self._weights(scope, plan, graph)
         writer = Templates(self, plan)
         body = Body(plan.root, plan, self.values, self._namer, self._stored_scope(scope))
@@ -213,6 +212,26 @@ def _import(domain: str, version: int) -> OperatorSetIdProto:
     entry = OperatorSetIdProto(version=version)
     set_text(entry, "domain", domain)
     return entry
+
+
+def can_outline(graph: Graph) -> bool:
+    """Whether every name means one value, and nothing but nodes refers to values by name."""
+    if isinstance(graph, Function) or graph.header.configuration:
+        return False
+    if not all(isinstance(tensor, Constant) for tensor in captured(graph)):
+        return False
+    for scope in nested(graph):
+        made = [tensor for node in scope.nodes for tensor in node.outputs if tensor.name]
+        sources = {*scope.inputs, *scope.initializers}
+        if referenced_names(scope) or not all(t.name for t in (*sources, *scope.outputs)):
+            return False
+        if len({t.name for t in (*sources, *made)}) < len(sources) + len(made):
+            return False
+        if len(set(scope.inputs)) < len(scope.inputs):
+            return False
+        if any(isinstance(name, RepeatedName) for node in scope.nodes for name in node.attrs):
+            return False
+    return True
 
 
 def free_domain(graph: Graph) -> str:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from textir.grammar.text import Inline, Printed, print_packed
+from textir.grammar.document import Document
+from textir.grammar.text import Inline, Printed, print_packed, read_document
 from textir.ir.blob import Blob
 from textir.ir.graph import Graph
 from textir.ir.order import CycleError
@@ -14,7 +16,7 @@ from textir.ir.tensor import Constant
 from textir.ir.walk import all_constants, bulk_allocation
 from textir.layered.data_layout import record_files, restore_files
 from textir.layered.flattening import Flattening
-from textir.layered.outlining import Outline, free_domain
+from textir.layered.outlining import Outline, can_outline, free_domain
 from textir.layered.recording import record
 from textir.layered.restoring import restore
 from textir.layered.shapes import Remarks
@@ -43,13 +45,12 @@ def flatten(
     map_content: bytes | None,
     weights: WeightResolver,
     in_place: Mapping[Entries, Blob] | None = None,
-    domain: str | None = None,
 ) -> Graph:
     """Return the model of a layered text that has been read as it stands. A fault is a Mistake.
 
     With `in_place`, a weight stays in its data file if it is that blob, and else leaves the file.
     """
-    domain = domain or (stored.layout.layers_domain if stored.layout else None)
+    domain = stored.layout.layers_domain if stored.layout else None
     assert domain
     with bulk_allocation():
         source_map = SourceMap(map_content or b"", stored)
@@ -94,12 +95,10 @@ class Layered:
             self.domain = self.graph.layout.layers_domain
             return
         self.graph, self.domain = flat, free_domain(flat)
-        try:
-            with bulk_allocation():
+        if can_outline(flat):  # or else the text says it all itself
+            with bulk_allocation(), suppress(CycleError):
                 self._outline = Outline(flat, stored.graph if stored else None, apart)
-            self.graph = self._outline.graph
-        except CycleError:
-            pass  # then the text says it all itself
+                self.graph = self._outline.graph
 
     @property
     def has_layers(self) -> bool:
@@ -108,11 +107,14 @@ class Layered:
     def confirmed(self) -> Layered:
         """Make sure that text and map give the model back. If not, the text says it all itself."""
         if self._outline is not None:
-            blobs = external_blobs(self._flat)
-            again = flatten(self.graph, self.map, self.weights.__getitem__, blobs, self.domain)
+            printed = self.print()
+            weights = (printed.weights | self.weights).__getitem__
+            written = read_document(Document(printed.text), weights)
+            again = flatten(written, self.map, weights, external_blobs(self._flat))
             if fingerprint(again) != fingerprint(self._flat):
                 self.graph, self._outline, self._map = self._flat, None, None
-                vars(self).pop("_recorded", None)
+                for cached in ("_recorded", "remarks"):
+                    vars(self).pop(cached, None)
         return self
 
     @cached_property

@@ -101,8 +101,8 @@ def restated(declared: ValueType, old: Grounds | None, new: Grounds) -> ValueTyp
     return declared.changed(found.elem_type or declared.elem_type, shape, declared.kind)
 
 
-def _shape(grounds: Grounds) -> Shape | None:
-    return grounds.inferred.shape if grounds.inferred else None
+def _shape(grounds: Grounds | None) -> Shape | None:
+    return grounds.inferred.shape if grounds and grounds.inferred else None
 
 
 def _mend_functions(graph: Graph, edit: Transaction) -> None:
