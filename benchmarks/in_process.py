@@ -22,9 +22,9 @@ def best(action: Callable[[], object], repeats: int = 5) -> float:
     times = []
     for _ in range(repeats):
         with contextlib.redirect_stdout(io.StringIO()):
-            started = time.perf_counter()
+            started = time.process_time()
             kept = action()
-            times.append(time.perf_counter() - started)
+            times.append(time.process_time() - started)
         del kept
     return min(times)
 

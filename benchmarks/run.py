@@ -24,15 +24,18 @@ JOBS: dict[str, Callable[[], None]] = {}
 
 
 class Cost(NamedTuple):
+    """`seconds` are of CPU time, children included, which other work on the machine sways less."""
+
     seconds: float
+    wall: float
     megabytes: float
 
     def __str__(self) -> str:
-        return f"{self.seconds:.2f} s, {self.megabytes:,.0f} MB"
+        return f"{self.seconds:.2f} s ({self.wall:.2f} s wall), {self.megabytes:,.0f} MB"
 
 
 def measure(*arguments: str, repeats: int = 3) -> Cost:
-    """Return the best wall time of a whole process, and the peak memory of it or a child."""
+    """Return the best time of a whole process, and the peak memory of it or a child."""
     costs = []
     for _ in range(repeats):
         started = time.perf_counter()
@@ -42,7 +45,8 @@ def measure(*arguments: str, repeats: int = 3) -> Cost:
         if process.returncode not in (0, int("diff" in arguments)):
             sys.exit(f"failed: {arguments}")
         per_megabyte = 1e6 if sys.platform == "darwin" else 1e6 / 1024
-        costs.append(Cost(time.perf_counter() - started, usage.ru_maxrss / per_megabyte))
+        wall = time.perf_counter() - started
+        costs.append(Cost(usage.ru_utime + usage.ru_stime, wall, usage.ru_maxrss / per_megabyte))
     return min(costs)
 
 

@@ -25,6 +25,8 @@ from textir.ir.transaction import Record, Transaction, only_reading, transaction
 from textir.ir.value_type import ValueType
 from textir.ir.walk import bulk_allocation
 
+_MANY_OBJECTS = 1000
+
 
 class Difference(NamedTuple):
     """Two versions of a model, as far as it takes to show what differs."""
@@ -198,9 +200,11 @@ class Workspace:
                 self._running = edit
                 change(self.graph)
                 settle(edit)
-            record = edit.record()
+            # Working out just what a sweeping edit changed would cost more than it could spare.
+            sweeping = edit.objects_set() > max(_MANY_OBJECTS, len(self.graph.nodes) // 2)
+            record = edit.rough_record() if sweeping else edit.record()
             self.state, self._running = old.child(record, command), None
-            self.known.catch_up(record.changes(), last=True)
+            self.known.catch_up(Changes(others=True) if sweeping else record.changes(), last=True)
         except BaseException as error:
             with uninterrupted():
                 if edit:

@@ -39,7 +39,7 @@ class _Grammar:
             parser="lalr",
             lexer="basic",
             start=list(Start.__args__),  # type: ignore[attr-defined]
-            transformer=SyntaxBuilder(visit_tokens=False),
+            transformer=SyntaxBuilder(),
             keep_all_tokens=True,
         )
         self.terminals = sorted(

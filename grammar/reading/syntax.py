@@ -6,8 +6,6 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from lark import Transformer
-
 from textir.grammar.document import Mistake
 from textir.grammar.literals import read_integer, unquote
 from textir.ir.dtypes import CODES
@@ -202,7 +200,7 @@ def _composite(parts: list[Any], proto: TypeProto, inner: TypeProto) -> TypeSynt
     return TypeSyntax(parts[0].start, parts[-1].end, ValueType.from_proto(proto), depth)
 
 
-class SyntaxBuilder(Transformer[Any, Any]):
+class SyntaxBuilder:
     """One method for each rule of the grammar. Each gets all of the rule's tokens."""
 
     def _separated(self, parts: list[Any]) -> GroupSyntax[Any]:

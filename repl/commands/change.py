@@ -15,7 +15,6 @@ from textir.analysis.describe import describe_tensor
 from textir.analysis.statistics import describe_weight, histogram
 from textir.errors import Error, clip, first_line, quoted
 from textir.grammar.document import Document
-from textir.grammar.reading.fragments import read_literal
 from textir.grammar.text import print_model
 from textir.ir.data import TensorData
 from textir.ir.dtypes import STRING
@@ -42,6 +41,8 @@ def rename(session: Session, old: str | None, new: str | None, regex: bool, shor
 
 
 def _setting(key: str, text: str) -> Any:
+    from textir.grammar.reading.fragments import read_literal  # most commands need no lark
+
     is_text = key in (*HEADER_FIELDS, "name") or key.startswith("metadata.")
     if not text:
         return None

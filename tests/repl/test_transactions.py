@@ -25,7 +25,7 @@ from textir.diff.lines import split_lines
 from textir.diff.sample import sampled_diff
 from textir.grammar.text import print_lines
 from textir.grammar.writing.printer import Printer
-from textir.ir.transaction import transaction
+from textir.ir.transaction import Transaction, transaction
 from textir.repl import workspace
 from textir.repl.console import Console
 from textir.repl.runner import run_commands
@@ -156,7 +156,9 @@ def assert_kept_is_fresh(session, expected):
 
 
 @pytest.mark.parametrize("seed", range(24))
-def test_random_edits_failures_undos_and_redos(seed):
+def test_random_edits_failures_undos_and_redos(seed, monkeypatch):
+    if seed % 4 == 3:  # every edit counts as sweeping, and keeps a rough record
+        monkeypatch.setattr(Transaction, "objects_set", lambda self: sys.maxsize)
     chance, session = random.Random(seed), Session(Console(), batch=True)
     path = saved_somehow(seed)
     session.open(path)

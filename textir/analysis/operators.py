@@ -111,9 +111,11 @@ def attribute_kind(attribute: OpSchema.Attribute) -> AttributeKind:
 
 def constant_value(node: Node) -> TensorData | None:
     """Return what a Constant node produces."""
-    if node.standard_op != "Constant" or len(node.attrs) != 1 or len(node.outputs) != 1:
+    if node.op != "Constant" or not node.standard_op:
         return None
-    ((name, value),) = node.attrs.items()
+    if len(node._attrs) != 1 or len(node.outputs) != 1:
+        return None
+    ((name, value),) = node._attrs.items()
     if name == "value" and isinstance(value, Constant):
         return value.data
     if name not in _CONSTANT_FORMS or isinstance(value, AttributeRef):

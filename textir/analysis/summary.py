@@ -151,5 +151,5 @@ class Census:
 
 
 def _held_bytes(node: Node) -> int:
-    attrs = node.attrs
+    attrs = node._attrs
     return sum([constant.data.nbytes for constant in attribute_tensors(attrs)]) if attrs else 0

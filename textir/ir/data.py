@@ -58,8 +58,10 @@ class TensorData:
 
     @property
     def count(self) -> int:
-        if len(self.dims) <= 4 or 0 in self.dims:
-            return 0 if 0 in self.dims else math.prod(self.dims)
+        if len(self.dims) <= 4:
+            return math.prod(self.dims)
+        if 0 in self.dims:
+            return 0
         # Absurd dims would otherwise make a number that takes minutes to compute.
         return reduce(lambda count, dim: max(min(count * dim, 2**80), -(2**80)), self.dims)
 

@@ -103,6 +103,8 @@ class Span(Memento):
         if len(old) == len(new) and all(map(operator.is_, old, new)):
             return None
         shorter = min(len(old), len(new))
+        if not shorter:
+            return self
         front = _shared_length(old, new, shorter)
         back = _shared_length(reversed(old), reversed(new), shorter - front)
         if not front and not back:

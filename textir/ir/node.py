@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, cast
 
 from textir.ir.attributes import AttributeForm, AttributeRef, Body
@@ -79,7 +80,7 @@ class Node(Recorded):
     def attach(self, attached: bool) -> None:
         """Start or stop reading and writing its tensors."""
         self.attached = attached
-        for ports in (self._inputs, self._outputs):
+        for ports in filter(None, (self._inputs, self._outputs)):
             (ports.link if attached else ports.unlink)(ports)
 
     @property
@@ -97,6 +98,10 @@ class Node(Recorded):
     @outputs.setter
     def outputs(self, tensors: Iterable[Tensor]) -> None:
         self._outputs[:] = tensors
+
+    if not TYPE_CHECKING:  # nothing is read more often, and these getters run no Python
+        inputs = inputs.getter(attrgetter("_inputs"))
+        outputs = outputs.getter(attrgetter("_outputs"))
 
     def i(self, tensor_idx: int = 0, producer_idx: int = 0) -> Node:
         """Return the node that produces one of the inputs."""

@@ -45,6 +45,15 @@ class Transaction:
         """Return just what differs by now."""
         return Record(filter(None, [memento.trimmed() for memento in self.saved.values()]))
 
+    def rough_record(self) -> Record:
+        """Like `record`, but quicker and larger: only copies of arrays are dropped if unchanged."""
+        saved = self.saved.values()
+        return Record(filter(None, [m.trimmed() if type(m) is ArrayCopy else m for m in saved]))
+
+    def objects_set(self) -> int:
+        """Return how many objects have had a field set."""
+        return list(map(type, self.saved.values())).count(Fields)
+
     def changes(self) -> Changes:
         return self.record().changes()
 

@@ -46,11 +46,18 @@ def remove_dead(
         graph.functions = [function for function in graph.functions if function in called]
 
 
-def _clean(graph: Graph, opset: int, node_outputs: bool, inputs: bool, subgraphs: bool) -> None:
+def _clean(
+    graph: Graph,
+    opset: int,
+    node_outputs: bool,
+    inputs: bool,
+    subgraphs: bool,
+    is_root: bool = True,
+) -> None:
     bodies = list(graph.subgraphs())
     if subgraphs:
         for body in bodies:
-            _clean(body, opset, node_outputs, False, True)
+            _clean(body, opset, node_outputs, False, True, is_root=False)
     # A script cuts a graph by naming an inner value as an input.
     for tensor in graph.inputs:
         for node in list(tensor.writers):
@@ -58,8 +65,7 @@ def _clean(graph: Graph, opset: int, node_outputs: bool, inputs: bool, subgraphs
     wanted = list(graph.outputs)
     if names := referenced_names(graph):
         wanted += [tensor for tensor in defined(graph) if tensor.name in names]
-    outer = [t for t in captured(graph) if any(node.homes for node in t.writers)]
-    live, values = ancestors(wanted, stop=outer)
+    live, values = _needed(graph, wanted, is_root)
     if stray := next((node for node in live if not node.homes), None):
         raise Error(f"node {quoted(stray.label)} is needed, but is not in the graph's `nodes`")
     dead = [node for node in graph.nodes if node not in live]
@@ -82,6 +88,16 @@ def _clean(graph: Graph, opset: int, node_outputs: bool, inputs: bool, subgraphs
     }
     entries = graph.declared["value_info"]
     graph.declared["value_info"] = [entry for entry in entries if entry.tensor in present]
+
+
+def _needed(graph: Graph, wanted: list[Tensor], is_root: bool) -> tuple[set[Node], set[Tensor]]:
+    """Return the nodes and values that lead to `wanted`, short of those of other graphs."""
+    if is_root:  # it seldom reads another graph's values, so those are not sought at first
+        live, values = ancestors(wanted)
+        if live.issubset(graph.nodes):
+            return live, values
+    outer = [t for t in captured(graph) if any(node.homes for node in t.writers)]
+    return ancestors(wanted, stop=outer)
 
 
 def _spare(tensor: Tensor, graph: Graph) -> Variable:

@@ -11,7 +11,6 @@ from textir.analysis.knowledge import knowledge
 from textir.analysis.operators import schema_attributes, type_references
 from textir.analysis.selection import Found
 from textir.errors import Error, clip, listing, quoted, suggestion
-from textir.grammar.reading.fragments import read_type
 from textir.ir.attributes import SINGULAR, AttributeForm, AttributeKind, AttributeRef
 from textir.ir.graph import Graph
 from textir.ir.node import Node
@@ -66,6 +65,8 @@ def set(graph: Graph, name: str, fields: Mapping[str, Any] | None = None, /, **m
 
 
 def _set_type(tensor: Tensor, value: Any) -> None:
+    from textir.grammar.reading.fragments import read_type  # most edits need no lark
+
     if not isinstance(tensor, Variable):
         raise Error(f"{quoted(tensor.name)} is a constant, so its values decide its type")
     if isinstance(value, str):

@@ -113,7 +113,7 @@ class Driver:
         try:
             while ahead:
                 node = ahead[0]
-                if node not in removed and (node in worklist or node.bodies()):
+                if node not in removed and (node in worklist or (node._attrs and node.bodies())):
                     self._visit(stage, site, node)
                     worklist.discard(node)
                 ahead.popleft()
@@ -133,7 +133,7 @@ class Driver:
                 accepted = stage.accepts(node)
         if early and accepted and not self._try(early, site, node):
             return
-        if stage.subgraphs:
+        if stage.subgraphs and node._attrs:
             for body in node.bodies():
                 self._sweep(stage, Site(self, stage.worklist, body, node, site))
         if accepted:
