@@ -19,6 +19,7 @@ class Function(Graph):
     DEFAULT_DOMAIN = "onnx_graphsurgeon"
 
     attrs: dict[str, Any] = lent("_attrs")
+    _attrs: dict[str, Any]
     overload = ""
     forms: dict[str, AttributeForm] | None = None
 
