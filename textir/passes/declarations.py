@@ -92,9 +92,10 @@ def restated(declared: ValueType, old: Grounds | None, new: Grounds) -> ValueTyp
             shape = found.shape
         else:
             # A dim that was left open though it could be inferred is its author's choice.
+            before = found.shape if old is None else _shape(old) or ()
             open_dims = {
                 axis
-                for axis, (stated, dim) in enumerate(zip(shape, _shape(old) or (), strict=False))
+                for axis, (stated, dim) in enumerate(zip(shape, before, strict=False))
                 if stated is None and dim is not None
             }
             shape = tuple(None if i in open_dims else dim for i, dim in enumerate(found.shape))
