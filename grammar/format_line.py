@@ -11,6 +11,7 @@ from textir.ir.habits import Habits
 
 FLAT, LAYERED = 1, 2
 LAYERS_DOMAIN = "layers"
+STALE_TYPES = "stale-types"
 _WORDS = [name.replace("_", "-") for name in Habits._fields]
 _START = re.compile(r"#:\s*textir\b")
 _DOMAIN = re.compile(r"domain=(\w+)", re.ASCII)
@@ -22,6 +23,7 @@ class FormatLine(NamedTuple):
     habits: Habits
     start: int
     layers_domain: str | None  # None for a flat text
+    stale_types: bool = False
 
 
 def spell_format_line(habits: Habits, layers_domain: str | None = None) -> str:
@@ -33,6 +35,15 @@ def spell_format_line(habits: Habits, layers_domain: str | None = None) -> str:
     return " ".join(["#: textir", str(LAYERED), "layered", *words])
 
 
+def with_stale_types(text: str) -> str:
+    """Return a layered text whose format line has that word."""
+    line = find_format_line(text)
+    assert line
+    if line.stale_types:
+        return text
+    return text[: line.start] + text[line.start :].replace("layered", f"layered {STALE_TYPES}", 1)
+
+
 def is_format_line(comment: str) -> bool:
     return bool(_START.match(comment))
 
@@ -40,12 +51,14 @@ def is_format_line(comment: str) -> bool:
 def read_format_line(comment: str, start: int) -> FormatLine:
     """`start` is the line's offset."""
     version, *words = comment.partition("textir")[2].split() or [""]
-    end, domain = start + len(comment), None
+    end, domain, stale_types = start + len(comment), None, False
     if not (version.isascii() and version.isdigit() and version.strip("0")):
         raise Mistake(f"expected a format version, as in '#: textir {FLAT}'", start, end)
     if version == str(LAYERED):
         if words[:1] != ["layered"]:
             raise Mistake(f"format {LAYERED} starts with '#: textir {LAYERED} layered'", start, end)
+        stale_types = STALE_TYPES in words
+        words = [word for word in words if word != STALE_TYPES]
         named = _DOMAIN.fullmatch(words[-1])
         domain, words = (named[1], words[1:-1]) if named else (LAYERS_DOMAIN, words[1:])
     elif version != str(FLAT):
@@ -54,7 +67,7 @@ def read_format_line(comment: str, start: int) -> FormatLine:
     for word in words:
         if word not in _WORDS:
             raise Mistake(f"unknown habit {quoted(word)}{suggestion(word, _WORDS)}", start, end)
-    return FormatLine(Habits(*(word in words for word in _WORDS)), start, domain)
+    return FormatLine(Habits(*(word in words for word in _WORDS)), start, domain, stale_types)
 
 
 def find_format_line(text: str) -> FormatLine | None:

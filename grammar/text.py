@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 from textir.diagnostics import Reporter, ignore
 from textir.errors import Error
 from textir.grammar.document import BOM, Document, Mistake, stop_at
-from textir.grammar.format_line import spell_format_line
+from textir.grammar.format_line import spell_format_line, with_stale_types
 from textir.grammar.writing.items import Item, walk
 from textir.grammar.writing.keep_layout import LayoutKeeper
 from textir.grammar.writing.lines import Line, Piece, joined, lines_of, pieces_of
@@ -114,6 +114,8 @@ def formatted(graph: Graph) -> Printed:
     assert graph.layout
     if domain := graph.layout.layers_domain:
         printed = print_packed(graph, domain, canonical=True)
+        if graph.layout.stale_types:
+            printed = printed._replace(text=with_stale_types(printed.text))
     else:
         printed = print_model(graph, canonical=True)
     return printed._replace(text=printed.text.replace("\n", graph.layout.document.newline))

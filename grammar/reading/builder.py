@@ -65,6 +65,7 @@ class Builder:
         self._report = report
         format_line = find_format_line(document.text)
         self._has_format_line = format_line is not None
+        self._stale_types = bool(format_line and format_line.stale_types)
         self._layers_domain = format_line.layers_domain if format_line else None
         self.syntax: ModelSyntax
         self.syntax, tokens = parsed or parse_syntax(document.text)
@@ -115,6 +116,7 @@ class Builder:
             self._document, origin, self._has_format_line, self._has_comments, comments.origins
         )
         graph.layout.layers_domain = self._layers_domain
+        graph.layout.stale_types = self._stale_types
         if self._layers_domain:
             for place in comments.origins:
                 place.is_layered = True

@@ -19,8 +19,12 @@ from textir.ir.origin import Origin
 from textir.ir.proto import GraphProto
 
 WIDTH = 120
-#: Up to a place where a line may end: after a comma or an "=", or before a bracket.
-_STRETCH = re.compile(rf"(?:{STRING}|[^,= ]|,(?! )|=(?! )| (?![(<]))*+(?:[,=](?= ))? ?", re.DOTALL)
+_SHORT_LIST = r'[\[{][^][{}"]{0,48}[]}]'
+_OPERATOR = r" [\w.]+ [(<]"
+#: Up to a place where a line may end: after a comma, or before an operator or a bracket.
+_STRETCH = re.compile(
+    rf"(?:{STRING}|{_SHORT_LIST}|[^,= ]|,(?! )|=(?!{_OPERATOR})| (?![(<]))*+[,=]? ?", re.DOTALL
+)
 
 
 class PackedPrinter(Printer):

@@ -13,6 +13,7 @@ import pytest
 import textir
 from tests.layered.nets import FEED, STYLES, export, net
 from tests.support import assert_same_bits, assert_valid, cli, ops, run, wire
+from textir.layered.source_map import encode_map
 
 TEXT, MAP = Path("t.onnxtxt"), Path("t.onnxtxt.map")
 
@@ -337,3 +338,22 @@ def test_layers_that_double_forty_times_are_refused_at_once():
     text = HAND_WRITTEN.replace("layers.Leak (a)", "layers.F0 (a)") + "\n".join(functions)
     with pytest.raises(textir.Error, match="pass the limits"):
         textir.parse(f"{text} {header} F40 (a) => (c) {{ c = Neg (a) }}")
+
+
+@pytest.mark.parametrize("dims", [[3, 8], ["batch", "batch"], [8]])
+def test_a_resealed_map_cannot_declare_a_size_that_does_not_hold(dims):
+    stored("dynamo")
+    entries = [json.loads(line) for line in MAP.read_text().splitlines()[1:]]
+    forged = next(e for e in entries if e["is"] == "declared" and e["type"] == [1, ["batch", 8]])
+    forged["type"] = [1, dims]
+    MAP.write_bytes(encode_map(entries, textir.load(TEXT).stored_as.graph))
+    assert textir.load(TEXT).tensors()[forged["name"]].shape is None
+
+
+def test_a_model_whose_declarations_are_stale_says_so_in_its_text_and_comes_back():
+    proto = net("dynamo")
+    proto.graph.value_info[0].type.tensor_type.shape.dim[0].dim_value = 1
+    textir.save(textir.import_onnx(proto), TEXT, layered=True)
+    assert TEXT.read_text().startswith("#: textir 2 layered stale-types\n")
+    assert wire(textir.load(TEXT)) == proto.SerializeToString()
+    cli("fmt", "--check", TEXT)

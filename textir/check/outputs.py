@@ -10,28 +10,22 @@ from collections.abc import Iterator
 from textir.analysis.describe import describe_type
 from textir.analysis.facts import Facts
 from textir.analysis.operators import Calls
+from textir.analysis.trial_sizes import Trial
 from textir.diagnostics import Diagnostic
 from textir.errors import clip, quoted
 from textir.ir.graph import Graph
-from textir.ir.rewiring import true_inputs
-from textir.ir.tensor import Tensor, Variable
-from textir.ir.value_type import TENSOR, Dim, is_size
-
-#: Strided models want round sizes, and none should equal a declared one by chance.
-_LEADING, _OTHER, _STEP = 3, 192, 64
+from textir.ir.tensor import Tensor
+from textir.ir.value_type import is_size
 
 
 def outdated_outputs(graph: Graph, calls: Calls, reported: set[Tensor]) -> Iterator[Diagnostic]:
     """Infer the model at one choice of its free dims, and compare. No failure counts here."""
-    facts, sizes = Facts(graph, graph, calls=calls), _trial_sizes(graph)
+    trial = Trial(graph)
+    sizes = trial.sizes
     outputs = [t for t in graph.outputs if t.producer and t not in reported and _claims(t, sizes)]
     if not (sizes and outputs):
         return
-    for tensor in true_inputs(graph):
-        if (known := tensor.value_type) and known.shape:
-            dims = (sizes.get(_key(tensor, i, dim), dim) for i, dim in enumerate(known.shape))
-            facts.assumed[tensor] = known.with_shape(dims)
-    facts.gather(graph)
+    facts = trial.infer(calls)
     if facts.failures:
         return
     for tensor in outputs:
@@ -42,7 +36,7 @@ def outdated_outputs(graph: Graph, calls: Calls, reported: set[Tensor]) -> Itera
             if is_size(wanted) and is_size(size) and wanted != size:
                 message = (
                     f"{quoted(tensor.name)} is declared as {describe_type(declared)}, but its dim "
-                    f"{axis} is {size} for {_trial(graph, facts)}; "
+                    f"{axis} is {size} for {_inputs_of(facts)}; "
                     f"`set {clip(tensor.name, 60)} type=…` restates it"
                 )
                 slot = tensor.producer.outputs.index(tensor)
@@ -50,28 +44,11 @@ def outdated_outputs(graph: Graph, calls: Calls, reported: set[Tensor]) -> Itera
                 break
 
 
-def _key(tensor: Tensor, axis: int, dim: Dim) -> object:
-    return dim if isinstance(dim, str) and dim not in ("", "?") else (tensor, axis)
-
-
-def _trial_sizes(graph: Graph) -> dict[object, int]:
-    sizes: dict[object, int] = {}
-    others = 0
-    for tensor in true_inputs(graph):
-        known = tensor.value_type
-        if isinstance(tensor, Variable) and known and known.kind == TENSOR:
-            for axis, dim in enumerate(known.shape or ()):
-                if not is_size(dim) and (key := _key(tensor, axis, dim)) not in sizes:
-                    sizes[key] = _OTHER + others * _STEP if axis else _LEADING
-                    others += bool(axis)
-    return sizes
-
-
 def _claims(tensor: Tensor, sizes: dict[object, int]) -> bool:
     known = tensor.value_type
     return bool(known and any(is_size(dim) or dim in sizes for dim in known.shape or ()))
 
 
-def _trial(graph: Graph, facts: Facts) -> str:
+def _inputs_of(facts: Facts) -> str:
     shown = [f"{describe_type(known)} {clip(t.name, 40)}" for t, known in facts.assumed.items()]
     return ", ".join(shown[:3] + ["…"] * (len(shown) > 3))

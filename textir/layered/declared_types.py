@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import cached_property
 
 from textir.analysis.facts import Facts
 from textir.analysis.grounds import Grounds, GroundsTable
+from textir.analysis.trial_sizes import Trial
 from textir.ir.graph import Graph
 from textir.ir.node import Node
 from textir.ir.tensor import Tensor, Variable
@@ -68,3 +69,36 @@ def restate_unsealed(graph: Graph, seals: dict[Tensor, int]) -> None:
     """Infer afresh the declared types of those values whose seals no longer fit."""
     if seals:
         _infer(graph, _Restater(seals))
+
+
+def contradicted(graph: Graph, declared: Collection[Tensor]) -> set[Tensor]:
+    """Return the values whose declared types fail at some sizes of the inputs.
+
+    A runtime may take a declared size for the truth, so a map must not be able to slip one in.
+    """
+    found: set[Tensor] = set()
+    if not declared:
+        return found
+    for trial in (Trial(graph), Trial(graph, leading=2, other=64)):
+        facts, sizes = trial.infer(), dict(trial.sizes)
+        for tensor in declared:
+            stated, computed = tensor.value_type, facts.types.get(tensor)
+            if (
+                stated
+                and computed
+                and not (stated.admits(computed) and _fits(stated, computed, sizes))
+            ):
+                found.add(tensor)
+        if not trial.sizes:
+            break
+    return found
+
+
+def _fits(stated: ValueType, computed: ValueType, sizes: dict[object, int]) -> bool:
+    """One name must stand for one size throughout."""
+    pairs = zip(stated.shape or (), computed.shape or (), strict=False)
+    return all(
+        sizes.setdefault(name, size) == size
+        for name, size in pairs
+        if isinstance(name, str) and name not in ("", "?") and type(size) is int
+    )

@@ -13,6 +13,7 @@ from textir.ir.node import Node
 from textir.ir.tensor import Tensor
 
 _COUNTED = re.compile(r"/|::|(?:^|[_.])\d+$|^[^.]*\d[^.]*$|[^\w.]", re.ASCII)
+_NUMBERED = re.compile(r"(?:^|\.)\d+$")
 _LONGEST = 44
 _AFFINE = ("", "weight", "bias")
 _ROLES: dict[str, tuple[str, ...]] = {
@@ -54,7 +55,15 @@ def operator_word(node: Node) -> str:
 def relative_name(layer: Layer, within: Layer) -> str:
     """Return what a layer is called inside one that holds it."""
     below = ".".join(layer.parts[len(within.parts) :])
-    return min(below, layer.name, key=len)
+    return min(below, short_path(layer), key=len)
+
+
+def short_path(layer: Layer) -> str:
+    """Like a layer's name, but with every number of its path, so that siblings are named alike."""
+    parts = layer.parts
+    first = next((i for i, step in enumerate(parts) if _NUMBERED.search(step)), len(parts))
+    start = first - 1 if 0 < first < len(parts) and parts[first].isdigit() else first
+    return max(".".join(parts[start:]), layer.name, key=len)
 
 
 def literal_name(data: TensorData) -> str:
@@ -82,7 +91,7 @@ def weight_name(
         path = weight.name
         while path := path.rpartition(".")[0]:
             if path in by_path:
-                return by_path[path].name + weight.name.removeprefix(path)
+                return short_path(by_path[path]) + weight.name.removeprefix(path)
         return weight.name
     if reader is None:
         return "unused"
@@ -90,15 +99,15 @@ def weight_name(
     roles = _ROLES.get(reader.op, ())
     role = roles[slot] if slot is not None and slot < len(roles) else ""
     if layer and layer.parts:
-        return f"{layer.name}.{role or operator_word(reader)}"
+        return f"{short_path(layer)}.{role or operator_word(reader)}"
     return f"{operator_word(reader)}_{role or 'operand'}"
 
 
 def parameter_name(weight: str, layer: Layer) -> str:
     """Return what a weight of that name is called within a layer's function."""
     _, found, rest = f".{weight}".rpartition(f".{layer.parts[-1]}.")
-    if weight.startswith(f"{layer.name}."):
-        return identifier(weight.removeprefix(layer.name))
+    if weight.startswith(f"{short_path(layer)}."):
+        return identifier(weight.removeprefix(short_path(layer)))
     return identifier(rest if found else weight)
 
 
@@ -107,7 +116,7 @@ def function_name(layers: Iterable[Layer]) -> str:
     layers = list(layers)
     if layers[0].kind:
         return layers[0].kind if layers[0].kind.isidentifier() else identifier(layers[0].kind)
-    stems = Counter(re.sub(r"(?:[._]\d+)+$", "", layer.parts[-1]) for layer in layers)
+    stems = Counter(re.sub(r"(?<!s)s(?=[._]\d)|[._]\d+", "", layer.parts[-1]) for layer in layers)
     words = identifier(stems.most_common(1)[0][0] or "layer").split("_")
     name = "".join(word[:1].upper() + word[1:] for word in words)
     return f"Layer{name}" if name[0].isdigit() else name
@@ -115,4 +124,4 @@ def function_name(layers: Iterable[Layer]) -> str:
 
 def index_of(layer: Layer) -> str:
     """Return the numbers in a layer's name, as in `0` or `2_1`."""
-    return "_".join(re.findall(r"(?<![^.])\d+(?![^.])", layer.name))
+    return "_".join(re.findall(r"(?<![^.])\d+(?![^.])", short_path(layer)))

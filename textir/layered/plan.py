@@ -136,7 +136,7 @@ class Plan:
         if run.layer in self.sites or run.layer.path in self._apart:
             return True
         ports = len(run.inputs) + len(run.outputs)
-        if len(run.body) < 2 or ports > 2 * run.size:
+        if len(run.body) < 2 or ports > 2 * run.size or _is_list(run.layer):
             return False
         if count > 1:
             return run.size >= _FEWEST_IF_REPEATED and ports <= _MOST_PORTS_IF_REPEATED
@@ -157,6 +157,13 @@ class Plan:
         for column in columns.values():
             if len(set(map(constants.key, column))) > 1:
                 constants.literals.difference_update(column)
+
+
+def _is_list(layer: Layer) -> bool:
+    """Whether a layer only numbers its children, as a Sequential within a block does."""
+    children = (child.parts[-1] for child in layer.children)
+    is_named = not layer.parts[-1][-1:].isdigit()
+    return is_named and not layer.own and all(step.isdigit() for step in children)
 
 
 def _head(node: Node) -> Hashable:

@@ -11,9 +11,8 @@ from contextlib import suppress
 from dataclasses import replace
 
 from textir.analysis.operators import constant_value
-from textir.ir.contents import IR_WITH_DEFAULTS, IR_WITH_FUNCTIONS, lists_initializers
+from textir.ir.contents import IR_WITH_DEFAULTS, IR_WITH_FUNCTIONS
 from textir.ir.data import TensorData
-from textir.ir.declaration import Declaration
 from textir.ir.graph import Graph
 from textir.ir.names import Namer, keep_scopes_apart
 from textir.ir.node import Node
@@ -21,11 +20,10 @@ from textir.ir.order import CycleError, sorted_nodes
 from textir.ir.proto import GraphProto, NodeProto, TensorProto, ValueInfoProto
 from textir.ir.rewiring import discard
 from textir.ir.tensor import Constant, Tensor, Variable
-from textir.ir.value_type import ValueType
 from textir.ir.walk import captured, defined, nested
 from textir.layered.constants import bare
 from textir.layered.data_layout import external_in
-from textir.layered.declared_types import restate_unsealed
+from textir.layered.declaring import Declarer
 from textir.layered.flattening import FlatScope, Flattening
 from textir.layered.source_map import (
     Entry,
@@ -35,7 +33,6 @@ from textir.layered.source_map import (
     get,
     note_in,
     texts_in,
-    type_in,
 )
 from textir.storage.reader import Entries
 from textir.storage.skeleton import LARGE_BYTES
@@ -44,8 +41,13 @@ _LIST_FORMS = ("value_floats", "value_ints", "value_strings")
 _SCALAR_FORMS = ("value_float", "value_int", "value_string")
 
 
-def restore(flattening: Flattening, source_map: SourceMap) -> dict[Constant, Entries]:
-    """Apply a map to `flattening.graph`. Return the constants that were in data files."""
+def restore(
+    flattening: Flattening, source_map: SourceMap, stale_types: bool
+) -> dict[Constant, Entries]:
+    """Apply a map to `flattening.graph`. Return the constants that were in data files.
+
+    Only with `stale_types`, which the text must ask for, may it declare types that do not hold.
+    """
     graph = flattening.graph
     _restore_ir_version(graph, source_map)
     scopes: dict[Graph, _Scope] = {}
@@ -54,12 +56,11 @@ def restore(flattening: Flattening, source_map: SourceMap) -> dict[Constant, Ent
         scopes[flat.graph] = _Scope(flat, outer, source_map)
     for scope in scopes.values():
         scope.restore()
-    seals: dict[Tensor, int] = {}
-    for scope in scopes.values():
-        scope.declare(seals)
     keep_scopes_apart(graph)
-    if not source_map.is_sealed:
-        restate_unsealed(graph, seals)
+    declarer = Declarer(graph, source_map, stale_types)
+    for flat in flattening.scopes:
+        declarer.declare(flat, scopes[flat.graph].find)
+    declarer.check()
     return {c: entries for scope in scopes.values() for c, entries in scope.external.items()}
 
 
@@ -112,6 +113,8 @@ class _Scope:
         self._share_literals(readers, literals)
         self._restore_order()
         self._restore_names()
+        with suppress(CycleError):  # `check` names it
+            self._graph.nodes = sorted_nodes(self._graph)
 
     def _restore_frame(self, entry: Entry) -> None:
         graph = self._graph
@@ -279,59 +282,9 @@ class _Scope:
             for node in sorted(graph.nodes, key=lambda node: node not in self._places):
                 node.name = node.name and labels.fresh(node.name)
 
-    def _find(self, name: str) -> Tensor | None:
-        return self._recorded.get(name) or (self._outer._find(name) if self._outer else None)
-
-    def declare(self, seals: dict[Tensor, int]) -> None:
-        """Restore the declarations, once all names are known, and note each one's seal."""
-        graph, sealed = self._graph, self._map.is_sealed
-        with suppress(CycleError):
-            graph.nodes = sorted_nodes(graph)
-        own, ends = defined(graph), {*graph.inputs, *graph.outputs}
-        taken, typed = {tensor.name for tensor in own}, {t for t in own if t.value_type}
-        for entry in self._map.all("declared", self._flat.at):
-            name, stated = get(entry, "name", ""), type_in(entry)
-            tensor = self._find(name)
-            if tensor is None and get(entry, "loose", False) and name not in taken and sealed:
-                tensor = Variable(name)
-                tensor.value_type = stated
-            elif tensor is None or (tensor not in own and not sealed):
-                continue
-            elif tensor in own and tensor not in typed and isinstance(tensor, Variable):
-                if not (sealed or tensor.writers):
-                    continue
-                tensor.value_type, seals[tensor] = stated, get(entry, "seal", -1)
-                typed.add(tensor)
-            elif not sealed and stated != tensor.value_type:
-                if tensor not in ends and not isinstance(tensor, Constant):
-                    continue  # the text declares it
-                stated = tensor.value_type
-            declared = self._declaration(tensor, stated, entry)
-            declared.unused = not (tensor.readers or tensor.writers or tensor in ends)
-            graph.declared["value_info"].append(declared)
-        if lists_initializers(graph):
-            self._list_weights()
-
-    def _declaration(self, tensor: Tensor, stated: ValueType | None, entry: Entry) -> Declaration:
-        extra, stored = note_in(entry, ValueInfoProto), isinstance(tensor, Constant)
-        return Declaration(tensor, stated, tensor.value_type, extra, of_constant=stored)
-
-    def _list_weights(self) -> None:
-        """Before IR 4, every weight is an input too. The true inputs keep the text's order."""
-        graph = self._graph
-        fed, listed = iter(graph.declared["input"]), dict[Tensor, Declaration]()
-        for entry in self._entries:
-            tensor = self._recorded.get(get(entry, "name", ""))
-            if entry.get("is") == "input" and (port := next(fed, None)):
-                listed[port.tensor] = port
-            elif entry.get("is") == "listed" and tensor in graph.initializers:
-                assert tensor is not None
-                stated = type_in(entry) if self._map.is_sealed else tensor.value_type
-                listed[tensor] = self._declaration(tensor, stated, entry)
-        listed |= {port.tensor: port for port in fed}
-        if not self._map.is_sealed:
-            listed |= {c: Declaration(c) for c in graph.initializers if c not in listed}
-        graph.inputs, graph.declared["input"] = list(listed), list(listed.values())
+    def find(self, name: str) -> Tensor | None:
+        """Return the value that the map knows by this name."""
+        return self._recorded.get(name) or (self._outer.find(name) if self._outer else None)
 
 
 def _value_name(entry: Entry) -> str:

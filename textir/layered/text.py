@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from textir.grammar.document import Document
+from textir.grammar.format_line import with_stale_types
 from textir.grammar.text import Inline, Printed, print_packed, read_document
 from textir.ir.blob import Blob
 from textir.ir.graph import Graph
@@ -50,8 +51,8 @@ def flatten(
 
     With `in_place`, a weight stays in its data file if it is that blob, and else leaves the file.
     """
-    domain = stored.layout.layers_domain if stored.layout else None
-    assert domain
+    assert stored.layout and stored.layout.layers_domain
+    domain = stored.layout.layers_domain
     with bulk_allocation():
         source_map = SourceMap(map_content or b"", stored)
         wrappers = {}
@@ -60,7 +61,7 @@ def flatten(
             wrappers[address_in(entry)] = {label: tuple(texts_in(known, label)) for label in known}
         flattening = Flattening(stored, domain, wrappers)
         if source_map.scopes or flattening.has_calls:
-            external = restore(flattening, source_map)
+            external = restore(flattening, source_map, stored.layout.stale_types)
             if in_place is None:
                 restore_files(external, source_map, weights)
             else:
@@ -87,6 +88,7 @@ class Layered:
         self._flat = flat
         self._outline: Outline | None = None
         self._map: bytes | None = None
+        self._stale_types = False
         stored = flat.stored_as if isinstance(flat.stored_as, Stored) else None
         self._is_as_stored = bool(stored and not apart and stored.flat == fingerprint(flat))
         if stored and self._is_as_stored:
@@ -106,16 +108,21 @@ class Layered:
 
     def confirmed(self) -> Layered:
         """Make sure that text and map give the model back. If not, the text says it all itself."""
-        if self._outline is not None:
-            printed = self.print()
-            weights = (printed.weights | self.weights).__getitem__
-            written = read_document(Document(printed.text), weights)
-            again = flatten(written, self.map, weights, external_blobs(self._flat))
-            if fingerprint(again) != fingerprint(self._flat):
-                self.graph, self._outline, self._map = self._flat, None, None
-                for cached in ("_recorded", "remarks"):
-                    vars(self).pop(cached, None)
+        if self._outline is None or self._comes_back():
+            return self
+        self._stale_types = True
+        if not self._comes_back():
+            self.graph, self._outline, self._map, self._stale_types = self._flat, None, None, False
+            for cached in ("_recorded", "remarks"):
+                vars(self).pop(cached, None)
         return self
+
+    def _comes_back(self) -> bool:
+        printed = self.print()
+        weights = (printed.weights | self.weights).__getitem__
+        written = read_document(Document(printed.text), weights)
+        again = flatten(written, self.map, weights, external_blobs(self._flat))
+        return fingerprint(again) == fingerprint(self._flat)
 
     @cached_property
     def _recorded(self) -> tuple[bytes, dict[str, Blob]]:
@@ -149,7 +156,10 @@ class Layered:
             return Remarks(self._outline).all()
 
     def print(self, inline: Inline = None, canonical: bool = False) -> Printed:
-        return print_packed(self.graph, self.domain, self.remarks, inline, canonical)
+        printed = print_packed(self.graph, self.domain, self.remarks, inline, canonical)
+        return (
+            printed._replace(text=with_stale_types(printed.text)) if self._stale_types else printed
+        )
 
 
 def external_blobs(graph: Graph) -> dict[Entries, Blob]:
