@@ -24,7 +24,7 @@ from textir.layered.plan import Plan
 from textir.layered.runs import Run
 
 #: What follows these is no longer about their operand.
-_LANDMARKS = ("Softmax", "Range")
+_LANDMARKS = ("Softmax", "Range", "Cos", "Sin")
 
 
 @dataclass(eq=False)
