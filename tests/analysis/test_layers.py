@@ -68,6 +68,11 @@ def test_paths_from_names(names, expected):
     assert paths(chain(*names.split())) == expected.split()
 
 
+def test_a_quantizer_is_with_its_readers():
+    graph = chain("/a/X", "/a/X_out_Q", "/b/X", ops=["X", "DynamicQuantizeLinear", "X"])
+    assert paths(graph) == ["a", "b", "b"]
+
+
 def test_a_numbered_module_with_its_own_weights_is_no_second_call():
     graph = model("""g (float[2] x) => (float[2] y) <float[2] u = {1, 2}, float[2] w = {3, 4}> {
         ["/fc/Mul"] a = Mul (x, u)  ["/fc_1/Mul"] b = Mul (a, w)  ["/fc_2/Mul"] y = Mul (b, u) }""")

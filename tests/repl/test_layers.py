@@ -114,6 +114,19 @@ def test_without_its_head_a_model_gives_the_stream():
     assert_close(run("out.onnx", FEED)[0], through(range(4)))
 
 
+@pytest.mark.parametrize(
+    ("layer", "others"),
+    [
+        ('["/unit/Neg"] n = Neg (r)  ["/unit/Add"] s = Add (n, x)', "y = Mul (s, x)"),
+        ('["/unit/Mul"] s = Mul (m, x)', "y = Mul (s, m)"),
+    ],
+)
+def test_remove_passes_on_the_residual_or_the_layers_own_input(layer, others):
+    start = '["/Abs"] r = Abs (m)'
+    graph = model(f'g (float x, float m) => (float y) {{ {start} {layer} ["/end"] {others} }}')
+    assert textir.remove(graph, "unit").nodes[-1].inputs[0].name == "x"
+
+
 def test_remove_warns_if_two_inputs_fit_alike():
     write("m.onnx", 'g (float a, float b) => (float y) { ["/l/Sub"] s = Sub (b, a)  y = Neg (s) }')
     said = cli("apply", "m.onnx", "-c", "remove l")
@@ -181,10 +194,20 @@ def test_extract(style, name, kept):
     apply(style, f"extract {name}")
     onnx.checker.check_model("out.onnx", full_check=True)
     graph, stream = onnx.load("out.onnx").graph, FEED["x"]
-    known = {"v1": np.tanh(FEED["m"]), "v2": np.array([3, 8])}
+    known = {"v1": np.tanh(FEED["m"])}
+    assert len(graph.input) == 2  # the shape that all layers share is taken from an input
     (result,) = run("out.onnx", {name: known.get(name, stream) for name in names(graph.input)})
     assert_close(result, through(kept, stream))
     assert len(graph.initializer) == 2 * len(kept)
+
+
+@pytest.mark.parametrize(("dim", "inputs"), [("N", ["h"]), ("M", ["h", "s"]), ("?", ["h", "s"])])
+def test_extract_measures_an_input_only_if_the_sizes_are_the_same(dim, inputs):
+    graph = model(f"""g (float[{dim.replace("M", "N")}] x, float[{dim},1] z) => (float[?] y) {{
+        ["/a/Neg"] h = Neg (x)  ["/a/Shape"] s = Shape <end = 1> (z)
+        ["/b/Reshape"] y = Reshape (h, s) }}""")
+    assert names(textir.extract(graph, "b").inputs) == inputs
+    assert_valid(graph)
 
 
 def test_extract_with_one_end_moved():

@@ -125,6 +125,8 @@ def by_names(nodes: Sequence[Node], known: dict[Node, Steps]) -> dict[Node, Step
     # A fused TensorFlow node lists all its sources: "a/Relu;a/BiasAdd".
     names = {node: node.name.partition(";")[0] for node in nodes if node not in known}
     folders = {node: name[: name.rfind("/") + 1] for node, name in names.items() if "/" in name}
+    # onnxruntime names these after the value that they quantize, but they serve their readers.
+    folders = {n: folder for n, folder in folders.items() if n.op != "DynamicQuantizeLinear"}
     heads = {folder.partition("/")[0] for folder in folders.values()}
     # `prefix p_` makes "p_/a/Add". Several prefixes tell merged models apart, so they stay.
     prefixes = [head for head in heads if not head[-1:].isalnum()]

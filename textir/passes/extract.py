@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from typing import cast
 
 from textir.analysis.facts import inferred_types
 from textir.analysis.layers_ends import Ends, varying_values
@@ -12,8 +13,9 @@ from textir.ir.graph import Graph
 from textir.ir.node import Node
 from textir.ir.rewiring import ancestors, true_inputs
 from textir.ir.tensor import Constant, Tensor, Variable
-from textir.ir.value_type import ValueType
-from textir.ir.walk import defined, nested
+from textir.ir.transaction import transaction
+from textir.ir.value_type import Dim, Shape, ValueType, is_size
+from textir.ir.walk import defined, nested, reads
 from textir.passes.cleanup import remove_dead
 
 Names = Iterable[str | Tensor] | str | None
@@ -69,16 +71,52 @@ def extract(
 
     starts = None if inputs is None else find(inputs)
     results = graph.outputs if outputs is None else find(outputs)
-    if name is not None:
-        ends = _ends_of(index, name)
-        results = ends.results() if outputs is None else results
-        if starts is None:
-            own = ends.inputs(ends.results())
-            needed = ancestors(results, stop=own)[1]
-            starts = [t for t in dict.fromkeys([*own, *true_inputs(graph)]) if t in needed]
-            starts = [tensor for tensor in starts if not isinstance(tensor, Constant)]
-    cut(graph, starts, results)
+    with transaction():
+        if name is not None:
+            ends = _ends_of(index, name)
+            results = ends.results() if outputs is None else results
+            if starts is None:
+                own = _without_sizes(graph, ends.inputs(ends.results()))
+                needed = ancestors(results, stop=own)[1]
+                starts = [t for t in dict.fromkeys([*own, *true_inputs(graph)]) if t in needed]
+                starts = [tensor for tensor in starts if not isinstance(tensor, Constant)]
+        cut(graph, starts, results)
     return graph
+
+
+def _without_sizes(graph: Graph, inputs: list[Tensor]) -> list[Tensor]:
+    """Drop the inputs that are made of sizes which another input has too, and measure that one."""
+    sizes = {n.outputs[0]: n for n in graph.nodes if n.standard_op == "Shape" and n.outputs}
+    data = {tensor for tensor in graph.inputs if not isinstance(tensor, Constant)}
+    for node in graph.nodes:
+        if node.standard_op != "Shape" and not data.isdisjoint(reads(node)):
+            data.update(node.outputs)
+    types, carriers = inferred_types(graph), [tensor for tensor in inputs if tensor in data]
+
+    def measured(node: Node, tensor: Tensor) -> Shape | None:
+        shape = types[tensor].shape if tensor in types else None
+        dims = shape and shape[node.attrs.get("start", 0) : node.attrs.get("end")]
+        return dims if dims and all(_is_known(dim) for dim in dims) else None
+
+    def twin(node: Node) -> Tensor | None:
+        wanted = measured(node, node.inputs[0])
+        return next((t for t in carriers if wanted and measured(node, t) == wanted), None)
+
+    kept = []
+    for tensor in inputs:
+        sources = set() if tensor in data else ancestors([tensor], stop=sizes)[1]
+        twins = {sizes[t]: twin(sizes[t]) for t in sources if t in sizes}
+        if not twins or any(other is None for other in twins.values()):
+            kept.append(tensor)
+            continue
+        for node, other in twins.items():
+            node.inputs[0] = cast(Tensor, other)
+    return kept
+
+
+def _is_known(dim: Dim) -> bool:
+    """Some exporters give every unknown dim one mark, such as "?"."""
+    return dim.isidentifier() if isinstance(dim, str) else is_size(dim)
 
 
 def _ends_of(index: Index, name: str) -> Ends:

@@ -95,17 +95,17 @@ class _Removal:
     def _stand_in(
         self, layer: Layer, inside: set[Node], result: Tensor, sources: list[Tensor]
     ) -> Tensor:
-        """Choose the input whose type fits best; of those, the one that other layers read least."""
+        """Choose the input whose type fits best; of those, the residual, or the layer's own."""
         wanted = self._types.get(result)
 
         def fits(source: Tensor) -> bool:
             return not wanted or source not in self._types or wanted.admits(self._types[source])
 
-        def merit(source: Tensor) -> tuple[int, int]:
-            others = self._readers_before[source] - inside
-            return _equal_dims(wanted, self._types.get(source)), -sum(
-                not measures(n) for n in others
-            )
+        summed = _summands(result, inside)
+
+        def merit(source: Tensor) -> tuple[int, bool, bool]:
+            is_own = all(map(measures, self._readers_before[source] - inside))
+            return _equal_dims(wanted, self._types.get(source)), source in summed, is_own
 
         if fitting := sorted(filter(fits, sources), key=merit, reverse=True):
             if fitting[1:] and merit(fitting[0]) == merit(fitting[1]):
@@ -159,6 +159,17 @@ class _Removal:
         # Some files list their weights among the inputs.
         unread = self._unread - self._pinned
         self._graph.inputs = [tensor for tensor in self._graph.inputs if tensor not in unread]
+
+
+def _summands(result: Tensor, inside: set[Node]) -> set[Tensor]:
+    """Return the values that reach a layer's result by additions alone, as a residual does."""
+    found, waiting = {result}, [result]
+    while waiting:
+        node = waiting.pop().producer
+        if node in inside and node.standard_op in ("Add", "Sum", "Cast", "Identity"):
+            waiting += [tensor for tensor in node.inputs if tensor not in found]
+            found.update(node.inputs)
+    return found
 
 
 def _equal_dims(one: ValueType | None, other: ValueType | None) -> int:
