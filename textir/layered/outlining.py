@@ -57,6 +57,7 @@ class Outline:
         self, flat: Graph, stored: Graph | None = None, apart: Collection[str] = ()
     ) -> None:
         self.flat, self._stored, self._apart = flat, stored, apart
+        self._stored_scopes = {scope.origin: scope for scope in (nested(stored) if stored else [])}
         self.contents = ContentsTable()
         self.domain = free_domain(flat)
         self.scopes: dict[Graph, OutlinedScope] = {}
@@ -98,7 +99,7 @@ class Outline:
     def _stored_scope(self, scope: Graph) -> Graph | None:
         if self._stored is None or scope is self.flat:
             return self._stored
-        return next((s for s in nested(self._stored) if s.origin is scope.origin), None)
+        return self._stored_scopes.get(scope.origin)
 
     def _subgraph_name(self, scope: Graph) -> str:
         stored = self._stored_scope(scope)

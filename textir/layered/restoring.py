@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Hashable
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 
 from textir.analysis.operators import constant_value
 from textir.ir.contents import IR_WITH_DEFAULTS, IR_WITH_FUNCTIONS
@@ -148,7 +149,7 @@ class _Scope:
         self._places[tensor] = place
         is_port = any(tensor is port for port in (*graph.inputs, *graph.outputs))
         if not (
-            tensor.readers or is_port or get(entry, "unread", False) or self._is_returned(tensor)
+            tensor.readers or is_port or get(entry, "unread", False) or tensor in self._returned
         ):
             del graph.initializers[tensor]  # it went with the calls that read it
         elif "checksum" in entry and not any(tensor is port for port in graph.inputs):
@@ -160,8 +161,9 @@ class _Scope:
             else:
                 self._store(tensor, entry)
 
-    def _is_returned(self, tensor: Tensor) -> bool:
-        return any(tensor is t for scope in nested(self._graph) for t in scope.outputs)
+    @cached_property
+    def _returned(self) -> set[Tensor]:
+        return {tensor for scope in nested(self._graph) for tensor in scope.outputs}
 
     def _store(self, constant: Constant, entry: Entry) -> None:
         data = constant.data
@@ -238,9 +240,8 @@ class _Scope:
                         node.inputs[slot] = holder
                         replaced.add(source)
                         break
-        returned = {tensor for scope in nested(self._graph) for tensor in scope.outputs}
         self._unread = {
-            n for n in replaced if not (n.outputs[0].readers or n.outputs[0] in returned)
+            n for n in replaced if not (n.outputs[0].readers or n.outputs[0] in self._returned)
         }
 
     def _new_holder(self, name: str, data: TensorData, entry: Entry, place: int) -> Tensor:
