@@ -1,87 +1,49 @@
-"""A small stack of layers as each exporter would write it, and what it computes."""
+"""A small stack of alike blocks, named as either of PyTorch's exporters would name it."""
 
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
 import textir
 
-STYLES = ("dynamo", "legacy", "bare")
-FEED = {
-    name: np.random.default_rng(seed).normal(size=(3, 8)).astype("f")
-    for seed, name in enumerate(("x", "m"))
-}
-_CLASSES = {"net": "Net", "layers": "Block", "mlp": "MLP", "act": "ReLU"}
+X = np.linspace(-1, 1, 32, dtype=np.float32).reshape(2, 16)
 
 
-def weight(name, *shape):
-    return np.random.default_rng(list(name.encode())).normal(size=shape).astype("f") / 3
+def stack(exporter="legacy", blocks=3, activation="Relu", line=11, ir_version=10):
+    """`exporter` may be "bare", which leaves only the structure."""
+    nodes, weights = [], [numpy_helper.from_array(np.float32(0.5), "half")]
+    chance = np.random.default_rng(0)
 
+    def add(op, path, classes, *inputs):
+        name = {"legacy": "/".join(["", *path, op]), "dynamo": f"node_{op}_{len(nodes)}"}
+        node = helper.make_node(op, inputs, [f"val_{len(nodes)}"], name.get(exporter))
+        if exporter == "dynamo":
+            scopes = [".".join(path[:depth]) for depth in range(len(path) + 1)]
+            notes = {
+                "name_scopes": str([*scopes, node.output[0]]),
+                "class_hierarchy": str(["net.Net", *classes, f"aten.{op}"]),
+                "stack_trace": f'File "net.py", line {line}, in forward',
+            }
+            for key, value in notes.items():
+                node.metadata_props.add(key=f"pkg.torch.onnx.{key}", value=value)
+        nodes.append(node)
+        return node.output[0]
 
-def metadata(steps):
-    paths = [".".join(steps[:depth]) for depth in range(len(steps) + 1)]
-    classes = [f"net.{_CLASSES.get(step.split('.')[0], 'Linear')}" for step in steps]
-    return {
-        "pkg.torch.onnx.name_scopes": repr([*paths, "op_1"]),
-        "pkg.torch.onnx.class_hierarchy": repr(["net.Call", *classes, "aten.op.default"]),
-        "pkg.torch.onnx.stack_trace": (
-            'File "/home/me/net.py", line 11, in forward\n  y = f(x)\n'
-            'File "/lib/torch/nn/modules/linear.py", line 134, in forward\n  return linear(x)'
-        ),
-    }
+    def linear(block, name, x, *shape):
+        values = chance.normal(size=shape).astype(np.float32)
+        weights.append(numpy_helper.from_array(values, f"{block}.{name}.weight"))
+        return add("MatMul", [block, name], ["net.Block", "nn.Linear"], x, weights[-1].name)
 
-
-def stack_proto(style, count=4):
-    """The first layer computes a shape for all, and each reads a mask of the stream's own type."""
-    nodes, weights = [], []
-
-    def add(folder, op, *inputs, output=None, **attributes):
-        number, steps = len(nodes), ["net", *filter(None, folder.split("/"))]
-        name = f"node_{number}"
-        if style == "legacy" and op != "Constant":
-            name = f"/{'/'.join(steps)}/{op}_{number}"
-        nodes.append(helper.make_node(op, inputs, [output or f"v{number}"], name, **attributes))
-        if style == "dynamo" and op != "Constant":
-            helper.set_metadata_props(nodes[-1], metadata(steps))
-        return nodes[-1].output[0]
-
-    def linear(folder, value, *shape):
-        weights.append(numpy_helper.from_array(weight(folder, *shape), f"w{len(weights)}"))
-        return add(folder, "MatMul", value, weights[-1].name)
-
-    stream, mask = linear("embed", "x", 8, 8), add("", "Tanh", "m")
-    for number in range(count):
-        layer = f"layers.{number}"
-        if not number:
-            shape = add(layer, "Shape", stream)
-        inner = linear(f"{layer}/mlp/up", add(layer, "Mul", mask, stream), 8, 12)
-        inner = linear(f"{layer}/mlp/down", add(f"{layer}/mlp/act", "Relu", inner), 12, 8)
-        inner = add(f"{layer}/mlp", "Mul", inner, add("", "Constant", value_float=0.5))
-        stream = add(layer, "Add", stream, add(layer, "Reshape", inner, shape))
-    linear("head", stream, 8, 2)
-    nodes[-1].output[0] = "y"
-    ends = [
-        [helper.make_tensor_value_info(name, TensorProto.FLOAT, ["N", size]) for name in names]
-        for names, size in (("xm", 8), ("y", 2))
-    ]
-    graph = helper.make_graph(nodes, "g", *ends, weights)
-    return helper.make_model(graph, ir_version=10, opset_imports=[helper.make_opsetid("", 18)])
-
-
-def stack(style, count=4):
-    return textir.import_onnx(stack_proto(style, count))
-
-
-def through(numbers, stream=None):
-    """Return the stream after these layers, by numpy."""
-    stream = FEED["x"] @ weight("embed", 8, 8) if stream is None else stream
-    for number in numbers:
-        inner = (np.tanh(FEED["m"]) * stream) @ weight(f"layers.{number}/mlp/up", 8, 12)
-        stream = stream + 0.5 * np.maximum(inner, 0) @ weight(f"layers.{number}/mlp/down", 12, 8)
-    return stream
-
-
-def anonymous(graph):
-    """Take away all that tells of layers."""
-    for number, node in enumerate(graph.nodes):
-        node.name, node.extra = f"n{number}", b""
-    return graph
+    x = "x"
+    for block in (f"blocks.{index}" for index in range(blocks)):
+        hidden = add(activation, [block], ["net.Block"], linear(block, "up", x, 16, 32))
+        scaled = add("Mul", [block], ["net.Block"], linear(block, "down", hidden, 32, 16), "half")
+        x = add("Add", [block], ["net.Block"], x, scaled)
+    nodes.append(helper.make_node("Softmax", [x], ["y"], "last"))
+    inputs, outputs = (
+        [helper.make_tensor_value_info(name, TensorProto.FLOAT, ["N", 16])] for name in "xy"
+    )
+    if ir_version < 4:
+        inputs += [helper.make_tensor_value_info(w.name, w.data_type, w.dims) for w in weights]
+    graph = helper.make_graph(nodes, "g", inputs, outputs, weights)
+    opsets = [helper.make_opsetid("", 18 if ir_version > 3 else 8)]
+    return textir.import_onnx(helper.make_model(graph, ir_version=ir_version, opset_imports=opsets))

@@ -43,6 +43,7 @@ _HOMES = {
     "load": "files",
     "merge": "passes.merge",
     "opset": "passes.opset",
+    "outline": "layered.outline",
     "overlapping_names": "analysis.clashes",
     "parse": "files",
     "prefix": "passes.prefix",
@@ -79,6 +80,7 @@ if TYPE_CHECKING:
     from textir.ir.tensor import Constant as Constant
     from textir.ir.tensor import Tensor as Tensor
     from textir.ir.tensor import Variable as Variable
+    from textir.layered.outline import outline as outline
     from textir.passes.cleanup import cleanup as cleanup
     from textir.passes.dims import dims as dims
     from textir.passes.expand_outputs import expand_outputs as expand_outputs

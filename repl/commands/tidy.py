@@ -97,6 +97,15 @@ def inline(session: Session) -> None:
     session.edit(textir.inline)
 
 
+@command("outline", "Tidy", "outline")
+def outline(session: Session) -> None:
+    """Make the layers functions of the model.
+
+    Alike layers share one. `inline` undoes it.
+    """
+    session.edit(lambda graph: textir.outline(graph, report=session.remark))
+
+
 @command("opset", "Tidy", "opset 18")
 @click.argument("version", metavar="N", type=int)
 def opset(session: Session, version: int) -> None:

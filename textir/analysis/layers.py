@@ -9,7 +9,7 @@ from functools import reduce
 from typing import Literal
 
 from textir.analysis.layers_alike import Likeness, spell_names
-from textir.analysis.layers_paths import Steps, by_metadata, by_names, source_line
+from textir.analysis.layers_paths import Steps, by_metadata, by_names, kinds_of_named, source_line
 from textir.analysis.layers_structure import STEMS, by_structure
 from textir.ir.graph import Graph
 from textir.ir.node import Node
@@ -82,7 +82,8 @@ def find_layers(scope: Graph) -> Layers:
     """Find the layers of one graph or subgraph, from metadata, from names, or from structure."""
     nodes = list(dict.fromkeys(scope.nodes))
     described, kinds = by_metadata(nodes)
-    paths = described | by_names(nodes, described)
+    named = by_names(nodes, described)
+    paths, kinds = described | named, kinds_of_named(named) | kinds
     sizes = Counter(paths.get(node, ()) for node in nodes if node.op != "Constant")
     bulk = max(sizes, key=sizes.__getitem__, default=())
     if sizes[bulk] > 0.75 * sizes.total() and (repeating := by_structure(nodes)):

@@ -20,6 +20,7 @@ MAX_DEPTH = 32
 MAX_PATH = 500
 
 _KEY = "pkg.torch.onnx."
+CLASS_HIERARCHY = f"{_KEY}class_hierarchy"
 _QUOTED = re.compile(r"'([^']*)'")
 _FRAME = re.compile(r'^\s*File "([^"\n]*)", line (\d+)', re.MULTILINE)
 _INDEX = re.compile(r"(\.\d+)+(_\d+)?")
@@ -74,6 +75,24 @@ def by_metadata(nodes: Iterable[Node]) -> tuple[dict[Node, Steps], dict[str, str
                 kinds.setdefault(".".join(steps), node.op)
             paths[node] = steps
     return paths, kinds
+
+
+def class_hierarchy(node: Node) -> list[str]:
+    """Return the classes of the modules around a node, from the outermost, and its own function."""
+    return _QUOTED.findall(_metadata(node).get("class_hierarchy", ""))
+
+
+def kinds_of_named(paths: dict[Node, Steps]) -> dict[str, str]:
+    """Return the classes told by nodes that `outline` left with the innermost, but with no path."""
+    kinds: dict[str, str] = {}
+    for node, steps in paths.items():
+        names = [kind.rpartition(".")[2] for kind in class_hierarchy(node)[:-1]]
+        if 0 < len(names) <= len(steps) + 1:
+            if node.op.startswith("Conv") and names[-1].startswith("BatchNorm"):
+                names[-1] = node.op
+            for depth, name in enumerate(names, len(steps) + 1 - len(names)):
+                kinds.setdefault(".".join(steps[:depth]), name)
+    return kinds
 
 
 def _fused_convolution(node: Node, steps: Steps) -> Steps:

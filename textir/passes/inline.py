@@ -142,9 +142,15 @@ def _expanded(call: Node, function: Function, scope: Graph) -> Graph:
 
 
 def _name_after(body: Graph, stem: str) -> None:
-    """Start each name with the call's, which says more than the inliner's numbered suffix."""
+    """Start each name with the call's, which says more than the inliner's numbered suffix.
+
+    A node whose name starts with "./", as `outline` writes them, goes in the folder of the call.
+    """
+    folder = stem[: stem.rfind("/") + 1]
     own = {*body.inputs, *body.outputs}
     items: list[Tensor | Node] = [t for scope in nested(body) for t in defined(scope)]
     for item in items + list(all_nodes(body)):
         if item.name and item not in own:
-            item.name = f"{stem}/{re.sub(r'__[0-9]+(_[0-9]+)?$', '', item.name)}"
+            name = re.sub(r"__[0-9]+(_[0-9]+)?$", "", item.name)
+            is_relative = isinstance(item, Node) and name.startswith("./")
+            item.name = folder + name[2:] if is_relative else f"{stem}/{name}"
