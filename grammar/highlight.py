@@ -14,7 +14,7 @@ from textir.grammar.literals import STRING
 _NAME = rf"[A-Za-z_]\w*|{STRING}"
 _TYPE = (
     r"(?:u?int\d+|b?float(?:\d\w*)?|double|bool|string|complex\d+|undefined"
-    r"|seq|map|optional|sparse_tensor|opaque)\b"
+    r"|(?:seq|map|optional|sparse_tensor|opaque)(?= *\())\b"  # `seq` alone is a usual dim
 )
 
 
@@ -34,6 +34,10 @@ class OnnxTextLexer(RegexLexer):
                 rf"(\[)({_NAME})(\])(?= +[\w\"=][^=\n]*= *[\w\".:]+ *[<(])",
                 bygroups(Punctuation, Name.Label, Punctuation),
             ),
+            (  # a label whose node is wrapped before its operator
+                rf"(?<!\w)(\[)({_NAME})(\])(?= +[\w\"][^=\n]*[,=] *$)",
+                bygroups(Punctuation, Name.Label, Punctuation),
+            ),
             (r"=>", Operator),
             (
                 rf"(=)( *)(?!{_TYPE})([A-Za-z_][\w.]*(?::\w+)?)(?= *[<(])",
@@ -45,6 +49,9 @@ class OnnxTextLexer(RegexLexer):
             (r"-?(?:\d+\.?\d*(?:[eE][+-]?\d+)?|(?i:infinity|inf|nan)\b)", Number),
             (STRING, String),
             (rf"@(?:{_NAME})", Name.Decorator),
+            # A function's definition, and the operator and attributes on a node's later line.
+            (r"[A-Za-z_][\w.]*+(?= [<(])", Name.Function),
+            (r"[A-Za-z_]\w*+(?= = [-\d\[\"][^<\n]*> \()", Name.Attribute),
             (r"[A-Za-z_]\w*", Name),
             (r"=", Operator),
             (r"[][(){}<>,.:?]", Punctuation),

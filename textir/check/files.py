@@ -6,18 +6,20 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from textir.check.layered import FindMap, layered_problems
 from textir.check.model import all_problems
 from textir.check.places import locate
 from textir.check.recovery import BrokenLine, parse_recovering
 from textir.check.traps import traps
 from textir.diagnostics import Diagnostic
 from textir.errors import clip
-from textir.files import is_text, read_text, weight_resolver
+from textir.files import is_text, read_map, read_text, weight_resolver
 from textir.grammar.document import Document, Mistake, SourceError
 from textir.grammar.format_line import find_format_line
 from textir.grammar.reading.builder import Builder
 from textir.ir.graph import Graph
 from textir.ir.walk import bulk_allocation
+from textir.layered.text import is_layered
 from textir.storage.binary import read_binary
 from textir.storage.external import DataFolder
 from textir.storage.reader import ExternalResolver
@@ -26,7 +28,7 @@ from textir.storage.weights import WeightResolver
 
 @dataclass
 class Reading:
-    """As much of a text as could be read."""
+    """As much of a text as could be read. The graph is as it stands, with any layers' calls."""
 
     document: Document
     graph: Graph | None = None
@@ -63,12 +65,17 @@ class Reading:
         text = self.document.text
         found = [*(line.error for line in self.broken), *self.errors, *self.document.warnings]
         if self.graph is not None:
-            found += [locate(p, self.graph, text) for p in problems if not self._is_effect(p)]
+            causes = (problem for problem in problems if not self._is_effect(problem))
+            found += [p if p.span else locate(p, self.graph, text) for p in causes]
             if with_traps:
                 found += traps(self.graph, text)
         return sorted(found, key=lambda problem: problem.start)
 
-    def all_diagnostics(self) -> list[Diagnostic]:
+    def all_diagnostics(self, weights: WeightResolver, find_map: FindMap) -> list[Diagnostic]:
+        """Run every check. Only a layered text needs the arguments."""
+        if self.graph and is_layered(self.graph):
+            text = self.document.text
+            return self.diagnostics(layered_problems(self.graph, text, weights, find_map))
         return self.diagnostics(all_problems(self.graph) if self.graph else ())
 
 
@@ -87,6 +94,7 @@ def check_file(path: Path, weights: Path | None = None) -> Iterator[tuple[str, s
         yield str(error), "error"
         return
     folder = DataFolder(path)
-    reading = Reading.of(document, weight_resolver(folder, weights), folder.resolve)
-    for problem in reading.all_diagnostics():
+    resolver = weight_resolver(folder, weights)
+    reading = Reading.of(document, resolver, folder.resolve)
+    for problem in reading.all_diagnostics(resolver, lambda: read_map(path)):
         yield document.describe(problem), problem.severity

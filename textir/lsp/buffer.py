@@ -11,11 +11,13 @@ from typing import Any
 
 from textir.analysis.facts import inferred_types
 from textir.check.files import Reading
+from textir.check.layered import with_call_problems
 from textir.check.names import NameCheck
 from textir.check.operators import check_nodes
 from textir.check.places import origin_of
 from textir.check.recovery import parse_recovering
 from textir.diagnostics import Diagnostic
+from textir.files import read_map
 from textir.grammar.document import Document, Mistake
 from textir.grammar.reading.builder import Builder
 from textir.grammar.reading.interpreter import MISSING_WEIGHT
@@ -30,6 +32,8 @@ from textir.ir.rewiring import discard
 from textir.ir.tensor import Constant, Tensor, Variable
 from textir.ir.value_type import ValueType
 from textir.ir.walk import all_graphs, bulk_allocation, nested, roots
+from textir.layered.text import is_layered
+from textir.lsp.layer_types import layered_types
 from textir.storage.external import DataFolder
 from textir.storage.reader import Entries
 from textir.storage.weights import DRAFT_PREFIX, FOLDER, AbsentWeight, folder_weights
@@ -73,7 +77,14 @@ class Buffer:
 
     @cached_property
     def types(self) -> dict[Tensor, ValueType]:
-        return inferred_types(self.graph) if self.graph else {}
+        if self.graph is None:
+            return {}
+        with bulk_allocation():
+            return (layered_types if is_layered(self.graph) else inferred_types)(self.graph)
+
+    def all_diagnostics(self, text: str) -> list[Diagnostic]:
+        """Check a text as `check` does. This changes nothing, so it can run in another thread."""
+        return self.read(text).all_diagnostics(self._weights, lambda: read_map(self._path))
 
     def read(self, text: str) -> Reading:
         """Read a whole text. This changes nothing, so it can run in another thread."""
@@ -115,6 +126,8 @@ class Buffer:
                 for problem in check_nodes(fresh, root):
                     known[problem.subject].append(problem)
                 problems += [problem for node in nodes for problem in known[node]]
+            if graph and is_layered(graph):
+                problems = with_call_problems(graph, problems)
         return self.reading.diagnostics(problems[:200], with_traps=False)
 
     def _patch(self, text: str) -> bool:

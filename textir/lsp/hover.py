@@ -15,7 +15,7 @@ from textir.ir.contents import opset_versions
 from textir.ir.node import Node
 from textir.ir.tensor import Tensor
 from textir.ir.value_type import ValueType
-from textir.lsp.navigation import Spot
+from textir.lsp.navigation import Spot, function_at
 
 
 def _block(text: str) -> str:
@@ -24,6 +24,12 @@ def _block(text: str) -> str:
 
 def describe(spot: Spot, types: Mapping[Tensor, ValueType]) -> str | None:
     """Return a value's type and statistics, or an operator's or attribute's manual."""
+    if function := function_at(spot):
+        ends = (", ".join(t.name for t in side) for side in (function.inputs, function.outputs))
+        signature = " => ".join(f"({names})" for names in ends)
+        return _block(
+            f"{function.name} {signature}  # {function.doc_string[:300]}".removesuffix("  # ")
+        )
     if spot.node is not None:
         return _operator(spot, spot.node)
     assert spot.tensor is not None
@@ -33,13 +39,6 @@ def describe(spot: Spot, types: Mapping[Tensor, ValueType]) -> str | None:
 
 
 def _operator(spot: Spot, node: Node) -> str | None:
-    for function in spot.root.functions:
-        if function.key == node.callee:
-            ends = (", ".join(t.name for t in side) for side in (function.inputs, function.outputs))
-            signature = " => ".join(f"({names})" for names in ends)
-            return _block(
-                f"{function.name} {signature}  # {function.doc_string[:300]}".removesuffix("  # ")
-            )
     domain = domain_of(node)
     schema = find_schema(node.op, domain, opset_versions(spot.root).get(domain))
     if schema is None:

@@ -2,20 +2,27 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from textir.check.places import name_token, node_syntax, origin_of
+from textir.grammar.literals import STRING
 from textir.grammar.reading.syntax import Token
+from textir.ir.function import Function
 from textir.ir.graph import Graph
 from textir.ir.node import Node
 from textir.ir.origin import Origin
 from textir.ir.tensor import Constant, Tensor
 from textir.ir.walk import all_graphs, defined, roots
 
+_GAP = r"(?:\s|(?:#|//)[^\n]*+)*+"
+#: A function's header, if it has one, and its name.
+_TITLE = re.compile(rf'(?:<(?:{STRING}|(?:#|//)[^\n]*+|[^>"])*+>)?{_GAP}(\w+|{STRING})')
+
 
 class Spot(NamedTuple):
-    """A value's name, or else a node's operator or attribute."""
+    """A value's name, a node's operator or attribute, or else the name of the function `root`."""
 
     token: Token
     root: Graph
@@ -45,9 +52,35 @@ def _declared(scope: Graph) -> Iterator[tuple[Tensor, Origin | None, bool]]:
         yield from ((entry.tensor, entry.origin, role == "input") for entry in entries)
 
 
+def title_of(function: Graph, text: str) -> Token:
+    """Return a function's name in its definition."""
+    start = origin_of(function).start
+    match = _TITLE.match(text, start)
+    return Token("NAME", match[1], match.start(1)) if match else Token("NAME", "", start)
+
+
+def function_at(spot: Spot) -> Function | None:
+    """Return the function that a spot names, in a call or in its definition."""
+    if spot.tensor is not None:
+        return None
+    if spot.node is None:
+        return spot.root if isinstance(spot.root, Function) else None
+    return next((f for f in spot.root.functions if f.key == spot.node.callee), None)
+
+
+def calls_of(graph: Graph, text: str, function: Function) -> list[Token]:
+    """Return the operator of each call."""
+    nodes = (node for scope in all_graphs(graph) for node in scope.nodes)
+    found = (node_syntax(node, text) for node in nodes if node.callee == function.key)
+    tokens = [syntax.operator.token for syntax in found if syntax and syntax.operator.token]
+    return sorted(tokens, key=lambda token: token.start)
+
+
 def spot_at(graph: Graph, text: str, offset: int) -> Spot | None:
     """Return the name, operator or attribute at an offset."""
     chain = scopes_at(graph, offset)
+    if isinstance(chain[0], Function) and _holds(title := title_of(chain[0], text), offset):
+        return Spot(title, chain[0])
     for tensor, origin, _ in _declared(chain[-1]):
         if _holds(origin, offset) and (token := name_token(origin, text)):
             return Spot(token, chain[0], tensor)

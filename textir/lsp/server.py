@@ -18,11 +18,11 @@ from textir.diagnostics import Diagnostic
 from textir.errors import printable, quoted
 from textir.grammar.literals import TYPE_WORDS, quote, spell_name, unquote
 from textir.grammar.text import formatted
-from textir.ir.graph import Graph
 from textir.ir.names import all_values
-from textir.ir.walk import all_graphs, roots
-from textir.lsp import colours, expectation, hover, navigation
+from textir.ir.walk import all_graphs
+from textir.lsp import colours, expectation, hover, navigation, symbols
 from textir.lsp.buffer import Buffer
+from textir.lsp.layer_types import comment_says
 
 #: How long the text must rest before the slow checks start.
 _PAUSE_SECONDS = 0.4
@@ -87,8 +87,7 @@ class Server(LanguageServer):
     async def check_slowly(self, uri: str, buffer: Buffer) -> None:
         """Once typing has paused, publish the result of every check."""
         await asyncio.sleep(_PAUSE_SECONDS)
-        reading = await asyncio.to_thread(buffer.read, buffer.text)
-        problems = await asyncio.to_thread(reading.all_diagnostics)
+        problems = await asyncio.to_thread(buffer.all_diagnostics, buffer.text)
         # A newer change would have cancelled this task.
         self.publish(uri, problems)
 
@@ -139,7 +138,10 @@ def inlay_hints(params: lsp.InlayHintParams) -> list[lsp.InlayHint]:
     hints = []
     for scope in all_graphs(buffer.graph) if buffer.graph else ():
         for node in (n for n in scope.nodes if start <= origin_of(n).end <= end):
-            if known := [describe_type(buffer.types[t]) for t in node.outputs if t in buffer.types]:
+            known = [describe_type(buffer.types[t]) for t in node.outputs if t in buffer.types]
+            if node.op == "Constant" and "value" in node.attrs:
+                continue  # its line says the type
+            if known and not comment_says(buffer.text, origin_of(node).end, known[0]):
                 place = server.position(buffer, origin_of(node).end)
                 hints.append(
                     lsp.InlayHint(
@@ -199,8 +201,11 @@ def _places(params: Any, definitions: bool, uses: bool) -> list[lsp.Location]:
     if spot and spot.tensor is not None and buffer.graph:
         found = navigation.occurrences(buffer.graph, buffer.text, spot.tensor)
         spans = [token for token, defines in found if (definitions if defines else uses)]
-    elif spot and spot.node is not None and not uses:
-        spans = [f.origin for f in spot.root.functions if f.key == spot.node.callee]
+    elif spot and buffer.graph and (function := navigation.function_at(spot)):
+        if definitions:
+            spans.append(navigation.title_of(function, buffer.text))
+        if uses:
+            spans += navigation.calls_of(buffer.graph, buffer.text, function)
     return [lsp.Location(params.text_document.uri, server.range(buffer, span)) for span in spans]
 
 
@@ -241,40 +246,32 @@ def rename(params: lsp.RenameParams) -> lsp.WorkspaceEdit | None:
     return lsp.WorkspaceEdit({params.text_document.uri: edits})
 
 
-def _outline(buffer: Buffer, graph: Graph) -> lsp.DocumentSymbol:
-    """Return a graph's symbol, with its values, nodes and subgraphs as children."""
-
-    def symbol(
-        name: str, detail: str, kind: lsp.SymbolKind, origin: Any, children: Any = None
-    ) -> lsp.DocumentSymbol:
-        span = server.range(buffer, origin)
-        return lsp.DocumentSymbol(
-            printable(name).strip() or "(unnamed)", kind, span, span, detail, children=children
-        )
-
-    kinds = lsp.SymbolKind
-    children = [
-        symbol(
-            entry.tensor.name, f"{role} {describe_type(entry.type)}", kinds.Variable, entry.origin
-        )
-        for role in ("input", "output")
-        for entry in graph.declared[role]
-    ]
-    children += [
-        symbol(c.name, describe_type(c.value_type), kinds.Constant, c.origin)
-        for c in graph.initializers
-        if c.origin
-    ]
-    for node in graph.nodes:
-        bodies = [_outline(buffer, body) for body in node.bodies()]
-        children.append(symbol(node.label, node.op, kinds.Operator, node.origin, bodies or None))
-    return symbol(graph.name, "", kinds.Function, graph.origin, children)
-
-
 @server.feature(lsp.TEXT_DOCUMENT_DOCUMENT_SYMBOL)
 def outline(params: lsp.DocumentSymbolParams) -> list[lsp.DocumentSymbol]:
     buffer = server.buffers[params.text_document.uri]
-    return [_outline(buffer, root) for root in roots(buffer.graph)] if buffer.graph else []
+
+    def converted(symbol: symbols.Symbol) -> lsp.DocumentSymbol:
+        return lsp.DocumentSymbol(
+            printable(symbol.name).strip() or "(unnamed)",
+            symbol.kind,
+            server.range(buffer, symbol.span),
+            server.range(buffer, symbol.focus or symbol.span),
+            printable(symbol.detail),
+            children=[converted(child) for child in symbol.children] or None,
+        )
+
+    return [*map(converted, symbols.outline(buffer.graph, buffer.text))] if buffer.graph else []
+
+
+@server.feature(lsp.TEXT_DOCUMENT_FOLDING_RANGE)
+def folding_ranges(params: lsp.FoldingRangeParams) -> list[lsp.FoldingRange]:
+    buffer = server.buffers[params.text_document.uri]
+    ranges = []
+    for span in symbols.folds(buffer.graph, buffer.text) if buffer.graph else ():
+        first, last = (server.position(buffer, offset).line for offset in span)
+        if first < last:
+            ranges.append(lsp.FoldingRange(first, last))
+    return ranges
 
 
 @server.feature(lsp.TEXT_DOCUMENT_FORMATTING)

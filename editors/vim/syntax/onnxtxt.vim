@@ -6,7 +6,8 @@ endif
 syntax match onnxOperator "\<\h[[:alnum:]_.]*\%(:\w\+\)\?\ze\s*[<(]"
 syntax match onnxKey "\<\h\w*\ze:\s"
 syntax match onnxType "\<\%(u\?int\d\+\|b\?float\%(\d\w*\)\?\|complex\d\+\)\>"
-syntax keyword onnxType double bool string undefined seq map optional sparse_tensor opaque
+syntax keyword onnxType double bool string undefined
+syntax match onnxType "\<\%(seq\|map\|optional\|sparse_tensor\|opaque\)\ze\s*("
 syntax match onnxNumber "-\?\<\%(\d\+\.\?\d*\%([eE][+-]\?\d\+\)\?\|\%(inf\|infinity\|nan\)\>\)"
 syntax match onnxReference "@\w\+"
 syntax region onnxString start=+"+ skip=+\\.+ end=+"+

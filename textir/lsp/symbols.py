@@ -1,0 +1,142 @@
+"""A text's outline, by layers where it has any, and the parts of it that fold."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from lsprotocol.types import SymbolKind
+
+from textir.analysis.describe import describe_type
+from textir.analysis.layers import Layer, find_layers
+from textir.check.places import origin_of
+from textir.errors import plural
+from textir.ir.function import Function
+from textir.ir.graph import Graph
+from textir.ir.node import Node
+from textir.ir.walk import all_graphs, roots
+from textir.layered.placement import step_of
+from textir.lsp.navigation import title_of
+
+#: Functions that call each other twice over would make the tree of calls endless.
+_MOST_NESTED_CALLS = 5000
+_DEEPEST_CALL = 16
+
+
+class Span(NamedTuple):
+    start: int
+    end: int
+
+
+class Symbol(NamedTuple):
+    """An entry of the outline. `focus` is the part of `span` that the cursor goes to."""
+
+    name: str
+    detail: str
+    kind: SymbolKind
+    span: Any
+    children: Sequence[Symbol] = ()
+    focus: Any = None
+
+
+def outline(graph: Graph, text: str) -> list[Symbol]:
+    """Return a symbol for the graph, and one for each function."""
+    assert graph.layout
+    layers = [f for f in graph.functions if f.domain == graph.layout.layers_domain]
+    calls = _Calls(layers)
+    counts = Counter(node.callee for scope in all_graphs(graph) for node in scope.nodes)
+    found = []
+    for root in roots(graph):
+        symbol = _graph(root)
+        if isinstance(root, Function):
+            detail = plural(counts[root.key], "call")
+            symbol = symbol._replace(detail=detail, focus=title_of(root, text))
+        if layers and root is graph:
+            symbol = symbol._replace(children=[*_declared(root), *calls.within(root, 0)])
+        elif isinstance(root, Function) and root.key in calls.functions:
+            symbol = symbol._replace(children=calls.within(root, _DEEPEST_CALL))
+        else:
+            symbol = symbol._replace(children=_contents(root))
+        found.append(symbol)
+    return found
+
+
+def _graph(graph: Graph, children: Sequence[Symbol] = ()) -> Symbol:
+    return Symbol(graph.name, "", SymbolKind.Function, graph.origin, children)
+
+
+def _declared(graph: Graph) -> list[Symbol]:
+    return [
+        Symbol(e.tensor.name, f"{role} {describe_type(e.type)}", SymbolKind.Variable, e.origin)
+        for role in ("input", "output")
+        for e in graph.declared[role]
+    ]
+
+
+def _contents(graph: Graph) -> list[Symbol]:
+    """Return the values, and the nodes within their layers."""
+    weights = [
+        Symbol(c.name, describe_type(c.value_type), SymbolKind.Constant, c.origin)
+        for c in graph.initializers
+        if c.origin
+    ]
+    root = find_layers(graph).root
+    if weights and root.children:  # hundreds of them would bury the layers
+        span = origin_of(graph).groups["value_info"]
+        weights = [Symbol("weights", str(len(weights)), SymbolKind.Array, span, weights)]
+    return [*_declared(graph), *weights, *_members(root)]
+
+
+def _members(layer: Layer) -> list[Symbol]:
+    members = [*map(_layer, layer.children), *map(_node, layer.own)]
+    return sorted(members, key=lambda symbol: (symbol.focus or symbol.span).start)
+
+
+def _layer(layer: Layer) -> Symbol:
+    members = _members(layer)
+    span = Span(min(m.span.start for m in members), max(m.span.end for m in members))
+    # Exporters hoist constants, so those are not where a layer begins.
+    first = next((m for m in members if m.detail != "Constant"), members[0])
+    focus = first.focus or first.span
+    return Symbol(layer.parts[-1], layer.kind, SymbolKind.Module, span, members, focus)
+
+
+def _node(node: Node) -> Symbol:
+    bodies = [_graph(body, _contents(body)) for body in node.bodies()]
+    return Symbol(node.label, node.op, SymbolKind.Operator, node.origin, bodies)
+
+
+class _Calls:
+    """Lists the calls of a layered text, each with those that its function makes."""
+
+    def __init__(self, layers: list[Function]) -> None:
+        self.functions = {function.key: function for function in layers}
+        self._room = _MOST_NESTED_CALLS
+
+    def within(self, scope: Graph, depth: int) -> list[Symbol]:
+        found = []
+        for node in scope.nodes:
+            if function := self.functions.get(node.callee):
+                self._room -= 1
+                is_open = self._room > 0 and depth < _DEEPEST_CALL
+                inner = self.within(function, depth + 1) if is_open else []
+                found.append(Symbol(step_of(node), node.op, SymbolKind.Module, node.origin, inner))
+            for body in node.bodies():
+                if inner := self.within(body, depth):
+                    found.append(
+                        Symbol(node.label, node.op, SymbolKind.Operator, body.origin, inner)
+                    )
+        return found
+
+
+def folds(graph: Graph, text: str) -> Iterator[Span]:
+    """Yield the lists of weights, the functions from their names on, and the subgraphs."""
+    for scope in all_graphs(graph):
+        origin = origin_of(scope)
+        if isinstance(scope, Function):
+            yield Span(title_of(scope, text).start, origin.end)
+        elif scope is not graph:
+            yield Span(origin.start, origin.end)
+        if (weights := origin.groups.get("value_info")) and weights.items:
+            yield Span(weights.start, weights.end)
