@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import textir
+from tests.stacks import stack
 from tests.support import cli, floats, run, shell, write
 
 WEIGHTS = ", ".join(["1"] * 400)
@@ -80,6 +81,35 @@ def test_review_reads_data_from_the_commits(repository):
         assert "sub/e.onnx" in cli("review", "HEAD~2...HEAD", "--format", name, status=1).out
     assert cli("review", "HEAD..HEAD").out == "no model has changed\n"
     assert "no commit 'nope'" in cli("review", "nope..HEAD", status=2).err
+
+
+def test_the_log_shows_layers_and_leaves_no_change_unseen(repository):
+    def changed_lines(graph):
+        textir.save(graph, "s.onnx", external_data=True)
+        commit()
+        lines = shell("git show -U0 -- s.onnx").out.partition("@@")[2].splitlines()
+        return [line[1:].strip() for line in lines if line.startswith("+")]
+
+    changed_lines(stack("dynamo"))
+    (notes,) = changed_lines(stack("dynamo", line=12))
+    assert notes.startswith("# Checksum of the model")
+    assert changed_lines(stack("dynamo", activation="Tanh"))[0] == "tanh = Tanh (up)"
+    graph = stack("dynamo", blocks=4, activation="Tanh")
+    graph.initializers = dict(reversed(graph.initializers.items()))  # every offset moves
+    added = changed_lines(graph)
+    assert [line for line in added if "location" in line and "blocks.1" in line] == []
+    assert 'float[16,32] "blocks.3.up.weight" = ["location": "a data file"],' in added
+    assert any("places in them" in line for line in added)
+    assert "layers.Block (blocks_2" in shell("git blame s.onnx").out
+
+
+def test_review_reads_the_map_from_the_commits(repository):
+    for line in (11, 12):
+        textir.save(stack("dynamo", line=line), "s.onnxtxt", layered=True)
+        commit()
+    assert shell("git diff --name-only HEAD~1").out == "s.onnxtxt.map\n"
+    shell("rm -r weights s.onnxtxt.map")
+    assert "metadata_props changed" in cli("review", "HEAD~1..HEAD", status=1).out
 
 
 def merge(ours, theirs, status):

@@ -8,11 +8,12 @@ from pathlib import Path, PurePosixPath
 
 from textir.diff.formats import Revision
 from textir.errors import Error, quoted
-from textir.files import allow_absent_weights, is_text, read_model_text, read_text
+from textir.files import allow_absent_weights, is_text, read_map, read_model_text, read_text
 from textir.git.commands import git, with_content
 from textir.ir.blob import Blob
 from textir.ir.graph import Graph
 from textir.ir.walk import all_constants
+from textir.layered.source_map import SUFFIX
 from textir.storage.binary import read_binary
 from textir.storage.external import DataFolder, check_location
 from textir.storage.guard import MODEL_SUFFIXES
@@ -57,7 +58,11 @@ class _Commit:
             self.fetch(posixpath.join(posixpath.dirname(name), FOLDER, digest))
             return beside(digest)
 
-        return read_model_text(document, weight, folder.resolve, allow_absent_weights)
+        def find_map() -> bytes | None:
+            self.fetch(f"{name}{SUFFIX}")
+            return read_map(path)
+
+        return read_model_text(document, weight, folder.resolve, allow_absent_weights, find_map)
 
 
 class _CommitFolder(DataFolder):
@@ -136,10 +141,11 @@ def changed_models(revisions: str, scratch: Path) -> Iterator[Revision]:
     ]
     listed = {name for pair in models for name in pair}
     others = {before for before, _ in files if before and not _is_model(before)}
+    remapped = {n.removesuffix(SUFFIX) for pair in files for n in pair if n and n.endswith(SUFFIX)}
     models += [
         (n, n)
         for n in sorted(old.names & new.names - listed)
-        if _is_model(n) and _uses(new, n, others)
+        if _is_model(n) and ((n in remapped and is_text(Path(n))) or _uses(new, n, others))
     ]
     for before, after in filter(any, models):
         names = (before or after or "", after or before or "")

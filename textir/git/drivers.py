@@ -11,10 +11,11 @@ from textir.diff.formats import Options, Revision, render
 from textir.diff.terminal import Screen
 from textir.errors import Error, plural, printable
 from textir.git.commands import is_lfs_pointer, through_lfs, with_content
+from textir.git.history_text import history_text
 from textir.git.three_way import merge_lines
 from textir.grammar.document import Document
 from textir.grammar.format_line import spell_format_line
-from textir.grammar.text import print_model, read_document
+from textir.grammar.text import read_document
 from textir.grammar.writing.lines import Line, lines_of, pieces_of
 from textir.grammar.writing.printer import Printer
 from textir.grammar.writing.render import Renderer
@@ -39,7 +40,7 @@ def _load(path: Path, name: str, scratch: Path) -> Graph:
 def textconv(path: Path, scratch: Path) -> str:
     """Never fails, since that would end the whole `git log`."""
     try:
-        return print_model(_load(path, "this version", scratch)).text
+        return history_text(_load(path, "this version", scratch))
     except Error as error:
         size = path.stat().st_size if path.exists() else 0
         return f"# {printable(str(error))} ({plural(size, 'byte')})\n"
