@@ -25,6 +25,8 @@ _DEEPEST_CALL = 16
 
 
 class Span(NamedTuple):
+    """Offsets into the text."""
+
     start: int
     end: int
 
