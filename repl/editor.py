@@ -9,21 +9,14 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from textir.check.files import Reading
 from textir.diagnostics import Diagnostic
 from textir.errors import Error, clip
-from textir.files import read_text
-from textir.grammar.document import Document, SourceError
-from textir.grammar.text import Printed, print_model, read_document
-from textir.ir.blob import Blob
-from textir.ir.graph import Graph
-from textir.ir.walk import all_constants
-from textir.passes.declarations import follow_text_edit
-from textir.repl.patches import as_command
-from textir.repl.session import Session, State
-from textir.storage.external import DataFolder
-from textir.storage.reader import Entries
-from textir.storage.weights import DRAFT_PREFIX, folder_weights
+from textir.files import is_text, map_path, read_text
+from textir.grammar.document import SourceError
+from textir.layered.text import is_layered
+from textir.repl.drafts import Draft, open_draft
+from textir.repl.session import Session
+from textir.storage.weights import DRAFT_PREFIX
 
 _TAKE_PLUS_LINE = {
     "vi",
@@ -40,32 +33,6 @@ _TAKE_PLUS_LINE = {
 }
 _TAKE_GOTO = {"code", "code-insiders", "codium", "cursor"}
 _TAKE_SUFFIX = {"subl", "hx", "helix", "zed"}
-
-
-class Sources:
-    """Finds the tensors of an edited text where the open model has them, so none is copied."""
-
-    def __init__(self, session: Session, printed: Printed) -> None:
-        assert session.path
-        self._state = session.state
-        self._folder = DataFolder(session.path)
-        self._known, self._beside = printed.weights, folder_weights(self._folder)
-        tensors = (constant.data for constant in all_constants(session.graph))
-        self._external = {data.external: data.blob for data in tensors if data.external}
-
-    def weight(self, digest: str) -> Blob:
-        return self._known.get(digest) or self._beside(digest)
-
-    def external(self, entries: Entries, size: int) -> Blob:
-        return self._external.get(entries) or self._folder.resolve(entries, size)
-
-    def read(self, document: Document) -> Graph:
-        return self.mended(read_document(document, self.weight, self.external))
-
-    def mended(self, graph: Graph) -> Graph:
-        """Restate the declared types that the edit of the text has outdated."""
-        follow_text_edit(self._state.workspace.known, graph)
-        return graph
 
 
 def editor_command(path: Path, line: int | None) -> list[str]:
@@ -98,31 +65,16 @@ def _run_editor(session: Session, path: Path, line: int | None) -> None:
         raise Error(f"the editor exited with status {status}, so nothing was changed")
 
 
-def _line_of(session: Session, name: str) -> int | None:
-    found = session.state.index.one(name)
-    node = found.node
-    wanted = node.outputs[0].name if node and node.outputs else found.item.name
-    for number, line in enumerate(session.state.lines, 1):
-        if line.name == wanted and (line.role == "node") == (node is not None):
-            return number
-    return None
-
-
 def _objections(
-    session: Session, path: Path, sources: Sources, force: bool
+    session: Session, path: Path, draft: Draft, force: bool
 ) -> tuple[list[str], int | None]:
     """Return what keeps the edited text from being taken, and the line of the first."""
     try:
         document = read_text(path)
     except SourceError as error:
         return [str(error)], None
-    reading = Reading.of(document, sources.weight, sources.external)
-    found = reading.diagnostics(
-        State(sources.mended(reading.graph)).problems_beyond(session.state)
-        if reading.graph and not force
-        else []
-    )
-    known = {line.strip() for line in session.state.lines}
+    found = draft.diagnostics(document, force)
+    known = {line.strip() for line in draft.printed.text.split("\n")}
 
     def is_new(problem: Diagnostic) -> bool:
         start = document.line_starts[document.place(problem.start)[0] - 1]
@@ -135,11 +87,32 @@ def _objections(
     return [document.describe(error) for error in errors[:10]], first_line
 
 
-def edit_as_text(session: Session, name: str | None = None, force: bool = False) -> bool:
-    """Return whether anything was changed. On failure, the edited text is kept."""
-    printed = print_model(session.graph)
-    line = None if name is None else _line_of(session, name)
-    sources, original = Sources(session, printed), printed.text.encode(printed.encoding)
+def where_kept(session: Session, path: Path, target: Path | None = None) -> str:
+    """Say where an edited text is. A layered one needs its map, so say how to finish too."""
+    said = f"your text is kept in {path}"
+    if not map_path(path).exists():
+        return said
+    assert session.path
+    target = target or session.path
+    words = ["textir", "convert", str(path), str(target), "--weights", str(session.path)]
+    caveat = ""
+    if is_text(target) and is_layered(session.graph):
+        words.append("--layered")
+    elif is_text(target) and session.graph.layout:
+        caveat = ", but lays the text out afresh"
+    return f"{said}\nwith its map; once it is mended, this finishes{caveat}:\n  {shlex.join(words)}"
+
+
+def edit_as_text(
+    session: Session,
+    name: str | None = None,
+    force: bool = False,
+    layered: bool | None = None,
+    target: Path | None = None,
+) -> bool:
+    """Return whether anything was changed. On failure, the edited text is kept for `target`."""
+    draft = open_draft(session, name, layered)
+    line, original = draft.line_of(name), draft.printed.text.encode(draft.printed.encoding)
     assert session.path
     path = Path(tempfile.mkdtemp(prefix=DRAFT_PREFIX), f"{session.path.stem[:50]}.onnxtxt")
     path.write_bytes(original)
@@ -149,11 +122,9 @@ def edit_as_text(session: Session, name: str | None = None, force: bool = False)
             if path.read_bytes() == original:
                 session.console.say("no change")
                 break
-            objections, line = _objections(session, path, sources, force)
+            objections, line = _objections(session, path, draft, force)
             if not objections:
-                new = State(sources.read(read_text(path)))
-                new.command = as_command(session.state.lines, new.lines)
-                session.accept(new)
+                draft.take(read_text(path))
                 break
             for objection in objections:
                 session.console.complain(objection)
@@ -163,11 +134,14 @@ def edit_as_text(session: Session, name: str | None = None, force: bool = False)
                 raise Error("the edit was not taken")
     except (Error, KeyboardInterrupt) as error:
         if path.exists() and path.read_bytes() != original:
-            raise Error(f"{str(error) or 'stopped'}; your text is kept in {path}") from None
+            draft.keep(path)
+            kept = where_kept(session, path, target)
+            raise Error(f"{str(error) or 'stopped'}; {kept}") from None
         shutil.rmtree(path.parent, ignore_errors=True)
         raise
     changed = path.read_bytes() != original
     if session.batch and changed:
+        draft.keep(path)
         session.drafts.append(path)
     else:
         shutil.rmtree(path.parent, ignore_errors=True)

@@ -11,7 +11,7 @@ from textir.errors import Error, quoted
 from textir.grammar.literals import STRING
 from textir.grammar.writing.lines import Line
 
-_HASH = re.compile(r"weights/[0-9a-f]{32}")
+HASH = re.compile(r"weights/[0-9a-f]{32}")
 _LINE = re.compile(rf"\s*({STRING})\s*")
 
 
@@ -23,28 +23,38 @@ def as_command(old: Sequence[Line], new: Sequence[Line]) -> str:
         lines.append("@" if above is None else f"@{old[above]}")
         lines += [f"-{old[row.old]}" for row in rows[run.start : run.stop] if row.old is not None]
         lines += [f"+{new[row.new]}" for row in rows[run.start : run.stop] if row.new is not None]
-    return "\n".join(
-        ["patch {", *(f"  {json.dumps(line, ensure_ascii=False)}" for line in lines), "}"]
-    )
+    return spell_patch(lines)
+
+
+def spell_patch(lines: Sequence[str], options: str = "") -> str:
+    spelled = (f"  {json.dumps(line, ensure_ascii=False)}" for line in lines)
+    return "\n".join([" ".join(filter(None, ("patch", options, "{"))), *spelled, "}"])
 
 
 def _key(line: str) -> str:
     """The next export has other weights, and may have its items in another order."""
-    return _HASH.sub("", line).strip().removesuffix(",")
+    return HASH.sub("", line).strip().removesuffix(",")
 
 
-def _read(body: str) -> list[tuple[str, list[str], list[str]]]:
+def read_lines(body: str, *other_starts: str) -> list[str]:
     body = body.strip()
     if not (body.startswith("{") and body.endswith("}")) or _LINE.sub("", body[1:-1]).strip():
         raise Error("a patch is a list of quoted lines in { }")
-    runs: list[tuple[str, list[str], list[str]]] = []
+    lines = []
     for match in _LINE.finditer(body[1:-1]):
         try:
             line = json.loads(match[1], strict=False)
         except ValueError:
             line = ""
-        if line[:1] not in ("@", "-", "+"):
+        if not line.startswith(("@", "-", "+", *other_starts)):
             raise Error(f"a line of a patch starts with @, - or +, unlike {quoted(match[1])}")
+        lines.append(line)
+    return lines
+
+
+def _read(body: str) -> list[tuple[str, list[str], list[str]]]:
+    runs: list[tuple[str, list[str], list[str]]] = []
+    for line in read_lines(body):
         if line[0] == "@" or not runs:
             runs.append((line[1:] if line[0] == "@" else "", [], []))
         if line[0] != "@":
@@ -75,15 +85,11 @@ def apply_patch(lines: Sequence[str], body: str) -> list[str]:
             )
         start, stop = found[0], found[0] + len(wanted)
         result += lines[position:start]
-        result += _with_present_weights(added, removed, lines[start:stop])
+        result += with_present_weights(added, removed, lines[start:stop])
         position = stop
     return [*result, *lines[position:]]
 
 
-def _with_present_weights(
-    added: list[str], removed: list[str], present: Sequence[str]
-) -> list[str]:
-    hashes = dict(
-        zip(_HASH.findall("".join(removed)), _HASH.findall("".join(present)), strict=False)
-    )
-    return [_HASH.sub(lambda match: hashes.get(match[0], match[0]), line) for line in added]
+def with_present_weights(added: list[str], removed: list[str], present: Sequence[str]) -> list[str]:
+    hashes = dict(zip(HASH.findall("".join(removed)), HASH.findall("".join(present)), strict=False))
+    return [HASH.sub(lambda match: hashes.get(match[0], match[0]), line) for line in added]

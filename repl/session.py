@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from textir.diagnostics import Diagnostic, as_diagnostic, warning
+from textir.diff.lines import align_for_reading
 from textir.diff.sample import sampled_diff
 from textir.errors import Error, plural
 from textir.files import check_target, stage_model
@@ -15,8 +16,10 @@ from textir.grammar.writing.live_text import Excerpts
 from textir.ir.graph import Graph
 from textir.ir.transaction import uninterrupted
 from textir.ir.walk import bulk_allocation
+from textir.layered.text import is_layered
 from textir.repl.console import Console
 from textir.repl.journal import Journal
+from textir.repl.layer_diff import LayerView, diff_by_layers, may_repeat
 from textir.repl.patches import as_command
 from textir.repl.reading import read_model
 from textir.repl.workspace import Difference, State
@@ -26,6 +29,7 @@ from textir.storage.paths import real_path
 from textir.storage.source_file import FileStamp, file_stamp
 
 __all__ = ["Session", "State"]
+Views = tuple[LayerView, LayerView]
 
 
 class _Output(NamedTuple):
@@ -72,6 +76,11 @@ class Session:
         return self.states[0] if self.states else self.state
 
     @property
+    def saved(self) -> State:
+        """The version that the file at `path` holds."""
+        return self._saved or self.state
+
+    @property
     def graph(self) -> Graph:
         return self.state.graph
 
@@ -112,16 +121,20 @@ class Session:
             difference = workspace.compare(lambda: workspace.edit(change, self.statement))
             self._take(workspace.state, difference, risky)
 
-    def accept(self, new: State, risky: bool = False) -> None:
-        """Go on with another graph, such as one read from an edited text."""
+    def accept(self, new: State, risky: bool = False, views: Views | None = None) -> None:
+        """Go on with another graph, read from an edited text. A layered one has `views`."""
         with self._staying_put():
-            self._take(new, self._move(new), risky)
+            self._take(new, self._move(new), risky, views)
 
-    def _take(self, new: State, difference: Difference, risky: bool) -> None:
-        if difference.text.old == difference.text.new:
+    def _take(
+        self, new: State, difference: Difference, risky: bool, views: Views | None = None
+    ) -> None:
+        # A layered text has comments and names that its flat lines do not show.
+        is_reworded = views is not None and is_layered(new.graph)
+        if difference.text.old == difference.text.new and not is_reworded:
             self.console.say(f"{difference.old.summary(difference.old)} · no change", "dim")
         else:
-            shown = self._describe(difference)
+            shown = self._describe(new, difference, views)
             if risky:
                 for problem in new.problems_brought(self.state)[:5]:
                     self.remark(warning(f"new problem: {problem.description}"))
@@ -184,10 +197,17 @@ class Session:
             commands = [as_command(self._saved.lines, self.state.lines)]
         self.journal.record(self.path, commands)
 
-    def _describe(self, difference: Difference) -> list[str]:
-        screen = self.console.screen
+    def _describe(
+        self, new: State, difference: Difference, edited: Views | None = None
+    ) -> list[str]:
+        screen, views = self.console.screen, edited
         summary = screen.paint(difference.old.summary(difference.new), "bold")
-        return [summary, *sampled_diff(*difference.text, screen)]
+        rows = align_for_reading(*difference.text)
+        if not views and may_repeat(rows, *difference.text):
+            if (before := self.state.layer_view) and (after := new.layer_view):
+                views = before, after
+        shown = views and diff_by_layers(views, (rows, *difference.text), screen, bool(edited))
+        return [summary, *(shown or sampled_diff(*difference.text, screen, rows))]
 
     def undo(self) -> None:
         old = self.state
@@ -203,7 +223,7 @@ class Session:
 
     def _step(self, states: list[State], undone: list[State], said: str) -> None:
         with self._staying_put():
-            shown = self._describe(self._move(states[-1]))
+            shown = self._describe(states[-1], self._move(states[-1]))
             self._become(states, undone)
         self.console.say(said, "dim")
         self.console.lines(shown)

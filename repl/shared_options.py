@@ -26,6 +26,11 @@ layered_option = click.option(
     default=None,
     help="Write a text with each kind of layer once, as a function; or with every node.",
 )
+edit_form_option = click.option(
+    "--layered/--flat",
+    default=None,
+    help="Edit each kind of layer once (the default on a terminal), or every node.",
+)
 external_data_option = click.option(
     "--external-data/--embed",
     default=None,

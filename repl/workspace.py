@@ -24,6 +24,7 @@ from textir.ir.tensor import Tensor
 from textir.ir.transaction import Record, Transaction, only_reading, transaction, uninterrupted
 from textir.ir.value_type import ValueType
 from textir.ir.walk import bulk_allocation
+from textir.repl.layer_diff import LayerView
 
 _MANY_OBJECTS = 1000
 
@@ -85,6 +86,11 @@ class State:
     @property
     def types(self) -> dict[Tensor, ValueType]:
         return self._present.types
+
+    @cached_property
+    def layer_view(self) -> LayerView | None:
+        with self.workspace.visiting(self) as graph:
+            return LayerView.of(graph)
 
     @cached_property
     def problems(self) -> list[Diagnostic]:

@@ -14,15 +14,13 @@ import textir
 from textir.analysis.describe import describe_tensor
 from textir.analysis.statistics import describe_weight, histogram
 from textir.errors import Error, clip, first_line, quoted
-from textir.grammar.document import Document
-from textir.grammar.text import print_model
 from textir.ir.data import TensorData
 from textir.ir.dtypes import STRING
 from textir.passes.set_fields import HEADER_FIELDS, MODEL
 from textir.passes.weight import find_weight
 from textir.repl.registry import NAME, SOURCE, TARGET, TEXT, Word, command
 from textir.repl.script import lexemes, split, split_assignment, unquoted
-from textir.repl.session import Session, State
+from textir.repl.session import Session
 
 
 @command("rename", "Change", "rename /encoder/* enc/*")
@@ -195,19 +193,23 @@ def put(session: Session, text: str) -> None:
 
 
 @command("patch", "Change", 'patch { "-y = Relu (x)" "+y = Tanh (x)" }', raw=True)
-@click.argument("text", metavar="{ LINES }", type=Word("text", str))
+@click.argument("text", metavar="[--layered [LAYER]] { LINES }", type=Word("text", str))
 def patch(session: Session, text: str) -> None:
     """Change lines of the text; `history` records editor edits so.
 
     Each line is in quotes: "-old", "+new", or "@the line above", which starts a run of changes.
-    Indentation and the hashes of weights need not match.
+    Indentation and the hashes of weights need not match. With --layered, they are statements of
+    the text that `edit --layered [LAYER]` opens, and "in NAME" says which function's follow.
     """
-    from textir.repl.editor import Sources
-    from textir.repl.patches import apply_patch
+    from textir.repl.drafts import Draft, LayeredDraft
 
-    printed = print_model(session.graph)
-    newline = "\r\n" if "\r\n" in printed.text else "\n"
-    lines = [*apply_patch(session.state.lines, text), ""]
-    mark = "\ufeff" * printed.text.startswith("\ufeff")
-    document = Document(mark + newline.join(lines), "the patched text", printed.encoding)
-    session.accept(State(Sources(session, printed).read(document), session.statement), risky=True)
+    *options, lines = split(text) if text.startswith("--") else [text]
+    if not options:
+        Draft(session).patch(text)
+    elif options[0] == "--layered" and len(options) <= 2:
+        layer = unquoted(options[1]) if options[1:] else None
+        if layer is not None and not session.state.index.layers_named(layer):
+            raise Error(f"the patch does not apply: no layer is named {quoted(layer)}")
+        LayeredDraft(session, layer).patch(lines)
+    else:
+        raise Error("a patch is a list of quoted lines in { }, after --layered [LAYER] at most")

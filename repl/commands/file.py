@@ -14,7 +14,12 @@ from textir.repl.registry import COMMANDS, GROUPS, NAME, SOURCE, TARGET, Command
 from textir.repl.runner import Quit, run_script
 from textir.repl.script import as_word
 from textir.repl.session import Session
-from textir.repl.shared_options import external_data_option, inline_option, layered_option
+from textir.repl.shared_options import (
+    edit_form_option,
+    external_data_option,
+    inline_option,
+    layered_option,
+)
 
 
 def _may_discard(session: Session, question: str) -> bool:
@@ -111,12 +116,16 @@ def quit_session(session: Session, force: bool) -> None:
 
 @command("edit", "File", "edit layer.0/attention/self/Softmax")
 @click.argument("name", type=NAME, required=False)
+@edit_form_option
 @click.option("--force", is_flag=True, help="Take the text even if it has new problems.")
-def edit(session: Session, name: str | None, force: bool) -> None:
-    """Edit the text in $VISUAL or $EDITOR, at NAME."""
+def edit(session: Session, name: str | None, force: bool, layered: bool | None) -> None:
+    """Edit the text in $VISUAL or $EDITOR, at NAME.
+
+    In the layered text, a layer NAME gets a function of its own, so that it alone changes.
+    """
     from textir.repl.editor import edit_as_text
 
-    edit_as_text(session, name, force)
+    edit_as_text(session, name, force, layered)
 
 
 @command("history", "File", "history edits.textir")

@@ -8,28 +8,35 @@ from pathlib import Path
 import click
 
 from textir.cli.group import FILE, cli, console, force_option, weights_option
+from textir.repl.shared_options import edit_form_option
 
 
 @cli.command()
 @click.argument("model", type=FILE)
 @click.argument("name", required=False)
 @click.option("-o", "--output", type=FILE, metavar="OUT", help="Save here instead.")
+@edit_form_option
 @weights_option
 @force_option
 def edit(
-    model: Path, name: str | None, output: Path | None, weights: Path | None, force: bool
+    model: Path,
+    name: str | None,
+    output: Path | None,
+    weights: Path | None,
+    force: bool,
+    layered: bool | None,
 ) -> None:
-    """Edit a model's text in $VISUAL or $EDITOR, at the node NAME."""
+    """Edit a model's text in $VISUAL or $EDITOR, at NAME. A layer NAME changes alone."""
     from textir.errors import Error
     from textir.files import check_target, is_text
-    from textir.repl.editor import edit_as_text
+    from textir.repl.editor import edit_as_text, where_kept
     from textir.repl.session import Session
     from textir.storage.binary import fingerprint
 
     session = Session(console(), batch=True)
     check_target(output or model)
     session.open(model, weights)
-    changed = edit_as_text(session, name, force)
+    changed = edit_as_text(session, name, force, layered, output)
     if (
         changed
         and not is_text(output or model)
@@ -37,14 +44,13 @@ def edit(
     ):
         session.console.say("the model is the same; a .onnx file keeps no comments or layout")
         changed = False
+    kept = [where_kept(session, draft, output) for draft in session.drafts]
     try:
         if changed or output:
             session.save(output, force)
             session.finish()
     except Error as error:
-        raise Error(
-            "; your text is kept in ".join([str(error), *map(str, session.drafts)])
-        ) from None
+        raise Error("; ".join([str(error), *kept])) from None
     for draft in session.drafts:
         shutil.rmtree(draft.parent, ignore_errors=True)
 

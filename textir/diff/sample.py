@@ -48,18 +48,22 @@ def _choose(kinds: dict[LineKind, list[int]], budget: int) -> list[int]:
     return sorted(chosen)
 
 
-def sampled_diff(old: Sequence[Line], new: Sequence[Line], screen: Screen) -> Iterator[str]:
-    rows = align_for_reading(old, new)
+def sampled_diff(
+    old: Sequence[Line], new: Sequence[Line], screen: Screen, aligned: Sequence[Row] | None = None
+) -> Iterator[str]:
+    rows = align_for_reading(old, new) if aligned is None else list(aligned)
     noted = [index for index, row in enumerate(rows) if _is_about_notes(row, old, new)]
     if len(noted) <= _MOST_OF_A_KIND:
-        yield from _sampled(rows, old, new, screen)
+        yield from sampled_rows(rows, old, new, screen)
         return
     # An exporter's stack traces would fill the screen, and hide the code that changed.
     lost = sum((number := rows[i].new) is None or not new[number].note for i in noted)
     for index in noted:
         rows[index] = rows[index]._replace(changed=False)
     if any(row.changed for row in rows):
-        yield from _sampled([r for r in rows if r.changed or r.new is not None], old, new, screen)
+        yield from sampled_rows(
+            [r for r in rows if r.changed or r.new is not None], old, new, screen
+        )
     what = "were removed from" if lost == len(noted) else "alone changed on"
     yield screen.paint(f"… notes {what} {plural(len(noted), 'line')}; see `diff --full`", "dim")
 
@@ -73,17 +77,21 @@ def _is_about_notes(row: Row, old: Sequence[Line], new: Sequence[Line]) -> bool:
     return before == after and bool(before or line.kind == "#:")
 
 
-def _sampled(
-    rows: Sequence[Row], old: Sequence[Line], new: Sequence[Line], screen: Screen
+def sampled_rows(
+    rows: Sequence[Row],
+    old: Sequence[Line],
+    new: Sequence[Line],
+    screen: Screen,
+    room: int = MAX_LINES,
 ) -> Iterator[str]:
     changed = sum(row.changed for row in rows)
-    for context in (2, 1, 0) if changed <= MAX_LINES else ():
+    for context in (2, 1, 0) if changed <= room else ():
         runs = hunks(rows, context)
-        if height(rows, runs) <= MAX_LINES:
+        if height(rows, runs) <= room:
             yield from screen.hunks(rows, runs, old, new)
             return
     kinds = _kinds(rows, old, new)
-    chosen = _choose(kinds, MAX_LINES - 1)
+    chosen = _choose(kinds, room - 1)
     yield from screen.hunks(rows, hunks(rows, 0, chosen), old, new)
     shown = set(chosen)
     rest = Counter({kind: sum(i not in shown for i in found) for kind, found in kinds.items()})

@@ -27,7 +27,7 @@ _MOST_PORTS_IF_REPEATED, _MOST_PORTS_IF_SINGLE = 80, 40
 class Plan:
     """One scope as a tree of runs, in which every run but the root is a call.
 
-    The layers whose paths are in `apart` share no function with any other.
+    The layers whose paths are in `apart` share no function with the rest.
     """
 
     def __init__(
@@ -104,7 +104,7 @@ class Plan:
             reading[run] = Counter({tensor: read[tensor] for tensor in run.inputs})
             key.append(tuple([local[tensor] for tensor in run.outputs]))
             if final and self.is_apart(run.layer):
-                key.append(run.layer)
+                key.append("apart")
             run.likeness = numbers.setdefault(tuple(key), len(numbers))
 
     def _keep_worthy(self, run: Run, counts: Counter[int]) -> None:

@@ -1,0 +1,286 @@
+"""The open model as a text to be edited, flat or layered, and the way back from that text."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+from functools import cached_property
+from pathlib import Path
+
+from textir.analysis.layers import Layer
+from textir.analysis.selection import Found
+from textir.check.files import Reading
+from textir.check.model import newly, quick_problems
+from textir.diagnostics import Diagnostic
+from textir.errors import Error, plural, quoted
+from textir.files import map_path
+from textir.grammar.document import Document, Mistake
+from textir.grammar.text import Printed, print_model, read_document
+from textir.ir.blob import Blob
+from textir.ir.graph import Graph
+from textir.ir.node import Node
+from textir.ir.origin import Origin
+from textir.ir.walk import all_constants, all_nodes
+from textir.layered.placement import CallSite, placement_of
+from textir.layered.text import Layered, external_blobs, flatten, is_layered
+from textir.passes.declarations import follow_text_edit
+from textir.repl.kept_form import counterparts, keep_form
+from textir.repl.layer_diff import LayerView
+from textir.repl.layer_patches import apply_layered_patch, as_layered_command, comments_in
+from textir.repl.patches import apply_patch, as_command
+from textir.repl.session import Session, State
+from textir.storage.atomic import AtomicWrite, write_together
+from textir.storage.external import DataFolder
+from textir.storage.reader import Entries
+from textir.storage.weights import folder_weights, stage_weights
+
+
+class Draft:
+    """The flat text. Its tensors are found where the open model has them, so none is copied."""
+
+    def __init__(self, session: Session) -> None:
+        assert session.path
+        self._session, self._state = session, session.state
+        self._folder = DataFolder(session.path)
+        self._beside = folder_weights(self._folder)
+        tensors = (constant.data for constant in all_constants(session.graph))
+        self._external = {data.external: data.blob for data in tensors if data.external}
+
+    @cached_property
+    def printed(self) -> Printed:
+        return print_model(self._state.graph)
+
+    def _weight(self, digest: str) -> Blob:
+        return self.printed.weights.get(digest) or self._beside(digest)
+
+    def _external_blob(self, entries: Entries, size: int) -> Blob:
+        return self._external.get(entries) or self._folder.resolve(entries, size)
+
+    def _read(self, document: Document) -> Graph:
+        return read_document(document, self._weight, self._external_blob)
+
+    def _model(self, written: Graph) -> Graph:
+        """Return the model of a text, with the declared types that the edit outdated restated."""
+        follow_text_edit(self._state.workspace.known, written)
+        if is_layered(self._state.graph) and not is_layered(written):
+            keep_form(written, self._state.graph)
+        return written
+
+    def line_of(self, name: str | None) -> int | None:
+        """Return where to open: at what NAME means, or else at the graph's body."""
+        wanted, is_node = None, True
+        if name is not None:
+            found = self._found(name)
+            node, is_node = found.node, found.node is not None
+            wanted = node.outputs[0].name if node and node.outputs else found.item.name
+        for number, line in enumerate(self._state.lines, 1):
+            if wanted in (None, line.name) and (line.role == "node") == is_node:
+                return number
+        return None
+
+    def _found(self, name: str) -> Found:
+        index = self._state.index
+        if layers := index.layers_named(name):
+            nodes = layers[0].nodes()
+            first = next((node for node in nodes if node.op != "Constant"), nodes[0])
+            return Found(index.scope_of(layers[0]), first)
+        return index.one(name)
+
+    def diagnostics(self, document: Document, force: bool) -> list[Diagnostic]:
+        """Return the text's mistakes and warnings and, without `force`, its new problems."""
+        reading = Reading.of(document, self._weight, self._external_blob)
+        try:
+            problems = self._problems(reading, force) if reading.graph else []
+        except Mistake as mistake:
+            reading.errors.append(mistake.diagnostic)
+            problems = []
+        return reading.diagnostics(problems)
+
+    def _problems(self, reading: Reading, force: bool) -> list[Diagnostic]:
+        assert reading.graph
+        return [] if force else State(self._model(reading.graph)).problems_beyond(self._state)
+
+    def take(self, document: Document, command: str | None = None) -> None:
+        """Go on with an edited text. One that a `command` made has not been checked yet."""
+        new = State(self._model(self._read(document)))
+        new.command = command or as_command(self._state.lines, new.lines)
+        self._session.accept(new, risky=command is not None)
+
+    def _patched(self, patch: str) -> str:
+        text = self.printed.text
+        lines = [*apply_patch(self._state.lines, patch), ""]
+        return "\ufeff" * text.startswith("\ufeff") + Document(text).newline.join(lines)
+
+    def patch(self, patch: str) -> None:
+        document = Document(self._patched(patch), "the patched text", self.printed.encoding)
+        self.take(document, self._session.statement)
+
+    def keep(self, path: Path) -> None:
+        """Put beside an edited text what it takes to make a model of it later."""
+
+
+class LayeredDraft(Draft):
+    """The layered text, with its map in memory. If `name` means layers, they are written apart."""
+
+    def __init__(self, session: Session, name: str | None = None) -> None:
+        super().__init__(session)
+        layers = self._state.index.layers_named(name) if name is not None else []
+        self._apart = name if layers else None
+        paths = list(map(self._path, layers))
+        self.form = Layered(self._state.graph, paths).confirmed()
+
+    def _path(self, layer: Layer) -> str:
+        """The layers of a stored text are its calls, and go by their labels."""
+        if not is_layered(self._state.graph):
+            return layer.path
+        sites, _ = _sites_around(layer.nodes(), self._state.graph)
+        return ".".join(site.label for site in sites)
+
+    @cached_property
+    def printed(self) -> Printed:
+        return self.form.print()
+
+    @cached_property
+    def _written(self) -> Graph:
+        """The unedited text as it stands, whose items know their lines."""
+        return self._read(Document(self.printed.text))
+
+    @cached_property
+    def _unedited(self) -> Graph:
+        return self._model(self._written)
+
+    def _model(self, written: Graph) -> Graph:
+        if not written.layout or written.layout.layers_domain != self.form.domain:
+            first = self.printed.text.removeprefix("\ufeff").splitlines()[0]
+            raise Mistake(f"this layered text must start with the line {quoted(first)}", 0)
+        in_place = external_blobs(self._state.graph)
+        return flatten(written, self.form.map, self._weight, in_place)
+
+    def line_of(self, name: str | None) -> int | None:
+        places = [node.origin for node in self._written.nodes[:1]]
+        if name is not None:
+            places[:0] = self._places_of(name)
+        place = next(filter(None, places), None)
+        return Document(self.printed.text).place(place.start)[0] if place else None
+
+    def _places_of(self, name: str) -> list[Origin | None]:
+        """The best first. An input or a literal has no line of its own, but its readers do."""
+        twins, found = counterparts(self._state.graph, self._unedited), self._found(name)
+        items = [found.node or found.item, *(r for value in found.values for r in value.readers)]
+        places: list[Origin | None] = [placement_of(twins.get(item)) for item in items]
+        if self._apart:
+            nodes = self._state.index.layers_named(name)[0].nodes()
+            sites, is_whole = _sites_around([twins[n] for n in nodes if n in twins], self._unedited)
+            body = sites[-1].function.nodes if is_whole else []
+            places[:0] = [node.origin for node in body if node.op != "Constant"]
+        return places
+
+    def _problems(self, reading: Reading, force: bool) -> list[Diagnostic]:
+        written = reading.graph
+        assert written
+        if reading.broken or reading.errors:
+            return []  # what is missing would be missed in every layer
+        graph = self._model(written)
+        if force:
+            return []
+        # Names are checked as the text has them. Only types need each layer on its own.
+        if found := newly(quick_problems(written)):
+            found = newly(found, quick_problems(self._written))
+        return found or _once_a_line(State(graph).problems_beyond(self._state))
+
+    def take(self, document: Document, command: str | None = None) -> None:
+        written, old = self._read(document), self._state.graph
+        try:
+            graph = self._model(written)
+        except Mistake as mistake:
+            raise document.error(mistake.diagnostic) from None
+        views = LayerView(self._written, self.form.domain), LayerView(written, self.form.domain)
+        typed = comments_in(document.text) - comments_in(self.printed.text)
+        if not is_layered(old):
+            has_comments = typed or (old.layout and old.layout.has_comments)
+            keep_form(graph, old, self._unedited if has_comments else None)
+        new = State(graph)
+        new.command = (
+            command
+            or as_layered_command(self._written, written, self._apart)
+            or as_command(self._state.lines, new.lines)
+        )
+        self._session.accept(new, risky=command is not None, views=views)
+        if typed and not is_layered(old):
+            kept = "\n".join(new.lines)
+            for comment in sorted(comment for comment in typed if comment not in kept):
+                self._session.console.warn(f"the flat model has no place for {quoted(comment)}")
+
+    def _patched(self, patch: str) -> str:
+        return apply_layered_patch(self._written, patch)
+
+    def keep(self, path: Path) -> None:
+        saved = {id(c.data.blob) for c in all_constants(self._session.saved.graph)}
+        weights = {k: blob for k, blob in self.printed.weights.items() if id(blob) not in saved}
+
+        def stage(writing: AtomicWrite) -> None:
+            stage_weights(weights | self.form.weights, path.parent, writing)
+            writing.stage_other(map_path(path), self.form.map)
+
+        write_together(stage)
+
+
+def open_draft(session: Session, name: str | None, layered: bool | None) -> Draft:
+    """A layered text opens as itself. By default, on a terminal, what has layers opens layered."""
+    if is_layered(session.graph):
+        if layered is False:
+            raise Error("a layered text is edited as it stands; `convert` makes a flat one of it")
+        return LayeredDraft(session, name)
+    if layered or (layered is None and session.console.interactive):
+        draft = LayeredDraft(session, name)
+        if layered or draft.form.has_layers:
+            return draft
+    return Draft(session)
+
+
+def _sites(node: Node) -> list[CallSite]:
+    """Return the calls that a node was expanded from, outermost first."""
+    placement, sites = placement_of(node), list[CallSite]()
+    site = placement.site if placement else None
+    while site:
+        sites.insert(0, site)
+        site = site.outer
+    return sites
+
+
+def _sites_around(nodes: Collection[Node], graph: Graph) -> tuple[list[CallSite], bool]:
+    """Return the calls down to the largest that is all among `nodes`, and True; or those around."""
+    chains = [_sites(node) for node in nodes if placement_of(node) and node.op != "Constant"]
+    sizes = Counter(s for node in all_nodes(graph) if node.op != "Constant" for s in _sites(node))
+    ours = Counter(site for chain in chains for site in chain)
+    whole = [site for site, size in ours.items() if size == sizes[site]]
+    largest = max(whole, key=ours.__getitem__, default=None)
+    if largest is None:
+        return [site for site, size in ours.items() if size == len(chains)], False
+    chain = next(chain for chain in chains if largest in chain)
+    return chain[: chain.index(largest) + 1], True
+
+
+def _once_a_line(problems: Sequence[Diagnostic]) -> list[Diagnostic]:
+    """Return the problems of flat nodes as those of the text's lines, under the text's names."""
+    groups: dict[object, list[Diagnostic]] = {}
+    for problem in problems:
+        placement = placement_of(problem.subject) if isinstance(problem.subject, Node) else None
+        groups.setdefault(placement.item if placement else problem, []).append(problem)
+    found = []
+    for item, (first, *others) in groups.items():
+        if not isinstance(item, Node):
+            found.append(first)
+            continue
+        message, node = first.message, first.subject
+        for flat, written in (
+            *zip(node.inputs, item.inputs, strict=False),
+            *zip(node.outputs, item.outputs, strict=False),
+        ):
+            message = message.replace(quoted(flat.name), quoted(written.name))
+        if sites := _sites(node):
+            more = len({problem.subject for problem in others} - {node})
+            rest = f" and {plural(more, 'other layer')}" if more else ""
+            message += f" (in {'.'.join(site.label for site in sites)}{rest})"
+        found.append(Diagnostic(first.rule, message, item, first.part, first.severity))
+    return found

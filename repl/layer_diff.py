@@ -1,0 +1,266 @@
+"""An edit's diff by layers: what changed alike in many is shown once, in their short names."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from textir.analysis.layers_alike import spell_names
+from textir.diff.lines import Row, align_for_reading
+from textir.diff.sample import MAX_LINES, sampled_rows
+from textir.diff.terminal import Screen
+from textir.errors import clip, plural, printable
+from textir.grammar.literals import STRING
+from textir.grammar.text import print_lines
+from textir.grammar.writing.lines import Line, without_note
+from textir.ir.contents import model_functions
+from textir.ir.graph import Graph
+from textir.ir.order import CycleError
+from textir.ir.tensor import Constant
+from textir.ir.walk import bulk_allocation, nested
+from textir.layered.outlining import Outline, can_outline
+from textir.layered.placement import step_of
+from textir.layered.text import Stored
+
+_LABEL = re.compile(rf"\s*(\[(?:{STRING}|[^\]])*\])?")
+#: What a node's line says between its results and its operands, and those.
+_NODE = re.compile(rf'(?:{STRING}|[^="])*= ((?:{STRING}|[^("])*)(.*)')
+_NUMBER = re.compile(r"\d+")
+#: With more different changes than this, the layers would not fit a screen either.
+_MOST_DIFFERENT = 4 * MAX_LINES
+_FEWEST_ROWS, _MOST_GROUPS = 4, 8
+
+
+class _Call(NamedTuple):
+    """A call of a layer, with the name by which its line is known."""
+
+    function: str
+    result: str
+
+
+@dataclass
+class _Body:
+    """The lines of the graph or of a layer's function, and its calls by their labels."""
+
+    lines: list[Line] = field(default_factory=list)
+    calls: dict[str, _Call] = field(default_factory=dict)
+
+
+class LayerView:
+    """A layered graph as lines, one for each statement. The graph's own are under the name ""."""
+
+    def __init__(self, layered: Graph, domain: str) -> None:
+        self.domain, self.bodies = domain, {"": _Body()}
+        self._add_calls("", layered)
+        functions, body = iter(model_functions(layered)), self.bodies[""]
+        for line in print_lines(layered, canonical=True):
+            if line.role == "functions":
+                function = next(functions)
+                name = function.name if function.domain == domain else ""
+                body = self.bodies.setdefault(name, _Body())
+                self._add_calls(name, function)
+            if line and not line.startswith("#: textir"):
+                body.lines.append(line)
+
+    def _add_calls(self, name: str, root: Graph) -> None:
+        calls = self.bodies[name].calls
+        for node in (node for scope in nested(root) for node in scope.nodes):
+            if node.domain == self.domain:
+                label = step_of(node)
+                label += f"_{len(calls)}" * (label in calls)
+                calls[label] = _Call(node.op, node.outputs[0].name if node.outputs else "")
+
+    @classmethod
+    def of(cls, flat: Graph) -> LayerView | None:
+        """Return a model's view, if it has layers. No weight in a data file is read."""
+        if not can_outline(flat):
+            return None
+        stored = flat.stored_as.graph if isinstance(flat.stored_as, Stored) else None
+        with bulk_allocation():
+            try:
+                outline = Outline(flat, stored)
+            except CycleError:
+                return None
+            if not outline.templates:
+                return None
+            for scope in outline.scopes.values():
+                for weight, data in scope.constants.data.items():
+                    if data.external and isinstance(twin := outline.values.get(weight), Constant):
+                        twin.data = replace(twin.data, external=data.external)
+            return cls(outline.graph, outline.domain)
+
+
+def may_repeat(rows: Sequence[Row], old: Sequence[Line], new: Sequence[Line]) -> bool:
+    """Whether finding the layers can pay: nodes change alike, and in not too many ways."""
+    changes: Counter[tuple[str, str]] = Counter()
+    different = set()
+    for row in rows:
+        if not row.changed:
+            continue
+        before, after = (_node_text(text, at) for text, at in ((old, row.old), (new, row.new)))
+        if before == after:
+            continue
+        different.add(_NUMBER.sub("", f"{before}{after}"))
+        if len(different) > _MOST_DIFFERENT:
+            return False
+        (was, read), (now, reads) = _parts(before), _parts(after)
+        # The readers of one renamed value are no repetition, nor are one node's constants.
+        is_swap = read != reads and sorted(read) == sorted(reads)
+        is_operand = not (was and now) and (was or now).startswith("Constant ")
+        if (was != now or is_swap) and not is_operand:
+            changes[_NUMBER.sub("", was), _NUMBER.sub("", now)] += 1
+    return max(changes.values(), default=0) > 1
+
+
+def _node_text(lines: Sequence[Line], at: int | None) -> str:
+    return without_note(lines[at]) if at is not None and lines[at].role == "node" else ""
+
+
+def _parts(text: str) -> tuple[str, list[str]]:
+    match = _NODE.match(text)
+    return (match[1], match[2].strip("()").split(", ")) if match else ("", [])
+
+
+@dataclass
+class _Group:
+    """The layers that changed in one way."""
+
+    functions: list[str]
+    paths: list[str]
+    rows: list[Row]
+    old: list[Line]
+    new: list[Line]
+
+    @property
+    def changed(self) -> list[Row]:
+        return [row for row in self.rows if row.changed]
+
+    @property
+    def change(self) -> tuple[tuple[str, str], ...]:
+        return tuple(
+            ("" if r.old is None else self.old[r.old], "" if r.new is None else self.new[r.new])
+            for r in self.changed
+        )
+
+    @property
+    def heading(self) -> str:
+        if not self.functions[0]:
+            return "the graph"
+        count = len(self.paths)
+        layers = plural(count, "layer") if count > 3 else spell_names(self.paths)
+        return printable(f"{clip(', '.join(self.functions), 60)} · {clip(layers, 60)}")
+
+
+def _pairs(old: LayerView, new: LayerView) -> dict[tuple[str | None, str], list[str]]:
+    """Return the paths of the new layers, by the function that each had and the one that it has."""
+    pairs: dict[tuple[str | None, str], list[str]] = {}
+
+    def visit(was: str | None, now: str, path: str) -> None:
+        pairs.setdefault((was, now), []).append(path)
+        before = old.bodies[was].calls if was is not None else {}
+        for label, call in new.bodies[now].calls.items():
+            former = before.get(label, call).function
+            if call.function in new.bodies:
+                inner = f"{path}.{label}".lstrip(".")
+                visit(former if former in old.bodies else None, call.function, inner)
+
+    visit("", "", "")
+    return pairs
+
+
+def _retitled(line: Line, old: str, new: str) -> Line:
+    twin = Line(line.replace(old, new, 1))
+    twin.role, twin.kind, twin.name, twin.note = line.role, line.kind, line.name, line.note
+    return twin
+
+
+def _group(old: LayerView, new: LayerView, was: str | None, now: str, paths: list[str]) -> _Group:
+    """A function's name is no change: each layer is compared with itself, whatever it is called."""
+    before, after = old.bodies[was] if was is not None else _Body(), new.bodies[now]
+    callees = {
+        call.result: (f"{old.domain}.{call.function}", f"{new.domain}.{after.calls[label][0]}")
+        for label, call in before.calls.items()
+        if label in after.calls
+    }
+    lines = []
+    for line in before.lines:
+        if line.role == "node" and line.name in callees:
+            line = _retitled(line, *(f"{name} " for name in callees[line.name]))
+        elif was and line.startswith(f"{was} "):
+            line = _retitled(line, was, now)
+        lines.append(line)
+    return _Group([now], paths, align_for_reading(lines, after.lines), lines, after.lines)
+
+
+def _groups(old: LayerView, new: LayerView) -> list[_Group]:
+    groups: dict[object, _Group] = {}
+    for (was, now), paths in _pairs(old, new).items():
+        group = _group(old, new, was, now, paths)
+        if (
+            group.change
+            and (same := groups.setdefault((not now, group.change), group)) is not group
+        ):
+            same.paths += paths
+            same.functions += [now] * (now not in same.functions)
+    return sorted(groups.values(), key=lambda group: (not group.functions[0], -len(group.paths)))
+
+
+def _flat_only(rows: Sequence[Row], old: Sequence[Line], new: Sequence[Line]) -> list[str]:
+    """Count the changes to what the layered text leaves out."""
+    counts = Counter({"name": 0, "note": 0, "declared type": 0})
+    for row in rows:
+        if not row.changed:
+            continue
+        lines = [text[at] for text, at in ((old, row.old), (new, row.new)) if at is not None]
+        first, last = lines[0], lines[-1]
+        if first.kind == "value" and first.role == "value_info":
+            counts["declared type"] += 1
+        elif first.kind == "#:" or first.note != last.note:
+            counts["note"] += 1
+        if first.role == "node" or first.kind == "weight":
+            counts["name"] += (first.name, _label(first)) != (last.name, _label(last))
+    return [plural(count, what) for what, count in counts.items() if count]
+
+
+def _label(line: Line) -> str | None:
+    match = _LABEL.match(line)
+    return match[1] if match else None
+
+
+def diff_by_layers(
+    views: tuple[LayerView, LayerView],
+    flat: tuple[Sequence[Row], Sequence[Line], Sequence[Line]],
+    screen: Screen,
+    always: bool = False,
+) -> list[str]:
+    """Return the diff, or nothing unless it says a change of several layers in fewer lines."""
+    groups = _groups(*views)
+    is_shorter = sum(len(group.changed) for group in groups) < sum(r.changed for r in flat[0])
+    if not (groups and (always or (is_shorter and any(len(g.paths) > 1 for g in groups)))):
+        return []
+    shown = list(_shown(groups, screen))
+    if counts := _flat_only(*flat):
+        shown.append(
+            screen.paint(f"… in the flat text, {', '.join(counts)}; see `diff --full`", "dim")
+        )
+    return shown
+
+
+def _shown(groups: list[_Group], screen: Screen) -> Iterator[str]:
+    chosen, rest = groups[:_MOST_GROUPS], groups[_MOST_GROUPS:]
+    room, hunks = MAX_LINES - len(chosen), {}
+    # The short ones first, so that the long ones get the room that they leave.
+    for done, group in enumerate(sorted(chosen, key=lambda group: len(group.changed))):
+        share = max(room // (len(chosen) - done), _FEWEST_ROWS)
+        hunks[id(group)] = list(sampled_rows(group.rows, group.old, group.new, screen, share))
+        room -= len(hunks[id(group)])
+    for group in chosen:
+        yield screen.paint(group.heading, "type")
+        yield from hunks[id(group)]
+    if rest:
+        lines = plural(sum(len(group.changed) for group in rest), "more changed line")
+        places = clip(", ".join(group.functions[0] or "the graph" for group in rest), 60)
+        yield screen.paint(printable(f"… {lines} in {places}; see `diff --full`"), "dim")
