@@ -75,6 +75,14 @@ def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def short_count(number: float) -> str:
+    for unit in ("", "k", "M"):
+        if number < 999.5:
+            return f"{number:.1f}{unit}" if unit and number < 99.95 else f"{number:.0f}{unit}"
+        number /= 1000
+    return f"{number:.1f}B"
+
+
 def byte_size(size: float) -> str:
     for unit in ("B", "kB", "MB"):
         if size < 999.5:

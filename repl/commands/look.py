@@ -61,9 +61,9 @@ def draw(
     rankdir: str,
     changes: bool,
 ) -> None:
-    """Draw the model, or the nodes around NAME.
+    """Draw the model, a layer, or the nodes around NAME.
 
-    A large model is grouped by its name scopes; a glob such as /encoder/layer.0/* opens one.
+    A large model is drawn by its layers, alike ones once; a name such as layers.3 opens one.
     Without -o, the picture is drawn in the terminal.
     """
     from textir.diff.compare import compare

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from textir.analysis.selection import Found, neighbourhood
 from textir.diff.changes import Change, Comparison
-from textir.draw.scene import Arrow, Scene, build_scene
+from textir.draw.boxes import Arrow, Scene
+from textir.draw.scene import build_scene
 from textir.errors import Error
 from textir.ir.node import Node
 from textir.ir.tensor import Tensor, Variable

@@ -7,9 +7,10 @@ from dataclasses import dataclass, field
 from statistics import fmean
 
 from textir.columns import cut_end, pad, width
-from textir.draw.scene import Box, Cluster, Scene, short_name
+from textir.draw.boxes import Box, Scene, note_lines, short_name
 from textir.errors import Error
 from textir.ir.node import Node
+from textir.ir.tensor import Tensor
 
 MAX_BOXES = 60
 _UP, _DOWN, _LEFT, _RIGHT = 1, 2, 4, 8
@@ -37,18 +38,35 @@ class _Cell:
         return self.x + self.width // 2
 
 
-def _boxes(cluster: Cluster) -> list[Box]:
-    return [*cluster.boxes, *(box for inner in cluster.clusters for box in _boxes(inner))]
+def _overview_lines(scene: Scene) -> dict[Box, str]:
+    """Say in each box what a picture shows around it: its frames, backward arrows and types."""
+    lines: dict[Box, list[str]] = {box: [] for box in scene.top.all_boxes()}
+    for cluster in scene.top.walk()[1:]:
+        for box in cluster.all_boxes():
+            where = f"{cluster.title} {cluster.times}".strip()
+            lines[box] = [f"{lines[box][0]} › {where}" if lines[box] else f"in {where}"]
+    notes = {box: list(box.notes) for box in lines}
+    made: dict[Box, list[Tensor]] = {box: [] for box in lines}
+    for (source, target), arrow in scene.arrows.items():
+        made[source] += arrow.values or (arrow.aside if source.kind == "input" else ())
+        if arrow.backward:
+            notes[target].append(source)
+    return {
+        box: "\n".join([*lines[box], *note_lines(notes[box]), *scene.carried(made[box])])
+        for box in lines
+    }
 
 
 def _layers(scene: Scene, room: int) -> list[list[_Cell]]:
     """Put each box in a layer below all its sources, with its text cut to `room` columns."""
-    boxes = _boxes(scene.top)
+    boxes = scene.top.all_boxes()
     sources: dict[Box, list[Box]] = {box: [] for box in boxes}
     makes: dict[Box, str] = {}
     for (source, target), arrow in scene.arrows.items():
+        if arrow.backward:
+            continue
         sources[target].append(source)
-        value = next(iter(arrow.values))
+        value = [*arrow.values, *arrow.aside][0]
         own_name = source.kind in ("input", "outside") or target.kind == "output"
         makes[source] = (
             f"{'' if own_name else short_name(value.name, room)}\n{scene.type_of(value)}"
@@ -58,6 +76,8 @@ def _layers(scene: Scene, room: int) -> list[list[_Cell]]:
             makes[box] = (
                 f"{short_name(item.outputs[0].name, room)}\n{scene.type_of(item.outputs[0])}"
             )
+    if scene.grouped:
+        makes = _overview_lines(scene)
     rank = dict.fromkeys(boxes, 0)
     for _ in boxes:
         rank = {box: max((rank[s] + 1 for s in sources[box]), default=0) for box in boxes}
@@ -73,7 +93,8 @@ def _layers(scene: Scene, room: int) -> list[list[_Cell]]:
         if (box, level) not in cells:
             if level == rank[box]:
                 texts = [
-                    _SIGNS.get(box.status, "") + box.title,
+                    f"{_SIGNS.get(box.status, '')}{box.title} {box.times}".rstrip(),
+                    box.name if scene.grouped else "",
                     *box.details,
                     *makes.get(box, "").split("\n"),
                 ]
@@ -161,7 +182,7 @@ def _entries(layer: list[_Cell]) -> dict[_Cell, list[int]]:
 
 def box_art(scene: Scene, limit: int) -> list[str]:
     """Return lines of at most `limit` columns, with names as long as that allows."""
-    if not 0 < len(_boxes(scene.top)) <= MAX_BOXES or scene.grouped:
+    if not 0 < len(scene.top.all_boxes()) <= MAX_BOXES:
         raise Error(
             "this is too large for the terminal; use `draw NAME` for a part, or -o FILE.svg"
         )

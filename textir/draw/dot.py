@@ -5,7 +5,8 @@ from __future__ import annotations
 import html
 from collections.abc import Iterator
 
-from textir.draw.scene import Arrow, Box, Cluster, Scene, short_name
+from textir.draw.boxes import Arrow, Box, Cluster, Scene, note_lines, short_name
+from textir.draw.captions import spine, through_captions, type_labels
 from textir.errors import printable
 
 _FILLS = {
@@ -18,7 +19,8 @@ _FILLS = {
     "quantization": "#f7d6ea",
     "control": "#e2d9fb",
     "custom": "#e9dfd3",
-    "group": "#dce8f8",
+    "group": "#dfe0fa",
+    "plumbing": "#fafbfc",
     "input": "#ffffff",
     "output": "#ffffff",
     "outside": "#ffffff",
@@ -47,19 +49,37 @@ def _small(text: str, colour: str = "#444c56") -> str:
     return f'<font point-size="9" color="{colour}">{_text(text)}</font>'
 
 
+def _heading(title: str, times: str) -> str:
+    count = f'<font color="#8250df"><b>{"  " * bool(title)}{times}</b></font>' if times else ""
+    return f"<b>{_text(title) or ' '}</b>{count}"
+
+
+def _caption(cluster: Cluster, align: str) -> str:
+    rows = [_heading(cluster.title, cluster.times)]
+    rows += [_small(line, "#57606a") for line in cluster.remarks]
+    cells = "".join(f'<tr><td align="{align}">{row}</td></tr>' for row in rows)
+    return f'label=<<table border="0" cellspacing="0" cellpadding="1">{cells}</table>>'
+
+
+def _frame(cluster: Cluster) -> str:
+    border, fill = ("#8250df", "#f8f5ff") if cluster.times else ("#afb8c1", "#8c959f0c")
+    return f'style="rounded,filled"; color="{border}"; fillcolor="{fill}"; tooltip=" "'
+
+
 def _box(box: Box, identifier: str, muted: bool) -> str:
     fill, border = _STATUS_COLOURS.get(
         box.status, ("#f6f8fa" if muted else _FILLS[box.kind], "#6e7781")
     )
-    rows = [f"<b>{_text(_SIGNS.get(box.status, '') + box.title) or ' '}</b>"]
+    rows = [_heading(_SIGNS.get(box.status, "") + box.title, box.times)]
+    if box.kind in ("outside", "plumbing"):
+        rows = [_small(box.title or " ", "#57606a")]
     if box.name:
-        rows.append(_small(box.name, "#6e7781"))
+        rows.append(_small(box.name, "#57606a"))
     rows += [_small(detail) for detail in box.details if detail]
-    if box.kind == "outside":
-        rows = [_small(box.title or " ", "#6e7781")]
+    rows += [f"<i>{_small(line, '#6e7781')}</i>" for line in note_lines(box.notes)]
     cells = "".join(f"<tr><td>{row}</td></tr>" for row in rows)
-    style = "filled,rounded,dashed" if box.kind == "outside" else "filled,rounded"
-    shape = {"group": "box3d", "input": "ellipse", "output": "ellipse"}.get(box.kind, "box")
+    style = "filled,rounded" + ",dashed" * (box.kind in ("outside", "plumbing"))
+    shape = "ellipse" if box.kind in ("input", "output") else "box3d" if box.times else "box"
     return (
         f'{identifier} [label=<<table border="0" cellspacing="0" cellpadding="1">{cells}</table>>, '
         f'shape={shape}, style="{"filled" if shape != "box" else style}", fillcolor="{fill}", '
@@ -68,22 +88,32 @@ def _box(box: Box, identifier: str, muted: bool) -> str:
     )
 
 
-def _arrow(scene: Scene, arrow: Arrow, ends: tuple[Box, Box]) -> str:
-    values = list(arrow.values)
-    named_by_box = ends[0].kind in ("input", "outside") or ends[1].kind == "output"
-    lines = [scene.type_of(values[0])] if len(values) == 1 else [f"{len(values)} values"]
-    if len(values) == 1 and not named_by_box and not scene.grouped:
-        name, producer = values[0].name, values[0].producer
-        # An exporter's "<node>_output_0" says nothing that the box above does not.
-        if not (producer and producer.name and name.startswith(producer.name)):
-            lines.insert(0, short_name(name, 26))
-    if scene.grouped:
-        lines = [line for line in lines if line != "float[]"]
-    label = "\\n".join(f" {_text(line)}" for line in lines if line)
-    tooltip = "\n".join(f"{value.name} {scene.type_of(value)}" for value in values[:12])
+def _label(scene: Scene, arrow: Arrow, ends: tuple[Box, Box]) -> list[str]:
+    """Return an arrow's lines in a picture that shows every node."""
+    value, *others = arrow.values
+    if others:
+        return [f"{len(arrow.values)} values"]
+    named_by_box = ends[0].title == short_name(value.name) or ends[1].kind in ("output", "outside")
+    # An exporter's "<node>_output_0" says nothing that the box above does not.
+    producer = value.producer
+    if named_by_box or (producer and producer.name and value.name.startswith(producer.name)):
+        return [scene.type_of(value)]
+    return [short_name(value.name, 26), scene.type_of(value)]
+
+
+def _arrow(scene: Scene, arrow: Arrow, lines: list[str], target: Box) -> str:
+    label = "".join(f"  {_text(line)}\\l" for line in lines if line)
+    values = [*arrow.values, *arrow.aside][:12]
+    tooltip = "\n".join(f"{value.name} {scene.type_of(value)}" for value in values)
     colour = _STATUS_COLOURS.get(arrow.status, ("", "#8c959f"))[1]
     style = "dashed" if arrow.control or arrow.status == "removed" else "solid"
-    return f'[label="{label}", tooltip="{_tooltip(tooltip)} ", color="{colour}", style={style}]'
+    look = f'color="{colour}", style={style}'
+    if not arrow.values:
+        look = 'color="#afb8c1", style=dashed'
+    elif scene.grouped and not arrow.status:
+        look = f'color="#424a53", style={style}, penwidth=1.2, weight=8'
+    look += ", constraint=false" * arrow.backward + ", arrowhead=none" * (target.kind == "caption")
+    return f'[label="{label}", tooltip="{_tooltip(tooltip)} ", {look}]'
 
 
 def to_dot(scene: Scene, rankdir: str = "TB") -> str:
@@ -91,6 +121,12 @@ def to_dot(scene: Scene, rankdir: str = "TB") -> str:
     identifiers: dict[Box, str] = {}
     clusters: list[Cluster] = []
     muted = any(box.status in _STATUS_COLOURS for box in scene.box_of.values())
+    if scene.grouped:
+        arrows, captions = through_captions(scene)
+        labels = type_labels(scene, arrows)
+    else:
+        arrows, captions = scene.arrows, {}
+        labels = {ends: _label(scene, arrow, ends) for ends, arrow in arrows.items()}
 
     def contents(cluster: Cluster) -> Iterator[str]:
         for box in cluster.boxes:
@@ -98,21 +134,31 @@ def to_dot(scene: Scene, rankdir: str = "TB") -> str:
             yield _box(box, identifiers[box], muted)
         for inner in cluster.clusters:
             clusters.append(inner)
-            yield f'subgraph cluster{len(clusters)} {{ label="{_text(inner.title)}"; tooltip=" "'
+            yield f"subgraph cluster{len(clusters)} {{ {_frame(inner)}"
+            if inner in captions:
+                name = identifiers[captions[inner]] = f"n{len(identifiers)}"
+                look = 'shape=plaintext, margin="0.05,0.03", tooltip=" "'
+                yield f'label=""; {name} [{_caption(inner, "center")}, {look}]'
+            else:
+                yield _caption(inner, "left")
             yield from contents(inner)
             yield "}"
 
     lines = [
         "digraph model {",
-        f'graph [rankdir={rankdir}, {_FONT}, fontsize=11, fontcolor="#57606a", labeljust=l, '
+        f"graph [rankdir={rankdir}, {_FONT}, fontsize=11, labeljust=l, "
         'style=rounded, color="#afb8c1", nodesep=0.3, ranksep=0.25, pad=0.2, '
         ' newrank=true, tooltip=" "]',
         f'node [{_FONT}, fontsize=11, margin="0.1,0.04", height=0.3]',
         f'edge [{_FONT}, fontsize=8, fontcolor="#57606a", arrowsize=0.6]',
         *contents(scene.top),
     ]
-    for ends, arrow in scene.arrows.items():
-        lines.append(
-            f"{identifiers[ends[0]]} -> {identifiers[ends[1]]} {_arrow(scene, arrow, ends)}"
-        )
+    if scene.grouped:
+        straight = spine(arrows)
+        lines += [f"{name} [group=spine]" for box, name in identifiers.items() if box in straight]
+    if scene.top.title:
+        lines.append(f"{_caption(scene.top, 'center')}; labelloc=t; labeljust=c")
+    for ends, arrow in arrows.items():
+        look = _arrow(scene, arrow, labels.get(ends, []), ends[1])
+        lines.append(f"{identifiers[ends[0]]} -> {identifiers[ends[1]]} {look}")
     return "\n".join([*lines, "}", ""])

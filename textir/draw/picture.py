@@ -8,9 +8,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from textir.analysis.selection import Index, is_glob, neighbourhood
+from textir.analysis.selection import Found, Index, is_glob, neighbourhood
+from textir.draw.boxes import Scene
 from textir.draw.dot import to_dot
-from textir.draw.scene import Scene, build_scene
+from textir.draw.scene import build_scene
 from textir.errors import Error, first_line
 from textir.ir.graph import Graph
 from textir.ir.node import Node
@@ -62,10 +63,17 @@ def render(scene: Scene, file_format: str, rankdir: str = "TB") -> bytes:
 
 
 def scene_around(graph: Graph, name: str | None, depth: int | None, flat: bool = False) -> Scene:
-    """Return the whole model, the nodes that a glob matches, or the neighbourhood of a name."""
+    """Return the whole model, some layers, what a glob matches, or a name's neighbourhood."""
     if name is None:
         return build_scene(graph, flat=flat)
-    found = Index(graph).all(name)
+    index = Index(graph)
+    if layers := index.layers_named(name):
+        scope = index.scope_of(layers[0])
+        inside = [Found(scope, node) for layer in layers for node in layer.nodes()]
+        nodes = neighbourhood(inside, depth or 0)
+        nodes = {node for node in nodes if node.op != "Constant"} or nodes
+        return build_scene(graph, nodes, flat=flat and scope is graph, layers_of=index)
+    found = index.all(name)
     several = is_glob(name) and len(found) > 1
     nodes = neighbourhood(found, (0 if several else DEFAULT_DEPTH) if depth is None else depth)
     if several:
