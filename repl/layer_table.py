@@ -14,7 +14,7 @@ from textir.analysis.layers_alike import spell_names
 from textir.analysis.layers_ends import Ends, varying_values, weights_of
 from textir.columns import cut_end, cut_middle, pad, width
 from textir.diff.terminal import Screen
-from textir.errors import clip, plural
+from textir.errors import clip, plural, short_count
 from textir.ir.dtypes import type_name
 from textir.ir.graph import Graph
 from textir.ir.node import Node
@@ -29,14 +29,6 @@ _FOUND = {
     "structure": "found as runs of nodes that repeat",
     "nothing": "the nodes have no paths, and no run of them repeats",
 }
-
-
-def short_count(number: float) -> str:
-    for unit in ("", "k", "M"):
-        if number < 999.5:
-            return f"{number:.1f}{unit}" if unit and number < 99.95 else f"{number:.0f}{unit}"
-        number /= 1000
-    return f"{number:.1f}B"
 
 
 class _Row:

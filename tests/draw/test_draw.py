@@ -55,14 +55,11 @@ def test_every_edge_model_can_be_drawn():
             assert svg("m.onnx")[1], name
 
 
-@pytest.mark.parametrize("scoped", [True, False])
-def test_a_large_model_is_grouped(scoped):
-    label = '["/net/layer.{}/n{}"]' if scoped else ""
-    nodes = " ".join(f"{label.format(i // 100, i)} v{i + 1} = Relu (v{i})" for i in range(800))
+def test_what_has_no_layers_is_cut_into_regions():
+    nodes = " ".join(f"v{i + 1} = LeakyRelu <alpha = {i}.0> (v{i})" for i in range(800))
     write("m.onnx", f"g (float v0) => (float v800) {{ {nodes} }}")
-    root, texts = svg("m.onnx")
-    assert 8 <= sum(group.get("class") == "node" for group in root.iterfind(".//{*}g")) <= 32
-    assert ("layer.7" in texts) == scoped
+    counts = [int(text.split()[0]) for text in svg("m.onnx")[1] if text.endswith(" nodes")]
+    assert (len(counts), sum(counts)) == (20, 800)
 
 
 def test_a_diff():

@@ -43,8 +43,9 @@ def _overview_lines(scene: Scene) -> dict[Box, str]:
     lines: dict[Box, list[str]] = {box: [] for box in scene.top.all_boxes()}
     for cluster in scene.top.walk()[1:]:
         for box in cluster.all_boxes():
-            where = f"{cluster.title} {cluster.times}".strip()
-            lines[box] = [f"{lines[box][0]} › {where}" if lines[box] else f"in {where}"]
+            # Of the frames around it, the stacks and the innermost one say enough.
+            if cluster.times or box in cluster.boxes:
+                lines[box].append(" ".join(filter(None, ("in", cluster.times, cluster.title))))
     notes = {box: list(box.notes) for box in lines}
     made: dict[Box, list[Tensor]] = {box: [] for box in lines}
     for (source, target), arrow in scene.arrows.items():

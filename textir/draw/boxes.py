@@ -86,7 +86,8 @@ class Scene:
         """Describe an overview's values by their types, without sizes that a tool has named."""
         spelled = {_MADE_UP.sub("?", self.type_of(tensor)): None for tensor in values}
         telling = [text for text in spelled if text and not text.endswith("[]")]
-        return telling if len(telling) <= 2 else [f"{len(telling)} types"]
+        telling = [text for text in telling if "[" in text] or telling  # scales say little
+        return telling if len(telling) <= 2 else [telling[0], f"and {len(telling) - 1} more types"]
 
 
 def short_name(name: str, limit: int = 34) -> str:

@@ -44,8 +44,10 @@ def spine(arrows: Arrows) -> set[Box]:
             sources.setdefault(target, []).append(source)
     ways: dict[Box, list[Box]] = {}
     for box in TopologicalSorter(sources).static_order():
-        ways[box] = [*max((ways[s] for s in sources.get(box, ())), key=len, default=[]), box]
-    return set(max(ways.values(), key=len, default=[]))
+        longest: list[Box] = max((ways[s] for s in sources.get(box, ())), key=len, default=[])
+        ways[box] = [*longest, box]
+    longest = max(ways.values(), key=len, default=[])
+    return set(longest)
 
 
 def type_labels(scene: Scene, arrows: Arrows) -> dict[tuple[Box, Box], list[str]]:

@@ -197,6 +197,8 @@ class Overview:
                     inner.title if inner.title.startswith(f"{title}.") else f"{title}.{inner.title}"
                 )
                 keeps = not inner.times or inner.first.copies[0].layer is None
+                if part.size == self._top.size:
+                    longer = inner.title
                 self._draw(inner, cluster, statuses, title if keeps else longer)
                 return
         if part.inner:

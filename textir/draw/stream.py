@@ -62,8 +62,8 @@ def find_stream(
         return set(nodes), made | set(inputs)
     # So is what leads to the first weight, as a cast of the tokens does, or on to a result.
     waiting = [t for t in data - values if t in made and not t.readers]
-    for node in (t.producer for t in meetings):
-        if node is not None and values.isdisjoint(reads(node)):
+    for node in (writer for tensor in meetings for writer in tensor.writers):
+        if values.isdisjoint(reads(node)):
             waiting += reads(node)
     while waiting:
         tensor = waiting.pop()

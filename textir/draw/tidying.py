@@ -44,10 +44,13 @@ def merge_ends(scene: Scene) -> None:
 def mark_backward(scene: Scene) -> None:
     """Mark the arrows that close a cycle, as layers that are interleaved make them."""
     below: dict[Box, set[Box]] = {box: set() for box in scene.top.all_boxes()}
+    feeding = {source for source, _ in scene.arrows}
     # The stream comes first, so that it is the plumbing that gives way.
     for (source, target), arrow in sorted(
         scene.arrows.items(), key=lambda item: not item[1].values
     ):
+        if target not in feeding:
+            continue
         seen, waiting = {target}, [target]
         while waiting:
             fresh = below[waiting.pop()] - seen
