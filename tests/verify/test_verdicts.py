@@ -76,6 +76,20 @@ CASES = {
     "dead node": ("agree", X + "{ unused = «Sin|Cos» (x)  y = Neg (x) }"),
     "renamed": ("agree", X + "{ «a|b» = Sub (x, x)  y = Neg («a|b») }"),
     "factor moved": ("agree", X + "<float k = {2}> { «a = Mul (x, k)  b = Sin (x)|a = Identity (x)  s = Sin (x)  b = Mul (s, k)»  y = Mul (a, b) }"),
+    **{
+        f"through type {code}": ("differ", "g (int64[N] x) => (int64[N] y) { «y = Identity (x)|b = Cast <to = CODE> (x)  y = Cast <to = 7> (b)» }".replace("CODE", str(code)))
+        for code in (1, 3, 5, 6)
+    },
+    "size through int8": ("differ", "g (float[N] x) => (int64[1] y) { s = Shape (x)  «y = Identity (s)|b = Cast <to = 3> (s)  y = Cast <to = 7> (b)» }"),
+    "index through int32": ("agree", "g (int64[N] i) => (float[N] y) <float[3] t = {1, 2, 3}> { a = «Identity|Cast <to = 6>» (i)  y = Gather (t, a) }"),
+    "epsilon dropped": ("differ", "g (float[N,64] x) => (float[N,64] y) <float e = {1e-12}> { a = ReduceL2 (x)  b = «Add (a, e)|Identity (a)»  y = Div (x, b) }"),
+    "half rounded up": ("differ", X + "<float h = {0.5}> { «y = Round (x)|a = Add (x, h)  y = Floor (a)» }"),
+    "length of one": ("differ", "g (float[2,T,1] x) => (float[2,T] y) <int64[1] k = {2}> { y = Squeeze («x, k|x») }"),
+    "broadcast dropped": ("differ", "g (float[N,4] x, float[M,4] z) => (float[K,4] y) { s = Shape (x)  e = Expand (z, s)  y = Neg («e|z») }"),
+    "window dropped": ("differ", "g (float[T,T] x) => (float[T,T] y) <int64 k = {100}> { y = «Trilu <upper = 0> (x, k)|Identity (x)» }"),
+    "tail uncut": ("differ", "g (float[T] x) => (float[M] y) <int64[1] a = {-512}, int64[1] b = {9223372036854775807}> { y = «Slice (x, a, b)|Identity (x)» }"),
+    "late position": ("differ", "g (float[T] x) => (float[T] y) <int64[1] z = {0}, float[100] t = {" + "1, 2, " * 49 + "3, «4|5»}> { s = Shape (x)  p = Slice (t, z, s)  y = Add (x, p) }"),
+    "capitals": ("differ", """g (string[N] x) => (string[M] y) { y = «StringNormalizer <case_change_action = "LOWER", locale = "C">|Identity» (x) }"""),
     "bfloat16": ("differ", "g (bfloat16[N] x) => (bfloat16[N] y) { f = Cast <to = 1> (x)  r = «Relu|Abs» (f)  y = Cast <to = 16> (r) }"),
 }  # fmt: skip
 
@@ -100,6 +114,31 @@ def test_given_values_decide_what_is_reached():
     assert verdict.json()["status"] == "inconclusive"
     assert verdict.json()["trials"][0]["scalars"] == {"sr": 8000}
     assert "never ran" in verdict.unseen[0]
+
+
+@pytest.mark.parametrize(
+    ("limit", "text"),
+    [
+        ("x got only what both", "g (float[«N|1»] x) => (float[«N|1»] y) { y = Neg (x) }"),
+        ("x got only what both", "g («int64|int32»[2] x) => (float[2] y) { y = Cast <to = 1> (x) }"),
+        ("the new model no longer takes", "g (float x«, float k|») => (float y) <float k = {2}> { y = Add (x, k) }"),
+        ("only the new model gives", "g (float x) => (float y«|, float z») { y = Neg (x)  z = Abs (x) }"),
+        ("the outputs are in another", "g (float x) => («float y, float z|float z, float y») { y = Neg (x)  z = Abs (x) }"),
+        ("the inputs are in another", "g («float x, float z|float z, float x») => (float y) { y = Sub (x, z) }"),
+        ("no NaN", X + "{ y = «Add|Sum» (x, x) }"),
+    ],
+)  # fmt: skip
+def test_an_agreement_says_what_it_does_not_cover(limit, text):
+    verdict = verdict_on(text)
+    assert verdict
+    assert any(line.startswith(f"  but {limit}") for line in verdict.lines())
+
+
+def test_inputs_that_are_never_made_up_can_be_given():
+    text = "g (float[N] x) => (bool[N] y) <float k = {1}> { «y = GreaterOrEqual (x, k)|l = Less (x, k)  y = Not (l)» }"  # fmt: skip
+    assert verdict_on(text, "x=nan").outcome == "differ"
+    text = "g (float[N,4] x) => (float[K] y) <int64[1] k = {-1}> { a = Reshape (x, k)  y = «Abs|Neg» (a) }"  # fmt: skip
+    assert verdict_on(text, "N=0").json()["trials"][0]["shapes"] == {"x": [0, 4]}
 
 
 def test_tolerances():

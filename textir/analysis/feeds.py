@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -30,6 +30,8 @@ class Sizes(NamedTuple):
     step: int = 0
     #: Only an input's last dim is long; the others are the batch, as in a recurrent state.
     last_only: bool = False
+    #: Which free dim is 1 instead, in the order of the inputs. That is where broadcasting begins.
+    single: int | None = None
 
 
 #: The later plans are for models that need a batch of one, equal dims, or round sizes.
@@ -40,7 +42,8 @@ SIZES = (
 _MAX_ELEMENTS = 1 << 27
 _MAX_AIMED_SIZE = 4096
 _MAX_AIMED_VALUES = 24
-_WORDS = ("one", "two", "three")
+_MAX_SINGLE_DIMS = 4
+_WORDS = ("one", "two", "three", "Four fünf 6", "")
 
 
 @dataclass(frozen=True)
@@ -58,6 +61,8 @@ class Style:
     #: Each input takes a style of its own, for conditions on several.
     apart: bool = False
     sizes: Sizes | None = None
+    #: Values at which formulas that look equal part: zeros, halves, and integers that overflow.
+    edge: Literal["zeros", "halves", "huge"] | None = None
 
 
 #: Both signs, and several magnitudes.
@@ -126,6 +131,20 @@ class Feeds:
         dims = enumerate(tensor.shape)
         return any(not is_size(d) and _dim_key(tensor, axis) not in self._fixed for axis, d in dims)
 
+    def single_styles(self, sizes: Sizes) -> Iterator[Style]:
+        """Yield styles in which all free dims are 1, and then one at a time."""
+        free = {
+            _dim_key(tensor, axis)
+            for tensor, (known, _) in self._inputs.items()
+            for axis, dim in enumerate(known.shape or ())
+            if not is_size(dim)
+        } - self._fixed.keys()
+        if free:
+            yield Style(sizes=Sizes(1, 1))
+        if len(free) > 1:
+            for index in range(min(len(free), _MAX_SINGLE_DIMS)):
+                yield Style(sizes=sizes._replace(single=index))
+
     def aimed_styles(self) -> Iterator[Style]:
         """Yield styles that go for the graph's landmarks, and then for its rarer conditions."""
         landmarks = [found for _, found in self._inputs.values()]
@@ -153,6 +172,8 @@ class Feeds:
                     long = axis == len(dims) - 1 or (axis and not sizes.last_only)
                     chosen[key] = sizes.first + others * sizes.step if long else sizes.batch
                     others += bool(axis)
+                    if len(chosen) - len(self._fixed) - 1 == sizes.single:
+                        chosen[key] = 1
                 shape.append(dim if isinstance(dim, int) and dim >= 0 else chosen[key])
             if math.prod(shape) > _MAX_ELEMENTS:
                 raise Error(
@@ -223,6 +244,10 @@ def _values(
 
 def _floats(known: ValueType, shape: list[int], style: Style, generator: Any) -> Any:
     few = len(shape) <= 1 and math.prod(shape) <= 4 and all(map(is_size, known.shape or ()))
+    if style.edge == "zeros":
+        return np.zeros(shape)
+    if style.edge == "halves":
+        return np.arange(math.prod(shape)).reshape(shape) % 6 + generator.integers(-3, 1) + 0.5
     if few and style.plain:  # usually scales, which should not be zero or negative
         return generator.uniform(0.5, 1.5, shape)
     values = generator.normal(size=shape) * style.scale
@@ -240,6 +265,10 @@ def _integers(
         signed = element.name.startswith("int")
         low = -(1 << element.bits - 1) if signed else 0
         return generator.integers(low, low + (1 << element.bits), shape)
+    if style.edge == "huge":
+        # As a size, each is either affordable or refused at once.
+        least = 1 << {16: 14, 32: 24, 64: 40}[element.bits]
+        return least + 2 * generator.integers(0, 1000, shape) + 1
     if not style.plain:
         # A few integers may be sizes or trip counts, which must stay affordable.
         top = math.ceil(min(style.scale, 100 if len(shape) <= 1 else math.inf))

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from textir.analysis.operators import VIEWS, stored_value
+from textir.ir import dtypes
 from textir.ir.dtypes import Array
 from textir.ir.node import Node
 from textir.ir.tensor import Tensor
@@ -68,6 +69,27 @@ def table_size(node: Node) -> int | None:
     return int(shape[axis]) if known else None
 
 
+def cast_ceiling(node: Node) -> int | None:
+    """Return the largest value of a Cast to an integer type so small that counts outgrow it."""
+    element = dtypes.ELEMENT_TYPES.get(node.attrs.get("to", 0)) if node.op == "Cast" else None
+    if element is None or "int" not in element.name or element.bits > 16:
+        return None
+    return (1 << element.bits - element.name.startswith("int")) - 1
+
+
+def cut_lengths(node: Node) -> list[int]:
+    """Return the lengths up to which a Slice or a Trilu treats all elements alike."""
+    found = []
+    for slot in {"Slice": (1, 2), "Trilu": (1,)}.get(node.op, ()):
+        if (bounds := small_constant(node.input(slot))) is not None:
+            for bound in map(int, bounds.flat):
+                if node.op == "Trilu":
+                    found.append(abs(bound) + 1)
+                else:
+                    found.append(bound if slot == 2 else -bound)
+    return [length for length in found if 1 < length < 2**31 - 1]
+
+
 def _thresholds(node: Node, value: Tensor) -> Iterator[Any]:
     if node.op in COMPARISONS or node.op in ("Clip", "Min", "Max", "Mod"):
         for other in node.inputs:
@@ -75,6 +97,8 @@ def _thresholds(node: Node, value: Tensor) -> Iterator[Any]:
                 yield from dict.fromkeys(constant.reshape(-1).tolist())
     if node.op in ("Relu", "Sign", "Abs", "LeakyRelu", "PRelu"):
         yield 0
+    if ceiling := cast_ceiling(node):
+        yield ceiling
     own = ("alpha",) if node.op == "ThresholdedRelu" else ()
     yield from attribute_values(node, (*KEY_ATTRIBUTES, *_LIMIT_ATTRIBUTES, *own))
 
@@ -124,10 +148,10 @@ def find_landmarks(tensors: list[Tensor], rows: Mapping[Node, list[int]]) -> Lan
                 step = factor, offset, role
             elif line := (1, 0) if node.op in _KEEPS_FILLS else _affine(node, value):
                 step = factor * line[0], offset * line[0] + line[1], role.replace("exact", "loose")
-            if node.op == "Slice" and node.input(0) is value and role != "size":
-                ends = small_constant(node.input(2))
-                if ends is not None:
-                    found.sizes |= dict.fromkeys(ends.reshape(-1).tolist())
+            if node.input(0) is value and role != "size":
+                found.sizes |= dict.fromkeys(cut_lengths(node))
+            elif node.op == "Slice" and role == "size" and (table := stored_value(node.inputs[0])):
+                marks += table.dims
             for mark in marks:
                 if not isinstance(mark, str) and (factor, offset) != (1, 0):
                     mark = (mark - offset) / factor

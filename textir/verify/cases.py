@@ -14,6 +14,8 @@ from textir.analysis.landmarks import (
     KEY_ATTRIBUTES,
     LOOKUPS,
     attribute_values,
+    cast_ceiling,
+    cut_lengths,
     small_constant,
     table_size,
 )
@@ -170,11 +172,16 @@ def cases_of(node: Node, known: dict[str, Any], ties: bool) -> Iterator[Case]:
                 name = clip(other.name)
                 yield _against(f"never got a value above {name}", np.greater, first, other)
                 yield _against(f"never got a value below {name}", np.less, first, other)
-    elif op == "Slice" and (ends := small_constant(node.input(2))) is not None:
-        if np.any((ends > 1) & (ends < 2**31 - 1)):
-            yield Case(
-                "never cut anything off", [first, node.outputs[0]], lambda a, b: b.size < a.size
-            )
+    elif op == "Slice" and cut_lengths(node):
+        yield Case("never cut anything off", [first, node.outputs[0]], lambda a, b: b.size < a.size)
+    elif op == "Trilu" and (lengths := cut_lengths(node)):
+        yield Case("never reached its diagonal", [first], lambda x: min(x.shape[-2:]) > lengths[0])
+    elif ceiling := cast_ceiling(node):
+        yield Case(
+            f"never got a value above {ceiling}",
+            [first],
+            lambda x: (x.dtype.kind in "biu" and x.itemsize == 1) or x > ceiling,
+        )
     elif op == "Mod":
         yield Case("never wrapped around", node.inputs[:2], lambda a, b: abs(a) >= abs(b))
     elif op == "Div":

@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from textir.analysis.facts import Facts, gather_facts
-from textir.analysis.landmarks import COMPARISONS, small_constant
+from textir.analysis.landmarks import COMPARISONS, cast_ceiling, cut_lengths, small_constant
 from textir.ir.graph import Graph
 from textir.ir.node import Node
 from textir.ir.order import sorted_nodes
@@ -106,6 +106,8 @@ class Dependence:
     def _has_threshold(self, node: Node) -> bool:
         if node.op in COMPARISONS and all(map(self, node.inputs)):
             return True  # one size against another
+        if cast_ceiling(node) or (node.op == "Trilu" and cut_lengths(node)):
+            return True
         if node.op in COMPARISONS or node.op in ("Min", "Max", "Clip", "Mod"):
             harmless = 1
         elif node.op in ("Add", "Sub", "Div"):  # these shift a threshold that comes later

@@ -25,7 +25,7 @@ from textir.verify.arrays import Gap, Tolerance
 from textir.verify.cases import Case, cases_of, is_telling, varies
 from textir.verify.dependence import Dependence, Level
 from textir.verify.probes import Values
-from textir.verify.seams import Pair, Seam, Seams, settings
+from textir.verify.seams import Pair, Seam, Seams, settings, source
 
 #: Operators in which one change can make up for another, and which hide nothing by themselves.
 _SMOOTH = {
@@ -115,6 +115,11 @@ class Evidence:
         """Whether other values of the inputs could show more."""
         return any(self._level(pair) == Level.DATA for pair in self._seams.seams)
 
+    @property
+    def has_changed_casts(self) -> bool:
+        nodes = (node for seam in self._seams.seams.values() for node in seam.old + seam.new)
+        return any(node.op in ("Cast", "CastLike") for node in nodes)
+
     def _ask(self, pair: Pair, seam: Seam) -> None:
         """Note what must be seen of a seam's nodes."""
         sides = (seam.old, seam.new)
@@ -160,8 +165,11 @@ class Evidence:
         needed.update(t for own, _, case in self._unmet if own == side for t in case.tensors)
         return set(probes) - needed - set(self._models[side].graph.outputs)
 
-    def take(self, values: tuple[Values, Values], slack: float) -> bool:
-        """Take in a trial, and return whether all the seams were equal in it, but for rounding."""
+    def take(self, values: tuple[Values, Values], slack: float, is_edge: bool) -> bool:
+        """Take in a trial, and return whether all the seams were equal in it, but for rounding.
+
+        Where inputs are at an edge, values may be nothing but rounding, so it leaves no doubts.
+        """
         now: dict[Pair, Likeness] = {}
         for pair in self.watched:
             if pair[0] in values[0] and pair[1] in values[1]:
@@ -174,7 +182,8 @@ class Evidence:
                 ):
                     self._telling.add(pair)
                 now[pair] = likeness(old, new, slack)
-                self._likeness[pair] = max(now[pair], self._likeness.get(pair, Likeness.SAME))
+                if not is_edge:
+                    self._likeness[pair] = max(now[pair], self._likeness.get(pair, Likeness.SAME))
         self._unmet = [
             (side, tensor, case)
             for side, tensor, case in self._unmet
@@ -250,6 +259,9 @@ class Evidence:
             return False
         if self._likeness[part] == Likeness.RESHAPED:
             return True
+        if node.op in ("Slice", *LOOKUPS) and source(node.inputs[0]) is part[0]:
+            if self._level(part) == Level.FIXED < self._level(user):
+                return False  # other sizes read other entries
         if all(m.is_settled(t) for m, t in zip(self._models, user, strict=True)):
             return True
         if seam := self._seams.seams.get(user):

@@ -24,6 +24,7 @@ from textir.runtime.run import RUN_SECONDS
 from textir.verify.arrays import DEFAULT, Gap, Tolerance
 from textir.verify.dependence import Dependence, Level
 from textir.verify.evidence import Evidence
+from textir.verify.limits import limits
 from textir.verify.probes import Probed, Values, probed
 from textir.verify.seams import Seams
 from textir.verify.verdict import Trial, Verdict
@@ -155,13 +156,13 @@ class _Verifier:
         if results is None:
             return False
         is_large = not style.plain and (style.scale > 1 or style.mixed or style.apart)
-        slack = _SLACK if is_large or style.landmark is not None else 1
+        slack = _SLACK if is_large or style.edge or style.landmark is not None else 1
         gaps = [
             Gap.between(a.name, results[0][a], results[1][b], self.tolerance, slack=slack)
             for a, b in self.outputs.items()
         ]
         trial = Trial(feed, gaps)
-        only_rounding = self.evidence.take(results, slack)
+        only_rounding = self.evidence.take(results, slack, style.edge is not None)
         # Far from usual inputs, a model can blow rounding up to any size.
         if not (trial.diverges and slack > 1 and only_rounding and self.tolerance.is_default):
             self.verdict.trials.append(trial)
@@ -183,6 +184,16 @@ class _Verifier:
     def _differ(self) -> bool:
         return any(trial.diverges for trial in self.verdict.trials)
 
+    def _usual_styles(self) -> Iterator[Style]:
+        """Yield what is tried even when every change has been seen."""
+        if self.evidence.needs_variety:
+            yield from BROAD
+            yield from (Style(False, edge="zeros"), Style(False, edge="halves"))
+            if self.evidence.has_changed_casts:
+                yield Style(False, edge="huge")
+        if self.seams.seams:
+            yield from self.feeds.single_styles(self._sizes[0])
+
     def _search(self, models: Models, plain_only: bool) -> bool:
         """Make trials until they are enough. Return whether more values must be watched first."""
         self.verdict.trials, self._seconds, started = [], RUN_SECONDS, time.monotonic()
@@ -194,7 +205,7 @@ class _Verifier:
         self._seconds = UNUSUAL_SECONDS + 3 * (time.monotonic() - started)
         if not (plain_only or self.feeds.are_all_given):
             self._deadline = min(self._deadline, time.monotonic() + SEARCH_SECONDS)
-            broad = BROAD if self.evidence.needs_variety else ()
+            broad = list(self._usual_styles())
             # Within a given tolerance, a table's small changes must not stand for its largest.
             needed = len(broad) + _ROW_TRIALS * self._has_changed_rows
             for index, style in enumerate((*broad, *self.feeds.aimed_styles())):
@@ -240,6 +251,11 @@ class _Verifier:
         else:
             same = all(gap.identical for trial in verdict.trials for gap in trial.gaps)
             verdict.status = "identical" if same else "close"
+            verdict.limits = list(
+                limits(self.models[0].graph, self.models[1].graph, self.inputs, self.outputs)
+            )
+            if self.seams.seams and not self.feeds.are_all_given:
+                verdict.limits.append("no NaN, infinite or empty input was made up")
         if diverging := next((trial for trial in verdict.trials if trial.diverges), None):
             verdict.first_divergence = self._first_divergence(diverging.feed)
         return verdict

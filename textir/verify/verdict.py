@@ -37,6 +37,8 @@ class Verdict:
     first_divergence: Gap | None = None
     #: The changes that had no chance to show, each with why.
     unseen: list[str] = field(default_factory=list)
+    #: What an agreement does not cover.
+    limits: list[str] = field(default_factory=list)
 
     @property
     def outcome(self) -> Literal["agree", "differ", "no verdict"]:
@@ -66,6 +68,9 @@ class Verdict:
                 yield f"    and {more:,} outputs that differ no more"
         if len(self.trials) > _SHOWN_TRIALS:
             yield f"  and on {len(self.trials) - _SHOWN_TRIALS} more"
+        yield from (f"  but {each}" for each in self.limits[:_SHOWN_UNSEEN])
+        if len(self.limits) > _SHOWN_UNSEEN:
+            yield f"  and {len(self.limits) - _SHOWN_UNSEEN:,} more such limits"
         if self.first_divergence:
             yield f"  first diverges at {self.first_divergence}"
 
@@ -85,6 +90,7 @@ class Verdict:
             "status": self.status,
             "reason": self.reason,
             "unseen": self.unseen,
+            "limits": self.limits,
             "trials": trials,
             "first_divergence": self.first_divergence and asdict(self.first_divergence),
         }
