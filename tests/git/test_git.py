@@ -9,7 +9,7 @@ import pytest
 
 import textir
 from tests.stacks import stack
-from tests.support import cli, floats, run, shell, write
+from tests.support import cli, floats, model, run, shell, wire, write
 
 WEIGHTS = ", ".join(["1"] * 400)
 TEXT = f"""g (float[400] x) => (float[400] y) <float[400] w = {{{WEIGHTS}}}> {{
@@ -101,6 +101,12 @@ def test_the_log_shows_layers_and_leaves_no_change_unseen(repository):
     assert 'float[16,32] "blocks.3.up.weight" = ["location": "a data file"],' in added
     assert any("places in them" in line for line in added)
     assert "layers.Block (blocks_2" in shell("git blame s.onnx").out
+
+
+def test_textconv_needs_no_external_data_however_small():
+    text = 'g () => (float[2] y) { k = Constant <value = float[2] = ["location": "k"]> () y = Neg (k) }'
+    Path("e.onnx").write_bytes(wire(model(text)))
+    assert '= ["location": "a data file"]' in cli("git", "textconv", "e.onnx").out
 
 
 def test_review_reads_the_map_from_the_commits(repository):

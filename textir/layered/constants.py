@@ -72,7 +72,8 @@ class Constants:
             if data is None or not _is_ordinary(node) or not is_plain(data):
                 continue
             tensor = node.outputs[0]
-            is_weight = data.count > INLINE_LIMIT or _was_weight(placement_of(node))
+            is_elsewhere = bool(data.external or data.fault())
+            is_weight = data.count > INLINE_LIMIT or is_elsewhere or _was_weight(placement_of(node))
             if tensor.readers and tensor not in returned and (is_weight or tensor not in captured):
                 self.data[tensor], self.holders[tensor] = data, node
                 if not is_weight:

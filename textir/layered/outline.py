@@ -12,7 +12,7 @@ from google.protobuf.message import DecodeError
 from textir.analysis.layers import Layer, Layers, find_layers
 from textir.analysis.layers_paths import CLASS_HIERARCHY, class_hierarchy
 from textir.diagnostics import Reporter, ignore, note
-from textir.errors import Error, plural, quoted
+from textir.errors import Error, quoted
 from textir.ir.contents import IR_WITH_FUNCTIONS, opset_imports
 from textir.ir.function import Function
 from textir.ir.graph import Graph
@@ -50,10 +50,8 @@ def outline(graph: Graph, *, report: Reporter = ignore) -> Graph:
             graph.functions = [*functions, *graph.functions]
             for function in functions:
                 function.nest_in(graph)
-    lost = "their own names, their declared types, and the notes that differ between calls"
-    report(
-        note(f"the values and nodes within the {plural(len(functions), 'function')} lose {lost}")
-    )
+    lost = "original names, declared types, and the notes that differ between calls"
+    report(note(f"within the functions, {lost} are dropped"))
     return graph
 
 
