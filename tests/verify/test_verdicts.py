@@ -80,6 +80,8 @@ CASES = {
         f"through type {code}": ("differ", "g (int64[N] x) => (int64[N] y) { «y = Identity (x)|b = Cast <to = CODE> (x)  y = Cast <to = 7> (b)» }".replace("CODE", str(code)))
         for code in (1, 3, 5, 6)
     },
+    "product overflows": ("differ", "g (int32[N] x) => (int32[N] y) <int32 k = {1000}> { «y = Identity (x)|m = Mul (x, k)  y = Div (m, k)» }"),
+    "any rank": ("differ", "g (float[] x) => (float[] y) { y = Softmax <axis = «0|-1»> (x) }"),
     "size through int8": ("differ", "g (float[N] x) => (int64[1] y) { s = Shape (x)  «y = Identity (s)|b = Cast <to = 3> (s)  y = Cast <to = 7> (b)» }"),
     "index through int32": ("agree", "g (int64[N] i) => (float[N] y) <float[3] t = {1, 2, 3}> { a = «Identity|Cast <to = 6>» (i)  y = Gather (t, a) }"),
     "epsilon dropped": ("differ", "g (float[N,64] x) => (float[N,64] y) <float e = {1e-12}> { a = ReduceL2 (x)  b = «Add (a, e)|Identity (a)»  y = Div (x, b) }"),
@@ -125,6 +127,7 @@ def test_given_values_decide_what_is_reached():
         ("only the new model gives", "g (float x) => (float y«|, float z») { y = Neg (x)  z = Abs (x) }"),
         ("the outputs are in another", "g (float x) => («float y, float z|float z, float y») { y = Neg (x)  z = Abs (x) }"),
         ("the inputs are in another", "g («float x, float z|float z, float x») => (float y) { y = Sub (x, z) }"),
+        ("no free dim was larger than 3", "g (float[N,99] x) => (float[N,99] y) { y = «Add|Sum» (x, x) }"),
         ("no NaN", X + "{ y = «Add|Sum» (x, x) }"),
     ],
 )  # fmt: skip

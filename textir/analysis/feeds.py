@@ -32,6 +32,8 @@ class Sizes(NamedTuple):
     last_only: bool = False
     #: Which free dim is 1 instead, in the order of the inputs. That is where broadcasting begins.
     single: int | None = None
+    #: Of an input that declares none.
+    rank: int = 1
 
 
 #: The later plans are for models that need a batch of one, equal dims, or round sizes.
@@ -131,8 +133,21 @@ class Feeds:
         dims = enumerate(tensor.shape)
         return any(not is_size(d) and _dim_key(tensor, axis) not in self._fixed for axis, d in dims)
 
-    def single_styles(self, sizes: Sizes) -> Iterator[Style]:
-        """Yield styles in which all free dims are 1, and then one at a time."""
+    def longest(self, feed: Feed) -> int:
+        """Return the largest size of a free dim in a feed, or 0 if there is none."""
+        sizes = [0]
+        for tensor in self._inputs:
+            if isinstance(value := feed.get(tensor.name), np.ndarray):
+                for axis, size in enumerate(value.shape):
+                    is_declared = tensor.shape and is_size(tensor.shape[axis])
+                    if not is_declared and _dim_key(tensor, axis) not in self._fixed:
+                        sizes.append(size)
+        return max(sizes)
+
+    def shape_styles(self, sizes: Sizes) -> Iterator[Style]:
+        """Yield styles with other ranks, with all free dims 1, and with one at a time."""
+        if any(known.shape is None for known, _ in self._inputs.values()):
+            yield from (Style(sizes=Sizes(3, 4, 1, rank=rank)) for rank in (2, 3, 4))
         free = {
             _dim_key(tensor, axis)
             for tensor, (known, _) in self._inputs.items()
@@ -165,7 +180,7 @@ class Feeds:
         generator = np.random.default_rng(seed)
         chosen, feed, others = dict(self._fixed), dict(self._given.values), 0
         for tensor, (known, landmarks) in self._inputs.items():
-            dims, shape = (None,) if known.shape is None else known.shape, []
+            dims, shape = (None,) * sizes.rank if known.shape is None else known.shape, []
             for axis, dim in enumerate(dims):
                 key = _dim_key(tensor, axis)
                 if not is_size(dim) and key not in chosen:

@@ -116,9 +116,9 @@ class Evidence:
         return any(self._level(pair) == Level.DATA for pair in self._seams.seams)
 
     @property
-    def has_changed_casts(self) -> bool:
+    def may_overflow(self) -> bool:
         nodes = (node for seam in self._seams.seams.values() for node in seam.old + seam.new)
-        return any(node.op in ("Cast", "CastLike") for node in nodes)
+        return any(node.op in ("Cast", "CastLike", "Mul", "Pow") for node in nodes)
 
     def _ask(self, pair: Pair, seam: Seam) -> None:
         """Note what must be seen of a seam's nodes."""

@@ -189,10 +189,10 @@ class _Verifier:
         if self.evidence.needs_variety:
             yield from BROAD
             yield from (Style(False, edge="zeros"), Style(False, edge="halves"))
-            if self.evidence.has_changed_casts:
+            if self.evidence.may_overflow:
                 yield Style(False, edge="huge")
         if self.seams.seams:
-            yield from self.feeds.single_styles(self._sizes[0])
+            yield from self.feeds.shape_styles(self._sizes[0])
 
     def _search(self, models: Models, plain_only: bool) -> bool:
         """Make trials until they are enough. Return whether more values must be watched first."""
@@ -256,6 +256,8 @@ class _Verifier:
             )
             if self.seams.seams and not self.feeds.are_all_given:
                 verdict.limits.append("no NaN, infinite or empty input was made up")
+                if longest := max(self.feeds.longest(trial.feed) for trial in verdict.trials):
+                    verdict.limits.append(f"no free dim was larger than {longest:,}")
         if diverging := next((trial for trial in verdict.trials if trial.diverges), None):
             verdict.first_divergence = self._first_divergence(diverging.feed)
         return verdict
