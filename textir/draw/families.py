@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
+
 from textir.ir.node import Node
 
 _MEMBERS = {
@@ -25,9 +27,14 @@ _BY_WORD = {
 
 def family(node: Node) -> str:
     """Return a node's family. An unlisted operator goes by the words in its name."""
-    if node.op in _FAMILY_OF:
-        return _FAMILY_OF[node.op]
+    return _family(node.op, bool(node.standard_op))
+
+
+@lru_cache(maxsize=1024)
+def _family(op: str, standard: bool) -> str:
+    if op in _FAMILY_OF:
+        return _FAMILY_OF[op]
     for name, words in _BY_WORD.items():
-        if any(word in node.op for word in words) and "Random" not in node.op:
+        if any(word in op for word in words) and "Random" not in op:
             return name
-    return "arithmetic" if node.standard_op else "custom"
+    return "arithmetic" if standard else "custom"

@@ -85,7 +85,8 @@ class Overview:
         self.alone: set[Node] = set()
         self.box_of: dict[Node, Box] = {}
         self._top = _Part([Piece("layer", nodes, layers.root)])
-        self._parameters = _parameters(nodes)
+        self._sizes = _Sizes(nodes)
+        self._parameters = self._sizes.parameters(nodes)
         self._open(room, framed)
 
     def _open(self, room: int, framed: bool) -> None:
@@ -124,7 +125,7 @@ class Overview:
         nodes = part.size / self._top.size
         if not self._parameters:
             return nodes
-        weights = _parameters([node for piece in part.pieces for node in piece.nodes])
+        weights = self._sizes.parameters([node for piece in part.pieces for node in piece.nodes])
         return (nodes + 2 * weights / self._parameters) / 3
 
     def _worth_opening(self, parts: list[_Part]) -> list[list[_Part]]:
@@ -142,14 +143,16 @@ class Overview:
     def _inside(self, part: _Part, limit: int) -> list[_Part]:
         """Return its inner parts; none if its copies differ there. Crowd them into any `limit`."""
         if (
-            len({_parameters(unit.nodes) for unit in part.first.copies}) > 1
+            len({self._sizes.parameters(unit.nodes) for unit in part.first.copies}) > 1
             and part.first.copies[0].layer
         ):
             return []
-        rows = []
+        rows: list[list[Piece]] = []
+        outline = None
         for unit in part.units:
             rows.append(unit.members or self._repeats.merge(self._cutter.cut(unit)))
-            if list(map(_outline, rows[-1])) != list(map(_outline, rows[0])):
+            outline = outline or list(map(_outline, rows[0]))
+            if list(map(_outline, rows[-1])) != outline:
                 return []
         if len(rows) == 1 and 0 < limit < len(rows[0]):
             rows = [_crowded(part.first.nodes, rows[0])]
@@ -176,7 +179,7 @@ class Overview:
             self._draw(top, cluster, statuses, whole.name)
             return
         if whole and not cluster.title and self.stream.issubset(top.first.nodes):
-            cluster.title, *cluster.remarks = _remarks(top.first) or [""]
+            cluster.title, *cluster.remarks = self._sizes.remarks(top.first) or [""]
         for part in top.inner or [top]:
             self._draw(part, cluster, statuses)
 
@@ -205,7 +208,7 @@ class Overview:
             # A frame around nearly everything would set nothing apart.
             around_all = part is not self._framed and 10 * part.size > 9 * self._top.size
             if part.times or (unit.layer and not around_all and unit.layer.kind != "Sequential"):
-                frame = Cluster(short_name(title, 44), _remarks(part.first), part.times)
+                frame = Cluster(short_name(title, 44), self._sizes.remarks(part.first), part.times)
                 cluster.clusters.append(frame)
                 cluster = frame
             for inner in part.inner:
@@ -236,7 +239,7 @@ class Overview:
             box.title = operators if flowing else "shapes and masks"
             if len(flowing) != 1 and len(unit.nodes) > len(operators.split(", ")) * bool(flowing):
                 box.name = plural(len(unit.nodes), "node")
-        box.details = [line] if (line := _parameter_line(part.first)) else []
+        box.details = [line] if (line := self._sizes.line(part.first)) else []
         layers = [layer for piece in part.pieces for layer in piece.layers()]
         counts = Counter(node.op for node in unit.nodes).most_common(30)
         heading = (
@@ -260,21 +263,26 @@ def _crowded(nodes: list[Node], pieces: list[Piece]) -> list[Piece]:
     return [joined("run", run) if run[1:] else run[0] for run in runs]
 
 
-def _parameters(nodes: list[Node]) -> int:
-    return sum(data.count for data in weights_of(nodes).values())
+class _Sizes:
+    """Counts the parameters of any of some nodes, with each shared weight once."""
 
+    def __init__(self, nodes: list[Node]) -> None:
+        self._weights = {node: found for node in nodes if (found := weights_of([node]))}
 
-def _parameter_line(piece: Piece) -> str:
-    counts = {_parameters(unit.nodes) for unit in piece.copies}
-    if not max(counts):
-        return ""
-    spelled = "-".join(dict.fromkeys(map(short_count, (min(counts), max(counts)))))
-    return f"{spelled} parameters" + " each" * piece.repeats
+    def parameters(self, nodes: list[Node]) -> int:
+        read = (self._weights[node] for node in nodes if node in self._weights)
+        return sum({t: data.count for found in read for t, data in found.items()}.values())
 
+    def line(self, piece: Piece) -> str:
+        counts = {self.parameters(unit.nodes) for unit in piece.copies}
+        if not max(counts):
+            return ""
+        spelled = "-".join(dict.fromkeys(map(short_count, (min(counts), max(counts)))))
+        return f"{spelled} parameters" + " each" * piece.repeats
 
-def _remarks(piece: Piece) -> list[str]:
-    layer = piece.copies[0].layer
-    return [*filter(None, (clip(layer.kind, 40) if layer else "", _parameter_line(piece)))]
+    def remarks(self, piece: Piece) -> list[str]:
+        layer = piece.copies[0].layer
+        return [*filter(None, (clip(layer.kind, 40) if layer else "", self.line(piece)))]
 
 
 def _operators(nodes: list[Node]) -> str:

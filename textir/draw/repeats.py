@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter
 from collections.abc import Hashable
+from string import digits
 
 from textir.analysis.layers_alike import Likeness, only_stores
 from textir.analysis.operators import stored_value
@@ -21,7 +21,7 @@ def stem(piece: Piece) -> Hashable:
     """Return what is equal for pieces that are named alike but for their numbers."""
     if piece.layer is None:
         return stem(piece.members[0]) if piece.members else piece.role
-    return piece.layer.kind, re.sub(r"[0-9]+$", "", label(piece.layer))
+    return piece.layer.kind, label(piece.layer).rstrip(digits)
 
 
 class Repeats:
@@ -30,6 +30,7 @@ class Repeats:
     def __init__(self, scope: Graph, stream: set[Tensor]) -> None:
         self._stream, self._likeness = stream, Likeness()
         self._inputs, self._outputs = set(scope.inputs), set(scope.outputs)
+        self._takes: dict[Piece, set[Tensor]] = {}
         self._readers: dict[Tensor, list[Node]] = {}
         for node in scope.nodes:
             for tensor in reads(node):
@@ -51,13 +52,16 @@ class Repeats:
         return [piece for piece in pieces if piece not in flowing] + self._stacks(row)
 
     def _taken(self, piece: Piece) -> set[Tensor]:
+        if piece in self._takes:
+            return self._takes[piece]
         made = {tensor for node in piece.nodes for tensor in node.outputs}
         read = {tensor for node in piece.nodes for tensor in reads(node)} - made
-        return {
+        self._takes[piece] = {
             tensor
             for tensor in read
             if stored_value(tensor) is None and not any(map(only_stores, tensor.writers))
         }
+        return self._takes[piece]
 
     def _served(self, piece: Piece) -> set[Node]:
         made = (tensor for node in piece.nodes for tensor in node.outputs)
