@@ -5,8 +5,7 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from textir.analysis.layers_alike import spell_names
 from textir.diff.lines import Row, align_for_reading
@@ -14,16 +13,9 @@ from textir.diff.sample import MAX_LINES, sampled_rows
 from textir.diff.terminal import Screen
 from textir.errors import clip, plural, printable
 from textir.grammar.literals import STRING
-from textir.grammar.text import print_lines
 from textir.grammar.writing.lines import Line, without_note
-from textir.ir.contents import model_functions
-from textir.ir.graph import Graph
-from textir.ir.order import CycleError
-from textir.ir.tensor import Constant
-from textir.ir.walk import bulk_allocation, nested
-from textir.layered.outlining import Outline, can_outline
-from textir.layered.placement import step_of
-from textir.layered.text import Stored
+from textir.ir.function import Function
+from textir.repl.layer_view import GRAPH, Body, LayerView
 
 _LABEL = re.compile(rf"\s*(\[(?:{STRING}|[^\]])*\])?")
 #: What a node's line says between its results and its operands, and those.
@@ -32,65 +24,6 @@ _NUMBER = re.compile(r"\d+")
 #: With more different changes than this, the layers would not fit a screen either.
 _MOST_DIFFERENT = 4 * MAX_LINES
 _FEWEST_ROWS, _MOST_GROUPS = 4, 8
-
-
-class _Call(NamedTuple):
-    """A call of a layer, with the name by which its line is known."""
-
-    function: str
-    result: str
-
-
-@dataclass
-class _Body:
-    """The lines of the graph or of a layer's function, and its calls by their labels."""
-
-    lines: list[Line] = field(default_factory=list)
-    calls: dict[str, _Call] = field(default_factory=dict)
-
-
-class LayerView:
-    """A layered graph as lines, one for each statement. The graph's own are under the name ""."""
-
-    def __init__(self, layered: Graph, domain: str) -> None:
-        self.domain, self.bodies = domain, {"": _Body()}
-        self._add_calls("", layered)
-        functions, body = iter(model_functions(layered)), self.bodies[""]
-        for line in print_lines(layered, canonical=True):
-            if line.role == "functions":
-                function = next(functions)
-                name = function.name if function.domain == domain else ""
-                body = self.bodies.setdefault(name, _Body())
-                self._add_calls(name, function)
-            if line and not line.startswith("#: textir"):
-                body.lines.append(line)
-
-    def _add_calls(self, name: str, root: Graph) -> None:
-        calls = self.bodies[name].calls
-        for node in (node for scope in nested(root) for node in scope.nodes):
-            if node.domain == self.domain:
-                label = step_of(node)
-                label += f"_{len(calls)}" * (label in calls)
-                calls[label] = _Call(node.op, node.outputs[0].name if node.outputs else "")
-
-    @classmethod
-    def of(cls, flat: Graph) -> LayerView | None:
-        """Return a model's view, if it has layers. No weight in a data file is read."""
-        if not can_outline(flat):
-            return None
-        stored = flat.stored_as.graph if isinstance(flat.stored_as, Stored) else None
-        with bulk_allocation():
-            try:
-                outline = Outline(flat, stored)
-            except CycleError:
-                return None
-            if not outline.templates:
-                return None
-            for scope in outline.scopes.values():
-                for weight, data in scope.constants.data.items():
-                    if data.external and isinstance(twin := outline.values.get(weight), Constant):
-                        twin.data = replace(twin.data, external=data.external)
-            return cls(outline.graph, outline.domain)
 
 
 def may_repeat(rows: Sequence[Row], old: Sequence[Line], new: Sequence[Line]) -> bool:
@@ -163,49 +96,52 @@ def _pairs(old: LayerView, new: LayerView) -> dict[tuple[str | None, str], list[
         before = old.bodies[was].calls if was is not None else {}
         for label, call in new.bodies[now].calls.items():
             former = before.get(label, call).function
-            if call.function in new.bodies:
-                inner = f"{path}.{label}".lstrip(".")
-                visit(former if former in old.bodies else None, call.function, inner)
+            inner = f"{path}.{label}".lstrip(".")
+            visit(former if former in old.bodies else None, call.function, inner)
 
-    visit("", "", "")
+    visit(GRAPH, GRAPH, "")
     return pairs
 
 
 def _retitled(line: Line, old: str, new: str) -> Line:
-    twin = Line(line.replace(old, new, 1))
+    twin = Line(line.replace(f"{old} ", f"{new} ", 1))
     twin.role, twin.kind, twin.name, twin.note = line.role, line.kind, line.name, line.note
     return twin
 
 
-def _group(old: LayerView, new: LayerView, was: str | None, now: str, paths: list[str]) -> _Group:
+def _with_new_titles(lines: list[Line], old: Body, new: Body, domain: str) -> list[Line]:
     """A function's name is no change: each layer is compared with itself, whatever it is called."""
-    before, after = old.bodies[was] if was is not None else _Body(), new.bodies[now]
     callees = {
-        call.result: (f"{old.domain}.{call.function}", f"{new.domain}.{after.calls[label][0]}")
-        for label, call in before.calls.items()
-        if label in after.calls
+        call.node.outputs[0].name: (call.function, new.calls[label].function)
+        for label, call in old.calls.items()
+        if label in new.calls and call.node.outputs
     }
-    lines = []
-    for line in before.lines:
+    retitled = []
+    for line in lines:
         if line.role == "node" and line.name in callees:
-            line = _retitled(line, *(f"{name} " for name in callees[line.name]))
-        elif was and line.startswith(f"{was} "):
-            line = _retitled(line, was, now)
-        lines.append(line)
-    return _Group([now], paths, align_for_reading(lines, after.lines), lines, after.lines)
+            line = _retitled(line, *(f"{domain}.{name}" for name in callees[line.name]))
+        elif isinstance(old.scope, Function) and line.startswith(f"{old.scope.name} ("):
+            line = _retitled(line, old.scope.name, new.scope.name)
+        retitled.append(line)
+    return retitled
 
 
 def _groups(old: LayerView, new: LayerView) -> list[_Group]:
+    pairs = sorted(_pairs(old, new).items(), key=lambda pair: -len(pair[1]))
+    earlier = {now: old.bodies[was] for (was, now), _ in reversed(pairs) if was is not None}
+    old_lines, new_lines = old.lines(), new.lines(earlier)
     groups: dict[object, _Group] = {}
-    for (was, now), paths in _pairs(old, new).items():
-        group = _group(old, new, was, now, paths)
-        if (
-            group.change
-            and (same := groups.setdefault((not now, group.change), group)) is not group
-        ):
+    for (was, now), paths in pairs:
+        before, after = [], new_lines[now]
+        if was is not None:
+            before = _with_new_titles(old_lines[was], old.bodies[was], new.bodies[now], new.domain)
+        group = _Group([now], paths, align_for_reading(before, after), before, after)
+        same = groups.setdefault((now == GRAPH, group.change), group)
+        if same is not group:
             same.paths += paths
             same.functions += [now] * (now not in same.functions)
-    return sorted(groups.values(), key=lambda group: (not group.functions[0], -len(group.paths)))
+    changed = (group for group in groups.values() if group.changed)
+    return sorted(changed, key=lambda group: (group.functions == [GRAPH], -len(group.paths)))
 
 
 def _flat_only(rows: Sequence[Row], old: Sequence[Line], new: Sequence[Line]) -> list[str]:

@@ -19,7 +19,8 @@ from textir.ir.walk import bulk_allocation
 from textir.layered.text import is_layered
 from textir.repl.console import Console
 from textir.repl.journal import Journal
-from textir.repl.layer_diff import LayerView, diff_by_layers, may_repeat
+from textir.repl.layer_diff import diff_by_layers, may_repeat
+from textir.repl.layer_view import LayerView
 from textir.repl.patches import as_command
 from textir.repl.reading import read_model
 from textir.repl.workspace import Difference, State

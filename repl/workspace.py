@@ -24,7 +24,7 @@ from textir.ir.tensor import Tensor
 from textir.ir.transaction import Record, Transaction, only_reading, transaction, uninterrupted
 from textir.ir.value_type import ValueType
 from textir.ir.walk import bulk_allocation
-from textir.repl.layer_diff import LayerView
+from textir.repl.layer_view import LayerView
 
 _MANY_OBJECTS = 1000
 

@@ -13,7 +13,7 @@ import textir
 from tests.layered.nets import FEED, STYLES, export, net
 from tests.support import assert_same_bits, cli, files, ops, run, write
 from textir.repl.console import Console
-from textir.repl.layer_diff import LayerView
+from textir.repl.layer_view import LayerView
 from textir.repl.session import Session
 from textir.storage.external import ExternalBlob
 
@@ -329,7 +329,7 @@ def test_alike_changes_are_shown_once(style):
 def test_no_data_file_is_hashed_for_a_diff(monkeypatch):
     monkeypatch.setattr(ExternalBlob, "compute_digest", None)
     view = LayerView.of(textir.load(export("dynamo")))
-    assert sum('"m.onnx.data"' in line for line in view.bodies[""].lines) == 13
+    assert sum('"m.onnx.data"' in line for line in view.lines()[""]) == 13
 
 
 def test_a_layer_that_changed_differently_is_shown_as_such():
@@ -352,6 +352,23 @@ def test_a_layer_that_changed_differently_is_shown_as_such():
         "-   y = Add",
         "+   y = Max",
         "… in the flat text, 6 names; see `diff --full`",
+    ]
+
+
+def test_made_up_names_do_not_shift_in_a_diff():
+    def block(i):
+        names = [f"v{i}", *(f"t_{i}_{step}" for step in range(5)), f"v{i + 1}"]
+        return " ".join(
+            f'["/block.{i}/n{step}"] {names[step + 1]} = {op} ({names[step]})'
+            for step, op in enumerate(["Abs", "Neg", "Sin", "Neg", "Neg", "Cos"])
+        )
+
+    write("m.onnx", f"g (float v0) => (float v3) {{ {' '.join(map(block, range(3)))} }}")
+    shown = cli("apply", "m.onnx", "-c", "remove */n1").out.splitlines()
+    assert [line for line in shown if line[0] in "+-"] == [
+        "-   neg = Neg (abs)",
+        "-   sin = Sin (neg)",
+        "+   sin = Sin (abs)",
     ]
 
 
