@@ -18,8 +18,8 @@ from textir.ir.function import Function
 from textir.repl.layer_view import GRAPH, Body, LayerView
 
 _LABEL = re.compile(rf"\s*(\[(?:{STRING}|[^\]])*\])?")
-#: What a node's line says between its results and its operands, and those.
-_NODE = re.compile(rf'(?:{STRING}|[^="])*= ((?:{STRING}|[^("])*)(.*)')
+#: A node's line: its label and results, its operator and attributes, and its operands.
+_NODE = re.compile(rf'((?:{STRING}|[^="])*)= ((?:{STRING}|[^("])*)(.*)')
 _NUMBER = re.compile(r"\d+")
 #: With more different changes than this, the layers would not fit a screen either.
 _MOST_DIFFERENT = 4 * MAX_LINES
@@ -28,7 +28,7 @@ _FEWEST_ROWS, _MOST_GROUPS = 4, 8
 
 def may_repeat(rows: Sequence[Row], old: Sequence[Line], new: Sequence[Line]) -> bool:
     """Whether finding the layers can pay: nodes change alike, and in not too many ways."""
-    changes: Counter[tuple[str, str]] = Counter()
+    places: dict[str, set[object]] = {}  # by what changed there
     different = set()
     for row in rows:
         if not row.changed:
@@ -39,22 +39,24 @@ def may_repeat(rows: Sequence[Row], old: Sequence[Line], new: Sequence[Line]) ->
         different.add(_NUMBER.sub("", f"{before}{after}"))
         if len(different) > _MOST_DIFFERENT:
             return False
-        (was, read), (now, reads) = _parts(before), _parts(after)
-        # The readers of one renamed value are no repetition, nor are one node's constants.
-        is_swap = read != reads and sorted(read) == sorted(reads)
-        is_operand = not (was and now) and (was or now).startswith("Constant ")
-        if (was != now or is_swap) and not is_operand:
-            changes[_NUMBER.sub("", was), _NUMBER.sub("", now)] += 1
-    return max(changes.values(), default=0) > 1
+        (results, was, read), (kept, now, reads) = _parts(before), _parts(after)
+        place: object = row
+        if was == now and results == kept:
+            # The readers of one renamed or replaced value count as one place.
+            place = frozenset(read).symmetric_difference(reads) or row
+        elif was == now or (not (was and now) and (was or now).startswith("Constant ")):
+            continue  # only a name, or another node's operand
+        places.setdefault(_NUMBER.sub("", f"{was}{now}"), set()).add(place)
+    return any(len(alike) > 1 for alike in places.values())
 
 
 def _node_text(lines: Sequence[Line], at: int | None) -> str:
     return without_note(lines[at]) if at is not None and lines[at].role == "node" else ""
 
 
-def _parts(text: str) -> tuple[str, list[str]]:
+def _parts(text: str) -> tuple[str, str, list[str]]:
     match = _NODE.match(text)
-    return (match[1], match[2].strip("()").split(", ")) if match else ("", [])
+    return (match[1], match[2], match[3].strip("()").split(", ")) if match else ("", "", [])
 
 
 @dataclass

@@ -326,6 +326,13 @@ def test_alike_changes_are_shown_once(style):
     assert cli("apply", "m.onnx", "-c", f"{REWRITE}; diff --full").out.count("= Tanh") == 5
 
 
+def test_nodes_that_are_only_rewired_alike_are_shown_once():
+    rule = "rewrite { y = Div (a, b) } => { y = Div (b, a) }"
+    said = cli("apply", export("dynamo"), "-c", rule).out
+    assert "Norm · 4 layers\n" in said
+    assert said.count("= Div") == 2
+
+
 def test_no_data_file_is_hashed_for_a_diff(monkeypatch):
     monkeypatch.setattr(ExternalBlob, "compute_digest", None)
     view = LayerView.of(textir.load(export("dynamo")))
@@ -381,7 +388,7 @@ def test_what_only_the_flat_text_has_is_counted():
 
 @pytest.mark.parametrize(
     "command",
-    ["set /blocks.1/norm/ReduceMean keepdims=0", "rename x input", "remove /blocks.1/norm/Pow",
+    ["set /blocks.1/norm/ReduceMean keepdims=0", "rename x input", "rename /blocks.1/Add_output_0 t", "remove /blocks.1/norm/Pow",
      "prefix p_"],
 )  # fmt: skip
 def test_layers_are_not_looked_for_where_that_cannot_pay(monkeypatch, command):
