@@ -144,6 +144,11 @@ def test_inputs_that_are_never_made_up_can_be_given():
     assert verdict_on(text, "N=0").json()["trials"][0]["shapes"] == {"x": [0, 4]}
 
 
+def test_no_seams_are_sought_in_a_random_model(monkeypatch):
+    monkeypatch.delattr("textir.verify.seams.Seams.follow")
+    assert verdict_on(X + "{ r = RandomNormalLike (x)  y = «Add|Sum» (x, r) }").status == "random"
+
+
 def test_tolerances():
     text = X + "<float k = {«1|1.01»}> { s = Sin (x)  y = Mul (s, k) }"
     assert verdict_on(text).status == "different"

@@ -97,7 +97,9 @@ class _Verifier:
         self.models = Dependence(old, levels, made_up), Dependence(new, levels, made_up)
         overridden = [t for t in true_inputs(old) if t not in self.inputs and t.name in given]
         self.seams = Seams(self.models, list(self.inputs.items()), self.hints, overridden)
-        self.seams.follow(list(self.outputs.items()))
+        self._random = self._random_operator()
+        if not self._random:  # no evidence could then give a verdict, and seams are slow to find
+            self.seams.follow(list(self.outputs.items()))
         self.evidence = Evidence(self.seams, self.models, tolerance)
         self._has_changed_rows = bool(rows := self.evidence.changed_rows())
         if rows:
@@ -229,7 +231,7 @@ class _Verifier:
         return ""
 
     def run(self) -> Verdict:
-        verdict, random = self.verdict, self._random_operator()
+        verdict, random = self.verdict, self._random
         missing = [t.name for t in self.models[0].graph.outputs if t not in self.outputs]
         again, plain_only = True, bool(random or missing)
         while again:
