@@ -99,7 +99,7 @@ def where_kept(session: Session, path: Path, target: Path | None = None) -> str:
     if is_text(target) and is_layered(session.graph):
         words.append("--layered")
     elif is_text(target) and session.graph.layout:
-        caveat = ", but lays the text out afresh"
+        caveat = ", but with a fresh layout and only the kept text's comments"
     return f"{said}\nwith its map; once it is mended, this finishes{caveat}:\n  {shlex.join(words)}"
 
 
