@@ -101,6 +101,21 @@ def simplify() -> None:
 
 
 @job
+def layered() -> None:
+    """`MODELS` in the environment lists more files, such as your own exports."""
+    for size in ("6000", "60000"):
+        helper("synthetic.py", size, f"{size}.onnx")
+    more = filter(None, os.environ.get("MODELS", "").split(os.pathsep))
+    for path in (model("piper"), model("kokoro"), *more, "6000.onnx", "60000.onnx"):
+        flat, by_layers = (
+            ours("print", path, repeats=2),
+            ours("print", "--layered", path, repeats=2),
+        )
+        ratio = by_layers.seconds / flat.seconds
+        print(f"print --layered {Path(path).name}: {by_layers}: {ratio:.1f}× the flat {flat}")
+
+
+@job
 def interactive() -> None:
     ours("convert", model("piper"), "piper.onnxtxt", repeats=1)
     helper("in_process.py", "piper.onnxtxt")
@@ -143,6 +158,7 @@ def scaling() -> None:
         )
     commands = [
         ("print", "N.onnx"),
+        ("print", "--layered", "N.onnx"),
         ("convert", "N.onnxtxt", "a.onnx"),
         ("check", "N.onnxtxt"),
         ("diff", "N.onnx", "N.new.onnx"),

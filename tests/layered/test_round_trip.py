@@ -146,10 +146,10 @@ def test_layered_is_a_form_of_text():
 def test_real_models(real, name):
     Path("m.onnx").write_bytes(real(name).read_bytes())
     text = convert_and_back("m.onnx")
+    feed = real_feed(name)
+    assert_same_bits(run(onnx.load("text/m.onnxtxt"), feed), run("m.onnx", feed))
     if name in ("minilm", "piper"):
         assert all(len(line) <= 120 or re.search(r"= [\[{]", line) for line in text.splitlines())
-        feed = real_feed(name)
-        assert_same_bits(run(onnx.load("text/m.onnxtxt"), feed), run("m.onnx", feed))
     if name == "minilm":
         parsed = onnx.parser.parse_model(text)
         assert sum(len(body.node) for body in (parsed.graph, *parsed.functions)) <= 160
