@@ -357,3 +357,64 @@ def test_a_model_whose_declarations_are_stale_says_so_in_its_text_and_comes_back
     assert TEXT.read_text().startswith("#: textir 2 layered stale-types\n")
     assert wire(textir.load(TEXT)) == proto.SerializeToString()
     cli("fmt", "--check", TEXT)
+
+
+@pytest.mark.parametrize("operator", ["NonZero", "com.microsoft.Gelu"])
+def test_a_size_that_inference_cannot_reach_is_declared_only_if_the_text_says_so(operator):
+    proto = onnx.parser.parse_model(
+        '<ir_version: 10, opset_import: ["" : 18, "com.microsoft" : 1]>'
+        f"g (float[3,8] x) => (int64[2] y) {{ made = {operator} (x)  y = Shape (made) }}"
+    )
+    code = 7 if operator == "NonZero" else 1
+    proto.graph.value_info.append(onnx.helper.make_tensor_value_info("made", code, [2, 5]))
+    textir.save(textir.import_onnx(proto), TEXT, layered=True)
+    assert wire(textir.load(TEXT)) == proto.SerializeToString()
+    graph = edited(TEXT.read_text().replace(" stale-types", ""))
+    assert_same_bits(outputs(graph), run(onnx.load(TEXT), FEED))
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        [(r"\brelu\b", "act")],
+        [("  mlp = ", "  branch = "), (r"Mul \(mlp,", "Mul (branch,")],
+        [(r'\["blocks.1"\]', "[second]"), (r"\b(pow|reduce_mean)\b", r"my_\1")],
+    ],
+)
+def test_renaming_values_and_calls_keeps_the_names_and_notes_of_nodes(changes):
+    text = stored("dynamo")
+    for old, new in changes:
+        text, count = re.subn(old, new, text)
+        assert count
+    ours, theirs = textir.export_onnx(edited(text)).graph.node, net("dynamo").graph.node
+    assert [(n.name, n.metadata_props) for n in ours] == [
+        (n.name, n.metadata_props) for n in theirs
+    ]
+    assert ("blocks.2/mlp/act" in {n.output[0] for n in ours}) == ("act =" in text)
+
+
+def test_a_function_that_nothing_calls_stays_in_a_stored_text():
+    spare = '\n# For later.\n<domain: "layers", opset_import: ["" : 18]>\nSpare (v) => (w)\n{\n'
+    spare += "  w = Neg (v)  # a comment\n}\n"
+    edited(stored("legacy") + spare)
+    cli("apply", TEXT, "-c", "remove blocks.1", "-o", TEXT)
+    assert TEXT.read_text().endswith(spare)
+    assert not textir.load(TEXT).functions
+
+
+@pytest.mark.parametrize("style", STYLES)
+def test_a_model_whose_nodes_are_out_of_order_has_layers_too(style):
+    proto = net(style)
+    proto.graph.node.reverse()
+    textir.save(textir.import_onnx(proto), TEXT, layered=True)
+    assert TEXT.read_text().count("= Relu") == 1
+    assert wire(textir.load(TEXT)) == proto.SerializeToString()
+    outputs(edited(TEXT.read_text().replace("= Relu", "= Tanh")))  # which puts them in order
+
+
+def test_a_class_named_constant_runs():
+    proto = net("dynamo")
+    for entry in (entry for node in proto.graph.node for entry in node.metadata_props):
+        entry.value = entry.value.replace("net.MLP", "net.Constant")
+    textir.save(textir.import_onnx(proto), TEXT, layered=True)
+    assert_same_bits(run(onnx.load(TEXT), FEED), run(proto, FEED))

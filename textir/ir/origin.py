@@ -77,4 +77,4 @@ class Layout:
     #: Whether it differs from the canonical form, and so is worth keeping; None until it matters.
     hand_written: bool | None = None
     layers_domain: str | None = None  # of a layered text: the domain of its layers
-    stale_types: bool = False  # it lets its map declare types that inference contradicts
+    stale_types: bool = False  # it lets its map declare types that inference does not bear out

@@ -12,7 +12,7 @@ from textir.analysis.trial_sizes import Trial
 from textir.ir.graph import Graph
 from textir.ir.node import Node
 from textir.ir.tensor import Tensor, Variable
-from textir.ir.value_type import ValueType
+from textir.ir.value_type import ValueType, is_size
 from textir.passes.declarations import restated
 
 
@@ -71,27 +71,33 @@ def restate_unsealed(graph: Graph, seals: dict[Tensor, int]) -> None:
         _infer(graph, _Restater(seals))
 
 
-def contradicted(graph: Graph, declared: Collection[Tensor]) -> set[Tensor]:
-    """Return the values whose declared types fail at some sizes of the inputs.
+def unconfirmed(graph: Graph, declared: Collection[Tensor]) -> set[Tensor]:
+    """Return the values whose declared types fail at some sizes of the inputs, or cannot be tried.
 
     A runtime may take a declared size for the truth, so a map must not be able to slip one in.
     """
-    found: set[Tensor] = set()
     if not declared:
-        return found
+        return set()
+    failed: set[Tensor] = set()
+    untried = {t for t in declared if t.value_type and any(map(is_size, t.value_type.shape or ()))}
     for trial in (Trial(graph), Trial(graph, leading=2, other=64)):
         facts, sizes = trial.infer(), dict(trial.sizes)
         for tensor in declared:
             stated, computed = tensor.value_type, facts.types.get(tensor)
-            if (
-                stated
-                and computed
-                and not (stated.admits(computed) and _fits(stated, computed, sizes))
-            ):
-                found.add(tensor)
+            if not (stated and computed):
+                continue
+            if not (stated.admits(computed) and _fits(stated, computed, sizes)):
+                failed.add(tensor)
+            elif _gives_sizes(computed, stated):
+                untried.discard(tensor)
         if not trial.sizes:
             break
-    return found
+    return failed | untried
+
+
+def _gives_sizes(computed: ValueType, stated: ValueType) -> bool:
+    pairs = zip(stated.shape or (), computed.shape or (), strict=False)
+    return computed.shape is not None and all(is_size(c) for s, c in pairs if is_size(s))
 
 
 def _fits(stated: ValueType, computed: ValueType, sizes: dict[object, int]) -> bool:

@@ -12,7 +12,7 @@ from textir.ir.proto import ValueInfoProto
 from textir.ir.tensor import Constant, Tensor, Variable
 from textir.ir.value_type import ValueType
 from textir.ir.walk import defined
-from textir.layered.declared_types import contradicted, restate_unsealed
+from textir.layered.declared_types import restate_unsealed, unconfirmed
 from textir.layered.flattening import FlatScope
 from textir.layered.source_map import Entry, SourceMap, get, note_in, type_in
 
@@ -75,11 +75,11 @@ class Declarer:
         graph.inputs, graph.declared["input"] = list(listed), list(listed.values())
 
     def check(self) -> None:
-        """Infer afresh what an edit has outdated, and drop what inference contradicts."""
+        """Infer afresh what an edit has outdated, and drop what inference does not bear out."""
         if not self._map.is_sealed:
             restate_unsealed(self._graph, self._seals)
         if not self._stale_types:
-            for tensor in contradicted(self._graph, self._seals):
+            for tensor in unconfirmed(self._graph, self._seals):
                 assert isinstance(tensor, Variable)
                 tensor.value_type = None
 

@@ -26,7 +26,7 @@ _ROLES: dict[str, tuple[str, ...]] = {
     "DequantizeLinear": ("weight", "scale", "zero_point"),
     "QuantizeLinear": ("weight", "scale", "zero_point"),
     "Gather": ("weight", "indices"),
-    "Transpose": ("weight",),
+    **dict.fromkeys(("Transpose", "Identity", "Cast"), ("weight",)),
     "Add": ("bias", "bias"),
     "Mul": ("scale", "scale"),
     **dict.fromkeys(("LSTM", "GRU", "RNN"), ("", "weight", "recurrence", "bias")),

@@ -66,7 +66,9 @@ class Outline:
         self.instances: dict[Node, list[tuple[Tensor, Tensor | None]]] = {}
         self.templates: list[Template] = []
         self._imports = opset_imports(flat)
-        self._function_names = Namer(())
+        self._spare = _uncalled(stored, self.domain) if stored else []
+        # onnxruntime takes a node of any domain whose operator is Constant for a constant.
+        self._function_names = Namer(["Constant", *(function.name for function in self._spare)])
         self._namer = Namer(tensor.name for tensor in (*true_inputs(flat), *flat.outputs))
         self.graph = self.scope(flat)
         self._finish()
@@ -178,22 +180,23 @@ class Outline:
         graph.header.ClearField("opset_import")
         graph.import_domains = deepcopy(self._imports)
         graph.habits, graph.layout = flat.habits, flat.layout
-        functions = [template.function for template in self.templates] + model_functions(flat)
-        if self.templates:
+        layers = [template.function for template in self.templates] + self._spare
+        functions = layers + model_functions(flat)
+        if layers:
             graph.import_domains.append(OperatorSetIdProto(domain=self.domain, version=1))
         # Before IR 4 the weights are listed as inputs, which says nothing.
-        if 0 < (graph.ir_version or 0) < (IR_WITH_FUNCTIONS if self.templates else 4):
+        if 0 < (graph.ir_version or 0) < (IR_WITH_FUNCTIONS if layers else 4):
             graph.ir_version = IR_WITH_FUNCTIONS
         if self._stored is not None:
             places = {f.origin: index for index, f in enumerate(self._stored.functions)}
             functions.sort(key=lambda function: places.get(function.origin, len(places)))
             order = {imported_domain(e): i for i, e in enumerate(opset_imports(self._stored))}
             ours = [imported_domain(e) for e in self._imports]
-            if self.templates and self.domain in order:
+            if layers and self.domain in order:
                 place = sum(order.get(domain, len(order)) < order[self.domain] for domain in ours)
                 graph.import_domains.insert(place, graph.import_domains.pop())
         graph.functions = functions
-        for scope in (*nested(graph)[1:], *(template.function for template in self.templates)):
+        for scope in (*nested(graph)[1:], *layers):
             scope.nest_in(graph)
 
     def imports_for(self, nodes: list[Node]) -> list[OperatorSetIdProto]:
@@ -207,6 +210,16 @@ class Outline:
     def name_function(self, wanted: str, suffix: str) -> str:
         taken = wanted in self._function_names.taken
         return self._function_names.fresh(f"{wanted}_{suffix}" if taken and suffix else wanted)
+
+
+def _uncalled(stored: Graph, domain: str) -> list[Function]:
+    """Return copies of the layers that a text defines and does not use, so that they stay in it."""
+    left = {function.key: function for function in stored.functions if function.domain == domain}
+    waiting = [stored]
+    while waiting:
+        nodes = (node for scope in nested(waiting.pop()) for node in scope.nodes)
+        waiting += [left.pop(node.callee) for node in nodes if node.callee in left]
+    return [function.copy() for function in left.values()]
 
 
 def _import(domain: str, version: int) -> OperatorSetIdProto:

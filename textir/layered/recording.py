@@ -9,6 +9,7 @@ from textir.ir.data import TensorData, to_str
 from textir.ir.declaration import Declaration
 from textir.ir.graph import Graph
 from textir.ir.node import Node
+from textir.ir.order import sorted_nodes
 from textir.ir.proto import GraphProto, NodeProto, ValueInfoProto
 from textir.ir.rewiring import true_inputs
 from textir.ir.tensor import Constant, Tensor
@@ -54,6 +55,7 @@ class _ScopeRecorder:
             name=scope.name,
             doc_string=scope.doc_string,
             note=_note(scope.extra, GraphProto),
+            unsorted=sorted_nodes(scope) != list(contents.nodes) or None,
             wrappers={label: parts for label, parts in self._outlined.wrappers.items() if parts},
         )
         fed = set(true_inputs(scope))

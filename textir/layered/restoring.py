@@ -26,6 +26,8 @@ from textir.layered.constants import bare
 from textir.layered.data_layout import external_in
 from textir.layered.declaring import Declarer
 from textir.layered.flattening import FlatScope, Flattening
+from textir.layered.placement import Address
+from textir.layered.renames import follow_renames
 from textir.layered.source_map import (
     Entry,
     SourceMap,
@@ -98,11 +100,14 @@ class _Scope:
     def restore(self) -> None:
         readers: list[tuple[Node, Entry]] = []
         literals: dict[str, tuple[int, Entry]] = {}
+        moved = {} if self._map.is_sealed else self._renamed()
         for place, entry in enumerate(self._entries):
             kind, at = get(entry, "is", ""), address_in(entry)
             if kind == "graph" and not place:
                 self._restore_frame(entry)
-            elif kind == "node" and (node := self._flat.nodes.pop(at, None)):
+            elif kind == "node" and (node := self._flat.nodes.pop(moved.get(at, at), None)):
+                if moved.get(at, at)[-1] != at[-1]:
+                    entry = entry | {"outputs": []}  # a value keeps the name that it was given
                 self._restore_node(node, entry, place)
                 readers.append((node, entry))
             elif kind in ("initializer", "constant") and not at:
@@ -114,8 +119,17 @@ class _Scope:
         self._share_literals(readers, literals)
         self._restore_order()
         self._restore_names()
-        with suppress(CycleError):  # `check` names it
-            self._graph.nodes = sorted_nodes(self._graph)
+        # Some converters leave their nodes out of order, which no runtime's results depend on.
+        frame = next(self._map.all("graph", self._flat.at), {})
+        if not (self._map.is_sealed and get(frame, "unsorted", False)):
+            with suppress(CycleError):  # `check` names it
+                self._graph.nodes = sorted_nodes(self._graph)
+
+    def _renamed(self) -> dict[Address, Address]:
+        recorded = dict.fromkeys(map(address_in, self._map.all("node", self._flat.at)))
+        nodes = self._flat.nodes.items()
+        written = (at for at, node in nodes if at in recorded or node.standard_op != "Constant")
+        return dict(follow_renames(recorded, written))
 
     def _restore_frame(self, entry: Entry) -> None:
         graph = self._graph
