@@ -55,6 +55,15 @@ def test_the_text_is_steady(style):
     assert not re.search(r"val_\d|onnx::|_output_0|stack_trace", base)
 
 
+@pytest.mark.parametrize("style", ["dynamo", "legacy"])
+def test_a_small_layer_that_alone_differs_stays_a_function(style):
+    proto = net(style)
+    [node for node in proto.graph.node if node.op_type == "Relu"][2].op_type = "Tanh"
+    functions = onnx.parser.parse_model(layered(proto)).functions
+    bodies = [[node.op_type for node in function.node] for function in functions]
+    assert ["MatMul", "Add", "Tanh", "MatMul", "Add"] in bodies
+
+
 def test_the_order_of_attributes_is_left_to_the_map():
     proto = net("dynamo")
     for node in proto.graph.node:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Callable, Collection, Hashable
 
@@ -59,7 +60,7 @@ class Plan:
         self._heads = {node: _head(node) for node in nodes}
         self._apart = apart
         self._compare(self.constants.outline)
-        self._keep_worthy(self.root, Counter(run.likeness for run in self.root.runs()))
+        self._keep_worthy(self.root, self._repeated_runs())
         if not as_stored:
             self._compare(self.constants.outline)
             self._pass_differing_literals()
@@ -107,13 +108,21 @@ class Plan:
                 key.append("apart")
             run.likeness = numbers.setdefault(tuple(key), len(numbers))
 
-    def _keep_worthy(self, run: Run, counts: Counter[int]) -> None:
+    def _repeated_runs(self) -> set[Run]:
+        """One layer that was edited alone still counts, so that it reads like its siblings."""
+        runs = list(self.root.runs())
+        counts = Counter(run.likeness for run in runs)
+        roles = {run: (run.layer.kind, re.sub(r"\d+", "0", run.layer.path)) for run in runs}
+        repeated = {roles[run] for run in runs if counts[run.likeness] > 1}
+        return {run for run in runs if roles[run] in repeated}
+
+    def _keep_worthy(self, run: Run, repeated: set[Run]) -> None:
         """Put the statements of each run that is not worth a function in its place."""
         body: list[Node | Run] = []
         for statement in run.body:
             if isinstance(statement, Run):
-                self._keep_worthy(statement, counts)
-                if not self._is_worthy(statement, counts[statement.likeness]):
+                self._keep_worthy(statement, repeated)
+                if not self._is_worthy(statement, statement in repeated):
                     body += statement.body
                     self._lend_name(statement)
                     continue
@@ -130,7 +139,7 @@ class Plan:
                 if isinstance(statement, Node):
                     self.within.setdefault(statement, run.layer)
 
-    def _is_worthy(self, run: Run, count: int) -> bool:
+    def _is_worthy(self, run: Run, is_repeated: bool) -> bool:
         if not run.outputs:
             return False
         if run.layer in self.sites or run.layer.path in self._apart:
@@ -138,7 +147,7 @@ class Plan:
         ports = len(run.inputs) + len(run.outputs)
         if len(run.body) < 2 or ports > 2 * run.size or _is_list(run.layer):
             return False
-        if count > 1:
+        if is_repeated:
             return run.size >= _FEWEST_IF_REPEATED and ports <= _MOST_PORTS_IF_REPEATED
         # A stack of layers, or the model's wrapper, would only hand its weights on.
         stacked = [s for s in run.body if isinstance(s, Run) and s.layer.parts[-1][-1:].isdigit()]
