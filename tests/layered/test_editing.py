@@ -379,6 +379,7 @@ def test_a_size_that_inference_cannot_reach_is_declared_only_if_the_text_says_so
     textir.save(textir.import_onnx(proto), TEXT, layered=True)
     assert wire(textir.load(TEXT)) == proto.SerializeToString()
     graph = edited(TEXT.read_text().replace(" stale-types", ""))
+    assert graph.tensors()["made"].shape is None
     assert_same_bits(outputs(graph), run(onnx.load(TEXT), FEED))
 
 

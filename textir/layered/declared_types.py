@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 
 from textir.analysis.facts import Facts
@@ -81,7 +82,8 @@ def unconfirmed(graph: Graph, declared: Collection[Tensor]) -> set[Tensor]:
     failed: set[Tensor] = set()
     untried = {t for t in declared if t.value_type and any(map(is_size, t.value_type.shape or ()))}
     for trial in (Trial(graph), Trial(graph, leading=2, other=64)):
-        facts, sizes = trial.infer(), dict(trial.sizes)
+        with _without_shapes(declared):
+            facts, sizes = trial.infer(), dict(trial.sizes)
         for tensor in declared:
             stated, computed = tensor.value_type, facts.types.get(tensor)
             if not (stated and computed):
@@ -93,6 +95,19 @@ def unconfirmed(graph: Graph, declared: Collection[Tensor]) -> set[Tensor]:
         if not trial.sizes:
             break
     return failed | untried
+
+
+@contextmanager
+def _without_shapes(declared: Collection[Tensor]) -> Iterator[None]:
+    """Where inference finds nothing it takes the declared shape, which would so confirm itself."""
+    stated = {t: t.value_type for t in declared if isinstance(t, Variable) and t.value_type}
+    try:
+        for tensor, known in stated.items():
+            tensor.value_type = known.changed(known.elem_type, None, known.kind)
+        yield
+    finally:
+        for tensor, known in stated.items():
+            tensor.value_type = known
 
 
 def _gives_sizes(computed: ValueType, stated: ValueType) -> bool:
