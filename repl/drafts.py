@@ -21,11 +21,12 @@ from textir.ir.graph import Graph
 from textir.ir.node import Node
 from textir.ir.origin import Origin
 from textir.ir.walk import all_constants, all_nodes
+from textir.layered.comments import comments_in
 from textir.layered.placement import CallSite, placement_of
 from textir.layered.text import Layered, external_blobs, flatten, is_layered
 from textir.passes.declarations import follow_text_edit
 from textir.repl.kept_form import counterparts, keep_form
-from textir.repl.layer_patches import apply_layered_patch, as_layered_command, comments_in
+from textir.repl.layer_patches import apply_layered_patch, as_layered_command
 from textir.repl.layer_view import LayerView
 from textir.repl.patches import apply_patch, as_command
 from textir.repl.session import Session, State

@@ -13,13 +13,12 @@ from textir.grammar.document import BOM, Document
 from textir.grammar.literals import STRING
 from textir.ir.graph import Graph
 from textir.ir.walk import all_graphs
+from textir.layered.comments import without_remarks
 from textir.repl.patches import HASH, read_lines, spell_patch, with_present_weights
 from textir.repl.script import as_word
 
 GRAPH = "the graph"
 _HEADING = "in "
-_COMMENT = re.compile(rf"{STRING}|((?:#|//)[^\r\n]*)")
-_REMARK = re.compile(rf'({STRING})|[ \t]*#=(?:{STRING}|[^#"\r\n])*+(?!#)|#=(?:{STRING}|[^#"\r\n])*')
 _SPACE = re.compile(rf"({STRING})|\s+")
 _CODE = re.compile(rf'(?:{STRING}|[^#"\r\n])*')
 _WEIGHT = re.compile(rf"\s*\w+(?:\[[^\]]*\])? *({STRING}|\w+) *= *[\[{{]")
@@ -35,16 +34,6 @@ class _Run(NamedTuple):
     above: Statement | None
     removed: list[Statement]
     added: list[str]
-
-
-def _without_remarks(text: str) -> str:
-    return _REMARK.sub(lambda match: match[1] or "", text)
-
-
-def comments_in(text: str) -> set[str]:
-    """Return what a person has written in a text's comments."""
-    found = (match[1] for match in _COMMENT.finditer(_without_remarks(text)))
-    return {c.lstrip("#/").strip() for c in found if c and not c.startswith("#:")} - {""}
 
 
 def _spans(written: Graph) -> Iterator[tuple[int, int]]:
@@ -96,7 +85,7 @@ def _sections(written: Graph) -> Sections:
 
 
 def _bare(statement: Statement) -> str:
-    code = _SPACE.sub(lambda match: match[1] or "", _without_remarks(statement))
+    code = _SPACE.sub(lambda match: match[1] or "", without_remarks(statement))
     return code.removesuffix(",")
 
 
@@ -111,7 +100,7 @@ def _place_key(statement: Statement) -> str:
 
 
 def _on_one_line(statement: Statement) -> str:
-    return " ".join(line.strip() for line in _without_remarks(statement).split("\n"))
+    return " ".join(line.strip() for line in without_remarks(statement).split("\n"))
 
 
 def _lines(old: Sequence[Statement], new: Sequence[Statement]) -> Iterator[str]:
@@ -122,7 +111,7 @@ def _lines(old: Sequence[Statement], new: Sequence[Statement]) -> Iterator[str]:
             yield f"@{weight[0].strip()}" if weight else f"@{_on_one_line(old[a - 1])}"
         yield from (f"-{_on_one_line(statement)}" for statement in old[a:i])
         for statement in new[b:j]:
-            yield from (f"+{line.rstrip()}" for line in _without_remarks(statement).split("\n"))
+            yield from (f"+{line.rstrip()}" for line in without_remarks(statement).split("\n"))
         a, b = i + 1, j + 1
 
 

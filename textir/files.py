@@ -13,6 +13,7 @@ from textir.grammar.document import Document, Mistake, stop_at
 from textir.grammar.reading.interpreter import MISSING_WEIGHT
 from textir.grammar.text import Inline, Printed, formatted, no_weights, print_model, read_document
 from textir.ir.graph import Graph
+from textir.layered.comments import comments_left_out
 from textir.layered.source_map import SUFFIX
 from textir.layered.text import Layered, flatten, is_layered
 from textir.storage import binary
@@ -190,7 +191,7 @@ def stage_model(
             raise Error(f"cannot write {path} layered: that is a form of text, NAME.onnxtxt")
         return stage_binary(graph, path, writing, external_data)
     said: list[str] = []
-    folder = beside(path)
+    folder, source = beside(path), graph
     data_files = DataFiles(path, writing, said.append)
     if is_layered(graph) if layered is None else layered:
         if external_data is not None:
@@ -205,6 +206,7 @@ def stage_model(
         graph = data_files.arrange(graph, external_data)
         printed = print_model(graph, inline, canonical)
         weights = printed.weights
+    said += comments_left_out(source, printed.text)
     if count := stage_weights(weights, folder, writing):
         said.append(f"wrote {plural(count, 'file')} in {folder / 'weights'}{os.sep}")
     _confirm(writing.stage(path, [printed.text.encode(printed.encoding)]), printed, graph, path)

@@ -428,3 +428,19 @@ def test_a_class_named_constant_runs():
         entry.value = entry.value.replace("net.MLP", "net.Constant")
     textir.save(textir.import_onnx(proto), TEXT, layered=True)
     assert_same_bits(run(onnx.load(TEXT), FEED), run(proto, FEED))
+
+
+@pytest.mark.parametrize(
+    ("options", "is_lost"),
+    [
+        (["-c", "rename y z"], False),
+        (["-c", "outline"], True),
+        (["-c", "save f.onnxtxt --flat"], True),
+    ],
+)
+def test_a_comment_is_kept_or_else_quoted(options, is_lost):
+    TEXT.write_text(stored("dynamo").replace("\nMLP (", "\n# two layers deep\nMLP ("), "utf-8")
+    result = cli("apply", TEXT, *options, "-o", "o.onnxtxt")
+    assert is_lost or "two layers deep" in Path("o.onnxtxt").read_text("utf-8")
+    said = "left out 1 comment with no line to stand by: 'two layers deep'"
+    assert (said in result.out + result.err) == is_lost
