@@ -31,6 +31,4 @@ def comments_left_out(graph: Graph, text: str) -> list[str]:
     if not lost:
         return []
     listed = ", ".join(map(quoted, lost[:5])) + ", …" * (len(lost) > 5)
-    return [f"left out {plural(len(lost), 'comment')} with no line to stand by: {listed}"] * bool(
-        lost
-    )
+    return [f"left out {plural(len(lost), 'comment')} with no line to stand by: {listed}"]
