@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 import sys
 import warnings
 from pathlib import Path
@@ -13,6 +14,9 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck
 )
 settings.load_profile("seeded")
+
+# A shell's background job starts with Ctrl-C ignored, and would hand that on to textir.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 REAL_MODELS = {
     "minilm": ("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"),

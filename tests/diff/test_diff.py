@@ -245,16 +245,18 @@ def test_the_unified_format_is_a_patch():
 
 def test_names_stay_text_and_markdown_fits():
     evil = "<script>alert(1)</script>```\x1b[31m|@you"
-    new = layers(1500)
+    chain = " ".join(f"v{i + 1} = Elu <alpha = {i}.0> (v{i})" for i in range(3000))
+    write("a.onnx", f"g (float[2] v0) => (float[2] v3000) {{ {chain} }}")
+    new = textir.load("a.onnx")
     for index, node in enumerate(new.nodes):
         node.name, node.attrs = f"{evil}{index}", {f"{evil}{index}": index}
-    textir.save(layers(1500), "a.onnx"), textir.save(new, "b.onnx")
+    textir.save(new, "b.onnx")
     outputs = {
         name: cli("diff", "a.onnx", "b.onnx", "--format", name, status=1).out
         for name in ("html", "markdown", "text")
     }
     assert "<script" not in outputs["html"]
-    assert len(outputs["markdown"].encode()) < 65536
+    assert len(outputs["markdown"].encode()) < 65536 < len(outputs["html"])
     assert "\n````diff\n" in outputs["markdown"]
     assert not any("\x1b" in text for text in outputs.values())
 
