@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from onnx import helper
 
 import textir
+from tests.analysis.stacks import STYLES, anonymous, metadata, stack, stack_proto
 from tests.edge_models import edge_models
-from tests.stacks import STYLES, anonymous, metadata, stack, stack_proto
 from tests.support import model
 from textir.analysis import layers_repeats
 from textir.analysis.layers import find_layers, source_line

@@ -41,8 +41,9 @@ def test_edge_models(name):
     textir.to_text(textir.import_onnx(edge_models()[name]), layered=True)
 
 
-def test_operator_models(operator_cases):
-    assert all(assert_round_trip(case.model) for case in operator_cases)
+@pytest.mark.parametrize("step", [7, pytest.param(1, marks=pytest.mark.real)])
+def test_operator_models(operator_cases, step):
+    assert all(assert_round_trip(case.model) for case in operator_cases[::step])
 
 
 @settings(max_examples=150)

@@ -7,7 +7,7 @@ from prompt_toolkit.completion import CompleteEvent
 from prompt_toolkit.document import Document
 
 import textir
-from tests.stacks import FEED, STYLES, anonymous, stack, stack_proto, through, weight
+from tests.analysis.stacks import FEED, STYLES, anonymous, stack, stack_proto, through, weight
 from tests.support import assert_valid, cli, floats, model, names, ops, run, wire, write
 from textir.analysis import selection
 from textir.repl.completion import CommandCompleter

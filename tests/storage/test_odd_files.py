@@ -104,7 +104,7 @@ def test_the_language_server_misses_no_data_in_a_text_under_edit(monkeypatch):
         path = Path(command[-1])
         for place in (path, Path("elsewhere/m.onnxtxt")):
             buffer = Buffer(place, path.read_text())
-            found.append([problem.message for problem in buffer.reading.all_diagnostics()])
+            found.append([problem.message for problem in buffer.all_diagnostics(buffer.text)])
         return subprocess.CompletedProcess(command, 0)
 
     monkeypatch.setenv("EDITOR", "true")
