@@ -177,7 +177,9 @@ def diff_by_layers(
     """Return the diff, or nothing unless it says a change of several layers in fewer lines."""
     groups = _groups(*views)
     is_shorter = sum(len(group.changed) for group in groups) < sum(r.changed for r in flat[0])
-    if not (groups and (always or (is_shorter and any(len(g.paths) > 1 for g in groups)))):
+    old, new = (len(view.bodies[GRAPH].calls) for view in views)
+    is_of_several = abs(old - new) > 1 or any(len(group.paths) > 1 for group in groups)
+    if not (groups and (always or (is_shorter and is_of_several))):
         return []
     shown = list(_shown(groups, screen))
     if counts := _flat_only(*flat):

@@ -396,6 +396,12 @@ def test_layers_are_not_looked_for_where_that_cannot_pay(monkeypatch, command):
     assert "\n- " in cli("apply", export("legacy"), "-c", command).out
 
 
+def test_removed_layers_are_shown_as_their_calls():
+    shown = cli("apply", export("dynamo"), "-c", "remove blocks.[1-2]").out
+    assert re.search(r'^- +\["blocks.2"\] blocks_2 = layers.Block', shown, re.MULTILINE)
+    assert "= Relu" not in shown
+
+
 def test_a_model_without_layers_shows_its_flat_lines():
     write("m.onnx", "g (float x) => (float y) { t = Relu (x) y = Relu (t) }")
     assert cli("apply", "m.onnx", "-c", REWRITE).out.count("= Tanh") == 2
