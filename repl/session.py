@@ -31,6 +31,8 @@ from textir.storage.source_file import FileStamp, file_stamp
 
 __all__ = ["Session", "State"]
 Views = tuple[LayerView, LayerView]
+#: With more, finding the layers of both versions would hold up an edit's diff for many seconds.
+_MOST_NODES_BY_LAYERS = 20_000
 
 
 class _Output(NamedTuple):
@@ -204,7 +206,8 @@ class Session:
         screen, views = self.console.screen, edited
         summary = screen.paint(difference.old.summary(difference.new), "bold")
         rows = align_for_reading(*difference.text)
-        if not views and may_repeat(rows, *difference.text):
+        is_small = not views and len(new.graph.nodes) <= _MOST_NODES_BY_LAYERS
+        if is_small and may_repeat(rows, *difference.text):
             if (before := self.state.layer_view) and (after := new.layer_view):
                 views = before, after
         shown = views and diff_by_layers(views, (rows, *difference.text), screen, bool(edited))

@@ -402,6 +402,11 @@ def test_removed_layers_are_shown_as_their_calls():
     assert "= Relu" not in shown
 
 
+def test_a_very_large_model_shows_its_flat_lines(monkeypatch):
+    monkeypatch.setattr("textir.repl.session._MOST_NODES_BY_LAYERS", 5)
+    assert cli("apply", export("legacy"), "-c", REWRITE).out.count("= Tanh") == 4
+
+
 def test_a_model_without_layers_shows_its_flat_lines():
     write("m.onnx", "g (float x) => (float y) { t = Relu (x) y = Relu (t) }")
     assert cli("apply", "m.onnx", "-c", REWRITE).out.count("= Tanh") == 2
