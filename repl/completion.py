@@ -14,11 +14,13 @@ import click
 from prompt_toolkit.completion import CompleteEvent, Completer, Completion
 from prompt_toolkit.document import Document
 
+from textir.analysis.describe import describe_type
 from textir.analysis.selection import Index
 from textir.columns import cut_start
 from textir.errors import Error, clip, printable
 from textir.files import load
 from textir.grammar.literals import spell_name
+from textir.ir.dtypes import ELEMENT_TYPES
 from textir.ir.node import Node
 from textir.ir.rewiring import true_inputs
 from textir.lsp.expectation import attribute_names, expected_in_node, operator_names
@@ -32,6 +34,7 @@ from textir.storage.source_file import FileStamp, file_stamp
 
 _MOST = 200
 _TAKING_LAYERS = ("show", "find", "draw", "expose", "extract", "remove")
+_BEFORE_EQUALS = ("our value", "their output", "key", "dim", "frozen", "retyped")
 Choices = dict[str, str]  # each with a remark
 
 
@@ -84,8 +87,16 @@ def _argument(command: Command, words: list[str], typed: str) -> Expectation:
         kind = arguments[min(len(given), len(arguments) - 1)].type.name
     else:
         return Expectation("option", typed, command.name)
+    _, equals, right = typed.partition("=")
+    if kind in ("frozen", "retyped") and equals:
+        return Expectation("source" if kind == "frozen" else "type", right)
+    if kind == "joint" and "--before" in words:
+        return (
+            Expectation("input", right)
+            if equals
+            else Expectation("their output", typed, unquoted(given[0]))
+        )
     if kind == "joint":
-        _, equals, right = typed.partition("=")
         return (
             Expectation("their input", right, unquoted(given[0]))
             if equals
@@ -103,9 +114,11 @@ def _argument(command: Command, words: list[str], typed: str) -> Expectation:
 
 
 @lru_cache(maxsize=4)
-def _inputs_of(path: Path, version: FileStamp | None) -> list[str]:
+def _ends_of(path: Path, version: FileStamp | None) -> dict[str, list[str]]:
     """`version` is there for the cache, so that a changed file is read again."""
-    return [tensor.name for tensor in true_inputs(load(path))]
+    graph = load(path)
+    ends = {"input": true_inputs(graph), "output": graph.outputs}
+    return {role: [tensor.name for tensor in tensors] for role, tensors in ends.items()}
 
 
 def _paths(typed: str) -> Choices:
@@ -161,7 +174,7 @@ class CommandCompleter(Completer):
                 spelled = spell_name(choice)
             else:
                 spelled = choice if kind == "option" else as_word(choice)
-            suffix = "=" if kind in ("our value", "key", "dim") else ""
+            suffix = "=" if kind in _BEFORE_EQUALS else ""
             shown = clip(cut_start(printable(choice), 56))
             yield Completion(spelled + suffix, -len(typed), shown, clip(choices[choice], 60))
 
@@ -180,9 +193,11 @@ class CommandCompleter(Completer):
                 return _paths(typed)
             case "kinds":
                 return dict.fromkeys(KINDS, "")
-            case "their input":
-                path = Path(os.path.expanduser(context))
-                return dict.fromkeys(_inputs_of(path, file_stamp(path)), "input")
+            case "type":
+                return {element.name: "" for element in ELEMENT_TYPES.values()}
+            case "their input" | "their output":
+                path, role = Path(os.path.expanduser(context)), kind.removeprefix("their ")
+                return dict.fromkeys(_ends_of(path, file_stamp(path))[role], role)
         return self._from_the_model(kind, context)
 
     def _from_the_model(self, kind: str, context: str) -> Choices:
@@ -205,6 +220,9 @@ class CommandCompleter(Completer):
                     **attribute_names(graph, operator),
                     "type": "",
                 }
+            case "input" | "frozen" | "retyped":
+                tensors = [*true_inputs(graph), *(graph.outputs if kind == "retyped" else ())]
+                return {tensor.name: describe_type(tensor.value_type) for tensor in tensors}
             case "dim":
                 ends = [end for group in state.outline.interface.values() for end in group]
                 symbols = {

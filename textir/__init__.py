@@ -29,6 +29,7 @@ _HOMES = {
     "SynchronizedList": "ir.links",
     "Tensor": "ir.tensor",
     "Variable": "ir.tensor",
+    "add_input": "passes.add_input",
     "cleanup": "passes.cleanup",
     "dims": "passes.dims",
     "expand_outputs": "passes.expand_outputs",
@@ -36,6 +37,7 @@ _HOMES = {
     "expose": "passes.expose",
     "extract": "passes.extract",
     "fold": "passes.fold",
+    "freeze": "passes.freeze",
     "hollow": "passes.hollow",
     "import_onnx": "storage.reader",
     "infer": "passes.infer",
@@ -50,6 +52,7 @@ _HOMES = {
     "put": "passes.put",
     "remove": "passes.remove",
     "rename": "passes.rename",
+    "retype": "passes.retype",
     "rewrite": "passes.rewrite",
     "save": "files",
     "set": "passes.set_fields",
@@ -81,12 +84,14 @@ if TYPE_CHECKING:
     from textir.ir.tensor import Tensor as Tensor
     from textir.ir.tensor import Variable as Variable
     from textir.layered.outline import outline as outline
+    from textir.passes.add_input import add_input as add_input
     from textir.passes.cleanup import cleanup as cleanup
     from textir.passes.dims import dims as dims
     from textir.passes.expand_outputs import expand_outputs as expand_outputs
     from textir.passes.expose import expose as expose
     from textir.passes.extract import extract as extract
     from textir.passes.fold import fold as fold
+    from textir.passes.freeze import freeze as freeze
     from textir.passes.hollow import hollow as hollow
     from textir.passes.infer import infer as infer
     from textir.passes.inline import inline as inline
@@ -96,6 +101,7 @@ if TYPE_CHECKING:
     from textir.passes.put import put as put
     from textir.passes.remove import remove as remove
     from textir.passes.rename import rename as rename
+    from textir.passes.retype import retype as retype
     from textir.passes.rewrite import rewrite as rewrite
     from textir.passes.set_fields import set as set
     from textir.passes.simplify import simplify as simplify

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -10,8 +11,11 @@ from textir.errors import Error
 from textir.grammar.document import Document, Mistake, stop_at
 from textir.grammar.reading.builder import Builder
 from textir.grammar.reading.interpreter import Interpreter
+from textir.grammar.reading.operands import NUMPY_NAMES, Respelled, read_numbers
 from textir.grammar.reading.parser import parse_syntax
 from textir.grammar.reading.syntax import GroupSyntax
+from textir.ir.data import TensorData
+from textir.ir.dtypes import Array
 from textir.ir.graph import Graph
 from textir.ir.habits import Habits
 from textir.ir.linking import LooseGraph
@@ -20,11 +24,14 @@ from textir.ir.walk import all_nodes
 
 
 @contextmanager
-def _pointing_into(text: str) -> Iterator[None]:
+def _pointing_into(text: str, place: Callable[[int], int] = int) -> Iterator[None]:
     try:
         yield
     except Mistake as mistake:
-        excerpt = Document(text).excerpt(mistake.diagnostic.start, mistake.diagnostic.end)
+        span = [
+            min(place(i), len(text)) for i in (mistake.diagnostic.start, mistake.diagnostic.end)
+        ]
+        excerpt = Document(text).excerpt(*span)
         raise Error(f"{mistake}\n{excerpt}") from None
 
 
@@ -35,9 +42,25 @@ def _unavailable(_: object) -> Any:
 def read_nodes(text: str) -> Graph:
     """Return the nodes as a graph in which the names that they only read have no producer."""
     with _pointing_into(text):
-        parsed = parse_syntax(text, "node_run")
-        builder = Builder(Document(text), _unavailable, None, stop_at, parsed)
-        nodes, linker = builder.nodes(GroupSyntax(0, len(text), parsed[0]))
+        return _linked_nodes(text)
+
+
+def read_nodes_with_literals(text: str) -> tuple[Graph, dict[str, Array | TensorData]]:
+    """Like `read_nodes`, but operands may be literals. Each is returned under the name that the
+    graph reads in its place: plain numbers as an array, and one with a type as a tensor."""
+    respelled = Respelled(text)
+    with _pointing_into(text, respelled.place):
+        graph = _linked_nodes(respelled.text)
+    return graph, {
+        name: read_literal(literal).data if literal[0].isalpha() else read_numbers(literal)
+        for name, literal in respelled.literals.items()
+    }
+
+
+def _linked_nodes(text: str) -> Graph:
+    parsed = parse_syntax(text, "node_run")
+    builder = Builder(Document(text), _unavailable, None, stop_at, parsed)
+    nodes, linker = builder.nodes(GroupSyntax(0, len(text), parsed[0]))
     graph = Graph()
     linker.parts[graph] = LooseGraph(nodes)
     linker.link(graph, {})
@@ -55,6 +78,7 @@ def read_literal(text: str) -> Any:
 
 
 def read_type(text: str) -> ValueType:
+    text = re.sub(r"^\w+", lambda word: NUMPY_NAMES.get(word[0], word[0]), text)
     with _pointing_into(text):
         found: ValueType = parse_syntax(text, "type")[0].type
     return found

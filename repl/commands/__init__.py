@@ -4,5 +4,5 @@ from importlib import import_module
 
 
 def load() -> None:
-    for module in ("file", "survey", "look", "judge", "tidy", "compose", "shape", "change"):
+    for module in ("file", "survey", "look", "judge", "tidy", "compose", "shape", "ends", "change"):
         import_module(f"{__name__}.{module}")

@@ -13,11 +13,12 @@ import numpy as np
 import textir
 from textir.analysis.describe import describe_tensor
 from textir.analysis.statistics import describe_weight, histogram
-from textir.errors import Error, clip, first_line, quoted
+from textir.errors import Error, clip, quoted
 from textir.ir.data import TensorData
 from textir.ir.dtypes import STRING
 from textir.passes.set_fields import HEADER_FIELDS, MODEL
-from textir.passes.weight import find_weight
+from textir.passes.weight import add_weight, find_weight, is_new_name, zeros_of
+from textir.repl.reading import read_array
 from textir.repl.registry import NAME, SOURCE, TARGET, TEXT, Word, command
 from textir.repl.script import lexemes, split, split_assignment, unquoted
 from textir.repl.session import Session
@@ -113,23 +114,33 @@ def _histogram_lines(data: TensorData, width: int) -> list[str]:
     return lines
 
 
-def _load_array(path: Path) -> Any:
-    try:
-        with path.open("rb") as stream:
-            return np.lib.format.read_array(stream, allow_pickle=False)
-    except (ValueError, EOFError) as error:
-        raise Error(f"cannot read {path} as a .npy file: {first_line(error)}") from None
-
-
 @command("weight", "Change", "weight word_embeddings.weight --save table.npy")
 @click.argument("name", type=NAME)
 @click.option("--load", type=SOURCE, metavar="FILE", help="Take the values from a .npy file.")
 @click.option("--save", type=TARGET, metavar="FILE", help="Write the values to a .npy file.")
+@click.option("--zeros", type=Word("type", str), metavar="TYPE", help="Zeros, as of float[3,4].")
 @click.option("--reshape", is_flag=True, help="Let the loaded values have another shape.")
 def weight(
-    session: Session, name: str, load: Path | None, save: Path | None, reshape: bool
+    session: Session,
+    name: str,
+    load: Path | None,
+    save: Path | None,
+    zeros: str | None,
+    reshape: bool,
 ) -> None:
-    """Show a weight's statistics, or load or save its values."""
+    """Show a weight's statistics, or load or save its values.
+
+    With a new NAME, --load and --zeros make a weight.
+    """
+    if load and zeros:
+        raise click.UsageError("give --load or --zeros, not both")
+    values = read_array(load) if load else zeros_of(zeros) if zeros else None
+    index = session.state.index
+    # Zeros would wipe out a weight whose name merely ends so.
+    is_new = not index.named(name) if zeros else is_new_name(index, name)
+    if values is not None and is_new and save is None:
+        session.edit(lambda graph: add_weight(graph, name, values, session.remark))
+        return
     tensor, data = find_weight(session.state.index, name)
     if save is not None:
         if save.suffix.lower() != ".npy":
@@ -145,15 +156,14 @@ def weight(
         )
         np.save(content, array.astype(portable, copy=False))
         session.write_file(save, content.getvalue(), f"saved {quoted(tensor.name)} to {save}")
-    if load is not None:
-        values = _load_array(load)
+    if values is not None:
         session.edit(
             lambda graph: textir.weight(
                 graph, tensor.name, values, reshape=reshape, report=session.remark
             ),
             risky=reshape,
         )
-    if load is None and save is None:
+    if values is None and save is None:
         session.console.say(f"{describe_tensor(data)} {clip(tensor.name)}", "bold")
         session.console.say("\n".join([describe_weight(data), *_histogram_lines(data, 48)]))
 
@@ -187,7 +197,8 @@ def put(session: Session, text: str) -> None:
     """Add a node, or replace the one that made its output.
 
     The word `put` can be left out. A node that reads its own output, as in `y = Relu (y)`, goes
-    after the old one.
+    after the old one, or after the input of that name. An operand may be a literal, as in
+    `Mul (x, 0.5)` or `TopK (p, [5])`, and `to` takes a type's name.
     """
     session.edit(lambda graph: textir.put(graph, text), risky=True)
 

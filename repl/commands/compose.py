@@ -16,6 +16,7 @@ from textir.repl.session import Session
 @command("merge", "Compose", "merge head.onnxtxt last_hidden_state=h")
 @click.argument("file", type=SOURCE)
 @click.argument("io_map", metavar="OUT=IN...", type=assignments("joint"), nargs=-1)
+@click.option("--before", is_flag=True, help="Put FILE in front: OUT is its, and IN ours.")
 @click.option("--prefix1", type=TEXT, metavar="P", help="Prefix the names of the open model.")
 @click.option("--prefix2", type=TEXT, metavar="P", help="Prefix the names of FILE.")
 @click.option("--inputs", type=NAMES, metavar="A,B", help="Keep only these inputs.")
@@ -30,7 +31,10 @@ def merge(
     and the older opset is converted to the newer.
     """
     index = session.state.index
-    pairs = [(index.value_name_or_as_given(ours), unquoted(theirs)) for ours, theirs in io_map]
+    if options["before"]:
+        pairs = [(theirs, unquoted(ours)) for theirs, ours in io_map]
+    else:
+        pairs = [(index.value_name_or_as_given(ours), unquoted(theirs)) for ours, theirs in io_map]
     session.edit(
         lambda graph: textir.merge(
             graph, session.read(file), pairs, report=session.remark, **options

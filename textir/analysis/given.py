@@ -46,7 +46,7 @@ def read_given(graph: Graph, path: Path | None = None, settings: Iterable[str] =
         if not equals:
             raise Error(f"expected NAME=VALUE, not {quoted(setting)}")
         if name in inputs:
-            value = _parse(inputs[name], text)
+            value = parse_value(inputs[name], text)
             given.values.pop(name, None)
             (given.values if value.ndim else given.fills)[name] = value
         elif name not in dims:
@@ -79,7 +79,8 @@ def _read_archive(path: Path, inputs: dict[str, Tensor]) -> Feed:
     return feed
 
 
-def _parse(tensor: Tensor, text: str) -> Array:
+def parse_value(tensor: Tensor, text: str) -> Array:
+    """Return a number or a list that was typed for an input, in its element type."""
     known = tensor.value_type
     if known is None or known.kind != TENSOR or known.elem_type not in dtypes.ELEMENT_TYPES:
         raise Error(f"{quoted(tensor.name)} is no tensor, so it cannot be given inline")

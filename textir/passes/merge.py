@@ -33,7 +33,7 @@ from textir.passes.prefix import prefix, rename_functions
 from textir.storage.writer import Writer
 
 IoMap = Iterable[tuple[str, str]] | Mapping[str, str]
-Joints = dict[Tensor, Tensor]  # each connected input of the second model, with what feeds it
+Joints = dict[Tensor, Tensor]  # each connected input, with what feeds it
 
 
 def merge(
@@ -46,10 +46,12 @@ def merge(
     inputs: Names = None,
     outputs: Names = None,
     strict: bool = False,
+    before: bool = False,
     report: Reporter = ignore,
 ) -> Graph:
     """Add `other` to `graph`. Each pair of `io_map` names a value of `graph` and the input of
     `other` that it feeds, both without their prefixes. `other` is left as it is.
+    With `before`, it goes in front: a pair names a value of `other` and an input of `graph`.
 
     Clashing inner names are renamed and opsets converted, unless `strict` refuses that.
     """
@@ -58,25 +60,26 @@ def merge(
 
     with transaction():
         second = other.copy()
-        joints = _joints(graph, second, pairs)
-        unprefixed = {t.name: t for model in (second, graph) for t in defined(model)}
+        front, back = (second, graph) if before else (graph, second)
+        joints = _joints(front, back, pairs, "first" if before else "second")
+        unprefixed = {t.name: t for model in (back, front) for t in defined(model)}
         for model, text in ((graph, prefix1), (second, prefix2)):
             if text:
                 prefix(model, text)
         if strict:
-            _refuse_differences(graph, second, joints)
-        _Merger(graph, second, joints, report).run(wanted[0], wanted[1], unprefixed)
+            _refuse_differences(front, back, joints)
+        _Merger(graph, second, before, joints, report).run(wanted[0], wanted[1], unprefixed)
     return graph
 
 
-def _joints(first: Graph, second: Graph, pairs: list[tuple[str, str]]) -> Joints:
-    theirs = {tensor.name: tensor for tensor in second.inputs}
+def _joints(front: Graph, back: Graph, pairs: list[tuple[str, str]], which: str) -> Joints:
+    theirs = {tensor.name: tensor for tensor in back.inputs}
     joints: Joints = {}
     for source, target in pairs:
-        ours = top_level_value(first, source)
+        ours = top_level_value(front, source)
         if target not in theirs:
             hint = suggestion(target, theirs, 3) or f"; its inputs are {listing(theirs)}"
-            raise Error(f"the second model has no input {quoted(target)}{hint}")
+            raise Error(f"the {which} model has no input {quoted(target)}{hint}")
         if theirs[target] in joints:
             raise Error(f"the input {quoted(target)} is connected twice")
         joints[theirs[target]] = ours
@@ -101,28 +104,31 @@ def _refuse_differences(first: Graph, second: Graph, joints: Joints) -> None:
 class _Merger:
     """Moves the second model into the first, once their types, opsets and functions agree."""
 
-    def __init__(self, first: Graph, second: Graph, joints: Joints, report: Reporter) -> None:
+    def __init__(
+        self, first: Graph, second: Graph, before: bool, joints: Joints, report: Reporter
+    ) -> None:
         self.first, self.second, self.joints, self.report = first, second, joints, report
+        self.front, self.back = (second, first) if before else (first, second)
 
     def run(
         self, inputs: list[str] | None, outputs: list[str] | None, unprefixed: dict[str, Tensor]
     ) -> None:
-        first, second = self.first, self.second
+        first, front, back = self.first, self.front, self.back
         self._check_types()
         self._align_versions()
         self._join_metadata()
         self._join_functions()
         sources = set(self.joints.values())
-        kept = [t for t in first.outputs if t not in sources or t.name in (outputs or ())]
-        known = {tensor.name: tensor for tensor in (*defined(second), *defined(first))}
-        known |= {tensor.name: tensor for tensor in (*second.outputs, *kept)}
+        kept = [t for t in front.outputs if t not in sources or t.name in (outputs or ())]
+        known = {tensor.name: tensor for tensor in (*defined(back), *defined(front))}
+        known |= {tensor.name: tensor for tensor in (*back.outputs, *kept)}
         known = {n: self.joints.get(t, t) for n, t in (unprefixed | known).items()}
         chosen = [
             None if names is None else [top_level_value(first, name, known) for name in names]
             for names in (inputs, outputs)
         ]
         self._connect()
-        self._settle_names([*first.inputs, *kept], [*second.inputs, *second.outputs])
+        self._settle_names([*front.inputs, *kept, *back.inputs, *back.outputs])
         self._absorb(kept)
         if inputs is not None or outputs is not None:
             cut(
@@ -134,8 +140,8 @@ class _Merger:
 
     def _check_types(self) -> None:
         stated = all(t.value_type and t.value_type.shape is not None for t in self.joints.values())
-        inferred = {} if stated else inferred_types(self.first)
-        declared = {entry.tensor: entry.type for entry in self.second.declared["input"]}
+        inferred = {} if stated else inferred_types(self.front)
+        declared = {entry.tensor: entry.type for entry in self.back.declared["input"]}
         symbols: dict[str, str | int | None] = {}
         for target, source in self.joints.items():
             ours = inferred.get(source) or source.value_type
@@ -150,10 +156,10 @@ class _Merger:
                 symbols |= {name: dim for name, dim in pairs if isinstance(name, str)}
         # One symbol must not come to mean two sizes, or runtimes share the wrong buffers.
         in_use = {
-            dim for t in all_values(self.first) if isinstance(t, Variable) for dim in t.shape or ()
+            dim for t in all_values(self.front) if isinstance(t, Variable) for dim in t.shape or ()
         }
         rebound = {name: dim for name, dim in symbols.items() if name in in_use and dim != name}
-        for tensor in all_values(self.second) if rebound else ():
+        for tensor in all_values(self.back) if rebound else ():
             if isinstance(tensor, Variable) and tensor.shape:
                 tensor.shape = [rebound.get(dim, dim) for dim in tensor.shape]
 
@@ -221,33 +227,34 @@ class _Merger:
                 rename_functions(self.second, {function: name})
 
     def _connect(self) -> None:
-        second = self.second
+        back = self.back
         for target, source in self.joints.items():
-            second.inputs = [tensor for tensor in second.inputs if tensor is not target]
+            back.inputs = [tensor for tensor in back.inputs if tensor is not target]
             if isinstance(target, Constant):
-                second.initializers.pop(target, None)
-            redirect_everywhere(nested(second)[1:], target, source)
+                back.initializers.pop(target, None)
+            redirect_everywhere(nested(back)[1:], target, source)
             if target.name == source.name:
-                redirect_everywhere([second], target, source)
-            elif any(tensor is target for tensor in second.outputs):
+                redirect_everywhere([back], target, source)
+            elif any(tensor is target for tensor in back.outputs):
                 if isinstance(target, Constant):
                     target.to_variable(target.dtype, target.shape)
-                second.nodes.append(Node("Identity", inputs=[source], outputs=[target]))
+                back.nodes.append(Node("Identity", inputs=[source], outputs=[target]))
             if isinstance(source, Variable) and source.value_type is None:
                 source.value_type = _without_symbols(target.value_type)
-        for scope in nested(second):
+        for scope in nested(back):
             entries = scope.declared["value_info"]
             scope.declared["value_info"] = [e for e in entries if e.tensor not in self.joints]
 
-    def _settle_names(self, our_ends: list[Tensor], their_ends: list[Tensor]) -> None:
-        ours = all_values(self.first)
-        shared = set(ours)
-        theirs = [tensor for tensor in all_values(self.second) if tensor not in shared]
+    def _settle_names(self, ends: list[Tensor]) -> None:
+        in_front = all_values(self.front)
+        shared = set(in_front)
+        behind = [tensor for tensor in all_values(self.back) if tensor not in shared]
+        ours, theirs = (in_front, behind) if self.front is self.first else (behind, in_front)
         weights = {*self.first.inputs, *self.second.inputs} - {
             *true_inputs(self.first),
             *true_inputs(self.second),
         }
-        fixed = {*our_ends, *their_ends} - weights
+        fixed = set(ends) - weights
         their_fixed = {tensor.name for tensor in theirs if tensor in fixed}
         if clashes := [t.name for t in ours if t in fixed and t.name in their_fixed]:
             raise Error(
@@ -282,17 +289,18 @@ class _Merger:
         first, second = self.first, self.second
         if first.habits != second.habits:
             drop_habits(second)
-        first.nodes.extend(second.nodes)
+        place = len(first.nodes) if self.front is first else 0
+        first.nodes[place:place] = second.nodes[:]
         second.nodes.clear()
-        first.inputs += second.inputs
-        staying = {*kept_outputs, *second.outputs}
+        first.inputs = [*self.front.inputs, *self.back.inputs]
+        staying = dict.fromkeys([*kept_outputs, *self.back.outputs])
         declared = {entry.tensor for entry in first.declared["value_info"]}
         first.declared["value_info"] += [
             entry
-            for entry in first.declared["output"]
+            for entry in self.front.declared["output"]
             if entry.tensor not in staying and entry.tensor not in declared and entry.tensor.writers
         ]
-        first.outputs = list(dict.fromkeys([*kept_outputs, *second.outputs]))
+        first.outputs = list(staying)
         first.initializers |= second.initializers
         for role, entries in second.declared.items():
             first.declared[role] += entries

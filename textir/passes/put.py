@@ -4,30 +4,40 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+import numpy as np
+
 from textir.analysis.knowledge import Knowledge, knowledge
+from textir.analysis.literals import number_type_attributes
 from textir.analysis.operators import type_references
 from textir.analysis.selection import Found, Index
 from textir.errors import Error, listing, quoted
-from textir.grammar.reading.fragments import read_nodes
+from textir.grammar.reading.fragments import read_nodes_with_literals
+from textir.grammar.reading.operands import WORDS
 from textir.ir.graph import Graph
 from textir.ir.names import keep_scopes_apart, unused_name
 from textir.ir.node import Node
 from textir.ir.order import sorted_nodes
 from textir.ir.rewiring import discard, drop_habits, pinned_values
 from textir.ir.tensor import Constant, Tensor, Variable
-from textir.ir.walk import all_graphs, nested, reads
+from textir.ir.walk import all_graphs, all_nodes, nested, reads
 from textir.passes.declarations import declarations_following
+from textir.passes.operands import Literals, store_literals
 
 
 def put(graph: Graph, text: str) -> Graph:
-    """Put in nodes such as "y = Tanh (soft)". One that reads its own output goes after the old."""
+    """Put in nodes such as "y = Tanh (soft)". One that reads its own output goes after the old.
+
+    An operand may be a literal, which takes the element type that the operator demands.
+    """
     with declarations_following(graph):
-        typed = read_nodes(text)
+        typed, literals = read_nodes_with_literals(text)
         drop_habits(typed)
         may_shadow = False
+        for node in all_nodes(typed):
+            number_type_attributes(node)
         for node in typed.nodes:
             typed.nodes.remove(node)
-            may_shadow |= _put(knowledge(graph), node)
+            may_shadow |= _put(knowledge(graph), node, literals)
         if may_shadow:
             keep_scopes_apart(graph)
     return graph
@@ -59,24 +69,28 @@ def _source(index: Index, name: str, around: list[Graph]) -> Found:
     return next((named[s] for s in reversed(around) if s in named), None) or _value(index, name)
 
 
-def _put(known: Knowledge, node: Node) -> bool:
+def _put(known: Knowledge, node: Node, literals: Literals) -> bool:
     """Return whether an inner value may now have the name of an outer one."""
     graph, index, structure = known.graph, known.index, known.structure
     targets = {t: _value(index, t.name) for t in node.outputs if _is_meant(index, t.name)}
     around = _enclosing(graph, next((found.scope for found in targets.values()), None))
-    sources = {t: _source(index, t.name, around) for t in reads(node)}
+    literals = {**{w: np.array(v) for w, v in WORDS.items() if not index.named(w)}, **literals}
+    sources = {t: _source(index, t.name, around) for t in reads(node) if t.name not in literals}
     scope = _scope(graph, [*targets.values(), *sources.values()], targets)
     replaced = {found.node: None for found in targets.values() if found.node is not None}
-    inputs = [sources[t].values[0] if t.name else t for t in node.inputs]
+    inputs = [sources[t].values[0] if t in sources else t for t in node.inputs]
     outputs = [targets[t].values[0] if t in targets else Variable(t.name) for t in node.outputs]
     for tensor, found in sources.items():
         for body in node.bodies():
             for inner in (each for inside in nested(body) for each in inside.nodes):
                 inner.inputs = [found.values[0] if t is tensor else t for t in inner.inputs]
             body.outputs = [found.values[0] if t is tensor else t for t in body.outputs]
-    for tensor in outputs:
-        if any(tensor is other for other in scope.inputs):
-            raise Error(f"{quoted(tensor.name)} is an input, so no node can make it")
+    stem = next((tensor.name for tensor in outputs if tensor.name), node.op)
+    node.inputs = inputs
+    constants = store_literals(known, scope, node, stem, literals)
+    inputs = node.inputs[:]
+    fed = set(scope.inputs).intersection(outputs)
+    outputs = [_after_input(index, scope, t, node, constants) if t in fed else t for t in outputs]
     type_references(node, scope)
     is_ranked = scope is graph and structure.is_sound
     position = structure.position if is_ranked else scope.nodes.index
@@ -97,10 +111,10 @@ def _put(known: Knowledge, node: Node) -> bool:
     above = [t.producer for t in reads(node) if t.producer and t.producer.graph is scope]
     if place is None:
         place = max((position(other) + 1 for other in above), default=0)
-    scope.nodes.insert(place, node)
+    scope.nodes[place:place] = [*constants, node]
     for body in node.subgraphs(recursive=True):
         body.nest_in(scope)
-    if is_ranked and len(replaced) <= 1 and not node.bodies():
+    if is_ranked and len(replaced) <= 1 and not (node.bodies() or constants or fed):
         below = [
             reader for tensor in targets.values() for reader in structure.readers(tensor.values[0])
         ]
@@ -109,6 +123,23 @@ def _put(known: Knowledge, node: Node) -> bool:
             return False
     scope.nodes = sorted_nodes(scope)
     return True
+
+
+def _after_input(
+    index: Index, scope: Graph, tensor: Tensor, node: Node, helpers: list[Node]
+) -> Tensor:
+    """An input must keep its name, so its readers get the node's result under a new one."""
+    if tensor not in set(node.inputs):
+        raise Error(
+            f"{quoted(tensor.name)} is an input, so only a node that reads it can follow it"
+        )
+    result = Variable(unused_name(f"{tensor.name}_{node.op.lower()}", index.values_named))
+    own = {node, *helpers, *(n for body in node.subgraphs(recursive=True) for n in body.nodes)}
+    for reader in [reader for reader in tensor.readers if reader not in own]:
+        reader.inputs = [result if t is tensor else t for t in reader.inputs]
+    for returning in nested(scope)[scope is index.graph :]:
+        returning.outputs = [result if t is tensor else t for t in returning.outputs]
+    return result
 
 
 def _scope(graph: Graph, found: list[Found], targets: dict[Tensor, Found]) -> Graph:

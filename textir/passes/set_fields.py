@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from textir.analysis.knowledge import knowledge
+from textir.analysis.literals import TYPE_ATTRIBUTES, element_named
 from textir.analysis.operators import schema_attributes, type_references
 from textir.analysis.selection import Found
 from textir.errors import Error, clip, listing, quoted, suggestion
@@ -139,6 +140,8 @@ def _set_on_node(node: Node, found: Found, key: str, value: Any) -> None:
         del node.attrs[key]
         return
     wanted = known[key][0] if known else None
+    if isinstance(value, str) and wanted is AttributeKind.INT and key in TYPE_ATTRIBUTES:
+        value = element_named(value)
     if isinstance(value, np.ndarray) and wanted in (AttributeKind.TENSOR, None):
         value = Constant("", value)
     if wanted and not isinstance(value, AttributeRef):

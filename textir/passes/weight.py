@@ -1,19 +1,27 @@
-"""`weight`: give a constant other values."""
+"""`weight`: give a constant other values, or make a new one."""
 
 from __future__ import annotations
 
 import numpy as np
 
+from textir.analysis.describe import describe_tensor, describe_type
 from textir.analysis.knowledge import knowledge
+from textir.analysis.literals import converted
 from textir.analysis.operators import stored_value
-from textir.analysis.selection import Index
+from textir.analysis.selection import Index, is_glob
 from textir.diagnostics import Reporter, ignore, note
-from textir.errors import Error, quoted
+from textir.errors import Error, byte_size, quoted, suggestion
 from textir.ir.data import TensorData
 from textir.ir.dtypes import ELEMENT_TYPES, STRING, Array
 from textir.ir.graph import Graph
+from textir.ir.names import all_values
+from textir.ir.rewiring import add_initializer
 from textir.ir.tensor import Constant, Tensor
+from textir.ir.value_type import TENSOR
 from textir.passes.declarations import declarations_following
+
+#: The most that a command fills with one value.
+MAX_NEW_BYTES = 2_000_000_000
 
 
 def find_weight(index: Index, name: str) -> tuple[Tensor, TensorData]:
@@ -27,16 +35,57 @@ def find_weight(index: Index, name: str) -> tuple[Tensor, TensorData]:
     return max(own or read, key=lambda pair: pair[1].count)
 
 
+def is_new_name(index: Index, name: str) -> bool:
+    return bool(name) and not (is_glob(name) or index.named(name) or index.ending_in(name))
+
+
+def zeros_of(type: str) -> Array:
+    from textir.grammar.reading.fragments import read_type  # most edits need no lark
+
+    stated = read_type(type)
+    element, shape = ELEMENT_TYPES.get(stated.elem_type), stated.shape
+    sizes = tuple(dim for dim in shape or () if isinstance(dim, int) and dim >= 0)
+    if element is None or stated.kind != TENSOR or sizes != shape:
+        raise Error(f"a weight needs an element type and sizes, not {describe_type(stated)}")
+    if TensorData(element.code, sizes).count * element.dtype.itemsize > MAX_NEW_BYTES:
+        raise Error(f"{describe_type(stated)} would take over {byte_size(MAX_NEW_BYTES)}")
+    try:
+        return (
+            np.full(sizes, "", object) if element.code == STRING else np.zeros(sizes, element.dtype)
+        )
+    except ValueError:
+        raise Error(f"numpy cannot hold a {describe_type(stated)}") from None
+
+
+def add_weight(graph: Graph, name: str, values: Array, report: Reporter = ignore) -> None:
+    """It stays until `cleanup`, though nothing reads it yet."""
+    taken = [tensor.name for tensor in all_values(graph)]
+    if not name or name in taken:
+        raise Error(f"a new weight cannot be named {quoted(name)}")
+    constant = Constant(name, TensorData.from_array(values))
+    add_initializer(graph, constant)
+    graph.initializers[constant] = True
+    weights = [other.name for other in graph.initializers if other.shape == constant.shape]
+    made = f"{quoted(name)} is a new weight, {describe_tensor(constant.data)}"
+    report(note(made + suggestion(name, weights)))
+
+
 def weight(
     graph: Graph, name: str, values: Array, *, reshape: bool = False, report: Reporter = ignore
 ) -> Graph:
-    """Replace a constant's values. Its type stays, and so does its shape unless `reshape`."""
-    tensor, old = find_weight(knowledge(graph).index, name)
-    values = np.asarray(values)
+    """Replace a constant's values. Its type stays, and so does its shape unless `reshape`.
+
+    If nothing has the name, or ends in it, a new weight is made.
+    """
+    index, values = knowledge(graph).index, np.asarray(values)
+    if is_new_name(index, name):
+        add_weight(graph, name, values, report)
+        return graph
+    tensor, old = find_weight(index, name)
     if values.shape != old.dims and not reshape:
         shapes = f"{list(old.dims)}, not {list(values.shape)}"
         raise Error(f"{quoted(tensor.name)} has the shape {shapes}; --reshape allows another")
-    data = old.with_values(_converted(values, old, tensor.name, report))
+    data = old.with_values(converted(values, old.elem_type, quoted(tensor.name), report))
     with declarations_following(graph):
         _store(tensor, data)
     return graph
@@ -49,27 +98,3 @@ def _store(tensor: Tensor, data: TensorData) -> None:
         held.data = data
     elif node:
         node.attrs = {"value": Constant("", data)}
-
-
-def _converted(values: Array, old: TensorData, name: str, report: Reporter) -> Array:
-    """Cast to the weight's type. Floats may be rounded, with a note; any other loss is refused."""
-    element = ELEMENT_TYPES.get(old.elem_type)
-    if element is None or values.dtype == element.dtype:
-        return values
-    refusal = Error(
-        f"{quoted(name)} is {element.name}, which cannot hold these {values.dtype} values"
-    )
-    if (old.elem_type == STRING) != (values.dtype.kind in "OSU"):
-        raise refusal
-    if old.elem_type == STRING:
-        return values.astype(object)
-    if values.dtype.kind == "c" and element.dtype.kind != "c":
-        raise refusal
-    with np.errstate(all="ignore"):
-        converted: Array = values.astype(element.dtype)
-        back = converted.astype(values.dtype)
-    if not np.array_equal(back, values, equal_nan=True):
-        if not element.is_float or (np.isfinite(back) != np.isfinite(values)).any():
-            raise refusal
-        report(note(f"rounded the {values.dtype} values to {element.name}"))
-    return converted

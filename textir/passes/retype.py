@@ -1,0 +1,132 @@
+"""`retype`: change the element type of an input or an output, with one Cast."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from textir.analysis.describe import describe_type
+from textir.analysis.literals import converted, element_named
+from textir.analysis.operators import find_schema
+from textir.diagnostics import Reporter, ignore, note
+from textir.errors import Error, listing, quoted, suggestion
+from textir.ir.data import TensorData
+from textir.ir.dtypes import ELEMENT_TYPES, element_code, type_name
+from textir.ir.graph import Graph
+from textir.ir.names import Namer
+from textir.ir.node import Node
+from textir.ir.rewiring import (
+    add_initializer,
+    discard,
+    pinned_values,
+    redirect_everywhere,
+    redirect_readers,
+    take_over_output,
+    true_inputs,
+)
+from textir.ir.tensor import Constant, Tensor, Variable
+from textir.ir.transaction import transaction
+from textir.ir.value_type import TENSOR
+from textir.ir.walk import nested
+
+
+def retype(
+    graph: Graph,
+    types: Mapping[str, Any] | None = None,
+    /,
+    *,
+    report: Reporter = ignore,
+    **more: Any,
+) -> Graph:
+    """Give inputs or outputs other element types, by name or dtype. The inside stays as it is."""
+    ends = {tensor.name: tensor for tensor in (*graph.outputs, *true_inputs(graph))}
+    with transaction():
+        for name, wanted in {**(types or {}), **more}.items():
+            if name not in ends:
+                hint = suggestion(name, ends) or f"; they are {listing(ends)}"
+                raise Error(f"no input or output is named {quoted(name)}{hint}")
+            tensor = ends[name]
+            new = element_named(wanted) if isinstance(wanted, str) else element_code(wanted)
+            old = _castable(graph, tensor, new)
+            if new == old:
+                continue
+            is_input = tensor in set(true_inputs(graph))
+            (_cast_input if is_input else _cast_output)(graph, tensor, old, new)
+            _restate(graph, tensor, new, report)
+            source, target = (new, old) if is_input else (old, new)
+            if not _holds(target, source):
+                cast = f"{type_name(source)} to {type_name(target)}"
+                report(note(f"{quoted(name)} is cast from {cast}, which holds fewer values"))
+    return graph
+
+
+def _castable(graph: Graph, tensor: Tensor, new: int) -> int:
+    """Return the present element type, if the model's Cast knows both it and the new one."""
+    stated, schema = tensor.value_type, find_schema("Cast", "", graph.opset)
+    if stated is None or stated.kind != TENSOR or not stated.elem_type:
+        raise Error(f"{quoted(tensor.name)} is {describe_type(stated)}, which cannot be cast")
+    known = schema.type_constraints[0].allowed_type_strs if schema else []
+    for code in (stated.elem_type, new):
+        if f"tensor({type_name(code)})" not in known:
+            raise Error(f"the Cast of opset {graph.opset} does not take {type_name(code)}")
+    return stated.elem_type
+
+
+def _holds(wide: int, narrow: int) -> bool:
+    """Whether every value of one type is a value of the other."""
+    if wide not in ELEMENT_TYPES or narrow not in ELEMENT_TYPES:
+        return False
+    to, of = ELEMENT_TYPES[wide], ELEMENT_TYPES[narrow]
+    is_wider = to.bits > of.bits > 0 and np.can_cast(of.dtype, to.dtype)
+    return is_wider or wide == narrow or of.name == "bool"
+
+
+def _cast(graph: Graph, source: Tensor, result: Tensor, code: int) -> Node:
+    to = code if graph.opset >= 6 else type_name(code).upper()
+    return Node("Cast", attrs={"to": to}, inputs=[source], outputs=[result])
+
+
+def _inner_twin(graph: Graph, tensor: Tensor, old: int) -> Tensor:
+    return Variable(Namer.of_values(graph).fresh(f"{tensor.name}_{type_name(old)}"))
+
+
+def _cast_input(graph: Graph, tensor: Tensor, old: int, new: int) -> None:
+    cast, pinned = next(iter(tensor.readers), None), pinned_values(graph)
+    if cast and len(tensor.readers) == 1 and cast.standard_op == "Cast" and tensor not in pinned:
+        to = cast.attrs.get("to")
+        # One Cast does the work of two if the type between them loses nothing that matters.
+        if _holds(old, new) or (isinstance(to, int) and _holds(to, old) and _holds(to, new)):
+            if to == new and cast.graph and cast.outputs[0] not in pinned:
+                redirect_readers(cast.outputs[0], tensor)
+                discard(cast.graph.nodes.pop(cast.graph.nodes.index(cast)))
+            return
+    inner = _inner_twin(graph, tensor, old)
+    redirect_everywhere(nested(graph)[1:], tensor, inner)
+    graph.nodes.insert(0, _cast(graph, tensor, inner, old))
+
+
+def _cast_output(graph: Graph, tensor: Tensor, old: int, new: int) -> None:
+    inner, producer = _inner_twin(graph, tensor, old), tensor.producer
+    if isinstance(tensor, Constant):
+        add_initializer(graph, inner.to_constant(tensor.data))
+        graph.initializers.pop(tensor, None)
+        graph.inputs = [other for other in graph.inputs if other is not tensor]
+        tensor.to_variable(old, tensor.shape)
+    take_over_output(tensor, inner)
+    redirect_everywhere(nested(graph)[1:], tensor, inner)
+    place = graph.nodes.index(producer) + 1 if producer else len(graph.nodes)
+    graph.nodes.insert(place, _cast(graph, inner, tensor, new))
+
+
+def _restate(graph: Graph, tensor: Tensor, new: int, report: Reporter) -> None:
+    entries = [e for role in graph.declared.values() for e in role if e.tensor is tensor]
+    stated = [entry.type for entry in entries]
+    if isinstance(tensor, Constant):
+        values = converted(tensor.data.array(), new, f"the new {quoted(tensor.name)}", report)
+        tensor.data = TensorData.from_array(values)
+    else:
+        tensor.elem_type = new
+    for entry, old in zip(entries, stated, strict=True):
+        entry.stated, entry.basis = old and old.changed(new, old.shape, old.kind), tensor.value_type
