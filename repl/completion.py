@@ -169,6 +169,7 @@ class CommandCompleter(Completer):
         except (Error, OSError, RuntimeError):
             return
         fuzzy = kind in ("name", "names", "layer", "our value", "spelled value", "their input")
+        fuzzy = fuzzy or kind == "rule or name"
         for choice in _ranked(typed.replace('"', ""), choices, fuzzy):
             if kind == "spelled value":
                 spelled = spell_name(choice)
@@ -191,6 +192,12 @@ class CommandCompleter(Completer):
                 }
             case "source" | "target":
                 return _paths(typed)
+            case "rule":
+                from textir.rewriting.library import Library  # most completions need no lark
+
+                return {name: entry.summary for name, entry in Library().entries.items()}
+            case "rule or name":
+                return self._choices("rule", typed, context) | self._from_the_model("name", context)
             case "kinds":
                 return dict.fromkeys(KINDS, "")
             case "type":

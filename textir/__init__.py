@@ -38,6 +38,7 @@ _HOMES = {
     "extract": "passes.extract",
     "fold": "passes.fold",
     "freeze": "passes.freeze",
+    "fuse": "passes.fuse",
     "hollow": "passes.hollow",
     "import_onnx": "storage.reader",
     "infer": "passes.infer",
@@ -61,13 +62,14 @@ _HOMES = {
     "to_text": "files",
     "toposort": "passes.toposort",
     "weight": "passes.weight",
-    "why": "rewriting.why",
+    "why": "check.why",
 }
 # A star import must not hide the built-in `set`.
 __all__ = [name for name in _HOMES if name != "set"]
 
 if TYPE_CHECKING:
     from textir.analysis.clashes import overlapping_names as overlapping_names
+    from textir.check.why import why as why
     from textir.errors import Error as Error
     from textir.errors import OnnxGraphSurgeonException as OnnxGraphSurgeonException
     from textir.files import load as load
@@ -92,6 +94,7 @@ if TYPE_CHECKING:
     from textir.passes.extract import extract as extract
     from textir.passes.fold import fold as fold
     from textir.passes.freeze import freeze as freeze
+    from textir.passes.fuse import fuse as fuse
     from textir.passes.hollow import hollow as hollow
     from textir.passes.infer import infer as infer
     from textir.passes.inline import inline as inline
@@ -108,7 +111,6 @@ if TYPE_CHECKING:
     from textir.passes.strip import strip as strip
     from textir.passes.toposort import toposort as toposort
     from textir.passes.weight import weight as weight
-    from textir.rewriting.why import why as why
     from textir.storage.reader import import_onnx as import_onnx
     from textir.storage.writer import export_onnx as export_onnx
 else:

@@ -13,7 +13,8 @@ from textir.grammar.reading.builder import Builder
 from textir.grammar.reading.interpreter import Interpreter
 from textir.grammar.reading.operands import NUMPY_NAMES, Respelled, read_numbers
 from textir.grammar.reading.parser import parse_syntax
-from textir.grammar.reading.syntax import GroupSyntax
+from textir.grammar.reading.rule_syntax import Block
+from textir.grammar.reading.syntax import GroupSyntax, Token
 from textir.ir.data import TensorData
 from textir.ir.dtypes import Array
 from textir.ir.graph import Graph
@@ -24,7 +25,7 @@ from textir.ir.walk import all_nodes
 
 
 @contextmanager
-def _pointing_into(text: str, place: Callable[[int], int] = int) -> Iterator[None]:
+def pointing_into(text: str, place: Callable[[int], int] = int) -> Iterator[None]:
     try:
         yield
     except Mistake as mistake:
@@ -39,28 +40,26 @@ def _unavailable(_: object) -> Any:
     raise Error("that cannot be typed here; use `edit`")
 
 
-def read_nodes(text: str) -> Graph:
-    """Return the nodes as a graph in which the names that they only read have no producer."""
-    with _pointing_into(text):
-        return _linked_nodes(text)
+def build_nodes(document: Document, nodes: list[Any]) -> Graph:
+    """Return parsed nodes as a graph in which the names that they only read have no producer."""
+    return _linked_nodes(document, (nodes, []))
 
 
 def read_nodes_with_literals(text: str) -> tuple[Graph, dict[str, Array | TensorData]]:
-    """Like `read_nodes`, but operands may be literals. Each is returned under the name that the
+    """Read nodes whose operands may be literals. Each is returned under the name that the
     graph reads in its place: plain numbers as an array, and one with a type as a tensor."""
     respelled = Respelled(text)
-    with _pointing_into(text, respelled.place):
-        graph = _linked_nodes(respelled.text)
+    with pointing_into(text, respelled.place):
+        graph = _linked_nodes(Document(respelled.text), parse_syntax(respelled.text, "node_run"))
     return graph, {
         name: read_literal(literal).data if literal[0].isalpha() else read_numbers(literal)
         for name, literal in respelled.literals.items()
     }
 
 
-def _linked_nodes(text: str) -> Graph:
-    parsed = parse_syntax(text, "node_run")
-    builder = Builder(Document(text), _unavailable, None, stop_at, parsed)
-    nodes, linker = builder.nodes(GroupSyntax(0, len(text), parsed[0]))
+def _linked_nodes(document: Document, parsed: tuple[Any, list[Token]]) -> Graph:
+    builder = Builder(document, _unavailable, None, stop_at, parsed)
+    nodes, linker = builder.nodes(GroupSyntax(0, len(document.text), parsed[0]))
     graph = Graph()
     linker.parts[graph] = LooseGraph(nodes)
     linker.link(graph, {})
@@ -69,16 +68,21 @@ def _linked_nodes(text: str) -> Graph:
     return graph
 
 
+def read_statements(text: str, start: int, end: int) -> tuple[Block, Document]:
+    """Parse a span that holds one half of a rule, without its braces."""
+    return Block(start, end, parse_syntax(text, "statements", start, end)[0]), Document(text)
+
+
 def read_literal(text: str) -> Any:
     """Return an attribute's value."""
     if "".join(text.split()) == "[]":
         return []
-    with _pointing_into(line := f"value = {text}"):
+    with pointing_into(line := f"value = {text}"):
         return Interpreter(Habits(), _unavailable).attribute(parse_syntax(line, "attribute")[0])[0]
 
 
 def read_type(text: str) -> ValueType:
     text = re.sub(r"^\w+", lambda word: NUMPY_NAMES.get(word[0], word[0]), text)
-    with _pointing_into(text):
+    with pointing_into(text):
         found: ValueType = parse_syntax(text, "type")[0].type
     return found

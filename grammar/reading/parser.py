@@ -9,37 +9,41 @@ from __future__ import annotations
 import re
 from functools import cache
 from importlib.resources import files
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from lark import Lark
 from lark.exceptions import UnexpectedToken
 
 from textir.grammar.document import BOM, Mistake
 from textir.grammar.literals import STRING
+from textir.grammar.reading.rule_syntax import RuleSyntaxBuilder
 from textir.grammar.reading.syntax import SyntaxBuilder, Token
 from textir.grammar.reading.syntax_errors import explain
 
 Start = Literal[
     "model", "function", "node", "value", "attribute", "attributes", "type", "node_run", "value_run"
 ]
+RuleStart = Literal["rule_file", "statements"]
 
 _END = "$END"
 _SPACE = r"[ \t\n\r\v\f]*+"
 _COMMENT = r"(?:#|//)[^\r\n]*+(?:\r(?!\n|\Z)[^\r\n]*+)*+"
 _COMMENT_IN_LITERAL = re.compile(rf"{STRING}|({_COMMENT})")
+_LOOKAHEAD = re.compile(r"(?:\\b|\(\?!).*|\\")
 _MAX_STACK = 4000
 
 
 class _Grammar:
     """The parser's tables, and a scanner for each of its states, made on first use."""
 
-    def __init__(self) -> None:
+    def __init__(self, of_rules: bool) -> None:
+        names = ["onnx.lark", "rules.lark"] if of_rules else ["onnx.lark"]
         self.lark = Lark(
-            files("textir.grammar").joinpath("onnx.lark").read_text("utf-8"),
+            "".join(files("textir.grammar").joinpath(name).read_text("utf-8") for name in names),
             parser="lalr",
             lexer="basic",
-            start=list(Start.__args__),  # type: ignore[attr-defined]
-            transformer=SyntaxBuilder(),
+            start=list(get_args(RuleStart if of_rules else Start)),
+            transformer=RuleSyntaxBuilder() if of_rules else SyntaxBuilder(),
             keep_all_tokens=True,
         )
         self.terminals = sorted(
@@ -64,7 +68,7 @@ _grammar = cache(_Grammar)
 
 
 def parse_syntax(
-    text: str, start: Start = "model", begin: int = 0, end: int | None = None
+    text: str, start: Start | RuleStart = "model", begin: int = 0, end: int | None = None
 ) -> tuple[Any, list[Token]]:
     """Return the syntax tree and the comments of a text or a span of it, or raise a Mistake."""
     end = len(text) if end is None else end
@@ -82,10 +86,10 @@ class _StoppedAfterPlainNode(Exception):
 
 
 def _parse(
-    text: str, start: Start, begin: int, end: int, plain_until: int
+    text: str, start: Start | RuleStart, begin: int, end: int, plain_until: int
 ) -> tuple[Any, list[Token]]:
     """From `plain_until` on, nodes are read by the full rules."""
-    grammar = _grammar()
+    grammar = _grammar(start in get_args(RuleStart))
     parser = grammar.lark.parse_interactive(start=start)
     feed: Any = parser.parser_state.feed_token
     stack, scanners = parser.parser_state.state_stack, grammar.scanners
@@ -119,7 +123,7 @@ def _parse(
     if previous.type == "PLAIN_NODE":
         raise _StoppedAfterPlainNode(previous_from)
     expected = {name for name in parser.choices() if _can_take(parser.parser_state, name)}
-    spellings = {terminal.name: terminal.pattern.value for terminal in grammar.terminals}
+    spellings = {t.name: _LOOKAHEAD.sub("", t.pattern.value) for t in grammar.terminals}
     raise explain(text[:end], token.start, previous, expected, spellings)
 
 

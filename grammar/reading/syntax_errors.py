@@ -38,6 +38,9 @@ def explain(
         return Mistake("these lines end in CR alone, so a comment runs on; save with LF or CRLF", 0)
     words = [word for name, word in _WORDS.items() if name in expected]
     words += sorted(f"'{spellings[name]}'" for name in expected - _SAID_BY_OTHERS - set(_WORDS))
+    if "DIVIDED" in expected:  # an expression may end here, or go on with any of its operators
+        closing = [word for word in words if word in ("')'", "']'", "'}'", "','", "'else'")]
+        words = ["an operator", *closing]
     wanted = " or ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
     found = _FOUND.match(text, position)
     if found is None:

@@ -2,7 +2,13 @@
 
 from importlib import import_module
 
+#: In the order in which `help` lists their commands.
+_MODULES = (
+    *("file", "survey", "look", "judge"),
+    *("tidy", "rules", "compose", "shape", "ends", "change"),
+)
+
 
 def load() -> None:
-    for module in ("file", "survey", "look", "judge", "tidy", "compose", "shape", "ends", "change"):
+    for module in _MODULES:
         import_module(f"{__name__}.{module}")

@@ -178,8 +178,9 @@ def weight(
 def rewrite(session: Session, text: str) -> None:
     """Replace every match of a pattern of nodes.
 
-    Names are variables. An attribute that the pattern leaves out matches anything, and @name
-    carries one over. A match whose inner value is used elsewhere is skipped.
+    Names are variables, numbers match constants, and `where` adds conditions, as in a rule. An
+    attribute that the pattern leaves out matches anything, and a new node of the same operator
+    inherits it; @name carries one over. A match whose inner value is used elsewhere is skipped.
     """
     end = next((piece.start + 1 for piece in lexemes(text) if not piece.depth), 0)
     pattern, replacement = text[:end], re.fullmatch(r"\s*=>\s*(\{.*\})", text[end:], re.DOTALL)

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import click
 
-import textir
 from textir.analysis.selection import Found, is_glob
 from textir.repl.listing import Listing
 from textir.repl.registry import NAME, TARGET, command
@@ -83,10 +82,3 @@ def draw(
         session.console.page(box_art(scene, shutil.get_terminal_size().columns))
         return
     session.write_file(output, render(scene, file_format, rankdir), f"drew {output}")
-
-
-@command("why", "Look", "why /embeddings/Shape")
-@click.argument("name", type=NAME)
-def why(session: Session, name: str) -> None:
-    """Say what keeps a value from folding."""
-    session.console.say(textir.why(session.graph, name))

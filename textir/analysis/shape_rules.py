@@ -51,7 +51,13 @@ def _symbolic_shape(facts: Facts, node: Node) -> list[Dim] | None:
     if op == "Expand":
         return broadcast([first, _sizes(facts, node.inputs[1])])
     if op == "Reshape" and len(node.inputs) == 2:
-        return _reshaped(first, _sizes(facts, node.inputs[1]), node.attrs.get("allowzero"))
+        shape = _reshaped(first, _sizes(facts, node.inputs[1]), node.attrs.get("allowzero"))
+        entries = facts.symbolic_value(node.inputs[1])
+        if shape and first and entries is not None and shape.count(None) == 1:
+            if entries.flat[shape.index(None)] == -1:
+                rest = facts.symbols.quotient(first, [dim for dim in shape if dim is not None])
+                shape[shape.index(None)] = rest
+        return shape
     if op == "MatMul" and first and (second := facts.shape(node.inputs[1])):
         batch = broadcast([first[:-2], second[:-2]])
         return [*(batch or ()), first[-2], second[-1]] if len(second) > 1 else None

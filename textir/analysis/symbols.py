@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Hashable, Sequence
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -37,6 +38,7 @@ class Symbols:
         self._by_meaning: dict[Hashable, str] = {}
         self._broadcast_of: dict[str, frozenset[str]] = {}
         self._clamp_of: dict[str, Any] = {}
+        self._product_of: dict[str, tuple[int, tuple[str, ...]]] = {}
         self._signed: set[str] = set()
 
     def named(self, meaning: Hashable, signed: bool = False) -> str:
@@ -62,7 +64,7 @@ class Symbols:
         real = [dim for dim in dims if dim != 1]
         if not real or any(isinstance(dim, int) for dim in real):
             return next((dim for dim in real if isinstance(dim, int)), 1)
-        parts = frozenset(p for dim in real for p in self._broadcast_of.get(str(dim), [str(dim)]))
+        parts = frozenset(p for dim in real for p in self.parts(str(dim)))
         # A size and its clamped form broadcast only where they are equal.
         parts = frozenset(part for part in parts if self._clamp_of.get(part) not in parts)
         if len(parts) == 1:
@@ -71,6 +73,33 @@ class Symbols:
         if len(parts) <= _MAX_PARTS:
             self._broadcast_of[symbol] = parts
         return symbol
+
+    def parts(self, symbol: str) -> Iterable[str]:
+        """Return the sizes that were broadcast to give this one."""
+        return self._broadcast_of.get(symbol, [symbol])
+
+    def quotient(self, dims: Sequence[Dim], divisors: Sequence[Dim]) -> Dim:
+        """Return what a Reshape's -1 stands for, if the product of `dims` plainly divides."""
+        (whole, factors), (part, cancelled) = self._factors(dims), self._factors(divisors)
+        if not whole or not part or whole % part or cancelled - factors:
+            return None
+        number, symbols = whole // part, tuple(sorted((factors - cancelled).elements()))
+        if not symbols or (number, len(symbols)) == (1, 1):
+            return symbols[0] if symbols else number
+        symbol = self.named(("product", number, symbols))
+        self._product_of[symbol] = number, symbols
+        return symbol
+
+    def _factors(self, dims: Sequence[Dim]) -> tuple[int, Counter[str]]:
+        """Return a product as a number, which is 0 if it is not known, and symbols."""
+        number, symbols = 1, Counter[str]()
+        for dim in dims:
+            factor, names = (
+                self._product_of.get(dim, (1, (dim,))) if isinstance(dim, str) else (dim or 0, ())
+            )
+            number *= factor
+            symbols.update(names)
+        return number if number < 2**63 else 0, symbols
 
     def arithmetic(self, op: str, a: Any, b: Any) -> Any:
         """Return the entry for `a op b`, as int64 would compute it."""

@@ -11,7 +11,7 @@ from textir.ir.graph import Graph
 from textir.ir.node import Node
 from textir.ir.rewiring import pinned_values
 from textir.ir.tensor import Constant, Tensor
-from textir.rewriting.matching import Match, Pattern, PatternNode, Slot
+from textir.rewriting.matching import Match, Pattern, PatternNode, Slot, Test, check_connected
 
 MemberPath = tuple[str, ...]
 
@@ -115,23 +115,34 @@ class GraphPattern:
         nodes = [part for _, part, _ in parts if isinstance(part, PatternNode)]
         if not nodes:
             return []
+        check_connected(nodes)
         slots = parts[0][2]
         first = [slots[value] for value in self.input_tensors[:1]]
         nodes.sort(key=lambda node: not any(slot in node.inputs for slot in first))
-        tests = {
-            inner[value]: lambda tensor: isinstance(tensor, Constant)
+        tests = [
+            _is_constant(inner[value])
             for _, part, inner in parts
             if isinstance(part, GraphPattern)
             for value in part._constants
-        }
-        pattern, among, returned = Pattern(nodes, tests), set(graph.nodes), pinned_values(graph)
+        ]
+        pattern = Pattern([*nodes, *tests], set(graph.nodes).__contains__)
+        returned = pinned_values(graph)
         results = [slots[value] for value in self.output_tensors]
         found = []
         for node in graph.nodes:
-            whole = (m for m in pattern.matches_at(node, among) if not m.escapes(results, returned))
+            matches = pattern.matches_at(nodes[0], node, Match())
+            whole = (m for m in matches if m.escaping(results, returned) is None)
             if match := next(whole, None):
                 found.append(_mapping(parts, match))
         return found
+
+
+def _is_constant(slot: Slot) -> Test:
+    def objection(match: Match) -> str | None:
+        value = match.values[slot]
+        return None if value is None or isinstance(value, Constant) else "it is no constant"
+
+    return Test(frozenset([slot]), objection)
 
 
 def _mapping(parts: list[tuple[MemberPath, Any, Any]], match: Match) -> PatternMapping:
@@ -141,7 +152,9 @@ def _mapping(parts: list[tuple[MemberPath, Any, Any]], match: Match) -> PatternM
         mapping = mappings[path] = PatternMapping(match.nodes.get(part))
         if isinstance(part, GraphPattern):
             values = {
-                value: match.values[slot] for value, slot in slots.items() if slot in match.values
+                value: match.values[slot]
+                for value, slot in slots.items()
+                if match.values.get(slot) is not None
             }
             mapping.inputs = [values[value] for value in part.input_tensors if value in values]
             mapping.outputs = [values[value] for value in part.output_tensors]

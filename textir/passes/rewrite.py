@@ -2,41 +2,49 @@
 
 from __future__ import annotations
 
-from textir.analysis.facts import Facts
-from textir.analysis.operators import Calls
+from collections import Counter
+
+from textir.analysis.arguments import callers_first
 from textir.diagnostics import Reporter, ignore, note, warning
 from textir.errors import plural
-from textir.grammar.reading.fragments import read_nodes
+from textir.grammar.reading.fragments import pointing_into, read_statements
 from textir.ir.graph import Graph
 from textir.ir.names import keep_scopes_apart
-from textir.ir.walk import nested, roots
+from textir.ir.walk import all_nodes, nested
 from textir.passes.declarations import declarations_following
 from textir.rewriting.driver import Driver, Stage
-from textir.rewriting.text_rule import TextRule
+from textir.rewriting.forms import Form
+from textir.rewriting.text_rule import Ledger, TextRule
 
 
 def rewrite(graph: Graph, pattern: str, replacement: str, *, report: Reporter = ignore) -> Graph:
     """Replace each match of the nodes in `pattern` by those in `replacement`.
 
-    Names are variables. An attribute that the pattern leaves out matches anything, and `@name`
-    carries one over. A match whose inner value is used elsewhere is skipped.
+    Both are written as in a rule. Names are variables, and numbers match constants. An attribute
+    that the pattern leaves out matches anything, and a new node of the same operator inherits it.
+    A match whose inner value is used elsewhere is skipped.
     """
-    rule = TextRule(*(read_nodes(_unbraced(text)) for text in (pattern, replacement)))
-    calls = Calls.of(graph)
+    old, new = _unbraced(pattern), _unbraced(replacement)
+    text = f"{old}\n{new}"  # as one text, so that a mistake in either can be pointed at
+    with pointing_into(text):
+        blocks = read_statements(text, 0, len(old)), read_statements(text, len(old) + 1, len(text))
+        form = Form(*blocks, {}, reads_model=True)
+    ledger = Ledger()
+    custom = not all(node.standard_op for node in all_nodes(form.replacement.template))
     with declarations_following(graph):
-        for root in roots(graph):
-            stage = Stage([rule], subgraphs=False)
-            driver = Driver(root, graph, [stage], Facts(root, graph, calls=calls))
+        for root, facts in callers_first(graph):
+            if form.needs_facts or custom:
+                facts.gather(root)
+            stage = Stage([TextRule("", form, ledger, "rewrite")], subgraphs=False)
             # One sweep, so a replacement that matches the pattern is not replaced in turn.
-            driver.sweep(stage, reversed(nested(root)))
+            Driver(root, graph, [stage], facts).sweep(stage, reversed(nested(root)))
         keep_scopes_apart(graph)
-    if rule.skipped:
-        report(note(f"skipped {rule.skipped:,} where an inner value is used elsewhere"))
-    report(
-        note(f"rewrote {plural(rule.replaced, 'place')}")
-        if rule.replaced
-        else warning("nothing was rewritten")
-    )
+    for reason, count in Counter(ledger.skipped.values()).most_common(3):
+        report(note(f"skipped {count:,} where {reason}"))
+    for loss in ledger.warnings():
+        report(loss)
+    count = ledger.replaced.total()
+    report(note(f"rewrote {plural(count, 'place')}") if count else warning("nothing was rewritten"))
     return graph
 
 

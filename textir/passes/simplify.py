@@ -27,8 +27,11 @@ def simplify(
     graph: Graph, *, max_growth: int | None = DEFAULT_GROWTH, exclude: Iterable[str] | str = ()
 ) -> Graph:
     """Make a model smaller without changing a bit of its outputs, for any input."""
-    excluded = excluder(graph, exclude)
-    options = FoldOptions(max_growth=max_growth, excluded=excluded)
+    simplify_all(graph, FoldOptions(max_growth=max_growth, excluded=excluder(graph, exclude)))
+    return graph
+
+
+def simplify_all(graph: Graph, options: FoldOptions) -> None:
     with bulk_allocation():
         roots = prepare(graph, options)
         with suppress(CycleError):  # more can be inferred of a call once its function is simple
@@ -36,20 +39,18 @@ def simplify(
         calls, evaluator = Calls.of(graph), Evaluator()
         for root in roots:
             facts = Facts(root, graph, calls=calls)
-            folding = ConstantFolder(facts, root, graph, options, evaluator).rules()
-            rules = [
-                EqualConstants(),
-                *peephole_rules(),
-                *no_op_rules(excluded),
-                EqualNodes(excluded),
-            ]
-            stages = [
-                Stage([*folding, _Cleanup()]),
-                Stage(rules, partial(_may_change, facts, excluded)),
-            ]
+            stages = simplifying_stages(facts, root, graph, options, evaluator)
             Driver(root, graph, stages, facts).settle()
         remove_dead(graph)
-    return graph
+
+
+def simplifying_stages(
+    facts: Facts, root: Graph, model: Graph, options: FoldOptions, evaluator: Evaluator
+) -> list[Stage]:
+    excluded = options.excluded
+    folding = ConstantFolder(facts, root, model, options, evaluator).rules()
+    rules = [EqualConstants(), *peephole_rules(), *no_op_rules(excluded), EqualNodes(excluded)]
+    return [Stage([*folding, _Cleanup()]), Stage(rules, partial(_may_change, facts, excluded))]
 
 
 class _Cleanup(Rule):

@@ -22,15 +22,19 @@ from textir.rewriting.rule import Rule, Site, operator_of
 
 
 class Stage:
-    """Rules that are tried together, in their order, on the nodes that it `accepts`."""
+    """Rules that are tried together, in their order, on the nodes that it `accepts`.
+
+    One that `waits` is swept only when the stages before it have nothing left to do.
+    """
 
     def __init__(
         self,
         rules: Sequence[Rule],
         accepts: Callable[[Node], bool] | None = None,
         subgraphs: bool = True,
+        waits: bool = False,
     ) -> None:
-        self.rules, self.accepts, self.subgraphs = rules, accepts, subgraphs
+        self.rules, self.accepts, self.subgraphs, self.waits = rules, accepts, subgraphs, waits
         self.worklist: set[Node] = set()
         self._index: dict[tuple[str | None, str], tuple[list[Rule], list[Rule], int]] = {}
 
@@ -85,8 +89,9 @@ class Driver:
             self.sweep(first)
             keep_scopes_apart(self.root)
         while self._is_waiting():
-            for stage in self._stages:
-                if stage.worklist:
+            for at, stage in enumerate(self._stages):
+                is_early = stage.waits and any(other.worklist for other in self._stages[:at])
+                if stage.worklist and not is_early:
                     with transaction() as edit:
                         self.sweep(stage)
                         keep_scopes_apart(self.root)  # inference finds a captured value by name

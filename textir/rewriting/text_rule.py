@@ -1,224 +1,253 @@
-"""A rule whose pattern and replacement are written in the model's own syntax."""
+"""Running a rule that is written as text: matching it, checking a match, and replacing it."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import partial
-from typing import Any
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Literal
 
-from textir.analysis.facts import inferred_types
-from textir.analysis.fingerprints import attribute_key
-from textir.analysis.operators import (
-    attribute_default,
-    constant_value,
-    domain_of,
-    replaceable_weights,
-    schema_attributes,
-    stored_value,
-)
-from textir.errors import Error, listing, quoted
+from textir.diagnostics import Diagnostic, warning
+from textir.errors import Error, clip, plural, quoted
 from textir.ir.attributes import AttributeRef
-from textir.ir.copying import Copier
-from textir.ir.data import TensorData
-from textir.ir.function import Function
 from textir.ir.graph import Graph
 from textir.ir.names import Namer
 from textir.ir.node import Node
 from textir.ir.order import sorted_nodes
-from textir.ir.rewiring import drop_habits
 from textir.ir.tensor import Tensor, Variable
 from textir.ir.transaction import only_reading
-from textir.ir.walk import captured, defined
+from textir.ir.walk import defined
+from textir.rewriting.attributes import inherit
 from textir.rewriting.driver import Driver
-from textir.rewriting.matching import Match, Pattern, PatternNode, Slot
-from textir.rewriting.rule import Rule, Site, operator_of
+from textir.rewriting.forms import Form
+from textir.rewriting.matching import Match, Pattern, PatternNode
+from textir.rewriting.merging import Excluded
+from textir.rewriting.replacement import Plan
+from textir.rewriting.rule import Rule, Site
+from textir.rewriting.splice import Splice, size_source
+from textir.rewriting.values import Scene, Size, Unknown
 
-_COMMUTATIVE = ("Add", "Mul", "And", "Or", "Xor", "Equal")
-
-
-def _is_given(tensor: Tensor) -> bool:
-    return bool(tensor.name)
-
-
-def _same(name: str, ours: Any, theirs: Any) -> bool:
-    """Whether two values of an attribute agree. A text may write 1 for 1.0."""
-    both = [ours, theirs]
-    items = [item for value in both for item in (value if isinstance(value, list) else [value])]
-    if {type(item) for item in items} == {int, float}:
-        both = [list(map(float, v)) if isinstance(v, list) else float(v) for v in both]
-    return attribute_key(name, both[0], id) == attribute_key(name, both[1], id)
+#: `rewrite` does as it is told. The others emit only operators of the model's opset, and the
+#: library's own do not match where an attribute would be lost.
+Manner = Literal["rewrite", "user", "library"]
+#: How often what a rule made may be rewritten again, before the rules count as endless.
+_MAX_GENERATIONS = 100
+_ESCAPES = "an inner value is used elsewhere"
 
 
-def _attribute(node: Node, name: str, scope: Graph) -> Any:
-    """Return an attribute's value, or else its default, or else None."""
-    if name in node.attrs:
-        return node.attrs[name]
-    return attribute_default(node, name, scope)
+@dataclass
+class Ledger:
+    """What the rules of one edit did, and what they share while they run."""
+
+    excluded: Excluded = None
+    replaced: Counter[str] = field(default_factory=Counter)
+    #: Why matches were left, by the node at which they were found.
+    skipped: dict[Node, str] = field(default_factory=dict)
+    #: The rule that would match at a node and the opset that it needs; None at its other nodes.
+    newer: dict[Node, tuple[str, int] | None] = field(default_factory=dict)
+    #: For each rule, operator and attribute that was lost: the nodes, with the value.
+    lost: dict[tuple[str, str, str], list[str]] = field(default_factory=dict)
+    #: The rule that took each node away.
+    taken_by: dict[Node, str] = field(default_factory=dict)
+    made_by: dict[Node, str] = field(default_factory=dict)
+    #: How many replacements, one after another, led to each value.
+    generations: dict[Tensor, int] = field(default_factory=dict)
+    #: How many more replacements rules can make, if they are to come to an end.
+    budget: float = float("inf")
+    _places: dict[Driver, _Place] = field(default_factory=dict)
+
+    def place(self, driver: Driver) -> _Place:
+        if driver not in self._places:
+            root = driver.root
+            outer = {tensor.name: tensor for tensor in defined(root)}
+            self._places = {driver: _Place(Scene(root, driver.facts), Namer.of_nodes(root), outer)}
+        return self._places[driver]
+
+    def warnings(self) -> Iterator[Diagnostic]:
+        for (rule, op, name), nodes in self.lost.items():
+            others = f", and in {plural(len(nodes) - 1, 'more place')}" if nodes[1:] else ""
+            yield warning(
+                f"{rule} loses {clip(op)}'s {clip(name)} = {nodes[0]}{others}; "
+                f"carry it over as @{clip(name)}, or state it in the pattern"
+            )
+
+
+@dataclass
+class _Place:
+    """What rules share within one main graph or function."""
+
+    scene: Scene
+    node_names: Namer
+    values: dict[str, Tensor]
+
+
+@dataclass
+class _Ready:
+    """A match that can be replaced, with the attributes of each new node."""
+
+    match: Match
+    plan: Plan
+    nodes: list[Node]  # copies of the template's, not yet connected
+    lost: list[tuple[Node, str]]
 
 
 class TextRule(Rule):
-    """Replaces matches of a pattern. Within one sweep, no node is part of two matches.
+    """Replaces the matches of one form. Within a sweep, no new node is part of a match."""
 
-    Names are variables. An attribute that the pattern leaves out matches anything, and `@name`
-    carries one over. A match whose inner value is used elsewhere is skipped.
-    """
-
-    def __init__(self, pattern: Graph, replacement: Graph) -> None:
-        drop_habits(replacement)
-        self._replacement = replacement
-        self.replaced = self.skipped = 0
-        # A Constant in a pattern matches any constant of that value, node or initializer.
-        self._constants = {
-            n.outputs[0].name: data for n in pattern.nodes if (data := constant_value(n))
-        }
-        self._nodes = [node for node in pattern.nodes if constant_value(node) is None]
-        if not self._nodes or any(node.bodies() for node in self._nodes):
-            raise Error("a pattern needs a node that is no Constant, and can have no subgraph")
-        made = {
-            tensor.name: tensor for node in self._nodes for tensor in node.outputs if tensor.name
-        }
-        self._results = {tensor.name for tensor in defined(replacement)} & made.keys()
-        if not self._results:
-            raise Error(
-                f"the replacement must make {listing(n for n, t in made.items() if not t.readers)}"
-            )
-        self._bound = {t.name for node in self._nodes for t in node.inputs if t.name} - made.keys()
-        for tensor in captured(replacement):
-            if tensor.name in made:
-                raise Error(
-                    f"the replacement reads {quoted(tensor.name)}, which the rewrite removes"
-                )
-        # A name that is an inner value on both sides means two different things.
-        inner = {t.name for t in defined(replacement) if t.readers and made.get(t.name, t).readers}
-        self._results = self._results - inner or self._results
-        self.operators, self.reach = (operator_of(self._nodes[-1]),), len(self._nodes)
-        self._driver: Driver | None = None
-        self._free: dict[Graph, set[Node]] = {}  # the nodes that a match may still take
+    def __init__(self, name: str, form: Form, ledger: Ledger, manner: Manner) -> None:
+        self.name, self.form, self._ledger, self._manner = name, form, ledger, manner
+        self.operators, self.reach = {wanted.operator for wanted in form.roots}, form.reach
         self._changed: set[Graph] = set()
+        self._opsets: dict[int, int | None] = {}
 
-    def _accepts(self, wanted: Node, scope: Graph, node: Node) -> bool:
-        if (domain_of(node), node.op) != (domain_of(wanted), wanted.op):
-            return False
-        fixed = {name: v for name, v in wanted.attrs.items() if not isinstance(v, AttributeRef)}
-        return all(
-            _same(name, value, _attribute(node, name, scope)) for name, value in fixed.items()
-        )
+    def needed_opset(self, scene: Scene) -> int | None:
+        opset = scene.facts.opset
+        if opset not in self._opsets:
+            if self._manner == "rewrite":
+                self._opsets[opset] = None if self.form.opset_objection(scene, opset) else opset
+            else:
+                self._opsets[opset] = self.form.first_opset(scene)
+        return self._opsets[opset]
 
     def enter(self, site: Site) -> None:
-        if site.driver is not self._driver:
-            self._driver = site.driver
-            self._prepare(site.driver.root)
-        self._free[site.scope] = set(site.ahead)
-
-    def _prepare(self, root: Graph) -> None:
-        """Fit the pattern to a main graph or function, whose opset gives the defaults."""
-        fed = replaceable_weights(root)
-        self._namers = Namer.of_values(root), Namer.of_nodes(root)
-        self._outer = {tensor.name: tensor for tensor in defined(root)}
-        # Inference stops at a custom operator, so what is known of its results gets declared.
-        custom = not all(node.standard_op for node in self._replacement.nodes)
-        self._types = inferred_types(root) if custom and not isinstance(root, Function) else {}
-
-        def holds(data: TensorData, tensor: Tensor) -> bool:
-            value = None if tensor in fed else stored_value(tensor)
-            return value is not None and value.content_key() == data.content_key()
-
-        tests: dict[Slot, Callable[[Tensor], bool]] = {
-            n: partial(holds, d) for n, d in self._constants.items()
-        }
-        tests |= dict.fromkeys(self._bound - self._constants.keys(), _is_given)
-        self._wanted = {
-            PatternNode(
-                partial(self._accepts, node, root),
-                [tensor.name or None for tensor in node.inputs],
-                [tensor.name or None for tensor in node.outputs],
-                node.standard_op in _COMMUTATIVE,
-            ): node
-            for node in reversed(self._nodes)
-        }
-        self._pattern = Pattern(list(self._wanted), tests)
+        self._ledger.place(site.driver)  # while the graph's nodes are still as listed
 
     def apply(self, node: Node, site: Site) -> bool:
-        root, pinned, free = site.driver.root, site.driver.pinned, self._free[site.scope]
-        with only_reading():
-            found = [(m, self._references(m, root)) for m in self._pattern.matches_at(node, free)]
-        matches = [(match, carried) for match, carried in found if carried is not None]
-        usable = [pair for pair in matches if not pair[0].escapes(self._results, pinned)]
-        if not usable:
-            self.skipped += bool(matches)
+        scene = self._ledger.place(site.driver).scene
+        needed = self.needed_opset(scene)
+        if needed is None:
             return False
-        match, carried = usable[0]
-        released = [tensor for old in match.nodes.values() for tensor in old.inputs]
-        site.insert(self._instantiate(match, carried, root))
-        for old in match.nodes.values():
-            site.remove(old)
-            free.remove(old)
-        for tensor in released:
-            unread = not tensor.readers and tensor not in pinned and stored_value(tensor)
-            if unread and tensor.producer in free:
-                site.remove(tensor.producer)
-        for result in (match.values[name] for name in self._results):
-            if isinstance(result, Variable) and result.value_type is None:
-                result.value_type = self._types.get(result)
-        self.replaced += 1
-        self._changed.add(site.scope)
+        with only_reading():
+            ready = next(self.search(node, self.form.roots, site.driver, site.scope), None)
+        if ready is None:
+            return False
+        if needed > scene.facts.opset:
+            newer, going = self._ledger.newer, ready.match.owned
+            if not any(other in newer for other in going):
+                newer |= {**dict.fromkeys(going), node: (self.name, needed)}
+            return False
+        self._replace(ready, node, site)
         return True
+
+    def search(
+        self,
+        node: Node,
+        roles: Iterable[PatternNode],
+        driver: Driver,
+        scope: Graph,
+        on_miss: Callable[[Match, str], None] | None = None,
+    ) -> Iterator[_Ready]:
+        """Yield the matches that can be replaced, in which `node` has one of the `roles`."""
+        excluded, place = self._ledger.excluded, self._ledger.place(driver)
+
+        def may_take(other: Node) -> bool:
+            is_here = any(home is scope for home in other.homes)
+            return is_here and not (excluded and excluded(other))
+
+        pattern = Pattern(self.form.goals, may_take, on_miss)
+        for role in roles:
+            if not role.accepts(node):
+                continue
+            for match in pattern.matches_at(role, node, Match(place.scene)):
+                try:
+                    yield self._prepare(match, driver, place)
+                except Unknown as unknown:
+                    is_escape = str(unknown).endswith(" is used elsewhere")
+                    self._ledger.skipped[node] = _ESCAPES if is_escape else str(unknown)
+                    if on_miss:
+                        on_miss(match, str(unknown))
+
+    def _prepare(self, match: Match, driver: Driver, place: _Place) -> _Ready:
+        """Raise Unknown to say what stands in the way."""
+        form, scene, going = self.form, place.scene, match.owned
+        if escaping := match.escaping(form.results.values(), driver.pinned):
+            raise Unknown(f"{quoted(escaping.name)} is used elsewhere")
+        for name, slot in form.results.items():
+            result = match.values.get(slot)
+            if not isinstance(result, Tensor) or not any(result.producer is n for n in going):
+                raise Unknown(f"no node that goes makes {quoted(name)}")
+        if self._manner == "library" and any(n in scene.facts.failures for n in going):
+            raise Unknown("one of the nodes is not valid")
+        if (self.needed_opset(scene) or 0) > scene.facts.opset:
+            return _Ready(match, Plan(), [], [])
+        plan = form.replacement.plan(match, place.values)
+        for operand in plan.operands.values():
+            if isinstance(operand, Tensor) and any(operand.producer is n for n in going):
+                raise Unknown(f"the replacement reads {quoted(operand.name)}, which would go")
+            for size in operand if isinstance(operand, list) else ():
+                if isinstance(size, Size):
+                    size_source(size, set(going), scene)
+        new: dict[Node, list[object]] = {}
+        for template in form.replacement.template.nodes:
+            attributes = {**template.attrs, **plan.attributes[template]}
+            node = Node(template.op, attrs=attributes, domain=template.domain)
+            node.overload = template.overload
+            made = [match.values.get(form.results.get(t.name), t) for t in template.outputs]
+            new[node] = [*(plan.operands.get(t, t) for t in template.inputs), *made]
+        old = {
+            node: [*form.stated[wanted], *(name for n, name in plan.carried if n is node)]
+            for wanted, node in match.nodes.items()
+            if not wanted.shared
+        }
+        lost = list(inherit(new, old, scene))
+        if lost and self._manner == "library":
+            raise Unknown(f"{quoted(lost[0][0].label)} has the attribute {quoted(lost[0][1])}")
+        return _Ready(match, plan, list(new), lost)
+
+    def _replace(self, ready: _Ready, root: Node, site: Site) -> None:
+        ledger, place, going = self._ledger, self._ledger.place(site.driver), ready.match.owned
+        template = self.form.replacement.template
+        results = {name: ready.match.values[slot] for name, slot in self.form.results.items()}
+        self._count(ready, [tensor for node in going for tensor in node.outputs], results)
+        splice = Splice(site, place.scene, root, going, place.node_names)
+        copier = splice.connect(template, ready.plan, results)
+        nodes = [copier.connected(node) for node in template.nodes]
+        for node, prepared, source in zip(nodes, ready.nodes, template.nodes, strict=True):
+            for name, value in prepared.attrs.items():
+                if name not in source.attrs or isinstance(source.attrs[name], AttributeRef):
+                    node.attrs[name] = copier.value(value)
+            node.attrs = {name: value for name, value in node.attrs.items() if value is not None}
+            node.forms = {**(prepared.forms or {}), **(node.forms or {})} or None
+            while (
+                node.inputs
+                and not node.inputs[-1].name
+                and source.inputs[len(node.inputs) - 1].name
+            ):
+                node.inputs.pop()
+        age = max(ledger.generations[result] for result in results.values())
+        ledger.generations.update({t: age for node in nodes for t in node.outputs if t.name})
+        ledger.made_by.update(dict.fromkeys(nodes, self.name))
+        splice.name(nodes, as_fused=self._manner != "rewrite")
+        splice.finish(nodes)
+        if not all(node.standard_op for node in nodes):
+            # Inference stops at a custom operator, so what is known of its results gets declared.
+            for result in results.values():
+                if isinstance(result, Variable) and result.value_type is None:
+                    is_main = site.driver.root is site.driver.model
+                    result.value_type = place.scene.facts.stated(result) if is_main else None
+        self._changed.add(site.scope)
+
+    def _count(self, ready: _Ready, made: list[Tensor], results: dict[str, Tensor]) -> None:
+        ledger = self._ledger
+        # A later step of one fusion is not counted again.
+        if not any(ledger.made_by.get(node) == self.name for node in ready.match.owned):
+            ledger.replaced[self.name] += 1
+        ledger.budget -= 1
+        age = 1 + max(ledger.generations.get(tensor, 0) for tensor in made)
+        ledger.generations.update(dict.fromkeys(results.values(), age))
+        is_endless = age > _MAX_GENERATIONS or ledger.budget < 0
+        if is_endless and self._manner == "user":
+            raise Error(f"the rule {quoted(self.name)} never ends: what it makes is matched again")
+        for node in ready.match.owned:
+            ledger.taken_by[node] = self.name
+            ledger.skipped.pop(node, None)
+        for node, name in ready.lost:
+            subject = f"the rule {quoted(self.name)}" if self.name else "the replacement"
+            place = f"{clip(str(node.attrs[name]), 60)} at {quoted(node.label)}"
+            ledger.lost.setdefault((subject, node.op, name), []).append(place)
 
     def leave(self, site: Site) -> None:
         # A match with several results may have had readers of one before its last node.
         if site.scope in self._changed:
+            self._changed.remove(site.scope)
             site.scope.nodes = sorted_nodes(site.scope)
-
-    def _references(self, match: Match, root: Graph) -> dict[str, Any] | None:
-        """Return the value of each `@name`, or None if one would need two values."""
-        carried: dict[str, Any] = {}
-        for pattern_node, node in match.nodes.items():
-            for name, reference in self._wanted[pattern_node].attrs.items():
-                if isinstance(reference, AttributeRef):
-                    value = _attribute(node, name, root)
-                    if not _same(name, carried.setdefault(reference.name, value), value):
-                        return None
-        return carried
-
-    def _carried(self, name: str, match: Match, carried: dict[str, Any], root: Graph) -> Any:
-        """Return the value of `@name` in the replacement."""
-        if name in carried:
-            return carried[name]
-        owners = [
-            n
-            for n in match.nodes.values()
-            if name in n.attrs or name in (schema_attributes(n, root) or ())
-        ]
-        if len(owners) != 1:
-            raise Error(
-                f"@{name[:60]} is not the attribute of just one node; name it in the pattern"
-            )
-        return _attribute(owners[0], name, root)
-
-    def _instantiate(self, match: Match, carried: dict[str, Any], root: Graph) -> list[Node]:
-        """Return a copy of the replacement's nodes, connected to the values of a match."""
-        outer, namers = self._outer, self._namers
-        last, copier = next(iter(match.nodes.values())), Copier(root.functions)
-        stem = next((tensor.name for tensor in last.outputs if tensor.name), last.op)
-        for tensor in captured(self._replacement):
-            if tensor.name not in self._bound and tensor.name not in outer:
-                raise Error(f"{quoted(tensor.name)} is in neither the pattern nor the model")
-            copier[tensor] = (
-                match.values[tensor.name] if tensor.name in self._bound else outer[tensor.name]
-            )
-        for tensor in defined(self._replacement):
-            result = tensor.name in self._results
-            copier[tensor] = (
-                match.values[tensor.name]
-                if result
-                else Variable(namers[0].fresh(f"{stem}_{tensor.name}"))
-            )
-        nodes = [copier.connected(node) for node in self._replacement.nodes]
-        for node in nodes:
-            node.name, node.origin = node.name and namers[1].fresh(node.name), None
-            for name, value in list(node.attrs.items()):
-                if isinstance(value, AttributeRef):
-                    node.attrs[name] = copier.value(self._carried(value.name, match, carried, root))
-            node.attrs = {name: value for name, value in node.attrs.items() if value is not None}
-        nodes[-1].name, nodes[-1].origin = nodes[-1].name or last.name, last.origin
-        return nodes

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import tempfile
 import weakref
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from textir.ir.blob import Blob
+from textir.ir.data import TensorData
 from textir.storage.source_file import FileBlob, SourceFile
 
 #: A tensor of this size or more goes to and from onnxruntime through a file.
@@ -23,3 +26,12 @@ def adopt_file(path: Path) -> Blob:
     source = SourceFile(path)
     weakref.finalize(source, _discard, path)
     return FileBlob(source)
+
+
+def spilled(data: TensorData) -> TensorData:
+    """Return the same tensor, with its bytes in a temporary file if it is large."""
+    if data.blob is None or data.nbytes < SPILL_BYTES:
+        return data
+    with tempfile.NamedTemporaryFile(prefix="textir-", delete=False) as stream:
+        stream.writelines(data.blob.chunks())
+    return replace(data, blob=adopt_file(Path(stream.name)))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 from textir.analysis.describe import describe_type
 from textir.analysis.facts import Facts
 from textir.analysis.selection import Index
@@ -12,9 +14,19 @@ from textir.ir.tensor import Constant, Tensor
 from textir.ir.walk import all_graphs, nested, reads
 from textir.rewriting.folding import ConstantFolder, FoldOptions, fold_graph
 
+if TYPE_CHECKING:
+    from textir.rewriting.library import RuleFiles
 
-def why(graph: Graph, name: str) -> str:
-    """Say what keeps a value from folding. The model is not changed."""
+
+def why(graph: Graph, name: str, *, rule: str | None = None, rules: RuleFiles = ()) -> str:
+    """Say what keeps a value from folding, or a `rule` of `fuse` from matching at its node.
+
+    The model is not changed.
+    """
+    if rule is not None:
+        from textir.check.why_rule import why_not_fused  # folding needs no grammar
+
+        return why_not_fused(graph, name, rule, rules)
     graph = graph.copy()
     found = Index(graph).one(name)
     if not found.values:

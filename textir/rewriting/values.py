@@ -1,0 +1,185 @@
+"""What a rule's expressions work on: the values of a graph, and what is known of them."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from textir.analysis.facts import Facts
+from textir.analysis.operators import stored_value
+from textir.errors import clip, quoted
+from textir.ir import dtypes
+from textir.ir.data import TensorData
+from textir.ir.dtypes import Array
+from textir.ir.graph import Graph
+from textir.ir.tensor import Tensor
+
+#: Covers a constant that was typed with five digits, such as 1.4142.
+_TOLERANCE = 3e-5
+
+
+class Unknown(Exception):
+    """An expression has no value here. The message says why."""
+
+
+@dataclass(eq=False)
+class Size:
+    """A dim that is known only at run time: `axis` of `tensor`. Equal keys mean equal sizes."""
+
+    key: Hashable
+    label: str
+    tensor: Tensor | None = None
+    axis: int = 0
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, Size) and other.key == self.key:
+            return True
+        raise Unknown("that depends on sizes that are known only at run time")
+
+    def __repr__(self) -> str:
+        return self.label
+
+
+class ElementCode(int):
+    """An element type. It equals its number, as in Cast's `to`."""
+
+    def __repr__(self) -> str:
+        return dtypes.type_name(self)
+
+
+@dataclass
+class Typed:
+    """Values that are to be stored with this element type."""
+
+    values: Array
+    code: int
+
+
+class Lazy:
+    """A `let`, which is worked out when it is first used, since it may read a weight."""
+
+    def __init__(self, compute: Callable[[Reading], Any]) -> None:
+        self._compute = compute
+        self._result: tuple[Any, list[Tensor]] | None = None
+
+    def value(self, reading: Reading) -> Any:
+        if self._result is None:
+            own = Reading(reading.scene)
+            self._result = self._compute(own), own.constants
+        reading.constants += self._result[1]
+        return self._result[0]
+
+
+class Scene:
+    """A main graph or function, as rules see it. Inputs' dims of one name are taken to be equal."""
+
+    def __init__(self, root: Graph, facts: Facts) -> None:
+        self.root, self.facts = root, facts
+        #: Whether anyone will read why a condition failed.
+        self.explaining = False
+
+    def constant(self, tensor: Tensor) -> TensorData | None:
+        data = self.facts.values.get(tensor)
+        if data is None and tensor not in self.facts.calls.replaceable:
+            data = stored_value(tensor)
+        return None if data is None or data.fault() else data
+
+    def element_type(self, tensor: Tensor) -> int:
+        """Return 0 if it is not known."""
+        known = self.facts.types.get(tensor) or self.constant(tensor)
+        return known.elem_type if known else 0
+
+    def shape(self, tensor: Tensor) -> list[int | Size]:
+        shape = self.facts.shape(tensor)
+        if shape is None and (data := self.constant(tensor)):
+            shape = data.dims
+        if shape is None:
+            raise Unknown(f"the shape of {quoted(tensor.name)} is not known")
+        return [self.size(dim, tensor, axis) for axis, dim in enumerate(shape)]
+
+    def size(self, dim: Any, tensor: Tensor | None = None, axis: int = 0) -> int | Size:
+        if isinstance(dim, int):
+            return dim
+        parts = self.facts.symbols.parts(dim) if dim else [object()]
+        key = frozenset(self._dim_names.get(part, part) for part in parts)
+        names = key & set(self._dim_names.values())
+        return Size(key, clip(str(*names)) if len(key) == len(names) == 1 else "?", tensor, axis)
+
+    @cached_property
+    def _dim_names(self) -> dict[object, str]:
+        names: dict[object, str] = {}
+        for tensor in self.root.inputs:
+            stated = self.facts.assumed.get(tensor) or tensor.value_type
+            shape = (stated.shape if stated else None) or ()
+            uses = Counter(shape)
+            for dim, symbol in zip(shape, self.facts.shape(tensor) or (), strict=False):
+                # A name that stands twice in one input is often an exporter's word for "any".
+                if isinstance(dim, str) and dim not in ("", "?") and uses[dim] == 1:
+                    names[symbol] = dim
+        return names
+
+
+class Reading:
+    """One evaluation. It notes the constants that it reads, whose types set its tolerance."""
+
+    def __init__(self, scene: Scene) -> None:
+        self.scene = scene
+        self.constants: list[Tensor] = []
+
+    def array(self, value: Any) -> Array:
+        """Floats are widened to double, so that a new weight is rounded only once."""
+        if value is None:
+            raise Unknown("it needs a value that is left out")
+        if isinstance(value, Typed):
+            return value.values
+        if isinstance(value, Tensor):
+            return self._content(value)
+        if isinstance(value, Size) or (isinstance(value, list) and Size in map(type, value)):
+            return np.array(value, object)
+        return np.asarray(value)
+
+    def _content(self, tensor: Tensor) -> Array:
+        data = self.scene.constant(tensor)
+        if data is None:
+            entries = self.scene.facts.symbolic_value(tensor)
+            if entries is None:
+                raise Unknown(f"{quoted(tensor.name)} is no constant")
+            return self.array([self.scene.size(e) for e in entries.flat]).reshape(entries.shape)
+        self.constants.append(tensor)
+        is_float = dtypes.ELEMENT_TYPES[data.elem_type].is_float
+        return data.array().astype(np.float64) if is_float else data.array()
+
+    @property
+    def rounding(self) -> float:
+        """The relative error with which the constants that were read may have been stored."""
+        elements = (dtypes.ELEMENT_TYPES[self.scene.element_type(t)] for t in self.constants)
+        narrow = (e for e in elements if e.is_float and e.bits < 32)
+        return max((float(float_limits(e.code).eps) / 2 for e in narrow), default=_TOLERANCE)
+
+    def close(self, one: Any, other: Any, roundings: float = 1) -> bool:
+        """Whether two values are equal but for rounding. Integers must be equal."""
+        ours, theirs = self.array(one), self.array(other)
+        if ours.dtype.kind != "f" or theirs.dtype.kind not in "fi":
+            return equal(ours, theirs)
+        tolerance = max(self.rounding * roundings, _TOLERANCE)
+        return _comparable(ours, theirs) and bool(np.isclose(ours, theirs, tolerance, 0).all())
+
+
+def float_limits(code: int) -> Any:
+    import ml_dtypes  # it knows numpy's own types too
+
+    return ml_dtypes.finfo(dtypes.numpy_dtype(code))
+
+
+def _comparable(one: Array, other: Array) -> bool:
+    return one.shape == other.shape or not (one.ndim and other.ndim)
+
+
+def equal(one: Array, other: Array) -> bool:
+    """A single number is compared with every element; lists must have one shape."""
+    return _comparable(one, other) and bool(np.all(one == other))
