@@ -110,7 +110,7 @@ def outline(session: Session) -> None:
 @click.argument("version", metavar="N", type=int)
 def opset(session: Session, version: int) -> None:
     """Convert to another opset, functions included."""
-    session.edit(lambda graph: textir.opset(graph, version))
+    session.edit(lambda graph: textir.opset(graph, version, report=session.remark))
 
 
 @command("strip", "Tidy", "strip")

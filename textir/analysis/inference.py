@@ -4,12 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
+from textir.analysis.contrib import contrib_types
 from textir.analysis.fingerprints import attributes_key
 from textir.analysis.native import native
-from textir.analysis.operators import Calls, domain_of, find_schema, is_refused_size
+from textir.analysis.operators import (
+    Calls,
+    domain_of,
+    find_schema,
+    is_refused_size,
+    is_runtime_operator,
+)
 from textir.analysis.symbols import UNNAMED
 from textir.errors import Error
 from textir.ir.data import TensorData
@@ -113,6 +120,9 @@ class NodeInference:
         domain = domain_of(node)
         schema = find_schema(node.op, domain, self._opsets.get(domain))
         if schema is None:
+            if domain == "com.microsoft" or is_runtime_operator(node, self._opsets.get("", 1)):
+                standard = NodeInference({"": 18}, self._calls)
+                return contrib_types(node, types, partial(standard.infer, values={}))
             return nothing
         numbers: dict[Dim, str] = {}
         operands: list[Any] = []

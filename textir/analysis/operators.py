@@ -41,6 +41,8 @@ _RANDOM = {
     *("Multinomial", "Bernoulli"),
 }
 _RANDOM_WORDS = ("Random", "Dropout", "Sampling")
+#: onnxruntime runs these in ONNX's own domain at any opset.
+RUNTIME_OPERATORS = ("LayerNormalization", "SimplifiedLayerNormalization")
 _KNOWN_DOMAINS = {None, *DEFAULT_DOMAINS, "ai.onnx.ml", "com.microsoft"}
 _CONSTANT_FORMS: dict[str, Any] = {
     "value_float": np.float32,
@@ -95,6 +97,16 @@ def _schema_attributes(
 
 def attribute_default(node: Node, name: str, root: Graph) -> Any:
     return (schema_attributes(node, root) or {}).get(name, (None, None))[1]
+
+
+def attribute_defaults(op: str, version: int) -> dict[str, Any]:
+    """Return each attribute of one of ONNX's own operators with its default, or None."""
+    return {name: known[1] for name, known in (_schema_attributes(op, "", version) or {}).items()}
+
+
+def is_runtime_operator(node: Node, opset: int) -> bool:
+    """Whether this is one that onnxruntime adds to ONNX's own domain."""
+    return node.standard_op in RUNTIME_OPERATORS and find_schema(node.op, "", opset) is None
 
 
 def type_references(node: Node, root: Graph) -> None:

@@ -11,7 +11,7 @@ from textir.analysis.native import native
 from textir.analysis.operators import Calls
 from textir.check.data import oversized_data
 from textir.check.names import NameCheck
-from textir.check.operators import check_nodes
+from textir.check.operators import check_nodes, set_runtime_operators_apart
 from textir.check.outputs import outdated_outputs
 from textir.check.parts import PART_FUNCTIONS, Parts
 from textir.diagnostics import Diagnostic
@@ -195,6 +195,7 @@ def _check_types(
 
 def _ask_onnx(graph: Graph, calls: Calls) -> Iterator[Diagnostic]:
     model: ModelProto = LightWriter().model(graph)
+    set_runtime_operators_apart(model)
     try:
         native().checker.check_model(model.SerializeToString())
     except Exception as error:  # ONNX raises several unrelated types

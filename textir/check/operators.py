@@ -4,10 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from textir.analysis.native import native
-from textir.analysis.operators import Calls, attribute_kind, domain_of, find_schema
+from textir.analysis.operators import (
+    RUNTIME_OPERATORS,
+    Calls,
+    attribute_kind,
+    domain_of,
+    find_schema,
+    is_runtime_operator,
+)
 from textir.diagnostics import Diagnostic
 from textir.errors import Error, clip, plural, quoted, suggestion
 from textir.grammar.reading.interpreter import UNREADABLE
@@ -15,7 +22,8 @@ from textir.ir.attributes import AttributeKind, AttributeRef, NoValue, RepeatedN
 from textir.ir.contents import opset_versions
 from textir.ir.function import Function
 from textir.ir.graph import Graph
-from textir.ir.node import Node
+from textir.ir.node import DEFAULT_DOMAINS, Node
+from textir.ir.proto import ModelProto
 from textir.storage.attribute_types import reference_kind
 from textir.storage.writer import as_attribute
 
@@ -26,6 +34,8 @@ _RETIRED = {
     *("ATen", "Affine", "ConstantFill", "Crop", "DynamicSlice", "GRUUnit", "GivenTensorFill"),
     *("ImageScaler", "ParametricSoftplus", "Scale", "ScaledTanh"),
 }
+_WITH_BODIES = ("If", "Loop", "Scan", "SequenceMap")
+_APART = "onnxruntime"
 _OPEN_TO_ATTRIBUTES = ("LayerNormalization",)
 
 
@@ -96,6 +106,13 @@ def check_nodes(
             yield from _check_against(node, rules, opsets[domain])
         elif node.callee in functions:
             yield from _check_call(node, functions[node.callee])
+        elif is_runtime_operator(node, opsets[domain]):
+            since = operator_versions("").get(node.op)
+            message = f"{node.op} needs opset {since}" if since else f"ONNX has no {node.op}"
+            message += f", so in opset {opsets[domain]}" if since else ", so"
+            yield Diagnostic(
+                "runtime", f"{message} only onnxruntime runs it", node, ("op", 0), "warning"
+            )
         elif domain in _STANDARD_DOMAINS and node.op not in _RETIRED:
             known = operator_versions(domain)
             message = f"unknown operator {quoted(node.op)}{suggestion(node.op, known)}"
@@ -217,3 +234,21 @@ def _check_call(node: Node, function: Function) -> Iterator[Diagnostic]:
         if key not in function.attrs:
             message = f"{name} has no attribute {quoted(key)}{suggestion(key, function.attrs)}"
             yield Diagnostic("attribute", message, node, ("attribute", str(key)), "warning")
+
+
+def set_runtime_operators_apart(model: ModelProto) -> None:
+    """Move onnxruntime's operators out of ONNX's domain, so that its checker looks at the rest."""
+    holders: list[Any] = [model, *model.functions]
+    for holder in holders:
+        opset = next((e.version for e in holder.opset_import if e.domain in DEFAULT_DOMAINS), 1)
+        nodes = list((model.graph if holder is model else holder).node)
+        domains = {entry.domain for entry in holder.opset_import}
+        for node in nodes:
+            if node.op_type in RUNTIME_OPERATORS:
+                if node.domain in DEFAULT_DOMAINS and not find_schema(node.op_type, "", opset):
+                    node.domain = _APART
+                    if _APART not in domains:
+                        domains.add(_APART)
+                        holder.opset_import.add(domain=_APART, version=1)
+            elif node.op_type in _WITH_BODIES:
+                nodes += [inner for attribute in node.attribute for inner in attribute.g.node]

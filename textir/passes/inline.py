@@ -23,7 +23,7 @@ from textir.ir.tensor import Tensor, Variable
 from textir.ir.transaction import transaction
 from textir.ir.walk import all_nodes, captured, defined, nested
 from textir.ir.wire import set_text
-from textir.passes.opset import plan_conversion
+from textir.passes.opset import convert_function
 from textir.storage.light import LightReader, LightWriter
 
 #: Functions that call each other twice over can make a small model endless.
@@ -68,7 +68,7 @@ def _align_opsets(graph: Graph) -> None:
             if known is None:
                 imports.append(entry)
             elif entry.domain in DEFAULT_DOMAINS:
-                plan_conversion(function, calls, known).apply()
+                convert_function(function, graph, known)
             elif known != entry.version:
                 raise Error(
                     f"the function {quoted(function.name)} uses version {entry.version} of "

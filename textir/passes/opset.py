@@ -1,228 +1,147 @@
-"""`opset`: convert a model to another version of ONNX's operators.
-
-ONNX's converter drops functions, annotations and sparse initializers. So it gets one node at a
-time, and only what it changes is taken back.
-"""
+"""`opset`: convert a model to another version of ONNX's operators."""
 
 from __future__ import annotations
 
-import re
+from collections import defaultdict
 from collections.abc import Hashable
-from dataclasses import dataclass, field
-from typing import Any
+from typing import NamedTuple
 
-from textir.analysis.facts import Facts, gather_facts
+from textir.analysis.bodies import bound
+from textir.analysis.facts import Facts
 from textir.analysis.fingerprints import attributes_key
-from textir.analysis.inference import lone_node_model
-from textir.analysis.operators import Calls, find_schema
-from textir.errors import Error, clip, quoted
-from textir.ir.attributes import AttributeRef
+from textir.analysis.inference import is_small
+from textir.analysis.operators import Calls, has_references
+from textir.diagnostics import Reporter, ignore, warning
+from textir.errors import Error, quoted
+from textir.ir.data import TensorData
+from textir.ir.function import Function
 from textir.ir.graph import Graph
-from textir.ir.linking import LooseNode
 from textir.ir.names import Namer
-from textir.ir.node import DEFAULT_DOMAINS, Node
-from textir.ir.proto import GraphProto, OperatorSetIdProto
-from textir.ir.rewiring import constant_node, raise_ir_version
-from textir.ir.tensor import Tensor, Variable
-from textir.ir.walk import nested, roots
-from textir.storage.light import LightReader, LightWriter
-
-_ALONG_AN_AXIS = ("Softmax", "LogSoftmax", "Hardmax")
-
-
-@dataclass
-class _Replacement:
-    """What the converter made of a node whose inputs are "in0"… and whose outputs "out0"…"""
-
-    graph: GraphProto
-    writer: LightWriter
+from textir.ir.node import Node
+from textir.ir.order import CycleError, sorted_functions
+from textir.ir.transaction import transaction
+from textir.ir.value_type import ValueType, is_size
+from textir.ir.walk import nested
+from textir.passes.conversion.converter import Converter
+from textir.passes.conversion.ir_version import settle_ir_version
 
 
-@dataclass
-class Conversion:
-    """Planning changes nothing and can fail; applying cannot."""
+class _Call(NamedTuple):
+    """A node that calls a function, with what is known of its operands."""
 
-    root: Graph
-    version: int
-    replacements: dict[Node, _Replacement] = field(default_factory=dict)
-
-    def apply(self) -> None:
-        values, nodes = Namer.of_values(self.root), Namer.of_nodes(self.root)
-        for scope in nested(self.root):
-            scope.nodes = [
-                new
-                for node in scope.nodes
-                for new in (
-                    _instantiate(node, self.replacements[node], values, nodes)
-                    if node in self.replacements
-                    else [node]
-                )
-            ]
-        imports = self.root.import_domains
-        if imports is not None and not any(entry.domain in DEFAULT_DOMAINS for entry in imports):
-            imports.append(OperatorSetIdProto(domain="", version=self.version))
-        for scope in nested(self.root):
-            scope.opset = self.version
+    node: Node
+    types: list[ValueType | None]
+    values: list[TensorData | None]
 
 
-def opset(graph: Graph, version: int) -> Graph:
-    """Convert to another opset, functions included, and raise the IR version if it needs that."""
-    apply_conversions(graph, plan_conversions(graph, version), version)
-    return graph
-
-
-def plan_conversions(graph: Graph, version: int) -> list[Conversion]:
+def opset(graph: Graph, version: int, *, report: Reporter = ignore) -> Graph:
+    """Convert to another opset, functions included, and to the IR version that goes with it."""
     from onnx import defs
 
     if not 1 <= version <= defs.onnx_opset_version():
         raise Error(f"there is no opset {version}; the newest is {defs.onnx_opset_version()}")
-    calls = Calls.of(graph)
-    return [plan_conversion(root, calls, version) for root in roots(graph)]
+    is_older = version < graph.opset
+    with transaction():
+        conversion = _ModelConversion(graph, version)
+        conversion.run()
+        settle_ir_version(graph, lower=is_older)
+    for text, labels in conversion.cautions.items():
+        others = f" and {len(labels) - 1:,} more" if labels[1:] else ""
+        report(warning(f"{quoted(labels[0])}{others}: {text}"))
+    return graph
 
 
-def apply_conversions(graph: Graph, conversions: list[Conversion], version: int) -> None:
-    from onnx.helper import find_min_ir_version_for
-
-    for conversion in conversions:
-        conversion.apply()
-    needed = find_min_ir_version_for([OperatorSetIdProto(version=version)], ignore_unknown=True)
-    raise_ir_version(graph, needed)
+def convert_function(function: Function, model: Graph, version: int) -> None:
+    """Convert one function, whatever it is called with. It must run in a transaction."""
+    if function.opset != version:
+        _ModelConversion(model, version).convert(function, [], [])
 
 
-def plan_conversion(root: Graph, calls: Calls, version: int) -> Conversion:
-    """Work out how one main graph or function would be converted."""
-    conversion, old = Conversion(root, version), root.opset
-    if old == version:
-        return conversion
-    facts = gather_facts(root, calls=calls)
-    known: dict[Hashable, _Replacement | None] = {}
-    for node in (node for scope in nested(root) for node in scope.nodes):
-        if not node.standard_op or node.callee in facts.calls.functions:
-            continue
-        operands = [(facts.stated(t), facts.values.get(t)) if t.name else None for t in node.inputs]
-        key = (
-            node.op,
-            attributes_key(node),
-            tuple(operands),
-            tuple(bool(t.name) for t in node.outputs),
-        )
+class _ModelConversion:
+    """Converts callers first, since a function learns the types of its inputs from its calls."""
+
+    def __init__(self, model: Graph, version: int) -> None:
+        self.cautions: dict[str, list[str]] = defaultdict(list)
+        self._model, self._version = model, version
+        self._calls = Calls.of(model)
+        self._callers: dict[Hashable, list[_Call]] = defaultdict(list)
+
+    def run(self) -> None:
+        model = self._model
+        functions = [] if isinstance(model, Function) else model.functions[:]
+        if all(root.opset == self._version for root in (model, *functions)):
+            return
         try:
-            if key not in known:
-                known[key] = _convert(node, facts, old, version)
-        except Error as error:
-            where = f"{quoted(node.label)} ({clip(node.op)})"
-            raise Error(f"cannot convert {where} from opset {old} to {version}: {error}") from None
-        if replacement := known[key]:
-            conversion.replacements[node] = replacement
-    return conversion
+            functions = sorted_functions(functions)[::-1]
+        except CycleError as cycle:
+            raise Error(str(cycle)) from None
+        self.convert(model, [], [])
+        for function in functions:
+            calls = self._callers[function.key]
+            operands = zip(*(call.types for call in calls), strict=False)
+            try:
+                with transaction():
+                    self.convert(function, [_in_common(types) for types in operands], [])
+            except Error as error:
+                if not calls or any(has_references(call.node) for call in calls):
+                    raise Error(f"in the function {quoted(function.name)}: {error}") from None
+                self._specialise(function, calls)
+
+    def convert(
+        self, root: Graph, types: list[ValueType | None], values: list[TensorData | None]
+    ) -> None:
+        facts = Facts(root, self._model, calls=self._calls)
+        facts.gather_call(root, types, values or [None] * len(types))
+        if root.opset != self._version:
+            converter = Converter(root, self._model, facts, self._version)
+            converter.run()
+            for text, label in converter.cautions:
+                self.cautions[text].append(label)
+        for node in (node for scope in nested(root) for node in scope.nodes):
+            if node.callee in self._calls.functions:
+                known = [_fixed(facts.types.get(tensor)) for tensor in node.inputs]
+                small = [
+                    d if d and is_small(d) else None for d in map(facts.values.get, node.inputs)
+                ]
+                self._callers[node.callee].append(_Call(node, known, small))
+
+    def _specialise(self, function: Function, calls: list[_Call]) -> None:
+        """Give each kind of call a function of its own, which knows its attributes and operands."""
+        kinds: dict[Hashable, list[_Call]] = defaultdict(list)
+        for call in calls:
+            contents = tuple(data and data.content_key() for data in call.values)
+            kinds[attributes_key(call.node), tuple(call.types), contents].append(call)
+        functions = self._model.functions
+        names = Namer(other.name for other in functions if other is not function)
+        copies = []
+        for alike in kinds.values():
+            copy = bound(function, alike[0].node)
+            copy.name, copy.attrs = names.fresh(function.name), {}
+            try:
+                self.convert(copy, alike[0].types, alike[0].values)
+            except Error as error:
+                raise Error(f"in the function {quoted(function.name)}: {error}") from None
+            for call in alike:
+                call.node.op, call.node.attrs = copy.name, {}
+            copies.append(copy)
+        self._model.functions = [
+            new for old in functions for new in (copies if old is function else [old])
+        ]
 
 
-def _convert(node: Node, facts: Facts, old: int, new: int) -> _Replacement | None:
-    """Return what stands for the node in the new opset, or None if it can stay as it is."""
-    from onnx import shape_inference, version_converter
+def _fixed(known: ValueType | None) -> ValueType | None:
+    """Return a type without its symbols, which mean nothing in another function."""
+    if known is None or not known.shape:
+        return known
+    return known.with_shape(dim if is_size(dim) else None for dim in known.shape)
 
-    before, after = find_schema(node.op, "", old), find_schema(node.op, "", new)
-    if before is None:
-        raise Error(f"opset {old} has no such operator")
-    if after is None:
-        raise Error(f"opset {new} has no such operator")
-    if before.since_version == after.since_version:
+
+def _in_common(types: tuple[ValueType | None, ...]) -> ValueType | None:
+    """Return the element type and the rank that all calls share. Sizes are never built in."""
+    known = [each for each in types if each]
+    if len(known) < len(types) or len({(each.elem_type, each.kind) for each in known}) > 1:
         return None
-    if node.bodies():
-        # Later versions of If, Loop and Scan only take more types, but for Scan's of opset 9.
-        if node.op == "Scan" and min(old, new) < 9:
-            raise Error("Scan changed its meaning in opset 9")
-        return None
-    if node.op in _ALONG_AN_AXIS and new < 13 <= old:
-        # The converter relabels these, though the older ones work across all later axes too.
-        axis, shape = node.attrs.get("axis", -1), facts.shape(node.inputs[0])
-        if axis != -1 and not (shape and axis == len(shape) - 1):
-            raise Error("before opset 13 it can work along the last axis only")
-    references = [name for name, value in node.attrs.items() if isinstance(value, AttributeRef)]
-    attrs = {name: value for name, value in node.attrs.items() if name not in references}
-    if node.op in _ALONG_AN_AXIS and new < 13 <= old and "axis" not in node.attrs:
-        attrs["axis"] = -1  # the default differs too
-    inputs = [Variable(t.name and f"in{i}") for i, t in enumerate(node.inputs)]
-    outputs = [Variable(t.name and f"out{i}") for i, t in enumerate(node.outputs)]
-    stand_in = Node(node.op, "", attrs, inputs, outputs)
-    stand_in.forms = node.forms
-    pairs = list(zip(inputs, node.inputs, strict=True))
-    types: dict[Tensor, Any] = {
-        ours: known for ours, theirs in pairs if (known := facts.stated(theirs))
-    }
-    values: dict[Tensor, Any] = {ours: facts.values.get(theirs) for ours, theirs in pairs}
-    model, writer = lone_node_model(stand_in, types, values, {"": old}, Calls([]))
-    for declared, tensor in zip(
-        model.graph.output, filter(lambda t: t.name, node.outputs), strict=True
-    ):
-        if result := facts.stated(tensor):
-            result.write(declared.type)
-    # The converter takes Softmax's sibling for unchanged, though both changed in the same way.
-    sibling = node.op == "Hardmax"
-    try:
-        if sibling:
-            model.graph.node[0].op_type = "Softmax"
-        converted = version_converter.convert_version(model, new)
-        if (
-            len(types) == sum(bool(t.name) for t in inputs)
-            and not references
-            and node not in facts.failures
-        ):
-            shape_inference.infer_shapes(converted, check_type=True, strict_mode=True)
-    except Exception as error:  # ONNX raises several unrelated types
-        raise Error(_gist(error)) from None
-    graph = converted.graph
-    for proto in graph.node:
-        schema = find_schema(proto.op_type, "", new)
-        for name in (*(attribute.name for attribute in proto.attribute), *references):
-            if schema and name not in schema.attributes and proto.op_type == node.op:
-                raise Error(f"in opset {new} it has no attribute {quoted(name)}")
-    unchanged = len(graph.node) == 1 and _outline(graph.node[0]) == _outline(model.graph.node[0])
-    unchanged &= attrs.keys() <= node.attrs.keys()
-    if references and not (unchanged and node.op not in _ALONG_AN_AXIS):
-        raise Error(f"its attribute {quoted(references[0])} is not known until it is called")
-    if sibling:
-        for proto in graph.node:
-            proto.op_type = node.op if proto.op_type == "Softmax" else proto.op_type
-    return None if unchanged else _Replacement(graph, writer)
-
-
-def _outline(proto: Any) -> tuple[Any, ...]:
-    attributes = {attribute.name: attribute.SerializeToString() for attribute in proto.attribute}
-    return proto.op_type, list(proto.input), list(proto.output), attributes
-
-
-def _gist(error: Exception) -> str:
-    message = " ".join(str(error).split())
-    return clip(re.sub(r"^.*?Assertion `.*?` failed:? ?", "", message) or message, 200)
-
-
-def _instantiate(node: Node, replacement: _Replacement, values: Namer, labels: Namer) -> list[Node]:
-    """Return the replacement's nodes, connected in the place of `node`."""
-    reader = LightReader(replacement.writer)
-    tensors: dict[str, Tensor] = {f"in{i}": tensor for i, tensor in enumerate(node.inputs)}
-    tensors |= {f"out{i}": tensor for i, tensor in enumerate(node.outputs)}
-    stem = next((tensor.name for tensor in node.outputs if tensor.name), node.op)
-    loose: list[LooseNode] = [reader.node(proto) for proto in replacement.graph.node]
-    made = []
-    for proto in replacement.graph.initializer:
-        if proto.name not in tensors:
-            tensors[proto.name] = Variable(values.fresh(f"{stem}_constant"))
-            made.append(constant_node(reader.tensor(proto).data, tensors[proto.name]))
-    heir = next((each.node for each in loose if each.node.op == node.op), loose[-1].node)
-    for new, inputs, outputs in loose:
-        for name in outputs:
-            if name and name not in tensors:
-                tensors[name] = Variable(values.fresh(f"{stem}_{new.op.lower()}"))
-        new.inputs = [tensors[name] if name else Variable.empty() for name in inputs]
-        new.outputs = [tensors[name] if name else Variable.empty() for name in outputs]
-        new.domain, new.loaded_domain = node.domain, node.loaded_domain
-        new.name = (
-            node.name and labels.fresh(f"{node.name}_{new.op}") if new is not heir else node.name
-        )
-        for value in new.attrs.values():
-            if isinstance(value, Tensor):
-                value.name, value.blank_name = "", None  # type: ignore[attr-defined]
-        made.append(new)
-    heir.extra, heir.origin = node.extra, node.origin
-    return made
+    ranks = {None if each.shape is None else len(each.shape) for each in known}
+    rank = ranks.pop() if len(ranks) == 1 else None
+    first = known[0]
+    return first.changed(first.elem_type, None if rank is None else (None,) * rank, first.kind)

@@ -1,0 +1,235 @@
+"""`opset`, judged by onnxruntime on the model before and after."""
+
+import random
+from collections import Counter
+
+import numpy as np
+import onnx
+import pytest
+
+import textir
+from tests.passes.opset_sweep import same, sweep
+from tests.support import assert_valid, cli, model, names, ops, real_feed, run, wire, write
+from textir.passes.conversion import signatures
+
+
+def at(version, text, domains=""):
+    return model(f'<ir_version: 10, opset_import: ["" : {version}{domains}]>\n{text}')
+
+
+def sample_feed(graph):
+    """Each named dim is 5. Integers are 1 or 2, and the first of each row of flags is true."""
+    rng, feed = np.random.default_rng(0), {}
+    for tensor in graph.inputs:
+        shape = [dim if isinstance(dim, int) else 5 for dim in tensor.shape]
+        if tensor.dtype == np.bool_:
+            feed[tensor.name] = (rng.random(shape) < 0.5) | (np.arange(shape[-1]) == 0)
+        elif np.issubdtype(tensor.dtype, np.integer):
+            feed[tensor.name] = rng.integers(1, 3, shape).astype(tensor.dtype)
+        else:
+            feed[tensor.name] = rng.standard_normal(shape).astype(tensor.dtype)
+    return feed
+
+
+def converted(graph, version, **given):
+    feed = sample_feed(graph) | given
+    result = textir.opset(graph.copy(), version)
+    assert result.opset == version
+    assert_valid(result)
+    assert same(run(result, feed), run(graph, feed))
+    return result
+
+
+def one(node, inputs="float[2,3,4] x", output="float[?,?,?]", weights=""):
+    return f"g ({inputs}) => ({output} y) {weights and f'<{weights}>'} {{ {node} }}"
+
+
+IMAGE, ANY_IMAGE = "float[1,2,4,8] x", "float[?,?,?,?]"
+QKV = "float[B,4,S,8] q, float[B,2,S,8] k, float[B,2,S,8] v"
+#: The opset that a model is in, its text, and the opsets that it goes to.
+CONVERSIONS = {
+    "softmax on an inner axis": (13, one("y = Softmax <axis = 1> (x)"), [9, 12]),
+    "softmax across axes": (11, one("y = Softmax (x)", "float[N,3,4] x"), [13, 18]),
+    "hardmax": (11, one("y = Hardmax <axis = 0> (x)"), [13]),
+    "identity": (20, one("y = Identity (x)"), [7, 13]),
+    "old nearest shrinks": (10, one("y = Resize (x, s)", IMAGE, ANY_IMAGE, "float[4] s = {1,1,0.75,0.6}"), [11, 13, 19]),
+    "old nearest both ways": (10, one("y = Resize (x, s)", IMAGE, ANY_IMAGE, "float[4] s = {1,1,1.5,0.75}"), [11, 13]),
+    "old linear": (10, one('y = Resize <mode = "linear"> (x, s)', IMAGE, ANY_IMAGE, "float[4] s = {1,1,1.5,2}"), [9, 13]),
+    "whole nearest": (19, one('y = Resize <axes = [3,2]> (x, "", s)', IMAGE, ANY_IMAGE, "float[2] s = {3,2}"), [9, 10, 11, 17]),
+    "sizes on some axes": (19, one('y = Resize <axes = [-1], mode = "linear"> (x, "", "", s)', "float[N,2,4,8] x", ANY_IMAGE, "int64[1] s = {5}"), [11, 13]),
+    "upsample": (7, one("y = Upsample <scales = [1.0,1.0,1.5,2.0]> (x)", IMAGE, ANY_IMAGE), [9, 13]),
+    "uneven split": (18, one("a, y = Split <axis = 1, num_outputs = 2> (x)"), [11, 13]),
+    "uneven split of any size": (18, one("a, y = Split <num_outputs = 2> (x)", "float[N,3,4] x"), [11, 13]),
+    "even split": (11, one("a, y = Split <axis = -1> (x)"), [9, 18]),
+    "no axes, no reduction": (18, one("y = ReduceL2 <noop_with_empty_axes = 1> (x)"), [11, 13]),
+    "wrap": (19, one('y = Pad <mode = "wrap"> (x, p, "", a)', "float[2,N,4] x", weights="int64[2] p = {2,3}, int64[1] a = {1}"), [11, 18]),
+    "part of a shape": (15, one("y = Shape <start = -2> (x)", "float[N,3,M] x", "int64[2]"), [9, 13]),
+    "triangle": (14, one("y = Trilu <upper = 0> (x, k)", "float[2,N,4] x, int64 k"), [11, 13]),
+    "last of the largest": (13, one("r = Round (x)  y = ArgMax <axis = -1, select_last_index = 1> (r)", output="int64[?,?,?]"), [11]),
+    "integer clip": (13, one("y = Clip (x, a, b)", "int64[2,3,4] x, int64 a, int64 b", "int64[?,?,?]"), [9, 11]),
+    "bytes wrap around": (14, one("y = Sub (x, z)", "uint8[9] x, uint8[9] z", "uint8[9]"), [13]),
+    "integer exponent": (15, one("y = Pow (x, e)", weights="int64 e = {2}"), [11]),
+    "gelu": (20, one('y = Gelu <approximate = "tanh"> (x)'), [9, 13]),
+    "half gelu": (20, one("y = Gelu (x)", "float16[9] x", "float16[9]"), [13]),
+    "hard swish": (14, one("y = HardSwish (x)"), [11]),
+    "layer norm far from zero": (17, one("t = Add (x, far)  y = LayerNormalization <axis = 1> (t, s)", "float[2,3,4] x, float[4] s", weights="float far = {30}"), [11, 13]),
+    "rms norm": (23, one("y = RMSNormalization (x, s)", "float[B,S,4] x, float[4] s"), [11, 13, 20]),
+    "group norm": (21, one("y = GroupNormalization <num_groups = 2> (x, s, b)", "float[N,4,3] x, float[4] s, float[4] b"), [13, 18]),
+    "grouped causal attention": (23, one("y = Attention <is_causal = 1> (q, k, v, m)", f"{QKV}, bool[B,1,S,S] m", ANY_IMAGE), [11, 13, 20]),
+    "attention with a bias": (23, one("y = Attention <scale = 0.3> (q, k, v, m)", f"{QKV}, float[B,1,S,S] m", ANY_IMAGE), [13]),
+    "attention in 3D": (23, one("y = Attention <q_num_heads = 4, kv_num_heads = 2> (q, k, k)", "float[B,S,16] q, float[B,S,8] k"), [13, 18]),
+    "rotary": (23, one("y = RotaryEmbedding (x, c, s)", "float[B,2,S,8] x, float[B,S,4] c, float[B,S,4] s", ANY_IMAGE), [11, 13, 18]),
+    "stft": (17, one("y = STFT (x, step, w)", "float[2,40,1] x, float[8] w", ANY_IMAGE, "int64 step = {3}"), [13]),
+    "in a branch": (20, one("y = If (c) <then_branch = a () => (float[2,3,4] p) { p = Gelu (x) }, else_branch = b () => (float[2,3,4] q) { q = Softmax <axis = 0> (x) }>", "float[2,3,4] x, bool[1] c"), [11]),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("name", CONVERSIONS)
+def test_conversion_keeps_the_values(name):
+    source, text, targets = CONVERSIONS[name]
+    for version in targets:
+        converted(at(source, text), version)
+
+
+def test_old_nearest_with_scales_that_are_fed():
+    graph = at(10, one("y = Resize (x, s)", f"{IMAGE}, float[4] s", ANY_IMAGE))
+    converted(graph, 13, s=np.array([1, 1, 1.5, 0.75], np.float32))
+
+
+@pytest.mark.parametrize("version", [13, 21])
+@pytest.mark.parametrize("channels", ["4", "C"])
+def test_old_group_norm_has_a_scale_for_each_group(version, channels):
+    node = "y = GroupNormalization <num_groups = 2> (x, s, b)"
+    graph = at(18, one(node, f"float[1,{channels},2] x, float[2] b", weights="float[2] s = {1, 2}"))
+    converted(graph, version, x=np.arange(8, dtype=np.float32).reshape(1, 4, 2) ** 2)
+
+
+def test_old_broadcasting_along_an_axis():
+    graph = at(6, one("y = Add <broadcast = 1, axis = 1> (x, b)", "float[2,3,4] x, float[3] b"))
+    feed = sample_feed(graph)
+    assert same(run(textir.opset(graph, 13), feed), [feed["x"] + feed["b"][:, None]])
+
+
+@pytest.mark.parametrize(
+    ("source", "text", "version", "reason"),
+    [
+        (18, one("y = BitwiseNot (x)", "int32[2] x", "int32[2]"), 13, "opset 13 has no such operator"),
+        (18, one("y = ReduceMax (x, a)", "float[2,3,4] x, int64[1] a"), 13, "opset 13 needs its axes to be constant"),
+        (18, one("y = ReduceMax (x, a)", "float[2,3,4] x, int64[1] a = {1}"), 13, "needs its axes to be constant"),
+        (18, one('y = ScatterElements <reduction = "max"> (x, i, x)', "float[2] x, int64[2] i", "float[2]"), 16, "no reduction = 'max'"),
+        (18, one('y = Resize <antialias = 1, mode = "linear"> (x, "", s)', "float[2,3,4] x, float[3] s"), 13, "no antialias = 1"),
+        (13, one('y = Resize <mode = "linear"> (x, "", s)', "float[2,3,4] x, float[3] s"), 10, "no linear with half_pixel"),
+        (13, one("y = Neg (x)", "bfloat16[2] x", "bfloat16[2]"), 12, r"X cannot be a tensor\(bfloat16\)"),
+        (19, one("y = CastLike (x, z)", "float[2] x, float8e5m2[2] z", "float8e5m2[2]"), 13, "cannot give a float8e5m2"),
+        (13, one("y = DequantizeLinear (x, s)", "int8[2,3,4] x, float[3] s"), 11, "takes one scale"),
+        (14, one("y = Reshape <allowzero = 1> (x, s)", "float[0,3] x, int64[3] s"), 13, "its input is empty"),
+        (13, one("y = Slice (x, s)", weights="int64[1] s = {0}"), 9, "it needs the attribute 'ends'"),
+    ],
+)  # fmt: skip
+def test_a_refusal_gives_the_reason_and_changes_nothing(source, text, version, reason):
+    graph = at(source, text.replace("{ y =", "{ t = Softmax <axis = 0> (w)  y =").replace("(", "(float[2,2] w, ", 1))  # fmt: skip
+    before = wire(graph)
+    with pytest.raises(textir.Error, match=f"'y' .* from opset {source} to {version}: .*{reason}"):
+        textir.opset(graph, version)
+    assert wire(graph) == before
+
+
+def test_a_change_that_is_newer_than_the_code_is_refused(monkeypatch):
+    monkeypatch.setattr(signatures, "NEWEST_KNOWN", 12)
+    with pytest.raises(textir.Error, match="it changed in opset 13, in a way that is not known"):
+        textir.opset(at(12, one("y = Softmax (x)")), 13)
+
+
+def test_allowzero_is_lost_with_a_warning_only_where_it_might_matter():
+    text = "y = Reshape <allowzero = 1> (x, s)"
+    write("any.onnx", one(text, "float[N,4] x, int64[3] s"))
+    write("own.onnx", one(f"s = Shape (x)  {text}", "float[N,3,M] x"))
+    assert "no allowzero" in "".join(cli("any.onnx", stdin="opset 13; save a.onnx")[1:])
+    assert "no allowzero" not in "".join(cli("own.onnx", stdin="opset 13; save b.onnx")[1:])
+
+
+def test_a_version_that_onnxruntime_lacks_is_warned_of():
+    said = []
+    for version in (21, 22):
+        textir.opset(at(13, one("y = RandomNormalLike (x)")), version, report=said.append)
+    assert said == ["warning: 'y': onnxruntime 1.32 runs RandomNormalLike only up to opset 21"]
+
+
+def test_new_nodes_keep_the_name_and_the_metadata():
+    proto = textir.export_onnx(at(20, one("[act] y = Gelu (x)")))
+    proto.graph.node[0].metadata_props.add(key="namespace", value="net/act")
+    nodes = textir.export_onnx(textir.opset(textir.import_onnx(proto), 13)).graph.node
+    assert nodes[-1].name == "act"
+    assert len(set(names(nodes))) == len(nodes) > 1
+    assert all(n.name.startswith("act") and n.metadata_props[0].value == "net/act" for n in nodes)
+
+
+def test_a_constant_that_became_an_attribute_goes():
+    graph = at(11, one("y = ReduceMean <axes = [1]> (x)"))
+    graph.ir_version = 6
+    before = wire(graph)
+    assert ops(textir.opset(graph, 18)) == ["Constant", "ReduceMean"]
+    assert wire(textir.opset(graph, 11)) == before
+
+
+def test_a_fixed_size_is_not_built_into_the_new_nodes():
+    graph = textir.opset(at(15, one("y = Shape <end = 1> (x)", output="int64[1]")), 13)
+    textir.dims(graph, {"x": ["N", 3, 4]})
+    assert run(graph, x=np.ones((7, 3, 4), np.float32))[0].tolist() == [7]
+
+
+FUNCTIONS = """g (float[2,3,4] x, float16[2,3] h) => (float[2,3,4] y, float[2,3,4] z, float16[2,3] k) {
+  y = lib.Act <axis = 0> (x)  z = lib.Act <axis = 1> (x)  k = lib.Smooth (h)
+}
+<domain: "lib", opset_import: ["" : 20, "lib" : 1]>
+Act <axis> (a) => (b) { c = lib.Smooth (a)  b = Softmax <axis: int = @axis> (c) }
+<domain: "lib", opset_import: ["" : 20]>
+Smooth (a) => (b) { b = Gelu (a) }"""
+
+
+def test_a_function_is_copied_only_if_its_calls_need_different_bodies():
+    graph = at(20, FUNCTIONS, ', "lib" : 1')
+    assert sorted(names(converted(graph, 13).functions)) == ["Act", "Smooth", "Smooth_1"]
+    assert sorted(names(converted(graph, 12).functions)) == ["Act", "Act_1", "Smooth", "Smooth_1"]
+    assert names(converted(graph, 21).functions) == ["Act", "Smooth"]
+
+
+def test_the_ir_version_follows_the_opset_as_far_as_the_model_allows():
+    assert [textir.opset(at(20, one("y = Neg (x)")), v).ir_version for v in (7, 13, 23)] == [4, 7, 11]  # fmt: skip
+    assert textir.opset(at(20, FUNCTIONS, ', "lib" : 1'), 13).ir_version == 8
+    unread = one("y = Neg (x)", "float[2,3,4] x, int4[2] n")
+    assert textir.opset(at(21, unread), 13).ir_version == 10
+
+
+@pytest.mark.parametrize("op", ["LayerNormalization", "SimplifiedLayerNormalization"])
+@pytest.mark.parametrize("version", [11, 18])
+def test_onnxruntimes_normalisations_stay(op, version):
+    graph = at(14, one(f"y = {op} (x, s)", "float[2,3,4] x, float[4] s"))
+    feed = sample_feed(graph)
+    before = run(graph, feed)
+    assert ops(textir.opset(graph, version)) == [op]
+    assert same(run(graph, feed), before)
+
+
+def assert_all_right(results, least):
+    assert [r for r in results if r[2] in ("wrong", "invalid")] == []
+    assert Counter(r[2] for r in results)["same"] > least
+
+
+def test_a_sample_of_the_operator_models(operator_cases):
+    assert_all_right(list(sweep(random.Random(0).sample(operator_cases, 120), (11, 13, 21))), 150)
+
+
+@pytest.mark.real
+def test_every_operator_model(operator_cases):
+    assert_all_right(list(sweep(operator_cases, (13,))), 1200)
+
+
+@pytest.mark.real
+def test_a_real_model_goes_up_and_down_again(real):
+    graph, feed = textir.load(real("minilm")), real_feed("minilm")
+    before = run(real("minilm"), feed)
+    for version in (23, 13, 9):
+        proto = textir.export_onnx(textir.opset(graph, version))
+        onnx.checker.check_model(proto)
+        assert same(run(proto, feed), before)

@@ -1,0 +1,201 @@
+"""Element-wise operators, casts and quantization, and types that older versions do not take."""
+
+from __future__ import annotations
+
+import math
+from functools import reduce
+
+import numpy as np
+
+from textir.ir.dtypes import BOOL, CODES, ELEMENT_TYPES, FLOAT, INT32, INT64
+from textir.passes.conversion.draft import (
+    DOWN,
+    RETYPED,
+    UP,
+    Builder,
+    Draft,
+    Refusal,
+    Result,
+    converts,
+)
+from textir.passes.conversion.shapes import fits_an_attribute
+
+DOUBLE = CODES["double"]
+_SHORT_INTEGERS = [CODES[name] for name in ("int8", "uint8", "int16", "uint16")]
+_INTEGERS = [*_SHORT_INTEGERS, INT32, INT64, CODES["uint32"], CODES["uint64"]]
+_FLOAT_MAX = float(np.finfo(np.float32).max)
+_OLD_HAMMING = {"alpha": 25 / 46, "beta": 21 / 46}
+
+
+@converts(UP, "Clip", 11)
+def _bounds_to_inputs(b: Builder, d: Draft) -> None:
+    is_double = b.known_type(d[0]) == DOUBLE  # the old defaults are float32's limits
+    for name, limit in (("min", -_FLOAT_MAX), ("max", _FLOAT_MAX)):
+        bound = d.pop(name, limit if is_double else None)
+        d.inputs.append(None if bound is None else b.like(np.float32(bound), d[0]))
+    while d.inputs[-1] is None:
+        d.inputs.pop()
+
+
+@converts(DOWN, "Clip", 11)
+def _bounds_to_attributes(b: Builder, d: Draft) -> Result:
+    bounds = {name: b.value(d[i]) for i, name in ((1, "min"), (2, "max")) if d.input(i)}
+    if b.known_type(d[0]) in (DOUBLE, *_INTEGERS):
+        return _clip_by_comparing(b, d)
+    for name, value in bounds.items():
+        if value is None or not fits_an_attribute(value.item()):
+            return _clip_by_comparing(b, d)
+        d.attrs[name] = float(value.item())
+    if d.get("min", -math.inf) > d.get("max", math.inf):
+        d.attrs["min"] = d.attrs["max"]  # all becomes the maximum
+    del d.inputs[1:]
+    return None
+
+
+@converts(RETYPED, "Clip")
+def _clip_by_comparing(b: Builder, d: Draft) -> Result:
+    x = b("Max", d[0], d[1]) if d.input(1) else d[0]
+    return b("Min", x, d[2]) if d.input(2) else x
+
+
+@converts(RETYPED, "Max Min")
+def _choose_integers(b: Builder, d: Draft) -> Result:
+    if (code := b.known_type(d[0])) not in _INTEGERS:
+        return None
+    compare = "Greater" if d.op == "Max" else "Less"
+    operands = [b("Cast", t, to=INT32) if code in _SHORT_INTEGERS else t for t in d.inputs]
+    return b("Cast", reduce(lambda x, y: b("Where", b(compare, x, y), x, y), operands), to=code)
+
+
+@converts(RETYPED, "Relu")
+def _integer_relu(b: Builder, d: Draft) -> Result:
+    return b("Max", d[0], b.like(0, d[0])) if b.known_type(d[0]) in _INTEGERS else None
+
+
+@converts(RETYPED, "Add Sub Mul Div Equal")
+def _widen_short_integers(b: Builder, d: Draft) -> Result:
+    if (code := b.known_type(d[0])) not in _SHORT_INTEGERS:
+        return None
+    wide = b(d.op, *(b("Cast", t, to=INT32) for t in d.inputs), at=b.target, **d.attrs)
+    return wide if d.op == "Equal" else b("Cast", wide, to=code)
+
+
+@converts(RETYPED, "ReduceMax ReduceMin")
+def _any_and_all(b: Builder, d: Draft) -> Result:
+    if b.known_type(d[0]) != BOOL:
+        return None
+    numbers = b(d.op, b("Cast", d[0], to=FLOAT), *d.inputs[1:], at=b.target, **d.attrs)
+    return b("Greater", numbers, b.constant(0, FLOAT))  # right for an empty set too
+
+
+@converts(RETYPED, "Pow")
+def _power_of_one_type(b: Builder, d: Draft) -> Result:
+    code = b.elem_type(d[0])
+    if code not in (FLOAT, DOUBLE, CODES["float16"], *_INTEGERS):
+        return None
+    exponent, work = b.value(d[1]), code if code in (FLOAT, DOUBLE) else DOUBLE
+    if exponent is not None and np.array_equal(exponent, exponent.astype(np.float16)):
+        work = DOUBLE if code in _INTEGERS else code
+    elif b.elem_type(d[1]) == DOUBLE:
+        work = DOUBLE
+    if code == INT64:
+        b.caution("before opset 12 Pow takes no int64, and double is exact only up to 2^53")
+    return b("Cast", b("Pow", b("Cast", d[0], to=work), b("Cast", d[1], to=work)), to=code)
+
+
+@converts(RETYPED, "GatherND")
+def _long_indices(b: Builder, d: Draft) -> Result:
+    if b.known_type(d[1]) != INT32:
+        return None
+    return b(d.op, d[0], b("Cast", d[1], to=INT64), at=b.target, **d.attrs)
+
+
+@converts(DOWN, "ArgMax ArgMin", 12)
+def _first_from_the_end(b: Builder, d: Draft) -> Result:
+    if not d.pop("select_last_index"):
+        return None
+    axis = d.get("axis", 0)
+    backwards = b("Slice", d[0], [-1], [-(2**63)], [axis], [-1])
+    last = b("Sub", b("Gather", b("Shape", d[0]), axis), 1)
+    return b("Sub", last, b(d.op, backwards, **d.attrs))
+
+
+@converts(DOWN, "Max Min Sum Mean", 8)
+def _without_broadcasting(b: Builder, d: Draft) -> None:
+    shapes = {b.facts.shape(t) if t else None for t in d.inputs}
+    if len(d.inputs) > 1 and (len(shapes) > 1 or None in shapes):
+        raise Refusal(f"in opset {b.target} its inputs must have one shape")
+
+
+@converts(DOWN, "Mod", 28)
+def _floored_floats(b: Builder, d: Draft) -> None:
+    if not d.get("fmod") and ELEMENT_TYPES[b.elem_type(d[0])].is_float:
+        raise Refusal(f"in opset {b.target} it takes floats only with fmod = 1")
+
+
+@converts(DOWN, "Cast CastLike QuantizeLinear", 19)
+def _saturation(b: Builder, d: Draft) -> None:
+    d.attrs.pop("saturate", None)  # it is for float8 alone, which the types then refuse
+
+
+@converts(DOWN, "Cast CastLike", 24)
+def _rounding(b: Builder, d: Draft) -> None:
+    d.attrs.pop("round_mode", None)  # likewise, for float8e8m0
+
+
+@converts(DOWN, "CastLike", 15)
+def _cast(b: Builder, d: Draft) -> Result:
+    return b("Cast", d[0], to=b.elem_type(d[1]))
+
+
+@converts(DOWN, "Range", 27)
+def _range(b: Builder, d: Draft) -> None:
+    d.attrs.pop("stash_type", None)  # likewise, for 16-bit floats
+
+
+@converts(DOWN, "QuantizeLinear DequantizeLinear", 13)
+def _per_tensor(b: Builder, d: Draft) -> None:
+    if b.shape(d[1]) not in ((), (1,)):
+        raise Refusal(f"in opset {b.target} it takes one scale, not one for each channel")
+    d.attrs.pop("axis", None)
+
+
+@converts(DOWN, "QuantizeLinear", 21)
+def _type_by_zero_point(b: Builder, d: Draft) -> None:
+    code = d.pop("output_dtype")
+    if code and code != CODES["uint8"] and not d.input(2):
+        shape = b.facts.static_shape(d[1])
+        if shape is None:
+            raise Refusal("the shape of its scale is not known")
+        d.inputs[2:] = [b.constant(np.zeros(shape), code)]
+
+
+@converts(DOWN, "QuantizeLinear DequantizeLinear", 23)
+def _in_the_type_of_the_scale(b: Builder, d: Draft) -> None:
+    name = "precision" if d.op == "QuantizeLinear" else "output_dtype"
+    if d.get(name) == b.known_type(d[1]):
+        del d.attrs[name]
+
+
+@converts(DOWN, "Gelu", 20)
+def _gelu(b: Builder, d: Draft) -> Result:
+    """As PyTorch writes it for older opsets, since runtimes fuse that form again."""
+    x = d[0]
+    if d.get("approximate") == "tanh":
+        cubic = b("Mul", b.like(0.044715, x), b("Mul", x, b("Mul", x, x)))
+        curve = b("Tanh", b("Mul", b.like(math.sqrt(2 / math.pi), x), b("Add", x, cubic)))
+    else:
+        curve = b("Erf", b("Div", x, b.like(math.sqrt(2), x)))
+    return b("Mul", b("Mul", x, b("Add", curve, b.like(1, x))), b.like(0.5, x))
+
+
+@converts(UP, "HammingWindow", 29)
+def _old_coefficients(b: Builder, d: Draft) -> None:
+    d.attrs |= _OLD_HAMMING
+
+
+@converts(DOWN, "HammingWindow", 29)
+def _fixed_coefficients(b: Builder, d: Draft) -> None:
+    for name, old in _OLD_HAMMING.items():
+        if not math.isclose(d.pop(name, 0), old, rel_tol=1e-7):
+            raise Refusal(f"in opset {b.target} its alpha and beta are 25/46 and 21/46")

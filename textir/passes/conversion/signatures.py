@@ -1,0 +1,130 @@
+"""What the installed schemas say about a change of version: attributes, operands and types."""
+
+from __future__ import annotations
+
+import math
+from functools import cache
+from typing import Any, NamedTuple
+
+from textir.analysis.native import native
+from textir.analysis.operators import attribute_defaults, find_schema
+from textir.errors import clip, quoted
+from textir.ir import dtypes
+from textir.ir.proto import TypeProto
+from textir.ir.value_type import TENSOR, ValueType
+from textir.passes.conversion.draft import Builder, Draft, Refusal
+
+#: Changes up to this opset have been read. A later one may mean something that no schema shows.
+NEWEST_KNOWN = 29
+#: Hints to runtimes of long ago, which never changed a result.
+_HINTS = ("consumed_inputs", "output_sequence")
+
+
+class Signature(NamedTuple):
+    """One version of an operator in plain Python, since every access to a schema copies it."""
+
+    since: int
+    defaults: dict[str, Any]
+    required: frozenset[str]
+    #: For inputs, then outputs: each formal's name, type variable and allowed types.
+    formals: tuple[list[tuple[str, str, frozenset[str]]], ...]
+    most: tuple[int, int]
+    deprecated: bool
+
+
+@cache
+def versions(op: str) -> list[int]:
+    """Return the opsets in which an operator came or changed."""
+    found: list[int] = []
+    version = native().defs.schema_version_map()[""][1]
+    while version and (schema := find_schema(op, "", version)):
+        found.insert(0, schema.since_version)
+        version = schema.since_version - 1
+    return found
+
+
+@cache
+def signature(op: str, version: int) -> Signature | None:
+    schema = find_schema(op, "", version)
+    if schema is None:
+        return None
+    return Signature(
+        schema.since_version,
+        attribute_defaults(op, version),
+        frozenset(name for name, attribute in schema.attributes.items() if attribute.required),
+        tuple(
+            [(f.name, f.type_str if f.is_homogeneous else "", frozenset(f.types)) for f in formals]
+            for formals in (schema.inputs, schema.outputs)
+        ),
+        (schema.max_input, schema.max_output),
+        schema.deprecated,
+    )
+
+
+def refuse_unknown_change(op: str, old: int, new: int) -> None:
+    """A version that is newer than this code passes only if its description is the same."""
+    if max(old, new) > NEWEST_KNOWN:
+        before, after = find_schema(op, "", old), find_schema(op, "", new)
+        if before and after and before.doc != after.doc:
+            raise Refusal(f"it changed in opset {max(old, new)}, in a way that is not known here")
+
+
+def fit(draft: Draft, old: Signature, new: Signature, target: int) -> None:
+    """Drop what the new version lacks, if it has no effect, and spell out defaults that change."""
+    for name in [name for name in draft.attrs if name in old.defaults and name not in new.defaults]:
+        value = draft.pop(name)
+        if name not in _HINTS and not _is_neutral(name, value, old.defaults[name]):
+            raise Refusal(f"in opset {target} it has no {name} = {clip(repr(value))}")
+    for name, default in old.defaults.items():
+        if default is not None and new.defaults.get(name) not in (None, default):
+            draft.attrs.setdefault(name, default)
+    for name in new.required - draft.attrs.keys():
+        raise Refusal(f"in opset {target} it needs the attribute {quoted(name)}")
+    for side, tensors in enumerate((draft.inputs, draft.outputs)):
+        for index, tensor in enumerate(tensors):
+            if tensor and index >= new.most[side]:
+                name = old.formals[side][min(index, len(old.formals[side]) - 1)][0]
+                raise Refusal(f"in opset {target} it has no {('input', 'output')[side]} {name}")
+        del tensors[new.most[side] :]
+
+
+def _is_neutral(name: str, value: Any, default: Any) -> bool:
+    if name == "dilations":
+        return all(step == 1 for step in value)
+    if isinstance(value, float) and isinstance(default, float):
+        return math.isclose(value, default, rel_tol=1e-7)  # one may not yet be a float32
+    return bool(value == default)
+
+
+def type_fault(b: Builder, draft: Draft, new: Signature) -> str | None:
+    """Say which known type this version does not take."""
+    bound: dict[str, str] = {}
+    if draft.op == "Cast" and isinstance(to := draft.attrs.get("to"), int):
+        if f"tensor({dtypes.type_name(to)})" not in new.formals[1][0][2]:
+            return f"in opset {b.target} it cannot give a {dtypes.type_name(to)}"
+    for tensors, formals in zip((draft.inputs, draft.outputs), new.formals, strict=True):
+        for index, tensor in enumerate(tensors if formals else ()):
+            known = b.facts.types.get(tensor) if tensor else None
+            if known and known.elem_type and (spelt := _spelt(known)):
+                name, variable, allowed = formals[min(index, len(formals) - 1)]
+                if spelt not in allowed:
+                    return f"in opset {b.target} its {name} cannot be a {spelt}"
+                if variable and bound.setdefault(variable, spelt) != spelt:
+                    return f"in opset {b.target} it cannot mix {bound[variable]} and {spelt}"
+    return None
+
+
+def _spelt(known: ValueType) -> str | None:
+    """Return a type as schemas write it."""
+    if known.kind == TENSOR:
+        return f"tensor({dtypes.type_name(known.elem_type)})"
+    return _spelt_proto(known.to_proto())
+
+
+def _spelt_proto(proto: TypeProto) -> str | None:
+    kind = proto.WhichOneof("value")
+    if kind == TENSOR:
+        return f"tensor({dtypes.type_name(proto.tensor_type.elem_type)})"
+    wrapper = {"sequence_type": "seq", "optional_type": "optional"}.get(kind or "")
+    inner = wrapper and _spelt_proto(getattr(proto, kind or "").elem_type)
+    return f"{wrapper}({inner})" if inner else None
