@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from typing import Any
 
 import click
 
@@ -10,7 +11,7 @@ import textir
 from textir.errors import Error, quoted
 from textir.ir.value_type import Dim
 from textir.passes.dims import Setting
-from textir.repl.registry import assignments, command
+from textir.repl.registry import TEXT, assignments, command
 from textir.repl.script import split, unquoted
 from textir.repl.session import Session
 
@@ -36,13 +37,25 @@ def _read_setting(text: str) -> Setting:
 @click.argument(
     "settings", metavar="NAME=DIMS...", type=assignments("dim"), nargs=-1, required=True
 )
-def dims(session: Session, settings: tuple[tuple[str, str], ...]) -> None:
+@click.option("--follow", is_flag=True, help="Repair what holds the old size, and confirm it.")
+@click.option(
+    "--length",
+    "lengths",
+    type=TEXT,
+    multiple=True,
+    metavar="DIM",
+    help="A freed dim that is no batch.",
+)
+def dims(session: Session, settings: tuple[tuple[str, str], ...], **options: Any) -> None:
     """Set the dims of inputs or outputs, or the size of a symbol.
 
-    In a list, -1 makes a fresh symbol. All other shapes are inferred afresh.
+    In a list, -1 makes a fresh symbol. All other shapes are inferred afresh. --follow runs the
+    result beside the original, and refuses unless each row of a batch is as it is alone.
     """
     wanted = {name: _read_setting(text) for name, text in settings}
-    session.edit(lambda graph: textir.dims(graph, wanted, report=session.remark), risky=True)
+    session.edit(
+        lambda graph: textir.dims(graph, wanted, report=session.remark, **options), risky=True
+    )
 
 
 @command("expand-outputs", "Shape", "expand-outputs 0")

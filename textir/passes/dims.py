@@ -3,25 +3,28 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from numbers import Integral
 
 from textir.analysis.describe import describe_type, inference_gist
 from textir.analysis.facts import Facts, gather_facts
 from textir.analysis.inference import is_small
 from textir.analysis.operators import stored_value
-from textir.diagnostics import Reporter, ignore, warning
-from textir.errors import Error, listing, plural, quoted, suggestion
+from textir.diagnostics import Reporter, ignore, note, warning
+from textir.errors import Error, clip, listing, plural, quoted, suggestion
 from textir.ir.declaration import Declaration
 from textir.ir.graph import Graph
 from textir.ir.node import Node
 from textir.ir.order import sorted_nodes
 from textir.ir.rewiring import true_inputs
 from textir.ir.tensor import Constant, Tensor, Variable
+from textir.ir.transaction import transaction
 from textir.ir.value_type import Dim, Shape, ValueType, as_shape, is_size
 from textir.ir.walk import all_graphs, defined, nested, reads
+from textir.passes.following import search
 
 Setting = Sequence[Dim] | int | str
+_MOST_OF_A_KIND = 3
 
 
 def dims(
@@ -29,15 +32,49 @@ def dims(
     settings: Mapping[str, Setting] | None = None,
     /,
     *,
+    follow: bool = False,
+    lengths: Collection[str] = (),
     report: Reporter = ignore,
     **more: Setting,
 ) -> Graph:
     """Give an input or an output a list of dims, or a symbol a size or another name.
 
     In a list, -1 makes a fresh symbol. All other shapes are then inferred afresh.
+
+    With `follow`, the constants that hold an input's old size are repaired, and the result is run
+    to confirm it. `lengths` are the freed dims that must not be taken for the batch.
     """
     ends = {entry.tensor: entry for role in ("output", "input") for entry in graph.declared[role]}
     shapes, symbols = _read_settings(graph, ends, {**(settings or {}), **more})
+    inputs: dict[Tensor, Shape] = {
+        t: shapes[t] for t in true_inputs(graph) if t in shapes and isinstance(t, Variable)
+    }
+    freed = search.freed_dims(inputs, [lengths] if isinstance(lengths, str) else lengths)
+    if follow and not freed:
+        raise Error("there is nothing to follow: no fixed size of an input changes")
+    with transaction():
+        if follow:
+
+            def restate(given: Mapping[Tensor, Shape]) -> None:
+                is_final = given is inputs
+                changes = (shapes, symbols, report) if is_final else (given, {}, ignore)
+                _set_dims(graph, ends, *changes)
+
+            search.follow(graph, inputs, freed, restate, report)
+        else:
+            stale = search.stale_nodes(graph, freed) if freed else {}
+            _warn(*_set_dims(graph, ends, shapes, symbols, report), stale, graph, report)
+    return graph
+
+
+def _set_dims(
+    graph: Graph,
+    ends: Mapping[Tensor, Declaration],
+    shapes: Mapping[Tensor, Shape],
+    symbols: Mapping[str, Dim],
+    report: Reporter,
+) -> tuple[Facts, Facts]:
+    """Return the facts before and after."""
     before = gather_facts(graph)
     stated = {
         t: known for t in (*true_inputs(graph), *graph.outputs) if (known := _stated(t, ends))
@@ -63,8 +100,7 @@ def dims(
         for tensor in (tensor for node in scope.nodes for tensor in node.outputs):
             if isinstance(tensor, Variable) and tensor.value_type and tensor not in shapes:
                 _update(tensor, after.stated(tensor))
-    _warn(before, after, graph, report)
-    return graph
+    return before, after
 
 
 def _stated(tensor: Tensor, ends: Mapping[Tensor, Declaration]) -> ValueType | None:
@@ -164,18 +200,28 @@ def _update(tensor: Variable, found: ValueType | None) -> None:
         tensor.value_type = stated.changed(stated.elem_type, shape, stated.kind)
 
 
-def _warn(before: Facts, after: Facts, graph: Graph, report: Reporter) -> None:
-    stuck = [
-        (node, target)
+def _warn(
+    before: Facts, after: Facts, stale: Mapping[Node, str], graph: Graph, report: Reporter
+) -> None:
+    """`stale` are the nodes that hold an input's old size, each with what it holds."""
+    stuck = {
+        node: f"the fixed target {target}"
         for scope in nested(graph)
         for node in scope.nodes
         if (target := _outdated_target(node, before, after)) is not None
-    ]
-    for node, target in stuck[:3]:
-        report(warning(f"the Reshape {quoted(node.label)} still has the fixed target {target}"))
-    if len(stuck) > 3:
-        report(warning(f"so have {len(stuck) - 3:,} more Reshapes"))
-    told = {*before.failures, *(node for node, _ in stuck)}
+    } | dict(stale)
+    by_operator: dict[str, dict[str, None]] = {}
+    for node, held in stuck.items():
+        line = f"the {clip(node.op)} {quoted(node.label)} still has {held}"
+        by_operator.setdefault(node.op, {})[line] = None
+    for op, lines in by_operator.items():
+        for line in list(lines)[:_MOST_OF_A_KIND]:
+            report(warning(line))
+        if len(lines) > _MOST_OF_A_KIND:
+            report(warning(f"so have {len(lines) - _MOST_OF_A_KIND:,} more {clip(op)}s"))
+    if stale:
+        report(note("`dims … --follow` repairs these, and runs the result to confirm it"))
+    told = {*before.failures, *stuck}
     for node in [node for node in after.failures if node not in told][:3]:
         reason = inference_gist(after.failures[node])
         report(warning(f"{quoted(node.label)} cannot take these sizes: {reason}"))

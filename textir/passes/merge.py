@@ -217,7 +217,7 @@ class _Merger:
         namer = Namer(f.name for f in (*self.first.functions, *self.second.functions))
         # Callees come first, so a caller of a renamed function no longer equals its twin.
         for function in sorted_functions(self.second.functions):
-            if function.key in ours and _encoded(function) != _encoded(ours[function.key]):
+            if function.key in ours and encoded(function) != encoded(ours[function.key]):
                 name = namer.fresh(function.name)
                 self.report(
                     note(
@@ -319,7 +319,7 @@ def _without_symbols(value_type: ValueType | None) -> ValueType | None:
     return value_type.with_shape(dim if isinstance(dim, int) else None for dim in value_type.shape)
 
 
-def _encoded(function: Function) -> bytes:
+def encoded(function: Function) -> bytes:
     proto = FunctionProto()
     Writer(function.habits).function(function, proto)
     return proto.SerializeToString()

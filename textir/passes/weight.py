@@ -87,11 +87,11 @@ def weight(
         raise Error(f"{quoted(tensor.name)} has the shape {shapes}; --reshape allows another")
     data = old.with_values(converted(values, old.elem_type, quoted(tensor.name), report))
     with declarations_following(graph):
-        _store(tensor, data)
+        store(tensor, data)
     return graph
 
 
-def _store(tensor: Tensor, data: TensorData) -> None:
+def store(tensor: Tensor, data: TensorData) -> None:
     if isinstance(tensor, Constant):
         tensor.data = data
     elif (node := tensor.producer) and isinstance(held := node.attrs.get("value"), Constant):

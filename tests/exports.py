@@ -1,0 +1,103 @@
+"""Small networks with random weights, and their exports by both of PyTorch's exporters."""
+
+import logging
+import warnings
+
+import torch
+import transformers
+from torch import nn
+
+TEXT = {
+    "hidden_size": 32,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "intermediate_size": 48,
+}
+
+
+class Call(nn.Module):
+    """Modules, and a function that calls them."""
+
+    def __init__(self, call, *parts):
+        super().__init__()
+        self.call, self.parts = call, nn.ModuleList(parts)
+
+    def forward(self, *inputs):
+        return self.call(*self.parts, *inputs)
+
+
+def _tokens(batch):
+    mask = torch.ones(batch, 8, dtype=torch.long)
+    mask[:, -2:] = 0
+    return {"input_ids": torch.randint(5, 90, (batch, 8)), "attention_mask": mask}
+
+
+def upsampling(batch):
+    def call(down, gate, up, x):
+        low = down(x).relu()
+        low = low * gate(low.mean((2, 3)).view(x.size(0), -1)).view(x.size(0), -1, 1, 1).sigmoid()
+        high = nn.functional.interpolate(low, size=x.shape[2:], mode="bilinear")
+        return nn.functional.pixel_shuffle(up(torch.cat([high, x], 1)), 2)
+
+    parts = nn.Conv2d(3, 6, 3, 2, 1), nn.Linear(6, 6), nn.Conv2d(9, 8, 1)
+    return Call(call, *parts), {"x": torch.randn(batch, 3, 16, 16)}
+
+
+def vit(batch):
+    net = transformers.ViTModel(transformers.ViTConfig(image_size=16, patch_size=4, **TEXT))
+    return Call(lambda m, x: m(x).pooler_output, net), {"x": torch.randn(batch, 3, 16, 16)}
+
+
+def bert(batch):
+    net = transformers.BertModel(transformers.BertConfig(vocab_size=100, **TEXT))
+    return Call(lambda m, ids, mask: m(ids, mask).last_hidden_state, net), _tokens(batch)
+
+
+def llama(batch):
+    config = transformers.LlamaConfig(
+        vocab_size=100, num_key_value_heads=2, tie_word_embeddings=True, **TEXT
+    )
+    net = transformers.LlamaForCausalLM(config)
+    return Call(lambda m, ids, mask: m(ids, mask, use_cache=False).logits, net), _tokens(batch)
+
+
+def attention(batch):
+    def call(first, second, x):
+        x = first(x, x, x, attn_mask=torch.full((x.size(1),) * 2, -torch.inf).triu(1))[0]
+        return second(x, x, x, need_weights=False)[0]
+
+    parts = [nn.MultiheadAttention(32, 4, batch_first=True) for _ in range(2)]
+    return Call(call, *parts), {"x": torch.randn(batch, 8, 32)}
+
+
+def lstm(batch):
+    parts = nn.LSTM(6, 5, 2, batch_first=True, bidirectional=True), nn.Linear(10, 3)
+    return Call(lambda m, head, x: head(m(x)[0]), *parts), {"x": torch.randn(batch, 8, 6)}
+
+
+def resnet(batch):
+    config = transformers.ResNetConfig(
+        embedding_size=8, hidden_sizes=[16, 32], depths=[1, 1], num_labels=20
+    )
+    net = transformers.ResNetForImageClassification(config)
+    return Call(lambda m, x: m(x).logits, net), {"pixels": torch.randn(batch, 3, 224, 224)}
+
+
+def export(make, path, batch, dynamo, free=()):
+    """`free` names the first dims of the inputs; the others stay fixed."""
+    torch.manual_seed(0)
+    net, inputs = make(batch)
+    options = {"input_names": list(inputs), "output_names": ["output"], "dynamo": dynamo}
+    if not dynamo:
+        options |= {"opset_version": 17, "dynamic_axes": {n: dict(enumerate(free)) for n in inputs}}
+    elif free:
+        dims = {axis: torch.export.Dim(name, max=400) for axis, name in enumerate(free)}
+        options["dynamic_shapes"] = ((dims,) * len(inputs),)
+    logging.disable(logging.CRITICAL)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            torch.onnx.export(net.eval(), tuple(inputs.values()), path, verbose=False, **options)
+    finally:
+        logging.disable(logging.NOTSET)
+    return path

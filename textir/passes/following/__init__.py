@@ -1,0 +1,1 @@
+"""`dims --follow`: finding and repairing the constants that hold an input's old size."""

@@ -1,0 +1,313 @@
+"""One pass of repairs over a model, through its subgraphs and functions."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
+
+from textir.analysis.describe import inference_gist
+from textir.analysis.operators import Calls
+from textir.ir.attributes import AttributeRef
+from textir.ir.dtypes import BOOL, INT64
+from textir.ir.function import Function
+from textir.ir.graph import Graph
+from textir.ir.names import Namer
+from textir.ir.node import Node
+from textir.ir.order import sorted_nodes
+from textir.ir.tensor import Tensor, Variable
+from textir.ir.walk import all_nodes, nested, reads
+from textir.passes.following.building import Builder, Frame
+from textir.passes.following.extents import MEASURING, Extent, Factor, Stuck, Tracker
+from textir.passes.following.growing import Grower, Wanted
+from textir.passes.following.repairs import Repairer
+from textir.passes.merge import encoded
+from textir.passes.prefix import rename_functions
+
+#: Each result depends on a whole axis.
+_ALONG_AN_AXIS = ("Softmax", "LogSoftmax", "LayerNormalization", "RMSNormalization")
+
+
+@dataclass(frozen=True)
+class Guesses:
+    """What one pass takes as given, where only a later node can show what is right."""
+
+    #: The answers that are not the likeliest.
+    answers: Mapping[Hashable, int] = field(default_factory=dict)
+    #: How the first values of a loop's states must grow, by the loop's label and the state's slot.
+    states: dict[tuple[str, int], Wanted] = field(default_factory=dict)
+
+
+class StateGrew(Exception):
+    """A loop's body has been walked with a state that was too small, so the pass starts again."""
+
+
+class Walker:
+    """Repairs each node in running order, or raises `Stuck`."""
+
+    def __init__(
+        self,
+        model: Graph,
+        tracker: Tracker,
+        inputs: Mapping[Tensor, list[Extent]],
+        guesses: Guesses,
+    ) -> None:
+        self.model, self.tracker, self._inputs, self._guesses = model, tracker, inputs, guesses
+        self.builder = Builder(model, tracker)
+        self._grower = Grower(self.builder, self._visit_plain)
+        factors = {extent.factor: None for extents in inputs.values() for extent in extents}
+        self._lengths = [factor for factor in factors if factor and not factor.is_batch]
+        self._repairer = Repairer(self.builder, self._grower, self._lengths, self._choose)
+        #: How many nodes have been reached, and that count at each value of the main graph.
+        self.steps = 0
+        self.step_of: dict[str, int] = {}
+        #: The questions that had several answers, with how many and the step of each asking.
+        self.asked: list[tuple[Hashable, int, int]] = []
+        #: The first node that seems to mix the rows of the batch, with its step.
+        self.suspect: tuple[int, Stuck] | None = None
+        self._functions = {function.key: function for function in model.functions}
+        self._variants: dict[Function, dict[bytes, Function]] = {}
+
+    def run(self) -> None:
+        self._enter(self.model)
+        for tensor, extents in self._inputs.items():
+            self.tracker.state(tensor, tensor.elem_type, extents)
+            self.builder.note_witnesses(tensor)
+        self.tracker.from_data.update(t for t in self.model.inputs if not self.builder.stored(t))
+        self._walk(self.builder.frame)
+        self._close(self.builder.frame)
+        self._retire_functions()
+        self.builder.drop_replaced()
+
+    def _choose(self, question: Hashable, count: int) -> int:
+        if count > 1:
+            self.asked.append((question, count, self.steps))
+        return min(self._guesses.answers.get(question, 0), count - 1)
+
+    def _enter(self, scope: Graph) -> None:
+        for facts in self.tracker.both:
+            facts.enter(scope)
+
+    def _walk(self, frame: Frame) -> None:
+        with self.builder.within(frame):
+            for node in sorted_nodes(frame.scope):
+                self.steps += 1
+                self.builder.node = node
+                if node.callee in self._functions:
+                    self._visit_call(node, self._functions[node.callee])
+                elif node.standard_op == "If":
+                    self._visit_if(node)
+                elif node.standard_op == "Loop" or (node.op == "Scan" and self.model.opset > 8):
+                    self._visit_loop(node)
+                else:
+                    self._visit_plain(node)
+                for tensor in node.outputs:
+                    self.builder.note_witnesses(tensor)
+                    if frame.scope is self.model:
+                        self.step_of[tensor.name] = self.steps
+
+    def _close(self, frame: Frame) -> None:
+        if list(map(id, frame.nodes)) != list(map(id, frame.scope.nodes)):
+            frame.scope.nodes = frame.nodes
+
+    def _visit_plain(self, node: Node) -> None:
+        tracker = self.tracker
+        # A node that cannot take the old sizes either lies in a branch that does not run.
+        is_reached = tracker.fits(node)
+        extents = self._repairer.repair(node) if is_reached else None
+        self.builder.add(node)
+        if is_reached and node in tracker.new.failures:
+            reason = inference_gist(tracker.new.failures[node])
+            raise Stuck(node, f"cannot take another size: {reason}")
+        if extents and node.outputs[0] in tracker.old.types:
+            tracker.state(node.outputs[0], tracker.old.types[node.outputs[0]].elem_type, extents)
+        if self.suspect is None and self._mixes_rows(node):
+            self.suspect = self.steps, Stuck(node, "mixes the rows of the batch")
+
+    def _mixes_rows(self, node: Node) -> bool:
+        tracker = self.tracker
+        if node.op in MEASURING or not any(map(tracker.batches, node.inputs)):
+            return False
+        extents = tracker.extents(node.inputs[0])
+        if node.standard_op in _ALONG_AN_AXIS and extents and self.model.opset >= 13:
+            return bool(extents[node.attrs.get("axis", -1)].batch)
+        result = node.outputs[0]
+        return tracker.new.static_shape(result) is not None and tracker.batches(result) != 1
+
+    def _finish(self, node: Node) -> None:
+        self.builder.frame.nodes.append(node)
+        if not self.tracker.from_data.isdisjoint(reads(node)):
+            self.tracker.from_data.update(node.outputs)
+
+    def _visit_if(self, node: Node) -> None:
+        tracker, build = self.tracker, self.builder
+        branches = [node.attrs["then_branch"], node.attrs["else_branch"]]
+        frames = [build.frame.inner(branch) for branch in branches]
+        condition = tracker.values(node.inputs[0])
+        taken = [not side.item() for side in condition] if condition else []
+        for index, frame in enumerate(frames):
+            if taken == [not index] * 2:
+                frame.nodes = frame.scope.nodes[:]
+            else:
+                self._enter(frame.scope)
+                self._walk(frame)
+        build.node = node
+        for index, output in enumerate(node.outputs):
+            results = [branch.outputs[index] for branch in branches]
+            if taken:
+                tracker.adopt(output, results[taken[0]], with_values=taken[0] == taken[1])
+            elif tracker.old.shape(results[0]) == tracker.old.shape(results[1]):
+                for frame, other in zip(frames, results[::-1], strict=True):
+                    self._grow_result(frame, index, dict(enumerate(tracker.extents(other))))
+                tracker.adopt(output, branches[0].outputs[index], with_values=False)
+        for frame in frames:
+            self._close(frame)
+        self._finish(node)
+
+    def _grow_result(self, frame: Frame, index: int, wanted: Wanted) -> None:
+        with self.builder.within(frame):
+            result = frame.scope.outputs[index]
+            grown = self._grower.grown(result, wanted)
+            if grown is not result:
+                self.builder.repairs[self.builder.node] = "a result of a fixed size"
+                frame.scope.outputs[index] = grown
+                if isinstance(grown, Variable):
+                    grown.elem_type = self.tracker.old.types[result].elem_type
+
+    def _visit_loop(self, node: Node) -> None:
+        tracker, body = self.tracker, node.attrs["body"]
+        is_loop = node.op == "Loop"
+        first, scanned = (2, 0) if is_loop else (0, node.attrs["num_scan_inputs"])
+        states = range(first, len(node.inputs) - scanned)
+        self._enter(body)
+        for slot in states:
+            self._grower.operand(node, slot, self._guesses.states.get((node.label, slot), {}))
+            tracker.adopt(body.inputs[slot], node.inputs[slot], with_values=False)
+        trips = self._trips(node) if is_loop else self._scanned(node, states.stop)
+        tracker.from_data.update(body.inputs)
+        frame = self.builder.frame.inner(body)
+        self._walk(frame)
+        self.builder.node = node
+        for index, slot in enumerate(states):
+            given, result = node.inputs[slot], body.outputs[index + is_loop]
+            if tracker.old.shape(given) == tracker.old.shape(result):
+                before, after = tracker.extents(given), tracker.extents(result)
+                pairs = enumerate(zip(before, after, strict=False))
+                if wanted := {i: b for i, (a, b) in pairs if len(b.parts) > len(a.parts)}:
+                    known = self._guesses.states.setdefault((node.label, slot), {})
+                    if wanted.keys() <= known.keys():
+                        raise Stuck(node, "has a state whose size changes from trip to trip")
+                    known.update(wanted)
+                    raise StateGrew
+                self._grow_result(frame, index + is_loop, dict(enumerate(before)))
+                tracker.adopt(node.outputs[index], given, with_values=False)
+        stacked = zip(
+            node.outputs[len(states) :], body.outputs[len(states) + is_loop :], strict=False
+        )
+        for index, (output, result) in enumerate(stacked):
+            if tracker.old.shape(result) is not None:
+                extents = tracker.extents(result)
+                axis = node.attrs.get("scan_output_axes", [0] * (index + 1))[index]
+                extents.insert(axis % (len(extents) + 1), trips)
+                tracker.state(output, tracker.old.types[result].elem_type, extents)
+        self._close(frame)
+        self._finish(node)
+
+    def _trips(self, loop: Node) -> Extent:
+        """Return a Loop's count of trips. One for each old position follows the length."""
+        tracker, build = self.tracker, self.builder
+        for tensor, code in zip(loop.attrs["body"].inputs, (INT64, BOOL), strict=False):
+            tracker.state(tensor, code, [])
+        count = tracker.values(loop.input(0))
+        if count is None:
+            return Extent(0, 0)
+        old, new = (int(side.item()) for side in count)
+        read = [extent for tensor in reads(loop) for extent in tracker.extents(tensor)]
+        along = next((e for e in read if e.factor in self._lengths and e.old == old > 1), None)
+        if old == new and along:
+            size = build.emit("Reshape", build.joined([build.size(along)]), [])
+            build.replace(loop, 0, size, f"count of trips {old}")
+            return along
+        return tracker.known(old, new) or (Extent(old, old) if old == new else Extent(0, 0))
+
+    def _scanned(self, scan: Node, first: int) -> Extent:
+        """Hand a Scan's body its slices, and return the axis that is scanned."""
+        trips, count = Extent(0, 0), len(scan.inputs) - first
+        for slot, axis in enumerate(scan.attrs.get("scan_input_axes", [0] * count), first):
+            if extents := self.tracker.extents(scan.inputs[slot]):
+                trips = extents.pop(axis)
+                code = self.tracker.old.types[scan.inputs[slot]].elem_type
+                self.tracker.state(scan.attrs["body"].inputs[slot], code, extents)
+        return trips
+
+    def _visit_call(self, call: Node, function: Function) -> None:
+        """Repair a copy for each call, since another call may need other repairs or none."""
+        tracker, build, outer = self.tracker, self.builder, self.builder.frame
+        copy, repaired = function.copy(), len(build.repairs)
+        namer, passed = Namer.of_values(copy), dict[Factor, Tensor]()
+
+        def ask_caller(factor: Factor) -> Tensor:
+            if factor not in passed:
+                with build.within(outer):
+                    size = build.factor_size(factor)
+                call.inputs += [Variable.empty() for _ in copy.inputs[len(call.inputs) :]]
+                call.inputs.append(size)
+                passed[factor] = Variable(namer.fresh(f"{factor.name or 'free'}_dim"))
+                copy.inputs.append(passed[factor])
+                tracker.adopt(passed[factor], size)
+            return passed[factor]
+
+        frame = Frame(copy, namer, ask_caller=ask_caller)
+        references = _bind(copy, call)
+        build.shared.update(t for node, *_ in references for t in node.outputs)
+        build.shared.update(t for scope in nested(copy) for t in scope.outputs)
+        self._enter(copy)
+        with build.within(frame):
+            for formal, given in zip(copy.inputs, call.inputs, strict=False):
+                tracker.adopt(formal, given)
+                build.note_witnesses(formal)
+        self._walk(frame)
+        self._close(frame)
+        for output, result in zip(call.outputs, copy.outputs, strict=False):
+            tracker.adopt(output, result)
+        for node, name, reference, value in references:
+            if node.attrs.get(name) is value:
+                node.attrs[name] = reference
+        if len(build.repairs) > repaired:
+            call.op = self._variant(function, copy).name
+        self._finish(call)
+
+    def _variant(self, function: Function, copy: Function) -> Function:
+        variants = self._variants.setdefault(function, {})
+        if (wire := encoded(copy)) not in variants:
+            copy.name = Namer(f.name for f in self.model.functions).fresh(function.name)
+            self.model.functions.append(copy)
+            variants[wire] = copy
+        return variants[wire]
+
+    def _retire_functions(self) -> None:
+        """A function that nothing calls any more gives its place and name to its first variant."""
+        functions = self.model.functions
+        needed = set(Calls(functions).reach(self.model.nodes)[1])
+        staying = [f for f in functions if f in needed or f not in self._variants]
+        called = {node.callee for function in staying for node in all_nodes(function)}
+        for function, variants in self._variants.items():
+            if function not in needed and function.key not in called:
+                heir = next(iter(variants.values()))
+                others = [other for other in functions if other is not heir]
+                functions[:] = [heir if other is function else other for other in others]
+                rename_functions(self.model, {heir: function.name})
+
+
+def _bind(function: Function, call: Node) -> list[tuple[Node, str, AttributeRef, object]]:
+    """Put a call's attributes in place of the references to them, and return what was replaced."""
+    replaced = []
+    for node in all_nodes(function):
+        for name, reference in list(node.attrs.items()):
+            if isinstance(reference, AttributeRef):
+                value = call.attrs.get(reference.name, function.attrs.get(reference.name))
+                replaced.append((node, name, reference, value))
+                if value is None:
+                    del node.attrs[name]
+                else:
+                    node.attrs[name] = value
+    return replaced
