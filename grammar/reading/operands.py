@@ -14,7 +14,8 @@ from textir.ir.dtypes import CODES, Array
 
 _NUMBER = r"[-+]?(?:\d++\.?\d*+|\.\d++)(?:[eE][-+]?\d++)?|-inf(?:inity)?"
 _ELEMENT = "|".join(CODES)
-_LIST = r"\[[-+\w.,\s\[\]]*\]"
+_MAX_RANK = 8
+_LIST = r"\[(?:[-+\w.,\s]++|" * _MAX_RANK + "(?!)" + r")*+\]" * _MAX_RANK
 _TENSOR = rf"(?:{_ELEMENT})\s*+(?:\[[\d,\s]*+\])?\s*+\{{(?:{STRING}|[^{{}}\"])*+\}}"
 _OPERAND = re.compile(rf"(?:{_NUMBER}|{_TENSOR}|{_LIST})(?=\s*[,)])")
 _PIECE = re.compile(rf"{STRING}|(?:#|//)[^\n]*|\w+|\S")

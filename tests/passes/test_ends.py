@@ -122,6 +122,7 @@ def test_a_node_goes_after_an_input():
         ("r = Clip (x, , +2.)", np.array([1, 2, 2], "f2")),
         ("r = Max (-inf, x, [[2], [.5e1]])", np.array([[2, 3, 2], [5, 5, 5]], "f2")),
         ("v, r = TopK (x, [2])", np.array([1, 2])),
+        ("r = Slice (x, [1], [3])", np.array([3, 2], "f2")),
         ("r = Gather (x, -1)", np.array(2, "f2")),
         ("r = Where ([true, false], 1, 0.5)", floats(1, 0.5)),
         ("r = Where (false, 1, 2)", np.array(2)),

@@ -113,7 +113,7 @@ class Feeds:
             sizes = value.shape if value is not None else (twin and twin.shape) or ()
             for axis, (dim, size) in enumerate(zip(tensor.shape or (), sizes, strict=False)):
                 if is_size(size) and not is_size(dim):
-                    self._fixed[_dim_key(tensor, axis)] = size
+                    self._fixed[dim_key(tensor, axis)] = size
             # A default stays where the other model could not be given anything else.
             stays = isinstance(tensor, Constant) and twin is None and tensor.name not in given
             if value is None and not stays:
@@ -131,7 +131,7 @@ class Feeds:
         if tensor.shape is None or (tensor.value_type and tensor.value_type.kind != TENSOR):
             return True
         dims = enumerate(tensor.shape)
-        return any(not is_size(d) and _dim_key(tensor, axis) not in self._fixed for axis, d in dims)
+        return any(not is_size(d) and dim_key(tensor, axis) not in self._fixed for axis, d in dims)
 
     def longest(self, feed: Feed) -> int:
         """Return the largest size of a free dim in a feed, or 0 if there is none."""
@@ -140,7 +140,7 @@ class Feeds:
             if isinstance(value := feed.get(tensor.name), np.ndarray):
                 for axis, size in enumerate(value.shape):
                     is_declared = tensor.shape and is_size(tensor.shape[axis])
-                    if not is_declared and _dim_key(tensor, axis) not in self._fixed:
+                    if not is_declared and dim_key(tensor, axis) not in self._fixed:
                         sizes.append(size)
         return max(sizes)
 
@@ -149,7 +149,7 @@ class Feeds:
         if any(known.shape is None for known, _ in self._inputs.values()):
             yield from (Style(sizes=Sizes(3, 4, 1, rank=rank)) for rank in (2, 3, 4))
         free = {
-            _dim_key(tensor, axis)
+            dim_key(tensor, axis)
             for tensor, (known, _) in self._inputs.items()
             for axis, dim in enumerate(known.shape or ())
             if not is_size(dim)
@@ -182,7 +182,7 @@ class Feeds:
         for tensor, (known, landmarks) in self._inputs.items():
             dims, shape = (None,) * sizes.rank if known.shape is None else known.shape, []
             for axis, dim in enumerate(dims):
-                key = _dim_key(tensor, axis)
+                key = dim_key(tensor, axis)
                 if not is_size(dim) and key not in chosen:
                     long = axis == len(dims) - 1 or (axis and not sizes.last_only)
                     chosen[key] = sizes.first + others * sizes.step if long else sizes.batch
@@ -217,7 +217,7 @@ def _keeps_default(tensor: Tensor, style: Style, generator: Any) -> bool:
     return tensor.elem_type == dtypes.INT64 and bool(tensor.shape) and style.landmark is None
 
 
-def _dim_key(tensor: Tensor, axis: int) -> Any:
+def dim_key(tensor: Tensor, axis: int) -> Any:
     dim = tensor.shape[axis] if tensor.shape else None
     return dim if isinstance(dim, str) and dim not in ("", "?") else (tensor, axis)
 

@@ -47,7 +47,9 @@ def dims(
     ends = {entry.tensor: entry for role in ("output", "input") for entry in graph.declared[role]}
     shapes, symbols = _read_settings(graph, ends, {**(settings or {}), **more})
     inputs: dict[Tensor, Shape] = {
-        t: shapes[t] for t in true_inputs(graph) if t in shapes and isinstance(t, Variable)
+        tensor: shapes.get(tensor) or _substituted(tuple(tensor.shape), symbols) or ()
+        for tensor in true_inputs(graph)
+        if isinstance(tensor, Variable) and tensor.shape
     }
     freed = search.freed_dims(inputs, [lengths] if isinstance(lengths, str) else lengths)
     if follow and not freed:

@@ -148,6 +148,9 @@ class Grower:
 
     def _triangle(self, values: Array, wanted: Wanted) -> Tensor | None:
         """Continue a causal mask: one value on either side of the diagonal."""
+        if len(wanted) == 1:  # a mask is met by the keys' padding before it meets the queries
+            (extent,) = wanted.values()
+            wanted = {axis: extent for axis, size in enumerate(values.shape) if size == extent.old}
         if len(wanted) != 2:
             return None
         (rows, down), (columns, across) = sorted(wanted.items())

@@ -41,6 +41,14 @@ def freed_dims(shapes: Mapping[Tensor, Shape], lengths: Collection[str] = ()) ->
         for axis, (old, new) in enumerate(zip(tensor.shape or (), shape, strict=False)):
             if is_size(old) and old and old != new:
                 places.setdefault((new, old), []).append((tensor.name, axis))
+    for (new, _), axes in places.items():
+        is_named = isinstance(new, str)
+        for tensor, shape in shapes.items():
+            # Where another input already has this dim free, it must be tried at the same sizes.
+            pairs = enumerate(zip(tensor.shape or (), shape, strict=False))
+            axes += [
+                (tensor.name, i) for i, (a, b) in pairs if b == new and is_named and not is_size(a)
+            ]
     names = {
         key: key[0] if isinstance(key[0], str) else "{}_{}".format(*axes[0])
         for key, axes in places.items()

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from textir.analysis.feeds import SIZES, Feeds, Style
+from textir.analysis.feeds import SIZES, Feeds, Style, dim_key
 from textir.analysis.given import Feed, Given
 from textir.errors import Error, quoted
 from textir.ir.graph import Graph
@@ -50,7 +50,9 @@ class Trials:
         self._model = stack.enter_context(runnable(graph))
         self._batch = next((dim for dim in freed if dim.is_batch), None)
         self._lengths = [dim for dim in freed if not dim.is_batch]
-        feeds, failures = Feeds(graph, Given()), []
+        inputs = {tensor.name: tensor for tensor in graph.inputs}
+        fixed = {dim_key(inputs[name], axis): dim.old for dim in freed for name, axis in dim.axes}
+        feeds, failures = Feeds(graph, Given(sizes=fixed)), []
         for sizes in SIZES if any(map(feeds.has_free_size, graph.inputs)) else SIZES[:1]:
             self.sample = feeds.make(sizes, Style(), 0)
             if not isinstance(result := self._model.run(self.sample), str):
@@ -173,7 +175,7 @@ class Trials:
         if len(failures) == len(tried) or dim.pinned in failures:
             size = dim.pinned or min(failures)
             raise Mismatch(f"at {dim.name} = {size}, the model does not run: {failures[size]}")
-        fails = f", but not at {_listed(list(failures))}" * bool(failures)
+        fails = f", but not at {_listed(list(failures))}" if failures else ""
         return (
             f"at {dim.name} = {dim.old}, the outputs are the original's. The model also runs at "
             f"{_listed(sorted(tried - failures.keys()))}{fails}; its values there were not "
