@@ -49,6 +49,7 @@ _HOMES = {
     "outline": "layered.outline",
     "overlapping_names": "analysis.clashes",
     "parse": "files",
+    "precision": "passes.precision",
     "prefix": "passes.prefix",
     "put": "passes.put",
     "remove": "passes.remove",
@@ -100,6 +101,7 @@ if TYPE_CHECKING:
     from textir.passes.inline import inline as inline
     from textir.passes.merge import merge as merge
     from textir.passes.opset import opset as opset
+    from textir.passes.precision import precision as precision
     from textir.passes.prefix import prefix as prefix
     from textir.passes.put import put as put
     from textir.passes.remove import remove as remove

@@ -5,7 +5,7 @@ from importlib import import_module
 #: In the order in which `help` lists their commands.
 _MODULES = (
     *("file", "survey", "look", "judge"),
-    *("tidy", "rules", "compose", "shape", "ends", "change"),
+    *("tidy", "rules", "compose", "shape", "precision", "ends", "change"),
 )
 
 

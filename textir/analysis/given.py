@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import math
 import zipfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -34,6 +34,31 @@ class Given:
 
     def __contains__(self, name: str) -> bool:
         return name in self.values or name in self.fills
+
+    def widened(self) -> Given:
+        """Return the same for a model whose float16 and bfloat16 inputs have become floats."""
+
+        def widen(value: Any) -> Any:
+            is_half = isinstance(value, np.ndarray) and value.dtype.name.endswith("float16")
+            return value.astype(np.float32) if is_half else value
+
+        values, fills = ({k: widen(v) for k, v in x.items()} for x in (self.values, self.fills))
+        return Given(values, fills, self.sizes)
+
+
+def as_given(graph: Graph, settings: Mapping[str, Any] | Given | None) -> Given:
+    """Take a script's arrays, numbers and sizes of dims, by name, as `read_given` takes text."""
+    if isinstance(settings, Given):
+        return settings
+    settings, inputs = settings or {}, {tensor.name: tensor for tensor in true_inputs(graph)}
+    given = read_given(graph, None, [f"{k}={v}" for k, v in settings.items() if k not in inputs])
+    for name in settings.keys() & inputs.keys():
+        known, value = inputs[name].value_type, settings[name]
+        if known and known.kind == TENSOR and known.elem_type != dtypes.STRING:
+            value = _cast(inputs[name], np.asarray(value))
+        is_fill = isinstance(value, np.ndarray) and not value.ndim
+        (given.fills if is_fill else given.values)[name] = value
+    return given
 
 
 def read_given(graph: Graph, path: Path | None = None, settings: Iterable[str] = ()) -> Given:

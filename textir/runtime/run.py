@@ -28,8 +28,10 @@ Outputs = dict[str, Any]
 class Runnable:
     """A saved model that the worker process runs, so a crash in onnxruntime is only an error."""
 
-    def __init__(self, path: Path, outputs: list[str], narrow: dict[str, Any]) -> None:
-        self._path, self._outputs, self._narrow = path, outputs, narrow
+    def __init__(
+        self, path: Path, outputs: list[str], narrow: dict[str, Any], in_order: bool = False
+    ) -> None:
+        self._path, self._outputs, self._narrow, self._in_order = path, outputs, narrow, in_order
 
     def run(
         self, feed: dict[str, Any], names: list[str] | None = None, seconds: float = RUN_SECONDS
@@ -41,7 +43,7 @@ class Runnable:
             for name, value in feed.items()
         }
         arguments = (str(self._path), feed, [*map(self._sent, names)], min(seconds, RUN_SECONDS))
-        result = WORKER.call("run", arguments, RUN_SECONDS + 1)
+        result = WORKER.call("run", (*arguments, self._in_order), RUN_SECONDS + 1)
         if isinstance(result, str):
             return gist(result)
         return {
@@ -77,14 +79,18 @@ def _widen_ends(graph: Graph) -> dict[str, Any]:
 
 
 @contextmanager
-def runnable(graph: Graph) -> Iterator[Runnable]:
-    """Save a graph to a temporary folder, and keep it loaded from its first run."""
+def runnable(graph: Graph, in_order: bool = False) -> Iterator[Runnable]:
+    """Save a graph to a temporary folder, and keep it loaded from its first run.
+
+    With `in_order`, the nodes run as they are listed, and not in onnxruntime's own order.
+    """
     WORKER.start()  # it loads onnxruntime while the model is written
     with tempfile.TemporaryDirectory(prefix="textir-") as folder:
         path = Path(folder, "model.onnx")
         with transaction() as edit:
             graph.outputs = list(dict.fromkeys(graph.outputs))
-            model = Runnable(path, [tensor.name for tensor in graph.outputs], _widen_ends(graph))
+            names = [tensor.name for tensor in graph.outputs]
+            model = Runnable(path, names, _widen_ends(graph), in_order)
             write_binary(graph, path)
             edit.roll_back()
         try:

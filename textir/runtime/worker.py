@@ -21,12 +21,16 @@ _STRING = 8
 _LOADED: dict[str, Any] = {}
 
 
-def _session(model: bytes | str, threads: int) -> Any:
+def _session(model: bytes | str, threads: int, in_order: bool = False, trace: str = "") -> Any:
     options = onnxruntime.SessionOptions()
+    if in_order:
+        options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
+    if trace:
+        options.enable_profiling, options.profile_file_prefix = True, trace
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = 4
     options.intra_op_num_threads = threads
-    options.enable_cpu_mem_arena = False
+    options.enable_cpu_mem_arena = bool(trace)  # or the times would be those of allocation
     # Two models take turns, and the idle one's threads must not hold the cores.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
@@ -71,10 +75,10 @@ def evaluate(model: bytes | str, max_bytes: int, allowance: int, spill_bytes: in
     return size if size > max_bytes else [_tensor(value, spill_bytes) for value in values]
 
 
-def run(path: str, feed: dict[str, Any], names: list[str], seconds: float) -> Any:
+def run(path: str, feed: dict[str, Any], names: list[str], seconds: float, in_order: bool) -> Any:
     """Return the named outputs, or the message of the failure. The model stays loaded."""
     if path not in _LOADED:
-        _LOADED[path] = _session(path, 0)
+        _LOADED[path] = _session(path, 0, in_order)
     options = onnxruntime.RunOptions()
     timer = threading.Timer(seconds, setattr, (options, "terminate", True))
     timer.start()

@@ -1,0 +1,59 @@
+"""The command that changes a model's float type."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import click
+
+import textir
+from textir.analysis.given import read_given
+from textir.errors import Error, quoted
+from textir.repl.commands.judge import inputs_option, settings_argument
+from textir.repl.registry import NAME, TEXT, command
+from textir.repl.session import Session
+
+
+@command("precision", "Shape", "precision float16 --keep-io --keep lm_head Softmax")
+@click.argument("to", type=TEXT, metavar="float16|bfloat16|float32")
+@settings_argument
+@click.option("--keep-io", is_flag=True, help="Inputs and outputs keep their types.")
+@click.option(
+    "--keep",
+    type=NAME,
+    multiple=True,
+    metavar="NAME...",
+    help="These nodes, weights, layers or operators keep theirs.",
+)
+@inputs_option
+@click.option("--no-run", is_flag=True, help="Check only the constants for overflow.")
+def precision(
+    session: Session,
+    to: str,
+    settings: tuple[str, ...],
+    keep_io: bool,
+    keep: tuple[str, ...],
+    inputs: Path | None,
+    no_run: bool,
+) -> None:
+    """Convert weights and arithmetic to another float type.
+
+    What needs float32 keeps it, between Casts. For float16, the model is run to find what would
+    overflow. NAME=VALUE gives an input or the size of a dim for that.
+    """
+    more = [word for word in settings if "=" not in word]
+    if more and not keep:
+        raise Error(f"expected NAME=VALUE or --keep NAME, not {quoted(more[0])}")
+    given = read_given(session.graph, inputs, [word for word in settings if "=" in word])
+    session.edit(
+        lambda graph: textir.precision(
+            graph,
+            to,
+            keep_io=keep_io,
+            keep=[*keep, *more],
+            inputs=given,
+            run=not no_run,
+            report=session.remark,
+        ),
+        risky=True,
+    )

@@ -1,0 +1,215 @@
+"""Deciding which steps of a model keep their float type, and why."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Literal
+
+from textir.analysis.float_counts import find_counts
+from textir.analysis.float_extremes import TOO_LARGE, TOO_SMALL, has_tiny
+from textir.analysis.float_flow import CASTS, COMPARING, MOVING, RELAYING, FloatFlow, Step, closure
+from textir.analysis.operators import is_quantization
+from textir.ir.node import Node
+from textir.ir.tensor import Tensor
+
+Reason = Literal["asked", "large", "small", "squares", "counts", "quantized", "sequence", "between"]
+
+#: What may come between a sum of squares, or an epsilon, and the values that it scales.
+_SCALING = MOVING | CASTS | {"Add", "Mul", "Div", "Pow", "Sqrt", "Reciprocal", "Clip", "Max"}
+_SUMS = {"ReduceMean", "ReduceSum", "GlobalAveragePool"}
+#: Where a value that becomes 0 gives an infinity.
+_DIVISORS = {("Div", 1), ("Reciprocal", 0), ("Log", 0), ("Mod", 1)}
+#: Where a tensor of tiny values might as well be 0.
+_OFFSETS = {
+    *(("Add", 0), ("Add", 1), ("Sub", 0), ("Sub", 1), ("Conv", 2), ("ConvTranspose", 2)),
+    *(("Gemm", 2), ("LayerNormalization", 2), ("BatchNormalization", 2), ("BatchNormalization", 3)),
+}
+
+
+class Plan:
+    """Each method adds what one concern demands. The first reason for a step is the one given."""
+
+    def __init__(self, flow: FloatFlow) -> None:
+        self.flow = flow
+        self.kept: dict[Step, Reason] = {}
+        #: The model's inputs and outputs, and the weights, that keep their type.
+        self.pinned: dict[Tensor, Reason] = {}
+
+    def converts(self, step: Step) -> bool:
+        return step.is_open and step not in self.kept
+
+    def _keep(self, steps: Iterable[Step | None], reason: Reason) -> None:
+        for step in steps:
+            if step is not None:
+                self.kept.setdefault(step, reason)
+
+    def _readers(self, tensor: Tensor) -> list[Step]:
+        """Return the steps that would have a value rounded, or whose result is that value."""
+        reading = self.flow.reading(tensor)
+        return [step for step, place in reading if place in step.following or step.op in CASTS]
+
+    def keep_values(self, tensors: Iterable[Tensor], reason: Reason) -> None:
+        """Keep the steps on both sides, so that no Cast rounds these values."""
+        for tensor in filter(self.flow.is_source, tensors):
+            self._keep([self.flow.writer.get(tensor), *self._readers(tensor)], reason)
+            self.pinned.setdefault(tensor, reason)
+
+    def keep_asked(self, nodes: set[Node], values: Iterable[Tensor]) -> None:
+        self._keep((step for step in self.flow.steps if step.node in nodes), "asked")
+        self.pinned |= dict.fromkeys(values, "asked")
+
+    def keep_counts(self) -> None:
+        values, users = find_counts(self.flow)
+        self._keep([*map(self.flow.writer.get, values), *users], "counts")
+        for tensor in values:
+            if tensor not in self.flow.writer:
+                self.pinned.setdefault(tensor, "counts")
+
+    def _keep_scaling(self, starts: Iterable[Tensor], reason: Reason) -> None:
+        """Keep what is computed from these alone, and the step that applies it to other values."""
+        flow, chain = self.flow, set(starts)
+        constants = closure(flow.literals, lambda tensor: flow.carried(tensor, CASTS | RELAYING))
+
+        def onward(tensor: Tensor) -> Iterator[Tensor]:
+            chain.add(tensor)
+            for step in self._readers(tensor):
+                if step.op in _SCALING | {"Log"}:
+                    self._keep([step], reason)
+                    is_pure = all(t in chain or t in constants for t in step.operands)
+                    if is_pure and step.op != "Log":
+                        yield from step.results
+
+        closure([tensor for tensor in flow.writer if tensor in chain], onward)
+
+    def keep_squares(self) -> None:
+        """A normalisation's squares overflow from 256 on, whatever the samples happen to show."""
+        flow, sums = self.flow, []
+        for step in flow.steps:
+            if step.op in ("ReduceL2", "ReduceSumSquare"):
+                sums.append(step)
+            elif self._is_square(step):
+                squares = closure(step.outputs, lambda t: flow.carried(t, RELAYING | CASTS))
+                if found := [s for t in squares for s in self._readers(t) if s.op in _SUMS]:
+                    self._keep(map(flow.writer.get, squares), "squares")
+                    sums += found
+        self._keep(sums, "squares")
+        self._keep_scaling([tensor for step in sums for tensor in step.outputs], "squares")
+
+    def _is_square(self, step: Step) -> bool:
+        if step.op != "Pow":
+            return step.op == "Mul" and step.inputs[0] is step.inputs[-1]
+        power = step.inputs[-1]
+        while (writer := self.flow.writer.get(power)) and writer.op in CASTS:
+            power = writer.inputs[0]
+        data = self.flow.stored.get(power)
+        return bool(data and data.count == 1 and not data.fault() and data.array().item() == 2)
+
+    def keep_quantized(self) -> None:
+        """Runtimes fuse these patterns into integer kernels, and only if their floats are float."""
+        flow, scaled = self.flow, []
+        for step in flow.steps:
+            if is_quantization(step.node) or step.op.startswith("QLinear"):
+                self._keep([step], "quantized")
+                scaled += step.outputs[1:2]
+            elif step.op in ("MatMulInteger", "ConvInteger"):
+                casts = [reader for t in step.outputs for reader in self._readers(t)]
+                self._keep(casts, "quantized")
+                scaled += [tensor for cast in casts for tensor in cast.results]
+            elif step.results and any(
+                tensor in flow.writer and flow.writer[tensor].op == "DequantizeLinear"
+                for tensor in step.operands
+            ):
+                ends = [*step.results]
+                ends += [end for t in ends for end in flow.carried(t, {"Relu", "Clip"})]
+                if any(s.op == "QuantizeLinear" for t in ends for s, _ in flow.reading(t)):
+                    self._keep(map(flow.writer.get, ends), "quantized")
+        for tensor in scaled:
+            self._keep((step for step in self._readers(tensor) if step.op == "Mul"), "quantized")
+
+    def keep_small_constants(self, peaks: Mapping[Tensor, float]) -> None:
+        """An epsilon matters only for inputs that the samples are unlikely to have."""
+        flow, starts = self.flow, []
+        for constant, top in peaks.items():
+            data, is_tiny = flow.literals[constant], 0 < top < TOO_SMALL
+            copies = closure([constant], lambda tensor: flow.carried(tensor, RELAYING | CASTS))
+            users = [
+                step
+                for tensor in copies
+                for step, place in flow.reading(tensor)
+                if step.op not in RELAYING | CASTS and place in step.following
+                if (is_tiny and (data.count == 1 or (step.op, place) not in _OFFSETS))
+                or ((step.op, place) in _DIVISORS and has_tiny(data))
+            ]
+            if users:
+                self._keep([*map(flow.writer.get, copies), *users], "small")
+                starts += [t for step in users if step.op in _SCALING for t in step.results]
+        self._keep_scaling(starts, "small")
+
+    def keep_measured(self, peaks: Mapping[Tensor, float]) -> None:
+        self.keep_values((t for t, top in peaks.items() if top > TOO_LARGE), "large")
+        for tensor, top in peaks.items():
+            if 0 < top < TOO_SMALL:
+                users = [
+                    step
+                    for step, place in self.flow.reading(tensor)
+                    if place in step.following and (step.op, place) not in _OFFSETS
+                ]
+                if users:
+                    self._keep([self.flow.writer.get(tensor), *users], "small")
+
+    def settle(self) -> None:
+        """Keep what follows from the decisions so far."""
+        self._keep_sequences()
+        self._keep_between()
+        for step in reversed(self.flow.steps):
+            # A value that is made from nothing, or by a Cast, is made as its exacting reader needs.
+            if self.converts(step) and not step.following and self.flow.is_tensor(step.results[0]):
+                if any(not self._takes_target(*use) for use in self.flow.reading(step.results[0])):
+                    self._keep([step], "between")
+
+    def _takes_target(self, step: Step, place: int) -> bool:
+        return step.is_indifferent(place) or (self.converts(step) and place in step.following)
+
+    def _keep_sequences(self) -> None:
+        """No Cast takes a sequence or an optional, so all that touch one must agree."""
+        flow = self.flow
+
+        def containers(step: Step) -> list[Tensor]:
+            values = (*step.inputs, *step.outputs)
+            return [t for t in values if flow.is_source(t) and not flow.is_tensor(t)]
+
+        def sharing(tensor: Tensor) -> list[Step]:
+            return [*filter(None, [flow.writer.get(tensor)]), *(s for s, _ in flow.reading(tensor))]
+
+        held = [t for step in flow.steps if not self.converts(step) for t in containers(step)]
+        held += [tensor for tensor in self.pinned if not flow.is_tensor(tensor)]
+        linked = closure(held, lambda tensor: (t for s in sharing(tensor) for t in containers(s)))
+        for tensor in linked:
+            self._keep(sharing(tensor), "sequence")
+            self.pinned.setdefault(tensor, "sequence")
+
+    def _keep_between(self) -> None:
+        """Steps that only move or compare floats between kept ones are not worth two Casts."""
+        flow, seen = self.flow, set[Step]()
+
+        def neighbours(step: Step) -> Iterator[Step]:
+            writers = filter(None, map(flow.writer.get, step.operands))
+            readers = (s for t in step.results for s, at in flow.reading(t) if at in s.following)
+            return filter(self.converts, (*writers, *readers))
+
+        def is_idle(step: Step) -> bool:
+            reads_own = any(
+                flow.stored[t].count > 1 if t in flow.stored else t not in flow.writer
+                for t in step.operands
+                if t not in self.pinned
+            )
+            gives_end = any(t in outputs and t not in self.pinned for t in step.results)
+            return step.op in MOVING | COMPARING and not (reads_own or gives_end)
+
+        outputs = set(flow.graph.outputs)
+        for step in flow.steps:
+            if step not in seen and self.converts(step):
+                island = closure([step], neighbours)
+                seen.update(island)
+                if all(map(is_idle, island)):
+                    self._keep(island, "between")
