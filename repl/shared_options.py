@@ -46,3 +46,10 @@ rankdir_option = click.option(
 depth_option = click.option(
     "--depth", type=click.IntRange(0), metavar="N", help="Take in the nodes up to N steps away."
 )
+by_option = click.option(
+    "--by",
+    type=click.Choice(["layer", "operator"]),
+    metavar="layer|operator",
+    help="The rows (default: layers, if there are any).",
+)
+no_timing_option = click.option("--no-run", is_flag=True, help="Only count, from inferred sizes.")

@@ -26,6 +26,8 @@ _HOMES = {
     "Node": "ir.node",
     "OnnxGraphSurgeonException": "errors",
     "PatternMapping": "graphsurgeon.pattern",
+    "Profile": "profiling.result",
+    "ProfileRow": "profiling.result",
     "SynchronizedList": "ir.links",
     "Tensor": "ir.tensor",
     "Variable": "ir.tensor",
@@ -51,6 +53,7 @@ _HOMES = {
     "parse": "files",
     "precision": "passes.precision",
     "prefix": "passes.prefix",
+    "profile": "profiling.rows",
     "put": "passes.put",
     "remove": "passes.remove",
     "rename": "passes.rename",
@@ -113,6 +116,9 @@ if TYPE_CHECKING:
     from textir.passes.strip import strip as strip
     from textir.passes.toposort import toposort as toposort
     from textir.passes.weight import weight as weight
+    from textir.profiling.result import Profile as Profile
+    from textir.profiling.result import ProfileRow as ProfileRow
+    from textir.profiling.rows import profile as profile
     from textir.storage.reader import import_onnx as import_onnx
     from textir.storage.writer import export_onnx as export_onnx
 else:

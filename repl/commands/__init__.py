@@ -4,7 +4,7 @@ from importlib import import_module
 
 #: In the order in which `help` lists their commands.
 _MODULES = (
-    *("file", "survey", "look", "judge"),
+    *("file", "survey", "look", "judge", "profile"),
     *("tidy", "rules", "compose", "shape", "precision", "ends", "change"),
 )
 

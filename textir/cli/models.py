@@ -12,10 +12,12 @@ import click
 
 from textir.cli.group import FILE, cli, console, force_option, weights_option
 from textir.repl.shared_options import (
+    by_option,
     depth_option,
     external_data_option,
     inline_option,
     layered_option,
+    no_timing_option,
     rankdir_option,
 )
 
@@ -133,6 +135,25 @@ def layers(model: Path, name: str | None, weights: Path | None) -> None:
     with session.console.working("layers"):
         session.open(model, weights)
         survey.layers(session, name)
+
+
+@cli.command()
+@click.argument("model", type=FILE)
+@click.argument("name", required=False)
+@click.argument("settings", nargs=-1, metavar="[NAME=VALUE]...")
+@by_option
+@click.option("--inputs", type=FILE, metavar="X.npz", help="Run on these inputs.")
+@no_timing_option
+@weights_option
+def profile(model: Path, weights: Path | None, **options: Any) -> None:
+    """Show FLOPs, bytes and measured time, by layer or by operator."""
+    from textir.repl.commands.profile import profile as show_profile
+    from textir.repl.session import Session
+
+    session = Session(console(), batch=True)
+    with session.console.working("profile"):
+        session.open(model, weights)
+        show_profile(session, **options)
 
 
 @cli.command()

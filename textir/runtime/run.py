@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from textir.ir import dtypes
 from textir.ir.graph import Graph
@@ -25,6 +25,23 @@ _WIDE = "\x01float"
 Outputs = dict[str, Any]
 
 
+class Call(NamedTuple):
+    """One run of one kernel. Its time is without that of its subgraphs."""
+
+    name: str
+    seconds: float
+    #: The element type and dims of each tensor.
+    inputs: list[tuple[str, list[int]]]
+    outputs: list[tuple[str, list[int]]]
+
+
+class Trace(NamedTuple):
+    """The calls of one run of a model in the order of their ends, with median times of `runs`."""
+
+    runs: int
+    calls: list[Call]
+
+
 class Runnable:
     """A saved model that the worker process runs, so a crash in onnxruntime is only an error."""
 
@@ -38,10 +55,7 @@ class Runnable:
     ) -> Outputs | str:
         """Return the outputs, or those in `names`, or why the model failed on this feed."""
         narrow, names = self._narrow, names or self._outputs
-        feed = {
-            self._sent(name): value.astype("float32") if name in narrow else value
-            for name, value in feed.items()
-        }
+        feed = self._sendable(feed)
         arguments = (str(self._path), feed, [*map(self._sent, names)], min(seconds, RUN_SECONDS))
         result = WORKER.call("run", (*arguments, self._in_order), RUN_SECONDS + 1)
         if isinstance(result, str):
@@ -49,6 +63,19 @@ class Runnable:
         return {
             name: result[name + _WIDE].astype(narrow[name]) if name in narrow else result[name]
             for name in names
+        }
+
+    def trace(self, feed: dict[str, Any]) -> Trace | str:
+        """Return what onnxruntime's profiler saw, or why the model failed on this feed."""
+        result = WORKER.call("trace", (str(self._path), self._sendable(feed)), RUN_SECONDS)
+        if isinstance(result, str):
+            return gist(result)
+        return Trace(result[0], [Call(*call) for call in result[1]])
+
+    def _sendable(self, feed: dict[str, Any]) -> dict[str, Any]:
+        return {
+            self._sent(name): value.astype("float32") if name in self._narrow else value
+            for name, value in feed.items()
         }
 
     def _sent(self, name: str) -> str:

@@ -6,8 +6,10 @@ It is started as a script and imports nothing of textir. Requests and replies ar
 from __future__ import annotations
 
 import ctypes
+import json
 import os
 import pickle
+import statistics
 import sys
 import tempfile
 import threading
@@ -18,19 +20,21 @@ from typing import Any
 import onnxruntime
 
 _STRING = 8
+_TIMED_RUNS, _TIMED_SECONDS = 5, 2
+_KERNEL = "_kernel_time"
 _LOADED: dict[str, Any] = {}
 
 
-def _session(model: bytes | str, threads: int, in_order: bool = False, trace: str = "") -> Any:
+def _session(model: bytes | str, threads: int, in_order: bool = False, prefix: str = "") -> Any:
     options = onnxruntime.SessionOptions()
     if in_order:
         options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
-    if trace:
-        options.enable_profiling, options.profile_file_prefix = True, trace
+    if prefix:
+        options.enable_profiling, options.profile_file_prefix = True, prefix
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = 4
     options.intra_op_num_threads = threads
-    options.enable_cpu_mem_arena = bool(trace)  # or the times would be those of allocation
+    options.enable_cpu_mem_arena = bool(prefix)  # or the times would be those of allocation
     # Two models take turns, and the idle one's threads must not hold the cores.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
@@ -90,6 +94,63 @@ def run(path: str, feed: dict[str, Any], names: list[str], seconds: float, in_or
         timer.cancel()
 
 
+def trace(path: str, feed: dict[str, Any]) -> Any:
+    """Return the number of timed runs and each kernel call of one, or the failure's message."""
+    session, runs = _session(path, 0, prefix=path), 0
+    try:
+        started = time.monotonic()
+        session.run(None, feed)  # the first run allocates, and counts only if it is all there is
+        while runs < _TIMED_RUNS and time.monotonic() - started < _TIMED_SECONDS * (
+            1 + 4 * (not runs)
+        ):
+            session.run(None, feed)
+            runs += 1
+    except Exception as error:
+        return str(error)
+    finally:
+        events = session.end_profiling()
+        del session
+    with open(events, encoding="utf-8", errors="replace") as stream:
+        traced = _kernel_calls(json.load(stream, object_hook=_lean))
+    if not traced:
+        return "it makes more calls than onnxruntime's profiler can record"
+    # A random model may take another path each time.
+    last = [call[0] for call in traced[-1]]
+    alike = [calls for calls in traced[1:] or traced if [call[0] for call in calls] == last]
+    return len(alike), [
+        (same[0][0], statistics.median(call[1] for call in same) / 1e6, *same[-1][2:])
+        for same in zip(*alike, strict=True)
+    ]
+
+
+def _lean(entry: dict[str, Any]) -> Any:
+    """Keep only the shapes of an event's many details."""
+    if "op_name" not in entry:
+        return entry
+    sides = (entry.get(f"{side}_type_shape") or () for side in ("input", "output"))
+    return [[pair for each in side for pair in each.items()] for side in sides]
+
+
+def _kernel_calls(events: list[dict[str, Any]]) -> list[list[tuple[Any, ...]]]:
+    """Return each run's calls as they ended, with the microseconds that were their own."""
+    runs: list[list[tuple[Any, ...]]] = [[]]
+    spans: list[tuple[int, int]] = []  # of the calls that no later one has enclosed yet
+    for event in events:
+        if event["name"] == "model_run":
+            runs.append([])
+        elif event["cat"] == "Node" and event["name"].endswith(_KERNEL):
+            own = event["dur"]
+            while (
+                spans
+                and spans[-1][0] >= event["ts"]
+                and sum(spans[-1]) <= event["ts"] + event["dur"]
+            ):
+                own -= spans.pop()[1]
+            spans.append((event["ts"], event["dur"]))
+            runs[-1].append((event["name"].removesuffix(_KERNEL), max(own, 0), *event["args"]))
+    return runs[:-1]
+
+
 def unload(path: str) -> None:
     _LOADED.pop(path, None)
 
@@ -104,7 +165,7 @@ def serve() -> None:
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # whatever a library prints must not reach the replies
     threading.Thread(target=_die_with_parent, args=(os.getppid(),), daemon=True).start()
-    jobs: dict[str, Any] = {"evaluate": evaluate, "run": run, "unload": unload}
+    jobs: dict[str, Any] = {"evaluate": evaluate, "run": run, "trace": trace, "unload": unload}
     while True:
         try:
             job, arguments = pickle.load(sys.stdin.buffer)

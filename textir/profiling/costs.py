@@ -1,0 +1,232 @@
+"""The cost of each node in one run of a model: measured, or else inferred."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from textir.analysis.cost import arithmetic
+from textir.analysis.facts import Facts
+from textir.analysis.feeds import SIZES, Feeds, Sizes, Style, describe_feed
+from textir.analysis.given import Feed, Given
+from textir.analysis.layers_ends import with_nested
+from textir.analysis.operators import domain_of, find_schema, stored_value
+from textir.errors import Error
+from textir.ir.contents import opset_versions
+from textir.ir.dtypes import CODES, ELEMENT_TYPES, STRING
+from textir.ir.graph import Graph
+from textir.ir.names import Namer
+from textir.ir.node import Node
+from textir.ir.rewiring import ancestors, true_inputs
+from textir.ir.tensor import Tensor, Variable
+from textir.ir.transaction import transaction
+from textir.ir.value_type import ValueType
+from textir.ir.walk import nested
+from textir.passes.inline import inline
+from textir.runtime.run import Call, Trace, runnable
+
+#: A value's element type and dims.
+_Sized = tuple[int, tuple[int, ...]]
+
+
+@dataclass
+class Cost:
+    """Of one node, over all the times that it runs, and without its subgraphs."""
+
+    #: The model's own node: this one, or the call of the function that it is in.
+    origin: Node | None
+    op: str
+    weights: dict[Tensor, int]
+    flops: int = 0
+    macs: int = 0
+    activation_bytes: int = 0
+    seconds: float = 0
+    runs: int = 0
+    #: What was not known for its count: "operator" or "size".
+    gap: str = ""
+
+
+@dataclass
+class Costs:
+    """Of a whole model. `trace` is None if it was not run, and `failure` says why it could not."""
+
+    nodes: list[Cost] = field(default_factory=list)
+    inputs: str = ""
+    trace: Trace | None = None
+    failure: str = ""
+
+
+def _flattened(graph: Graph) -> tuple[Graph, dict[Node, Node]]:
+    """Return a copy without calls, and for each of its nodes the one that it comes from."""
+    flat = graph.copy()
+    copies = with_nested(flat.nodes)
+    origins = dict(zip(copies, with_nested(graph.nodes), strict=True))
+    functions = {function.key for function in graph.functions}
+    calls = {n: (n.outputs[:], n.inputs[:]) for n in copies if n.callee in functions}
+    inline(flat)
+    for call, (outputs, inputs) in calls.items():
+        for node in with_nested(ancestors(outputs, inputs)[0]):
+            origins.setdefault(node, origins[call])
+    return flat, origins
+
+
+def _feeds(graph: Graph, given: Given) -> Iterator[Feed]:
+    """Yield a batch of one at the customary length or picture size, and then any other sizes."""
+    feeds = Feeds(graph, given)
+    has_pictures = any(len(tensor.shape or ()) == 4 for tensor in true_inputs(graph)[:1])
+    plans = (Sizes(1, 224 if has_pictures else 128), Sizes(1, 512, 0, True), *SIZES)
+    return (feeds.make(sizes, Style(), 0) for sizes in plans[: 1 if feeds.are_all_given else None])
+
+
+class _Counter:
+    """Adds up the costs of a flat model's nodes as they run."""
+
+    def __init__(self, flat: Graph, origins: dict[Node, Node]) -> None:
+        self._flat = flat
+        self._sizes: dict[Tensor, _Sized] = {}
+        self._types: dict[Tensor, int] = {}
+        self.costs: dict[Node, Cost] = {}
+        for node in with_nested(flat.nodes):
+            stored = {t: data for t in node.inputs if t.name and (data := stored_value(t))}
+            self._sizes |= {t: (data.elem_type, data.dims) for t, data in stored.items()}
+            if node.standard_op != "Constant":
+                weights = {tensor: data.nbytes for tensor, data in stored.items()}
+                self.costs[node] = Cost(origins.get(node), node.op, weights)
+
+    def infer(self, feed: Feed) -> Facts:
+        """Take in the sizes that follow from those of the inputs."""
+        facts = Facts(self._flat, self._flat)
+        for tensor in true_inputs(self._flat):
+            if isinstance(value := feed.get(tensor.name), np.ndarray):
+                facts.assumed[tensor] = ValueType(tensor.elem_type, value.shape)
+        facts.gather(self._flat)
+        for tensor, known in facts.types.items():
+            self._types[tensor] = known.elem_type
+            if (dims := facts.static_shape(tensor)) is not None:
+                self._sizes[tensor] = known.elem_type, dims
+        return facts
+
+    def count(self, node: Node) -> None:
+        cost = self.costs[node]
+        inputs, outputs = ([*map(self._sizes.get, side)] for side in (node.inputs, node.outputs))
+        found = arithmetic(node, [s and s[1] for s in inputs], [s and s[1] for s in outputs])
+        cost.runs += 1
+        if isinstance(found, str):
+            cost.gap = found
+        else:
+            cost.flops, cost.macs = cost.flops + found.flops, cost.macs + found.macs
+        # What a subgraph returns is counted there.
+        for elem_type, dims in filter(None, [] if node.bodies() else outputs):
+            if elem_type in ELEMENT_TYPES and elem_type != STRING:
+                cost.activation_bytes += ELEMENT_TYPES[elem_type].byte_count(math.prod(dims))
+
+    def replay(self, trace: Trace, named: dict[str, Node]) -> None:
+        """Count the nodes as onnxruntime ran them.
+
+        It runs some operators as several nodes without names, and adds Casts. Their time goes to
+        the silent nodes that the next named one reads, or else to that one.
+        """
+        heard = {named[call.name] for call in trace.calls if call.name in named}
+        silent, nameless = self.costs.keys() - heard, 0.0
+        uses: Counter[tuple[Node, Node]] = Counter()
+        last: Cost | None = None
+
+        def silent_sources(node: Node) -> Iterator[Node]:
+            for source in dict.fromkeys(t.producer for t in node.inputs):
+                if source in silent and source is not None:
+                    uses[node, source] += node.graph is source.graph
+                    if self.costs[source].runs < max(uses[node, source], 1):
+                        yield from silent_sources(source)
+                        self.count(source)
+                        yield source
+
+        for call in trace.calls:
+            if (node := named.get(call.name)) is None:
+                nameless += call.seconds
+                continue
+            self._observe(node, call)
+            payers = [self.costs[source] for source in silent_sources(node)]
+            if node in self.costs:
+                self.count(node)
+                last = self.costs[node]
+                last.seconds += call.seconds
+            payers = payers or [*filter(None, [last])]
+            for cost in payers:
+                cost.seconds += nameless / len(payers)
+            nameless = 0
+        if last:
+            last.seconds += nameless
+
+    def _observe(self, node: Node, call: Call) -> None:
+        """The trace leaves out what is no tensor, and weights that a kernel has packed."""
+        for side, seen in ((node.inputs, call.inputs), (node.outputs, call.outputs)):
+            values = [tensor for tensor in side if tensor.name]
+            if len(values) != len(seen):
+                values = [tensor for tensor in values if not stored_value(tensor)]
+            if len(values) == len(seen):
+                for tensor, (name, dims) in zip(values, seen, strict=True):
+                    # Without a float16 kernel it works in float, but that is not the model's type.
+                    own = self._sizes.get(tensor, (self._types.get(tensor, 0),))[0]
+                    self._sizes[tensor] = own or CODES.get(name.lower(), 0), tuple(dims)
+
+    def measure(self, feeds: Iterator[Feed], costs: Costs) -> None:
+        """Run the model on the first of the feeds that it takes."""
+        flat, failures = self._flat, []
+        with transaction() as edit:
+            named = _name_nodes(flat)
+            with runnable(flat) as model:
+                for feed in feeds:
+                    trace = model.trace(feed)
+                    if not isinstance(trace, str):
+                        self.infer(feed)
+                        self.replay(trace, named)
+                        costs.inputs, costs.trace = describe_feed(feed), trace
+                        break
+                    failures.append(f"it does not run on {describe_feed(feed)}: {trace}")
+                else:
+                    raise Error(failures[0])
+            edit.roll_back()
+
+
+def _name_nodes(flat: Graph) -> dict[str, Node]:
+    """Number the nodes, and give a reader to each output whose node onnxruntime may expand."""
+    opsets, names = opset_versions(flat), Namer.of_values(flat)
+    for scope in nested(flat):
+        for tensor in scope.outputs:
+            if (node := tensor.producer) and not node.bodies():
+                schema = find_schema(node.op, domain_of(node), opsets.get(domain_of(node)))
+                if schema and (schema.has_function or schema.has_context_dependent_function):
+                    scope.nodes.append(
+                        Node("Shape", "", {}, [tensor], [Variable(names.fresh("dims"))])
+                    )
+    named = {f"#{number}": node for number, node in enumerate(with_nested(flat.nodes))}
+    for name, node in named.items():
+        node.name = name
+    return named
+
+
+def find_costs(graph: Graph, given: Given, run: bool) -> Costs:
+    """Without a run, each node counts once, in every branch and loop."""
+    flat, origins = _flattened(graph)
+    counter, costs = _Counter(flat, origins), Costs()
+    if run:
+        try:
+            counter.measure(_feeds(flat, given), costs)
+        except Error as error:
+            costs.failure = str(error)
+    if costs.trace is None:
+        feeds = _feeds(flat, given)
+        feed = next(feeds)
+        if counter.infer(feed).failures:
+            feed = next((f for f in feeds if not _Counter(flat, {}).infer(f).failures), feed)
+            counter = _Counter(flat, origins)
+            counter.infer(feed)
+        costs.inputs = describe_feed(feed)
+        for node in counter.costs:
+            counter.count(node)
+    costs.nodes = list(counter.costs.values())
+    return costs
