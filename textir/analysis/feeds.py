@@ -110,7 +110,7 @@ class Feeds:
         self._inputs: dict[Tensor, tuple[ValueType, Landmarks]] = {}
         for tensor in true_inputs(graph):
             twin, value = (twins or {}).get(tensor), given.values.get(tensor.name)
-            sizes = value.shape if value is not None else (twin and twin.shape) or ()
+            sizes = getattr(twin if value is None else value, "shape", None) or ()
             for axis, (dim, size) in enumerate(zip(tensor.shape or (), sizes, strict=False)):
                 if is_size(size) and not is_size(dim):
                     self._fixed[dim_key(tensor, axis)] = size

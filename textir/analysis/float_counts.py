@@ -12,7 +12,7 @@ from textir.ir.dtypes import BOOL, INT32, INT64
 from textir.ir.tensor import Tensor
 
 _ROUNDING = {"Floor", "Ceil", "Round"}
-_ARITHMETIC = {
+ARITHMETIC = {
     *(MOVING | CASTS | _ROUNDING),
     *("Add", "Sub", "Mul", "Div", "Mod", "Pow", "Sqrt", "Reciprocal", "Neg", "Abs", "Log", "Exp"),
     *("Min", "Max", "Sum", "Clip", "Sin", "Cos", "Range", "CumSum", "ConstantOfShape"),
@@ -61,7 +61,7 @@ class _Counts:
             return set(terms) - set(", ") <= set(result)
         if step.op == "Gather" and (table := flow.stored.get(step.inputs[0])):
             return len(table.dims) < 2  # or else it is an embedding
-        return step.op in _ARITHMETIC
+        return step.op in ARITHMETIC
 
     def _onward(self, tensor: Tensor) -> Iterator[Tensor]:
         for step, _ in self._flow.reading(tensor):

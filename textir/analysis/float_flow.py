@@ -41,15 +41,18 @@ COMPARING = {"Equal", "Less", "Greater", "LessOrEqual", "GreaterOrEqual"}
 #: The attribute that gives the type of an output which no input shares.
 TYPE_ATTRIBUTES = {
     "Cast": "to",
+    "EyeLike": "dtype",
     "ConstantOfShape": "value",
     **dict.fromkeys(("RandomNormal", "RandomUniform", "SequenceEmpty"), "dtype"),
-    **dict.fromkeys(("RandomNormalLike", "RandomUniformLike", "EyeLike", "Bernoulli"), "dtype"),
+    **dict.fromkeys(("RandomNormalLike", "RandomUniformLike", "Bernoulli"), "dtype"),
     **dict.fromkeys(("HannWindow", "HammingWindow", "BlackmanWindow"), "output_datatype"),
 }
 #: These take their first input in whatever type it has.
 _INDIFFERENT = CASTS | {"Shape", "Size"}
 #: Their schemas give a sequence and its elements separate type variables, which must agree.
 _CONTAINERS = ("Sequence", "Optional")
+#: Their schemas allow float16, but onnxruntime then refuses the model.
+_WIDE_ONLY = ("EyeLike", "Random")
 _KINDS = {TENSOR: "tensor(", "sequence_type": "seq(", "optional_type": "optional("}
 
 #: Where a value is read: an input of a node, or an output of a graph.
@@ -245,7 +248,10 @@ class FloatFlow:
                 step.obstacle = "schema"
         if not all(fits(tensor, writes[tensor]) for tensor in step.results):
             step.obstacle = "schema"
-        if (sources and 0 in sources.keys() - step.following) or step.op == "BitCast":
+        # Outside ONNX's own domain, attributes may have to be of the inputs' type.
+        if 0 in sources.keys() - step.following or step.op in ("BitCast", ""):
+            step.obstacle = "schema"
+        if step.op.startswith(_WIDE_ONLY) and self.target != FLOAT:
             step.obstacle = "schema"
         if any(_admits(allowed[name], TENSOR, FLOAT) for name in unknown):
             step.obstacle = "unknown"

@@ -5,18 +5,20 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Literal
 
-from textir.analysis.float_counts import find_counts
+from textir.analysis.float_counts import ARITHMETIC, find_counts
 from textir.analysis.float_extremes import TOO_LARGE, TOO_SMALL, has_tiny
 from textir.analysis.float_flow import CASTS, COMPARING, MOVING, RELAYING, FloatFlow, Step, closure
 from textir.analysis.operators import is_quantization
 from textir.ir.node import Node
 from textir.ir.tensor import Tensor
 
-Reason = Literal["asked", "large", "small", "squares", "counts", "quantized", "sequence", "between"]
+Reason = Literal["asked", "large", "small", "squares", "counts", "angles", "quantized", "sequence", "between"]
 
 #: What may come between a sum of squares, or an epsilon, and the values that it scales.
 _SCALING = MOVING | CASTS | {"Add", "Mul", "Div", "Pow", "Sqrt", "Reciprocal", "Clip", "Max"}
 _SUMS = {"ReduceMean", "ReduceSum", "GlobalAveragePool"}
+#: From here on, float16's rounding of an angle is a thirtieth of a radian or more.
+_WIDE_ANGLE = 64
 #: Where a value that becomes 0 gives an infinity.
 _DIVISORS = {("Div", 1), ("Reciprocal", 0), ("Log", 0), ("Mod", 1)}
 #: Where a tensor of tiny values might as well be 0.
@@ -156,6 +158,22 @@ class Plan:
                 ]
                 if users:
                     self._keep([self.flow.writer.get(tensor), *users], "small")
+
+    def keep_angles(self, peaks: Mapping[Tensor, float]) -> None:
+        """A phase that has grown for many turns has no digits left for the present one."""
+        flow = self.flow
+
+        def wide(tensors: Iterable[Tensor]) -> list[Tensor]:
+            return [t for t in tensors if t in flow.writer and peaks.get(t, 0) > _WIDE_ANGLE]
+
+        def sources(tensor: Tensor) -> list[Tensor]:
+            step = flow.writer[tensor]
+            return wide(step.operands) if step.op in ARITHMETIC | {"Resize"} else []
+
+        waves = [step for step in flow.steps if step.op in ("Sin", "Cos") and wide(step.inputs)]
+        phases = closure([tensor for step in waves for tensor in step.inputs], sources)
+        writers = (flow.writer[tensor] for tensor in phases)
+        self._keep([*waves, *(s for s in writers if s.op in ARITHMETIC | {"Resize"})], "angles")
 
     def settle(self) -> None:
         """Keep what follows from the decisions so far."""

@@ -5,7 +5,7 @@ A probe reduces its value to one number at once, so the run needs little more me
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
@@ -16,13 +16,12 @@ from textir.analysis.feeds import SIZES, Feeds, Sizes, Style, describe_feed
 from textir.analysis.float_flow import RELAYING, FloatFlow
 from textir.analysis.given import Feed, Given
 from textir.errors import Error
-from textir.ir.contents import opset_imports, opset_versions
+from textir.ir.contents import import_standard_domain
 from textir.ir.dtypes import FLOAT
 from textir.ir.graph import Graph
 from textir.ir.names import Namer
 from textir.ir.node import Node
 from textir.ir.order import sorted_nodes
-from textir.ir.proto import OperatorSetIdProto
 from textir.ir.tensor import Constant, Tensor, Variable
 from textir.ir.transaction import transaction
 from textir.runtime.run import Runnable, runnable
@@ -49,10 +48,8 @@ class _Prober:
     def __init__(self, probes: _Probes, scope: Graph) -> None:
         self._probes, self._scope = probes, scope
         root = probes.flow.roots[scope]
-        self._opset = opset_versions(root).get("", probes.flow.graph.opset)
-        if "" not in opset_versions(root):
-            own = OperatorSetIdProto(domain="", version=self._opset)
-            root.import_domains = [*opset_imports(root), own]
+        import_standard_domain(root, probes.flow.graph.opset)
+        self._opset = root.opset
         self._nodes: list[Node] = []
         self._zero, self._infinity = self._constant([0.0]), self._constant([np.inf])
         self._flat = self._constant([-1], np.int64)
@@ -211,7 +208,7 @@ class _Sampler:
         if not ranges.samples:
             ranges.failure = self._failures[0]
 
-    def _aimed(self, plans: Any) -> Iterator[Feed]:
+    def _aimed(self, plans: Sequence[Sizes]) -> Iterator[Feed]:
         """Yield feeds of one sign, and ones whose integers are those that the model tests for."""
         for seed, sizes in enumerate(plans):
             yield from (self._feeds.make(sizes, Style(False, sign=s), seed) for s in (1, -1))

@@ -152,6 +152,12 @@ def opset_versions(graph: Graph) -> dict[str, int]:
     return {imported_domain(entry): entry.version for entry in opset_imports(graph)}
 
 
+def import_standard_domain(root: Graph, version: int) -> None:
+    """Let a model or a function that has only other domains take ONNX's own operators."""
+    if "" not in opset_versions(root):
+        root.import_domains = [*opset_imports(root), OperatorSetIdProto(domain="", version=version)]
+
+
 def model_functions(graph: Graph) -> list[Function]:
     """Return the model's functions, with any that a script gave to a subgraph alone."""
     functions = list(graph.functions)

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
 from typing import Any
 
 from textir.analysis.float_extremes import (
     MASK,
     MAX_SCORE,
-    TOO_LARGE,
     HugeValues,
     find_huge_values,
     literal_peaks,
@@ -43,6 +41,7 @@ _REASONS = {
     "small": "where values would underflow",
     "squares": "where squares are summed to normalise",
     "counts": "where sizes, indices or positions are computed",
+    "angles": "where angles of many turns are computed",
     "quantized": "of quantization",
     "sequence": "that share a sequence with kept ones",
     "schema": "whose operators cannot work in {target} at opset {opset}",
@@ -85,14 +84,17 @@ def precision(
         raise Error("the model has a training graph, which cannot be converted with it")
     names = [keep] if isinstance(keep, str) else list(keep)
     given = as_given(graph, inputs)
-    with transaction():
+    with transaction() as edit:
         conversion = _Conversion(graph, target, keep_io, names)
-        if target != FLOAT and conversion.has(FLOAT16 + BFLOAT16 - target):
+        if target != FLOAT and conversion.has({FLOAT16, BFLOAT16} - {target}):
             # Neither half type holds the other's values, and float32 holds both.
             _Conversion(graph, FLOAT, keep_io, names).carry_out(None)
             conversion = _Conversion(graph, target, keep_io, names)
-            given = given.widened() if not keep_io else given
+            given = given if keep_io else given.widened()
         said = conversion.carry_out(given if run else None)
+        if not said:
+            edit.roll_back()
+            said = [note(f"there is nothing to convert to {to}")]
     for diagnostic in said:
         report(diagnostic)
     return graph
@@ -134,13 +136,14 @@ class _Conversion:
         self._masks: list[HugeValues] = []
         self._peaks: dict[Tensor, float] = {}
 
-    def has(self, elem_type: int) -> bool:
-        return any(known.elem_type == elem_type for known in self._flow.types.values())
+    def has(self, elem_types: set[int]) -> bool:
+        return any(known.elem_type in elem_types for known in self._flow.types.values())
 
     def carry_out(self, given: Given | None) -> list[Diagnostic]:
+        """Return what there is to say, which is nothing if there was nothing to convert."""
         flow, plan, ranges = self._flow, self._plan, None
         if not any(map(flow.is_source, flow.types)):
-            return [note(f"there is nothing to convert to {self._name}")]
+            return []
         self._refuse_unreadable()
         if self._target != FLOAT:
             plan.keep_counts()
@@ -184,6 +187,7 @@ class _Conversion:
                 plan.keep_values((t for t in after if t not in measured), "large")
         self._soften(self._masks, remember=True)
         plan.keep_measured(measured)
+        plan.keep_angles(measured)
         return ranges
 
     def _soften(self, masks: list[HugeValues], remember: bool) -> None:
@@ -219,18 +223,20 @@ class _Conversion:
                 why = words.format(target=self._name, opset=self._graph.opset)
                 examples = listing(dict.fromkeys(labels), 5 if reason == "schema" else 2)
                 yield note(f"kept {old} for {plural(len(labels), 'node')} {why}: {examples}")
+        if self._target == BFLOAT16 and "schema" in kept and self._graph.opset < 22:
+            yield note("Conv, the pools and others have bfloat16 from `opset 22` on")
         if self._masks:
             names = listing((t.name for mask in self._masks for t in mask.constants), 2)
-            yield note(f"masks now have the size {MASK:,.0f}, which float16 can add to: {names}")
+            yield note(f"masks now use {MASK:,.0f}, so that sums with them stay finite: {names}")
 
     def _say_ranges(self, ranges: Ranges | None) -> Iterator[Diagnostic]:
         if self._target != FLOAT16:
             return
-        with suppress(ValueError):
-            large = [t for t in self._plan.pinned if self._peaks.get(t, 0) > TOO_LARGE]
-            worst = max(large, key=self._peaks.__getitem__)
+        large = [tensor for tensor, why in self._plan.pinned.items() if why == "large"]
+        worst = max(large, key=lambda tensor: self._peaks.get(tensor, 0), default=None)
+        if worst and "large" in self._plan.kept.values() and worst in self._peaks:
             top = f"{self._peaks[worst]:.3g}"
-            yield note(f"{quoted(worst.name)} reaches {top}, and float16 ends at 65,504")
+            yield note(f"{quoted(worst.name)} reaches {top}; the limit is half of float16's 65,504")
         if ranges is None:
             yield note("the model was not run, so only its constants were checked for overflow")
         elif not ranges.samples:

@@ -6,6 +6,7 @@ import numpy as np
 
 from textir.analysis.float_flow import CASTS, TYPE_ATTRIBUTES, Port, Step
 from textir.analysis.float_plan import Plan
+from textir.ir.contents import import_standard_domain
 from textir.ir.data import TensorData
 from textir.ir.dtypes import FLOAT, type_name
 from textir.ir.graph import Graph
@@ -66,6 +67,8 @@ class Recaster:
             self._finish_output(tensor)
         for scope in flow.roots:
             self._place_nodes(scope)
+        for root in {flow.roots[cast.graph] for cast in self.casts if cast.graph}:
+            import_standard_domain(root, flow.graph.opset)
         self._drop_idle_casts()
 
     def _type(self, tensor: Tensor) -> int:
@@ -150,6 +153,8 @@ class Recaster:
         if data and data.count <= _MAX_COPIED:
             content = data if data.elem_type == wanted else recast(data, wanted)
             twin, nodes = new_constant(scope, flow.graph, twin.name, content)
+        elif step and step.op == "Cast" and not flow.is_float(step.inputs[0]):
+            nodes = [self._cast(step.inputs[0], twin, wanted)]  # rather than a Cast of a Cast
         else:
             nodes = [self._cast(tensor, twin, wanted)]
         self._after.setdefault(tensor.producer or scope, []).extend(nodes)

@@ -6,6 +6,7 @@ import math
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -198,7 +199,7 @@ def _name_nodes(flat: Graph) -> dict[str, Node]:
     for scope in nested(flat):
         for tensor in scope.outputs:
             if (node := tensor.producer) and not node.bodies():
-                schema = find_schema(node.op, domain_of(node), opsets.get(domain_of(node)))
+                schema: Any = find_schema(node.op, domain_of(node), opsets.get(domain_of(node)))
                 if schema and (schema.has_function or schema.has_context_dependent_function):
                     scope.nodes.append(
                         Node("Shape", "", {}, [tensor], [Variable(names.fresh("dims"))])

@@ -97,13 +97,10 @@ class _Sums:
         )
 
     def layered_scope(self, index: Index) -> Graph:
-        """Some models are one If or Loop, with all the layers inside. Return the busiest body."""
-        bodies = nested(self._graph)[1:]
-        bodies.sort(key=lambda body: self.row("", self.of_nodes(body.nodes)).flops, reverse=True)
-        main = [
-            b for b in bodies if 2 * self.row("", self.of_nodes(b.nodes)).flops > self.total.flops
-        ]
-        return next((g for g in (self._graph, *main) if index.layers(g).root.children), self._graph)
+        """Some models are one If or Loop, with all the layers inside. Then return that body."""
+        flops = {g: sum(c.flops for c in self.of_nodes(g.nodes)) for g in nested(self._graph)[1:]}
+        busy = [body for body, count in flops.items() if 2 * count >= self.total.flops]
+        return next((g for g in (self._graph, *busy) if index.layers(g).root.children), self._graph)
 
     def by_operator(self, costs: list[Cost]) -> tuple[ProfileRow, ...]:
         groups: dict[str, list[Cost]] = {}
@@ -116,6 +113,8 @@ class _Sums:
     ) -> Iterator[ProfileRow]:
         if is_whole and is_main:
             self.total = replace(self.total, name=self._graph.name or "graph")
+        tops = [row for lead, row in listed if isinstance(row, Row) and not lead]
+        shown = self.row("", self.of_layers(layer for row in tops for layer in row.layers))
         # The enclosing rows: what each has that no row within it has shown yet.
         unshown: list[set[Node]] = []
         for position, (lead, row) in enumerate(listed):
@@ -135,9 +134,8 @@ class _Sums:
             if row.inner:
                 own = self.of_nodes(node for layer in row.everywhere() for node in layer.own)
                 below = lead.replace("├", "│").replace("└", " ")
-                if self._is_notable(
-                    mine := self.row("its own nodes", own, lead=f"{below}├ "), whole
-                ):
+                mine = self.row("its own nodes", own, lead=f"{below}├ ")
+                if self._is_notable(mine, shown):
                     unshown[-1] -= {cost.origin for cost in own}
                     yield mine
 
