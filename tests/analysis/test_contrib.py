@@ -66,6 +66,14 @@ def test_sizes_fold_behind_them():
     assert "Size" not in ops(graph)
 
 
+def test_a_value_behind_them_can_be_exposed():
+    nodes = """t = com.microsoft.QLinearAdd (q, s, z, q, s, z, s, z)
+               real = DequantizeLinear (t, s, z)  y = Size (real)"""
+    graph = model(f"{HEADER}g ({Q}) => (int64 y) <{SCALES}> {{ {nodes} }}")
+    real = textir.expose(graph, "real").outputs[-1]
+    assert (real.dtype, real.shape) == (np.float32, graph.inputs[0].shape)
+
+
 def test_a_malformed_node_is_left_unknown():
     graph = model(f"{HEADER}g ({X}) => (y) {{ y = com.microsoft.GroupQueryAttention (x) }}")
     assert graph.outputs[0] not in inferred_types(graph)

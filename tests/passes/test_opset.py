@@ -61,6 +61,7 @@ CONVERSIONS = {
     "uneven split": (18, one("a, y = Split <axis = 1, num_outputs = 2> (x)"), [11, 13]),
     "uneven split of any size": (18, one("a, y = Split <num_outputs = 2> (x)", "float[N,3,4] x"), [11, 13]),
     "even split": (11, one("a, y = Split <axis = -1> (x)"), [9, 18]),
+    "four that changed at 18": (18, one('w = Pad (x, p)  b = Resize (w, "", s)  l, r = Split <axis = 3, num_outputs = 2> (b)  m = ReduceMean <noop_with_empty_axes = 0> (r, a)  y = Add (l, m)', IMAGE, ANY_IMAGE, "int64[8] p = {0,0,0,1,0,0,0,1}, float[4] s = {1,1,1,2}, int64[1] a = {-1}"), [17]),
     "no axes, no reduction": (18, one("y = ReduceL2 <noop_with_empty_axes = 1> (x)"), [11, 13]),
     "wrap": (19, one('y = Pad <mode = "wrap"> (x, p, "", a)', "float[2,N,4] x", weights="int64[2] p = {2,3}, int64[1] a = {1}"), [11, 18]),
     "part of a shape": (15, one("y = Shape <start = -2> (x)", "float[N,3,M] x", "int64[2]"), [9, 13]),
@@ -233,3 +234,14 @@ def test_a_real_model_goes_up_and_down_again(real):
         proto = textir.export_onnx(textir.opset(graph, version))
         onnx.checker.check_model(proto)
         assert same(run(proto, feed), before)
+
+
+@pytest.mark.real
+@pytest.mark.parametrize("dynamo", [True, False])
+@pytest.mark.parametrize("name", ["llama", "upsampling", "attention"])
+def test_pytorchs_exports_go_to_13_and_to_23(name, dynamo):
+    from tests import exports
+
+    graph = textir.load(exports.export(getattr(exports, name), "m.onnx", 2, dynamo, ["batch"]))
+    converted(converted(graph, 13), 23)
+    converted(graph, 23)

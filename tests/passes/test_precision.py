@@ -88,7 +88,7 @@ def test_what_would_overflow_is_kept():
 def test_given_inputs_count():
     text = "g (float[N] x) => (float[N] y) { e = Exp (x)  y = Log (e) }"
     assert types(converted(text)[0])["e"] == "float16"
-    graph, said = assert_agrees(text, {"x": floats(30, 1)}, inputs={"x": [30, 1]})
+    _, said = assert_agrees(text, {"x": floats(30, 1)}, inputs={"x": [30, 1]})
     assert "on the given inputs: x[2]" in said
     write("m.onnx", text)
     np.savez("x.npz", x=floats(30))
@@ -187,7 +187,7 @@ MASKED = {
 def test_masks_stay_finite(mask, low):
     text = SCORES % (low, f"{MASKS[mask]}  y = Softmax (s)")
     graph, said = converted(text, keep_io=True)
-    assert "masks now use 10,000" in said
+    assert "masks now use ±10,000" in said
     assert types(graph)["s"] == "float16"
     (got,) = strictly(graph, MASKED)
     np.testing.assert_allclose(got[0], run(model(text), MASKED)[0][0], atol=2e-3)

@@ -22,7 +22,7 @@ class Arithmetic(NamedTuple):
 
 
 class _UnknownSize(Exception):
-    pass
+    """A formula asked for dims that are not known."""
 
 
 class _Sizes:

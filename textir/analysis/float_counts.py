@@ -35,6 +35,8 @@ def _data(step: Step) -> list[Tensor]:
 
 
 class _Counts:
+    """Traces the floats that come from integers, or that become integers."""
+
     def __init__(self, flow: FloatFlow) -> None:
         self._flow = flow
         self._arithmetic = {step for step in flow.steps if self._is_arithmetic(step)}

@@ -12,7 +12,9 @@ from textir.analysis.operators import is_quantization
 from textir.ir.node import Node
 from textir.ir.tensor import Tensor
 
-Reason = Literal["asked", "large", "small", "squares", "counts", "angles", "quantized", "sequence", "between"]
+Reason = Literal[
+    "asked", "large", "small", "squares", "counts", "angles", "quantized", "sequence", "between"
+]
 
 #: What may come between a sum of squares, or an epsilon, and the values that it scales.
 _SCALING = MOVING | CASTS | {"Add", "Mul", "Div", "Pow", "Sqrt", "Reciprocal", "Clip", "Max"}

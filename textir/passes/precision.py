@@ -227,7 +227,7 @@ class _Conversion:
             yield note("Conv, the pools and others have bfloat16 from `opset 22` on")
         if self._masks:
             names = listing((t.name for mask in self._masks for t in mask.constants), 2)
-            yield note(f"masks now use {MASK:,.0f}, so that sums with them stay finite: {names}")
+            yield note(f"masks now use ±{MASK:,.0f}, so that their sums stay finite: {names}")
 
     def _say_ranges(self, ranges: Ranges | None) -> Iterator[Diagnostic]:
         if self._target != FLOAT16:

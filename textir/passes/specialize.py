@@ -29,6 +29,8 @@ def _values(root: Graph) -> list[Tensor]:
 
 
 class _Specializer:
+    """Gives each kind of call a copy of its function."""
+
     def __init__(self, graph: Graph, marked: set[Node]) -> None:
         self._graph, self._marked, self._calls = graph, marked, Calls.of(graph)
         if self._calls.excess:
