@@ -15,6 +15,7 @@ from tests.support import names, run
 from textir.ir.walk import all_nodes
 
 TARGETS = (7, 9, 10, 11, 12, 13, 15, 17, 18, 20, 21, 23, 24)
+AGREEING = ("same", "as stored")
 RANDOM = ("Random", "Bernoulli", "Multinomial", "training_dropout")
 
 
@@ -38,40 +39,54 @@ def forms(case):
         yield proto, dict(list(feed.items())[:1])
 
 
-def same(got, wanted):
+def same(got, wanted, tolerance=2e-5):
     if isinstance(wanted, list | tuple):
-        return len(got) == len(wanted) and all(map(same, got, wanted))
+        return len(got) == len(wanted) and all(
+            same(*p, tolerance) for p in zip(got, wanted, strict=True)
+        )
     if wanted is None or got is None:
         return got is wanted
     wanted = as_array(wanted)
+    if "float8" in wanted.dtype.name and got.dtype == np.uint8:
+        wanted = wanted.view(np.uint8)  # as onnxruntime returns it
     if got.shape != wanted.shape or (got.dtype != wanted.dtype and got.dtype != object):
         return False
     if got.dtype.kind != "f":
         return np.array_equal(got, wanted)
-    tolerance = 4e-3 if got.dtype == np.float16 else 2e-5
+    tolerance = 4e-3 if got.dtype == np.float16 else tolerance
     largest = np.abs(wanted[np.isfinite(wanted)]).max(initial=0)
     return np.allclose(got, wanted, tolerance, tolerance * min(largest, 100), equal_nan=True)
 
 
-def judge(graph, version, feed, before, standard):
+def fault(proto, full_check=True):
+    try:
+        onnx.checker.check_model(proto, full_check)
+    except Exception as error:
+        return str(error)
+    return None
+
+
+def judge(graph, version, feed, before, case, original):
     """Convert in place. Return how that went, and the reason."""
     try:
         textir.opset(graph, version)
     except textir.Error as error:
         return "refused", str(error)
     proto = textir.export_onnx(graph)
-    try:
-        onnx.checker.check_model(proto, full_check=version >= 9)  # no int64 Constant before 9
-    except Exception as error:
-        return "invalid", str(error)
+    found = fault(proto, full_check=version >= 9)  # no int64 Constant before 9
+    if found and found != fault(original):  # ONNX's inference rejects Pad's constant int32 axes
+        return "invalid", found
     try:
         after = run(proto, feed)
     except Exception as error:
         is_lacking = before is None or "NOT_IMPLEMENTED" in str(error)
         return "not run" if is_lacking else "invalid", str(error)
-    if same(after, standard if before is None else before):
+    if before is not None and same(after, before):
         return "same", ""
-    return "as the standard" if same(after, standard) else "wrong", ""
+    # Some stored outputs have only four decimals, so they come with a tolerance of their own.
+    if same(after, case.data_sets[0][1], case.rtol if before is None else 2e-5):
+        return "as stored" if before is None else "as the standard", ""
+    return "wrong", ""
 
 
 def sweep(cases, targets=TARGETS):
@@ -86,13 +101,13 @@ def sweep(cases, targets=TARGETS):
             except Exception:
                 before = None  # onnxruntime lacks this operator, opset or type
             source, oldest = textir.import_onnx(proto), None
-            expected = feed, before, case.data_sets[0][1]
+            expected = feed, before, case, proto
             for version in targets:
                 if version != source.opset:
                     graph = source.copy()
                     verdict, reason = judge(graph, version, *expected)
                     yield case.name, (source.opset, version), verdict, reason
-                    if oldest is None and verdict == "same" and version < source.opset:
+                    if oldest is None and verdict in AGREEING and version < source.opset:
                         oldest = graph
             for version in targets[-3:] if oldest else ():
                 if version > oldest.opset:
@@ -107,6 +122,6 @@ if __name__ == "__main__":
     words = sys.argv[1:] or [""]
     results = list(sweep(c for c in collect_testcases(None) if any(w in c.name for w in words)))
     for name, route, verdict, reason in results:
-        if verdict != "same":
+        if verdict not in AGREEING:
             print(verdict, name, route, " ".join(reason.split())[:300], sep="\t")
     print(len({name for name, *_ in results}), "models:", Counter(r[2] for r in results))

@@ -1,14 +1,13 @@
 """`opset`, judged by onnxruntime on the model before and after."""
 
 import random
-from collections import Counter
 
 import numpy as np
 import onnx
 import pytest
 
 import textir
-from tests.passes.opset_sweep import same, sweep
+from tests.passes.opset_sweep import AGREEING, same, sweep
 from tests.support import assert_valid, cli, model, names, ops, real_feed, run, wire, write
 from textir.passes.conversion import signatures
 
@@ -149,6 +148,27 @@ def test_allowzero_is_lost_with_a_warning_only_where_it_might_matter():
     assert "no allowzero" not in "".join(cli("own.onnx", stdin="opset 13; save b.onnx")[1:])
 
 
+def test_an_stft_as_a_conv_is_warned_of():
+    said = []
+    textir.opset(at(*CONVERSIONS["stft"][:2]), 13, report=said.append)
+    assert ["phase" in each.message for each in said] == [True]
+
+
+@pytest.mark.parametrize(("operand", "expected"), [("", False), ("x", True)])
+def test_asking_what_is_no_optional_for_its_element(operand, expected):
+    text = f"""g (float[2] x) => (bool y, float[2] z) {{
+        y = OptionalHasElement ({operand})  z = OptionalGetElement (x) }}"""
+    graph = textir.opset(at(18, text), 15)
+    assert_valid(graph)
+    assert [a.tolist() for a in run(graph, x=np.ones(2, "f"))] == [expected, [1, 1]]
+
+
+@pytest.mark.skipif(onnx.defs.onnx_opset_version() < 29, reason="needs a newer onnx")
+def test_the_newest_mean_variance_normalization_takes_equal_values():
+    text = one("y = MeanVarianceNormalization <axes = [0]> (x)", "float[2] x", "float[2]")
+    assert run(textir.opset(at(29, text), 13), x=np.ones(2, "f"))[0].tolist() == [0, 0]
+
+
 def test_a_version_that_onnxruntime_lacks_is_warned_of():
     said = []
     for version in (21, 22):
@@ -214,7 +234,7 @@ def test_onnxruntimes_normalisations_stay(op, version):
 
 def assert_all_right(results, least):
     assert [r for r in results if r[2] in ("wrong", "invalid")] == []
-    assert Counter(r[2] for r in results)["same"] > least
+    assert sum(r[2] in AGREEING for r in results) > least
 
 
 def test_a_sample_of_the_operator_models(operator_cases):
@@ -242,6 +262,7 @@ def test_a_real_model_goes_up_and_down_again(real):
 def test_pytorchs_exports_go_to_13_and_to_23(name, dynamo):
     from tests import exports
 
-    graph = textir.load(exports.export(getattr(exports, name), "m.onnx", 2, dynamo, ["batch"]))
+    path = exports.export(getattr(exports, name), "m.onnx", 2, dynamo, ["batch"])
+    graph = textir.import_onnx(onnx.load(path))
     converted(converted(graph, 13), 23)
     converted(graph, 23)

@@ -66,6 +66,12 @@ def _normalise(b: Builder, d: Draft) -> Result:
     return [y, b("Cast", mean, to=stats), b("Cast", b("Reciprocal", deviation), to=stats)]
 
 
+@converts(DOWN, "MeanVarianceNormalization", 29)
+def _with_a_centred_variance(b: Builder, d: Draft) -> Result:
+    """The older one takes E[x²] - E[x]², and onnxruntime's has no epsilon to keep 0 from NaN."""
+    return expand(b, d)
+
+
 @converts(UP, "GroupNormalization", 21)
 def _scale_each_channel(b: Builder, d: Draft) -> None:
     """Opset 18 has one scale and bias for each group."""

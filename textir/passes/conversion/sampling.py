@@ -172,6 +172,7 @@ def _stft_as_convolution(b: Builder, d: Draft) -> Result:
     length = b.listed(d[3], "frame_length")[0] if d.input(3) else window and b.dim(window, 0)
     if not isinstance(length, int) or not 0 < length <= _LONGEST_FRAME:
         raise Refusal(f"as a Conv, it needs a fixed frame length of at most {_LONGEST_FRAME:,}")
+    b.caution("as a Conv, an STFT rounds differently, which can turn a phase of π into -π")
     bins = length // 2 + 1 if d.get("onesided", 1) else length
     kernels: Tensor = b.like(_waves(bins, length), signal)
     kernels = b("Mul", kernels, window) if window else kernels

@@ -10,6 +10,7 @@ from textir.analysis.operators import constant_value
 from textir.ir import dtypes
 from textir.ir.node import Node
 from textir.ir.tensor import Constant, Tensor, Variable
+from textir.ir.value_type import TENSOR
 from textir.passes.conversion.draft import DOWN, UP, Builder, Draft, Refusal, Result, converts
 
 _END = 2**63 - 1
@@ -235,6 +236,17 @@ def _pad_without_wrap(b: Builder, d: Draft) -> Result:
             places = b("Range", -before, b("Add", size, after), 1)
             x = b("Gather", x, b("Mod", places, size), axis=axis)
     return x
+
+
+@converts(DOWN, "OptionalHasElement OptionalGetElement", 18)
+def _only_of_an_optional(b: Builder, d: Draft) -> Result:
+    is_test = d.op == "OptionalHasElement"
+    if is_test and not d.input(0):
+        return b.constant(False, dtypes.BOOL)
+    known = b.facts.types.get(d[0])
+    if known and known.elem_type and known.kind == TENSOR:
+        return b.constant(True, dtypes.BOOL) if is_test else d[0]
+    return None
 
 
 @converts(UP, "TopK", 10)
