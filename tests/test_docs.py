@@ -24,6 +24,7 @@ def blocks(language):
             re.findall(rf"```{language}\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
         )
         if "-m venv" not in code  # CI runs those itself
+        and not code.startswith("open ")  # test_recipes.py exports their models
     ]
 
 

@@ -42,6 +42,9 @@ def test_case(case, script, folder, monkeypatch):
         assert header(after) == header(before)
 
     types = {value.name: value.type.tensor_type.elem_type for value in after.graph.input}
+    assert types.keys().isdisjoint(case.get("not_inputs", ()))
+    for name, wanted in case.get("input_types", {}).items():
+        assert onnx.helper.tensor_dtype_to_np_dtype(types[name]) == wanted
     for index, lists in enumerate(case["feeds"]):
         feed = {
             n: np.array(v, onnx.helper.tensor_dtype_to_np_dtype(types[n])) for n, v in lists.items()
