@@ -198,6 +198,8 @@ def test_a_dim_that_was_free_all_along_stays_free():
         (2, "y = Add (x, [[[1]], [[2]]])", "differs from row to row"),
         # The outputs are right on any inputs that are made up.
         (1, "m = CumSum (x, 0)\ng = Greater (m, 1000)\ny = Cast <to = float> (g)", "'m' is the first value that is wrong"),
+        (1, "t = Mul (x, 1e-9)\ny = CumSum (t, 0)", "'y' is the first value that is wrong"),
+        (1, "m = CumSum (x, 0)\nl = Sub (m, 30)\ny = Sigmoid (l)", "'m' is the first value that is wrong"),
         (1, "r = RandomNormalLike (x)\ny = Add (x, r)", "'r' is random"),
     ],
 )  # fmt: skip
@@ -207,6 +209,17 @@ def test_what_mixes_rows_is_refused_and_left_as_it_was(b, text, reason):
     with pytest.raises(textir.Error, match=f"cannot free 'N': .*{reason}"):
         textir.dims(graph, x=["N", 6, 4], follow=True)
     assert wire(graph) == before
+
+
+def test_a_saturated_output_may_round_differently():
+    """A detector finds nothing in noise. Here a nudge stands for another batch size's kernel."""
+    text = """n = Shape <end = 1> (x)
+        c = Cast <to = float> (n)
+        nudge = Mul (c, 2e-8)
+        l = Sub (x, 30)
+        p = Sigmoid (l)
+        y = Add (p, nudge)"""
+    assert "each row is what the original gives" in followed(text, 1, 6, ["N", 6, 4])[1]
 
 
 def test_a_length_that_a_weight_fixes_is_refused():
@@ -225,7 +238,9 @@ def test_a_first_dim_can_be_a_length():
     assert "give --length T" in cli("apply", "m.onnx", "-c", "dims x=[T,3] --follow", status=2).err
     said = cli("apply", "m.onnx", "-c", "dims x=[T,3] --follow --length T").out
     assert "also runs at 3, 5, 7 and 12" in said
-    assert "nothing to follow" in cli("apply", "m.onnx", "-c", "dims y=[T,3] --follow", status=2).err
+    assert (
+        "nothing to follow" in cli("apply", "m.onnx", "-c", "dims y=[T,3] --follow", status=2).err
+    )
 
 
 @pytest.mark.parametrize(

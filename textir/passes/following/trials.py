@@ -5,22 +5,29 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from itertools import repeat
 from typing import Any
 
 import numpy as np
 
 from textir.analysis.feeds import SIZES, Feeds, Style, dim_key
 from textir.analysis.given import Feed, Given
+from textir.analysis.operators import Calls
 from textir.errors import Error, quoted
 from textir.ir.graph import Graph
+from textir.ir.order import sorted_nodes
 from textir.ir.tensor import Tensor, Variable
 from textir.ir.transaction import transaction
+from textir.ir.walk import reads
 from textir.passes.following.extents import Tracker
 from textir.runtime.run import Outputs, Runnable, runnable
 
 #: Which sample each row of a batch holds. It has no period that a misplaced row could hide in.
 _PATTERN = (0, 1, 2, 2, 0, 1, 1)
 _VALUES_AT_ONCE = 100
+#: Kernels approximate these to within `_NEAR_ZERO`, however small the true result is.
+_SATURATING = ("Sigmoid", "Tanh", "Erf")
+_NEAR_ZERO = 3e-7
 
 
 @dataclass(frozen=True)
@@ -48,6 +55,7 @@ class Trials:
     def __init__(self, graph: Graph, freed: list[FreedDim], stack: ExitStack) -> None:
         self._original = graph.copy()
         self._model = stack.enter_context(runnable(graph))
+        self._saturated = _saturated(graph)
         self._batch = next((dim for dim in freed if dim.is_batch), None)
         self._lengths = [dim for dim in freed if not dim.is_batch]
         inputs = {tensor.name: tensor for tensor in graph.inputs}
@@ -98,12 +106,16 @@ class Trials:
         rows = [alone[name] for alone in self._alone]
         if not isinstance(rows[0], np.ndarray) or _tolerance(rows[0]) == 0:
             return False
-        return all(_difference(rows[i - 1], rows[i], 10) for i in range(len(rows)))
+        floor = self._floor(name)
+        return all(_difference(rows[i - 1], rows[i], floor, 10) for i in range(len(rows)))
+
+    def _floor(self, name: str) -> float:
+        return _NEAR_ZERO if name in self._saturated else 0
 
     def _compare_at_old_size(self, model: Runnable) -> None:
         got = _run(model, self.sample, None, "at the old sizes")
         for name, expected in self._expected.items():
-            if difference := _difference(got[name], expected):
+            if difference := _difference(got[name], expected, self._floor(name)):
                 raise Mismatch(f"at the old sizes, {quoted(name)} {difference}", name)
 
     def _batched(self, batch: FreedDim, rows: list[int]) -> Feed:
@@ -142,7 +154,8 @@ class Trials:
                 continue  # nothing tells where its rows are; the other sizes do
             for index, row in enumerate(rows):
                 ours = _row(got[name], place, count, index)
-                if difference := _difference(ours, _row(alone[row][name], place, batch.old, 0)):
+                theirs = _row(alone[row][name], place, batch.old, 0)
+                if difference := _difference(ours, theirs, self._floor(name)):
                     found = f"{where}, {quoted(name)} is the first value that is wrong"
                     compared = f"for row {index} it {difference}"
                     raise Mismatch(f"{found}: {compared}", name)
@@ -181,6 +194,17 @@ class Trials:
             f"{_listed(sorted(tried - failures.keys()))}{fails}; its values there were not "
             "checked, since the original cannot give them"
         )
+
+
+def _saturated(graph: Graph) -> set[str]:
+    """Return the names of the values that come of a saturating operator."""
+    calls, found = Calls.of(graph), set[str]()
+    for node in sorted_nodes(graph):
+        if any(tensor.name in found for tensor in reads(node)) or any(
+            inner.standard_op in _SATURATING for inner in calls.reach([node])[0]
+        ):
+            found.update(tensor.name for tensor in node.outputs if tensor.name)
+    return found
 
 
 @contextmanager
@@ -236,10 +260,10 @@ def _tolerance(values: Any) -> float:
     return 1e-4 if values.dtype.itemsize >= 4 else 2e-2
 
 
-def _difference(ours: Any, theirs: Any, slack: float = 1) -> str | None:
-    """Say how a value differs from the original's, if it does."""
+def _difference(ours: Any, theirs: Any, floor: float, slack: float = 1) -> str | None:
+    """Say how a value differs from the original's, if it does by more than `floor`."""
     if isinstance(ours, list) and isinstance(theirs, list) and len(ours) == len(theirs):
-        return next(filter(None, map(_difference, ours, theirs)), None)
+        return next(filter(None, map(_difference, ours, theirs, repeat(floor))), None)
     if not (isinstance(ours, np.ndarray) and isinstance(theirs, np.ndarray)):
         is_same = type(ours) is type(theirs) and not isinstance(ours, list) and ours == theirs
         return None if is_same else "differs from the original's"
@@ -250,7 +274,8 @@ def _difference(ours: Any, theirs: Any, slack: float = 1) -> str | None:
     ours, theirs = ours.astype(np.float64), theirs.astype(np.float64)
     # A mask's -3.4e38 must not excuse every other difference.
     scale = np.abs(theirs, where=np.abs(theirs) < 1e30, out=np.zeros_like(theirs)).max(initial=0)
-    wrong = ~np.isclose(ours, theirs, tolerance, tolerance * scale * slack, equal_nan=True)
+    allowed = max(tolerance * scale, floor) * slack
+    wrong = ~np.isclose(ours, theirs, tolerance, allowed, equal_nan=True)
     if not wrong.any():
         return None
     return f"has {ours[wrong][0]:.6g} where the original has {theirs[wrong][0]:.6g}"
