@@ -87,6 +87,8 @@ def export(make, path, batch, dynamo, free=()):
     """`free` names the first dims of the inputs; the others stay fixed."""
     torch.manual_seed(0)
     net, inputs = make(batch)
+    for weight in net.parameters():  # fresh biases and scales are 0 and 1, which would hide faults
+        weight.data += torch.randn_like(weight) / 20
     options = {"input_names": list(inputs), "output_names": ["output"], "dynamo": dynamo}
     if not dynamo:
         options |= {"opset_version": 17, "dynamic_axes": {n: dict(enumerate(free)) for n in inputs}}
