@@ -50,6 +50,8 @@ def explain(
     character = text[position]
     if cause := _stray_character(character):
         return Mistake(cause, position)
+    if text.startswith("=>", position - 1):
+        return Mistake("'=>' cannot stand here; is a closing bracket missing?", position - 1)
     if character == '"' and expected & {"NAME", "STRING"}:
         return Mistake("this string has no closing quote", position)
     if character == "{" and "ELEMENTS" in expected:

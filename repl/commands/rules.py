@@ -10,7 +10,7 @@ import textir
 from textir.columns import width
 from textir.errors import clip
 from textir.repl.commands.tidy import exclude_option
-from textir.repl.registry import SOURCE, Word, command
+from textir.repl.registry import NAME, SOURCE, Word, command
 from textir.repl.session import Session
 
 RULE = Word("rule")
@@ -68,14 +68,13 @@ def rules(session: Session, name: str | None, files: tuple[Path, ...]) -> None:
 
 
 @command("why", "Look", "why gelu /encoder/layer.0/intermediate/intermediate_act_fn/Erf")
-@click.argument("words", metavar="[RULE] NAME", type=Word("rule or name"), nargs=-1, required=True)
+@click.argument("first", metavar="[RULE] NAME", type=Word("rule or name"))
+@click.argument("second", metavar="", type=NAME, required=False)
 @files_option
-def why(session: Session, words: tuple[str, ...], files: tuple[Path, ...]) -> None:
+def why(session: Session, first: str, second: str | None, files: tuple[Path, ...]) -> None:
     """Say what keeps a value from folding, or a rule from matching.
 
     NAME may be any node that the rule's pattern should take in.
     """
-    if len(words) > 2:
-        raise click.UsageError("give a NAME, or a RULE and a NAME")
-    rule = words[0] if words[1:] else None
-    session.console.say(textir.why(session.graph, words[-1], rule=rule, rules=files))
+    rule, name = (None, first) if second is None else (first, second)
+    session.console.say(textir.why(session.graph, name, rule=rule, rules=files))

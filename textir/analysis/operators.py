@@ -67,6 +67,16 @@ def find_schema(op: str, domain: str, version: int | None) -> OpSchema | None:
         return None
 
 
+@cache
+def operator_versions(domain: str) -> dict[str, int]:
+    """Return each operator of a domain with the opset that brought it."""
+    first: dict[str, int] = {}
+    for schema in native().defs.get_all_schemas_with_history():
+        if schema.domain == domain:
+            first[schema.name] = min(schema.since_version, first.get(schema.name, 1 << 30))
+    return first
+
+
 def schema_attributes(node: Node, root: Graph) -> dict[str, tuple[AttributeKind, Any]] | None:
     """Return each attribute of a node's operator with its type and default, if ONNX knows it."""
     domain = domain_of(node)

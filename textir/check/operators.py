@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator
 from functools import cache
 from typing import Any, NamedTuple
 
-from textir.analysis.native import native
 from textir.analysis.operators import (
     RUNTIME_OPERATORS,
     Calls,
@@ -14,6 +13,7 @@ from textir.analysis.operators import (
     domain_of,
     find_schema,
     is_runtime_operator,
+    operator_versions,
 )
 from textir.diagnostics import Diagnostic
 from textir.errors import Error, clip, plural, quoted, suggestion
@@ -37,16 +37,6 @@ _RETIRED = {
 _WITH_BODIES = ("If", "Loop", "Scan", "SequenceMap")
 _APART = "onnxruntime"
 _OPEN_TO_ATTRIBUTES = ("LayerNormalization",)
-
-
-@cache
-def operator_versions(domain: str) -> dict[str, int]:
-    """Return each operator of a domain with the opset that brought it."""
-    first: dict[str, int] = {}
-    for schema in native().defs.get_all_schemas_with_history():
-        if schema.domain == domain:
-            first[schema.name] = min(schema.since_version, first.get(schema.name, 1 << 30))
-    return first
 
 
 class _Rules(NamedTuple):

@@ -5,8 +5,7 @@ from __future__ import annotations
 import re
 from typing import Literal, NamedTuple
 
-from textir.analysis.operators import attribute_kind, find_schema
-from textir.check.operators import operator_versions
+from textir.analysis.operators import attribute_kind, find_schema, operator_versions
 from textir.grammar.literals import STRING
 from textir.ir.contents import opset_versions
 from textir.ir.graph import Graph

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from textir.analysis.arguments import callers_first
-from textir.diagnostics import Reporter, ignore, note, warning
-from textir.errors import clip
+from textir.analysis.operators import operator_versions
+from textir.diagnostics import Diagnostic, Reporter, ignore, note, warning
+from textir.errors import clip, quoted, suggestion
 from textir.ir.graph import Graph
 from textir.ir.transaction import transaction
 from textir.ir.walk import all_nodes, bulk_allocation
@@ -38,6 +39,8 @@ def fuse(
     to leave alone.
     """
     entries = Library(rules).chosen(names, [skip] if isinstance(skip, str) else skip)
+    for misspelt in _unknown_operators(graph, entries):
+        report(misspelt)
     ledger = Ledger(excluder(graph, exclude))
     with transaction():
         run_rules(graph, entries, ledger)
@@ -52,6 +55,18 @@ def fuse(
         counts = Counter(name for name, needed in newer if needed == opset)
         report(note(f"opset {opset} would add: {_counted(counts)}"))
     return graph
+
+
+def _unknown_operators(graph: Graph, entries: list[Entry]) -> Iterator[Diagnostic]:
+    """These are no errors, since some runtimes put operators of their own in ONNX's domain."""
+    for entry in (entry for entry in entries if entry.file):
+        known = operator_versions("").keys() | {node.op for node in all_nodes(graph)}
+        for op in sorted({node.operator for form in entry.forms for node in form.nodes} - known):
+            if "." not in op:
+                yield warning(
+                    f"the rule {quoted(entry.name)} looks for {quoted(op)}, which neither ONNX "
+                    f"nor the model has{suggestion(op, known)}"
+                )
 
 
 def _counted(counts: Counter[str]) -> str:

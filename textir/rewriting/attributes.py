@@ -129,4 +129,4 @@ def _suits(node: Node, name: str, value: Any, ends: list[Any], forebear: Node) -
     if name == "kernel_shape" and node.op in _KERNELS:  # another kernel implies its own
         place = _KERNELS[node.op]
         return len(ends) > place and ends[place] is forebear.input(place)
-    return node.attrs.get(_RIVALS.get(name, ""), "NOTSET") == "NOTSET" or value == "NOTSET"
+    return "NOTSET" in (node.attrs.get(_RIVALS.get(name, ""), "NOTSET"), value)

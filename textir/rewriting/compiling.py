@@ -83,12 +83,12 @@ class Compiler:
         self, statements: list[Statement], document: Document
     ) -> tuple[list[Goal], dict[str, Slot]]:
         """Return the goals, and the slot of each name."""
-        scope = _Scope(document, _slots(statements, {}, None))
+        scope = _Scope(document, _slots(statements, {}, None, self.named))
         return self._goals(statements, scope), scope.slots
 
     def check(self, pattern: PatternSyntax, document: Document) -> None:
         """Find a named pattern's mistakes now, while it is known which text they are in."""
-        slots = _slots([pattern.body], {}, None)
+        slots = _slots([pattern.body], {}, None, self.named)
         if missing := [name for name in pattern.outputs if name not in slots]:
             raise Error(f"the pattern gives no value to {quoted(missing[0])}")
         slots = {name: name for name in pattern.inputs} | slots
@@ -145,7 +145,8 @@ class Compiler:
             if output and output.value:
                 given[formal] = scope.slots[output.value]
         formals = dict.fromkeys([*pattern.inputs, *pattern.outputs])
-        slots = _slots([pattern.body], {f: given.get(f, object()) for f in formals}, self._count)
+        given = {formal: given.get(formal, object()) for formal in formals}
+        slots = _slots([pattern.body], given, self._count, self.named)
         inner = _Scope(document, slots, scope.shared or statement.shared, (*scope.within, name))
         return [*goals, *self._goals([pattern.body], inner)]
 
@@ -189,14 +190,21 @@ class Compiler:
         return goals
 
 
-def _slots(statements: list[Statement], given: dict[str, Slot], use: int | None) -> dict[str, Slot]:
+def _slots(
+    statements: list[Statement], given: dict[str, Slot], use: int | None, named: Named
+) -> dict[str, Slot]:
     """Return a slot for each name that the statements bind."""
-    names, attributes = [], []
+    names: list[str] = []
+    attributes: list[str] = []
+    passed: list[str] = []  # to a named pattern, which takes attributes as well as values
     for statement in all_statements(statements):
         if isinstance(statement, NodeStatement):
             node = statement.node
             names += [token.value for token in node.outputs if token]
-            names += [o.value for o in statement.operands if o and o.kind in ("name", "optional")]
+            is_named = not node.operator.domain and node.operator.op in named
+            (passed if is_named else names).extend(
+                o.value for o in statement.operands if o and o.kind in ("name", "optional")
+            )
             values = [a.value for a in node.attributes.items] if node.attributes else []
             attributes += [v.name.value for v in values if isinstance(v, ReferenceSyntax)]
         elif isinstance(statement, Alias):
@@ -207,7 +215,7 @@ def _slots(statements: list[Statement], given: dict[str, Slot], use: int | None)
     for name in attributes:
         own = (use, attribute_slot(name))
         slots[attribute_slot(name)] = own if name in names else slots.setdefault(name, own)
-    return slots
+    return {name: (use, name) for name in passed} | slots
 
 
 def binding(slot: Slot, formula: Formula) -> Test:

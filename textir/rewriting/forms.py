@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from textir.analysis.native import native
 from textir.errors import Error, listing, quoted
@@ -18,6 +18,7 @@ from textir.rewriting.matching import (
     Slot,
     check_connected,
     flattened,
+    slots_of,
 )
 from textir.rewriting.replacement import Replacement
 from textir.rewriting.values import Reading, Scene
@@ -50,7 +51,7 @@ class Form:
         self.replacement = Replacement(*replacement, self.slots, reads_model)
         self.needs_facts = compiler.needs_facts or self.replacement.computes
         self.results = self._results()
-        self.roots = _makers(_last_made(self.goals), self.goals)
+        self.roots = _makers(_last_made(self.results.values(), self.goals), self.goals)
         self.reach = _most_nodes(self.goals)
 
     def _keep(self, condition: Expression, document: Document) -> bool:
@@ -92,31 +93,29 @@ class Form:
 
     def oldest_opset(self) -> int:
         """Return the first opset that has the replacement's operators."""
-        opsets = range(1, _newest_opset() + 1)
+        opsets = range(1, newest_opset() + 1)
         return next((opset for opset in opsets if self.replacement.is_available(opset)), 1)
 
     def first_opset(self, scene: Scene) -> int | None:
         """Return the oldest opset, from the model's on, at which this form can be used."""
-        for opset in range(scene.facts.opset, _newest_opset() + 1):
+        for opset in range(scene.facts.opset, newest_opset() + 1):
             if self.replacement.is_available(opset) and not self.opset_objection(scene, opset):
                 return opset
         return None
 
 
-def _newest_opset() -> int:
+def newest_opset() -> int:
     return int(native().defs.schema_version_map()[""][1])
 
 
-def _last_made(goals: list[Goal]) -> Slot:
-    """The search starts at the first output of the last statement."""
-    for goal in reversed(goals):
-        if isinstance(goal, PatternNode):
-            return next((slot for slot in goal.outputs if slot is not None), None)
-        if isinstance(goal, Same):
-            return goal.made
-        if isinstance(goal, Choice) and goal.made:
-            return _last_made(goal.alternatives[0])
-    return None
+def _last_made(results: Collection[Slot], goals: list[Goal]) -> Slot:
+    """The search starts at the result that the pattern makes last."""
+    return next(
+        slot
+        for goal in reversed(list(flattened(goals)))
+        for slot in slots_of(goal)[1]
+        if slot in results
+    )
 
 
 def _makers(slot: Slot, goals: list[Goal]) -> list[PatternNode]:

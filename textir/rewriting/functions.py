@@ -19,6 +19,7 @@ from textir.rewriting.values import (
     Unknown,
     equal,
     float_limits,
+    has_sizes,
 )
 
 #: Each takes the reading first.
@@ -96,7 +97,7 @@ def _size(reading: Reading, value: Any) -> int:
 
 @_function
 def _static(reading: Reading, sizes: Any) -> bool:
-    return not any(isinstance(size, Size) for size in reading.array(sizes).flat)
+    return not has_sizes(reading.array(sizes))
 
 
 @_function

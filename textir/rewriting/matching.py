@@ -60,11 +60,11 @@ class Choice:
 
     @cached_property
     def made(self) -> set[Slot]:
-        return {slot for goal in flattened([self]) for slot in _ends(goal)[1]}
+        return {slot for goal in flattened([self]) for slot in slots_of(goal)[1]}
 
     @cached_property
     def read(self) -> set[Slot]:
-        return {slot for goal in flattened([self]) for slot in _ends(goal)[0]}
+        return {slot for goal in flattened([self]) for slot in slots_of(goal)[0]}
 
 
 Goal = PatternNode | Same | Test | Choice
@@ -80,7 +80,7 @@ def flattened(goals: Iterable[Goal]) -> Iterator[Goal]:
             yield goal
 
 
-def _ends(goal: Goal) -> tuple[Collection[Slot], Collection[Slot]]:
+def slots_of(goal: Goal) -> tuple[Collection[Slot], Collection[Slot]]:
     """Return the values that a goal reads, and those that it makes."""
     if isinstance(goal, PatternNode):
         return goal.inputs, goal.outputs
@@ -91,7 +91,7 @@ def _ends(goal: Goal) -> tuple[Collection[Slot], Collection[Slot]]:
 
 def check_connected(goals: Iterable[Goal]) -> None:
     groups = [
-        {*read, *made} - {None} for read, made in map(_ends, flattened(goals)) if read or made
+        {*read, *made} - {None} for read, made in map(slots_of, flattened(goals)) if read or made
     ]
     reached = groups.pop() if groups else set()
     while groups:
@@ -158,7 +158,7 @@ class Pattern:
         # A value has one producer but many readers, so going up is tried first.
         for side in (1, 0):
             for at, goal in enumerate(left):
-                for slot in _ends(goal)[side]:
+                for slot in slots_of(goal)[side]:
                     if isinstance(bound.get(slot), Tensor):
                         yield from self._reach(goal, bound[slot], side, left, at, match)
                         return

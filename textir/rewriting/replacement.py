@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -26,7 +27,7 @@ from textir.rewriting.compiling import attribute_slot, binding
 from textir.rewriting.expressions import Formula
 from textir.rewriting.functions import whole_numbers
 from textir.rewriting.matching import Match, Slot, Test
-from textir.rewriting.values import Lazy, Reading, Scene, Size, Typed, Unknown
+from textir.rewriting.values import Lazy, Reading, Scene, Size, Typed, Unknown, has_sizes
 from textir.storage.spill import spilled
 
 #: Starts the name that stands for an operand which is an expression.
@@ -77,7 +78,7 @@ class Replacement:
                 span = name_token.start, source.end
                 nodes.append(NodeSyntax(*span, None, [name_token], identity, None, [source]))
             elif isinstance(statement, NodeStatement) and not statement.shared:
-                inputs = [operand and self._token(operand) for operand in statement.operands]
+                inputs = [self._token(o) if o else None for o in statement.operands]
                 nodes.append(replace(statement.node, inputs=inputs))
             else:
                 raise Mistake("a replacement holds only nodes and `let`", block.start)
@@ -91,9 +92,11 @@ class Replacement:
             if tensor.name not in self._formulas and (
                 tensor.name in self._slots or not reads_model
             ):
-                place = document.text.find(tensor.name, block.start)
-                name = Expression(place, place + len(tensor.name), "name", tensor.name)
-                self._formulas[tensor.name] = self._formula(name)
+                whole = re.compile(rf"(?<!\w){re.escape(tensor.name)}(?!\w)")
+                found = whole.search(document.text, block.start)
+                place = found.start() if found else block.start
+                word = Expression(place, place + len(tensor.name), "name", tensor.name)
+                self._formulas[tensor.name] = self._formula(word)
         self.computes = bool(self._lets) or any(n[0] == _COMPUTED for n in self._formulas)
 
     def _formula(self, expression: Expression) -> Formula:
@@ -131,7 +134,7 @@ class Replacement:
             value = formula.value(match.values, reading) if formula else outer[tensor.name]
             if value is None or isinstance(value, Tensor):
                 plan.operands[tensor] = value
-            elif (array := reading.array(value)).dtype == object and Size in map(type, array.flat):
+            elif has_sizes(array := reading.array(value)):
                 plan.operands[tensor] = array.reshape(-1).tolist()
             else:
                 numbers[tensor] = value, reading
@@ -266,6 +269,7 @@ def _as_attribute(value: Any, kind: AttributeKind | None, reading: Reading) -> A
         return Constant("", data or TensorData.from_array(converted(array, code, "the attribute")))
     array = reading.array(value)
     is_float = kind in (AttributeKind.FLOAT, AttributeKind.FLOATS)
+    numbers: list[float] | list[int]
     if is_float or (kind is None and array.dtype.kind == "f"):
         with np.errstate(over="ignore"):
             numbers = array.astype(np.float32).reshape(-1).tolist()

@@ -141,6 +141,9 @@ class Reading:
             return self._content(value)
         if isinstance(value, Size) or (isinstance(value, list) and Size in map(type, value)):
             return np.array(value, object)
+        if isinstance(value, np.ndarray) and value.dtype == object and not has_sizes(value):
+            # The known part of a shape that is not all known.
+            return np.array(value.tolist(), None if value.size else np.int64)
         return np.asarray(value)
 
     def _content(self, tensor: Tensor) -> Array:
@@ -168,6 +171,10 @@ class Reading:
             return equal(ours, theirs)
         tolerance = max(self.rounding * roundings, _TOLERANCE)
         return _comparable(ours, theirs) and bool(np.isclose(ours, theirs, tolerance, 0).all())
+
+
+def has_sizes(array: Array) -> bool:
+    return array.dtype == object and Size in map(type, array.flat)
 
 
 def float_limits(code: int) -> Any:
