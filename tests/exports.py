@@ -83,12 +83,17 @@ def resnet(batch):
     return Call(lambda m, x: m(x).logits, net), {"pixels": torch.randn(batch, 3, 224, 224)}
 
 
-def export(make, path, batch, dynamo, free=()):
-    """`free` names the first dims of the inputs; the others stay fixed."""
+def seeded(make, batch):
     torch.manual_seed(0)
     net, inputs = make(batch)
     for weight in net.parameters():  # fresh biases and scales are 0 and 1, which would hide faults
         weight.data += torch.randn_like(weight) / 20
+    return net.eval(), inputs
+
+
+def export(make, path, batch, dynamo, free=()):
+    """`free` names the first dims of the inputs; the others stay fixed."""
+    net, inputs = seeded(make, batch)
     options = {"input_names": list(inputs), "output_names": ["output"], "dynamo": dynamo}
     if not dynamo:
         options |= {"opset_version": 17, "dynamic_axes": {n: dict(enumerate(free)) for n in inputs}}
@@ -99,7 +104,7 @@ def export(make, path, batch, dynamo, free=()):
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            torch.onnx.export(net.eval(), tuple(inputs.values()), path, verbose=False, **options)
+            torch.onnx.export(net, tuple(inputs.values()), path, verbose=False, **options)
     finally:
         logging.disable(logging.NOTSET)
     return path

@@ -40,7 +40,9 @@ class Respelled:
                 name = f"\0{len(self.literals)}"
                 self.literals[name], standard, position = literal[0], f'"{name}"', literal.end()
             elif previous == "=" and brackets[-1:] == ["<"]:
-                standard = NUMPY_NAMES.get(word)
+                # TensorProto spells them in capitals.
+                name = word.lower() if word.isupper() and word.lower() in CODES else word
+                standard = NUMPY_NAMES.get(name, name if name != word else None)
             if standard:
                 self.text += typed[copied : piece.start()] + standard
                 copied = position

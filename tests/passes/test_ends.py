@@ -84,6 +84,13 @@ def test_retype_back_takes_the_cast_away():
     assert wire(applied(LOOKUP, "retype ids=int32; retype ids=int64")) == wire(model(LOOKUP))
 
 
+def test_an_input_that_nothing_reads_needs_no_cast():
+    text = "g (bool on, int64[1] x, int64 z) => (bool y) { y = Not (on) }"
+    graph = applied(text, "retype x=INT32; freeze on=False")
+    assert ops(graph) == ["Not"]
+    assert run(graph, x=np.zeros(1, "i4"), z=np.array(0))[0]
+
+
 def test_retype_keeps_a_cast_that_rounds():
     graph = applied("g (int32[1] x) => (float[1] y) { y = Cast <to = 1> (x) }", "retype x=float")
     assert run(graph, x=floats(2.5))[0] == 2
@@ -114,6 +121,32 @@ def test_a_node_goes_after_an_input():
     assert run(graph, x=floats(1, 2))[0].tolist() == [-3, -6]
 
 
+def test_a_literal_follows_a_value_whose_type_is_not_known():
+    graph = applied(CALLING.replace("OPSET", "18"), "b = Mul (b, 0.5)")
+    assert run(graph, x=floats(1, 2))[0].tolist() == [-0.5, -1]
+
+
+def test_a_function_gets_new_inputs_and_weights_through_its_calls():
+    text = """<ir_version: 10, opset_import: ["" : 18, "f" : 1]>
+    g (float[2] x) => (float[2] y) { p = f.Outer (x)  y = f.F (p) }
+    <domain: "f", opset_import: ["" : 18, "f" : 1]> Outer (heat) => (o) { o = f.F (heat) }
+    <domain: "f", opset_import: ["" : 18]> F (a, spare) => (b) { b = Neg (a) }"""
+    np.save("w.npy", floats(1, 2))
+    script = "input float[1] t; weight w --load w.npy; b = Div (b, t); b = Add (b, w)"
+    graph = applied(text, script)
+    assert [names(f.inputs) for f in graph.functions] == [
+        ["heat", "t", "w"],
+        ["a", "spare", "t", "w"],
+    ]
+    assert run(graph, x=floats(8, 16), t=floats(2))[0].tolist() == [2.5, 5]
+
+
+def test_a_function_reads_what_its_calls_already_pass():
+    graph = applied(CALLING.replace("OPSET", "18"), "b = Mul (b, x)")
+    assert names(graph.functions[0].inputs) == ["a"]
+    assert run(graph, x=floats(2, 3))[0].tolist() == [-4, -9]
+
+
 @pytest.mark.parametrize(
     ("node", "expected"),
     [
@@ -128,6 +161,7 @@ def test_a_node_goes_after_an_input():
         ("r = Where (false, 1, 2)", np.array(2)),
         ("r = Add (int8[2] {1, 2}, 3)", np.array([4, 5], "i1")),
         ("r = Cast <to = float64> (x) # (1, 2)", np.array([1.0, 3, 2])),
+        ("r = Cast <to = INT8> (x)", np.array([1, 3, 2], "i1")),
         ("r = Cast <to = 1> (x); set r to=uint8", np.array([1, 3, 2], "u1")),
         ("r = If (true) <then_branch = a () => (float16[3] p) { n = Neg (x) p = Add (n, 1) },"
          " else_branch = b () => (float16[3] q) { q = Abs (x) }>", np.array([0, -2, -1], "f2")),

@@ -3,6 +3,7 @@
 import re
 
 import numpy as np
+import onnx
 import pytest
 
 import textir
@@ -259,3 +260,24 @@ def test_without_the_flag_each_is_a_warning(name, warning):
     textir.dims(graph, x=["N", 6, 4], report=said.append)
     assert f"warning: {warning}" in said
     assert ops(graph) == before
+
+
+@pytest.mark.real
+@pytest.mark.parametrize("dynamo", [True, False], ids=["dynamo", "legacy"])
+@pytest.mark.parametrize(
+    ("network", "batch"), [("upsampling", 2), ("vit", 1), ("attention", 1), ("lstm", 2)]
+)
+def test_a_fixed_export_gives_what_pytorch_gives_for_another_batch(network, batch, dynamo):
+    import torch
+
+    from tests import exports
+
+    make = getattr(exports, network)
+    graph = textir.load(exports.export(make, "m.onnx", batch, dynamo))
+    textir.dims(graph, x=["N", *graph.inputs[0].shape[1:]], follow=True)
+    textir.save(graph, "freed.onnx")
+    onnx.checker.check_model("freed.onnx", full_check=True)
+    net, _ = exports.seeded(make, batch)
+    x = torch.randn(4, *graph.inputs[0].shape[1:])
+    (got,) = run("freed.onnx", x=x.numpy())
+    np.testing.assert_allclose(got, net(x).detach(), atol=1e-5, strict=True)

@@ -113,7 +113,8 @@ def parse_value(tensor: Tensor, text: str) -> Array:
         if known.elem_type == dtypes.STRING:
             return np.array(json.loads(text) if text[:1] == "[" else text, str).astype(object)
         is_word = text.lstrip("+-") in ("inf", "nan")
-        value = np.array(float(text) if is_word else json.loads(text))
+        as_json = text.replace("True", "true").replace("False", "false")
+        value = np.array(float(text) if is_word else json.loads(as_json))
     except (ValueError, RecursionError):
         raise Error(
             f"{quoted(tensor.name)} takes a number or a list such as [1,2], not {quoted(text)}"

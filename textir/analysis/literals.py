@@ -27,9 +27,9 @@ _PREFERRED = {
 def element_named(name: str) -> int:
     """Return the code of an element type, by ONNX's name for it or by numpy's."""
     known = {element.numpy_name: code for code, element in ELEMENT_TYPES.items()} | CODES
-    if not known.get(name):
+    if not (code := known.get(name.lower())):
         raise Error(f"no element type is named {quoted(name)}{suggestion(name, CODES)}")
-    return known[name]
+    return code
 
 
 def number_type_attributes(node: Node) -> None:

@@ -22,6 +22,7 @@ from textir.ir.tensor import Constant, Tensor, Variable
 from textir.ir.walk import all_graphs, all_nodes, nested, reads
 from textir.passes.declarations import declarations_following
 from textir.passes.operands import Literals, store_literals
+from textir.passes.passing import pass_into
 
 
 def put(graph: Graph, text: str) -> Graph:
@@ -76,6 +77,7 @@ def _put(known: Knowledge, node: Node, literals: Literals) -> bool:
     around = _enclosing(graph, next((found.scope for found in targets.values()), None))
     literals = {**{w: np.array(v) for w, v in WORDS.items() if not index.named(w)}, **literals}
     sources = {t: _source(index, t.name, around) for t in reads(node) if t.name not in literals}
+    sources |= _passed_in(graph, sources, targets)
     scope = _scope(graph, [*targets.values(), *sources.values()], targets)
     replaced = {found.node: None for found in targets.values() if found.node is not None}
     inputs = [sources[t].values[0] if t in sources else t for t in node.inputs]
@@ -102,6 +104,8 @@ def _put(known: Knowledge, node: Node, literals: Literals) -> bool:
             writer.outputs = [earlier if t is tensor else t for t in writer.outputs]
             replaced.pop(writer, None)
         inputs = [earlier if t is tensor else t for t in inputs]
+        for helper in constants:  # a CastLike takes its type from an operand
+            helper.inputs = [earlier if t is tensor else t for t in helper.inputs]
     place = _retire(graph, scope, around, list(replaced), outputs, node, position)
     for tensor in outputs:
         if isinstance(tensor, Constant):
@@ -123,6 +127,18 @@ def _put(known: Knowledge, node: Node, literals: Literals) -> bool:
             return False
     scope.nodes = sorted_nodes(scope)
     return True
+
+
+def _passed_in(
+    graph: Graph, sources: dict[Tensor, Found], targets: dict[Tensor, Found]
+) -> dict[Tensor, Found]:
+    """Return what a node within a function reads for the main graph's inputs and weights."""
+    outer = {t: f.values[0] for t, f in sources.items() if f.scope is graph and not f.node}
+    scopes = {found.scope for found in (targets or sources).values()}
+    homes = [f for f in graph.functions if not scopes.isdisjoint(nested(f))] if outer else []
+    if len(homes) != 1:
+        return {}
+    return {t: Found(homes[0], pass_into(graph, homes[0], value)) for t, value in outer.items()}
 
 
 def _after_input(
@@ -150,7 +166,7 @@ def _scope(graph: Graph, found: list[Found], targets: dict[Tensor, Found]) -> Gr
     for scope in [each.scope for each in targets.values()][:1] or scopes:
         if all(any(scope is inner for inner in nested(other)) for other in scopes):
             return scope
-    raise Error(f"no one graph has all of {listing(each.item.name for each in found)}")
+    raise Error(f"no one graph has all of {listing(dict.fromkeys(f.item.name for f in found))}")
 
 
 def _retire(

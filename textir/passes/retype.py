@@ -102,9 +102,10 @@ def _cast_input(graph: Graph, tensor: Tensor, old: int, new: int) -> None:
                 redirect_readers(cast.outputs[0], tensor)
                 discard(cast.graph.nodes.pop(cast.graph.nodes.index(cast)))
             return
-    inner = _inner_twin(graph, tensor, old)
-    redirect_everywhere(nested(graph)[1:], tensor, inner)
-    graph.nodes.insert(0, _cast(graph, tensor, inner, old))
+    inner, bodies = _inner_twin(graph, tensor, old), nested(graph)[1:]
+    if tensor.readers or any(tensor in set(body.outputs) for body in bodies):
+        redirect_everywhere(bodies, tensor, inner)
+        graph.nodes.insert(0, _cast(graph, tensor, inner, old))
 
 
 def _cast_output(graph: Graph, tensor: Tensor, old: int, new: int) -> None:
