@@ -43,6 +43,22 @@ def test_a_frozen_input_lets_its_branch_go():
 
 
 @pytest.mark.parametrize(
+    ("second", "branches", "expected"), [("rate", 0, [1, 2]), ("n", 1, [-2, -4])]
+)
+def test_a_frozen_input_reaches_a_function_if_all_calls_pass_it(second, branches, expected):
+    header = '<domain: "f", opset_import: ["" : 18, "f" : 1]>'
+    text = f"""<ir_version: 10, opset_import: ["" : 18, "f" : 1]>
+    g (float[2] x, int64 rate, int64 n) => (float[2] y) {{ z = f.Outer (rate, x)  y = f.F ({second}, z) }}
+    {header} Outer (r, a) => (o) {{ o = f.F (r, a) }}
+    {header} F (r, a) => (b) {{ high = Constant <value_int = 48> ()  fast = Equal (r, high)
+      b = If (fast) <then_branch = t () => (float[2] p) {{ p = Neg (a) }},
+                     else_branch = e () => (float[2] q) {{ q = Add (a, a) }}> }}"""
+    graph = applied(text, "freeze rate=48; simplify")
+    assert ops(graph).count("If") == branches
+    assert run(graph, x=floats(1, 2), n=np.array(0))[0].tolist() == expected
+
+
+@pytest.mark.parametrize(
     ("script", "inputs", "added"),
     [
         ("freeze z=10", ["x", "b"], [11, 12]),

@@ -20,6 +20,7 @@ from textir.ir.rewiring import add_initializer, true_inputs
 from textir.ir.tensor import Constant, Tensor, Variable
 from textir.ir.value_type import TENSOR, ValueType, is_size
 from textir.passes.declarations import declarations_following
+from textir.passes.passing import move_into_functions
 from textir.passes.weight import MAX_NEW_BYTES
 
 
@@ -56,6 +57,7 @@ def freeze(
         graph.declared["input"] = [e for e in graph.declared["input"] if e.tensor not in leaving]
         for tensor, value in given.items():
             _fix(graph, tensor, types[tensor] or ValueType(0, None), np.asarray(value), report)
+        move_into_functions(graph, frozen)
     return graph
 
 

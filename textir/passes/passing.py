@@ -1,22 +1,33 @@
-"""Letting a function read an input or a weight of the main graph, which each call then passes."""
+"""Getting values of the main graph into functions: through their calls, or as constants."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
+from textir.analysis.inference import is_small
+from textir.ir.data import TensorData
 from textir.ir.function import Function
 from textir.ir.graph import Graph
 from textir.ir.names import Namer
 from textir.ir.node import Node
 from textir.ir.order import sorted_functions
-from textir.ir.tensor import Tensor, Variable
+from textir.ir.rewiring import constant_node
+from textir.ir.tensor import Constant, Tensor, Variable
 from textir.ir.walk import nested, roots
 
 
-def pass_into(model: Graph, function: Function, value: Tensor) -> Tensor:
-    """Return the function's input that holds `value`. The functions on the way get one too."""
+def _calls(model: Graph) -> dict[object, list[tuple[Graph, Node]]]:
+    """Return the nodes by what they call, each with its main graph or function."""
     calls: dict[object, list[tuple[Graph, Node]]] = {}
     for root in roots(model):
         for node in (node for scope in nested(root) for node in scope.nodes):
             calls.setdefault(node.callee, []).append((root, node))
+    return calls
+
+
+def pass_into(model: Graph, function: Function, value: Tensor) -> Tensor:
+    """Return the function's input that holds `value`. The functions on the way get one too."""
+    calls = _calls(model)
     order, needed = sorted_functions(model.functions), set[Graph]([function])
     for callee in order:
         if callee in needed:
@@ -38,3 +49,21 @@ def _input_for(function: Function, given: dict[Node, Tensor], name: str) -> Tens
         call.inputs += [*left_out, value]
     function.inputs.append(Variable(Namer.of_values(function).fresh(name)))
     return function.inputs[-1]
+
+
+def move_into_functions(model: Graph, constants: Iterable[Tensor]) -> None:
+    """Where every call passes the same one of these small constants, the function holds it."""
+    held: dict[Tensor, TensorData] = {
+        t: t.data for t in constants if isinstance(t, Constant) and is_small(t.data)
+    }
+    calls = _calls(model) if held and model.functions else {}
+    for function in reversed(sorted_functions(model.functions)) if calls else ():
+        callers = [call for _, call in calls.get(function.key, ())]
+        for slot, formal in reversed(list(enumerate(function.inputs))):
+            given = [held.get(tensor) if (tensor := c.input(slot)) else None for c in callers]
+            if given and (data := given[0]) and all(other is data for other in given):
+                for call in callers:
+                    del call.inputs[slot]
+                del function.inputs[slot]
+                function.nodes.insert(0, constant_node(data, formal))
+                held[formal] = data
