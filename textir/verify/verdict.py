@@ -28,6 +28,16 @@ class Trial(NamedTuple):
 
 
 @dataclass
+class Piece:
+    """A part of both models between values that both compute, judged on the old one's values."""
+
+    layer: str
+    where: str
+    error: float
+    agrees: bool
+
+
+@dataclass
 class Verdict:
     """Whether two models agree, with the trials that back it. It is true only if they do."""
 
@@ -39,6 +49,8 @@ class Verdict:
     unseen: list[str] = field(default_factory=list)
     #: What an agreement does not cover.
     limits: list[str] = field(default_factory=list)
+    #: Worst first.
+    pieces: list[Piece] = field(default_factory=list)
 
     @property
     def outcome(self) -> Literal["agree", "differ", "no verdict"]:
@@ -49,7 +61,7 @@ class Verdict:
     def __bool__(self) -> bool:
         return self.outcome == "agree"
 
-    def lines(self) -> Iterator[str]:
+    def lines(self, full: bool = False) -> Iterator[str]:
         headline = {
             "identical": "the outputs are identical",
             "close": "the outputs agree to within the tolerance, but not to the bit",
@@ -92,5 +104,6 @@ class Verdict:
             "unseen": self.unseen,
             "limits": self.limits,
             "trials": trials,
+            "pieces": list(map(asdict, self.pieces)),
             "first_divergence": self.first_divergence and asdict(self.first_divergence),
         }
