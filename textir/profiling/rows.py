@@ -147,10 +147,8 @@ class _Sums:
 
 def _notes(costs: Costs) -> Iterator[str]:
     if trace := costs.trace:
-        yield (
-            f"times are medians of {plural(trace.runs, 'run')} in onnxruntime on the CPU, "
-            "with its optimiser off"
-        )
+        source = f"medians of {trace.runs} runs" if trace.runs > 1 else "those of one run"
+        yield f"times are {source} in onnxruntime on the CPU, with its optimiser off"
         if idle := sum(not cost.runs for cost in costs.nodes):
             yield f"{plural(idle, 'node')} did not run on these inputs"
     else:
