@@ -251,6 +251,8 @@ def test_a_first_dim_can_be_a_length():
         ("expanded", "the Expand 'y' still has the fixed shape [2, 3, 6, 4]"),
         ("slice ends", "the Slice 'y' still has the fixed ends [2, 6, 2]"),
         ("class token", "the Concat 'y' still has the fixed operand 'c', of shape [2, 1, 4]"),
+        ("tiled token", "the Concat 'y' still has the fixed operand 'c', of shape [2, 1, 4]"),
+        ("causal mask", "the Add 'y' still has the fixed operand 'y_operand', of shape [2, 6, 6]"),
         ("functions", "the Reshape 'r' still has the fixed target [12, 4]"),
     ],
 )

@@ -47,6 +47,12 @@ def test_masks(seed):
     assert not {"MatMul", "Softmax", "Transpose"} & set(found)
 
 
+@pytest.mark.parametrize("count", [1, 3])
+def test_query_heads_that_are_not_known(count):
+    feed = heads(Dice()) | {"q": Dice(1)(3, count, 3, 3)}
+    assert fused(attention(), feed, dims={"q": [3, "H", 3, 3]}) == ["Expand", "Attention"]
+
+
 def test_pytorchs_zeros_for_a_row_that_is_all_hidden():
     dice = Dice()
     scores = "keys = Transpose <perm = [0,1,3,2]> (k)  a = Mul (q, '0.6')  b = Mul (keys, '0.6')"

@@ -24,7 +24,7 @@ from textir.ir.node import Node
 from textir.ir.order import CycleError, sorted_nodes
 from textir.ir.rewiring import true_inputs
 from textir.ir.tensor import Constant, Tensor, Variable
-from textir.ir.value_type import TENSOR, Shape, ValueType, is_size
+from textir.ir.value_type import TENSOR, Dim, Shape, ValueType, is_size
 from textir.ir.walk import defined, roots
 
 _HAS_ENTRIES = (dtypes.INT64, dtypes.BOOL)
@@ -215,9 +215,13 @@ class Facts:
             return known
         pairs = zip(known.shape, declared.shape, strict=True)
         return known.with_shape(
-            theirs if ours is None or (is_size(theirs) and is_unnamed(ours)) else ours
-            for ours, theirs in pairs
+            theirs if self._says_more(theirs, ours) else ours for ours, theirs in pairs
         )
+
+    def _says_more(self, declared: Dim, inferred: Dim) -> bool:
+        if declared is not None and self.symbols.is_product(inferred):
+            return True  # as "4*N" does
+        return inferred is None or (is_size(declared) and is_unnamed(inferred))
 
     def _follow_value(self, node: Node) -> None:
         """Note the symbolic value of the node's output, if it has one."""

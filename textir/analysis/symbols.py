@@ -90,6 +90,9 @@ class Symbols:
         self._product_of[symbol] = number, symbols
         return symbol
 
+    def is_product(self, dim: Dim) -> bool:
+        return dim in self._product_of
+
     def _factors(self, dims: Sequence[Dim]) -> tuple[int, Counter[str]]:
         """Return a product as a number, which is 0 if it is not known, and symbols."""
         number, symbols = 1, Counter[str]()
