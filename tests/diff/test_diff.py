@@ -265,7 +265,7 @@ def test_names_stay_text_and_markdown_fits():
     ("nodes", "said"),
     [
         ("a = Identity (e)  y = Neg (a)", "outputs are identical"),
-        ("a = Softmax <axis = 1> (e)  y = Neg (a)", "first diverges at a"),
+        ("a = Softmax <axis = 1> (e)  y = Neg (a)", "1 piece differs: a"),
         ("a = RandomNormalLike (e)  y = Neg (e)", "no verdict; a is a random operator"),
         ("a = Add (e, ids)  y = Neg (a)", "no verdict; the new model cannot run"),
     ],
@@ -278,7 +278,7 @@ def test_run(nodes, said):
     )
     shown = cli("diff", "a.onnx", "b.onnx", "--run", status=1).out
     assert said in shown
-    assert "cannot run" in said or "on ids[3,16]" in shown
+    assert "cannot run" in said or "on ids[2,7]" in shown
     np.savez("x.npz", ids=np.array([[2]]))
     assert (
         "on ids[1,1]"

@@ -15,6 +15,7 @@ import tempfile
 import threading
 import time
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 import onnxruntime
@@ -22,6 +23,8 @@ import onnxruntime
 _STRING = 8
 _TIMED_RUNS, _TIMED_SECONDS = 5, 2
 _KERNEL = "_kernel_time"
+_KEPT_BYTES = 1 << 16
+_NARROW = ("bfloat", "float8", "float6", "float4", "int4", "uint4", "int2", "uint2")
 _LOADED: dict[str, Any] = {}
 
 
@@ -92,6 +95,29 @@ def run(path: str, feed: dict[str, Any], names: list[str], seconds: float, in_or
         return f"it took over {seconds:g} seconds" if options.terminate else str(error)
     finally:
         timer.cancel()
+
+
+@lru_cache(maxsize=128)
+def _step_session(model: bytes) -> Any:
+    return _session(model, 1)
+
+
+def step(model: bytes, shared: dict[str, Any], feeds: list[dict[str, Any]]) -> Any:
+    """Return a small model's outputs on each feed, or the message of the failure on it.
+
+    If numpy lacks the type of some outputs, return only those types, by place.
+    """
+    session = (_step_session if len(model) < _KEPT_BYTES else _step_session.__wrapped__)(model)
+    types = [output.type.removeprefix("tensor(")[:-1] for output in session.get_outputs()]
+    if narrow := {i: name for i, name in enumerate(types) if name.startswith(_NARROW)}:
+        return narrow
+    results = []
+    for feed in feeds:
+        try:
+            results.append(session.run(None, shared | feed))
+        except Exception as error:
+            results.append(str(error))
+    return results
 
 
 def trace(path: str, feed: dict[str, Any]) -> Any:
@@ -165,7 +191,7 @@ def serve() -> None:
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # whatever a library prints must not reach the replies
     threading.Thread(target=_die_with_parent, args=(os.getppid(),), daemon=True).start()
-    jobs: dict[str, Any] = {"evaluate": evaluate, "run": run, "trace": trace, "unload": unload}
+    jobs: dict[str, Any] = {job.__name__: job for job in (evaluate, run, step, trace, unload)}
     while True:
         try:
             job, arguments = pickle.load(sys.stdin.buffer)

@@ -19,7 +19,7 @@ _DEFAULTS = {
     "bfloat16": (4e-2, 1.6e-2),
 }
 #: From here on a value may be a mask, which says nothing of how large the others are.
-_MASK = 9e3
+MASK = 9e3
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ DEFAULT = Tolerance()
 
 def _typical_size(sizes: Array) -> float:
     """Return the size that rounding errors go by, which a few huge values do not raise."""
-    sizes = sizes[(sizes > 0) & (sizes < _MASK)]
+    sizes = sizes[(sizes > 0) & (sizes < MASK)]
     if not sizes.size:
         return 0
     low = np.quantile(sizes[:: sizes.size // 4096 + 1], 0.1, method="lower")

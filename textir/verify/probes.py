@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import count
 from typing import Any
@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from textir.analysis.given import Feed
+from textir.analysis.operators import stored_value
 from textir.ir import dtypes
 from textir.ir.copying import Copier
 from textir.ir.data import TensorData
@@ -20,9 +21,11 @@ from textir.ir.tensor import Tensor, Variable
 from textir.ir.value_type import TENSOR
 from textir.ir.walk import defined, nested
 from textir.runtime.run import Runnable, runnable
+from textir.runtime.steps import StepFailure
 from textir.verify.dependence import Dependence
+from textir.verify.stepping import Held, Shelf, Steps
 
-Values = dict[Tensor, Any]
+Values = Mapping[Tensor, Any]
 _DOUBLE = dtypes.CODES["double"]
 
 
@@ -41,6 +44,38 @@ class Probed:
         for tensor in values.keys() & self._types.keys():
             values[tensor] = values[tensor].astype(dtypes.numpy_dtype(self._types[tensor]))
         return values
+
+
+class _Stepped(Probed):
+    """Runs a model a node at a time, and keeps what is asked for on disk."""
+
+    def __init__(self, graph: Graph, ends: dict[Tensor, Tensor], types: dict[Tensor, int]) -> None:
+        self._steps, self._ends, self._types = Steps(graph, ends.values()), ends, types
+
+    def run(self, feed: Feed, skipped: set[Tensor], seconds: float) -> Values | str:
+        steps, held = self._steps, self._steps.fed([feed])
+        ends = {tensor: end for tensor, end in self._ends.items() if tensor not in skipped}
+        kept = set(ends.values())
+
+        def load(tensor: Tensor) -> list[Any] | None:
+            return held[tensor].load() if tensor in held else None
+
+        for node in steps.nodes:
+            try:
+                results = steps.run(node, load, 1, seconds)
+            except StepFailure as failure:
+                return str(failure)
+            held |= {tensor: Held(values) for tensor, values in results.items()}
+            for tensor in steps.reads[node]:
+                if steps.readers[tensor][-1] is node and tensor not in kept:
+                    held.pop(tensor, None)
+        found = {}
+        for tensor, end in ends.items():
+            found[tensor] = held.get(end) or Held([(data := stored_value(end)) and data.array()])
+            if tensor in self._types:
+                dtype = dtypes.numpy_dtype(self._types[tensor])
+                found[tensor] = Held([found[tensor].load()[0].astype(dtype)])
+        return Shelf(found)
 
 
 class _Wiring:
@@ -100,7 +135,7 @@ class _Wiring:
 
 
 @contextmanager
-def probed(model: Dependence, tensors: Iterable[Tensor]) -> Iterator[Probed]:
+def probed(model: Dependence, tensors: Iterable[Tensor], stepwise: bool) -> Iterator[Probed]:
     """Load a copy that returns its outputs and `tensors`, but for those that cannot be led out."""
     graph = model.graph
     inner = {tensor for scope in nested(graph)[1:] for tensor in defined(scope)}
@@ -117,5 +152,8 @@ def probed(model: Dependence, tensors: Iterable[Tensor]) -> Iterator[Probed]:
     led = _Wiring({copies[tensor] for tensor in types}).lead_out(copy)
     ends = {t: copies[t] for t in outer} | {t: led[copies[t]] for t in types if copies[t] in led}
     copy.outputs = list(ends.values())
+    if stepwise:
+        yield _Stepped(copy, ends, types)
+        return
     with runnable(copy) as running:
         yield Probed(running, {tensor: end.name for tensor, end in ends.items()}, types)

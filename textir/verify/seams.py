@@ -25,7 +25,7 @@ from textir.verify.dependence import Dependence, Level
 
 Pair = tuple[Tensor, Tensor]
 _IDEMPOTENT = {"Relu", "Abs", "Floor", "Ceil", "Round", "Sign"}
-_COMMUTATIVE = {"Add", "Mul", "And", "Or", "Xor", "Equal"}
+COMMUTATIVE = {"Add", "Mul", "And", "Or", "Xor", "Equal"}
 
 
 @dataclass
@@ -122,7 +122,7 @@ class Seams:
             operator = domain, node.op, node.overload or "", meaning, attributes, len(node.outputs)
             self._operators[node] = operator
             operands = [self._number(tensor) for tensor in node.inputs]
-            if node.standard_op in _COMMUTATIVE:
+            if node.standard_op in COMMUTATIVE:
                 operands.sort()
             key = id(node) if node.bodies() else (operator, *operands)
             depth = 1 + max((self._depths.get(tensor, 0) for tensor in reads(node)), default=0)
@@ -182,7 +182,7 @@ class Seams:
         a, b = ours.producer, theirs.producer
         assert a and b
         inputs = list(zip(a.inputs, b.inputs, strict=False))
-        if a.standard_op in _COMMUTATIVE:
+        if a.standard_op in COMMUTATIVE:
             swapped = list(zip(a.inputs, reversed(b.inputs), strict=False))
             inputs = max(inputs, swapped, key=lambda pairs: sum(map(self._corresponds, pairs)))
         yield from inputs

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from itertools import count
 
 import numpy as np
@@ -25,8 +26,11 @@ from textir.verify.arrays import DEFAULT, Gap, Tolerance
 from textir.verify.dependence import Dependence, Level
 from textir.verify.evidence import Evidence
 from textir.verify.limits import limits
+from textir.verify.ordinary import OrdinaryFeeds
+from textir.verify.pieces import Findings, Judge
 from textir.verify.probes import Probed, Values, probed
 from textir.verify.seams import Seams
+from textir.verify.tables import changed_rows
 from textir.verify.verdict import Trial, Verdict
 
 PLAIN_TRIALS = 3
@@ -35,6 +39,7 @@ SEARCH_SECONDS, UNUSUAL_SECONDS = 60, 2
 #: Large inputs magnify rounding, so the default tolerances are this much wider for them.
 _SLACK = 10
 _ROW_TRIALS = 4
+_PROBED_BYTES, _FEW_PROBES = 1 << 28, 8
 
 Models = tuple[Probed, Probed]
 Results = tuple[Values, Values]
@@ -95,15 +100,13 @@ class _Verifier:
         made_up = {t for pair in self.inputs.items() if pair[0].name not in given for t in pair}
         made_up |= {t for t in true_inputs(old) if t.name not in given}
         self.models = Dependence(old, levels, made_up), Dependence(new, levels, made_up)
-        overridden = [t for t in true_inputs(old) if t not in self.inputs and t.name in given]
-        self.seams = Seams(self.models, list(self.inputs.items()), self.hints, overridden)
+        self._given, self._is_identical = given, result.identical
         self._random = self._random_operator()
-        if not self._random:  # no evidence could then give a verdict, and seams are slow to find
-            self.seams.follow(list(self.outputs.items()))
-        self.evidence = Evidence(self.seams, self.models, tolerance)
-        self._has_changed_rows = bool(rows := self.evidence.changed_rows())
-        if rows:
-            self.feeds = Feeds(old, given, self.inputs, rows)
+        self.seams = self._find_seams(self.hints)
+        self._rows = {} if result.identical else changed_rows(old, new)
+        self._ordinary = OrdinaryFeeds(self.feeds, given, self.models[0], self._rows)
+        self._aimed: list[Feed] = []
+        self._is_large = False
         self.verdict = Verdict()
         self._sizes = list(SIZES[:1] if self.feeds.are_all_given else SIZES)
         self._seeds = count()
@@ -111,10 +114,40 @@ class _Verifier:
         self._failure, self._deadline = "", math.inf
         self._seconds: float = RUN_SECONDS
 
+    def _find_seams(self, hints: dict[Tensor, Tensor]) -> Seams:
+        inputs = true_inputs(self.models[0].graph)
+        overridden = [t for t in inputs if t not in self.inputs and t.name in self._given]
+        seams = Seams(self.models, list(self.inputs.items()), hints, overridden)
+        if not self._random:  # no evidence could then give a verdict, and seams are slow to find
+            seams.follow(list(self.outputs.items()))
+        return seams
+
+    def _prepare(self) -> Findings:
+        """Judge the pieces on ordinary inputs. Their cuts then tell the trials where to look."""
+        findings = Findings()
+        if self.seams.seams or (self._random and not self._is_identical):
+            findings = self._judged(self._ordinary.choices())
+            self._aimed = [feed for feed in findings.feeds if self._ordinary.is_aimed(feed)]
+            self._is_large = findings.nbytes > _PROBED_BYTES
+            met = set(findings.equal.values())
+            hints = {a: b for a, b in self.hints.items() if b not in met} | findings.equal
+            if not findings.differ and any(self.hints.get(a) is not hints[a] for a in hints):
+                self.seams = self._find_seams(hints)
+        self.evidence = Evidence(self.seams, self.models, self.tolerance)
+        self._rows |= self.evidence.changed_rows()
+        if self._rows:
+            self.feeds = Feeds(self.models[0].graph, self._given, self.inputs, self._rows)
+        return findings
+
     @contextmanager
     def _loaded(self, ours: list[Tensor], theirs: list[Tensor]) -> Iterator[Models]:
         self._probes = [ours, [*theirs, *self.outputs.values()]]
-        with probed(self.models[0], ours) as old, probed(self.models[1], self._probes[1]) as new:
+        # A whole run would hold all that it is asked for in memory.
+        stepwise = self._is_large and len(ours) > _FEW_PROBES
+        with (
+            probed(self.models[0], ours, stepwise) as old,
+            probed(self.models[1], self._probes[1], stepwise) as new,
+        ):
             yield old, new
 
     def _for_new(self, feed: Feed) -> Feed:
@@ -129,12 +162,12 @@ class _Verifier:
                 renamed[theirs.name] = value
         return renamed
 
-    def _both(self, models: Models, feed: Feed, whole: bool = False) -> Results | None:
+    def _both(self, models: Models, feed: Feed) -> Results | None:
         """Return None for a feed that the old model does not take."""
         results = []
         for side, inputs in enumerate((feed, self._for_new(feed))):
             which = ("old", "new")[side]
-            skipped = set() if whole else self.evidence.finished(side, self._probes[side])
+            skipped = self.evidence.finished(side, self._probes[side])
             skipped -= set(self.outputs.values())
             try:
                 result = models[side].run(inputs, skipped, self._seconds * (1, 10)[side])
@@ -153,7 +186,9 @@ class _Verifier:
 
     def _try(self, models: Models, sizes: Sizes, style: Style) -> bool:
         """Make one trial, and return whether it ran."""
-        feed = self.feeds.make(sizes, style, next(self._seeds))
+        return self._try_feed(models, self.feeds.make(sizes, style, next(self._seeds)), style)
+
+    def _try_feed(self, models: Models, feed: Feed, style: Style) -> bool:
         results = self._both(models, feed)
         if results is None:
             return False
@@ -203,13 +238,15 @@ class _Verifier:
         for sizes in self._sizes:
             if len(ran) < PLAIN_TRIALS and self._try(models, sizes, Style()):
                 ran.append(sizes)
+        for feed in self._aimed:
+            self._try_feed(models, feed, Style())
         self._sizes = list(dict.fromkeys([*ran, *self._sizes]))
         self._seconds = UNUSUAL_SECONDS + 3 * (time.monotonic() - started)
         if not (plain_only or self.feeds.are_all_given):
             self._deadline = min(self._deadline, time.monotonic() + SEARCH_SECONDS)
             broad = list(self._usual_styles())
             # Within a given tolerance, a table's small changes must not stand for its largest.
-            needed = len(broad) + _ROW_TRIALS * self._has_changed_rows
+            needed = len(broad) + _ROW_TRIALS * bool(self._rows)
             for index, style in enumerate((*broad, *self.feeds.aimed_styles())):
                 if self._differ or self.evidence.widen():
                     return not self._differ
@@ -231,7 +268,7 @@ class _Verifier:
         return ""
 
     def run(self) -> Verdict:
-        verdict, random = self.verdict, self._random
+        verdict, random, findings = self.verdict, self._random, self._prepare()
         missing = [t.name for t in self.models[0].graph.outputs if t not in self.outputs]
         again, plain_only = True, bool(random or missing)
         while again:
@@ -260,29 +297,34 @@ class _Verifier:
                 verdict.limits.append("no NaN, infinite or empty input was made up")
                 if longest := max(self.feeds.longest(trial.feed) for trial in verdict.trials):
                     verdict.limits.append(f"no free dim was larger than {longest:,}")
-        if diverging := next((trial for trial in verdict.trials if trial.diverges), None):
-            verdict.first_divergence = self._first_divergence(diverging.feed)
+        self._blame(findings)
         return verdict
 
-    def _first_divergence(self, feed: Feed) -> Gap | None:
-        old, new = (model.graph for model in self.models)
-        twins = self.hints | self.outputs
-        outer = {tensor for node in new.nodes for tensor in node.outputs}
-        inner = [
-            t for n in old.nodes if n.op != "Constant" for t in n.outputs if twins.get(t) in outer
-        ]
-        self._seconds = RUN_SECONDS
+    def _blame(self, findings: Findings) -> None:
+        """Fill in the pieces. If ordinary inputs found no culprit, look on those that differed."""
+        verdict = self.verdict
+        diverging = next((trial.feed for trial in verdict.trials if trial.diverges), None)
+        if diverging is not None and not findings.differ and not self._random:
+            ordinary = findings.feeds[:1]
+            again = self._judged([[feed] for feed in (*ordinary, diverging)])
+            masks = self._ordinary.gapped(diverging)
+            if again.differ and masks and ordinary:
+                padded = self._ordinary.padded(diverging)
+                if not self._judged([ordinary, [padded]]).differ:
+                    verdict.gapped = masks
+            findings = again if again.differ else findings
+        verdict.pieces, verdict.unchecked = findings.pieces, findings.unchecked
+        verdict.is_lossy = bool(findings.pieces) and self._judge.is_lossy
+        if diverging is not None:
+            gaps = (gap for trial in verdict.trials for gap in trial.gaps if gap.diverges)
+            verdict.first_divergence = findings.first or next(gaps)
+
+    @cached_property
+    def _judge(self) -> Judge:
+        return Judge(self.models, self.inputs, self.outputs, self.hints, self.tolerance)
+
+    def _judged(self, choices: list[Iterable[Feed]]) -> Findings:
         try:
-            with self._loaded(inner, [twins[t] for t in inner]) as models:
-                results = self._both(models, feed, whole=True)
-        except Error:
-            return None  # some inner value has a type that cannot be returned
-        if results is None:
-            return None
-        for tensor in inner:
-            ours, theirs = results[0][tensor], results[1][twins[tensor]]
-            # A value that has changed its type, as by quantization, is not comparable.
-            if tensor in self.outputs or getattr(ours, "dtype", 0) == getattr(theirs, "dtype", 0):
-                if (gap := Gap.between(tensor.name, ours, theirs, self.tolerance)).diverges:
-                    return gap
-        return None
+            return self._judge.judge(choices, self._for_new, RUN_SECONDS)
+        except Error as error:
+            return Findings(unchecked=[f"no piece was checked: {error}"])

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from textir.analysis.feeds import describe_feed
 from textir.analysis.given import Feed
 from textir.verify.arrays import Gap
+from textir.verify.wording import verdict_lines
 
 Status = Literal["identical", "close", "different", "random", "not run", "inconclusive"]
-_SHOWN_TRIALS, _SHOWN_OUTPUTS, _SHOWN_UNSEEN = 3, 8, 5
 
 
 class Trial(NamedTuple):
@@ -32,9 +32,21 @@ class Piece:
     """A part of both models between values that both compute, judged on the old one's values."""
 
     layer: str
+    #: The weight that changed, or else the old value at its end.
     where: str
+    #: ‖new − old‖ / ‖old‖; infinite for another shape, or for NaNs in one model only.
     error: float
     agrees: bool
+    cosine: float | None = None
+    nans: int = 0
+    low: float | None = None
+    high: float | None = None
+    problem: str = ""
+    #: Its nodes in the old model, after "- ", and in the new one, after "+ ".
+    lines: list[str] = field(default_factory=list)
+
+    def json(self) -> dict[str, Any]:
+        return asdict(self) | {"error": min(self.error, sys.float_info.max)}  # JSON has no infinity
 
 
 @dataclass
@@ -51,6 +63,12 @@ class Verdict:
     limits: list[str] = field(default_factory=list)
     #: Worst first.
     pieces: list[Piece] = field(default_factory=list)
+    #: What the pieces do not cover.
+    unchecked: list[str] = field(default_factory=list)
+    #: Whether one model rounds more than the other, so that all its pieces are a little off.
+    is_lossy: bool = False
+    #: The masks whose gaps the difference needs: with padding at their end alone, all pieces agree.
+    gapped: list[str] = field(default_factory=list)
 
     @property
     def outcome(self) -> Literal["agree", "differ", "no verdict"]:
@@ -62,29 +80,8 @@ class Verdict:
         return self.outcome == "agree"
 
     def lines(self, full: bool = False) -> Iterator[str]:
-        headline = {
-            "identical": "the outputs are identical",
-            "close": "the outputs agree to within the tolerance, but not to the bit",
-            "different": "the outputs differ",
-        }.get(self.status, "no verdict")
-        yield f"run: {headline}" + (self.reason and f"; {self.reason}")
-        yield from (f"  unseen: {each}" for each in self.unseen[:_SHOWN_UNSEEN])
-        if len(self.unseen) > _SHOWN_UNSEEN:
-            yield f"  and {len(self.unseen) - _SHOWN_UNSEEN:,} more unseen"
-        for feed, gaps in sorted(self.trials, key=lambda t: not t.diverges)[:_SHOWN_TRIALS]:
-            yield f"  on {describe_feed(feed)}"
-            if (more := len(gaps) - _SHOWN_OUTPUTS) > 0:
-                gaps = sorted(gaps, key=Gap.severity, reverse=True)[:_SHOWN_OUTPUTS]
-            yield from (f"    {gap}" for gap in gaps)
-            if more > 0:
-                yield f"    and {more:,} outputs that differ no more"
-        if len(self.trials) > _SHOWN_TRIALS:
-            yield f"  and on {len(self.trials) - _SHOWN_TRIALS} more"
-        yield from (f"  but {each}" for each in self.limits[:_SHOWN_UNSEEN])
-        if len(self.limits) > _SHOWN_UNSEEN:
-            yield f"  and {len(self.limits) - _SHOWN_UNSEEN:,} more such limits"
-        if self.first_divergence:
-            yield f"  first diverges at {self.first_divergence}"
+        """Return the verdict in words: at most 22 lines of 160 columns, unless `full`."""
+        return iter(verdict_lines(self, full))
 
     def json(self) -> dict[str, Any]:
         trials = []
@@ -104,6 +101,7 @@ class Verdict:
             "unseen": self.unseen,
             "limits": self.limits,
             "trials": trials,
-            "pieces": list(map(asdict, self.pieces)),
+            "pieces": [piece.json() for piece in self.pieces],
+            "unchecked": self.unchecked,
             "first_divergence": self.first_divergence and asdict(self.first_divergence),
         }

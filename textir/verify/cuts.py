@@ -1,0 +1,358 @@
+"""Running the new model on the old one's values, and cutting it wherever the two meet.
+
+Each value that the new model computes is looked for among the old model's. If it is there, that is
+a cut, and the nodes that follow get the old value. So no rounding is handed on.
+"""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from copy import copy
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from textir.analysis.fingerprints import attribute_key
+from textir.analysis.given import Feed
+from textir.analysis.operators import VIEWS, Calls, is_random, stored_value
+from textir.errors import Error
+from textir.ir.graph import Graph
+from textir.ir.node import Node
+from textir.ir.tensor import Tensor
+from textir.verify.dependence import Dependence, Level
+from textir.verify.distance import Axes, arranged, distance, layouts, worst_gap
+from textir.verify.reference import Reference
+from textir.verify.seams import COMMUTATIVE, settings
+from textir.verify.stepping import Held, Steps, digest
+
+MOVES = {*VIEWS, "Transpose"}
+#: Up to this error a value can be taken for an old one on its likeness alone.
+NEAR = 0.3
+_MAX_IN_STEP = 64
+
+
+@dataclass(frozen=True)
+class Cut:
+    """The old value that stands in for a new one."""
+
+    old: Tensor
+    axes: Axes = None
+    #: Whether the new model's own value was the same but for rounding.
+    equal: bool = True
+    #: A piece ends here. It does not where a node only hands on what is cut already.
+    firm: bool = True
+    #: Both nodes do the same to corresponding values, so there is nothing to report.
+    unchanged: bool = False
+    random: bool = False
+
+
+def _recipe(node: Node, model: Graph) -> Hashable:
+    """Equal for nodes that do the same. Subgraphs count by their nodes, not by their wiring."""
+
+    def of_body(body: Graph) -> Hashable:
+        stored = (stored_value(tensor) for inner in body.nodes for tensor in inner.inputs)
+        weights = (data and data.content_key() for data in stored)
+        return *(_recipe(inner, model) for inner in body.nodes), *weights
+
+    known = settings(node, model).items()
+    keys = ((name, attribute_key(name, v, of_body)) for name, v in known if v is not None)
+    return node.callee, frozenset(keys)
+
+
+class Cutter:
+    """The new model's values so far, and its cuts. `hints` pair its values with likely old ones.
+
+    Once `eager`, it also cuts at values that are merely near, or that stand at the same place.
+    """
+
+    def __init__(
+        self,
+        reference: Reference,
+        steps: Steps,
+        model: Dependence,
+        hints: Mapping[Tensor, Tensor],
+        seconds: float,
+    ) -> None:
+        self.reference, self.steps, self.model, self.hints = reference, steps, model, hints
+        self.eager, self._seconds = False, seconds
+        self.own: dict[Tensor, Held] = {}
+        self.digests: dict[Tensor, Hashable] = {}
+        self.cuts: dict[Tensor, Cut] = {}
+        self.failures: dict[Node, str] = {}
+        #: Cuts that hold whatever the new model computes there.
+        self.forced: dict[Tensor, Cut] = {}
+        self._taken: dict[Hashable, Tensor] = {}
+
+    def feed(self, feeds: list[Feed], inputs: Mapping[Tensor, Tensor]) -> None:
+        self.own = self.steps.fed(feeds)
+        for ours, theirs in inputs.items():
+            if theirs in self.own and ours in self.reference.held:
+                self._record(theirs, Cut(ours))
+
+    def fork(self) -> Cutter:
+        twin = copy(self)
+        for name in ("own", "digests", "cuts", "failures", "forced", "_taken"):
+            setattr(twin, name, dict(getattr(self, name)))
+        return twin
+
+    def load(self, tensor: Tensor) -> list[Any] | None:
+        """Return what a value's readers get."""
+        cut, own = self.cuts.get(tensor), self.own.get(tensor)
+        if cut is None or tensor.producer is None:
+            return own and own.load()
+        values = self.old_values(tensor)
+        if own is None or own.dtype is None or not isinstance(values[0], np.ndarray):
+            return values
+        with np.errstate(all="ignore"):
+            return [each.astype(own.dtype, order="C", copy=False) for each in values]
+
+    def old_values(self, tensor: Tensor) -> list[Any]:
+        """Return the old value at a cut, in the new one's layout."""
+        cut, own = self.cuts[tensor], self.own.get(tensor)
+        return arranged(self.reference.values(cut.old), cut.axes, own.shapes if own else ())
+
+    def force(self, tensor: Tensor, cut: Cut) -> None:
+        self.forced[tensor] = cut
+        self._record(tensor, cut)
+
+    def run(self, nodes: Iterable[Node]) -> Iterator[Node]:
+        """Run nodes in order, with those whose inputs change by that. Yield each once run."""
+        waiting = sorted({self.steps.rank[node] for node in nodes})
+        queued = set(waiting)
+        while waiting:
+            node = self.steps.nodes[heapq.heappop(waiting)]
+            before = [self._handed_on(tensor) for tensor in node.outputs]
+            self._step(node)
+            for tensor, earlier in zip(node.outputs, before, strict=True):
+                if self._handed_on(tensor) != earlier:
+                    for reader in self.steps.readers.get(tensor, ()):
+                        if (rank := self.steps.rank[reader]) not in queued:
+                            queued.add(rank)
+                            heapq.heappush(waiting, rank)
+            yield node
+
+    def _handed_on(self, tensor: Tensor) -> Hashable:
+        cut, own = self.cuts.get(tensor), self.own.get(tensor)
+        return (id(cut.old), cut.axes) if cut else self.digests.get(tensor), own and own.shapes
+
+    def _step(self, node: Node) -> None:
+        self.failures.pop(node, None)
+        for tensor in node.outputs:
+            self._release(tensor)
+            self.own.pop(tensor, None)
+            self.digests.pop(tensor, None)
+        try:
+            results = self.steps.run(node, self.load, self.reference.count, self._seconds)
+        except Error as error:
+            self.failures[node], results = str(error), {}
+        for tensor, values in results.items():
+            self.own[tensor], self.digests[tensor] = Held(values), digest(values)
+        for tensor in node.outputs:
+            cut = self.forced.get(tensor)
+            if cut is None and tensor in results:
+                cut = self._random(tensor) or self._equal(tensor, results[tensor])
+                if cut is None and self.eager and self.model(tensor) > Level.FIXED:
+                    cut = self._unequal(tensor, results[tensor])
+            if cut:
+                self._record(tensor, cut)
+
+    def _record(self, tensor: Tensor, cut: Cut) -> None:
+        self.cuts[tensor] = cut
+        if cut.firm:
+            self._taken.setdefault(self.reference.digests.get(cut.old), tensor)
+
+    def _release(self, tensor: Tensor) -> None:
+        if cut := self.cuts.pop(tensor, None):
+            key = self.reference.digests.get(cut.old)
+            if self._taken.get(key) is tensor:
+                del self._taken[key]
+
+    def is_taken(self, old: Tensor) -> bool:
+        """Whether some cut has this old value, or another with the same elements."""
+        return self.reference.digests.get(old) in self._taken
+
+    def _operands(self, node: Node, is_new: bool) -> list[Hashable]:
+        """Return a key for each input, which is equal where the two models' nodes get the same."""
+        keys: list[Hashable] = []
+        for tensor in node.inputs:
+            if is_new and tensor in self.cuts:
+                keys.append(self._old_key(self.cuts[tensor].old))
+            elif not is_new or (tensor not in self.own and stored_value(tensor)):
+                keys.append(self._old_key(tensor))
+            else:
+                keys.append(tensor.name and id(tensor))
+        return keys
+
+    def _old_key(self, tensor: Tensor) -> Hashable:
+        if tensor in self.reference.held:
+            return self.reference.digests[tensor], self.reference.held[tensor].shapes
+        data = stored_value(tensor)
+        return data.content_key() if data else ""
+
+    def in_step(self, tensor: Tensor) -> list[Tensor]:
+        """Return the old values that the same operator computes from one that this one reads."""
+        node = tensor.producer
+        assert node
+        slot = next(index for index, each in enumerate(node.outputs) if each is tensor)
+        found: dict[Tensor, None] = {}
+        for read in self.steps.reads[node]:
+            for other in self.reference.steps.readers.get(self._partner(read), ())[:_MAX_IN_STEP]:
+                if other.callee == node.callee and slot < len(other.outputs):
+                    found[other.outputs[slot]] = None
+        hint = self.hints.get(tensor)
+        known = (old for old in found if old in self.reference.held)
+        return sorted(known, key=lambda old: old is not hint)
+
+    def _partner(self, tensor: Tensor) -> Tensor:
+        return self.cuts[tensor].old if tensor in self.cuts else tensor
+
+    def _is_unchanged(self, tensor: Tensor, old: Tensor) -> bool:
+        ours, theirs = old.producer, tensor.producer
+        if ours is None or theirs is None or ours.callee != theirs.callee:
+            return False
+        a, b = self._operands(ours, False), self._operands(theirs, True)
+        if a != b and not (ours.standard_op in COMMUTATIVE and a == b[::-1]):
+            return False
+        return _recipe(ours, self.reference.steps.graph) == _recipe(theirs, self.steps.graph)
+
+    def _random(self, tensor: Tensor) -> Cut | None:
+        """Two draws cannot be compared, but what follows them can be given the same."""
+        assert tensor.producer
+        inner = Calls(()).reach([tensor.producer])[0]
+        if not any(is_random(node, self.steps.graph.opset) for node in inner):
+            return None
+        for old in filter(None, (self.hints.get(tensor), *self.in_step(tensor))):
+            if old in self.reference.held and not self.is_taken(old):
+                if old.producer and old.producer.op == tensor.producer.op:
+                    return Cut(old, random=True)
+        return None
+
+    def _equal(self, tensor: Tensor, values: list[Any]) -> Cut | None:
+        reference, own, node = self.reference, self.own[tensor], tensor.producer
+        assert node
+        likely = [*self.in_step(tensor), *filter(None, [self.hints.get(tensor)])]
+        others = reference.by_digest.get(self.digests[tensor], [])[:_MAX_IN_STEP]
+        if own.is_float and not others:
+            others = reference.of_like_magnitude(own, values[0])
+        fitting = [old for old in dict.fromkeys([*likely, *others]) if self.fits(tensor, old)]
+        unchanged = [
+            old for old in fitting if old in set(likely) and self._is_unchanged(tensor, old)
+        ]
+        # Several old values are often equal. Take the one that is most like it in other ways.
+        rest = sorted(
+            (old for old in fitting if old not in set(unchanged)),
+            key=lambda old: (
+                reference.digests[old] != self.digests[tensor],
+                self.is_taken(old),
+                *self._unlikeness(tensor, old),
+            ),
+        )
+        for old in (*unchanged, *rest):
+            is_same = old in set(unchanged)
+            if reference.digests[old] == self.digests[tensor]:
+                found: list[Axes] = [None]
+            elif own.is_float or node.op == "Cast" or own.dtype is None:
+                found = self._equal_layouts(old, own, values)
+            else:
+                continue
+            if found:
+                firm = is_same or not (node.op in MOVES or self.is_taken(old))
+                return Cut(old, found[0], firm=firm, unchanged=is_same)
+        return None
+
+    def _equal_layouts(self, old: Tensor, own: Held, values: list[Any]) -> list[Axes]:
+        ours = self.reference.values(old)
+        for axes in layouts(self.reference.held[old].shapes, own.shapes):
+            if not worst_gap(arranged(ours[:1], axes, own.shapes[:1]), values[:1]).diverges:
+                if not worst_gap(arranged(ours, axes, own.shapes), values).diverges:
+                    return [axes]
+        return []
+
+    def fits(self, tensor: Tensor, old: Tensor) -> bool:
+        """Whether an old value could stand in for a new one, by its sizes and kind."""
+        ours, theirs = self.reference.held.get(old), self.own.get(tensor)
+        if ours is None or theirs is None:
+            return ours is not None
+        return ours.sizes == theirs.sizes and ours.is_float == theirs.is_float
+
+    def _unlikeness(self, tensor: Tensor, old: Tensor) -> tuple[bool, ...]:
+        op = old.producer.op if old.producer else ""
+        assert tensor.producer
+        return (
+            op in MOVES and tensor.producer.op not in MOVES,
+            self.reference.held[old].shapes != self.own[tensor].shapes,
+            op != tensor.producer.op,
+        )
+
+    def _unequal(self, tensor: Tensor, values: list[Any]) -> Cut | None:
+        node, own = tensor.producer, self.own[tensor]
+        assert node
+        if node.op in MOVES or not own.is_float:
+            return None
+        twin = self.twin(tensor)
+        near = self.reference.nearest(own, values[0], 2 * NEAR) if own.sizes[0] > 4 else []
+        errors: dict[Hashable, tuple[float, Tensor]] = {}
+        for old in [
+            *filter(None, [twin]),
+            *sorted(near, key=lambda o: self._unlikeness(tensor, o)),
+        ]:
+            if (key := self.reference.digests[old]) not in errors:
+                errors[key] = self.error(old, values), old
+        error, old = min(errors.values(), key=lambda pair: pair[0], default=(NEAR, tensor))
+        if error < NEAR and not self.is_taken(old):
+            return Cut(old, equal=False)
+        if error < NEAR and (moved := self._move_cut(tensor, old)):
+            return moved
+        if twin is None and error >= NEAR:
+            twin = next(
+                (o for o in self.anchors(tensor, same_op=True) if not self.is_taken(o)), None
+            )
+        return twin and Cut(twin, equal=False)
+
+    def error(self, old: Tensor, values: list[Any]) -> float:
+        shapes = tuple(each.shape for each in values)
+        return distance(arranged(self.reference.values(old), None, shapes), values).error
+
+    def _move_cut(self, tensor: Tensor, old: Tensor) -> Cut | None:
+        """Cut one node later, if that gets nearer: a product was taken for its sum with a bias."""
+        early, node = self._taken[self.reference.digests[old]], tensor.producer
+        assert node
+        if (
+            self.cuts[early].equal
+            or early in self.forced
+            or self.steps.readers.get(early) != [node]
+        ):
+            return None
+        cut, before = self.cuts[early], self.own[early].load()
+        self._release(early)
+        values = self.steps.run(node, self.load, self.reference.count, self._seconds)[tensor]
+        if self.error(old, values) < self.error(old, before):
+            self.own[tensor], self.digests[tensor] = Held(values), digest(values)
+            return replace(cut, equal=bool(self._equal_layouts(old, self.own[tensor], values)))
+        self._record(early, cut)
+        return None
+
+    def twin(self, tensor: Tensor) -> Tensor | None:
+        """Return the old value of the matched node, if only weights or attributes differ."""
+        old, node = self.hints.get(tensor), tensor.producer
+        if not (old and old.producer and node and old.producer.callee == node.callee):
+            return None
+        if not self.fits(tensor, old) or self.is_taken(old) or node.op in MOVES:
+            return None
+        old_keys, new_keys = self._operands(old.producer, False), self._operands(node, True)
+        computed = [
+            (a, b)
+            for a, b, read in zip(old_keys, new_keys, node.inputs, strict=False)
+            if self.model(read) > Level.FIXED
+        ]
+        alike = len(old_keys) == len(new_keys) and all(a == b for a, b in computed)
+        return old if alike else None
+
+    def anchors(self, tensor: Tensor, same_op: bool = False) -> Iterator[Tensor]:
+        """Yield the old values that meet the same weight next."""
+        for reader in self.steps.readers.get(tensor, ()):
+            for other in self.reference.sharing_a_weight(self.steps.reads[reader]):
+                if other.callee == reader.callee or not same_op:
+                    yield from (old for old in other.inputs if self.fits(tensor, old))

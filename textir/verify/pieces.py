@@ -1,0 +1,215 @@
+"""Judging each piece of two models alone, on the old model's values at its inputs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property, reduce
+from typing import Any
+
+from textir.analysis.given import Feed
+from textir.analysis.layers import Layer, Layers, common_layer, find_layers
+from textir.analysis.operators import stored_value
+from textir.errors import clip
+from textir.ir import dtypes
+from textir.ir.graph import Graph
+from textir.ir.node import Node
+from textir.ir.tensor import Tensor
+from textir.ir.walk import all_nodes
+from textir.runtime.steps import StepFailure
+from textir.verify.arrays import Gap, Tolerance
+from textir.verify.cuts import MOVES, Cutter
+from textir.verify.dependence import Dependence, Level
+from textir.verify.distance import Distance, distance, worst_gap
+from textir.verify.excerpts import Excerpt, changed_weights
+from textir.verify.reference import Reference
+from textir.verify.rejoining import cut_up
+from textir.verify.stepping import Steps
+from textir.verify.verdict import Piece
+
+_HALVES = (dtypes.CODES["float16"], dtypes.BFLOAT16)
+_QUANTIZED = ("Quantize", "QLinear", "Integer", "NBits")
+
+
+@dataclass
+class Findings:
+    """What judging the pieces on some feeds has shown."""
+
+    feeds: list[Feed] = field(default_factory=list)
+    #: Those that changed or differ, worst first.
+    pieces: list[Piece] = field(default_factory=list)
+    unchecked: list[str] = field(default_factory=list)
+    #: Old values with the new ones that proved equal to them.
+    equal: dict[Tensor, Tensor] = field(default_factory=dict)
+    first: Gap | None = None  # of the first piece that differs, in running order
+    nbytes: int = 0  # of all the old model's values on one feed
+
+    @property
+    def differ(self) -> bool:
+        return not all(piece.agrees for piece in self.pieces)
+
+
+def _precisions(graph: Graph) -> set[Any]:
+    """Return the kinds of rounding that a model has beyond that of float."""
+    found: set[Any] = set()
+    for node in all_nodes(graph):
+        if any(word in node.op for word in _QUANTIZED):
+            found.add("quantized")
+        types = [data.elem_type for tensor in node.inputs if (data := stored_value(tensor))]
+        types.append(node.attrs.get("to", 0) if node.op == "Cast" else 0)
+        found.update(code for code in types if code in _HALVES)
+    return found | {tensor.elem_type for tensor in graph.inputs if tensor.elem_type in _HALVES}
+
+
+class Judge:
+    """`inputs`, `outputs` and `hints` pair the old model's values with the new one's."""
+
+    def __init__(
+        self,
+        models: tuple[Dependence, Dependence],
+        inputs: Mapping[Tensor, Tensor],
+        outputs: Mapping[Tensor, Tensor],
+        hints: Mapping[Tensor, Tensor],
+        tolerance: Tolerance,
+    ) -> None:
+        self._models, self._inputs, self._outputs = models, inputs, outputs
+        self._hints = {theirs: ours for ours, theirs in hints.items()}
+        self._tolerance = tolerance
+        self._old, self._new = (
+            Steps(models[0].graph, outputs),
+            Steps(models[1].graph, outputs.values()),
+        )
+        self.is_lossy = _precisions(models[0].graph) != _precisions(models[1].graph)
+
+    def judge(
+        self, choices: list[Iterable[Feed]], for_new: Callable[[Feed], Feed], seconds: float
+    ) -> Findings:
+        """Use one feed of each of the `choices`: the first that the old model takes, if any."""
+        waiting = [iter(each) for each in choices]
+        chosen = [next(each, None) for each in waiting]
+        failure = ""
+        while feeds := [feed for feed in chosen if feed is not None]:
+            theirs = list(map(for_new, feeds))  # first, since it may round the old model's too
+            try:
+                reference = Reference(self._old, feeds, seconds)
+            except StepFailure as error:
+                index = [i for i, feed in enumerate(chosen) if feed is not None][error.index]
+                chosen[index], failure = next(waiting[index], None), failure or str(error)
+                continue
+            cutter = Cutter(reference, self._new, self._models[1], self._hints, 10 * seconds)
+            cutter.eager = self.is_lossy
+            cutter.feed(theirs, self._inputs)
+            cut_up(cutter, self._outputs)
+            return self._findings(cutter, feeds)
+        return Findings(unchecked=[f"no piece was checked: {failure}"])
+
+    def _findings(self, cutter: Cutter, feeds: list[Feed]) -> Findings:
+        total = sum(held.nbytes for held in cutter.reference.held.values())
+        found = Findings(feeds, nbytes=total // len(feeds))
+        cuts = cutter.cuts
+        ends = [t for node in self._new.nodes for t in node.outputs if t in cuts]
+        ends += [t for t in self._outputs.values() if t.producer not in self._new.rank]
+        shapes = {cutter.reference.digests.get(cuts[t].old) for t in cuts}
+        firm = {t for t, cut in cuts.items() if cut.firm or self._models[1](t) < Level.DATA}
+        stops = {cuts[t].old for t in firm} | {
+            t for t, key in cutter.reference.digests.items()
+            if key in shapes and self._models[0](t) < Level.DATA
+        }  # fmt: skip
+        partners = self._hints | {t: cut.old for t, cut in cuts.items() if cut.axes is None}
+        for tensor in ends:
+            cut, held = cuts[tensor], cutter.own.get(tensor)
+            if cut.random:
+                found.unchecked.append(f"{clip(cut.old.name)} is random; both got the same draw")
+                continue
+            ours = cutter.reference.held.get(cut.old)
+            if cut.equal and held and ours and held.shapes == ours.shapes and cut.axes is None:
+                if self._models[1](tensor) == Level.DATA and (cut.unchanged or cut.firm):
+                    found.equal.setdefault(cut.old, tensor)
+            is_trivial = not cut.firm or self._models[1](tensor) < Level.DATA
+            if cut.equal and is_trivial and tensor not in cutter.forced:
+                continue
+            is_exact = cutter.digests.get(tensor) == cutter.reference.digests.get(cut.old)
+            if cut.unchanged and (is_exact or self._tolerance.is_default):
+                continue
+            nodes = _behind(self._old, cut.old, stops), _behind(self._new, tensor, firm)
+            piece, gap = self._piece(cutter, tensor, *nodes)
+            if not piece.agrees:
+                found.first = found.first or gap
+            if not (piece.agrees and cut.equal):
+                excerpt = Excerpt(partners, (self._old.graph, self._new.graph))
+                piece.lines = excerpt.lines(*nodes)
+                if weights := list(changed_weights(*nodes)):
+                    piece.where = weights[0][0].name
+                    piece.lines += [f"  {clip(t.name, 70)}: {how}" for t, how in weights]
+            if held is None and (reason := _failure(cutter, nodes[1])):
+                piece.problem = f"the new model fails here: {reason}"
+            found.pieces.append(piece)
+            for node in nodes[1]:
+                if node.bodies():
+                    found.unchecked.append(
+                        f"{clip(node.label)} ({clip(node.op)}) was judged whole, not piece by piece"
+                    )
+        found.pieces.sort(key=lambda piece: (piece.agrees and not self.is_lossy, -piece.error))
+        found.unchecked = list(dict.fromkeys(found.unchecked))
+        return found
+
+    def _piece(
+        self, cutter: Cutter, tensor: Tensor, old: list[Node], new: list[Node]
+    ) -> tuple[Piece, Gap]:
+        cut, count = cutter.cuts[tensor], cutter.reference.count
+        if tensor in cutter.own:
+            theirs = cutter.own[tensor].load()
+        else:
+            theirs = [(data := stored_value(tensor)) and data.array()] * count
+        is_output = self._outputs.get(cut.old) is tensor  # whose shape must be right as well
+        ours = cutter.reference.values(cut.old) if is_output else cutter.old_values(tensor)
+        passed = (cutter.own[t] for node in new for t in node.inputs if t in cutter.own)
+        halves = (held.dtype for held in passed if held.is_float and held.dtype.itemsize == 2)
+        gap = worst_gap(
+            ours, theirs, self._tolerance, next(halves, None) if self.is_lossy else None
+        )
+        far = Distance(0.0, 1.0) if gap.identical and not self.is_lossy else distance(ours, theirs)
+        piece = Piece(self._layer(old, new), cut.old.name, far.error, not gap.diverges)
+        piece.cosine, piece.nans, piece.low, piece.high = far[1:]
+        piece.problem = gap.problem
+        return piece, replace(gap, name=cut.old.name)
+
+    @cached_property
+    def _layers(self) -> tuple[int, Layers]:
+        ours = find_layers(self._old.graph)
+        if ours.found_by == "nothing" and (theirs := find_layers(self._new.graph)).root.children:
+            return 1, theirs
+        return 0, ours
+
+    def _layer(self, old: list[Node], new: list[Node]) -> str:
+        """Return the innermost layer that holds what serves this piece alone."""
+        side, layers = self._layers
+        nodes, steps, model = (old, new)[side], (self._old, self._new)[side], self._models[side]
+        own: list[Node] = nodes[-1:]
+        for node in reversed(nodes[:-1]):
+            readers = [r for t in node.outputs for r in steps.readers.get(t, ())]
+            inside = set(own)
+            if all(r in inside or r.op in ("Shape", "Size") for r in readers):
+                own.append(node)
+        working = [n for n in own if n.op not in MOVES and model(n.outputs[0]) == Level.DATA]
+        placed: list[Layer] = [layers.of[node] for node in working or own]
+        if not placed:
+            return ""
+        return reduce(common_layer, placed).name or placed[0].name
+
+
+def _behind(steps: Steps, end: Tensor, stops: set[Tensor]) -> list[Node]:
+    """Return, in running order, the nodes that compute a value from the cuts before it."""
+    nodes: dict[Node, None] = {}
+    waiting = [end]
+    for tensor in waiting:
+        node = tensor.producer
+        if node and node in steps.rank and node not in nodes:
+            nodes[node] = None
+            if node.op not in ("Shape", "Size"):
+                waiting += [read for read in steps.reads[node] if read not in stops]
+    return sorted(nodes, key=steps.rank.__getitem__)
+
+
+def _failure(cutter: Cutter, nodes: list[Node]) -> str:
+    return next((cutter.failures[node] for node in nodes if node in cutter.failures), "")
