@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import pickle
 from collections.abc import Mapping
 from typing import Any
 
@@ -22,6 +23,10 @@ from textir.storage.light import LightWriter
 _IR_VERSION = 10
 #: Ends the name of the float that stands for a value of a type that numpy lacks.
 _WIDE = "\x01float"
+_ON_SHAPES = {
+    *("Gather", "Unsqueeze", "Squeeze", "Concat", "Cast", "Slice", "Reshape", "Shape", "Equal"),
+    *("Add", "Sub", "Mul", "Div", "Where", "ConstantOfShape"),
+}
 
 
 class StepFailure(RuntimeFailure):
@@ -34,6 +39,10 @@ class StepFailure(RuntimeFailure):
 
 def _is_narrow(code: int) -> bool:
     return code >= dtypes.BFLOAT16
+
+
+def _is_small(*feeds: dict[Any, Any]) -> bool:
+    return all(isinstance(v, np.ndarray) and v.size <= 8 for feed in feeds for v in feed.values())
 
 
 def _cast(model: ModelProto, source: str, result: str, code: int) -> None:
@@ -62,6 +71,19 @@ class Stepper:
 
     def __init__(self, model: Graph) -> None:
         self._opsets = opset_versions(model)
+        self._replies: dict[bytes, bytes] = {}
+
+    def _call(self, node: Node, model: ModelProto, shared: Any, feeds: Any, seconds: float) -> Any:
+        """Exporters repeat small sums on shapes by the thousand, so those are worked out once."""
+        arguments = (model.SerializeToString(), shared, feeds)
+        if not (node.standard_op in _ON_SHAPES and _is_small(shared, *feeds)):
+            return WORKER.call("step", arguments, seconds)
+        if (key := pickle.dumps(arguments)) in self._replies:
+            return pickle.loads(self._replies[key])
+        reply = WORKER.call("step", arguments, seconds)
+        if isinstance(reply, list) and all(_is_small(dict(enumerate(each))) for each in reply):
+            self._replies[key] = pickle.dumps(reply)
+        return reply
 
     def run(
         self,
@@ -100,13 +122,13 @@ class Stepper:
         proto.output[:] = [names.get(tensor, "") for tensor in node.outputs]
         for tensor in results:
             model.graph.output.add(name=names[tensor])
-        reply = WORKER.call("step", (model.SerializeToString(), shared, feeds), seconds)
+        reply = self._call(node, model, shared, feeds, seconds)
         narrow = {i: dtypes.CODES[reply[i]] for i in reply} if isinstance(reply, dict) else {}
         for index in narrow:
             model.graph.output[index].name += _WIDE
             _cast(model, names[results[index]], model.graph.output[index].name, dtypes.FLOAT)
         if narrow:
-            reply = WORKER.call("step", (model.SerializeToString(), shared, feeds), seconds)
+            reply = self._call(node, model, shared, feeds, seconds)
         for index, values in enumerate(reply):
             if isinstance(values, str):
                 raise StepFailure(gist(values), index)

@@ -20,6 +20,8 @@ _DEFAULTS = {
 }
 #: From here on a value may be a mask, which says nothing of how large the others are.
 MASK = 9e3
+#: No value but a mask is this low.
+DEEP_MASK = -1e8
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,8 @@ def _typical_size(sizes: Array) -> float:
     sizes = sizes[(sizes > 0) & (sizes < MASK)]
     if not sizes.size:
         return 0
-    low = np.quantile(sizes[:: sizes.size // 4096 + 1], 0.1, method="lower")
+    some = sizes[:: sizes.size // 4096 + 1]
+    low = np.partition(some, tenth := (some.size - 1) // 10)[tenth]
     return float(min(sizes.max(), max(1, 100 * low)))
 
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from textir.ir.dtypes import Array
-from textir.verify.arrays import DEFAULT, MASK, Gap, Tolerance
+from textir.verify.arrays import DEEP_MASK, DEFAULT, MASK, Gap, Tolerance
 
 #: An order of the old value's axes, after which a reshape gives the new one. None keeps them.
 Axes = tuple[int, ...] | None
@@ -18,8 +18,6 @@ Shapes = tuple[tuple[int, ...], ...]
 
 _SAMPLE = 96
 _MAX_RANK, _MAX_LAYOUTS = 6, 6
-#: No value but a mask is this low, and a narrower type holds it as its own lowest.
-_DEEP_MASK = -1e8
 
 
 class Distance(NamedTuple):
@@ -64,7 +62,7 @@ def arranged(values: list[Any], axes: Axes, shapes: Shapes) -> list[Any]:
 def _plain(array: Array) -> Array:
     """Return the elements as flat floats, with 0 for those that say nothing of their size."""
     flat = array.reshape(-1).astype(np.float32)
-    return np.where((flat > _DEEP_MASK) & (flat < math.inf), flat, 0)
+    return np.where((flat > DEEP_MASK) & (flat < math.inf), flat, 0)
 
 
 def magnitude(array: Array) -> float:
@@ -95,7 +93,7 @@ def _in_one_type(old: Any, new: Any, coarse: Any) -> tuple[Any, Any]:
         ours, theirs = old.astype(common, copy=False), new.astype(common, copy=False)
         if common != old.dtype and "float" in common.name:
             overflows = np.isfinite(old) & ~np.isfinite(ours)
-            masked = (old < _DEEP_MASK) & (new < -MASK)
+            masked = (old < DEEP_MASK) & (new < -MASK)
             # Both types say "masked" with their lowest number. Any other overflow is a difference.
             ours = np.where(masked, theirs, np.where(overflows, np.zeros((), common), ours))
     return ours, theirs
@@ -130,7 +128,7 @@ def _distance(old: Any, new: Any) -> Distance:
     finite = np.isfinite(b)
     shown = b if finite.all() else b[finite]
     low, high = (float(shown.min()), float(shown.max())) if shown.size else (None, None)
-    masked = ((a < _DEEP_MASK) & (b < -MASK)) | ((a < -MASK) & (a == b))
+    masked = ((a < DEEP_MASK) & (b < -MASK)) | ((a < -MASK) & (a == b))
     finite &= np.isfinite(a)
     nans = int((~finite & ~masked & (a != b) & ~(np.isnan(a) & np.isnan(b))).sum())
     if not (kept := finite & ~masked).all():

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator
-from enum import IntEnum
 from typing import Any
 
 import numpy as np
@@ -21,9 +20,10 @@ from textir.errors import clip
 from textir.ir.node import Node
 from textir.ir.tensor import Tensor
 from textir.ir.walk import reads
-from textir.verify.arrays import Gap, Tolerance
+from textir.verify.arrays import Tolerance
 from textir.verify.cases import Case, cases_of, is_telling, varies
 from textir.verify.dependence import Dependence, Level
+from textir.verify.likeness import Likeness, differ_only_in_masks, likeness
 from textir.verify.probes import Values
 from textir.verify.seams import Pair, Seam, Seams, settings, source
 
@@ -46,34 +46,7 @@ _LAYOUT_ATTRIBUTES = {
     *("kernel_shape", "transA", "transB", "to", "split", "num_outputs", "equation", "start", "end"),
 }
 
-
-class Likeness(IntEnum):
-    """How far two values have been apart."""
-
-    SAME = 0
-    CLOSE = 1
-    RESHAPED = 2  # the same elements in another shape
-    APART = 3
-
-
-def likeness(old: Any, new: Any, slack: float = 1) -> Likeness:
-    """Compare inner values, which may well have changed their type or shape."""
-    least = Likeness.SAME
-    if isinstance(old, np.ndarray) and isinstance(new, np.ndarray):
-        if old.dtype != new.dtype and np.dtype(object) not in (old.dtype, new.dtype):
-            floats = [each.dtype for each in (old, new) if "float" in each.dtype.name]
-            common = min(floats, key=lambda dtype: dtype.itemsize, default=np.int64)
-            with np.errstate(all="ignore"):
-                old, new, least = old.astype(common), new.astype(common), Likeness.CLOSE
-        if old.shape != new.shape:
-            least = Likeness.RESHAPED
-            try:
-                flat = old.size == new.size
-                old, new = (old.ravel(), new.ravel()) if flat else np.broadcast_arrays(old, new)
-            except ValueError:
-                return Likeness.APART
-    gap = Gap.between("", old, new, floor=0, slack=slack)
-    return Likeness.APART if gap.diverges else max(least, Likeness(not gap.identical))
+_OTHER_MASK = "masks with another number, which shows only if a whole row is masked"
 
 
 def _name(tensor: Tensor) -> str:
@@ -94,6 +67,7 @@ class Evidence:
         self._likeness: dict[Pair, Likeness] = {}
         self._unmet: list[tuple[int, Tensor, Case]] = []
         self._telling: set[Pair] = set()
+        self._beyond_masks: set[Pair] = set()
         self._asked: set[Node | Tensor] = set()
         self.watched: dict[Pair, None] = dict.fromkeys(seams.seams)
         for pair, seam in seams.seams.items():
@@ -182,6 +156,9 @@ class Evidence:
                 ):
                     self._telling.add(pair)
                 now[pair] = likeness(old, new, slack)
+                if now[pair] == Likeness.APART and pair not in self._beyond_masks:
+                    if not differ_only_in_masks(old, new, slack):
+                        self._beyond_masks.add(pair)
                 if not is_edge:
                     self._likeness[pair] = max(now[pair], self._likeness.get(pair, Likeness.SAME))
         self._unmet = [
@@ -239,6 +216,9 @@ class Evidence:
                 continue
             for user in self._users.get(pair, ()):
                 if not self._differs(user) and not self._is_made_up_for(pair, user):
+                    if self._is_other_mask(pair, user):
+                        yield f"{_name(pair[1])} {_OTHER_MASK}"
+                        continue
                     yield f"{_name(pair[1])} differs, but {_name(user[1])} hid that in every trial"
             is_end = pair[0] in ends or pair not in self._users
             if is_end and self._likeness[pair] == Likeness.APART and self._tolerance.atol is None:
@@ -251,6 +231,14 @@ class Evidence:
                 yield from self._idle_attributes(pair)
         for side, tensor, case in self._unmet:
             yield f"{_name(tensor)} {case.lack}" + ("" if side else ", in the old model")
+
+    def is_worth_searching(self) -> bool:
+        """Whether made-up inputs may show what is unseen. Their masks hide no whole row."""
+        return any(not each.endswith(_OTHER_MASK) for each in self._unseen())
+
+    def _is_other_mask(self, part: Pair, user: Pair) -> bool:
+        is_apart = self._likeness[part] == Likeness.APART and part not in self._beyond_masks
+        return is_apart and user[0].producer is not None and user[0].producer.op == "Softmax"
 
     def _is_made_up_for(self, part: Pair, user: Pair) -> bool:
         """Whether a difference ends at `user` for a reason that holds on other inputs too."""

@@ -95,7 +95,8 @@ def _proposals(cutter: Cutter, tensor: Tensor) -> Iterator[tuple[Cut, bool]]:
     """Yield cuts to try, each with whether a matched node or a shared weight speaks for it."""
     reference, own, node = cutter.reference, cutter.own.get(tensor), tensor.producer
     assert node
-    likely = [*filter(None, [cutter.hints.get(tensor)]), *cutter.anchors(tensor)]
+    hint = cutter.hints.get(tensor)
+    likely = [*filter(None, [hint]), *cutter.anchors(tensor)]
     for other in reference.sharing_a_weight(cutter.steps.reads[node]):
         likely += other.outputs
     guesses: list[Tensor] = []
@@ -106,7 +107,8 @@ def _proposals(cutter: Cutter, tensor: Tensor) -> Iterator[tuple[Cut, bool]]:
         return  # a shape, of which there are many that need no counterpart
     seen = set()
     for old in (*likely, *guesses):
-        if not cutter.fits(tensor, old) or cutter.is_taken(old):
+        # An old node may have left its input as it was, so a matched one counts even then.
+        if not cutter.fits(tensor, old) or (cutter.is_taken(old) and old is not hint):
             continue
         shapes = reference.held[old].shapes
         for axes in islice(

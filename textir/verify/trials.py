@@ -252,7 +252,7 @@ class _Verifier:
                     return not self._differ
                 if index >= needed and (
                     time.monotonic() > self._deadline
-                    or (self.verdict.trials and not self.evidence.unseen())
+                    or (self.verdict.trials and not self.evidence.is_worth_searching())
                 ):
                     break
                 self._try_style(models, style)
