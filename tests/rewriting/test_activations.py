@@ -184,3 +184,9 @@ def test_casts_around_rms_norm(to, left):
     nodes = nodes.replace("'0.01'", "small")
     feed = {"x": (300 * dice(2, 8)).astype("e")}
     assert len(fused(nodes, feed, tolerance=2e-3, small=np.float32(0.01))) == left
+
+
+@pytest.mark.parametrize(("dtype", "scale"), [("d", 1), ("e", 1.2345)])
+def test_casts_that_change_the_type_or_round_a_scale_stay(dtype, scale):
+    nodes = "c = Cast <to = 1> (x)  u = RMSNormalization (c, w)  y = Cast <to = 10> (u)"
+    assert len(fused(nodes, {"x": Dice()(2, 8).astype(dtype)}, w=np.full(8, scale, "f"))) == 3

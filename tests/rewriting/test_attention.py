@@ -84,6 +84,7 @@ def test_a_constant_causal_mask(rows, columns, diagonal, is_added):
         ("upper = 0", "upper = 1", False),
         ("Expand ('1'", "Expand ('0'", False),
         ("-1e30", "-2.0", False),
+        ("(n, n)", "(n, '[1]')", False),
     ],
 )
 def test_a_computed_causal_mask(old, new, is_causal):
@@ -92,9 +93,23 @@ def test_a_computed_causal_mask(old, new, is_causal):
     assert (fused(nodes, heads(Dice()), dims=dims) == ["Attention"]) == is_causal
 
 
-def test_a_mild_triangle_is_a_bias():
-    mask = np.where(np.tri(3), 0, -2).astype("f")
+@pytest.mark.parametrize(("below", "above"), [(0, -2), (np.eye(3), -1e30)])
+def test_other_triangles_are_a_bias(below, above):
+    mask = np.where(np.tri(3), below, above).astype("f")
     assert fused(attention("l = Add (s, mask)"), heads(Dice()), mask=mask) == ["Attention"]
+
+
+def test_a_mild_filler_hides_nothing():
+    nodes = attention("l = Where (mask, s, '-2.0')")
+    assert "Attention" not in fused(nodes, heads(Dice()), mask=np.tri(3, dtype=bool))
+
+
+@pytest.mark.parametrize("count", [1, 3])
+@pytest.mark.parametrize(("known", "is_fused"), [(3, True), ("G", False)])
+def test_query_heads_that_are_not_known(count, known, is_fused):
+    dice, dims = Dice(), {"q": [3, "H", 3, 3], "k": [3, known, 3, 3], "v": [3, known, 3, 3]}
+    found = fused(attention(), heads(dice) | {"q": dice(3, count, 3, 3)}, dims=dims)
+    assert ("Attention" in found) == is_fused
 
 
 @pytest.mark.parametrize(
@@ -151,6 +166,17 @@ def test_grouped_heads(seed, axis):
     feed = {"q": dice(*four), **{n: dice(batch, shared, length, size) for n in ("k0", "v0")}}
     found = fused(repeating + attention(), feed)
     assert (found[-1], found.count("Expand")) == ("Attention", 0 if axis == 2 else 2)
+
+
+def test_keys_and_values_that_are_grouped_differently():
+    repeating = "".join(
+        f"{n}1 = Unsqueeze ({n}0, '[2]')  {n}2 = Expand ({n}1, '[1, {count}, {6 // count}, 3, 3]')"
+        f"  {n} = Reshape ({n}2, '[1, 6, 3, 3]')  "
+        for n, count in (("k", 2), ("v", 3))
+    )
+    dice = Dice()
+    feed = {"q": dice(1, 6, 3, 3), "k0": dice(1, 2, 3, 3), "v0": dice(1, 3, 3, 3)}
+    assert fused(repeating + attention(), feed).count("Expand") == 2
 
 
 @pytest.mark.parametrize("perm", [[0, 2, 1, 3], [2, 0, 1, 3]])
@@ -221,3 +247,12 @@ def test_what_rotary_embedding_cannot_say(old, new, shape):
     dice = Dice()
     feed = {"x": dice(2, 4, 4, 4), "angles": dice(*shape), "other": dice(*shape)}
     assert "RotaryEmbedding" not in fused(rotary(2).replace(old, new), feed)
+
+
+def test_a_table_without_twin_halves_and_double_stay():
+    dice, nodes = Dice(), rotary(2)
+    x, tables = dice(2, 4, 4, 4), nodes[nodes.index("low =") :]
+    assert "Neg" in fused(tables, {"x": x}, cos=dice(4, 4), sin=dice(4, 4))
+    assert "Neg" in fused(tables, {"x": x}, cos=dice(4, 1), sin=dice(4, 1))
+    twice = np.tile(dice(4, 2), 2).astype("d")
+    assert "Neg" in fused(tables, {"x": x.astype("d")}, cos=twice, sin=-twice)
