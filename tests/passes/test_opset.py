@@ -250,10 +250,12 @@ def test_every_operator_model(operator_cases):
 def test_a_real_model_goes_up_and_down_again(real):
     graph, feed = textir.load(real("minilm")), real_feed("minilm")
     before = run(real("minilm"), feed)
-    for version in (23, 13, 9):
+    for version in (23, 13, 11):
         proto = textir.export_onnx(textir.opset(graph, version))
         onnx.checker.check_model(proto)
         assert same(run(proto, feed), before)
+    with pytest.raises(textir.Error, match=r"embeddings/Slice.*needs its ends to be constant"):
+        textir.opset(graph, 9)
 
 
 @pytest.mark.real
