@@ -73,8 +73,8 @@ def test_operator_models_fold_to_their_expected_outputs(operator_cases):
     [
         ("minilm", False, 491, 322),
         ("minilm", True, 318, 317),
-        ("piper", False, 3063, 2139),
-        ("kokoro_q", False, 3508, 3212),
+        ("piper", False, 3063, 2118),
+        ("kokoro_q", False, 3397, 3169),
     ],
 )
 def test_real_models(real, name, pinned, after_fold, after_simplify):

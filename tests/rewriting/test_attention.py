@@ -106,7 +106,7 @@ def test_a_mild_filler_hides_nothing():
 
 @pytest.mark.parametrize("count", [1, 3])
 @pytest.mark.parametrize(("known", "is_fused"), [(3, True), ("G", False)])
-def test_query_heads_that_are_not_known(count, known, is_fused):
+def test_the_keys_heads_must_be_known_if_the_querys_are_not(count, known, is_fused):
     dice, dims = Dice(), {"q": [3, "H", 3, 3], "k": [3, known, 3, 3], "v": [3, known, 3, 3]}
     found = fused(attention(), heads(dice) | {"q": dice(3, count, 3, 3)}, dims=dims)
     assert ("Attention" in found) == is_fused

@@ -293,3 +293,16 @@ def test_a_number_matches_at_any_float_type(dtype, stored, matches):
     graph = net(f"y = Div (x, '{stored}')", {"x": FEED["x"].astype(dtype)})
     assert_valid(textir.rewrite(graph, "y = Div (x, sqrt(2))", "y = Mul (x, sqrt(0.5))"))
     assert ops(graph)[-1] == ("Mul" if matches else "Div")
+
+
+@pytest.mark.parametrize(
+    ("edit", "name", "is_known"),
+    [(textir.fuse, "N", True), (textir.fuse, "M", False), (textir.simplify, "N", False)],
+)
+def test_only_fuse_takes_dims_of_one_name_to_cancel_in_a_reshape(edit, name, is_known):
+    nodes = """n = Shape (mask)  target = Concat <axis = 0> (n, '[-1, 2]')  t = Reshape (x, target)
+               y = Shape <start = 1> (t)"""
+    feed = {"x": Dice()(4, 6), "mask": Dice()(4)}
+    graph = edit(net(nodes, feed, dims={"x": ["N", 6], "mask": [name]}))
+    assert ("Reshape" not in ops(graph)) == is_known
+    assert run(graph, feed)[0].tolist() == [3, 2]

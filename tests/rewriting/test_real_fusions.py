@@ -68,7 +68,8 @@ def test_smollm(folder):
 
     left = fused(exports.export(smollm, "m.onnx", 2, dynamo=True, free=("batch", "length")), 23)
     assert [left[op] for op in ("Attention", "RotaryEmbedding", "RMSNormalization")] == [30, 60, 61]
-    assert left.total() < 600  # the exact count follows transformers' code for the mask
+    assert left["Transpose"] <= 2
+    assert left.total() < 900  # the exact count depends on where the exporter reads the length
     for path in folder.iterdir():
         path.unlink()
 

@@ -111,7 +111,7 @@ class Facts:
             known = known.with_shape(
                 dim
                 if is_size(dim) or (keep_names and isinstance(dim, str) and dim not in ("", "?"))
-                else self.symbols.named(("dim", tensor, axis))
+                else self.symbols.of_dim(tensor, axis)
                 for axis, dim in enumerate(known.shape)
             )
         if known.kind != TENSOR and not self._trusting and known.shape:

@@ -40,6 +40,8 @@ class Symbols:
         self._clamp_of: dict[str, Any] = {}
         self._product_of: dict[str, tuple[int, tuple[str, ...]]] = {}
         self._signed: set[str] = set()
+        #: Symbols that have one name here cancel in a quotient. That is assumed, not known.
+        self.assumed_names: dict[str, str] = {}
 
     def named(self, meaning: Hashable, signed: bool = False) -> str:
         """Return the one symbol for a meaning, so that asking again gives equal facts."""
@@ -47,6 +49,10 @@ class Symbols:
         if signed:
             self._signed.add(symbol)
         return symbol
+
+    def of_dim(self, tensor: Hashable, axis: int) -> str:
+        """Return the symbol for a dim of which nothing else is known."""
+        return self.named(("dim", tensor, axis))
 
     def sliced(self, dim: Dim, start: Any, end: Any, step: Any) -> str:
         """Return the size that a Slice leaves of a dim."""
@@ -81,14 +87,22 @@ class Symbols:
     def quotient(self, dims: Sequence[Dim], divisors: Sequence[Dim]) -> Dim:
         """Return what a Reshape's -1 stands for, if the product of `dims` plainly divides."""
         (whole, factors), (part, cancelled) = self._factors(dims), self._factors(divisors)
-        if not whole or not part or whole % part or cancelled - factors:
+        if not whole or not part or whole % part:
             return None
+        if cancelled - factors:
+            above, below = (
+                Counter(map(self._assumed, side.elements())) for side in (factors, cancelled)
+            )
+            return whole // part if above == below else None
         number, symbols = whole // part, tuple(sorted((factors - cancelled).elements()))
         if not symbols or (number, len(symbols)) == (1, 1):
             return symbols[0] if symbols else number
         symbol = self.named(("product", number, symbols))
         self._product_of[symbol] = number, symbols
         return symbol
+
+    def _assumed(self, symbol: str) -> frozenset[str]:
+        return frozenset(self.assumed_names.get(part, part) for part in self.parts(symbol))
 
     def is_product(self, dim: Dim) -> bool:
         return dim in self._product_of

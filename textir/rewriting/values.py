@@ -111,17 +111,22 @@ class Scene:
         return Size(key, clip(str(*names)) if len(key) == len(names) == 1 else "?", tensor, axis)
 
     @cached_property
-    def _dim_names(self) -> dict[object, str]:
-        names: dict[object, str] = {}
-        for tensor in self.root.inputs:
-            stated = self.facts.assumed.get(tensor) or tensor.value_type
-            shape = (stated.shape if stated else None) or ()
-            uses = Counter(shape)
-            for dim, symbol in zip(shape, self.facts.shape(tensor) or (), strict=False):
-                # A name that stands twice in one input is often an exporter's word for "any".
-                if isinstance(dim, str) and dim not in ("", "?") and uses[dim] == 1:
-                    names[symbol] = dim
-        return names
+    def _dim_names(self) -> dict[Any, str]:
+        return dim_names(self.root, self.facts)
+
+
+def dim_names(root: Graph, facts: Facts) -> dict[str, str]:
+    """Return the name that the inputs give to each of their symbols."""
+    names = {}
+    for tensor in root.inputs:
+        stated = facts.assumed.get(tensor) or tensor.value_type
+        shape = (stated.shape if stated else None) or ()
+        uses = Counter(shape)
+        for axis, dim in enumerate(shape):
+            # A name that stands twice in one input is often an exporter's word for "any".
+            if isinstance(dim, str) and dim not in ("", "?") and uses[dim] == 1:
+                names[facts.symbols.of_dim(tensor, axis)] = dim
+    return names
 
 
 class Reading:
