@@ -21,8 +21,10 @@ from textir.errors import Error
 from textir.ir.graph import Graph
 from textir.ir.node import Node
 from textir.ir.tensor import Tensor
+from textir.verify.arrays import MASK
 from textir.verify.dependence import Dependence, Level
 from textir.verify.distance import Axes, arranged, distance, layouts, worst_gap
+from textir.verify.likeness import differ_only_in_masks
 from textir.verify.reference import Reference
 from textir.verify.seams import COMMUTATIVE, settings
 from textir.verify.stepping import Held, Steps, digest
@@ -301,6 +303,8 @@ class Cutter:
             if (key := self.reference.digests[old]) not in errors:
                 errors[key] = self.error(old, values), old
         error, old = min(errors.values(), key=lambda pair: pair[0], default=(NEAR, tensor))
+        if errors and self.masks_otherwise(tensor, old):
+            return None
         if error < NEAR and not self.is_taken(old):
             return Cut(old, equal=False)
         if error < NEAR and (moved := self._move_cut(tensor, old)):
@@ -310,6 +314,14 @@ class Cutter:
                 (o for o in self.anchors(tensor, same_op=True) if not self.is_taken(o)), None
             )
         return twin and Cut(twin, equal=False)
+
+    def masks_otherwise(self, tensor: Tensor, old: Tensor) -> bool:
+        """Whether only the number for "masked" differs, which what follows must judge."""
+        if tensor not in self.own or not self.own[tensor].is_float:
+            return False
+        pairs = list(zip(self.reference.values(old), self.own[tensor].load(), strict=True))
+        is_mask = any(np.any(ours < -MASK) for ours, _ in pairs)
+        return is_mask and all(differ_only_in_masks(*pair, 1) for pair in pairs)
 
     def error(self, old: Tensor, values: list[Any]) -> float:
         shapes = tuple(each.shape for each in values)

@@ -63,14 +63,18 @@ class Excerpt:
     def __init__(self, partners: Mapping[Tensor, Tensor], models: tuple[Graph, Graph]) -> None:
         self._partners, self._models = partners, models
         self._names: dict[str, str] = {}
+        self._stored: dict[Hashable, str] = {}
         self._speller = Speller(Habits(), _LITERAL)
 
     def _name(self, tensor: Tensor) -> str:
         """Return the shortest ending of a name that no other value in the piece has."""
         name = self._partners.get(tensor, tensor).name
+        if data := stored_value(tensor):
+            name = self._stored.setdefault(data.content_key(), tensor.name)
         if name not in self._names:
-            parts = re.sub(r"_output_0$", "", name).strip("/").split("/")
-            endings = [clip("/".join(parts[-n:]), _NAME) for n in range(2, len(parts) + 2)]
+            joint = "/" if "/" in name else "."
+            parts = re.sub(r"_output_0$", "", name).strip("/").split(joint)
+            endings = [clip(joint.join(parts[-n:]), _NAME) for n in range(2, len(parts) + 2)]
             used = set(self._names.values())
             self._names[name] = next((e for e in endings if e not in used), clip(name, 2 * _NAME))
         return self._names[name]

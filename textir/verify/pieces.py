@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import ChainMap
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
@@ -115,7 +116,7 @@ class Judge:
             t for t, key in cutter.reference.digests.items()
             if key in shapes and self._models[0](t) < Level.DATA
         }  # fmt: skip
-        partners = self._hints | {t: cut.old for t, cut in cuts.items() if cut.axes is None}
+        partners = {t: cut.old for t, cut in cuts.items() if cut.axes is None}
         for tensor in ends:
             cut, held = cuts[tensor], cutter.own.get(tensor)
             if cut.random:
@@ -136,8 +137,7 @@ class Judge:
             if not piece.agrees:
                 found.first = found.first or gap
             if not (piece.agrees and cut.equal):
-                excerpt = Excerpt(partners, (self._old.graph, self._new.graph))
-                piece.lines = excerpt.lines(*nodes)
+                piece.lines = self._lines(partners, *nodes)
                 if weights := list(changed_weights(*nodes)):
                     piece.where = weights[0][0].name
                     piece.lines += [f"  {clip(t.name, 70)}: {how}" for t, how in weights]
@@ -173,6 +173,17 @@ class Judge:
         piece.cosine, piece.nans, piece.low, piece.high = far[1:]
         piece.problem = gap.problem
         return piece, replace(gap, name=cut.old.name)
+
+    def _lines(self, partners: dict[Tensor, Tensor], old: list[Node], new: list[Node]) -> list[str]:
+        inner = {tensor for node in old for tensor in node.outputs}
+        matched = {t: self._hints[t] for n in new for t in n.outputs if self._hints.get(t) in inner}
+        excerpt = Excerpt(ChainMap(partners, matched), (self._old.graph, self._new.graph))
+        # Sums on shapes come first, and so are the first to be left out.
+        ours, theirs = (
+            sorted(nodes, key=lambda node: model(node.outputs[0]) == Level.DATA)
+            for nodes, model in zip((old, new), self._models, strict=True)
+        )
+        return excerpt.lines(ours, theirs)
 
     @cached_property
     def _layers(self) -> tuple[int, Layers]:

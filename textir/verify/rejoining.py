@@ -70,17 +70,33 @@ def _lost(cutter: Cutter, ends: Mapping[Tensor, Tensor]) -> list[Tensor]:
     return sorted(ranks, key=ranks.__getitem__)
 
 
+def _harmless(cutter: Cutter) -> set[Tensor]:
+    """Return the values without a cut from which, on some path, an old value follows even so."""
+    found: set[Tensor] = set()
+    for node in reversed(cutter.steps.nodes):
+        uncut = [t for t in cutter.steps.reads[node] if t in cutter.own and t not in cutter.cuts]
+        for result in node.outputs if uncut and node.op not in ("Shape", "Size") else ():
+            cut, own = cutter.cuts.get(result), cutter.own.get(result)
+            is_met = cut and cut.equal and cut.firm and own and own.is_float
+            if result in found or (is_met and own and is_telling(own.load()[0])):
+                found.update(uncut)
+    return found
+
+
 def _rejoin(
     cutter: Cutter, lost: list[Tensor], ends: Mapping[Tensor, Tensor]
 ) -> tuple[Tensor, Cut] | None:
     """Return the earliest value that proves to have a counterpart."""
     tried = twins = 0
-    for tensor in lost:
+    harmless = _harmless(cutter) - ends.keys()
+    for tensor in (each for each in lost if each not in harmless):
         if tensor in ends and tensor not in cutter.forced and tensor not in cutter.cuts:
             if not twins:
                 return tensor, Cut(ends[tensor], equal=False)
         cuts = [] if tensor in cutter.cuts else list(_proposals(cutter, tensor))
         for cut, is_likely in cuts:
+            if cutter.masks_otherwise(tensor, cut.old):
+                break
             if _is_borne_out(cutter, tensor, cut, ends, 1 if is_likely else 2):
                 return tensor, cut
         tried += bool(cuts) and cutter.model(tensor) == Level.DATA
