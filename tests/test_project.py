@@ -14,7 +14,8 @@ from tests.support import ROOT, SAMPLES, real_feed, run, shell
 #: A module may import only from its own row and from those above it.
 ROWS = [
     "errors diagnostics progress columns", "ir", "storage", "grammar", "runtime", "analysis", "rewriting",
-    "passes", "layered", "files", "check draw verify diff profiling", "git lsp graphsurgeon", "repl",
+    "passes", "layered", "files", "check draw verify diff profiling", "reconcile",
+    "git lsp graphsurgeon", "repl",
     "cli __main__",
 ]  # fmt: skip
 ROW_OF = {folder: number for number, row in enumerate(ROWS) for folder in row.split()}

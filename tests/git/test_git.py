@@ -136,19 +136,15 @@ def test_a_clean_merge_of_neighbouring_edits(repository):
     np.testing.assert_allclose(y[:2], np.array([9, 1]) * 2 * np.expm1(-1), rtol=1e-6)
 
 
-@pytest.mark.parametrize("misfit", [False, True])
-def test_a_conflict_keeps_our_file_and_says_how_to_finish(repository, misfit):
-    ours = (
-        TEXT.replace("a = ", "z = ").replace("(a)", "(z)")
-        if misfit
-        else TEXT.replace("0.5", "0.25")
-    )
-    theirs = TEXT.replace("(b, w)", "(a, w)") if misfit else TEXT.replace("0.5", "0.75")
+def test_a_conflict_keeps_our_file_and_says_how_to_finish(repository):
+    ours = TEXT.replace("0.5", "0.25").replace("b = ", "z = ").replace("(b,", "(z,")
+    theirs = TEXT.replace("0.5", "0.75").replace("b = ", "t = ").replace("(b,", "(t,")
     said = merge(ours, theirs.replace("{1,", "{9,"), status=1).err
+    assert "both sides changed LeakyRelu 'a', in its alpha: 0.25 or 0.75" in said
     assert Path("m.onnx").read_bytes() == write("ours.onnx", ours).read_bytes()
     conflict = Path("m.conflict.onnxtxt")
-    lines = conflict.read_text().replace("(a, w)", "(z, w)").splitlines()
-    assert ("'a' is not defined" in said) if misfit else ("<<<<<<< ours" in lines)
+    lines = conflict.read_text().splitlines()
+    assert lines.count("<<<<<<< ours") == 1  # and none for the names
     conflict.write_text(
         "\n".join(
             line for line in lines if line[:3] not in ("<<<", "===", ">>>") and "0.25" not in line

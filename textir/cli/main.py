@@ -9,11 +9,11 @@ import sys
 
 import click
 
-from textir.cli import editing, models, reviewing
+from textir.cli import editing, models, reviewing, versioning
 from textir.cli.group import cli
 from textir.cli.streams import set_up_streams
 
-del editing, models, reviewing  # imported for the commands that they register
+del editing, models, reviewing, versioning  # imported for the commands that they register
 
 #: A graph is very many small objects that live long; frequent collections only rescan them.
 GC_THRESHOLDS = (100_000, 20, 20)

@@ -1,17 +1,15 @@
-"""The commands that compare models, and those that git calls."""
+"""The commands that compare models."""
 
 from __future__ import annotations
 
-import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import replace
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import click
 
 from textir.cli.group import FILE, cli, console, weights_option
+from textir.cli.versioning import scratch_folder
 
 _REPORT_OPTIONS = (
     click.option(
@@ -43,14 +41,6 @@ def _report_options(command: Callable[..., int]) -> Callable[..., int]:
     for option in reversed(_REPORT_OPTIONS):
         command = option(command)
     return command
-
-
-@contextmanager
-def _scratch() -> Iterator[Path]:
-    import tempfile
-
-    with tempfile.TemporaryDirectory(prefix="textir-") as folder:
-        yield Path(folder)
 
 
 def _report(revisions: Any, several: bool, output: Path | None, **options: Any) -> int:
@@ -92,75 +82,10 @@ def diff(old: Path, new: Path, weights: Path | None, **options: Any) -> int:
 def review(commits: str, **options: Any) -> int:
     """Show every model that changed between two commits.
 
-    A...B compares B with the point where it left A, as a pull request does.
+    A...B compares B with the point where it left A, as a pull request does. A alone is compared
+    with the working tree.
     """
     from textir.git.commits import changed_models
 
-    with _scratch() as scratch:
+    with scratch_folder() as scratch:
         return _report(changed_models(commits, scratch), True, **options)
-
-
-@cli.group()
-def git() -> None:
-    """Make git diff and merge .onnx files."""
-
-
-_global_option = click.option("--global", "everywhere", is_flag=True, help="For all repositories.")
-
-
-@git.command()
-@_global_option
-def install(everywhere: bool) -> None:
-    """Set up the diff driver, the textconv and the merge driver."""
-    from textir.git.install import install
-
-    console().say(f"git now diffs and merges .onnx files with textir, by {install(everywhere)}")
-    if everywhere:
-        console().say(
-            "where Git LFS holds the models, also run `textir git install` in that repository"
-        )
-
-
-@git.command()
-@_global_option
-def uninstall(everywhere: bool) -> None:
-    """Remove what `install` set up."""
-    from textir.git.install import uninstall
-
-    uninstall(everywhere)
-    console().say("git no longer uses textir")
-
-
-@git.command(hidden=True)
-@click.argument("path", type=FILE)
-def textconv(path: Path) -> None:
-    from textir.git import drivers
-
-    with _scratch() as scratch:
-        sys.stdout.buffer.write(drivers.textconv(path, scratch).encode())
-
-
-@git.command("diff-driver", hidden=True)
-@click.argument("arguments", nargs=-1)
-def diff_driver(arguments: tuple[str, ...]) -> None:
-    from textir.git import commands, drivers
-
-    terminal = console()
-    screen = terminal.screen
-    with _scratch() as scratch:
-        if commands.pager_wants_colour():
-            screen = replace(screen, colour=True)
-        terminal.lines(drivers.external_diff(arguments, screen, scratch))
-
-
-@git.command("merge-driver", hidden=True)
-@click.argument("versions", type=FILE, nargs=3)
-@click.argument("name")
-def merge_driver(versions: tuple[Path, Path, Path], name: str) -> int:
-    from textir.git import drivers
-
-    with _scratch() as scratch:
-        conflict = drivers.merge_driver(*versions, name, scratch)
-    if conflict:
-        console().complain(conflict)
-    return int(conflict is not None)

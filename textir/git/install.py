@@ -8,10 +8,22 @@ import sys
 from pathlib import Path
 
 from textir.git.commands import git
+from textir.layered.source_map import SUFFIX
 from textir.storage.atomic import write_together
+from textir.storage.guard import TEXT_SUFFIXES
 
+#: A text needs no textconv, which would take a second for each version in `git log -p`.
+_DRIVERS = {
+    ".onnx": "diff=textir merge=textir",
+    **dict.fromkeys(TEXT_SUFFIXES, "diff=textir-text merge=textir"),
+    **{f"{suffix}{SUFFIX}": "merge=textir" for suffix in TEXT_SUFFIXES},
+}
 #: The filter is left alone, so Git LFS goes on storing the files.
-_ATTRIBUTES = [f"{pattern} diff=textir merge=textir".encode() for pattern in ("*.onnx", "*.ONNX")]
+_ATTRIBUTES = [
+    f"*{spelling} {drivers}".encode()
+    for suffix, drivers in _DRIVERS.items()
+    for spelling in (suffix, suffix.upper().replace(SUFFIX.upper(), SUFFIX))
+]
 
 
 def _attributes_file(everywhere: bool) -> Path:
@@ -42,7 +54,10 @@ def install(everywhere: bool) -> Path:
     settings = {
         "diff.textir.command": f"{program} diff-driver --",
         "diff.textir.textconv": f"{program} textconv --",
-        "merge.textir.name": "ONNX models, merged through their text",
+        "diff.textir-text.command": f"{program} diff-driver --",
+        "merge.textir.name": "ONNX models, merged by their structure",
+        # Of several merge bases, take what they started from: a conflict there is nobody's.
+        "merge.textir.recursive": "binary",
         "merge.textir.driver": f"{program} merge-driver -- %O %A %B %P",
     }
     for key, value in settings.items():
@@ -53,7 +68,7 @@ def install(everywhere: bool) -> Path:
 
 def uninstall(everywhere: bool) -> None:
     _set_attributes(_attributes_file(everywhere), wanted=False)
-    for section in ("diff.textir", "merge.textir"):
+    for section in ("diff.textir", "diff.textir-text", "merge.textir"):
         git(
             "config",
             "--global" if everywhere else "--local",

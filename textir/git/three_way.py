@@ -2,10 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import re
+from collections.abc import Container, Sequence
 
 from textir.diff.lines import align
+from textir.grammar.document import BOM
 from textir.grammar.writing.lines import Line
+
+OURS, BETWEEN, THEIRS = "<<<<<<< ours", "=======", ">>>>>>> theirs"
+#: The name before the `=` of a node or a weight.
+_DEFINED = re.compile(r'("[^"]*"|\w+)\s*=')
+
+
+def plain_lines(text: str) -> list[Line]:
+    """Return the lines of a text that need not be readable, each with a guess at its name."""
+    lines = [Line(line) for line in re.split(r"\r?\n", text.removeprefix(BOM))]
+    for line in lines:
+        defined = _DEFINED.search(line[:300].partition("#")[0])
+        line.role = line.kind = line.note = ""
+        line.name = defined[1].strip('"') if defined else line * line.lstrip().startswith("#")
+    return lines
 
 
 class _Edits:
@@ -23,7 +39,7 @@ class _Edits:
 
 
 def _conflict(ours: list[Line], theirs: list[Line]) -> list[str]:
-    return ["<<<<<<< ours", *ours, "=======", *theirs, ">>>>>>> theirs"]
+    return [OURS, *ours, BETWEEN, *theirs, THEIRS]
 
 
 def _are_separate_items(ours: list[Line], theirs: list[Line]) -> bool:
@@ -33,9 +49,15 @@ def _are_separate_items(ours: list[Line], theirs: list[Line]) -> bool:
 
 
 def merge_lines(
-    base: Sequence[Line], ours: Sequence[Line], theirs: Sequence[Line]
+    base: Sequence[Line],
+    ours: Sequence[Line],
+    theirs: Sequence[Line],
+    disputed: Container[str] = (),
 ) -> tuple[list[str], int]:
-    """Return the joined lines, with markers around each conflict, and the number of those."""
+    """Return the joined lines, with markers around each conflict, and the number of those.
+
+    Any difference in a line whose name is `disputed` is a conflict.
+    """
     mine, other = _Edits(base, ours), _Edits(base, theirs)
     merged: list[str] = []
     conflicts = 0
@@ -46,12 +68,18 @@ def merge_lines(
         if index < len(base):
             choices.append(([base[index]], mine.became[index], other.became[index]))
         for was, a, b in choices:
-            if b in (a, was):
+            lines = [line for line in a + b if line.role != "value_info"]
+            if a != b and any(line.name in disputed for line in lines):
+                merged += _conflict(a, b)
+                conflicts += 1
+            elif b in (a, was):
                 merged += a
             elif a == was:
                 merged += b
             elif not was and _are_separate_items(a, b):
                 merged += a + b
+            elif all(line.kind == "value" for line in a + b):
+                merged += a and b and a  # only declared types
             else:
                 merged += _conflict(a, b)
                 conflicts += 1

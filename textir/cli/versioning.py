@@ -1,0 +1,113 @@
+"""The commands for models under version control, and those that git calls."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+import click
+
+from textir.cli.group import FILE, cli, console
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    import tempfile
+
+    with tempfile.TemporaryDirectory(prefix="textir-") as folder:
+        yield Path(folder)
+
+
+@cli.group()
+def git() -> None:
+    """Make git diff and merge models."""
+
+
+_global_option = click.option("--global", "everywhere", is_flag=True, help="For all repositories.")
+
+
+@git.command()
+@_global_option
+def install(everywhere: bool) -> None:
+    """Set up the diff driver, the textconv and the merge driver."""
+    from textir.git.install import install
+
+    console().say(
+        f"git now diffs and merges .onnx and .onnxtxt files with textir, by {install(everywhere)}"
+    )
+    if everywhere:
+        console().say(
+            "where Git LFS holds the models, also run `textir git install` in that repository"
+        )
+
+
+@git.command()
+@_global_option
+def uninstall(everywhere: bool) -> None:
+    """Remove what `install` set up."""
+    from textir.git.install import uninstall
+
+    uninstall(everywhere)
+    console().say("git no longer uses textir")
+
+
+@git.command(hidden=True)
+@click.argument("path", type=FILE)
+def textconv(path: Path) -> None:
+    from textir.git import drivers
+
+    with scratch_folder() as scratch:
+        sys.stdout.buffer.write(drivers.textconv(path, scratch).encode())
+
+
+@git.command("diff-driver", hidden=True)
+@click.argument("arguments", nargs=-1)
+def diff_driver(arguments: tuple[str, ...]) -> None:
+    from textir.git import commands, drivers
+
+    terminal = console()
+    screen = terminal.screen
+    with scratch_folder() as scratch:
+        if commands.pager_wants_colour():
+            screen = replace(screen, colour=True)
+        terminal.lines(drivers.external_diff(arguments, screen, scratch))
+
+
+@git.command("merge-driver", hidden=True)
+@click.argument("versions", type=FILE, nargs=3)
+@click.argument("name")
+def merge_driver(versions: tuple[Path, Path, Path], name: str) -> int:
+    from textir.git.merge_driver import MergeDriver
+
+    with scratch_folder() as scratch:
+        driver = MergeDriver(versions, name, scratch)
+        conflict = driver.run()
+    for remark in driver.remarks:
+        console().complain(f"{name}: {remark}", "warning")
+    if conflict:
+        console().complain(conflict)
+    return int(conflict is not None)
+
+
+@cli.command()
+@click.argument("folder", type=FILE)
+@click.option("--delete", is_flag=True, help="Remove the files that are listed.")
+def prune(folder: Path, delete: bool) -> None:
+    """List the files in FOLDER/weights/ that no text there uses."""
+    from textir.errors import byte_size, plural
+    from textir.git.prune import Pruning
+
+    pruning, terminal = Pruning(folder), console()
+    size = byte_size(sum(path.lstat().st_size for path in pruning.unused))
+    if delete:
+        pruning.remove()
+    for path in pruning.unused:
+        terminal.say(str(path))
+    share = f"{len(pruning.unused):,} of {plural(len(pruning.files), 'file')} ({size})"
+    if not pruning.unused:
+        terminal.say(f"nothing in {pruning.weights} is unused")
+    else:
+        terminal.say(f"removed {share}" if delete else f"unused: {share}; --delete removes them")

@@ -1,0 +1,124 @@
+"""Merging texts. The structure decides what is computed; the lines keep comments and layout."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+from textir.check.model import new_problems
+from textir.diff.lines import align
+from textir.errors import Error
+from textir.files import allow_absent_weights, read_model_text
+from textir.git.three_way import merge_lines, plain_lines
+from textir.grammar.document import BOM, Document
+from textir.grammar.format_line import with_stale_types
+from textir.grammar.text import print_model, print_packed
+from textir.ir.blob import Blob
+from textir.ir.graph import Graph
+from textir.ir.walk import all_constants
+from textir.layered.comments import comments_in
+from textir.layered.text import Layered, Stored, is_layered
+from textir.reconcile.joining import pick
+from textir.reconcile.merge import Merge, computes_alike, merge
+from textir.storage.weights import MissingWeight
+
+_WHOLE_LINE_COMMENT = re.compile(r"\s*(#|//)")
+
+
+def _by_digest(digest: str) -> Blob:
+    raise MissingWeight("git hands over no weights")
+
+
+def read(document: Document) -> Graph:
+    """A map is not needed, since it cannot change what a model computes."""
+    return read_model_text(document, _by_digest, None, allow_absent_weights)
+
+
+def _stored(graphs: Sequence[Graph]) -> Merge | None:
+    """Merge layered texts as they are written, with each kind of layer as one function."""
+    forms = [graph.stored_as for graph in graphs]
+    if all(isinstance(form, Stored) for form in forms):
+        return merge(*(form.graph for form in forms))  # type: ignore[attr-defined]
+    return None
+
+
+def _printed(graph: Graph, graphs: Sequence[Graph]) -> str:
+    assert graph.layout
+    if not (domain := graph.layout.layers_domain):
+        return print_model(graph).text
+    text = (Layered(graph).print() if graph.stored_as else print_packed(graph, domain)).text
+    has_stale_types = pick(*(bool(g.layout and g.layout.stale_types) for g in graphs))
+    return with_stale_types(text) if has_stale_types else text
+
+
+def merge_texts(graphs: Sequence[Graph]) -> Merge:
+    result = merge(*graphs)
+    if result.graph and is_layered(graphs[0]) == is_layered(graphs[1]) != is_layered(graphs[2]):
+        result.graph = merge(graphs[0], graphs[2], graphs[1]).graph or result.graph  # their form
+    # A change to a layer's function holds for all of its calls, and so for a new one.
+    if {conflict.kind for conflict in result.conflicts} == {"copy"}:
+        if (stored := _stored(graphs)) and stored.graph:
+            result.graph, result.conflicts = read(Document(_printed(stored.graph, graphs))), []
+    return result
+
+
+def _drafts(merged: Graph, graphs: Sequence[Graph], texts: Sequence[str]) -> Iterator[str]:
+    """Yield texts that may say `merged`, first those that keep the most of both sides' form."""
+    lines, conflicts = merge_lines(*map(plain_lines, texts))
+    if not conflicts:
+        yield "\n".join(lines)
+    if (stored := _stored(graphs)) and stored.graph:
+        yield _printed(stored.graph, graphs)
+    yield _printed(merged, graphs)
+
+
+def merged_text(merged: Graph, graphs: Sequence[Graph], documents: Sequence[Document]) -> bytes:
+    """Return the file's content. It has been read back, and found to be `merged`."""
+    texts = [document.text for document in documents]
+    # A text is read without its data, so the model must be too, for the two to be compared.
+    wanted = read(Document(print_model(merged).text)) if _has_data(merged) else merged
+    for draft in _drafts(merged, graphs, texts):
+        text = pick(*(d.newline for d in documents)).join(_with_comments(draft, texts))
+        with suppress(Error):
+            found = read(Document(text))
+            problems = (p for p in new_problems(found, wanted) if p.rule != "data")
+            if computes_alike(wanted, found) and not any(problems):
+                mark, encoding = pick(
+                    *((BOM * d.text.startswith(BOM), d.encoding) for d in documents)
+                )
+                return (mark + text).encode(encoding)
+    raise Error("the merged text would not read back as the merged model")
+
+
+def _has_data(graph: Graph) -> bool:
+    return any(constant.data.external for constant in all_constants(graph))
+
+
+def _with_comments(draft: str, texts: Sequence[str]) -> list[str]:
+    """Return a draft's lines with the comments that it lacks, and without those deleted."""
+    base, ours, theirs = map(comments_in, texts)
+    deleted = base - (ours & theirs)
+    lines, missing = plain_lines(draft), (ours | theirs) - deleted - comments_in(draft)
+    above: dict[int, list[str]] = {}
+    for side in map(plain_lines, texts[1:] if missing else ()):
+        place = 0
+        for old, new, _ in align(side, lines):
+            found = comments_in(side[old]) & missing if old is not None else set()
+            place = max(new if new is not None else place, lines[0].startswith("#: textir"))
+            for comment in found:
+                assert old is not None
+                indent = side[old][: len(side[old]) - len(side[old].lstrip())]
+                is_whole = _WHOLE_LINE_COMMENT.match(side[old])
+                above.setdefault(place, []).append(
+                    side[old] if is_whole else f"{indent}# {comment}"
+                )
+            missing -= found
+            place += new is not None and place == new
+    result: list[str] = []
+    for place, line in enumerate([*lines, None]):
+        result += above.get(place, ())
+        is_deleted = line and _WHOLE_LINE_COMMENT.match(line) and comments_in(line) & deleted
+        if line is not None and not is_deleted:
+            result.append(line)
+    return result

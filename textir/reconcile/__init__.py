@@ -1,0 +1,1 @@
+"""The three-way merge of models, on matched nodes."""

@@ -1,0 +1,307 @@
+"""Edits to different items, one of which may have relied on what the other changed.
+
+A merge sees only the results of edits, not their grounds. So whatever a rewrite can rely on counts
+as relied on: the constants and types that a removed node read, its neighbours, and equalities.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterator
+from functools import cache
+
+from textir.analysis.operators import BROADCASTING, find_schema
+from textir.errors import clip
+from textir.ir.contents import opset_versions
+from textir.reconcile.conflict import Conflict
+from textir.reconcile.edit import INERT, LAYOUT, MEASURING, Edit
+from textir.reconcile.version import ENDS, INPUT, Key, Step, Version
+
+_BOUNDING = {"Relu", "Clip", "Abs", "Min", "Max", "Sigmoid", "HardSigmoid", "Softmax", "Exp"}
+#: One of a family can make its neighbour needless, as a Sigmoid does a Relu.
+_FAMILIES = (
+    LAYOUT - INERT,
+    _BOUNDING,
+    {"Cast", "CastLike", "QuantizeLinear", "DequantizeLinear", "Floor", "Ceil", "Round"},
+)
+#: What replaces one of these does not depend on sizes.
+_SIZELESS = {
+    *(_BOUNDING - BROADCASTING - {"Softmax"}),
+    *("LeakyRelu", "Elu", "Selu", "Celu", "Gelu", "HardSwish", "Mish", "Softplus", "Softsign"),
+    *("Tanh", "Erf", "Neg", "Not", "Sqrt", "Log", "Sin", "Cos", "Reciprocal", "Cast", *INERT),
+}
+
+
+def entanglements(edit: Edit, other: Edit) -> Iterator[Conflict]:
+    """Yield how `other` upsets `edit`. Ask both ways round."""
+    yield from _opsets(edit, other)
+    if edit and other:
+        for rule in _RULES:
+            yield from rule(edit, other)
+    yield from _ambiguities(edit, other)
+
+
+def _opsets(edit: Edit, other: Edit) -> Iterator[Conflict]:
+    """An operator's meaning depends on the opset, so a node must have been written for it."""
+    base, versions = edit.base, cache(opset_versions)
+
+    def since(key: Key, version: int) -> int | None:
+        domain, op, _ = other.side.steps[key].op  # type: ignore[misc]
+        schema = find_schema(op, domain, version)
+        return schema and schema.since_version
+
+    def reads_another_type(step: Step) -> bool:
+        return any(other.retyped.get(value) for value in step.inputs)
+
+    for key, step in other.side.nodes():
+        root = other.side.root_of(key)
+        home = other.side.keys[root] if other.side.keys[root] in edit.side.items else 0
+        if not isinstance(step.op, tuple) or home not in base.items:
+            continue
+        domain = step.op[0]
+        written, wanted = (versions(g).get(domain) for g in (root, edit.side.items[home]))
+        if None in (written, wanted) or wanted in (written, versions(base.items[home]).get(domain)):
+            continue
+        assert written is not None and wanted is not None
+        if since(key, written) is not None and since(key, written) == since(key, wanted):
+            continue
+        if key in other.added or key in other.changed or other.alters(key, literals_only=True):
+            what = "added" if key in other.added else "changed"
+        elif reads_another_type(step):
+            what = "changed the type that goes into"
+        else:
+            continue
+        opset = f"opset {wanted}" + f" of {clip(domain)}" * bool(domain)
+        reason = f"{edit.who} went to {opset}, and {other.who} {what} {other.side.describe(key)}"
+        yield Conflict(f"{reason} at {written}, where it may mean something else", (key,), "opset")
+
+
+def _new_readers(edit: Edit, other: Edit) -> Iterator[Conflict]:
+    """A value that `other` now reads must be, after `edit`, the one that was meant."""
+    base = edit.base
+    handed_on = {value for step in other.replaced.values() for value in step.inputs}
+    for reader, value in other.new_reads:
+        if reader in edit.side.steps and value in edit.side.steps[reader].inputs:
+            continue  # both did that
+        if value in edit.superseded:
+            done = "put another value in its place"
+        elif value in edit.fusions[1]:
+            done = f"moved {base.describe(edit.fusions[1][value])} across it"
+        elif value in edit.revalued and edit.is_literal(value) and value not in handed_on:
+            done = "changed it for its own readers"
+        elif {value, base.producers.get(value)} & edit.ambiguous:
+            done = "has several values that it could be"
+        elif edit.replaced and value in edit.retyped and value not in handed_on:
+            done = "changed its type or shape"
+        else:
+            continue
+        who = other.side.describe(reader)
+        reason = f"in {other.who}, {who} now reads {base.describe(value)}, but {edit.who} {done}"
+        yield Conflict(reason, (reader, value))
+
+
+def _grounds(edit: Edit, other: Edit) -> Iterator[Conflict]:
+    """What a fused, folded or removed node read must be as it was."""
+    base = edit.base
+    still_read = {value for _, value in edit.new_reads}
+    for key, step in edit.replaced.items():
+        if key in other.removed or (key in other.changed and key in edit.changed):
+            if other.side.steps.get(key) == edit.side.steps.get(key):
+                continue
+        did = f"{edit.who} {'removed' if key in edit.removed else 'replaced'} {base.describe(key)}"
+        if step.op in other.graphs:
+            reason = f"{did}, and {other.who} changed {base.describe(step.op)}"
+            yield Conflict(reason, (key, step.op))
+        now = edit.side.steps.get(key)
+        is_bypassed = edit.side.weights.keys().isdisjoint(step.outputs)
+        if step.standard_op in INERT and is_bypassed and step.inputs[0] in edit.side.items:
+            step = step._replace(inputs=step.inputs[1:])  # its operand just flows on
+        is_sizeless = step.standard_op in _SIZELESS or bool(
+            now and {step.standard_op, now.standard_op} <= BROADCASTING
+        )
+        for value in step.inputs:
+            is_weight = value in base.weights and not edit.is_literal(value)
+            is_passed_on = value in now.inputs if now else is_weight and value in still_read
+            if other.retyped.get(value) or (value in other.retyped and not is_sizeless):
+                what = "the type or shape"
+            elif value in other.refolded and not is_passed_on and step.standard_op not in MEASURING:
+                what = "the value"
+            else:
+                continue
+            reason = f"{did}, and {other.who} changed {what} of {base.describe(value)}"
+            yield Conflict(f"{reason}, which it read", (key, value))
+            break
+
+
+def _are_related(first: Step, second: Step) -> bool:
+    ops = {first.standard_op, second.standard_op}
+    return first.op == second.op or any(ops <= family for family in _FAMILIES)
+
+
+def _neighbours(edit: Edit, other: Edit) -> Iterator[Conflict]:
+    """A node may have gone because a neighbour does its work."""
+    base = edit.base
+    hosts = dict(edit.fusions[0])
+    hosts = {k: lost for k, lost in hosts.items() if k in other.changed or other.alters(k)}
+    for lost, step in edit.replaced.items():
+        if lost in edit.removed and step.standard_op not in INERT:
+            for key in _beside(edit, step):
+                is_changed = key in other.replaced or other.alters(key, literals_only=True)
+                if is_changed and _are_related(step, base.steps[key]):
+                    hosts[key] = lost
+    for key, lost in hosts.items():
+        if lost not in other.removed:
+            reason = f"{edit.who} removed {base.describe(lost)}, whose work {base.describe(key)}"
+            yield Conflict(f"{reason} may do, and {other.who} changed that", (key, lost))
+
+
+def _beside(edit: Edit, step: Step) -> Iterator[Key]:
+    """Yield the nodes above and below a step, looking through those that do nothing."""
+    base = edit.base
+    above, below = list(step.inputs), list(step.outputs)
+    for values in (above, below):
+        for value in values:
+            for key in [base.node_of(value)] if values is above else base.readers.get(value, ()):
+                if key is not None and (near := base.steps[key]).is_node:
+                    yield key
+                    if near.standard_op in INERT:
+                        values += set(near.inputs if values is above else near.outputs) - {*values}
+
+
+def _reach(version: Version, other: Edit, bits: dict[Key, int]) -> dict[Key, int]:
+    """Return for each value which of the other side's changes flow into it, as bits."""
+    reach = {value: bits.get(value, 0) for value in version.weights}
+    for key, step in version.nodes():
+        found = bits.get(key, 0) | bits.get(step.op, 0)
+        for body in version.items[key].bodies():
+            found |= bits.get(version.keys[body], 0)
+        for value in version.needs(key):
+            is_measured = step.standard_op in MEASURING
+            found |= bits.get(("type", value), 0) if is_measured else reach.get(value, 0)
+        reach |= dict.fromkeys(step.outputs, found)
+    return reach
+
+
+def _equalities(edit: Edit, other: Edit) -> Iterator[Conflict]:
+    """A reader that was moved to an equal value, or to a copy, needs the two to stay equal."""
+    base, side = edit.base, edit.side
+    rewirings = set(edit.rewirings) - set(other.rewirings)
+    if not rewirings:
+        return
+    changes: list[Key] = [*other.changed, *other.replaced, *other.revalued, *other.graphs]
+    changes += [("type", value) for value in other.retyped]
+    # What both sides did alike is in both values already.
+    changes = [k for k in changes if not _is_shared(k, edit, other)]
+    bits = {key: 1 << place for place, key in enumerate(changes)}
+    before, after = _reach(base, other, bits), _reach(side, other, bits)
+
+    def culprit(mask: int) -> Key:
+        key = changes[mask.bit_length() - 1]
+        return key[1] if isinstance(key, tuple) and key[0] == "type" else key
+
+    for reader, old, new in (rewiring for rewiring in edit.rewirings if rewiring in rewirings):
+        where = f"in {edit.who}, {side.describe(reader)}"
+        is_kept = old != new and old in side.items
+        gained, lost = after.get(new, 0), before.get(old, 0)
+        gained, lost = gained & ~lost, lost & ~gained
+        if old != new and new in base.items and base.are_twins(old, new):
+            if not other.side.are_twins(old, new) and other.side.items.keys() & {old, new}:
+                pair = f"{base.describe(new)} for the equal {base.describe(old)}"
+                reason = f"{where} reads {pair}, but in {other.who} they differ"
+                yield Conflict(reason, (reader, old, new))
+        elif gained and not (is_kept and old in side.readers and old not in base.weights):
+            if new in base.items and is_kept and old not in base.weights:
+                continue  # merely routed elsewhere
+            reason = f"{where} has come to depend on {base.describe(culprit(gained))}"
+            yield Conflict(f"{reason}, which {other.who} changed", (reader, culprit(gained)))
+        elif lost and is_kept and (old in other.refolded or side.are_twins(old, new)):
+            reason = f"{where} no longer depends on {base.describe(culprit(lost))}"
+            yield Conflict(f"{reason}, which {other.who} changed", (reader, culprit(lost)))
+
+
+def _is_shared(key: Key, edit: Edit, other: Edit) -> bool:
+    if key in other.revalued:
+        return edit.side.content(key) == other.side.content(key)
+    return key in edit.base.steps and edit.side.steps.get(key) == other.side.steps.get(key)
+
+
+def _calls(edit: Edit, other: Edit) -> Iterator[Conflict]:
+    """A call, or the owner of a subgraph, must have been written for the ends that it gets."""
+    base = edit.base
+    # Work may have moved between a function and its calls, which a new call knows nothing of.
+    refitted = {step.op for key, step in edit.changed.items() if key not in other.changed}
+    for key, step in (other.added | other.changed).items():
+        if not step.is_node or edit.side.steps.get(key) == step:
+            continue
+        for graph in (step.op, *map(other.side.keys.get, other.side.items[key].bodies())):
+            old, new = (version.steps.get((ENDS, graph)) for version in (base, edit.side))
+            is_refitted = key in other.added and graph in refitted and graph in edit.graphs
+            if old and new and (is_refitted or _signature(old, old) != _signature(new, old)):
+                reason = f"{edit.who} changed {base.describe((ENDS, graph))}, and {other.who}"
+                did = "added" if key in other.added else "changed"
+                yield Conflict(f"{reason} {did} {other.side.describe(key)}", (key, graph))
+
+
+def _signature(ends: Step, old: Step) -> Hashable:
+    """A result that is computed in another way is still in its place."""
+    results = [
+        v if v in old.inputs else was for v, was in zip(ends.inputs, old.inputs, strict=False)
+    ]
+    return ends.outputs, len(ends.inputs), tuple(results), tuple(sorted(ends.attrs))
+
+
+def _likeness(version: Version, key: Key) -> Hashable:
+    """Equal for a node and its counterparts in the other copies of its layer."""
+    step, steps = version.steps[key], version.steps
+
+    def source(value: Key) -> Hashable:
+        if data := version.weights.get(value):
+            return data.content_key() if data.count == 1 else (data.elem_type, data.dims)
+        return steps[version.producers[value]].op if value in version.producers else None
+
+    below = frozenset(steps[r].op for v in step.outputs for r in version.readers.get(v, ()))
+    return step.op, frozenset(step.attrs.items()), tuple(map(source, step.inputs)), below
+
+
+def _copies(edit: Edit, other: Edit) -> Iterator[Conflict]:
+    """A change to every copy of a layer was surely meant for a further copy too."""
+    base, side = edit.base, edit.side
+    added = {_likeness(other.side, k): k for k, step in other.added.items() if step.is_node}
+    alike: dict[Hashable, list[Key]] = {}
+    for key, _ in base.nodes() if added else ():
+        if (likeness := _likeness(base, key)) in added and key not in other.removed:
+            alike.setdefault(likeness, []).append(key)
+
+    def is_changed(key: Key) -> bool:
+        if key in edit.removed:
+            return base.steps[key].standard_op not in INERT
+        old, new = base.steps[key], side.steps[key]
+        return edit.alters(key, literals_only=True) or any(
+            b in base.weights and b in side.weights and base.weights[b].dims != side.weights[b].dims
+            if a == b
+            else b not in base.items
+            for a, b in zip(old.inputs, new.inputs, strict=False)
+        )
+
+    for likeness, keys in alike.items():
+        if len(keys) > 1 and added[likeness] not in side.steps and all(map(is_changed, keys)):
+            reason = f"{edit.who} changed all {len(keys)} nodes like {base.describe(keys[0])}"
+            copy = other.side.describe(added[likeness])
+            yield Conflict(
+                f"{reason}, and {other.who} added one more, {copy}", (added[likeness],), "copy"
+            )
+
+
+def _ambiguities(edit: Edit, other: Edit) -> Iterator[Conflict]:
+    """A change cannot be carried over to a node that could be either of two."""
+    for key in sorted(edit.ambiguous, key=repr) if other else ():
+        key = (INPUT, key) if (INPUT, key) in edit.base.steps else key
+        is_node = key in edit.base.steps and edit.base.steps[key].is_node
+        is_changed = other.touches(key) or (is_node and other.alters(key))
+        if is_changed and (not _is_shared(key, edit, other) or not edit.touches(key)):
+            reason = f"{other.who} changed {edit.base.describe(key)}"
+            yield Conflict(f"{reason}, and {edit.who} has several that it could be", (key,))
+
+
+_RULES: tuple[Callable[[Edit, Edit], Iterator[Conflict]], ...] = (
+    _equalities, _new_readers, _grounds, _neighbours, _calls, _copies,
+)  # fmt: skip
