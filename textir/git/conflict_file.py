@@ -30,7 +30,8 @@ def marked_text(
     sides: Sequence[Sequence[Line]], reasons: list[str], disputed: Container[str], first: str = ""
 ) -> str:
     """It always has a marker, since joined lines that read well may still be the wrong model."""
-    lines, conflicts = merge_lines(*sides, disputed)
+    base, ours, theirs = sides
+    lines, conflicts = merge_lines(base, ours, theirs, disputed)
     said = [f"# conflict: {printable(reason)}" for reason in reasons]
     if not conflicts:
         said = [OURS, *said, BETWEEN, THEIRS]

@@ -99,7 +99,9 @@ def _with_comments(draft: str, texts: Sequence[str]) -> list[str]:
     """Return a draft's lines with the comments that it lacks, and without those deleted."""
     base, ours, theirs = map(comments_in, texts)
     deleted = base - (ours & theirs)
-    lines, missing = plain_lines(draft), (ours | theirs) - deleted - comments_in(draft)
+    # Two comments at the end of one line have become one.
+    present = {part.strip() for c in comments_in(draft) for part in (c, *c.split("  #"))}
+    lines, missing = plain_lines(draft), (ours | theirs) - deleted - present
     above: dict[int, list[str]] = {}
     for side in map(plain_lines, texts[1:] if missing else ()):
         place = 0

@@ -9,12 +9,13 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterator
 from functools import cache
 
-from textir.analysis.operators import BROADCASTING, find_schema
+from textir.analysis.operators import BROADCASTING, domain_of, find_schema
 from textir.errors import clip
 from textir.ir.contents import opset_versions
 from textir.reconcile.conflict import Conflict
+from textir.reconcile.copies import uncopied_changes
 from textir.reconcile.edit import INERT, LAYOUT, MEASURING, Edit
-from textir.reconcile.version import ENDS, INPUT, Key, Step, Version
+from textir.reconcile.version import ENDS, INPUT, MAIN, Key, Step, Version
 
 _BOUNDING = {"Relu", "Clip", "Abs", "Min", "Max", "Sigmoid", "HardSigmoid", "Softmax", "Exp"}
 #: One of a family can make its neighbour needless, as a Sigmoid does a Relu.
@@ -45,16 +46,16 @@ def _opsets(edit: Edit, other: Edit) -> Iterator[Conflict]:
     base, versions = edit.base, cache(opset_versions)
 
     def since(key: Key, version: int) -> int | None:
-        domain, op, _ = other.side.steps[key].op  # type: ignore[misc]
-        schema = find_schema(op, domain, version)
-        return schema and schema.since_version
+        node = other.side.items[key]
+        schema = find_schema(node.op, domain_of(node), version)
+        return schema.since_version if schema else None
 
     def reads_another_type(step: Step) -> bool:
         return any(other.retyped.get(value) for value in step.inputs)
 
     for key, step in other.side.nodes():
         root = other.side.root_of(key)
-        home = other.side.keys[root] if other.side.keys[root] in edit.side.items else 0
+        home = other.side.keys[root] if other.side.keys[root] in edit.side.items else MAIN
         if not isinstance(step.op, tuple) or home not in base.items:
             continue
         domain = step.op[0]
@@ -249,48 +250,6 @@ def _signature(ends: Step, old: Step) -> Hashable:
     return ends.outputs, len(ends.inputs), tuple(results), tuple(sorted(ends.attrs))
 
 
-def _likeness(version: Version, key: Key) -> Hashable:
-    """Equal for a node and its counterparts in the other copies of its layer."""
-    step, steps = version.steps[key], version.steps
-
-    def source(value: Key) -> Hashable:
-        if data := version.weights.get(value):
-            return data.content_key() if data.count == 1 else (data.elem_type, data.dims)
-        return steps[version.producers[value]].op if value in version.producers else None
-
-    below = frozenset(steps[r].op for v in step.outputs for r in version.readers.get(v, ()))
-    return step.op, frozenset(step.attrs.items()), tuple(map(source, step.inputs)), below
-
-
-def _copies(edit: Edit, other: Edit) -> Iterator[Conflict]:
-    """A change to every copy of a layer was surely meant for a further copy too."""
-    base, side = edit.base, edit.side
-    added = {_likeness(other.side, k): k for k, step in other.added.items() if step.is_node}
-    alike: dict[Hashable, list[Key]] = {}
-    for key, _ in base.nodes() if added else ():
-        if (likeness := _likeness(base, key)) in added and key not in other.removed:
-            alike.setdefault(likeness, []).append(key)
-
-    def is_changed(key: Key) -> bool:
-        if key in edit.removed:
-            return base.steps[key].standard_op not in INERT
-        old, new = base.steps[key], side.steps[key]
-        return edit.alters(key, literals_only=True) or any(
-            b in base.weights and b in side.weights and base.weights[b].dims != side.weights[b].dims
-            if a == b
-            else b not in base.items
-            for a, b in zip(old.inputs, new.inputs, strict=False)
-        )
-
-    for likeness, keys in alike.items():
-        if len(keys) > 1 and added[likeness] not in side.steps and all(map(is_changed, keys)):
-            reason = f"{edit.who} changed all {len(keys)} nodes like {base.describe(keys[0])}"
-            copy = other.side.describe(added[likeness])
-            yield Conflict(
-                f"{reason}, and {other.who} added one more, {copy}", (added[likeness],), "copy"
-            )
-
-
 def _ambiguities(edit: Edit, other: Edit) -> Iterator[Conflict]:
     """A change cannot be carried over to a node that could be either of two."""
     for key in sorted(edit.ambiguous, key=repr) if other else ():
@@ -303,5 +262,5 @@ def _ambiguities(edit: Edit, other: Edit) -> Iterator[Conflict]:
 
 
 _RULES: tuple[Callable[[Edit, Edit], Iterator[Conflict]], ...] = (
-    _equalities, _new_readers, _grounds, _neighbours, _calls, _copies,
+    _equalities, _new_readers, _grounds, _neighbours, _calls, uncopied_changes,
 )  # fmt: skip

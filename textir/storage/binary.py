@@ -112,7 +112,7 @@ class _DigestWriter(Writer):
     """Writes digests in place of large tensors. The result is for hashing only."""
 
     def content(self, data: TensorData, blob: Blob, proto: TensorProto) -> None:
-        if data.count > 32 or blob.size >= LARGE_BYTES:
+        if data.count > 32 or blob.absent or blob.size >= LARGE_BYTES:
             proto.raw_data = f"{blob.digest} {self.is_typed(data)}".encode()
         else:
             super().content(data, blob, proto)
