@@ -16,7 +16,7 @@ from textir.repl.script import as_word, split, split_assignment, unquoted
 GROUPS = ("File", "Look", "Tidy", "Compose", "Shape", "Change")
 
 
-class Word(click.ParamType[Any]):
+class Word(click.ParamType):  # type: ignore[type-arg]  # generic only from click 8.4
     """An argument's type. `name` also tells completion what to offer for it."""
 
     def __init__(self, name: str, read: Callable[[str], Any] = unquoted) -> None:

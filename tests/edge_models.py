@@ -242,10 +242,15 @@ def _float8_arrays() -> list[np.ndarray]:
 
 
 def _sub_byte_arrays() -> list[np.ndarray]:
-    """Return every bit pattern, plus one so that the last byte is part-filled."""
+    """Return every bit pattern, plus one so that the last byte is part-filled.
+
+    Types newer than the installed onnx are in tests/test_versions.py.
+    """
+    known = {helper.tensor_dtype_to_np_dtype(code) for code in helper.get_all_tensor_dtypes()}
     return [
         np.array([*range(2**bits), 1], np.uint8).view(dtype)
         for dtype, bits in _SUB_BYTE_BITS.items()
+        if np.dtype(dtype) in known
     ]
 
 
