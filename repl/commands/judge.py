@@ -54,11 +54,13 @@ def diff(session: Session, file: Path | None, full: bool, names: bool) -> None:
 @inputs_option
 @click.option("--rtol", type=float, metavar="R", help="The relative tolerance.")
 @click.option("--atol", type=float, metavar="A", help="The absolute tolerance.")
+@click.option("--full", is_flag=True, help="List every trial and every piece.")
 def verify(
     session: Session,
     file: Path | None,
     settings: tuple[str, ...],
     inputs: Path | None,
+    full: bool,
     **tolerances: float | None,
 ) -> None:
     """Check that it still computes what it did when opened, or what FILE does.
@@ -73,7 +75,8 @@ def verify(
     verdict = trials.verify(compare(baseline, session.graph), given, tolerance)
     session.found_problems |= not verdict
     session.unverified |= not verdict
-    session.console.say("\n".join(verdict.lines()))
+    for line in verdict.lines(full):
+        session.console.say(line, line[0] if line[0] in "-+" else "")
 
 
 def _describe_output(name: str, value: Any) -> list[str]:

@@ -23,7 +23,7 @@ import onnxruntime
 _STRING = 8
 _TIMED_RUNS, _TIMED_SECONDS = 5, 2
 _KERNEL = "_kernel_time"
-_KEPT_BYTES = 1 << 16
+_KEPT_BYTES, _HEAVY_BYTES = 1 << 16, 1 << 22
 _NARROW = ("bfloat", "float8", "float6", "float4", "int4", "uint4", "int2", "uint2")
 _LOADED: dict[str, Any] = {}
 
@@ -102,12 +102,21 @@ def _step_session(model: bytes) -> Any:
     return _session(model, 1)
 
 
+@lru_cache(maxsize=8)  # each has a thread for every core
+def _heavy_session(model: bytes) -> Any:
+    return _session(model, 0)
+
+
 def step(model: bytes, shared: dict[str, Any], feeds: list[dict[str, Any]]) -> Any:
     """Return a small model's outputs on each feed, or the message of the failure on it.
 
     If numpy lacks the type of some outputs, return only those types, by place.
     """
-    session = (_step_session if len(model) < _KEPT_BYTES else _step_session.__wrapped__)(model)
+    size = sum(getattr(value, "nbytes", 0) for value in (shared | feeds[0]).values())
+    if len(model) > _KEPT_BYTES:
+        session = _session(model, 0)
+    else:
+        session = (_heavy_session if size > _HEAVY_BYTES else _step_session)(model)
     types = [output.type.removeprefix("tensor(")[:-1] for output in session.get_outputs()]
     if narrow := {i: name for i, name in enumerate(types) if name.startswith(_NARROW)}:
         return narrow

@@ -48,6 +48,8 @@ class Cut:
     #: Both nodes do the same to corresponding values, so there is nothing to report.
     unchanged: bool = False
     random: bool = False
+    #: The old value that it equals, if its readers stand for those of a later one.
+    displaced: Tensor | None = None
 
 
 def _recipe(node: Node, model: Graph) -> Hashable:
@@ -347,20 +349,27 @@ class Cutter:
         return None
 
     def twin(self, tensor: Tensor) -> Tensor | None:
-        """Return the old value of the matched node, if only weights or attributes differ."""
-        old, node = self.hints.get(tensor), tensor.producer
-        if not (old and old.producer and node and old.producer.callee == node.callee):
+        """Return the old value whose node differs from this one's by weights or attributes only."""
+        node, hint = tensor.producer, self.hints.get(tensor)
+        if node is None or node.op in MOVES or tensor not in self.own:
             return None
-        if not self.fits(tensor, old) or self.is_taken(old) or node.op in MOVES:
-            return None
-        old_keys, new_keys = self._operands(old.producer, False), self._operands(node, True)
-        computed = [
-            (a, b)
-            for a, b, read in zip(old_keys, new_keys, node.inputs, strict=False)
-            if self.model(read) > Level.FIXED
-        ]
-        alike = len(old_keys) == len(new_keys) and all(a == b for a, b in computed)
-        return old if alike else None
+        varying = [slot for slot, read in enumerate(node.inputs) if self.model(read) > Level.FIXED]
+        new_keys, found = self._operands(node, True), []
+        for old in self.in_step(tensor):
+            if old.producer and self.fits(tensor, old) and not self.is_taken(old):
+                keys = self._operands(old.producer, False)
+                orders = [keys, keys[::-1]] if node.standard_op in COMMUTATIVE else [keys]
+                if len(keys) == len(new_keys) and any(
+                    all(order[slot] == new_keys[slot] for slot in varying) for order in orders
+                ):
+                    found.append(old)
+        if any((data := stored_value(read)) and data.count > 1 for read in node.inputs):
+            # Of a query, a key and a value, only the right one is at all alike.
+            values = self.own[tensor].load()
+            errors = {old: self.error(old, values) for old in found}
+            if len(found) == 1 or min(errors.values(), default=1) < 1:
+                return min(errors, key=errors.__getitem__)
+        return next((old for old in found if old is hint), None)
 
     def anchors(self, tensor: Tensor, same_op: bool = False) -> Iterator[Tensor]:
         """Yield the old values that meet the same weight next."""

@@ -59,6 +59,15 @@ def arranged(values: list[Any], axes: Axes, shapes: Shapes) -> list[Any]:
     ]
 
 
+def likeliest_layout(old: list[Any], new: list[Any]) -> Axes:
+    """Return the layout in which two unequal values are most alike. Equal shapes keep theirs."""
+    ours, theirs = (tuple(getattr(value, "shape", ()) for value in each) for each in (old, new))
+    if ours == theirs or len(found := list(layouts(ours, theirs))) == 1:
+        return None
+    cosines = {axes: distance(arranged(old, axes, theirs), new).cosine for axes in found}
+    return max(found, key=lambda axes: abs(cosines[axes] or 0))
+
+
 def _plain(array: Array) -> Array:
     """Return the elements as flat floats, with 0 for those that say nothing of their size."""
     flat = array.reshape(-1).astype(np.float32)

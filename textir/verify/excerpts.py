@@ -107,4 +107,8 @@ class Excerpt:
         common = set(ours) & set(theirs)
         removed = [f"- {line}" for line in ours if line not in common]
         added = [f"+ {line}" for line in theirs if line not in common]
-        return removed + added or [f"  {line}" for line in ours]
+        if not (removed or added):
+            return [f"  {line}" for line in ours]
+        return (
+            removed + added + [f"  and {plural(len(common), 'line')} that both have"] * bool(common)
+        )

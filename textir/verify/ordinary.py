@@ -60,16 +60,22 @@ class OrdinaryFeeds:
         return any(feed is each for each in self._aimed)
 
     def gapped(self, feed: Feed) -> list[str]:
-        """Return the made-up masks in which a 1 follows a 0."""
+        """Return the made-up masks in which something follows a 0."""
         found = []
         for tensor in self._made_up:
             value = feed.get(tensor.name)
-            if isinstance(value, np.ndarray) and value.ndim == 2 and value.dtype.kind in "iu":
-                is_mask = np.isin(value, (0, 1)).all() and not find_landmarks([tensor], {}).limit
-                if is_mask and np.any(value[:, 1:] > value[:, :-1]):
-                    found.append(tensor.name)
+            # Such an input is made up as a mask, unless it indexes a table.
+            if isinstance(value, np.ndarray) and value.ndim == 2 and value.dtype.kind == "i":
+                if value.itemsize > 1 and not find_landmarks([tensor], {}).limit:
+                    found += [tensor.name] * bool(
+                        np.any((value[:, :-1] == 0) & (value[:, 1:] != 0))
+                    )
         return found
 
     def padded(self, feed: Feed) -> Feed:
         """Return the feed with its masks' zeros last, where a tokenizer puts them."""
-        return feed | {name: np.sort(feed[name])[:, ::-1].copy() for name in self.gapped(feed)}
+        masks = {name: feed[name] for name in self.gapped(feed)}
+        return feed | {
+            name: np.take_along_axis(mask, np.argsort(mask == 0, kind="stable"), 1)
+            for name, mask in masks.items()
+        }

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 from textir.analysis.given import Feed
 from textir.analysis.layers import Layer, Layers, common_layer, find_layers
 from textir.analysis.operators import stored_value
-from textir.errors import clip
+from textir.errors import clip, plural
 from textir.ir import dtypes
 from textir.ir.graph import Graph
 from textir.ir.node import Node
@@ -48,6 +48,14 @@ class Findings:
     @property
     def differ(self) -> bool:
         return not all(piece.agrees for piece in self.pieces)
+
+
+class _Span(NamedTuple):
+    """The new value at a piece's end, and its nodes in each model."""
+
+    end: Tensor
+    old: list[Node]
+    new: list[Node]
 
 
 def _precisions(graph: Graph) -> set[Any]:
@@ -107,51 +115,63 @@ class Judge:
     def _findings(self, cutter: Cutter, feeds: list[Feed]) -> Findings:
         total = sum(held.nbytes for held in cutter.reference.held.values())
         found = Findings(feeds, nbytes=total // len(feeds))
-        cuts = cutter.cuts
-        ends = [t for node in self._new.nodes for t in node.outputs if t in cuts]
-        ends += [t for t in self._outputs.values() if t.producer not in self._new.rank]
-        shapes = {cutter.reference.digests.get(cuts[t].old) for t in cuts}
-        firm = {t for t, cut in cuts.items() if cut.firm or self._models[1](t) < Level.DATA}
-        stops = {cuts[t].old for t in firm} | {
-            t for t, key in cutter.reference.digests.items()
-            if key in shapes and self._models[0](t) < Level.DATA
-        }  # fmt: skip
-        partners = {t: cut.old for t, cut in cuts.items() if cut.axes is None}
-        for tensor in ends:
-            cut, held = cuts[tensor], cutter.own.get(tensor)
-            if cut.random:
-                found.unchecked.append(f"{clip(cut.old.name)} is random; both got the same draw")
-                continue
-            ours = cutter.reference.held.get(cut.old)
-            if cut.equal and held and ours and held.shapes == ours.shapes and cut.axes is None:
-                if self._models[1](tensor) == Level.DATA and (cut.unchanged or cut.firm):
-                    found.equal.setdefault(cut.old, tensor)
-            is_trivial = not cut.firm or self._models[1](tensor) < Level.DATA
-            if cut.equal and is_trivial and tensor not in cutter.forced:
-                continue
-            is_exact = cutter.digests.get(tensor) == cutter.reference.digests.get(cut.old)
-            if cut.unchanged and (is_exact or self._tolerance.is_default):
-                continue
-            nodes = _behind(self._old, cut.old, stops), _behind(self._new, tensor, firm)
-            piece, gap = self._piece(cutter, tensor, *nodes)
-            if not piece.agrees:
-                found.first = found.first or gap
-            if not (piece.agrees and cut.equal):
-                piece.lines = self._lines(partners, *nodes)
-                if weights := list(changed_weights(*nodes)):
-                    piece.where = weights[0][0].name
-                    piece.lines += [f"  {clip(t.name, 70)}: {how}" for t, how in weights]
-            if held is None and (reason := _failure(cutter, nodes[1])):
-                piece.problem = f"the new model fails here: {reason}"
+        spans = list(self._spans(cutter, found))
+        judged = [(span, *self._piece(cutter, *span)) for span in spans]
+        found.first = next((gap for _, piece, gap in judged if not piece.agrees), None)
+        cleared = {n for span, piece, _ in judged if piece.agrees for n in span.old + span.new}
+        partners = {t: c.old for t, c in cutter.cuts.items() if c.axes is None and c.firm}
+        for (end, old, new), piece, _ in judged:
             found.pieces.append(piece)
-            for node in nodes[1]:
-                if node.bodies():
-                    found.unchecked.append(
-                        f"{clip(node.label)} ({clip(node.op)}) was judged whole, not piece by piece"
-                    )
+            found.unchecked += [
+                f"{clip(node.label)} ({clip(node.op)}) was judged whole, with its subgraphs"
+                for node in new
+                if node.bodies()
+            ]
+            if piece.agrees:
+                continue
+            if not old:  # or the value that was put in would be named as its own input
+                partners.pop(end, None)
+            own = [[node for node in nodes if node not in cleared] for nodes in (old, new)]
+            piece.lines = self._lines(partners, *own)
+            if shared := len(old) + len(new) - sum(map(len, own)):
+                piece.lines.append(f"  and {plural(shared, 'line')} that agreeing pieces use too")
+            if weights := list(changed_weights(*own)):
+                piece.where = weights[0][0].name
+                piece.lines += [f"  {clip(tensor.name, 70)}: {how}" for tensor, how in weights]
+            if failed := next((node for node in new if node in cutter.failures), None):
+                piece.problem = f"the new model fails here: {cutter.failures[failed]}"
         found.pieces.sort(key=lambda piece: (piece.agrees and not self.is_lossy, -piece.error))
         found.unchecked = list(dict.fromkeys(found.unchecked))
         return found
+
+    def _spans(self, cutter: Cutter, found: Findings) -> Iterator[_Span]:
+        """Yield the pieces that changed or differ, in running order, and note the other cuts."""
+        cuts, reference, (ours, theirs) = cutter.cuts, cutter.reference, self._models
+        ends = [t for node in self._new.nodes for t in node.outputs if t in cuts]
+        ends += [t for t in self._outputs.values() if t.producer not in self._new.rank]
+        firm = {t for t, cut in cuts.items() if cut.firm or theirs(t) < Level.DATA}
+        met = {reference.digests.get(cut.old) for cut in cuts.values()}
+        stops = {cuts[t].old for t in firm} | {c.displaced for c in cuts.values() if c.displaced}
+        stops |= {t for t, key in reference.digests.items() if key in met and ours(t) < Level.DATA}
+        passed = {cuts[t].old for t in self._new.graph.inputs if t in cuts}
+        for tensor in ends:
+            cut, is_data = cuts[tensor], theirs(tensor) == Level.DATA
+            is_inserted = cut.old in passed and self._outputs.get(cut.old) is not tensor
+            passed.update([cut.old] * cut.firm)
+            if cut.random:
+                found.unchecked.append(f"{clip(cut.old.name)} is random; both got the same draw")
+                continue
+            if cut.equal and cut.firm and is_data and cut.axes is None and tensor in cutter.own:
+                if cut.old in reference.held:
+                    if cutter.own[tensor].shapes == reference.held[cut.old].shapes:
+                        found.equal.setdefault(cut.old, tensor)
+            if cut.equal and not (cut.firm and is_data) and tensor not in cutter.forced:
+                continue
+            is_exact = cutter.digests.get(tensor) == reference.digests.get(cut.old)
+            if cut.unchanged and (is_exact or self._tolerance.is_default):
+                continue
+            old = [] if is_inserted else _behind(self._old, cut.old, stops)
+            yield _Span(tensor, old, [] if cut.displaced else _behind(self._new, tensor, firm))
 
     def _piece(
         self, cutter: Cutter, tensor: Tensor, old: list[Node], new: list[Node]
@@ -169,7 +189,9 @@ class Judge:
             ours, theirs, self._tolerance, next(halves, None) if self.is_lossy else None
         )
         far = Distance(0.0, 1.0) if gap.identical and not self.is_lossy else distance(ours, theirs)
-        piece = Piece(self._layer(old, new), cut.old.name, far.error, not gap.diverges)
+        piece = Piece(
+            self._layer(old, new), (cut.old if old else tensor).name, far.error, not gap.diverges
+        )
         piece.cosine, piece.nans, piece.low, piece.high = far[1:]
         piece.problem = gap.problem
         return piece, replace(gap, name=cut.old.name)
@@ -186,15 +208,13 @@ class Judge:
         return excerpt.lines(ours, theirs)
 
     @cached_property
-    def _layers(self) -> tuple[int, Layers]:
-        ours = find_layers(self._old.graph)
-        if ours.found_by == "nothing" and (theirs := find_layers(self._new.graph)).root.children:
-            return 1, theirs
-        return 0, ours
+    def _layers(self) -> list[Layers]:
+        return [find_layers(model.graph) for model in self._models]
 
     def _layer(self, old: list[Node], new: list[Node]) -> str:
         """Return the innermost layer that holds what serves this piece alone."""
-        side, layers = self._layers
+        side = int(not old or not self._layers[0].root.children)
+        layers = self._layers[side]
         nodes, steps, model = (old, new)[side], (self._old, self._new)[side], self._models[side]
         own: list[Node] = nodes[-1:]
         for node in reversed(nodes[:-1]):
@@ -220,7 +240,3 @@ def _behind(steps: Steps, end: Tensor, stops: set[Tensor]) -> list[Node]:
             if node.op not in ("Shape", "Size"):
                 waiting += [read for read in steps.reads[node] if read not in stops]
     return sorted(nodes, key=steps.rank.__getitem__)
-
-
-def _failure(cutter: Cutter, nodes: list[Node]) -> str:
-    return next((cutter.failures[node] for node in nodes if node in cutter.failures), "")

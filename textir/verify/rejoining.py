@@ -13,7 +13,7 @@ from textir.ir.tensor import Tensor
 from textir.verify.cases import is_telling
 from textir.verify.cuts import MOVES, NEAR, Cut, Cutter
 from textir.verify.dependence import Level
-from textir.verify.distance import layouts, worst_gap
+from textir.verify.distance import likeliest_layout, worst_gap
 
 #: After so many differences, each of which runs the rest of the model again, cut eagerly.
 _CAREFUL_ROUNDS, _ROUNDS = 4, 24
@@ -93,6 +93,9 @@ def _rejoin(
         if tensor in ends and tensor not in cutter.forced and tensor not in cutter.cuts:
             if not twins:
                 return tensor, Cut(ends[tensor], equal=False)
+        for read, cut in _bypasses(cutter, tensor):
+            if _is_borne_out(cutter, read, cut, ends, 2):
+                return read, cut
         cuts = [] if tensor in cutter.cuts else list(_proposals(cutter, tensor))
         for cut, is_likely in cuts:
             if cutter.masks_otherwise(tensor, cut.old):
@@ -121,20 +124,26 @@ def _proposals(cutter: Cutter, tensor: Tensor) -> Iterator[tuple[Cut, bool]]:
         guesses += islice(_neighbours(cutter, tensor), _NEIGHBOURS)
     elif own and max(own.sizes, default=0) <= 8:
         return  # a shape, of which there are many that need no counterpart
+    guesses = [old for old in guesses if not cutter.is_taken(old)]
+    # What was put in between stands for its own input.
+    guesses += [cutter.cuts[read].old for read in cutter.steps.reads[node] if read in cutter.cuts]
     seen = set()
-    for old in (*likely, *guesses):
-        # An old node may have left its input as it was, so a matched one counts even then.
-        if not cutter.fits(tensor, old) or (cutter.is_taken(old) and old is not hint):
-            continue
-        shapes = reference.held[old].shapes
-        for axes in islice(
-            layouts(shapes, own.shapes if own and own.shapes != shapes else shapes), 2
-        ):
-            if (key := (reference.digests[old], axes)) not in seen:
-                seen.add(key)
-                yield Cut(old, axes, equal=False), old in set(likely)
-            if own is None or own.shapes == shapes:
-                break
+    for old in (each for each in (*likely, *guesses) if cutter.fits(tensor, each)):
+        if (key := reference.digests[old]) not in seen:
+            seen.add(key)
+            axes = own and likeliest_layout(reference.values(old), own.load())
+            yield Cut(old, axes, equal=False), old in set(likely)
+
+
+def _bypasses(cutter: Cutter, tensor: Tensor) -> Iterator[tuple[Tensor, Cut]]:
+    """Yield cuts for a value that all its readers get without the old nodes that lay between."""
+    hint, node = cutter.hints.get(tensor), tensor.producer
+    if hint and hint.producer and node and hint.producer.callee == node.callee:
+        for ours, read in zip(hint.producer.inputs, node.inputs, strict=False):
+            cut = cutter.cuts.get(read)
+            if cut and read.producer and len(cutter.steps.readers[read]) > 1:
+                if cut.equal and cutter.fits(read, ours) and not cutter.is_taken(ours):
+                    yield read, Cut(ours, equal=False, displaced=cut.old)
 
 
 def _neighbours(cutter: Cutter, tensor: Tensor) -> Iterator[Tensor]:

@@ -194,11 +194,7 @@ class _Verifier:
             return False
         is_large = not style.plain and (style.scale > 1 or style.mixed or style.apart)
         slack = _SLACK if is_large or style.edge or style.landmark is not None else 1
-        gaps = [
-            Gap.between(a.name, results[0][a], results[1][b], self.tolerance, slack=slack)
-            for a, b in self.outputs.items()
-        ]
-        trial = Trial(feed, gaps)
+        trial = Trial(feed, self._gaps(results, slack))
         only_rounding = self.evidence.take(results, slack, style.edge is not None)
         # Far from usual inputs, a model can blow rounding up to any size.
         if not (trial.diverges and slack > 1 and only_rounding and self.tolerance.is_default):
@@ -275,6 +271,8 @@ class _Verifier:
             probes = [[] if plain_only else self.evidence.probes(side) for side in (0, 1)]
             with self._loaded(*probes) as models:
                 again = self._search(models, plain_only)
+                if findings.pieces and not (plain_only or findings.differ):
+                    verdict.gapped = self._masks_to_blame(models)
         if random:
             verdict.status, verdict.reason = "random", random
         elif missing:
@@ -300,18 +298,29 @@ class _Verifier:
         self._blame(findings)
         return verdict
 
+    def _masks_to_blame(self, models: Models) -> list[str]:
+        """Return the masks with gaps, if every trial that differed agrees once those are closed."""
+        masks: dict[str, None] = {}
+        for feed in (trial.feed for trial in self.verdict.trials if trial.diverges):
+            gapped = self._ordinary.gapped(feed)
+            results = self._both(models, self._ordinary.padded(feed)) if gapped else None
+            if results is None or any(gap.diverges for gap in self._gaps(results, 1)):
+                return []
+            masks |= dict.fromkeys(gapped)
+        return list(masks)
+
+    def _gaps(self, results: Results, slack: float) -> list[Gap]:
+        return [
+            Gap.between(a.name, results[0][a], results[1][b], self.tolerance, slack=slack)
+            for a, b in self.outputs.items()
+        ]
+
     def _blame(self, findings: Findings) -> None:
         """Fill in the pieces. If ordinary inputs found no culprit, look on those that differed."""
         verdict = self.verdict
         diverging = next((trial.feed for trial in verdict.trials if trial.diverges), None)
         if diverging is not None and not findings.differ and not self._random:
-            ordinary = findings.feeds[:1]
-            again = self._judged([[feed] for feed in (*ordinary, diverging)])
-            masks = self._ordinary.gapped(diverging)
-            if again.differ and masks and ordinary:
-                padded = self._ordinary.padded(diverging)
-                if not self._judged([ordinary, [padded]]).differ:
-                    verdict.gapped = masks
+            again = self._judged([[feed] for feed in (*findings.feeds[:1], diverging)])
             findings = again if again.differ else findings
         verdict.pieces, verdict.unchecked = findings.pieces, findings.unchecked
         verdict.is_lossy = bool(findings.pieces) and self._judge.is_lossy

@@ -75,6 +75,7 @@ def _headline(verdict: Verdict) -> str:
     if verdict.is_lossy:
         counts = f"{agreeing:,} of {plural(len(pieces), 'piece')} within the tolerance"
         summary = counts if differing else f"every piece agrees ({len(pieces):,} changed)"
+        summary += ", but their errors add up" * (verdict.outcome == "differ" and not differing)
         return f"run: {outcome}; {summary}; worst: {_place(pieces[0])}"
     if not differing:
         summary = f"every piece agrees ({agreeing:,} restructured)"
@@ -91,7 +92,9 @@ def _headline(verdict: Verdict) -> str:
 def _trials(verdict: Verdict, full: bool) -> list[str]:
     """One line for each trial, with its worst output; with a culprit to show, for one alone."""
     trials = sorted(verdict.trials, key=lambda trial: not trial.diverges)
-    is_brief = verdict.unseen or not all(piece.agrees for piece in verdict.pieces)
+    is_brief = (
+        verdict.unseen or verdict.is_lossy or not all(piece.agrees for piece in verdict.pieces)
+    )
     shown = trials if full else trials[: 1 if is_brief else _TRIALS]
     lines = []
     for feed, gaps in shown:
@@ -114,7 +117,8 @@ def _pieces(verdict: Verdict, room: int | None) -> list[str]:
         lines = [line for piece in differing for line in _culprit(piece, None)]
         return (_table(pieces, None) if pieces else []) + lines
     if verdict.gapped:
-        return [f"  with gaps, {plural(len(differing), 'piece')} differ: {_places(differing)}"]
+        summary = f"  with gaps, {len(differing):,} of them can differ: {_places(differing)}"
+        return [summary, *_culprit(differing[0], min(room - 1, 10))] if differing else []
     if verdict.is_lossy or len(differing) > min(_CULPRITS, (room - 1) // 5):
         listed = pieces if verdict.is_lossy else differing
         others = [piece.error for piece in listed if _place(piece) != _place(listed[0])]
