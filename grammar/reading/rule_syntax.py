@@ -191,6 +191,13 @@ class RuleSyntaxBuilder(SyntaxBuilder):
     def binary(self, parts: list[Any]) -> Expression:
         return _made(parts[1].text, parts)
 
+    def chain(self, parts: list[Any]) -> Expression:
+        links = [self.binary(parts[at : at + 3]) for at in range(0, len(parts) - 1, 2)]
+        return _made("and", links) if links[1:] else links[0]
+
+    def absent(self, parts: list[Any]) -> Expression:
+        return _made("not", [_made("in", parts)])
+
     def unary(self, parts: list[Any]) -> Expression:
         return _made({"-": "negative", "+": "positive", "not": "not"}[parts[0].text], parts)
 

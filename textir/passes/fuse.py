@@ -8,8 +8,9 @@ from collections.abc import Iterable, Iterator
 from textir.analysis.arguments import callers_first
 from textir.analysis.operators import operator_versions
 from textir.diagnostics import Diagnostic, Reporter, ignore, note, warning
-from textir.errors import clip, quoted, suggestion
+from textir.errors import clip, plural, quoted, suggestion
 from textir.ir.graph import Graph
+from textir.ir.node import Node
 from textir.ir.transaction import transaction
 from textir.ir.walk import all_nodes, bulk_allocation
 from textir.passes.cleanup import remove_dead
@@ -51,6 +52,14 @@ def fuse(
         report(loss)
     report(note(f"fused: {_counted(ledger.replaced)}" if ledger.replaced else "no rule matched"))
     left = set(all_nodes(graph))
+    declined: dict[str, list[tuple[Node, str]]] = {}
+    for node, (name, reason) in ledger.declined.items():
+        if node in left and node not in ledger.newer:
+            declined.setdefault(name, []).append((node, reason))
+    for name, places in declined.items():
+        node, reason = places[0]
+        count = plural(len(places), "place")
+        report(note(f"{clip(name)} skipped {count}, as at {quoted(node.label)}: {reason}"))
     newer = [need for node, need in ledger.newer.items() if need and node in left]
     for opset in sorted({opset for _, opset in newer}):
         counts = Counter(name for name, needed in newer if needed == opset)

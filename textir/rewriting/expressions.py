@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import math
 import operator
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -14,9 +15,10 @@ import numpy as np
 from textir.errors import Error, clip, first_line, quoted, suggestion
 from textir.grammar.document import Mistake
 from textir.grammar.reading.rule_syntax import Expression
-from textir.ir.dtypes import CODES
+from textir.ir.attributes import AttributeRef
+from textir.ir.dtypes import CODES, Array
 from textir.ir.tensor import Tensor
-from textir.rewriting.functions import FUNCTIONS, whole_numbers
+from textir.rewriting.functions import FUNCTIONS, check_count, whole_numbers
 from textir.rewriting.values import ElementCode, Lazy, Reading, Size, Unknown, equal
 
 OPSET = "opset"
@@ -41,6 +43,12 @@ _ARITHMETIC: dict[str, Callable[..., Any]] = {
 }
 _ORDER = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 _SHOWN = 8
+#: A comment that reads as the rest of an expression.
+_DIVISION = re.compile(
+    r"[ \t]*(?P<sign>//)[ \t]*(?:\(|\w+\(|(?:-?\d[\d.]*|(?P<name>\w+))[ \t\r]*"
+    r"(?:$|[-+*/%=!<>,)\[\]{}#]|(?:if|in|and|or|let|where)\b))",
+    re.MULTILINE,
+)
 
 
 @dataclass
@@ -69,6 +77,11 @@ class Formula:
                     inspect.signature(FUNCTIONS[name]).bind(None, *part.parts)
                 except TypeError as error:
                     raise Mistake(f"{name}: {error}", *span) from None
+        if (division := _DIVISION.match(source, expression.end)) and (
+            not division["name"] or division["name"] in (*known, OPSET, *_PREDEFINED)
+        ):
+            message = "`//` starts a comment; write floor(a / b) to divide, or `#` for a comment"
+            raise Mistake(message, *division.span("sign"))
         return cls(expression, slots, source)
 
     @property
@@ -127,6 +140,8 @@ def describe(value: Any, reading: Reading) -> str:
         data = reading.scene.constant(value)
         if data is None or data.count > _SHOWN:
             return quoted(value.name)
+    if isinstance(value, AttributeRef):
+        return f"@{clip(value.name)}"
     if value is None or isinstance(value, Size | ElementCode | str):
         return "none" if value is None else clip(repr(value).replace("'", '"'))
     array = reading.array(value)
@@ -165,6 +180,8 @@ class _Evaluation:
             return FUNCTIONS[expression.value](self._reading, *operands)
         if kind == "not":
             return not _is_true(operands[0])
+        if kind == "list" and any(part.kind == "list" for part in parts):
+            return np.stack([self._reading.numbers(operand) for operand in operands])
         if kind == "list":
             return [array(operand).item() for operand in operands]
         if kind == "index":
@@ -176,13 +193,20 @@ class _Evaluation:
             ]
             return array(operands[0])[slice(*ends)]
         if kind in _ARITHMETIC:
-            return _ARITHMETIC[kind](*map(array, operands))
-        left, right = map(array, operands)
+            return _ARITHMETIC[kind](*self._broadcastable(operands))
         if kind in _ORDER:
-            return bool(np.all(_ORDER[kind](left, right)))
+            return bool(np.all(_ORDER[kind](*self._broadcastable(operands))))
+        left, right = map(array, operands)
         if kind == "in":
             return any(equal(left, array(item)) for item in right)
         return equal(left, right) == (kind == "==")
+
+    def _broadcastable(self, operands: list[Any]) -> list[Array]:
+        arrays = list(map(self._reading.numbers, operands))
+        count = math.prod(np.broadcast_shapes(*(array.shape for array in arrays)))
+        if count > max(array.size for array in arrays):
+            check_count(count)
+        return arrays
 
     def _deciding(self, parts: tuple[Expression, ...], decisive: bool) -> bool:
         doubt = None

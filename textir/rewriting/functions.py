@@ -9,12 +9,11 @@ from typing import Any
 import numpy as np
 
 from textir.errors import quoted
-from textir.ir.dtypes import Array
+from textir.ir.dtypes import ELEMENT_TYPES, Array
 from textir.ir.tensor import Tensor
 from textir.rewriting.values import (
     ElementCode,
     Reading,
-    Size,
     Typed,
     Unknown,
     equal,
@@ -24,7 +23,7 @@ from textir.rewriting.values import (
 
 #: Each takes the reading first.
 FUNCTIONS: dict[str, Callable[..., Any]] = {}
-#: The most elements that `full` and `range` make.
+#: The most elements that `full`, `range` and broadcasting make.
 _MAX_MADE = 1 << 26
 #: These treat each element alone, and so keep two halves equal.
 _POINTWISE = ("Cos", "Sin", "Cast", "Neg", "Identity", "Mul", "Div")
@@ -38,16 +37,16 @@ def _function(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _numpy(name: str, function: Callable[..., Any]) -> None:
-    FUNCTIONS[name] = lambda reading, values: function(reading.array(values))
+    FUNCTIONS[name] = lambda reading, values: function(reading.numbers(values))
 
 
-for _name in ("sqrt", "exp", "log", "abs", "min", "max", "sum", "sort", "tril"):
+for _name in ("sqrt", "exp", "log", "abs", "floor", "min", "max", "sum", "prod", "sort", "tril"):
     _numpy(_name, getattr(np, _name))
 
 
 def whole_numbers(reading: Reading, value: Any) -> list[int]:
     numbers = reading.array(value).reshape(-1).tolist()
-    if any(isinstance(number, Size) or number != int(number) for number in numbers):
+    if any(not isinstance(number, int | float) or number % 1 != 0 for number in numbers):
         raise Unknown(f"it needs whole numbers that are known now, not {numbers[:8]}")
     return [int(number) for number in numbers]
 
@@ -144,10 +143,12 @@ def _ulp(reading: Reading, number: Any, code: Any) -> float:
 
 @_function
 def _cast(reading: Reading, values: Any, code: Any) -> Typed:
+    if code not in ELEMENT_TYPES:
+        raise Unknown("it needs an element type, as in float")
     return Typed(reading.array(values), int(code))
 
 
-def _check_count(count: int) -> None:
+def check_count(count: int) -> None:
     if count > _MAX_MADE:
         raise Unknown(f"it would make over {_MAX_MADE:,} numbers")
 
@@ -155,14 +156,14 @@ def _check_count(count: int) -> None:
 @_function
 def _full(reading: Reading, shape: Any, value: Any) -> Array:
     dims = whole_numbers(reading, shape)
-    _check_count(math.prod(dims))
+    check_count(math.prod(dims))
     return np.full(dims, reading.array(value))
 
 
 @_function
 def _range(reading: Reading, start: Any, stop: Any) -> Array:
     first, end = whole_numbers(reading, start) + whole_numbers(reading, stop)
-    _check_count(end - first)
+    check_count(end - first)
     return np.arange(first, end)
 
 

@@ -10,15 +10,15 @@ from functools import cache
 from importlib.resources import files
 from pathlib import Path
 
-from textir.analysis.operators import find_schema, operator_versions
 from textir.diagnostics import error_at
 from textir.errors import Error, quoted, suggestion
 from textir.grammar.document import Document, Mistake, SourceError
 from textir.grammar.reading.parser import parse_syntax
-from textir.grammar.reading.rule_syntax import Block, NodeStatement, PatternSyntax, RuleSyntax
+from textir.grammar.reading.rule_syntax import PatternSyntax, RuleSyntax
 from textir.rewriting.compiling import Compiler
-from textir.rewriting.forms import Form, newest_opset
+from textir.rewriting.forms import Form
 from textir.rewriting.rule import Rule
+from textir.rewriting.spelling import check_replacement, check_spelling
 from textir.rewriting.text_rule import Ledger, TextRule
 from textir.rewriting.tied_weights import TiedWeights
 from textir.storage.source_file import file_error
@@ -130,11 +130,14 @@ def _entries(
         for item in items:
             if isinstance(item, PatternSyntax):
                 Compiler(patterns).check(item, document)
+                if file:
+                    check_spelling([item.body], patterns)
         for item in items:
             if isinstance(item, RuleSyntax):
                 name = item.name.value
                 if file:
-                    _check_spelling(item.replacement)
+                    check_spelling(item.pattern.statements, patterns)
+                    check_replacement(item.replacement.statements)
                 entry = entries.setdefault(name, Entry(name, item.summary, item.optional, file))
                 entry.forms.append(
                     Form((item.pattern, document), (item.replacement, document), patterns)
@@ -149,20 +152,3 @@ def _entries(
         assert item is not None
         raise document.error(error_at(str(error), item.name.start, item.name.end)) from None
     return entries
-
-
-def _check_spelling(replacement: Block) -> None:
-    """A rule that makes what no opset has would never be used, and nobody would be told."""
-    known = operator_versions("")
-    for node in (s.node for s in replacement.statements if isinstance(s, NodeStatement)):
-        domain, op, _, token = node.operator
-        if domain or token is None:
-            continue
-        if op not in known:
-            raise Mistake(f"unknown operator {quoted(op)}{suggestion(op, known)}", token.start)
-        schemas = (find_schema(op, "", opset) for opset in range(known[op], newest_opset() + 1))
-        names = {name for schema in schemas if schema for name in schema.attributes}
-        for attribute in node.attributes.items if node.attributes else ():
-            if (name := attribute.name.value) not in names:
-                message = f"{op} has no attribute {quoted(name)}{suggestion(name, names)}"
-                raise Mistake(message, attribute.start)

@@ -19,6 +19,7 @@ from textir.ir.attributes import AttributeKind, AttributeRef
 from textir.ir.data import TensorData
 from textir.ir.dtypes import CODES, ELEMENT_TYPES, Array
 from textir.ir.node import Node
+from textir.ir.order import sorted_nodes
 from textir.ir.rewiring import drop_habits
 from textir.ir.tensor import Constant, Tensor
 from textir.ir.walk import all_nodes, captured, defined
@@ -27,7 +28,17 @@ from textir.rewriting.compiling import attribute_slot, binding
 from textir.rewriting.expressions import Formula
 from textir.rewriting.functions import whole_numbers
 from textir.rewriting.matching import Match, Slot, Test
-from textir.rewriting.values import Lazy, Reading, Scene, Size, Typed, Unknown, has_sizes
+from textir.rewriting.schemas import attribute_kinds, widen_whole_numbers
+from textir.rewriting.values import (
+    Lazy,
+    Reading,
+    Scene,
+    Size,
+    Typed,
+    Unknown,
+    float_limits,
+    has_sizes,
+)
 from textir.storage.spill import spilled
 
 #: Starts the name that stands for an operand which is an expression.
@@ -51,8 +62,12 @@ Operand = Tensor | None | NewConstant | list[int | Size]
 class Plan:
     """All that can fail of a replacement, done before the graph is touched."""
 
+    #: The model's, or those that it would need.
+    opsets: dict[str, int]
     operands: dict[Tensor, Operand] = field(default_factory=dict)
     attributes: dict[Node, dict[str, Any]] = field(default_factory=dict)
+    #: The element types that nodes of the template pass on, as far as they were asked for.
+    types: dict[Tensor, int] = field(default_factory=dict)
     #: The attributes of matched nodes that a bare `@name` carried over.
     carried: list[tuple[Node, str]] = field(default_factory=list)
 
@@ -82,10 +97,17 @@ class Replacement:
                 nodes.append(replace(statement.node, inputs=inputs))
             else:
                 raise Mistake("a replacement holds only nodes and `let`", block.start)
+        made: set[str] = set()
+        for token in (token for node in nodes for token in node.outputs if token and token.value):
+            if token.value in made:
+                raise Mistake(f"{quoted(token.value)} is made twice", token.start, token.end)
+            made.add(token.value)
         self.template = build_nodes(document, nodes)
+        sorted_nodes(self.template)  # refuses a cycle
         drop_habits(self.template)
         for node in all_nodes(self.template):
             number_type_attributes(node)
+            widen_whole_numbers(node)
         self.made = {tensor.name: tensor for tensor in defined(self.template)}
         self.read = captured(self.template)
         for tensor in self.read:
@@ -121,9 +143,9 @@ class Replacement:
                     return False
         return True
 
-    def plan(self, match: Match, outer: dict[str, Tensor]) -> Plan:
+    def plan(self, match: Match, outer: dict[str, Tensor], opset: int) -> Plan:
         """Raise Unknown if an operand or an attribute cannot be worked out for this match."""
-        match, plan = match.copy(), Plan()
+        match, plan = match.copy(), Plan({**match.context.facts.opsets, "": opset})
         for let in self._lets:
             let.objection(match)
         numbers: dict[Tensor, tuple[Any, Reading]] = {}
@@ -143,6 +165,7 @@ class Replacement:
             is_typed = isinstance(value, Typed)
             code = value.code if is_typed else self._type(tensor, arrays, plan, reading)
             plan.operands[tensor] = self._constant(tensor, arrays[tensor], code, match, reading)
+        plan.types.clear()  # the new constants may settle some that were not known
         for node in self.template.nodes:
             plan.attributes[node] = {
                 name: self._attribute(node, name, value.name, match, plan)
@@ -161,7 +184,7 @@ class Replacement:
             literals = {slot: arrays[t] for slot, t in enumerate(node.inputs) if t in arrays}
             slot = next(slot for slot, t in enumerate(node.inputs) if t is tensor)
             found = literal_type(
-                node, slot, literals, scene.facts.opsets, lambda t: _element_type(t, plan, scene)
+                node, slot, literals, plan.opsets, lambda t: element_type(t, plan, scene)
             )
         if isinstance(found, int):
             return found
@@ -181,7 +204,10 @@ class Replacement:
             if array.dtype.kind == "f" and np.isinf(array).any() and reading.constants:
                 if all(np.isfinite(reading.array(t)).all() for t in reading.constants[:]):
                     raise Error(f"`{formula.text}` overflows")
-            data = TensorData.from_array(converted(array, code, f"`{formula.text}`"))
+            stored = converted(array, code, f"`{formula.text}`")
+            if reading.constants and _underflows(array, code):
+                raise Error(f"`{formula.text}` is too small for {ELEMENT_TYPES[code].name}")
+            data = TensorData.from_array(stored)
         except Error as error:
             raise Unknown(str(error)) from None
         alike = [
@@ -211,7 +237,7 @@ class Replacement:
         if is_numbers or (source in self._slots and value is None and not owners):
             reading = Reading(scene)
             value = value.value(reading) if isinstance(value, Lazy) else value
-            kind = (schema_attributes(node, scene.root) or {}).get(name, (None,))[0]
+            kind = attribute_kinds(node, plan.opsets).get(name)
             return None if value is None else _as_attribute(value, kind, reading)
         if len(owners) != 1:
             raise Error(
@@ -219,6 +245,13 @@ class Replacement:
             )
         plan.carried.append((owners[0], source))
         return attribute_value(owners[0], source, scene)
+
+
+def _underflows(array: Array, code: int) -> bool:
+    """Whether even the largest of these numbers would lose digits that its type has for others."""
+    if array.dtype.kind != "f" or not array.size or not ELEMENT_TYPES[code].is_float:
+        return False
+    return bool(0 < max(array.max(), -array.min()) < float(float_limits(code).smallest_normal))
 
 
 def _role(tensor: Tensor) -> str:
@@ -231,7 +264,7 @@ def _role(tensor: Tensor) -> str:
     return schema.inputs[slot].name if schema and slot < len(schema.inputs) else f"input{slot}"
 
 
-def _element_type(tensor: Tensor, plan: Plan, scene: Scene) -> int:
+def element_type(tensor: Tensor, plan: Plan, scene: Scene) -> int:
     """Return the type of a value of the template, or 0."""
     node = tensor.producer
     if node is None:
@@ -245,7 +278,7 @@ def _element_type(tensor: Tensor, plan: Plan, scene: Scene) -> int:
         return target
     if isinstance(held := node.attrs.get("value"), Constant):
         return held.data.elem_type
-    schema = find_schema(node.op, domain_of(node), scene.facts.opsets.get(domain_of(node)))
+    schema = find_schema(node.op, domain_of(node), plan.opsets.get(domain_of(node)))
     if schema is None or tensor is not node.outputs[0]:
         return 0
     variable = schema.outputs[0].type_str
@@ -253,8 +286,10 @@ def _element_type(tensor: Tensor, plan: Plan, scene: Scene) -> int:
     if len(allowed := choices.get(variable, [variable])) == 1:
         return CODES.get(allowed[0][7:-1], 0)
     pairs = zip(node.inputs, schema.inputs, strict=False)
-    alike = (_element_type(t, plan, scene) for t, formal in pairs if formal.type_str == variable)
-    return next(filter(None, alike), 0)
+    alike = (element_type(t, plan, scene) for t, formal in pairs if formal.type_str == variable)
+    if tensor not in plan.types:
+        plan.types[tensor] = next(filter(None, alike), 0)
+    return plan.types[tensor]
 
 
 def _as_attribute(value: Any, kind: AttributeKind | None, reading: Reading) -> Any:
@@ -262,12 +297,14 @@ def _as_attribute(value: Any, kind: AttributeKind | None, reading: Reading) -> A
         return value
     if kind is AttributeKind.TENSOR:
         data = reading.scene.constant(value) if isinstance(value, Tensor) else None
-        array = reading.array(value)
+        array = reading.numbers(value)
         code = (
             value.code if isinstance(value, Typed) else CODES["float"] * (array.dtype.kind == "f")
         )
         return Constant("", data or TensorData.from_array(converted(array, code, "the attribute")))
-    array = reading.array(value)
+    array = reading.numbers(value)
+    if array.dtype.kind == "U":
+        return array.tolist()
     is_float = kind in (AttributeKind.FLOAT, AttributeKind.FLOATS)
     numbers: list[float] | list[int]
     if is_float or (kind is None and array.dtype.kind == "f"):

@@ -22,8 +22,9 @@ from textir.rewriting.driver import Driver
 from textir.rewriting.forms import Form
 from textir.rewriting.matching import Match, Pattern, PatternNode
 from textir.rewriting.merging import Excluded
-from textir.rewriting.replacement import Plan
+from textir.rewriting.replacement import Plan, element_type
 from textir.rewriting.rule import Rule, Site
+from textir.rewriting.schemas import check_against_schema
 from textir.rewriting.splice import Splice, size_source
 from textir.rewriting.values import Scene, Size, Unknown
 
@@ -43,6 +44,8 @@ class Ledger:
     replaced: Counter[str] = field(default_factory=Counter)
     #: Why matches were left, by the node at which they were found.
     skipped: dict[Node, str] = field(default_factory=dict)
+    #: The same for a user's named rules, with the rule.
+    declined: dict[Node, tuple[str, str]] = field(default_factory=dict)
     #: The rule that would match at a node and the opset that it needs; None at its other nodes.
     newer: dict[Node, tuple[str, int] | None] = field(default_factory=dict)
     #: For each rule, operator and attribute that was lost: the nodes, with the value.
@@ -154,6 +157,8 @@ class TextRule(Rule):
                 except Unknown as unknown:
                     is_escape = str(unknown).endswith(" is used elsewhere")
                     self._ledger.skipped[node] = _ESCAPES if is_escape else str(unknown)
+                    if self._manner == "user":
+                        self._ledger.declined.setdefault(node, (self.name, str(unknown)))
                     if on_miss:
                         on_miss(match, str(unknown))
 
@@ -168,9 +173,9 @@ class TextRule(Rule):
                 raise Unknown(f"no node that goes makes {quoted(name)}")
         if self._manner == "library" and any(n in scene.facts.failures for n in going):
             raise Unknown("one of the nodes is not valid")
-        if (self.needed_opset(scene) or 0) > scene.facts.opset:
-            return _Ready(match, Plan(), [], [])
-        plan = form.replacement.plan(match, place.values)
+        plan = form.replacement.plan(
+            match, place.values, self.needed_opset(scene) or scene.facts.opset
+        )
         for operand in plan.operands.values():
             if isinstance(operand, Tensor) and any(operand.producer is n for n in going):
                 raise Unknown(f"the replacement reads {quoted(operand.name)}, which would go")
@@ -192,6 +197,13 @@ class TextRule(Rule):
         lost = list(inherit(new, old, scene))
         if lost and self._manner == "library":
             raise Unknown(f"{quoted(lost[0][0].label)} has the attribute {quoted(lost[0][1])}")
+        if self._manner != "rewrite":
+            for node, template in zip(new, form.replacement.template.nodes, strict=True):
+                types = [
+                    element_type(t, plan, scene) if t.name and plan.operands.get(t, t) else None
+                    for t in template.inputs
+                ]
+                check_against_schema(node, types, len(template.outputs), plan.opsets[""])
         return _Ready(match, plan, list(new), lost)
 
     def _replace(self, ready: _Ready, root: Node, site: Site) -> None:

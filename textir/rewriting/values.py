@@ -14,6 +14,7 @@ from textir.analysis.facts import Facts
 from textir.analysis.operators import stored_value
 from textir.errors import clip, quoted
 from textir.ir import dtypes
+from textir.ir.attributes import AttributeRef
 from textir.ir.data import TensorData
 from textir.ir.dtypes import Array
 from textir.ir.graph import Graph
@@ -21,6 +22,7 @@ from textir.ir.tensor import Tensor
 
 #: Covers a constant that was typed with five digits, such as 1.4142.
 _TOLERANCE = 3e-5
+_NOT_FIXED = "that depends on sizes that are known only at run time"
 
 
 class Unknown(Exception):
@@ -39,7 +41,7 @@ class Size:
     def __eq__(self, other: object) -> bool:
         if isinstance(other, Size) and other.key == self.key:
             return True
-        raise Unknown("that depends on sizes that are known only at run time")
+        raise Unknown(_NOT_FIXED)
 
     def __repr__(self) -> str:
         return self.label
@@ -140,6 +142,8 @@ class Reading:
         """Floats are widened to double, so that a new weight is rounded only once."""
         if value is None:
             raise Unknown("it needs a value that is left out")
+        if isinstance(value, AttributeRef):
+            raise Unknown(f"each call of the function gives its own @{clip(value.name)}")
         if isinstance(value, Typed):
             return value.values
         if isinstance(value, Tensor):
@@ -150,6 +154,13 @@ class Reading:
             # The known part of a shape that is not all known.
             return np.array(value.tolist(), None if value.size else np.int64)
         return np.asarray(value)
+
+    def numbers(self, value: Any) -> Array:
+        """Return an array that can be computed with."""
+        array = self.array(value)
+        if has_sizes(array):
+            raise Unknown(_NOT_FIXED)
+        return array
 
     def _content(self, tensor: Tensor) -> Array:
         data = self.scene.constant(tensor)
@@ -194,4 +205,9 @@ def _comparable(one: Array, other: Array) -> bool:
 
 def equal(one: Array, other: Array) -> bool:
     """A single number is compared with every element; lists must have one shape."""
+    if (one.dtype.kind == "U") != (other.dtype.kind == "U") and object not in (
+        one.dtype,
+        other.dtype,
+    ):
+        raise Unknown("it compares a string with a number; a type is written bare, as in float")
     return _comparable(one, other) and bool(np.all(one == other))
