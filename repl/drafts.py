@@ -12,6 +12,7 @@ from textir.analysis.selection import Found
 from textir.check.files import Reading
 from textir.check.model import newly, quick_problems
 from textir.diagnostics import Diagnostic
+from textir.diff.layer_view import LayerView
 from textir.errors import Error, plural, quoted
 from textir.files import map_path
 from textir.grammar.document import Document, Mistake
@@ -27,7 +28,6 @@ from textir.layered.text import Layered, external_blobs, flatten, is_layered
 from textir.passes.declarations import follow_text_edit
 from textir.repl.kept_form import counterparts, keep_form
 from textir.repl.layer_patches import apply_layered_patch, as_layered_command
-from textir.repl.layer_view import LayerView
 from textir.repl.patches import apply_patch, as_command
 from textir.repl.session import Session, State
 from textir.storage.atomic import AtomicWrite, write_together

@@ -5,17 +5,15 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
-from textir.analysis.layers_alike import spell_names
-from textir.diff.lines import Row, align_for_reading
+from textir.diff.layer_view import GRAPH, LayerView
+from textir.diff.lines import Row
 from textir.diff.sample import MAX_LINES, sampled_rows
+from textir.diff.sections import Section, sections
 from textir.diff.terminal import Screen
 from textir.errors import clip, plural, printable
 from textir.grammar.literals import STRING
 from textir.grammar.writing.lines import Line, without_note
-from textir.ir.function import Function
-from textir.repl.layer_view import GRAPH, Body, LayerView
 
 _LABEL = re.compile(rf"\s*(\[(?:{STRING}|[^\]])*\])?")
 #: A node's line: its label and results, its operator and attributes, and its operands.
@@ -59,93 +57,6 @@ def _parts(text: str) -> tuple[str, str, list[str]]:
     return (match[1], match[2], match[3].strip("()").split(", ")) if match else ("", "", [])
 
 
-@dataclass
-class _Group:
-    """The layers that changed in one way."""
-
-    functions: list[str]
-    paths: list[str]
-    rows: list[Row]
-    old: list[Line]
-    new: list[Line]
-
-    @property
-    def changed(self) -> list[Row]:
-        return [row for row in self.rows if row.changed]
-
-    @property
-    def change(self) -> tuple[tuple[str, str], ...]:
-        return tuple(
-            ("" if r.old is None else self.old[r.old], "" if r.new is None else self.new[r.new])
-            for r in self.changed
-        )
-
-    @property
-    def heading(self) -> str:
-        if not self.functions[0]:
-            return "the graph"
-        count = len(self.paths)
-        layers = plural(count, "layer") if count > 3 else spell_names(self.paths)
-        return printable(f"{clip(', '.join(self.functions), 60)} · {clip(layers, 60)}")
-
-
-def _pairs(old: LayerView, new: LayerView) -> dict[tuple[str | None, str], list[str]]:
-    """Return the paths of the new layers, by the function that each had and the one that it has."""
-    pairs: dict[tuple[str | None, str], list[str]] = {}
-
-    def visit(was: str | None, now: str, path: str) -> None:
-        pairs.setdefault((was, now), []).append(path)
-        before = old.bodies[was].calls if was is not None else {}
-        for label, call in new.bodies[now].calls.items():
-            former = before.get(label, call).function
-            inner = f"{path}.{label}".lstrip(".")
-            visit(former if former in old.bodies else None, call.function, inner)
-
-    visit(GRAPH, GRAPH, "")
-    return pairs
-
-
-def _retitled(line: Line, old: str, new: str) -> Line:
-    twin = Line(line.replace(f"{old} ", f"{new} ", 1))
-    twin.role, twin.kind, twin.name, twin.note = line.role, line.kind, line.name, line.note
-    return twin
-
-
-def _with_new_titles(lines: list[Line], old: Body, new: Body, domain: str) -> list[Line]:
-    """A function's name is no change: each layer is compared with itself, whatever it is called."""
-    callees = {
-        call.node.outputs[0].name: (call.function, new.calls[label].function)
-        for label, call in old.calls.items()
-        if label in new.calls and call.node.outputs
-    }
-    retitled = []
-    for line in lines:
-        if line.role == "node" and line.name in callees:
-            line = _retitled(line, *(f"{domain}.{name}" for name in callees[line.name]))
-        elif isinstance(old.scope, Function) and line.startswith(f"{old.scope.name} ("):
-            line = _retitled(line, old.scope.name, new.scope.name)
-        retitled.append(line)
-    return retitled
-
-
-def _groups(old: LayerView, new: LayerView) -> list[_Group]:
-    pairs = sorted(_pairs(old, new).items(), key=lambda pair: -len(pair[1]))
-    earlier = {now: old.bodies[was] for (was, now), _ in reversed(pairs) if was is not None}
-    old_lines, new_lines = old.lines(), new.lines(earlier)
-    groups: dict[object, _Group] = {}
-    for (was, now), paths in pairs:
-        before, after = [], new_lines[now]
-        if was is not None:
-            before = _with_new_titles(old_lines[was], old.bodies[was], new.bodies[now], new.domain)
-        group = _Group([now], paths, align_for_reading(before, after), before, after)
-        same = groups.setdefault((now == GRAPH, group.change), group)
-        if same is not group:
-            same.paths += paths
-            same.functions += [now] * (now not in same.functions)
-    changed = (group for group in groups.values() if group.changed)
-    return sorted(changed, key=lambda group: (group.functions == [GRAPH], -len(group.paths)))
-
-
 def _flat_only(rows: Sequence[Row], old: Sequence[Line], new: Sequence[Line]) -> list[str]:
     """Count the changes to what the layered text leaves out."""
     counts = Counter({"name": 0, "note": 0, "declared type": 0})
@@ -175,7 +86,7 @@ def diff_by_layers(
     always: bool = False,
 ) -> list[str]:
     """Return the diff, or nothing unless it says a change of several layers in fewer lines."""
-    groups = _groups(*views)
+    groups = [section for section in sections(*views) if section.changed]
     is_shorter = sum(len(group.changed) for group in groups) < sum(r.changed for r in flat[0])
     old, new = (len(view.bodies[GRAPH].calls) for view in views)
     is_of_several = abs(old - new) > 1 or any(len(group.paths) > 1 for group in groups)
@@ -189,7 +100,7 @@ def diff_by_layers(
     return shown
 
 
-def _shown(groups: list[_Group], screen: Screen) -> Iterator[str]:
+def _shown(groups: list[Section], screen: Screen) -> Iterator[str]:
     chosen, rest = groups[:_MOST_GROUPS], groups[_MOST_GROUPS:]
     room, hunks = MAX_LINES - len(chosen), {}
     # The short ones first, so that the long ones get the room that they leave.

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from textir.diagnostics import Diagnostic, as_diagnostic, warning
+from textir.diff.layer_view import LayerView
 from textir.diff.lines import align_for_reading
 from textir.diff.sample import sampled_diff
 from textir.errors import Error, plural
@@ -20,7 +21,6 @@ from textir.layered.text import is_layered
 from textir.repl.console import Console
 from textir.repl.journal import Journal
 from textir.repl.layer_diff import diff_by_layers, may_repeat
-from textir.repl.layer_view import LayerView
 from textir.repl.patches import as_command
 from textir.repl.reading import read_model
 from textir.repl.workspace import Difference, State

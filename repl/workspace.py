@@ -14,6 +14,7 @@ from textir.analysis.summary import Census, ModelSummary
 from textir.check.change import keeps_problems
 from textir.check.model import all_problems, newly
 from textir.diagnostics import Diagnostic
+from textir.diff.layer_view import LayerView
 from textir.grammar.text import remember_form
 from textir.grammar.writing.lines import Line
 from textir.grammar.writing.live_text import Excerpts, LiveText
@@ -24,7 +25,6 @@ from textir.ir.tensor import Tensor
 from textir.ir.transaction import Record, Transaction, only_reading, transaction, uninterrupted
 from textir.ir.value_type import ValueType
 from textir.ir.walk import bulk_allocation
-from textir.repl.layer_view import LayerView
 
 _MANY_OBJECTS = 1000
 

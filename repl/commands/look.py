@@ -67,6 +67,7 @@ def draw(
     """
     from textir.diff.compare import compare
     from textir.diff.picture import changed_scene
+    from textir.diff.review import Review
     from textir.draw.box_art import box_art
     from textir.draw.picture import picture_format, render, scene_around
 
@@ -75,7 +76,8 @@ def draw(
         if name is not None:
             raise click.UsageError("--diff takes no NAME")
         result = compare(session.opened.graph, session.graph)
-        scene = changed_scene(result, 1 if depth is None else depth, flat=output is None)
+        entries = [] if result.identical else Review(result).entries()
+        scene = changed_scene(result, entries, 1 if depth is None else depth, flat=output is None)
     else:
         scene = scene_around(session.graph, name, depth, flat=output is None)
     if output is None or not file_format:

@@ -206,13 +206,13 @@ def test_exit_codes_encodings_and_names():
     proto.graph.initializer[0].CopyFrom(onnx.numpy_helper.from_array(floats(1, 2), "w"))
     onnx.save(proto, "raw.onnx")
     assert cli("diff", "a.onnx", "raw.onnx", status=1).out.splitlines()[1:] == [
-        "encoding differs: where or how tensors are stored"
+        "cosmetic: encoding (where or how tensors are stored)"
     ]
     cli("apply", "a.onnx", "-c", "prefix p_ --keep-io", "-o", "renamed.onnx")
-    assert (
-        "1 node renamed (hidden) · no changes"
-        in cli("diff", "a.onnx", "renamed.onnx", status=1).out
-    )
+    assert cli("diff", "a.onnx", "renamed.onnx", status=1).out.splitlines() == [
+        "no changes to the interface, the computation or the weights",
+        "cosmetic: 1 node renamed",
+    ]
     assert "renamed t → p_t" in cli("diff", "a.onnx", "renamed.onnx", "--names", status=1).out
 
 
@@ -229,7 +229,7 @@ def test_external_data_counts_by_content():
     cli("diff", "a/m.onnx", "b/m.onnx")
     Path("b/w").write_bytes(np.float32("nan").tobytes() + Path("b/w").read_bytes()[4:])
     assert (
-        "1 of 64 values, max |Δ| 0, cosine 1.000000, 1 new NaN"
+        "now has NaN, 1 of 64 values, [0,0] 0.12573022 → nan, max |Δ| 0, cosine 1.000000, 1 new NaN"
         in cli("diff", "a/m.onnx", "b/m.onnx", status=1).out
     )
 
@@ -309,6 +309,7 @@ def test_real_models(real, name):
 @pytest.mark.real
 def test_quantized(real):
     shown = cli("diff", real("minilm"), real("minilm_q"), status=1).out
-    assert "36× MatMul → MatMulInteger, Cast, Mul" in shown
-    assert "weights 90 → 23 MB" in shown
-    assert len(shown.splitlines()) <= 80
+    assert "layer.0-5.attention.self: 18× MatMul → MatMulInteger, Cast, Mul" in shown
+    assert "180 tensors: 78 new scales and zero points, 63 the same, 39 quantised" in shown
+    assert "90 → 23 MB" in shown
+    assert len(shown.splitlines()) <= 40

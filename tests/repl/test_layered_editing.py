@@ -12,8 +12,8 @@ import pytest
 import textir
 from tests.layered.nets import FEED, STYLES, export, net
 from tests.support import assert_same_bits, cli, files, ops, run, write
+from textir.diff.layer_view import LayerView
 from textir.repl.console import Console
-from textir.repl.layer_view import LayerView
 from textir.repl.session import Session
 from textir.storage.external import ExternalBlob
 

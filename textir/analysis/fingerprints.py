@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from textir.analysis.operators import domain_of, stored_value
@@ -19,8 +19,8 @@ from textir.storage.writer import as_attribute
 Callee = tuple[str, str, str]
 
 
-def _outline(body: Graph) -> Hashable:
-    return tuple(sorted(node.op for node in body.nodes))
+def _outline(body: Graph, aliases: Mapping[Callee, Callee] = {}) -> Hashable:
+    return tuple(sorted(aliases.get(node.callee, node.callee)[1] for node in body.nodes))
 
 
 def attribute_key(
@@ -74,11 +74,12 @@ class Fingerprints:
             node: aliases.get(node.callee, (domain_of(node), *node.callee[1:]))
             for node in self.nodes
         }
+        self._outline = partial(_outline, aliases=aliases)
         self.reads = {node: _slots(node) for node in self.nodes}
         self.captures: dict[Node, dict[int, Tensor]] = {}
         self.uses: dict[Tensor, list[tuple[Node, int]]] = {}
         for node, tensors in self.reads.items():
-            roles = _roles(node) if len(tensors) > len(node.inputs) else {}
+            roles = _roles(node, aliases) if len(tensors) > len(node.inputs) else {}
             if roles:
                 self.captures[node] = {role: tensor for tensor, role in roles.items()}
             for slot, tensor in enumerate(tensors):
@@ -114,7 +115,9 @@ class Fingerprints:
 
     def _own(self, node: Node) -> int:
         """The operator, the attributes and the constants that it reads."""
-        attributes = frozenset((name, attribute_key(name, v)) for name, v in node.attrs.items())
+        attributes = frozenset(
+            (name, attribute_key(name, value, self._outline)) for name, value in node.attrs.items()
+        )
         constants = (stored_value(tensor) for tensor in node.inputs)
         return hash((self.operator[node], attributes, *(d and d.content_key() for d in constants)))
 
@@ -144,12 +147,12 @@ class Fingerprints:
         )
 
 
-def _roles(node: Node) -> dict[Tensor, int]:
+def _roles(node: Node, aliases: Mapping[Callee, Callee]) -> dict[Tensor, int]:
     """A captured value has no slot, so what the subgraphs do with it stands for one."""
     roles: dict[Tensor, list[Hashable]] = {}
     for name, value in node.attrs.items():
         for body in Node("", attrs={name: value}).bodies():
-            inner = Fingerprints(body, {}, {})
+            inner = Fingerprints(body, {}, aliases)
             for tensor in captured(body):
                 uses = (
                     (inner.past[n], inner.future[n], slot) for n, slot in inner.uses.get(tensor, ())

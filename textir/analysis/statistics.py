@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -99,38 +99,76 @@ def histogram(data: TensorData, bins: int) -> list[tuple[float, int]]:
 
 @dataclass
 class Delta:
-    """How two tensors of one shape differ."""
+    """How two tensors of one shape differ. The sums are over the values that are finite in both."""
 
     differing: int = 0
     largest: float = 0.0
-    cosine: float | None = None
     new_nans: int = 0
+    #: The first element that differs: its flat position, and its two values.
+    first: tuple[int, str, str] | None = None
+    old_squares: float = 0.0
+    new_squares: float = 0.0
+    error_squares: float = 0.0
+    #: The squared error of each row, for a tensor that has rows.
+    rows: Array | None = None
+
+    @property
+    def cosine(self) -> float | None:
+        product = (self.old_squares + self.new_squares - self.error_squares) / 2
+        lengths = math.sqrt(self.old_squares) * math.sqrt(self.new_squares)
+        return product / lengths if 0 < lengths < math.inf and math.isfinite(product) else None
+
+    @property
+    def relative(self) -> float:
+        """The length of the difference, over that of the old tensor, or else of the new one."""
+        return math.sqrt(self.error_squares / (self.old_squares or self.new_squares or 1))
 
     @classmethod
     def between(cls, old: TensorData, new: TensorData) -> Delta:
-        delta = cls()
         if STRING in (old.elem_type, new.elem_type):
             return cls(int((old.array() != new.array()).sum()))
-        sums = np.zeros(3)
-        for ours, theirs in _in_step(old.flat_chunks(), new.flat_chunks()):
-            a, b = _wide(ours), _wide(theirs)
-            if ours.dtype == theirs.dtype:
-                # By bits, so that -0.0, NaN payloads and huge integers count.
-                bits = (x.view(np.uint8).reshape(x.size, x.itemsize) for x in (ours, theirs))
-                differs = np.not_equal(*bits).any(axis=1)
-            else:
-                differs = (a != b) & ~(np.isnan(a) & np.isnan(b))
-            delta.differing += int(differs.sum())
-            delta.new_nans += int((np.isnan(b) & ~np.isnan(a)).sum())
+        return cls.of(_in_step(old.flat_chunks(), new.flat_chunks()), new.dims)
+
+    @classmethod
+    def of(cls, chunks: Iterable[tuple[Array, Array]], dims: tuple[int, ...]) -> Delta:
+        """`chunks` are the flat values of both tensors, in pieces of equal length."""
+        delta, start, width = cls(), 0, math.prod(dims[1:])
+        if width > 1 and dims[0] > 1:
+            delta.rows = np.zeros(dims[0])
+        for ours, theirs in chunks:
             with np.errstate(all="ignore"):
-                gaps = np.abs(ours - theirs if ours.dtype.kind == "c" else a - b)[differs]
-                delta.largest = max(delta.largest, float(np.max(gaps[~np.isnan(gaps)], initial=0)))
-                finite = np.isfinite(a) & np.isfinite(b)
-                a, b = a[finite], b[finite]
-                sums += (a * b).sum(), (a * a).sum(), (b * b).sum()
-        if np.isfinite(sums).all() and sums[1] > 0 and sums[2] > 0:
-            delta.cosine = float(sums[0] / math.sqrt(sums[1]) / math.sqrt(sums[2]))
+                delta._take(ours, theirs, start, width)
+            start += ours.size
         return delta
+
+    def _take(self, ours: Array, theirs: Array, start: int, width: int) -> None:
+        a, b = _wide(ours), _wide(theirs)
+        if ours.dtype == theirs.dtype:
+            # By bits, so that -0.0, NaN payloads and huge integers count.
+            differs = np.not_equal(*map(_bits, (ours, theirs))).any(axis=1)
+        else:
+            differs = (a != b) & ~(np.isnan(a) & np.isnan(b))
+        if self.first is None and differs.any():
+            at = int(differs.argmax())
+            self.first = start + at, str(ours[at]), str(theirs[at])
+        self.differing += int(np.count_nonzero(differs))
+        gaps = np.abs(ours - theirs if ours.dtype.kind == "c" else a - b)
+        self.largest = max(self.largest, float(np.fmax.reduce(gaps, initial=0)))
+        if not (finite := np.isfinite(gaps)).all():
+            self.new_nans += int((np.isnan(b) & ~np.isnan(a)).sum())
+            a, b, gaps = (np.where(finite, each, 0) for each in (a, b, gaps))
+        squares = np.square(gaps)
+        self.old_squares += float(np.square(a).sum())
+        self.new_squares += float(np.square(b).sum())
+        self.error_squares += float(squares.sum())
+        if self.rows is not None and squares.size:
+            edges = np.arange(-(start % width), squares.size, width).clip(0)
+            self.rows[start // width :][: len(edges)] += np.add.reduceat(squares, edges)
+
+
+def _bits(chunk: Array) -> Array:
+    word = min(chunk.itemsize, 8)
+    return np.ascontiguousarray(chunk).view(f"u{word}").reshape(-1, chunk.itemsize // word)
 
 
 def _in_step(ours: Iterator[Array], theirs: Iterator[Array]) -> Iterator[tuple[Array, Array]]:

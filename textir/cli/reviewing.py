@@ -11,6 +11,14 @@ import click
 from textir.cli.group import FILE, cli, console, weights_option
 from textir.cli.versioning import scratch_folder
 
+_CLASSES = ("interface", "computation", "weights", "cosmetic", "outputs")
+
+
+def _classes(context: click.Context, option: click.Parameter, given: tuple[str, ...]) -> Any:
+    words = (word.strip() for each in given for word in each.split(","))
+    return tuple(click.Choice(_CLASSES).convert(word, option, context) for word in words)
+
+
 _REPORT_OPTIONS = (
     click.option(
         "--format",
@@ -19,8 +27,13 @@ _REPORT_OPTIONS = (
         help="How to report.",
     ),
     click.option("--names", is_flag=True, help="List what was renamed."),
+    click.option("--full", is_flag=True, help="Leave nothing out of the list or the text."),
     click.option(
-        "--full", is_flag=True, help="List every repeat of a change, and all changed text."
+        "--fail-on",
+        multiple=True,
+        callback=_classes,
+        metavar="CLASSES",
+        help=f"Exit 1 only for these, with commas between: {', '.join(_CLASSES)}.",
     ),
     click.option("--run", is_flag=True, help="Also run both models, and compare their outputs."),
     click.option("--inputs", type=FILE, metavar="X.npz", help="Run them on these inputs."),

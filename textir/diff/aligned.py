@@ -1,21 +1,17 @@
-"""The two texts of a comparison, with the new one in the old one's names and order.
+"""Giving the new model of a comparison the old one's names and order.
 
-What remains between them is then only what really changed.
+What remains between their texts is then only what really changed.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping
-from functools import cached_property
+from collections.abc import Callable
 from typing import TypeVar
 
-from textir.diff.changes import Change, Comparison, NodeOrValue
-from textir.diff.lines import Row, align_for_reading
-from textir.grammar.text import print_lines
+from textir.diff.changes import Comparison
 from textir.ir.function import Function
 from textir.ir.names import Namer, all_values
 from textir.ir.node import Node
-from textir.ir.tensor import Tensor
 from textir.ir.walk import attribute_tensors, roots
 from textir.passes.prefix import rename_functions
 
@@ -84,47 +80,3 @@ def _node_order(nodes: list[Node], known: dict[Node | None, int]) -> list[Node]:
             if readers:
                 places[node] = min(readers)
     return _in_old_order(nodes, places.get)
-
-
-class AlignedTexts:
-    """Both texts line by line, with the rows that show each change."""
-
-    def __init__(self, result: Comparison) -> None:
-        adopt_old_names(result)
-        result.new.habits = result.old.habits if not result.encoding else result.new.habits
-        self.old, self.new = (
-            print_lines(graph, inline=32, canonical=True) for graph in (result.old, result.new)
-        )
-        self.rows: list[Row] = align_for_reading(self.old, self.new)
-
-    @cached_property
-    def _changed_rows(self) -> Mapping[Hashable, list[int]]:
-        found: dict[Hashable, list[int]] = {}
-        for index, row in enumerate(self.rows):
-            for side, (lines, number) in enumerate(((self.old, row.old), (self.new, row.new))):
-                if row.changed and number is not None:
-                    line = lines[number]
-                    found.setdefault((side, line.role != "node", line.name), []).append(index)
-        return found
-
-    def rows_of(self, change: Change) -> list[int]:
-        """Return the changed rows that show a change, with those of a new node's first reader."""
-
-        def rows(side: int, item: NodeOrValue) -> list[int]:
-            name = (
-                item.name if isinstance(item, Tensor) else "".join(t.name for t in item.outputs[:1])
-            )
-            return self._changed_rows.get((side, isinstance(item, Tensor), name), [])
-
-        found = []
-        for side, items in enumerate((change.old, change.new)):
-            spliced = change.kind.startswith("node-")
-            readers = [
-                r
-                for n in items
-                if spliced and isinstance(n, Node)
-                for t in n.outputs
-                for r in t.readers
-            ]
-            found += [row for item in (*items, *readers[:1]) for row in rows(side, item)]
-        return sorted(set(found))

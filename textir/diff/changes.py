@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from textir.analysis.layers_alike import stored_source
+from textir.analysis.operators import stored_value
+from textir.analysis.statistics import Delta
+from textir.ir.data import TensorData
 from textir.ir.graph import Graph
 from textir.ir.node import Node
 from textir.ir.tensor import Tensor
@@ -13,22 +18,57 @@ ChangeKind = Literal[
     "interface", "header", "node-added", "node-removed", "operator",
     "attribute", "input", "weight", "type", "doc",
 ]  # fmt: skip
+Category = Literal["interface", "computation", "weights", "cosmetic"]
+CATEGORIES: tuple[Category, ...] = ("interface", "computation", "weights", "cosmetic")
 NodeOrValue = Node | Tensor
+#: What an operand was, and what it is. None stands for one that is omitted.
+Operands = tuple[Tensor | None, Tensor | None]
+
+#: Stands in a change's text for the name of a value. Printable text never holds it.
+NAME = "\0"
+
+_USUAL: dict[ChangeKind, Category] = {
+    "interface": "interface",
+    "weight": "weights",
+    "type": "cosmetic",
+    "doc": "cosmetic",
+}
 
 
-@dataclass
+@dataclass(eq=False)
 class Change:
     """One difference, in words, with the nodes and values that it concerns in each model."""
 
     kind: ChangeKind
     where: str  # as the old model names it, if it has it
     text: str
-    #: What repeats of this change have in common, if that is less than `text`.
+    #: What it has in common with similar changes, if that is less than `text`.
     gist: str = ""
     sign: str = "~"
     old: list[NodeOrValue] = field(default_factory=list)
     new: list[NodeOrValue] = field(default_factory=list)
     facts: dict[str, Any] = field(default_factory=dict)
+    #: Its class, if that is not the usual one of its kind.
+    counts_as: Category | None = None
+    #: What tells it from another with the same words, which may be cut short.
+    exact: Hashable = None
+    #: The attributes and constants that `text` leaves out, once a review has worded them.
+    details: str = ""
+    #: The value for each NAME in the text.
+    mentions: list[Tensor] = field(default_factory=list)
+    #: Of a node that reads something else, its changed operands by slot.
+    rewired: dict[int, Operands] = field(default_factory=dict)
+    #: Of nodes that came or went, what the nodes after them read before and after.
+    feeds: list[tuple[Tensor, Tensor]] = field(default_factory=list)
+
+    @property
+    def category(self) -> Category:
+        return self.counts_as or _USUAL.get(self.kind, "computation")
+
+    def worded(self, name_of: Callable[[Tensor], str]) -> str:
+        first, *rest = self.text.split(NAME) if self.mentions else [self.text]
+        names = map(name_of, self.mentions)
+        return first + "".join(name + after for name, after in zip(names, rest, strict=True))
 
 
 @dataclass
@@ -44,6 +84,12 @@ class Comparison:
     graphs: dict[Graph, Graph] = field(default_factory=dict)
     #: The values that a replaced group of nodes and its replacement compute.
     results: dict[Tensor, Tensor] = field(default_factory=dict)
+    #: What is read in place of an old value that was bypassed, or that got a node after it.
+    detours: dict[Tensor, Tensor] = field(default_factory=dict)
+    #: The inputs of both models that a caller can feed, so that their defaults are no constants.
+    fed: set[Tensor] = field(default_factory=set)
+    #: How two tensors differ, for those that have been read.
+    deltas: dict[tuple[TensorData, TensorData], Delta] = field(default_factory=dict)
     renames: list[tuple[str, str]] = field(default_factory=list)
     renamed: int = 0  # nodes whose text differs by a name
     reordered: int = 0
@@ -51,11 +97,10 @@ class Comparison:
     #: Tensors whose bytes could not be read, and so count by their references alone.
     unread: int = 0
 
-    def groups(self) -> list[list[Change]]:
-        """Return the changes with their repeats, those that break callers first."""
-        groups: dict[tuple[str, ...], list[Change]] = {}
-        for change in self.changes:
-            groups.setdefault((change.kind, change.sign, change.gist or change.text), []).append(
-                change
-            )
-        return list(groups.values())
+    def stored(self, tensor: Tensor) -> TensorData | None:
+        """Return a value's content, if it is the same in every run."""
+        source = stored_source(tensor)
+        return None if source in self.fed else stored_value(source)
+
+    def corresponds(self, ours: Tensor, theirs: Tensor) -> bool:
+        return self.values.get(ours) is theirs or self.results.get(ours) is theirs

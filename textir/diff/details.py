@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 from textir.analysis.describe import describe_tensor
 from textir.analysis.fingerprints import attribute_key
-from textir.analysis.operators import attribute_default
+from textir.analysis.layers_alike import only_stores
+from textir.analysis.operators import attribute_default, domain_of
 from textir.analysis.statistics import Delta
+from textir.diff.weights.roles import SMALL
 from textir.errors import Error, clip
 from textir.grammar.elements import spell_elements, spell_values
 from textir.grammar.notes import field_tree
@@ -21,52 +26,79 @@ from textir.ir.graph import Graph
 from textir.ir.habits import Habits
 from textir.ir.node import Node
 
-_FEW = 4
+_FEW, _MOST_OPERATORS = 4, 6
 _DEFAULTS: tuple[list[Any], ...] = ([b""], [0])
 
 
-def _literal(data: TensorData) -> str:
+def operator_name(node: Node) -> str:
+    name = f"{node.domain}.{node.op}" if domain_of(node) else node.op
+    return clip(f"{name}:{node.overload}" if node.overload else name, 60)
+
+
+def operators(nodes: list[Node]) -> str:
+    """Name each operator once, in the order in which they last run."""
+    working = [node for node in nodes if not only_stores(node)] or nodes
+    names = list(dict.fromkeys(map(operator_name, reversed(working))))[::-1]
+    if len(names) > _MOST_OPERATORS:
+        names[2:-3] = ["…"]
+    is_telling = len(working) <= len(names) + 1 and "…" not in names
+    return ", ".join(names) + f" ({len(working):,} nodes)" * (not is_telling)
+
+
+def literal(data: TensorData) -> str:
+    """Return a small tensor's values, as the text spells them."""
+    if data.sparse or data.fault():
+        return describe_tensor(data)
     encoded = ELEMENT_TYPES[data.elem_type].is_encoded
     return clip(spell_values(data) if encoded else spell_elements(data)[0], 60)
 
 
-def tensor_change(old: TensorData, new: TensorData) -> tuple[str, str, dict[str, Any]]:
-    """Return the difference in words, what its repeats have in common, and its figures."""
+def position(flat: int, dims: tuple[int, ...]) -> str:
+    return f"[{','.join(map(str, np.unravel_index(flat, dims)))}]"
+
+
+def spell_delta(delta: Delta, dims: tuple[int, ...]) -> str:
+    count = math.prod(dims)
+    parts = [f"{delta.differing:,} of {count:,} values"] * (delta.differing < count)
+    if delta.first and delta.differing <= _FEW:
+        at, before, after = delta.first
+        parts.append(f"{'first ' * (delta.differing > 1)}{position(at, dims)} {before} → {after}")
+    parts.append(f"max |Δ| {delta.largest:.3g}")
+    if delta.cosine is not None:
+        parts.append(f"cosine {delta.cosine:.6f}")
+    if delta.new_nans:
+        parts.append(f"{delta.new_nans:,} new NaN")
+    return ", ".join(parts)
+
+
+def tensor_change(
+    old: TensorData, new: TensorData, deltas: dict[tuple[TensorData, TensorData], Delta]
+) -> tuple[str, dict[str, Any]]:
+    """Return the difference in words, and its figures. What is measured is added to `deltas`."""
     before, after = describe_tensor(old), describe_tensor(new)
-    heading = before if before == after else f"{before} → {after}"
-    gist = "weight changed"
-    if old.elem_type != new.elem_type:
-        gist = f"weight {type_name(old.elem_type)} → {type_name(new.elem_type)}"
+    text = before if before == after else f"{before} → {after}"
     facts: dict[str, Any] = {"dtype": type_name(new.elem_type), "shape": list(new.dims)}
     if before != after:
         facts |= {"old_dtype": type_name(old.elem_type), "old_shape": list(old.dims)}
+    is_spelled = False
     try:
-        if max(old.count, new.count) <= _FEW and not (
-            old.sparse or new.sparse or old.fault() or new.fault()
-        ):
-            spelled = _literal(old), _literal(new)
-            if spelled[0] != spelled[1]:
-                gist = heading = f"{heading}  {spelled[0]} → {spelled[1]}"
+        if max(old.count, new.count) <= SMALL:
+            spelled = literal(old), literal(new)
+            is_spelled = spelled[0] != spelled[1] and "…" not in "".join(spelled)
+            if is_spelled or old.dims != new.dims:
+                text += f"  {spelled[0]} → {spelled[1]}"
         # Quantized integers mean nothing beside the floats that they stand for.
         kinds = {
             ELEMENT_TYPES[d.elem_type].is_float for d in (old, new) if d.elem_type in ELEMENT_TYPES
         }
         if old.dims != new.dims or len(kinds) > 1:
-            return heading, gist, facts
-        delta = Delta.between(old, new)
+            return text, facts
+        delta = deltas[old, new] = Delta.between(old, new)
     except Error as error:
-        return f"{heading}  differs; {error}", gist, facts
+        return f"{text}  differs; {error}", facts
     facts |= {"differing": delta.differing, "count": new.count, "new_nans": delta.new_nans}
     facts |= {"max_abs_diff": delta.largest, "cosine": delta.cosine}
-    if gist == heading:
-        return heading, gist, facts
-    parts = [f"{delta.differing:,} of {new.count:,} values", f"max |Δ| {delta.largest:.3g}"]
-    if delta.cosine is not None:
-        parts.append(f"cosine {delta.cosine:.6f}")
-    if delta.new_nans:
-        parts.append(f"{delta.new_nans:,} new NaN")
-        gist += ", with new NaN"
-    return f"{heading}  {', '.join(parts)}", gist, facts
+    return text if is_spelled else f"{text}  {spell_delta(delta, new.dims)}", facts
 
 
 def attribute_text(value: Any) -> str:

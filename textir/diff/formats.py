@@ -34,6 +34,8 @@ class Options:
     settings: tuple[str, ...] = ()
     rtol: float | None = None
     atol: float | None = None
+    #: The classes of change that make the exit code 1. With none, any difference does.
+    fail_on: tuple[str, ...] = ()
 
 
 @dataclass
@@ -72,7 +74,8 @@ class Revision:
             return f"{self.title}: {self.status} · {nodes} · {signature_line(graph)}"
         result, verdict = compare(self.old, self.new), None
         tolerance = Tolerance(options.rtol, options.atol)
-        if options.run or options.inputs or options.settings or not tolerance.is_default:
+        is_set_up = options.inputs or options.settings or not tolerance.is_default
+        if options.run or is_set_up or "outputs" in options.fail_on:
             given = read_given(self.old, options.inputs, options.settings)
             verdict = verify(result, given, tolerance)
         return Report(result, self.title if titled else "", options.full, options.names, verdict)
@@ -91,7 +94,7 @@ class Revision:
 def render(
     revisions: Iterable[Revision], options: Options, screen: Screen, several: bool
 ) -> tuple[list[str], bool]:
-    """Return the lines to print, and whether anything differs."""
+    """Return the lines to print, and whether the exit code is 1."""
     revisions = list(revisions)
     reports = [each.report(options, several or options.format == "html") for each in revisions]
     differs = any(isinstance(report, str) or not report.result.identical for report in reports)
@@ -109,7 +112,7 @@ def render(
         for each, report in zip(revisions, reports, strict=True):
             where = {"path": each.new_name, "old_path": each.old_name, "status": each.status}
             found = (
-                {"identical": False, "detail": report} if isinstance(report, str) else report.json()
+                {"identical": False, "detail": report} if isinstance(report, str) else report.data
             )
             models.append(where | found if several else found)
         lines = [
@@ -132,4 +135,6 @@ def render(
             else:
                 lines += report.text(screen)
         lines = lines or ["no model has changed"]
+    if options.fail_on:
+        return lines, any(isinstance(r, str) or r.fails_on(options.fail_on) for r in reports)
     return lines, differs

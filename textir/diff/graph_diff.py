@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from textir.analysis.describe import describe_tensor, describe_type
 from textir.analysis.fingerprints import Callee, Fingerprints, attribute_key
+from textir.analysis.operators import constant_value
 from textir.diff.changes import Change, ChangeKind, Comparison, NodeOrValue
 from textir.diff.details import (
     attribute_change,
@@ -17,7 +18,8 @@ from textir.diff.details import (
 )
 from textir.diff.lines import increasing_run
 from textir.diff.matcher import Matcher
-from textir.diff.weight_pairs import WeightPairs
+from textir.diff.weights.pairs import WeightPairs
+from textir.diff.weights.roles import is_weight
 from textir.diff.wiring import Wiring
 from textir.errors import clip
 from textir.ir.contents import ContentsTable
@@ -50,18 +52,24 @@ class DiffContext:
 
     result: Comparison
     contents: ContentsTable
-    aliases: dict[Callee, Callee]  # renamed functions, from new to old
+    aliases: tuple[dict[Callee, Callee], dict[Callee, Callee]]
     habits: tuple[Habits, Habits]
     weights: WeightPairs
+    wiring: Wiring
+    diffs: list[GraphDiff] = field(default_factory=list)
+
+    def finish(self) -> None:
+        """Report what can be told only once all graphs are paired."""
+        self.wiring.finish()
+        for diff in self.diffs:
+            diff.report_lone_weights()
 
 
 class GraphDiff:
     """Adds the changes of one pair of graphs, and of their subgraphs, to the comparison."""
 
-    def __init__(
-        self, context: DiffContext, old: Graph, new: Graph, prefix: str, outer: Wiring | None = None
-    ) -> None:
-        self.wiring = outer  # until this graph has its own
+    def __init__(self, context: DiffContext, old: Graph, new: Graph, prefix: str) -> None:
+        context.diffs.append(self)
         self.context, self.result = context, context.result
         self.old, self.new, self.prefix = old, new, prefix
         self.ours, self.theirs = context.contents[old], context.contents[new]
@@ -94,11 +102,10 @@ class GraphDiff:
         if self.prefix:
             seen += captured(self.old)
         seeds = {ours: result.values[ours] for ours in seen if ours in result.values}
+        aliases = self.context.aliases
         sides = (
-            Fingerprints(self.old, {ours: id(ours) for ours in seeds}, {}),
-            Fingerprints(
-                self.new, {theirs: id(ours) for ours, theirs in seeds.items()}, self.context.aliases
-            ),
+            Fingerprints(self.old, {ours: id(ours) for ours in seeds}, aliases[0]),
+            Fingerprints(self.new, {b: id(a) for a, b in seeds.items()}, aliases[1]),
         )
         ends = [(ours.tensor, theirs.tensor) for ours, theirs in outputs]
         found = Matcher(*sides, [*seeds.items(), *ends]).run()
@@ -112,13 +119,11 @@ class GraphDiff:
         slots = [p for a, b in pairs.items() for p in zip(a.inputs, b.inputs, strict=False)]
         weights.by_slot(slots + ends)
         weights.by_content_or_name(self.ours.initializers, self.theirs.initializers)
-        wiring = self.wiring = Wiring(result, sides, pairs, ends, self.prefix, self.wiring)
+        self.context.wiring.add((self.old, self.new), sides, pairs, ends, self.prefix)
         self._graph_fields()
         for ours, theirs in pairs.items():
             self._node(ours, theirs)
-            wiring.compare_inputs(ours, theirs)
-        wiring.finish()
-        self._weights(wiring)
+        self._weights()
         self._declarations()
         position = {node: index for index, node in enumerate(self.new.nodes)}
         order = list(enumerate(position[theirs] for theirs in pairs.values()))
@@ -177,7 +182,7 @@ class GraphDiff:
             if before and after and describe_type(before) == describe_type(after):
                 changes = field_changes(before.to_wire(), after.to_wire(), TypeProto)
                 text = "; ".join(text for _, text in changes) or text
-            gist = "" if kind == "interface" else "declared type changed"
+            gist = "" if kind == "interface" else "declared type"
             self.add(kind, name, what + text, ours.tensor, theirs.tensor, gist=gist)
         self._extras(name, ours.extra, theirs.extra, ValueInfoProto, ours.tensor, theirs.tensor)
 
@@ -190,7 +195,7 @@ class GraphDiff:
         changes = list(field_changes(old, new, message))
         for name, text in changes:
             kind: ChangeKind = "weight" if name.endswith("_data") else "doc"
-            self.add(kind, where, text, items[0], items[1], gist=f"{name} changed")
+            self.add(kind, where, text, items[0], items[1], gist=name)
         if not changes:
             self.result.encoding["empty fields"] = None
 
@@ -207,7 +212,8 @@ class GraphDiff:
         if isinstance(old, Function) and isinstance(new, Function):
             self._attributes("", old, new, None, None)
         elif old.name != new.name and self.is_main:
-            self.add("header", "graph", f"name: {clip(old.name)} → {clip(new.name)}", None, None)
+            text = f"name: {clip(old.name)} → {clip(new.name)}"
+            self.add("header", "graph", text, None, None, gist="graph name", counts_as="cosmetic")
         elif old.name != new.name:
             self.result.renames.append((old.name, new.name))
 
@@ -227,17 +233,11 @@ class GraphDiff:
         result.renamed += any(old != new for old, new in names)
         shapes = [_given(node.outputs) for node in (ours, theirs)]
         if shapes[0] != shapes[1]:
-            text = " → ".join(
-                ", ".join(clip(t.name) or "-" for t in n.outputs) for n in (ours, theirs)
+            used = (
+                ", ".join(str(i + 1) for i, is_given in enumerate(s) if is_given) for s in shapes
             )
-            self.add(
-                "operator",
-                where,
-                f"outputs: {text}",
-                ours,
-                theirs,
-                gist=f"{clip(ours.op)} outputs changed",
-            )
+            text = f"{clip(ours.op)} outputs: {' → '.join(each or '(none)' for each in used)}"
+            self.add("operator", where, text, ours, theirs, exact=tuple(map(tuple, shapes)))
         if (ours.domain, ours.blank_name) != (theirs.domain, theirs.blank_name):
             result.encoding["empty fields"] = None
         if ours.attrs or theirs.attrs:
@@ -269,36 +269,39 @@ class GraphDiff:
             alike = bool(olds) and len(olds) == len(news) and type(old) is type(new)
             if alike and all(isinstance(value, Graph) for value in (*olds, *news)):
                 for body, other in zip(olds, news, strict=True):
-                    GraphDiff(
-                        self.context, body, other, f"{self.prefix}{where}/{name}: ", self.wiring
-                    ).run()
+                    GraphDiff(self.context, body, other, f"{self.prefix}{where}/{name}: ").run()
             elif alike and all(isinstance(value, Constant) for value in (*olds, *news)):
                 for tensor, other in zip(olds, news, strict=True):
-                    is_weight = isinstance(ours, Node) and ours.op == "Constant"
-                    self._tensor(
-                        where if is_weight else f"{where}.{name}", tensor, other, items, is_weight
-                    )
+                    if isinstance(theirs, Node) and constant_value(theirs):
+                        self._tensor(where, tensor, other, items, theirs.outputs[0])
+                    else:
+                        self._tensor(f"{where}.{name}", tensor, other, items, None)
             elif (entry in old_keys) != (entry in new_keys) and old is new:
                 verb = "removed" if entry in old_keys else "added"
                 self.add("attribute", where, f"{clip(name)} {verb}", items[0], items[1])
             elif attribute_key(name, old) != attribute_key(name, new) or (
                 old == [] and forms[0] and forms[1] and forms[0].kind != forms[1].kind
             ):
-                text = attribute_change(name, old, new)
-                gist = f"{clip(ours.op)} {text}" if isinstance(ours, Node) else text
-                if isinstance(ours, Node) and (old is None or new is None):
-                    if is_default(ours, name, new if old is None else old, self.new):
-                        text += ", the default"
-                        gist = f"default attribute {'now' if old is None else 'no longer'} stated"
-                self.add(
-                    "attribute",
-                    where,
-                    text,
-                    items[0],
-                    items[1],
-                    gist=gist,
-                    facts={"attribute": name},
-                )
+                self._attribute(where, ours, name, (old, new), items)
+
+    def _attribute(
+        self,
+        where: str,
+        holder: Node | Function,
+        name: str,
+        values: tuple[Any, Any],
+        items: Sequence[NodeOrValue | None],
+    ) -> None:
+        old, new = values
+        op = f"{clip(holder.op)} " if isinstance(holder, Node) else ""
+        text, gist, category = op + attribute_change(name, old, new), op + clip(name), None
+        if isinstance(holder, Node) and (old is None or new is None):
+            # What counts is the default of the opset that leaves the attribute out.
+            if is_default(holder, name, *((new, self.old) if old is None else (old, self.new))):
+                text, gist, category = f"{text}, the default", "default attribute", "cosmetic"
+        exact = tuple(attribute_key(name, value, id) for value in values)
+        more = {"gist": gist, "facts": {"attribute": name}, "counts_as": category, "exact": exact}
+        self.add("attribute", where, text, items[0], items[1], **more)
 
     def _tensor(
         self,
@@ -306,15 +309,26 @@ class GraphDiff:
         ours: Constant,
         theirs: Constant,
         items: Sequence[NodeOrValue | None],
-        is_weight: bool = True,
+        value: Tensor | None,
     ) -> None:
+        """`value` is what nodes read the new tensor as; an attribute's has none."""
         old, new = ours.data, theirs.data
         if ours.name != theirs.name:
             self.result.renames.append((ours.name, theirs.name))
         if old.content_key() != new.content_key():
-            text, gist, facts = tensor_change(old, new)
-            kind: ChangeKind = "weight" if is_weight else "attribute"
-            self.add(kind, where, text, items[0], items[1], gist=gist, facts=facts)
+            text, facts = tensor_change(old, new, self.result.deltas)
+            is_learned = value is not None and is_weight(value)
+            self.add(
+                "attribute" if value is None else "weight",
+                where,
+                text,
+                items[0],
+                items[1],
+                gist=f"constant {describe_tensor(old)}",
+                facts=facts,
+                exact=(old.content_key(), new.content_key()),
+                counts_as="weights" if is_learned else "computation",
+            )
         elif self._storage(old, 0) != self._storage(new, 1):
             self.result.encoding["where or how tensors are stored"] = None
         self._extras(where, old.extra, new.extra, TensorProto, *items)
@@ -323,34 +337,22 @@ class GraphDiff:
         typed = self.context.habits[side].typed_tensors if data.typed is None else data.typed
         return typed and not data.external, data.external
 
-    def _weights(self, wiring: Wiring) -> None:
-        """Report initializers, but not those that came or went with a node."""
-        values, taken = self.result.values, self.context.weights.taken
+    def _weights(self) -> None:
         for constant in self.ours.initializers:
-            other = values.get(constant)
+            other = self.result.values.get(constant)
             if isinstance(other, Constant):
-                self._tensor(constant.name, constant, other, (constant, other))
-            elif other is None and constant not in wiring.explained:
-                self.add(
-                    "weight",
-                    constant.name,
-                    describe_tensor(constant.data),
-                    constant,
-                    None,
-                    sign="-",
-                    gist="weight",
-                )
-        for constant in self.theirs.initializers:
-            if constant not in taken and constant not in wiring.explained:
-                self.add(
-                    "weight",
-                    constant.name,
-                    describe_tensor(constant.data),
-                    None,
-                    constant,
-                    sign="+",
-                    gist="weight",
-                )
+                self._tensor(constant.name, constant, other, (constant, other), other)
+
+    def report_lone_weights(self) -> None:
+        """Report the initializers without a counterpart, unless they came or went with a node."""
+        paired, explained = self.context.weights.taken, self.context.wiring.explained
+        for contents, sign in ((self.ours, "-"), (self.theirs, "+")):
+            for constant in contents.initializers:
+                if not (constant in self.result.values or constant in paired):
+                    if constant not in explained:
+                        items = (constant, None) if sign == "-" else (None, constant)
+                        text = describe_tensor(constant.data)
+                        self.add("weight", constant.name, text, *items, sign=sign, gist="weight")
 
     def _declarations(self) -> None:
         """Report `value_info`, but not that of values which came or went."""

@@ -11,7 +11,7 @@ from textir.errors import clip, plural, printable
 
 #: GitHub refuses a comment of over 65,536 characters.
 MAX_BYTES = 60_000
-_EXCERPT_LINES = 150
+_LIST_LINES, _EXCERPT_LINES = 60, 150
 
 
 def _code(text: str) -> str:
@@ -39,19 +39,18 @@ def _section(report: Report | str, room: int) -> str:
     if isinstance(report, str):
         return f"### {_code(clip(report, 400))}\n"
     lines = [f"### {_code(clip(report.title, 300))}", ""] if report.title else []
-    lines += [f"**{report.headline}**", ""]
     room -= 800
-    listed = [
-        f"{'!' if sign == '~' else sign} {where}   {text}" for sign, where, text in report.entries()
-    ]
-    listed += [f"  {remark}" for remark in report.remarks()]
     if report.verdict is not None:
-        lines += _block([printable(line) for line in report.verdict.lines()], "text", room // 5)
-    if listed:
-        lines += _block(listed, "diff", room // 2)
-    if runs := report.excerpt(None if report.full else _EXCERPT_LINES):
-        texts = report.texts
-        excerpt = list(Screen(width=200).hunks(texts.rows, runs, texts.old, texts.new))
+        lines += _block(list(map(printable, report.verdict.lines(report.full))), "diff", room // 5)
+    lines += _block(report.opening(), "text", room // 10)
+    listed, counted = report.listed(None if report.full else _LIST_LINES)
+    changes = [f"{'!' if line.sign == '~' else line.sign} {line}" for line in listed]
+    changes += [f"  {remark}" for remark in (*counted, *report.remarks())]
+    if changes:
+        lines += _block(changes, "diff", room // 2)
+    if chart := [] if report.result.identical else report.chart(_LIST_LINES):
+        lines += _block(chart, "text", room // 10)
+    if excerpt := report.excerpt(Screen(width=200), None if report.full else _EXCERPT_LINES):
         left = room - len("\n".join(lines).encode())
         lines += [
             "<details><summary>The changed text</summary>",

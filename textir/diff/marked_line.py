@@ -80,6 +80,7 @@ class MarkedLine:
         steps: tuple[Callable[[], None], ...] = (
             lambda: self._cut_all(r'"weights/[0-9a-f]{8}([0-9a-f]{24})"'),
             lambda: self._cut_comment("#:"),
+            self._drop_note,
             lambda: self._shorten_names(3),
             lambda: self._shorten_names(2),
             lambda: self._cut_all(r'(\["location": "weights/[0-9a-f]+…"\])', "[…]"),
@@ -110,6 +111,12 @@ class MarkedLine:
         before = before.removesuffix(tail(before, _CONTEXT))
         kept = head(before, max(width(before) - excess - 1, _CONTEXT))
         self._cut(len(kept), len(before))
+
+    def _drop_note(self) -> None:
+        """Where the code has changed, a changed note is the first thing to go."""
+        start = self.roles.index("comment") if "comment" in self.roles else 0
+        if self.text.startswith("#:", start) and any(self.marks[:start]):
+            self._cut(start + 3, len(self.text), even_marked=True)
 
     def _cut_comment(self, opening: str) -> None:
         if "comment" in self.roles:

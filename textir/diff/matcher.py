@@ -6,10 +6,13 @@ say is always used first, so a weak guess never takes a node that a better one w
 
 from __future__ import annotations
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Hashable, Iterable, Iterator
 
 from textir.analysis.fingerprints import Fingerprints
+from textir.analysis.layers_alike import stored_source
+from textir.analysis.operators import stored_value
+from textir.diff.weights.roles import SMALL
 from textir.ir.node import Node
 from textir.ir.tensor import Tensor
 
@@ -19,6 +22,11 @@ ValuePair = tuple[Tensor, Tensor]
 
 def _both_ways(side: Fingerprints, node: Node) -> Hashable:
     return side.past[node], side.future[node]
+
+
+def _noted(side: Fingerprints, node: Node) -> Hashable:
+    """Tells twins apart by their declared types and their metadata."""
+    return _both_ways(side, node), node.extra, *(repr(t.value_type) for t in node.outputs)
 
 
 def _past(side: Fingerprints, node: Node) -> Hashable:
@@ -45,6 +53,12 @@ def _operator(side: Fingerprints, node: Node) -> Hashable:
     return side.operator[node]
 
 
+def _weights(side: Fingerprints, node: Node) -> Hashable:
+    stored = (stored_value(stored_source(tensor)) for tensor in node.inputs)
+    weights = frozenset(data.content_key() for data in stored if data and data.count > SMALL)
+    return (side.operator[node], weights) if weights else id(node)
+
+
 def _named(side: Fingerprints, node: Node) -> Hashable:
     return side.operator[node], node.label
 
@@ -63,7 +77,28 @@ class Matcher:
 
     def run(self) -> dict[Node, Node]:
         # A pair is never undone, and after each success the search starts again from the top.
-        steps: list[Iterator[bool]] = [
+        ours, theirs = (Counter(_both_ways(s, n) for n in s.nodes) for s in (self.old, self.new))
+        steps = self._steps_for_twins() if ours == theirs else self._steps()
+        # Each step yields True after it has paired something, and False when it has nothing to do.
+        while len(self.pairs) < min(len(self.old.nodes), len(self.new.nodes)):
+            if not any(next(step, False) for step in steps):
+                break
+        return self.pairs
+
+    def _steps_for_twins(self) -> list[Iterator[bool]]:
+        """Where only names and order differ, a name could only mislead."""
+        return [
+            self._anywhere(_both_ways),
+            self._along(self._upward, _both_ways),
+            self._along(self._downward, _both_ways),
+            self._along(self._downward, self._twin_with_sources),
+            self._anywhere(_noted),
+            self._leftovers(_noted),
+            self._leftovers(_both_ways),
+        ]
+
+    def _steps(self) -> list[Iterator[bool]]:
+        return [
             # An equal past means that the same value is computed, so it outranks an equal future.
             self._anywhere(_both_ways),
             self._anywhere(_past),
@@ -77,6 +112,8 @@ class Matcher:
             self._along(self._upward, _outline),
             self._along(self._downward, _outline),
             self._anywhere(_around),
+            # Another exporter keeps the weights, but not always their slots or the attributes.
+            self._anywhere(_weights),
             # The neighbourhood has changed too. Paired values on two sides count for more than
             # on one, or else an inserted node could take the place of its like.
             self._along(self._downward, self._with_sources),
@@ -94,11 +131,6 @@ class Matcher:
             self._leftovers(_past),
             self._along(self._ties, _own),
         ]
-        # Each step yields True after it has paired something, and False when it has nothing to do.
-        while len(self.pairs) < min(len(self.old.nodes), len(self.new.nodes)):
-            if not any(next(step, False) for step in steps):
-                break
-        return self.pairs
 
     def _note(self, ours: Tensor, theirs: Tensor) -> None:
         """Queue a pair of values, once, for the steps that go along edges."""
@@ -136,7 +168,9 @@ class Matcher:
     def _anywhere(self, key: Key) -> Iterator[bool]:
         """Pair the nodes whose key is unique in both graphs. A Constant goes with its reader."""
         unique = [(a[0], b[0]) for a, b in self._all_groups(key) if len(a) == len(b) == 1]
-        usable = [pair for pair in unique if pair[0].op != "Constant" or key is _both_ways]
+        usable = [
+            pair for pair in unique if pair[0].op != "Constant" or key in (_both_ways, _noted)
+        ]
         yield sum(self._pair(*pair) for pair in usable) > 0
 
     def _leftovers(self, key: Key) -> Iterator[bool]:
@@ -185,6 +219,9 @@ class Matcher:
         if side is self.old:
             return side.own[node], *(id(self.pairs.get(p)) if p else 0 for p in producers)
         return side.own[node], *(id(p if p in self._taken else None) if p else 0 for p in producers)
+
+    def _twin_with_sources(self, side: Fingerprints, node: Node) -> Hashable:
+        return _both_ways(side, node), self._with_sources(side, node)
 
     def _readers(self, edge: ValuePair, key: Key) -> Iterator[tuple[list[Node], list[Node]]]:
         """Group the unpaired readers of two values by slot and key."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from textir.analysis.selection import Found, neighbourhood
 from textir.diff.changes import Change, Comparison
+from textir.diff.entries import Entry, Rank
 from textir.draw.boxes import Arrow, Scene
 from textir.draw.scene import build_scene
 from textir.errors import Error
@@ -29,13 +30,15 @@ def _changed_nodes(change: Change, result: Comparison) -> list[Node]:
     return [n for n in nodes if n.op != "Constant"] + [result.nodes.get(r, r) for r in readers]
 
 
-def changed_scene(result: Comparison, depth: int = 1, flat: bool = False) -> Scene:
+def changed_scene(
+    result: Comparison, entries: list[Entry], depth: int = 1, flat: bool = False
+) -> Scene:
     """Draw the new model around its changes, a repeated one once, with what was removed.
 
     The removed nodes are put into `result.new`, so this must be its last use.
     """
     nodes: dict[Node, None] = {}
-    for group in result.groups():
+    for group in (entry.changes for entry in entries if entry.rank != Rank.COSMETIC):
         for change in group if len(group) <= 3 else group[:1]:
             if len(nodes) < _MAX_CHANGED_NODES:
                 nodes |= dict.fromkeys(_changed_nodes(change, result)[-_MAX_CHANGED_NODES:])

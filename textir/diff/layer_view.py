@@ -66,6 +66,9 @@ class LayerView:
 
     def __init__(self, layered: Graph, domain: str, is_read: bool = True) -> None:
         self._graph, self.domain, self._is_read = layered, domain, is_read
+        #: The labels of the calls around each flat node, and the text's value for a flat weight.
+        self.around: dict[Node, tuple[str, ...]] = {}
+        self.weights: dict[Tensor, Tensor] = {}
         self.bodies = {GRAPH: Body(layered)}
         self.bodies |= {f.name: Body(f) for f in layered.functions if f.domain == domain}
         for body in self.bodies.values():
@@ -93,6 +96,8 @@ class LayerView:
                 if data.external and isinstance(twin := outline.values.get(weight), Constant):
                     twin.data = replace(twin.data, external=data.external)
         view = cls(outline.graph, outline.domain, is_read=stored is not None)
+        view.weights = {t: v for t, v in outline.values.items() if isinstance(v, Constant)}
+        view.around = {n: at[:-1] for s in outline.scopes.values() for n, at in s.nodes.items()}
         if stored is None:
             view._steady(outline)
         return view
@@ -115,7 +120,7 @@ class LayerView:
             body.scope.nodes = sorted(body.scope.nodes, key=_literals_first)
 
     @contextmanager
-    def _named_as(self, earlier: Mapping[str, Body]) -> Iterator[None]:
+    def named_as(self, earlier: Mapping[str, Body]) -> Iterator[None]:
         names: dict[Tensor, str] = {}
         for function, body in earlier.items():
             names |= _former_names(self.bodies[function], body)
@@ -132,7 +137,7 @@ class LayerView:
         """Return each body's lines. Values are called as in the `earlier` version of their body."""
         graph = self._graph
         printer = Printer(graph.habits) if self._is_read else _BarePrinter(graph, self.domain)
-        with self._named_as(earlier or {}):
+        with self.named_as(earlier or {}):
             printed = lines_of(print_pieces(graph, printer, canonical=True)[0])
         lines: dict[str, list[Line]] = {name: [] for name in self.bodies}
         functions, name = iter(model_functions(graph)), GRAPH

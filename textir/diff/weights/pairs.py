@@ -8,7 +8,8 @@ from textir.ir.tensor import Constant, Tensor
 
 #: Strongest first. Content comes before the name, since exporters number their weights afresh.
 _KEYS: tuple[Callable[[Constant], Hashable], ...] = (
-    lambda constant: (constant.name, constant.data.content_key()),
+    lambda constant: (constant.name, constant.data.content_key(), len(constant.readers)),
+    lambda constant: (constant.data.content_key(), len(constant.readers)),
     lambda constant: constant.data.content_key(),
     lambda constant: constant.name,
 )
@@ -44,7 +45,10 @@ class WeightPairs:
     def by_content_or_name(self, ours: Sequence[Constant], theirs: Sequence[Constant]) -> None:
         """Pair the weights that no paired node reads."""
         for key in _KEYS:
-            spare = {key(constant): constant for constant in theirs if constant not in self.taken}
+            spare: dict[Hashable, list[Constant]] = {}
+            for constant in reversed(theirs):
+                if constant not in self.taken:
+                    spare.setdefault(key(constant), []).append(constant)
             for constant in ours:
-                if constant not in self._values and spare and key(constant) in spare:
-                    self._pair(constant, spare.pop(key(constant)))
+                if constant not in self._values and spare and (twins := spare.get(key(constant))):
+                    self._pair(constant, twins.pop())

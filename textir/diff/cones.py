@@ -1,0 +1,93 @@
+"""The nodes that have no counterpart, in groups that each compute one thing."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Hashable, Iterator
+from dataclasses import dataclass, field
+
+from textir.analysis.fingerprints import Fingerprints
+from textir.analysis.layers_alike import only_stores
+from textir.diff.changes import Comparison
+from textir.diff.weights.roles import SMALL
+from textir.ir.graph import Graph
+from textir.ir.node import Node
+from textir.ir.tensor import Tensor
+
+
+@dataclass(eq=False)
+class Cone:
+    """An unpaired node, with those that serve only it. `nodes` are in running order."""
+
+    nodes: list[Node]
+    prefix: str  # of the subgraph or function that it is in
+    partner: Cone | None = None
+    #: What its readers read in the old model and in the new one.
+    feeds: list[tuple[Tensor, Tensor]] = field(default_factory=list)
+    is_duplicate: bool = False
+
+    @property
+    def root(self) -> Node:
+        return self.nodes[-1]
+
+    def operands(self) -> list[Tensor]:
+        """Return what it reads from outside itself."""
+        made = {tensor for node in self.nodes for tensor in node.outputs}
+        read = (tensor for node in self.nodes for tensor in node.inputs)
+        return list(dict.fromkeys(t for t in read if t.name and t not in made))
+
+
+@dataclass
+class Unpaired:
+    """The nodes of one graph that have no counterpart, in running order."""
+
+    graph: Graph
+    fingerprints: Fingerprints
+    nodes: dict[Node, None]
+
+    def cones(self, cuts: Container[Tensor], prefix: str) -> dict[Node, Cone]:
+        """Return each node's cone. A value in `cuts` always ends one."""
+        cones: dict[Node, Cone] = {}
+        ends = set(self.graph.outputs)
+        for node in reversed(self.nodes):
+            uses = (self.fingerprints.uses.get(tensor, ()) for tensor in node.outputs)
+            served = {cones.get(reader) for found in uses for reader, _ in found}
+            is_end = any(tensor in ends or tensor in cuts for tensor in node.outputs)
+            cone = served.pop() if len(served) == 1 and not is_end else None
+            cones[node] = cone or Cone([], prefix)
+            cones[node].nodes.append(node)
+        for cone in set(cones.values()):
+            cone.nodes.reverse()
+        return dict(reversed(cones.items()))
+
+    def computed(self) -> list[Tensor]:
+        return [t for node in self.nodes if not only_stores(node) for t in node.outputs if t.name]
+
+    def before_weights(self, result: Comparison) -> dict[Hashable, Tensor | None]:
+        """Return, by a weight's content, the value that is worked on with it, if just one is."""
+        found: dict[Hashable, Tensor | None] = {}
+        for node in self.nodes:
+            stored = [result.stored(tensor) for tensor in node.inputs]
+            weight = next((data for data in stored if data and data.count > SMALL), None)
+            value = next((t for t, data in zip(node.inputs, stored, strict=True) if not data), None)
+            if weight and value is not None and value.producer in self.nodes:
+                key = weight.content_key()
+                found[key] = None if key in found else value
+        return found
+
+
+def inner_results(
+    old: Unpaired, new: Unpaired, result: Comparison, names_hold: bool
+) -> Iterator[tuple[Tensor, Tensor]]:
+    """Pair values within a long stretch of replaced nodes, so that it falls into its repeats.
+
+    A wrong pair makes the report longer, and hides nothing: what each cone reads is compared too.
+    """
+    if not (old.nodes and new.nodes):
+        return
+    if names_hold:
+        named = {tensor.name: tensor for tensor in new.computed()}
+        yield from ((t, named[t.name]) for t in old.computed() if t.name in named)
+    theirs = new.before_weights(result)
+    for key, value in old.before_weights(result).items():
+        if value is not None and (other := theirs.get(key)) is not None:
+            yield value, other

@@ -1,0 +1,1 @@
+"""Accounting for every weight of a new model."""
