@@ -115,7 +115,7 @@ def test_review_reads_the_map_from_the_commits(repository):
         commit()
     assert shell("git diff --name-only HEAD~1").out == "s.onnxtxt.map\n"
     shell("rm -r weights s.onnxtxt.map")
-    assert "metadata_props changed" in cli("review", "HEAD~1..HEAD", status=1).out
+    assert "15 metadata fields" in cli("review", "HEAD~1..HEAD", status=1).out
 
 
 def merge(ours, theirs, status):
