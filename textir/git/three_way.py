@@ -60,7 +60,10 @@ def merge_lines(
     """
     mine, other = _Edits(base, ours), _Edits(base, theirs)
     merged: list[str] = []
-    conflicts = 0
+
+    def is_disputed(line: Line) -> bool:
+        return line.name in disputed and line.kind != "value"
+
     for index in range(len(base) + 1):
         choices: list[tuple[list[Line], list[Line], list[Line]]] = [
             ([], mine.inserted[index], other.inserted[index])
@@ -68,10 +71,13 @@ def merge_lines(
         if index < len(base):
             choices.append(([base[index]], mine.became[index], other.became[index]))
         for was, a, b in choices:
-            lines = [line for line in a + b if line.role != "value_info"]
-            if a != b and any(line.name in disputed for line in lines):
+            # Of a stretch that one side added, only the disputed lines get markers.
+            if not was and not (a and b):
+                for line in a + b:
+                    sides = ([line], []) if a else ([], [line])
+                    merged += _conflict(*sides) if is_disputed(line) else [line]
+            elif a != b and any(map(is_disputed, a + b)):
                 merged += _conflict(a, b)
-                conflicts += 1
             elif b in (a, was):
                 merged += a
             elif a == was:
@@ -82,5 +88,4 @@ def merge_lines(
                 merged += a and b and a  # only declared types
             else:
                 merged += _conflict(a, b)
-                conflicts += 1
-    return merged, conflicts
+    return merged, merged.count(OURS)

@@ -11,14 +11,14 @@ from textir.reconcile.version import Key, Version, items_of
 def ambiguous_nodes(edit: Edit) -> set[Key]:
     base, side = edit.base, edit.side
     moved = {(r.old, r.new) for r in edit.rewirings if r.old != r.new}
-    found = _swapped_twins(edit)
+    found = _swapped_twins(edit) | _lookalikes(edit)
     for old, new in moved:
         found |= _above(edit, base.node_of(old), side.node_of(new))
     # Below a value, the readers that it lost can be taken for those that it gained.
     for value in {value for both in moved for value in both}:
         before, after = (set(version.readers.get(value, ())) for version in (base, side))
         found |= _below(edit, before - after, after - before)
-    return found & base.items.keys()
+    return found
 
 
 def _own(version: Version, key: Key) -> object:
@@ -64,6 +64,24 @@ def _below(edit: Edit, old: Iterable[Key], new: Iterable[Key]) -> set[Key]:
                 found |= {a, b}
                 results = zip(base.steps[a].outputs, side.steps[b].outputs, strict=False)
                 waiting += [(base.readers.get(x, ()), side.readers.get(y, ())) for x, y in results]
+    return found
+
+
+def _lookalikes(edit: Edit) -> set[Key]:
+    """Return the nodes that seem changed, while one just like them has come up beside."""
+    base, side = edit.base, edit.side
+    altered = [key for key, _ in base.nodes() if edit.alters(key)]
+    come_up: dict[tuple[Key, object], Key] = {}
+    for key in (*altered, *edit.added):
+        step = side.steps[key]
+        for value in {*step.inputs, *step.outputs} - side.weights.keys() - {None}:
+            come_up[value, _own(side, key)] = key
+    found: set[Key] = set()
+    for key in altered:
+        step, own = base.steps[key], _own(base, key)
+        for value in (*step.inputs, *step.outputs):
+            if (value, own) in come_up:
+                found |= {key, come_up[value, own]}
     return found
 
 

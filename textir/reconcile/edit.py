@@ -34,7 +34,7 @@ class Edit:
 
     def __init__(self, base: Version, side: Version) -> None:
         self.base, self.side, self.who = base, side, side.side
-        #: Items of the base whose counterpart could as well be another.
+        #: Items whose counterpart could as well be another.
         self.ambiguous: set[Key] = set()
         old, new = base.steps, side.steps
         self.removed = {key: step for key, step in old.items() if key not in new}

@@ -6,6 +6,7 @@ as relied on: the constants and types that a removed node read, its neighbours, 
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from functools import cache
 
@@ -35,10 +36,14 @@ _SIZELESS = {
 def entanglements(edit: Edit, other: Edit) -> Iterator[Conflict]:
     """Yield how `other` upsets `edit`. Ask both ways round."""
     yield from _opsets(edit, other)
-    if edit and other:
+    weights = edit.side.weights | other.side.weights
+    are_alike = edit.side.steps == other.side.steps and all(
+        edit.side.content(value) == other.side.content(value) for value in weights
+    )
+    # Renumbered inputs and swapped twins look like no edit, but make the other side's unsure.
+    if other and (edit or edit.ambiguous) and not are_alike:
         for rule in _RULES:
             yield from rule(edit, other)
-    yield from _ambiguities(edit, other)
 
 
 def _opsets(edit: Edit, other: Edit) -> Iterator[Conflict]:
@@ -252,15 +257,34 @@ def _signature(ends: Step, old: Step) -> Hashable:
 
 def _ambiguities(edit: Edit, other: Edit) -> Iterator[Conflict]:
     """A change cannot be carried over to a node that could be either of two."""
-    for key in sorted(edit.ambiguous, key=repr) if other else ():
-        key = (INPUT, key) if (INPUT, key) in edit.base.steps else key
-        is_node = key in edit.base.steps and edit.base.steps[key].is_node
-        is_changed = other.touches(key) or (is_node and other.alters(key))
-        if is_changed and (not _is_shared(key, edit, other) or not edit.touches(key)):
-            reason = f"{other.who} changed {edit.base.describe(key)}"
-            yield Conflict(f"{reason}, and {edit.who} has several that it could be", (key,))
+    base = edit.base
+    numbers = Counter(base.numbers.values()) if edit.ambiguous else Counter()
+    for key in sorted(edit.ambiguous, key=repr):
+        key = (INPUT, key) if (INPUT, key) in base.steps else key
+        step = base.steps.get(key)
+        if key in other.added or (key in other.removed and key in edit.removed):
+            # Each side may have meant another of the row. Between twins it makes no difference.
+            if not (step and step.outputs and numbers[base.numbers.get(step.outputs[0], 0)] > 1):
+                did, what = ("removed", base) if step else ("added", edit.side)
+                reason = f"both sides {did} one of several like {what.describe(key)}"
+                yield Conflict(f"{reason}, and it may not be the same", (key,))
+        elif other.touches(key) or (step and step.is_node and other.alters(key)):
+            if not (edit.touches(key) and _is_shared(key, edit, other)):
+                reason = f"{other.who} changed {base.describe(key)}"
+                yield Conflict(f"{reason}, and {edit.who} has several that it could be", (key,))
+
+
+def _bypasses(edit: Edit, other: Edit) -> Iterator[Conflict]:
+    """A value that one side computes in a new way must not have lost its use on the other."""
+    redefined = {(r.reader, r.old) for r in other.rewirings if r.old == r.new}
+    for reader, old, new in edit.rewirings:
+        if old != new and (reader, old) in redefined and old not in edit.side.readers:
+            reason = f"{other.who} computes {edit.base.describe(old)} in a new way, but in"
+            where = f"{edit.who}, {edit.side.describe(reader)}"
+            yield Conflict(f"{reason} {where} no longer reads it", (reader, old))
 
 
 _RULES: tuple[Callable[[Edit, Edit], Iterator[Conflict]], ...] = (
-    _equalities, _new_readers, _grounds, _neighbours, _calls, uncopied_changes,
+    _equalities, _new_readers, _grounds, _neighbours, _calls, _bypasses, _ambiguities,
+    uncopied_changes,
 )  # fmt: skip
