@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import atexit
+import math
 import os
 import pickle
 import re
 import subprocess
 import sys
 import threading
+import time
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -37,7 +39,7 @@ class _Worker:
 
     def __init__(self) -> None:
         self._process: subprocess.Popen[bytes] | None = None
-        self._owner = 0
+        self._owner, self._deadline = 0, math.inf
         self._lock = threading.RLock()
         atexit.register(self.stop)
 
@@ -57,7 +59,15 @@ class _Worker:
                     stderr=subprocess.DEVNULL,
                     start_new_session=True,  # Ctrl-C is for us to handle
                 )
+                threading.Thread(target=self._watch, args=(self._process,), daemon=True).start()
             return self._process
+
+    def _watch(self, process: subprocess.Popen[bytes]) -> None:
+        """End a call that is overdue. A timer for each would cost more than most calls do."""
+        while self._process is process:
+            if time.monotonic() > self._deadline and self._process is process:
+                process.kill()
+            time.sleep(0.1)
 
     @property
     def is_running(self) -> bool:
@@ -75,28 +85,21 @@ class _Worker:
         with self._lock:
             process = self.start()
             assert process.stdin and process.stdout
-            late = threading.Event()
-
-            def give_up() -> None:
-                late.set()
-                process.kill()
-
-            timer = threading.Timer(seconds, give_up)
-            timer.daemon = True
-            timer.start()
+            self._deadline = time.monotonic() + seconds
             try:
                 pickle.dump((job, arguments), process.stdin, pickle.HIGHEST_PROTOCOL)
                 process.stdin.flush()
                 succeeded, reply = pickle.load(process.stdout)
             except (EOFError, OSError, pickle.UnpicklingError):
+                is_late = time.monotonic() > self._deadline
                 self.stop()
-                cause = f"took over {seconds:g} seconds" if late.is_set() else "crashed"
+                cause = f"took over {seconds:g} seconds" if is_late else "crashed"
                 raise RuntimeFailure(f"onnxruntime {cause}") from None
             except BaseException:
                 self.stop()
                 raise
             finally:
-                timer.cancel()
+                self._deadline = math.inf
         if not succeeded:
             raise RuntimeFailure(f"onnxruntime says: {gist(reply)}")
         return reply

@@ -152,7 +152,7 @@ class Cutter:
         except Error as error:
             self.failures[node], results = str(error), {}
         for tensor, values in results.items():
-            self.own[tensor], self.digests[tensor] = Held(values), digest(values)
+            self.own[tensor], self.digests[tensor] = self.steps.hold(values), digest(values)
         for tensor in node.outputs:
             cut = self.forced.get(tensor)
             if cut is None and tensor in results:
@@ -343,7 +343,7 @@ class Cutter:
         self._release(early)
         values = self.steps.run(node, self.load, self.reference.count, self._seconds)[tensor]
         if self.error(old, values) < self.error(old, before):
-            self.own[tensor], self.digests[tensor] = Held(values), digest(values)
+            self.own[tensor], self.digests[tensor] = self.steps.hold(values), digest(values)
             return replace(cut, equal=bool(self._equal_layouts(old, self.own[tensor], values)))
         self._record(early, cut)
         return None

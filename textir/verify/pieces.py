@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -17,6 +18,7 @@ from textir.ir.graph import Graph
 from textir.ir.node import Node
 from textir.ir.tensor import Tensor
 from textir.ir.walk import all_nodes
+from textir.runtime.run import RUN_SECONDS
 from textir.runtime.steps import StepFailure
 from textir.verify.arrays import Gap, Tolerance
 from textir.verify.cuts import MOVES, Cutter
@@ -28,6 +30,7 @@ from textir.verify.rejoining import cut_up
 from textir.verify.stepping import Steps
 from textir.verify.verdict import Piece
 
+_SPARE_SECONDS = 10
 _HALVES = (dtypes.CODES["float16"], dtypes.BFLOAT16)
 _QUANTIZED = ("Quantize", "QLinear", "Integer", "NBits")
 
@@ -90,22 +93,22 @@ class Judge:
         )
         self.is_lossy = _precisions(models[0].graph) != _precisions(models[1].graph)
 
-    def judge(
-        self, choices: list[Iterable[Feed]], for_new: Callable[[Feed], Feed], seconds: float
-    ) -> Findings:
+    def judge(self, choices: list[Iterable[Feed]], for_new: Callable[[Feed], Feed]) -> Findings:
         """Use one feed of each of the `choices`: the first that the old model takes, if any."""
         waiting = [iter(each) for each in choices]
         chosen = [next(each, None) for each in waiting]
         failure = ""
         while feeds := [feed for feed in chosen if feed is not None]:
             theirs = list(map(for_new, feeds))  # first, since it may round the old model's too
+            started = time.monotonic()
             try:
-                reference = Reference(self._old, feeds, seconds)
+                reference = Reference(self._old, feeds, RUN_SECONDS)
             except StepFailure as error:
                 index = [i for i, feed in enumerate(chosen) if feed is not None][error.index]
                 chosen[index], failure = next(waiting[index], None), failure or str(error)
                 continue
-            cutter = Cutter(reference, self._new, self._models[1], self._hints, 10 * seconds)
+            seconds = min(RUN_SECONDS, _SPARE_SECONDS + 10 * (time.monotonic() - started))
+            cutter = Cutter(reference, self._new, self._models[1], self._hints, seconds)
             cutter.eager = self.is_lossy
             cutter.feed(theirs, self._inputs)
             cut_up(cutter, self._outputs)

@@ -23,7 +23,7 @@ from textir.ir.walk import defined, nested
 from textir.runtime.run import Runnable, runnable
 from textir.runtime.steps import StepFailure
 from textir.verify.dependence import Dependence
-from textir.verify.stepping import Held, Shelf, Steps
+from textir.verify.stepping import Shelf, Steps
 
 Values = Mapping[Tensor, Any]
 _DOUBLE = dtypes.CODES["double"]
@@ -65,16 +65,18 @@ class _Stepped(Probed):
                 results = steps.run(node, load, 1, seconds)
             except StepFailure as failure:
                 return str(failure)
-            held |= {tensor: Held(values) for tensor, values in results.items()}
+            held |= {tensor: steps.hold(values) for tensor, values in results.items()}
             for tensor in steps.reads[node]:
                 if steps.readers[tensor][-1] is node and tensor not in kept:
                     held.pop(tensor, None)
         found = {}
         for tensor, end in ends.items():
-            found[tensor] = held.get(end) or Held([(data := stored_value(end)) and data.array()])
+            found[tensor] = held.get(end) or steps.hold(
+                [(data := stored_value(end)) and data.array()]
+            )
             if tensor in self._types:
                 dtype = dtypes.numpy_dtype(self._types[tensor])
-                found[tensor] = Held([found[tensor].load()[0].astype(dtype)])
+                found[tensor] = steps.hold([found[tensor].load()[0].astype(dtype)])
         return Shelf(found)
 
 

@@ -40,7 +40,7 @@ class Reference:
             self._index(tensor, held.load())
         for node in steps.nodes:
             for tensor, values in steps.run(node, self.load, self.count, seconds).items():
-                self.held[tensor] = Held(values)
+                self.held[tensor] = steps.hold(values)
                 self._index(tensor, values)
         self._floats = {sizes: _Floats(found) for sizes, found in self._sketches.items()}
         self._weights: dict[Hashable, list[Node]] = {}

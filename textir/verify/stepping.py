@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import math
-import os
 import pickle
 import tempfile
 import weakref
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -24,16 +22,27 @@ from textir.ir.walk import reads
 from textir.runtime.run import RUN_SECONDS
 from textir.runtime.steps import Stepper
 
-_KEPT_BYTES = 1 << 14
+_KEPT_BYTES, _SEGMENT_BYTES = 1 << 14, 1 << 28
 
 
-def _remove(path: str) -> None:
-    with suppress(OSError):
-        os.unlink(path)
+class _Segment:
+    """A temporary file of values, which goes with the last of them."""
+
+    def __init__(self) -> None:
+        self.stream = tempfile.TemporaryFile(prefix="textir-")  # noqa: SIM115
+        self.size = 0
+        weakref.finalize(self, self.stream.close)
+
+    def add(self, values: list[Any]) -> int:
+        start = self.stream.seek(self.size)
+        pickle.dump(values, self.stream, pickle.HIGHEST_PROTOCOL)
+        self.stream.flush()
+        self.size = self.stream.tell()
+        return start
 
 
 class Held:
-    """One value on each feed. A large one lies in a temporary file for as long as this lives."""
+    """One value on each feed. A large one lies in a temporary file."""
 
     def __init__(self, values: list[Any]) -> None:
         arrays = values if all(isinstance(each, np.ndarray) for each in values) else []
@@ -42,25 +51,22 @@ class Held:
         self.shapes = tuple(array.shape for array in arrays)
         self.sizes = tuple(map(math.prod, self.shapes))
         self.nbytes = sum(array.nbytes for array in arrays)
-        self._values, self._path = values, ""
-        if self.nbytes > _KEPT_BYTES:
-            try:
-                with tempfile.NamedTemporaryFile(prefix="textir-", delete=False) as stream:
-                    weakref.finalize(self, _remove, stream.name)
-                    pickle.dump(values, stream, pickle.HIGHEST_PROTOCOL)
-            except OSError as error:
-                raise Error(f"cannot keep a value in a temporary file: {error.strerror}") from None
-            self._values, self._path = [], stream.name
+        self._values = values
+        self._place: tuple[_Segment, int] | None = None
+
+    def move_to(self, segment: _Segment) -> None:
+        self._values, self._place = [], (segment, segment.add(self._values))
 
     @property
     def is_float(self) -> bool:
         return self.dtype is not None and "float" in self.dtype.name
 
     def load(self) -> list[Any]:
-        if not self._path:
+        if self._place is None:
             return self._values
-        with open(self._path, "rb") as stream:
-            return list(pickle.load(stream))
+        segment, start = self._place
+        segment.stream.seek(start)
+        return list(pickle.load(segment.stream))
 
 
 def digest(values: list[Any]) -> Hashable:
@@ -75,6 +81,7 @@ class Steps:
 
     def __init__(self, graph: Graph, ends: Iterable[Tensor]) -> None:
         self.graph, self._stepper = graph, Stepper(graph)
+        self._segment: _Segment | None = None
         self.reads: dict[Node, list[Tensor]] = {}
         needed = set(ends)
         for node in reversed(sorted_nodes(graph)):
@@ -89,13 +96,24 @@ class Steps:
             for tensor in self.reads[node]:
                 self.readers.setdefault(tensor, []).append(node)
 
+    def hold(self, values: list[Any]) -> Held:
+        held = Held(values)
+        if held.nbytes > _KEPT_BYTES:
+            try:
+                if self._segment is None or self._segment.size > _SEGMENT_BYTES:
+                    self._segment = _Segment()
+                held.move_to(self._segment)
+            except OSError as error:
+                raise Error(f"cannot keep a value in a temporary file: {error.strerror}") from None
+        return held
+
     def fed(self, feeds: list[Feed]) -> dict[Tensor, Held]:
         """Return the inputs that the feeds give. One that leaves an input out gives its default."""
         found = {}
         for tensor in self.graph.inputs:
             if any(tensor.name in feed for feed in feeds):
                 data = stored_value(tensor)
-                found[tensor] = Held(
+                found[tensor] = self.hold(
                     [feed.get(tensor.name, data and data.array()) for feed in feeds]
                 )
         return found

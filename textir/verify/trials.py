@@ -334,6 +334,6 @@ class _Verifier:
 
     def _judged(self, choices: list[Iterable[Feed]]) -> Findings:
         try:
-            return self._judge.judge(choices, self._for_new, RUN_SECONDS)
+            return self._judge.judge(choices, self._for_new)
         except Error as error:
             return Findings(unchecked=[f"no piece was checked: {error}"])
