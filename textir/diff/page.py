@@ -88,7 +88,7 @@ class _Page:
             label = f'<span class="name {row.status}">{_safe(row.name)}</span>'
             label += f" <i>{f'×{row.count} ' * (row.count > 1)}{_safe(row.kind)}</i>"
             if row.entries:
-                count = plural(len(row.entries), "line")
+                count = f"{len(row.entries):,} listed"
                 label += f' <a href="#{self._key}e{self._numbers[row.entries[0]]}">{count}</a>'
             if not row.children:
                 yield f"<div class=leaf>{label}</div>"
@@ -108,7 +108,7 @@ class _Page:
         for number, entry in enumerate(entries[:_MAX_ENTRIES]):
             sign, place, text = self._report.line(entry)
             row = f'<span class="sign {_CLASSES[sign]}">{sign}</span> '
-            row += f"<b>{self._link(next(iter(entry.changes), None), place)}</b> {_safe(text)}"
+            row += f"<b>{self._link(next(iter(entry.changes), None), place)}</b>: {_safe(text)}"
             tag = f'id="{self._key}e{number}" class="entry{" odd" * (entry.rank == Rank.ODD)}"'
             if len(entry.changes) < 2:
                 yield f"<div {tag}>{row}</div>"

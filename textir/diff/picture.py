@@ -57,6 +57,7 @@ def changed_scene(
         ghost = Node(
             node.op, node.name, {} if node.bodies() else node.attrs, inputs, outputs, node.domain
         )
+        ghost.extra = node.extra  # which tells its layer
         old_scope[node].nodes.append(ghost)
         statuses[ghost] = "removed"
         lost += [

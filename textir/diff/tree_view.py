@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 
-from textir.analysis.layers import Layer, spell_layers
+from textir.analysis.layers import Layer
+from textir.analysis.layers_alike import spell_names
 from textir.diff.entries import Entry, Rank
 from textir.diff.places import stem
 from textir.diff.review import Review
@@ -67,7 +68,7 @@ class TreeView:
             alike.setdefault((stem(layer), inner), []).append(layer)
         return [
             TreeRow(
-                spell_layers(layers),
+                spell_names(layer.parts[-1] for layer in layers),
                 layers[0].kind,
                 len(layers),
                 self._status(layers[0]),
