@@ -146,7 +146,7 @@ def test_a_users_rules():
         assert_close(run("out.onnx", FEED), run(proto, FEED))
     shown = cli("m.onnx", stdin="rules --rules my.rules\nwhy flip y --rules my.rules\nwhy y").out
     assert re.search(r"leaky +max\(x, a \* x\) \(my.rules\)\nflip +\(optional, my.rules\)", shown)
-    assert "`fuse flip` applies it" in shown
+    assert "`fuse flip --rules my.rules` applies it" in shown
 
 
 def test_a_users_rule_takes_the_place_of_ours():

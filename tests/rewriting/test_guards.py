@@ -144,3 +144,39 @@ def test_conditions_as_python_has_them(condition, holds):
 def test_a_rule_that_can_never_be_right(text, cause):
     with pytest.raises(textir.Error, match=f"my.rules:1:{text.index('‸') + 1}:.*{cause}"):
         textir.fuse(net(), rules=rules(text.replace("‸", "")))
+
+
+def test_a_bias_by_row_does_not_grow():
+    dice, nodes = Dice(), "p = Gemm (x, w, c)  y = Mul (p, k)"
+    feed, weights = {"x": dice(300, 3)}, {"w": dice(3, 300), "c": dice(300, 1)}
+    assert fused(nodes, feed, k=dice(300), **weights) == ["Gemm", "Mul"]
+    assert fused(nodes, feed, k=dice(1), **weights) == ["Gemm"]
+
+
+def test_one_nodes_inheritance_does_not_hide_anothers_loss():
+    dice, nodes = Dice(), "a = Conv <strides = [2]> (x, w)  y = Conv <strides = [2]> (a, u)"
+    graph = net(nodes, {"x": dice(1, 1, 9)}, w=dice(1, 1, 2), u=dice(1, 1, 2))
+    old, new = "a = Conv (x, w)  y = Conv (a, u)", "t = Conv (x, w)  y = my.Conv (t, u)"
+    assert "loses Conv's strides = [2] at 'y'" in said(textir.rewrite, graph, old, new)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "cause"),
+    [
+        ("y = elu (x)", ": the model has no 'elu'; did you mean 'Elu'?"),
+        ("y = Elu <alhpa = 1.0> (x)", ": Elu has no attribute 'alhpa'; did you mean 'alpha'?"),
+        ("y = Elu <alpha = 2.0> (x)", ""),
+    ],
+)
+def test_rewrite_names_a_misspelling(pattern, cause):
+    remarks = said(textir.rewrite, net("y = Elu (x)"), pattern, "y = Abs (x)")
+    assert remarks == f"nothing was rewritten{cause}"
+
+
+def test_why_knows_of_two_rules_at_one_node():
+    w, nodes = Dice()(3, 99), "h = MatMul (x, w)  r = Relu (h)  p = MatMul (r, u)  y = Add (p, x)"
+    graph = net(nodes, w=w, u=w.T.copy())
+    for rule in ("tied_weights", "gemm"):
+        assert textir.why(graph, "p", rule=rule).startswith(f"nothing: {rule} matches")
+    alone = net(nodes.replace("Add (p, x)", "Neg (p)"), w=w, u=w.T.copy())
+    assert "gemm does not match" in textir.why(alone, "p", rule="gemm")

@@ -25,11 +25,11 @@ def why_not_fused(graph: Graph, name: str, rule: str, paths: RuleFiles) -> str:
     subject, ledger = quoted(node.label), Ledger()
     entries = [entry for entry in library.entries.values() if entry in asked or not entry.optional]
     drivers = run_rules(graph, entries, ledger)
-    if (taker := ledger.taken_by.get(node)) is not None:
-        if any(entry.name == taker for entry in asked):
-            command = f"fuse {taker}" if library.entries[taker].optional else "fuse"
-            return f"nothing: {clip(taker)} matches at {subject}, and `{command}` applies it"
-        return f"{subject} is replaced by the rule {clip(taker)} instead"
+    changers = ledger.changed_by.get(node, [])
+    if entry := next((entry for entry in asked if entry.name in changers), None):
+        words = [entry.name] * entry.optional + (["--rules", entry.file] if entry.file else [])
+        command = " ".join(["fuse", *(f'"{word}"' if " " in word else word for word in words)])
+        return f"nothing: {clip(entry.name)} matches at {subject}, and `{command}` applies it"
     for driver in drivers:
         for scope in nested(driver.root):
             if any(other is node for other in scope.nodes):
@@ -38,6 +38,8 @@ def why_not_fused(graph: Graph, name: str, rule: str, paths: RuleFiles) -> str:
                     + _reason(entry, node, driver, scope)
                     for entry in asked
                 )
+    if changers and not library.entries[changers[-1]].python:
+        return f"{subject} is replaced by the rule {clip(changers[-1])} instead"
     return f"{subject} is gone before any rule is tried: `simplify` folds, merges or removes it"
 
 

@@ -6,14 +6,19 @@ from collections import Counter
 
 from textir.analysis.arguments import callers_first
 from textir.diagnostics import Reporter, ignore, note, warning
-from textir.errors import plural
+from textir.errors import plural, quoted, suggestion
+from textir.grammar.document import Mistake
 from textir.grammar.reading.fragments import pointing_into, read_statements
+from textir.grammar.reading.rule_syntax import Block
 from textir.ir.graph import Graph
 from textir.ir.names import keep_scopes_apart
 from textir.ir.walk import all_nodes, nested
 from textir.passes.declarations import declarations_following
 from textir.rewriting.driver import Driver, Stage
 from textir.rewriting.forms import Form
+from textir.rewriting.matching import PatternNode
+from textir.rewriting.rule import operator_of
+from textir.rewriting.spelling import check_spelling
 from textir.rewriting.text_rule import Ledger, TextRule
 
 
@@ -44,8 +49,25 @@ def rewrite(graph: Graph, pattern: str, replacement: str, *, report: Reporter = 
     for loss in ledger.warnings():
         report(loss)
     count = ledger.replaced.total()
-    report(note(f"rewrote {plural(count, 'place')}") if count else warning("nothing was rewritten"))
+    if count:
+        report(note(f"rewrote {plural(count, 'place')}"))
+    else:
+        report(warning(f"nothing was rewritten{_likely_cause(graph, form, blocks[0][0])}"))
     return graph
+
+
+def _likely_cause(graph: Graph, form: Form, pattern: Block) -> str:
+    """A misspelling is no error, since the model may have it too."""
+    present = set(map(operator_of, all_nodes(graph)))
+    for wanted in form.goals:
+        if isinstance(wanted, PatternNode) and wanted.operator not in present:
+            hint = suggestion(wanted.operator, present)
+            return f": the model has no {quoted(wanted.operator)}{hint}"
+    try:
+        check_spelling(pattern.statements)
+    except Mistake as mistake:
+        return f": {mistake}"
+    return ""
 
 
 def _unbraced(text: str) -> str:

@@ -88,6 +88,8 @@ def inherit(
     `new` has each node's inputs and outputs, and `old` the attributes that the rule speaks of.
     """
     settled: set[tuple[Node, str]] = set()
+    # What one new node inherits says nothing of another old node's attribute of that name.
+    written = [dict(node.attrs) for node in new]
     for node in new:
         forebears = _forebears(node, new, old)
         for forebear in forebears:
@@ -109,7 +111,7 @@ def inherit(
         for name, value in node.attrs.items():
             if name in stated or (node, name) in settled or _is_default(node, name, scene):
                 continue
-            if not any(same_attribute(name, value, other.attrs.get(name)) for other in new):
+            if not any(same_attribute(name, value, attrs.get(name)) for attrs in written):
                 yield node, name
 
 

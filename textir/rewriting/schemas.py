@@ -59,7 +59,7 @@ def check_against_schema(node: Node, types: Sequence[int | None], outputs: int, 
     bound: dict[str, int] = {}
     for slot, code in enumerate(types if schema.inputs else ()):
         formal = schema.inputs[min(slot, len(schema.inputs) - 1)]
-        if code is None and formal.option.name == "Single":
+        if code is None and formal.option == schema.FormalParameterOption.Single:
             raise Unknown(f"{node.op} needs its input {quoted(formal.name)}")
         if not code:
             continue

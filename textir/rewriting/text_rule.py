@@ -50,8 +50,8 @@ class Ledger:
     newer: dict[Node, tuple[str, int] | None] = field(default_factory=dict)
     #: For each rule, operator and attribute that was lost: the nodes, with the value.
     lost: dict[tuple[str, str, str], list[str]] = field(default_factory=dict)
-    #: The rule that took each node away.
-    taken_by: dict[Node, str] = field(default_factory=dict)
+    #: The rules that changed each node or took it away, in turn.
+    changed_by: dict[Node, list[str]] = field(default_factory=dict)
     made_by: dict[Node, str] = field(default_factory=dict)
     #: How many replacements, one after another, led to each value.
     generations: dict[Tensor, int] = field(default_factory=dict)
@@ -251,7 +251,7 @@ class TextRule(Rule):
         if is_endless and self._manner == "user":
             raise Error(f"the rule {quoted(self.name)} never ends: what it makes is matched again")
         for node in ready.match.owned:
-            ledger.taken_by[node] = self.name
+            ledger.changed_by.setdefault(node, []).append(self.name)
             ledger.skipped.pop(node, None)
         for node, name in ready.lost:
             subject = f"the rule {quoted(self.name)}" if self.name else "the replacement"

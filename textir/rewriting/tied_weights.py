@@ -53,7 +53,7 @@ class TiedWeights(Rule):
                     reader.inputs = [turned if t is tensor else t for t in reader.inputs]
             self._seen.discard(tensor)  # another subgraph may read it too
             self._ledger.replaced[self._name] += 1
-            self._ledger.taken_by[node] = self._name
+            self._ledger.changed_by.setdefault(node, []).append(self._name)
             return True
         return False
 
