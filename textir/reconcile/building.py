@@ -2,35 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from copy import copy, deepcopy
-from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any, cast
 
 from textir.ir.contents import (
     IR_WITH_DEFAULTS,
-    declarations,
     imported_domain,
-    is_written,
     opset_imports,
 )
 from textir.ir.copying import Copier
-from textir.ir.declaration import Declaration, Role
 from textir.ir.function import Function
 from textir.ir.graph import Graph
 from textir.ir.links import NodeList
 from textir.ir.names import Namer, keep_scopes_apart, rename_values
 from textir.ir.node import Node
 from textir.ir.order import sorted_nodes
-from textir.ir.proto import FunctionProto, GraphProto, ModelProto, NodeProto, ValueInfoProto
-from textir.ir.rewiring import true_inputs
+from textir.ir.proto import FunctionProto, GraphProto, ModelProto, NodeProto
 from textir.ir.tensor import Constant, Tensor, Variable
 from textir.ir.walk import defined, nested
+from textir.reconcile.declaring import Declarer
 from textir.reconcile.joining import Joined, clash, merged_order, pick
 from textir.reconcile.notes import joined_fields, joined_origin
-from textir.reconcile.version import ENDS, INPUT, MAIN, Key, Version
-
-T = TypeVar("T")
+from textir.reconcile.version import ENDS, MAIN, Key, Version
 
 
 class Builder:
@@ -40,7 +34,8 @@ class Builder:
         self._joined, self._steps, self._versions = joined, joined.steps, joined.versions
         self.overruled: list[str] = []
         self.values: dict[Key, Tensor] = {}
-        self._names: dict[Tensor, str] = {}
+        self._each, self._pick, self._order = joined.each, joined.pick, joined.order
+        self._declarer = Declarer(joined, self._value, self.values)
         self._functions: list[Function] = []
         self._callees = self._name_functions()
         self.graph = self._graph(MAIN)
@@ -49,22 +44,6 @@ class Builder:
         for root in (self.graph, *self._functions):
             self._settle(root)
         keep_scopes_apart(self.graph)
-
-    def _each(self, key: Key, field: Callable[[Any], T]) -> list[T]:
-        """Return a field in the base, ours and theirs; thrice the same, if one lacks the item."""
-        base, ours, theirs = (version.items.get(key) for version in self._versions)
-        if base is None or ours is None or theirs is None:
-            return [field(self._joined.holder(key).items[key])] * 3
-        return [field(base), field(ours), field(theirs)]
-
-    def _pick(self, key: Key, field: Callable[[Any], T]) -> T:
-        return pick(*self._each(key, field))
-
-    def _order(self, graph: Key, listed: Callable[[Version, Any], Iterable[Key]]) -> list[Key]:
-        lists = [
-            list(listed(v, v.items[graph])) if graph in v.items else [] for v in self._versions
-        ]
-        return merged_order(*lists)
 
     def _name_functions(self) -> dict[Key, tuple[str, str, str]]:
         keys = self._order(MAIN, lambda version, _: version.functions.values())
@@ -88,7 +67,7 @@ class Builder:
                 )
             else:
                 tensor.origin = joined_origin(*self._each(key, lambda tensor: tensor.origin))
-            tensor.name = self._names[tensor] = self._pick(key, lambda tensor: tensor.name)
+            tensor.name = self._pick(key, lambda tensor: tensor.name)
             self.values[key] = tensor
         return self.values[key]
 
@@ -98,12 +77,12 @@ class Builder:
         holder.attrs, forms = {}, {}
         for name in self._order(key, lambda _, item: item.attrs):
             if name in wanted:
-                side = next(s for s in sides if s.steps[key].attrs.get(name) == wanted[name])  # type: ignore[call-overload]
+                side = next(s for s in sides if s.steps[key].attrs.get(name) == wanted[name])
                 source = side.items[key]
-                holder.attrs[name] = self._attribute(side, source.attrs[name])  # type: ignore[index]
+                holder.attrs[name] = self._attribute(side, source.attrs[name])
                 if name in (source.forms or ()):
                     forms[name] = source.forms[name]
-        holder.forms = forms or None  # type: ignore[assignment]
+        holder.forms = forms or None
 
     def _attribute(self, side: Version, value: Any) -> Any:
         if isinstance(value, list) and value and isinstance(value[0], Graph):
@@ -143,45 +122,41 @@ class Builder:
         side = self._joined.weights.get(value)
         return bool(side and side.homes[value] == home and isinstance(side.items[value], kind))
 
+    def _nodes(self, graph: Key) -> list[Node]:
+        def listed(version: Version, scope: Graph) -> Iterable[Key]:
+            return (version.keys[n if n in version.keys else n.outputs[0]] for n in scope.nodes)
+
+        return [
+            self._node(key) if key in self._steps else self._holder(key)
+            for key in self._order(graph, listed)
+            if key in self._steps or self._is_held(key, graph, Variable)
+        ]
+
+    def _initializers(self, graph: Key) -> dict[Constant, bool]:
+        """One that a side stores without reading it stays."""
+        unread = {
+            side.keys[constant]
+            for side in self._versions[1:]
+            if graph in side.items
+            for constant, kept in side.items[graph].initializers.items()
+            if kept and constant.name
+        }
+        keys = self._order(graph, lambda version, scope: version.keys_of(scope.initializers))
+        held = (key for key in keys if self._is_held(key, graph, Constant))
+        return {cast(Constant, self._value(key)): key in unread for key in held}
+
     def _graph(self, key: Key) -> Graph:
         source: Graph = self._joined.holder(key).items[key]
         graph = copy(source)
         graph._nodes, graph._functions = NodeList.of(graph), self._functions
         graph.header = deepcopy(source.header)
-        graph.name, graph.doc_string = (self._pick(key, lambda g: g.name), self._doc_string(key))
+        graph.name = self._pick(key, lambda graph: graph.name)
+        graph.doc_string = self._doc_string(key)
         message = FunctionProto if isinstance(graph, Function) else GraphProto
         graph.extra = joined_fields(message, *self._each(key, lambda graph: graph.extra))
-        nodes = []
-        for item in self._order(
-            key,
-            lambda v, g: (
-                v.keys.get(n, v.keys.get(n.outputs[0]) if n.outputs else None) for n in g.nodes
-            ),
-        ):
-            if item in self._steps:
-                nodes.append(self._node(item))
-            elif self._is_held(item, key, Variable):
-                nodes.append(self._holder(item))
-        graph.nodes = nodes
-        graph.initializers = {}
-        for item in self._order(key, lambda version, g: version.keys_of(g.initializers)):
-            if self._is_held(item, key, Constant):
-                kept = [
-                    v.items[key].initializers.get(v.items.get(item), False)
-                    for v in self._versions
-                    if key in v.items
-                ]
-                graph.initializers[self._value(item)] = pick(*kept) if len(kept) == 3 else kept[-1]  # type: ignore[index]
-        graph.declared = {"input": [], "output": [], "value_info": []}
-        if key == MAIN:
-            self._main_ends(graph)
-        else:
-            ends = self._steps[ENDS, key]
-            graph.inputs = [*map(self._value, ends.outputs)]
-            graph.outputs = [*map(self._value, ends.inputs)]
-            self._declare(graph, key, "input")
-            self._declare(graph, key, "output")
-        self._declare(graph, key, "value_info")
+        graph.nodes = self._nodes(key)
+        graph.initializers = self._initializers(key)
+        self._declarer.declare(graph, key)
         if isinstance(graph, Function):
             graph.domain, graph.name, graph.overload = self._callees[key]
             self._attributes((ENDS, key), graph)
@@ -194,67 +169,6 @@ class Builder:
         if key == MAIN and clash(*texts):
             self.overruled.append("the graph's doc_string")
         return str(pick(*texts))
-
-    def _entry(
-        self, entries: list[Declaration], source: Declaration, tensor: Tensor
-    ) -> Declaration:
-        extra = joined_fields(ValueInfoProto, *(entry.extra for entry in entries))
-        origin = joined_origin(*(entry.origin for entry in entries))
-        return replace(source, tensor=tensor, extra=extra, origin=origin)
-
-    def _main_ends(self, graph: Graph) -> None:
-        def inputs(version: Version, graph: Graph) -> list[Key]:
-            return [(INPUT, key) for key in version.keys_of(true_inputs(graph))]
-
-        def outputs(version: Version, graph: Graph) -> list[Key]:
-            return [version.keys[entry] for entry in graph.declared["output"]]
-
-        named: dict[Tensor, str] = {}
-        role: Role
-        for role, listed in (("input", inputs), ("output", outputs)):  # type: ignore[assignment]
-            for key in (key for key in self._order(MAIN, listed) if key in self._steps):
-                step = self._steps[key]
-                name, stated = step.attrs["name"], step.attrs["type"]
-                tensor = self._value((*step.inputs, *step.outputs)[0])
-                if named.setdefault(tensor, name) != name:  # each side gave it a name
-                    graph.nodes.append(Node("Identity", inputs=[tensor], outputs=[Variable(name)]))
-                    tensor = graph.nodes[-1].outputs[0]
-                self._names[tensor] = name
-                if isinstance(tensor, Variable) and (role == "input" or tensor.writers):
-                    tensor.value_type = stated
-                entries = self._each(key, lambda entry: entry)
-                entry = self._entry(entries, entries[1], tensor)
-                entry.stated, entry.basis = stated, tensor.value_type
-                graph.declared[role].append(entry)
-        graph.inputs = [entry.tensor for entry in graph.declared["input"]]
-        graph.outputs = [entry.tensor for entry in graph.declared["output"]]
-
-    def _declare(self, graph: Graph, key: Key, role: Role) -> None:
-        tables: list[dict[Key, Declaration]] = []
-        for version in self._versions:
-            entries = version.items[key].declared[role] if key in version.items else []
-            tables.append(
-                {
-                    version.keys.get(e.tensor, e.tensor.name): e
-                    for e in entries
-                    if is_written(e, True) or role != "value_info"
-                }
-            )
-        for value in merged_order(*map(list, tables)):
-            found = [table.get(value) for table in tables]
-            # A side that lacks the value has not dropped its declaration.
-            said = [
-                entry and (entry.stated, entry.extra)
-                if isinstance(value, str) or value in version.items
-                else found[0] and (found[0].stated, found[0].extra)
-                for entry, version in zip(found, self._versions, strict=True)
-            ]
-            source = found[1] if said[1] == pick(*said) and found[1] else found[2]
-            if source and pick(*said) and (value in self.values or isinstance(value, str)):
-                tensor = self.values[value] if value in self.values else source.tensor.copy()
-                graph.declared[role].append(
-                    self._entry([e or source for e in found], source, tensor)
-                )
 
     def _imports(self, graph: Graph, key: Key) -> None:
         tables = self._joined.imports(key)
@@ -284,16 +198,7 @@ class Builder:
             graph.ir_version = max(versions[1:])
             self.overruled.remove("ir_version")
         if 0 < (graph.ir_version or 0) < IR_WITH_DEFAULTS:
-            self._list_weights_as_inputs()
-
-    def _list_weights_as_inputs(self) -> None:
-        graph = self.graph
-        wanted = dict.fromkeys([*graph.inputs, *graph.initializers])
-        order = self._order(MAIN, lambda version, graph: version.keys_of(graph.inputs))
-        listed = [self.values[key] for key in order if self.values.get(key) in wanted]
-        graph.inputs = list(dict.fromkeys([*listed, *wanted]))
-        self._declare(graph, MAIN, "input")  # after those of the true inputs, which come first
-        graph.declared["input"] = declarations(graph, "input", graph.inputs)
+            self._declarer.list_weights_as_inputs(graph)
 
     def _settle(self, root: Graph) -> None:
         """Sort the nodes, and give each value and node a name of its own."""
@@ -304,10 +209,13 @@ class Builder:
                 scope.nest_in(root)
             scope.nodes = sorted_nodes(scope)
             values = dict.fromkeys([*(ends if scope is root else ()), *defined(scope)])
-            names |= zip(values, _distinct([self._names[t] for t in values]), strict=True)
-            for node, name in zip(
-                scope.nodes, _distinct([n.name for n in scope.nodes]), strict=True
-            ):
+            names |= zip(
+                values,
+                _distinct([self._declarer.names.get(t, t.name) for t in values]),
+                strict=True,
+            )
+            labels = _distinct([node.name for node in scope.nodes])
+            for node, name in zip(scope.nodes, labels, strict=True):
                 node.name = name
         rename_values(root, names)
 

@@ -2,52 +2,57 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import TypeVar
 
 from textir.ir.graph import Graph
 from textir.ir.names import Namer, keep_scopes_apart, rename_values
-from textir.ir.node import Node
 from textir.ir.proto import ModelProto, NodeProto
 from textir.ir.tensor import Tensor
 from textir.ir.walk import all_graphs, defined, roots
 from textir.reconcile.joining import pick
 from textir.reconcile.notes import joined_fields
-from textir.reconcile.version import Key, Version
+from textir.reconcile.version import MAIN, Key, Version
+
+T = TypeVar("T")
+
+
+def _counterparts(versions: Sequence[Version]) -> Iterator[tuple[Key, list[Tensor | None]]]:
+    """Yield each value's graph, and the value in the base, ours and theirs. Ours come first."""
+    seen: set[Key] = set()
+    for version in (*versions[1:], versions[0]):
+        for scope in all_graphs(version.graph):
+            for key in version.keys_of(list(defined(scope))):
+                if key not in seen:
+                    seen.add(key)
+                    yield version.keys[scope], [v.items.get(key) for v in versions]
+
+
+def _filled(items: Sequence[T | None]) -> list[T]:
+    """A version that lacks an item has not changed it."""
+    present = [item for item in items if item is not None]
+    return [present[0] if item is None else item for item in items] if present else []
 
 
 def give_common_names(versions: Sequence[Version]) -> None:
     """Give each item one name and one set of notes in all three versions' graphs."""
-    base, ours, theirs = versions
     ends = {tensor for v in versions for tensor in (*v.graph.inputs, *v.graph.outputs)}
-    groups: dict[tuple[Key, type], list[list[Node | Tensor | None]]] = {}
-    seen: set[Key] = set()
-    for version in (ours, theirs, base):
-        for scope in all_graphs(version.graph):
-            for value in defined(scope):
-                key, node = version.keys[value], value.producer
-                if key not in seen:
-                    seen.add(key)
-                    values = [v.items.get(key) for v in versions]
-                    groups.setdefault((version.keys[scope], Tensor), []).append(values)
-                    if node is not None and node.outputs[0] is value:
-                        nodes = [None if t is None else t.producer for t in values]
-                        groups.setdefault((version.keys[scope], Node), []).append(nodes)
+    value_namers: dict[Key, Namer] = defaultdict(lambda: Namer(()))
+    node_namers: dict[Key, Namer] = defaultdict(lambda: Namer(()))
+    value_namers[MAIN] = Namer(tensor.name for tensor in ends)
     names: dict[Tensor, str] = {}
-    for (home, kind), items in groups.items():
-        namer = Namer(tensor.name for tensor in ends if kind is Tensor and not home)
-        for trio in items:
-            stand_in = next(item for item in (trio[0], trio[1], trio[2]) if item is not None)
-            full = [stand_in if item is None else item for item in trio]
-            name = pick(*(item.name for item in full))
-            if kind is Node:
-                name = name and namer.fresh(name)
-                extra = joined_fields(NodeProto, *(node.extra for node in full))  # type: ignore[union-attr]
-                for node in full:
-                    node.name, node.extra = name, extra  # type: ignore[union-attr]
-            elif not all(item in ends for item in full):
-                inner = [item for item in full if item not in ends]
-                name = namer.fresh(name if len(inner) == 3 else inner[-1].name)
-                names |= dict.fromkeys(inner, name)  # type: ignore[arg-type]
+    for home, values in _counterparts(versions):
+        if inner := _filled([None if value in ends else value for value in values]):
+            name = value_namers[home].fresh(pick(*(value.name for value in inner)))
+            names |= dict.fromkeys(inner, name)
+        firsts = [v if v and v.producer and v.producer.outputs[0] is v else None for v in values]
+        if nodes := _filled([value.producer if value else None for value in firsts]):
+            name = pick(*(node.name for node in nodes))
+            name = name and node_namers[home].fresh(name)
+            extra = joined_fields(NodeProto, *(node.extra for node in nodes))
+            for node in nodes:
+                node.name, node.extra = name, extra
     header = joined_fields(ModelProto, *(v.graph.header.SerializeToString() for v in versions))
     frame = pick(*((v.graph.name, v.graph.doc_string, v.graph.extra) for v in versions))
     for graph in (version.graph for version in versions):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, TypeVar
 
 from textir.analysis.describe import describe_type
@@ -12,7 +12,7 @@ from textir.ir.graph import Graph
 from textir.ir.value_type import ValueType, is_size
 from textir.reconcile.conflict import Conflict
 from textir.reconcile.edit import Edit
-from textir.reconcile.version import Key, Step, Version
+from textir.reconcile.version import ENDS, INPUT, MAIN, OUTPUT, Key, Step, Version
 
 T = TypeVar("T")
 H = TypeVar("H", bound=Hashable)
@@ -94,11 +94,26 @@ class Joined:
         """Return a version that has an item: ours, if it can be."""
         return next(v for v in (self.ours, self.theirs, self.base) if key in v.items)
 
+    def each(self, key: Key, field: Callable[[Any], T]) -> list[T]:
+        """Return a field in the base, ours and theirs; thrice the same, if one lacks the item."""
+        base, ours, theirs = (version.items.get(key) for version in self.versions)
+        if base is None or ours is None or theirs is None:
+            return [field(self.holder(key).items[key])] * 3
+        return [field(base), field(ours), field(theirs)]
+
+    def pick(self, key: Key, field: Callable[[Any], T]) -> T:
+        return pick(*self.each(key, field))
+
+    def order(self, key: Key, listed: Callable[[Version, Any], Iterable[H]]) -> list[H]:
+        """Join a list that an item has in each version."""
+        lists = ([*listed(v, v.items[key])] if key in v.items else [] for v in self.versions)
+        return merged_order(*lists)
+
     def _conflict(self, reason: str, *keys: Key) -> None:
         self.conflicts.append(Conflict(reason, keys))
 
     def _sides(self, is_ours_first: bool) -> tuple[str, str]:
-        return (self.ours.side, self.theirs.side)[:: 1 if is_ours_first else -1]  # type: ignore[return-value]
+        return ("ours", "theirs") if is_ours_first else ("theirs", "ours")
 
     def _step(self, key: Key) -> Step | None:
         base, ours, theirs = (version.steps.get(key) for version in self.versions)
@@ -137,7 +152,7 @@ class Joined:
 
     def _attribute(self, key: Key, name: str, values: list[Any], both: str) -> Any:
         step, shown = self.ours.steps[key], ""
-        if step.op in ("input", "output"):
+        if step.op in (INPUT, OUTPUT):
             old, *new = (None if value is _ABSENT else value for value in values)
             if name == "type" and (joined := _joined_type(old, *new)):
                 return joined
@@ -203,7 +218,7 @@ class Joined:
             needed += [
                 g
                 for g in (step.home, step.op)
-                if type(g) is int and g and ("ends", g) not in self.steps
+                if type(g) is int and g and (ENDS, g) not in self.steps
             ]
             for missing in needed:
                 if missing is not None and not self._revive(missing):
@@ -217,7 +232,7 @@ class Joined:
             return True
         # An undefined name is no news, and for the check to report.
         return not any(
-            value in v.producers or value in v.weights or ("ends", value) in v.steps
+            value in v.producers or value in v.weights or (ENDS, value) in v.steps
             for v in self.versions
         )
 
@@ -233,7 +248,7 @@ class Joined:
     def _check_ends(self) -> None:
         named: dict[str, tuple[Key, Key]] = {}
         for key, step in self.steps.items():
-            if step.op in ("input", "output"):
+            if step.op in (INPUT, OUTPUT):
                 name, value = step.attrs["name"], (*step.inputs, *step.outputs)[0]
                 first, known = named.setdefault(name, (key, value))
                 if known != value:
@@ -248,7 +263,7 @@ class Joined:
         return [{} if graph is None else opset_versions(graph) for graph in graphs]
 
     def _check_opsets(self) -> None:
-        for root in (0, *self.ours.functions.values()):
+        for root in (MAIN, *self.ours.functions.values()):
             tables = self.imports(root)
             for domain in tables[1].keys() & tables[2].keys():
                 base, ours, theirs = (table.get(domain) for table in tables)

@@ -19,7 +19,7 @@ from textir.reconcile.edit import Edit
 from textir.reconcile.entangled import entanglements
 from textir.reconcile.joining import Joined
 from textir.reconcile.pairing import Side, pair
-from textir.reconcile.version import Version
+from textir.reconcile.version import MAIN, Version
 
 _MISFIT = "the edits do not fit together"
 
@@ -101,16 +101,16 @@ def _without_echoes(conflicts: list[Conflict]) -> list[Conflict]:
 
 def _restate_types(built: Builder, ours: Edit, theirs: Edit) -> None:
     """Infer afresh the types that one side declared without knowing the other's sizes."""
-    stale: dict[Variable, bool] = {}
+    stale: list[Variable] = []
     for edit, other in ((ours, theirs), (theirs, ours)):
-        declared = {
-            key: tensor
+        declared = [
+            tensor
             for key, tensor in built.values.items()
             if isinstance(tensor, Variable) and tensor.writers and tensor.value_type
             if key not in other.side.items or other.side.items[key].value_type is None
-        }
+        ]
         if declared and edit and other.retyped:
-            stale |= dict.fromkeys(declared.values(), True)
+            stale += declared
     before = {tensor: tensor.value_type for tensor in stale}
     for tensor in stale:
         tensor.value_type = None
@@ -128,5 +128,5 @@ def computes_alike(first: Graph, second: Graph) -> bool:
     origin, side, _ = pair(first, second, first)
     edit = _edit(origin, side, "")
     imports = Joined(edit, edit).imports
-    roots = (0, *origin.functions.values())
+    roots = (MAIN, *origin.functions.values())
     return not edit and all(imports(root)[0] == imports(root)[1] for root in roots)

@@ -16,7 +16,7 @@ from textir.ir.order import sorted_functions
 from textir.ir.rewiring import true_inputs
 from textir.ir.tensor import Tensor
 from textir.ir.walk import all_graphs, defined
-from textir.reconcile.version import Item, Key, Version, items_of, running_order, settled
+from textir.reconcile.version import ENDS, Item, Key, Version, items_of, running_order, settled
 
 
 class Side:
@@ -70,7 +70,7 @@ class Side:
     def _slots(self) -> Iterator[tuple[Key, Tensor]]:
         """Yield what each kept node or end read in the base, and what it reads now."""
         for item, key in list(self.keys.items()):
-            step = self._base.steps.get(("ends", key) if isinstance(item, Graph) else key)
+            step = self._base.steps.get((ENDS, key) if isinstance(item, Graph) else key)
             if step is not None and not isinstance(item, Tensor):
                 if isinstance(item, Node | Graph):
                     now = item.inputs if isinstance(item, Node) else item.outputs
