@@ -32,7 +32,7 @@ def _message(random, descriptor, depth):
         chance = 0.85 if likely else 0.6 if len(descriptor.fields) < 5 else 0.22
         if random.random() > chance or (field.message_type and depth > 7):
             continue
-        for _ in range(random.choice([1, 1, 2, 3]) if field.is_repeated else 1):
+        for _ in range(random.choice([1, 1, 2, 3]) if not field.has_presence else 1):
             encoded += _field(random, field, depth)
     return encoded + (b"\xa0\x06\x01" if random.random() < 0.03 else b"")
 

@@ -65,6 +65,13 @@ def assert_same_bits(got, expected):
     ]
 
 
+def assert_allclose(got, expected, rtol=1e-7, atol=0):
+    """NumPy 1.26 has no `strict` for this."""
+    got, expected = np.asarray(got), np.asarray(expected)
+    assert (got.dtype, got.shape) == (expected.dtype, expected.shape)
+    np.testing.assert_allclose(got, expected, rtol, atol)
+
+
 def real_feed(name, length=11):
     tokens = np.random.default_rng(0).integers(5, 100, (1, length))
     if name.startswith("minilm"):

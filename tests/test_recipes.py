@@ -8,7 +8,7 @@ import onnx
 import pytest
 
 import textir
-from tests.support import ROOT, cli, names, ops, run
+from tests.support import ROOT, assert_allclose, cli, names, ops, run
 
 pytestmark = [
     pytest.mark.real,
@@ -37,7 +37,7 @@ def padded_batch(rows, length, dtype=np.int64):
 
 
 def assert_close(got, expected, share=1e-4):
-    np.testing.assert_allclose(got, expected, 0, share * np.abs(expected).max(), strict=True)
+    assert_allclose(got, expected, 0, share * np.abs(expected).max())
 
 
 def weights(path):

@@ -11,6 +11,7 @@ from google.protobuf.descriptor import FieldDescriptor
 
 from textir.ir.data import to_bytes, to_str
 from textir.ir.wire import DELIMITED, FIXED32, FIXED64, VARINT, delimited, read_varint, tag, varint
+from textir.storage.messages import is_repeated
 
 #: Each field's values: trees, integers, or bytes for strings and floats.
 Tree = dict[str, list[Any]]
@@ -51,8 +52,8 @@ def schema(descriptor: Any) -> dict[str, Field]:
             field.name,
             field.number,
             DELIMITED if field.message_type or field.type in _TEXT else wire_type,
-            field.is_repeated,
-            field.is_packed,
+            is_repeated(field),
+            field.GetOptions().packed,
             width,
             field.type != FieldDescriptor.TYPE_UINT64,
             field.message_type,

@@ -8,7 +8,7 @@ import pytest
 import textir
 from tests.git.random_edits import random_edit, renumbered
 from tests.random_graphs import random_feeds, random_text
-from tests.support import HEADER, assert_valid, model, names, run, wire
+from tests.support import HEADER, assert_allclose, assert_valid, model, names, run, wire
 from textir.reconcile.merge import merge
 
 FEEDS = list(random_feeds())[:2]
@@ -32,7 +32,7 @@ def assert_computes(merged, wanted, feeds=None):
     for got, expected in zip(results(merged, feeds), results(wanted, feeds), strict=True):
         assert got.keys() == expected.keys()
         for name in got:
-            np.testing.assert_allclose(got[name], expected[name], 1e-4, 1e-5, strict=True)
+            assert_allclose(got[name], expected[name], 1e-4, 1e-5)
 
 
 @pytest.mark.parametrize(("rewrites", "least_clean"), [(False, 0.8), (True, 0.3)])

@@ -8,7 +8,7 @@ import onnx
 import pytest
 
 import textir
-from tests.support import cli, names, ops, run
+from tests.support import assert_allclose, cli, names, ops, run
 
 FOLDER = Path(__file__).parent / "cases"
 RUNS = [
@@ -54,5 +54,5 @@ def test_case(case, script, folder, monkeypatch):
             zip(got, case["expected"][index], strict=True) if "expected" in case else ()
         ):
             wanted = np.array(expected, value.dtype)
-            np.testing.assert_allclose(value, wanted, rtol=1e-6, strict=True)
+            assert_allclose(value, wanted, rtol=1e-6)
             assert (np.signbit(value) == np.signbit(wanted)).all()

@@ -7,7 +7,7 @@ import onnx
 import pytest
 
 import textir
-from tests.support import assert_valid, cli, model, ops, run, wire, write
+from tests.support import assert_allclose, assert_valid, cli, model, ops, run, wire, write
 
 FUNCTIONS = '<ir_version: 10, opset_import: ["" : 18, "f" : 1]>\n'
 FUNCTION = '\n<domain: "f", opset_import: ["" : 18]>\n'
@@ -50,7 +50,7 @@ def followed(text, b, s, dims, **options):
 def assert_like_the_text(graph, text, b, s):
     x = np.random.default_rng(1).normal(size=(b, s, 4)).astype("f")
     for got, expected in zip(run(graph, x=x), run(sized(text, b, s), x=x), strict=True):
-        np.testing.assert_allclose(got, expected, atol=1e-5, strict=True)
+        assert_allclose(got, expected, atol=1e-5)
 
 
 EITHER = {
@@ -282,4 +282,4 @@ def test_a_fixed_export_gives_what_pytorch_gives_for_another_batch(network, batc
     net, _ = exports.seeded(make, batch)
     x = torch.randn(4, *graph.inputs[0].shape[1:])
     (got,) = run("freed.onnx", x=x.numpy())
-    np.testing.assert_allclose(got, net(x).detach(), atol=1e-5, strict=True)
+    assert_allclose(got, net(x).detach(), atol=1e-5)

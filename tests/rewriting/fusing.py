@@ -9,7 +9,7 @@ import pytest
 from onnx import helper, numpy_helper
 
 import textir
-from tests.support import assert_valid, ops, run
+from tests.support import assert_allclose, assert_valid, ops, run
 
 
 class Dice:
@@ -62,7 +62,7 @@ def assert_close(got, expected, tolerance=1e-4):
     """Within a part of the largest value."""
     for ours, theirs in zip(got, expected, strict=True):
         largest = np.abs(theirs[np.isfinite(theirs)]).max()
-        np.testing.assert_allclose(ours, theirs, rtol=0, atol=tolerance * largest, strict=True)
+        assert_allclose(ours, theirs, rtol=0, atol=tolerance * largest)
 
 
 def fused(nodes, feed, *rules, tolerance=1e-4, **more):

@@ -41,6 +41,8 @@ def native() -> Any:
             if spec and spec.loader:
                 module = module_from_spec(spec)
                 spec.loader.exec_module(module)
+                # onnx 1.19's lists itself, and the package would then never get it as an attribute.
+                sys.modules.pop(_NAME, None)
                 _loaded.append(module)
                 sys.meta_path.insert(0, _HandOver())
             else:

@@ -15,7 +15,7 @@ from textir.diff.picture import changed_scene
 from textir.diff.report import Report
 from textir.diff.texts import Texts
 from textir.diff.tree_view import TreeRow, TreeView
-from textir.draw.picture import render
+from textir.draw.picture import NoGraphviz, render
 from textir.errors import Error, clip, plural, printable
 
 _CLASSES = {"+": "added", "-": "removed", "~": "changed"}
@@ -147,6 +147,9 @@ class _Page:
             return
         try:
             picture = render(changed_scene(report.result, report.entries), "svg")
+        except NoGraphviz:
+            yield "<p class=remark>The changed nodes are not drawn: pip install pygraphviz.</p>"
+            return
         except Error:
             return  # no node has changed
         yield "<h2>Where</h2><p class=remark>The first changes; a repeated one is drawn once.</p>"

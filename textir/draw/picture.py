@@ -21,6 +21,10 @@ DIRECTIONS = ("TB", "LR", "BT", "RL")
 DEFAULT_DEPTH = 2
 
 
+class NoGraphviz(Error):
+    """pygraphviz is not installed, as on Windows on Arm, for which it has no wheel."""
+
+
 def picture_format(path: Path) -> str:
     suffix = path.suffix.lower().removeprefix(".")
     if suffix not in FORMATS:
@@ -49,8 +53,12 @@ def render(scene: Scene, file_format: str, rankdir: str = "TB") -> bytes:
     source = to_dot(scene, rankdir)
     if file_format == "dot":
         return source.encode()
-    import pygraphviz
-
+    try:
+        import pygraphviz
+    except ImportError:
+        raise NoGraphviz(
+            "a picture needs pygraphviz: pip install pygraphviz, or draw to a .dot file"
+        ) from None
     try:
         with _quiet():
             picture = pygraphviz.AGraph(string=source)

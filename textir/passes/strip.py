@@ -20,6 +20,7 @@ from textir.ir.proto import (
     ValueInfoProto,
 )
 from textir.ir.walk import all_constants, all_graphs
+from textir.storage.messages import is_repeated
 
 
 def strip(graph: Graph) -> Graph:
@@ -67,5 +68,5 @@ def _clear(proto: Message) -> None:
         if field.name in ("doc_string", "metadata_props"):
             proto.ClearField(field.name)
         elif field.message_type:
-            for inner in value if field.is_repeated else [value]:
+            for inner in value if is_repeated(field) else [value]:
                 _clear(inner)

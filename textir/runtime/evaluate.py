@@ -10,12 +10,13 @@ from pathlib import Path
 
 from textir.ir.blob import MemoryBlob
 from textir.ir.data import TensorData, to_bytes
-from textir.ir.dtypes import STRING
+from textir.ir.dtypes import ELEMENT_TYPES, STRING
 from textir.ir.function import Function
 from textir.ir.node import Node
 from textir.ir.proto import ModelProto
 from textir.ir.tensor import Constant, Tensor
 from textir.runtime.process import WORKER, RuntimeFailure
+from textir.runtime.versions import IR_VERSION, fit_opsets
 from textir.storage.light import LightWriter
 from textir.storage.spill import SPILL_BYTES, adopt_file
 
@@ -23,8 +24,7 @@ from textir.storage.spill import SPILL_BYTES, adopt_file
 MAX_BYTES = 1 << 30
 LOOP_SECONDS = 10
 NODE_SECONDS = 120
-#: Has overloads, and every supported onnxruntime reads it. Operators go by opset alone.
-_IR_VERSION = 10
+_BITS = {code: element.bits for code, element in ELEMENT_TYPES.items()}
 
 
 class TooLarge(Exception):
@@ -57,7 +57,13 @@ class Evaluator:
             loops = functions or any(node.bodies() for node in nodes)
             try:
                 with _handed_over(wire, writer.left_out) as model:
-                    arguments = (model, min(max_bytes, MAX_BYTES), 3 * MAX_BYTES, SPILL_BYTES)
+                    arguments = (
+                        model,
+                        min(max_bytes, MAX_BYTES),
+                        3 * MAX_BYTES,
+                        SPILL_BYTES,
+                        _BITS,
+                    )
                     reply = WORKER.call(
                         "evaluate", arguments, LOOP_SECONDS if loops else NODE_SECONDS
                     )
@@ -104,7 +110,7 @@ def _model(
     writer: LightWriter,
 ) -> ModelProto:
     """Return a model without inputs that computes the outputs of the last node."""
-    model = ModelProto(ir_version=_IR_VERSION)
+    model = ModelProto(ir_version=IR_VERSION)
     model.graph.name = "fold"
     # Subgraphs capture by name. Without them, numbered names make equal computations equal.
     numbered = not any(node.bodies() for node in nodes)
@@ -135,4 +141,5 @@ def _model(
     for domain, version in opsets.items():
         if domain in domains:
             model.opset_import.add(domain=domain, version=version)
+    fit_opsets(model)
     return model

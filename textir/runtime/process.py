@@ -15,7 +15,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from textir.errors import Error, clip
+from textir.errors import Error, clip, first_line
 
 
 class RuntimeFailure(Error):
@@ -100,6 +100,11 @@ class _Worker:
                 raise
             finally:
                 self._deadline = math.inf
+        if isinstance(reply, ImportError):
+            # No RuntimeFailure, which a caller would take for the fault of one node or input.
+            state = "is not installed" if reply.name == "onnxruntime" else "does not load"
+            cause = "" if reply.name == "onnxruntime" else f" ({first_line(reply, 120)})"
+            raise Error(f"this needs onnxruntime, which {state}{cause}: pip install onnxruntime")
         if not succeeded:
             raise RuntimeFailure(f"onnxruntime says: {gist(reply)}")
         return reply

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from textir.ir import dtypes
+from textir.ir.contents import model_functions, opset_versions
 from textir.ir.graph import Graph
 from textir.ir.node import Node
 from textir.ir.rewiring import redirect_readers
@@ -16,6 +17,8 @@ from textir.ir.tensor import Tensor, Variable
 from textir.ir.transaction import transaction
 from textir.ir.value_type import TENSOR
 from textir.runtime.process import WORKER, gist
+from textir.runtime.versions import IR_VERSION, fit_opsets, is_recent
+from textir.storage.light import LightReader, LightWriter
 from textir.storage.saving import write_binary
 
 RUN_SECONDS = 600
@@ -105,6 +108,17 @@ def _widen_ends(graph: Graph) -> dict[str, Any]:
     return {tensor.name: tensor.dtype for tensor in narrow}
 
 
+def _at_known_versions(graph: Graph) -> Graph:
+    """Return the graph, or a copy at older opsets. It must run in a transaction."""
+    if (graph.ir_version or 0) > IR_VERSION or not graph.loaded:
+        graph.ir_version = min(graph.ir_version or IR_VERSION, IR_VERSION)
+    if not any(is_recent(opset_versions(root)) for root in (graph, *model_functions(graph))):
+        return graph
+    writer = LightWriter()
+    model = writer.model(graph)
+    return LightReader(writer).model(model) if fit_opsets(model) else graph
+
+
 @contextmanager
 def runnable(graph: Graph, in_order: bool = False) -> Iterator[Runnable]:
     """Save a graph to a temporary folder, and keep it loaded from its first run.
@@ -118,7 +132,7 @@ def runnable(graph: Graph, in_order: bool = False) -> Iterator[Runnable]:
             graph.outputs = list(dict.fromkeys(graph.outputs))
             names = [tensor.name for tensor in graph.outputs]
             model = Runnable(path, names, _widen_ends(graph), in_order)
-            write_binary(graph, path)
+            write_binary(_at_known_versions(graph), path)
             edit.roll_back()
         try:
             yield model

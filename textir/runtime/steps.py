@@ -16,11 +16,10 @@ from textir.ir.node import Node
 from textir.ir.proto import ModelProto
 from textir.ir.tensor import Constant, Tensor
 from textir.runtime.process import WORKER, RuntimeFailure, gist
+from textir.runtime.versions import IR_VERSION, fit_opsets
 from textir.storage.binary import PROTOBUF_LIMIT
 from textir.storage.light import LightWriter
 
-#: Every supported onnxruntime reads it. Operators go by opset alone.
-_IR_VERSION = 10
 #: Ends the name of the float that stands for a value of a type that numpy lacks.
 _WIDE = "\x01float"
 _ON_SHAPES = {
@@ -98,7 +97,7 @@ class Stepper:
         results = [tensor for tensor in node.outputs if tensor.name]
         every = (*stored, *computed, *results)
         names = {t: t.name if node.bodies() else str(index) for index, t in enumerate(every)}
-        model, writer = ModelProto(ir_version=_IR_VERSION), LightWriter(PROTOBUF_LIMIT)
+        model, writer = ModelProto(ir_version=IR_VERSION), LightWriter(PROTOBUF_LIMIT)
         model.graph.name = "step"
         for domain, version in self._opsets.items():
             model.opset_import.add(domain=domain, version=version)
@@ -122,6 +121,7 @@ class Stepper:
         proto.output[:] = [names.get(tensor, "") for tensor in node.outputs]
         for tensor in results:
             model.graph.output.add(name=names[tensor])
+        fit_opsets(model)
         reply = self._call(node, model, shared, feeds, seconds)
         narrow = {i: dtypes.CODES[reply[i]] for i in reply} if isinstance(reply, dict) else {}
         for index in narrow:

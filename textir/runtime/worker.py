@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import ctypes
 import json
+import math
 import os
 import pickle
 import statistics
@@ -18,10 +19,14 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
-import onnxruntime
+try:
+    import onnxruntime
+except ImportError as error:
+    onnxruntime, _import_error = None, error
 
 _STRING = 8
 _TIMED_RUNS, _TIMED_SECONDS = 5, 2
+_PROVIDER, _NO_END = "CPUExecutionProvider", 2**31 - 1
 _KERNEL = "_kernel_time"
 _KEPT_BYTES, _HEAVY_BYTES = 1 << 16, 1 << 22
 _NARROW = ("bfloat", "float8", "float6", "float4", "int4", "uint4", "int2", "uint2")
@@ -40,10 +45,17 @@ def _session(model: bytes | str, threads: int, in_order: bool = False, prefix: s
     options.enable_cpu_mem_arena = bool(prefix)  # or the times would be those of allocation
     # Two models take turns, and the idle one's threads must not hold the cores.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    return onnxruntime.InferenceSession(model, options, providers=[_PROVIDER])
 
 
-def _tensor(value: Any, spill_bytes: int) -> tuple[int, list[int], Any] | None:
+def _size(value: Any, bits: dict[int, int]) -> int:
+    """Return the bytes of a numeric tensor, and 0 for all else."""
+    if not value.has_value() or not value.is_tensor():
+        return 0
+    return int(math.prod(value.shape()) * bits[value.element_type()] + 7) // 8
+
+
+def _tensor(value: Any, size: int, spill_bytes: int) -> tuple[int, list[int], Any] | None:
     """Take the bytes as they are, since numpy has no dtype for several element types.
 
     Many bytes go into a temporary file, whose path stands for them.
@@ -52,7 +64,6 @@ def _tensor(value: Any, spill_bytes: int) -> tuple[int, list[int], Any] | None:
         return None
     if value.element_type() == _STRING:
         return _STRING, value.shape(), value.numpy().reshape(-1).tolist()
-    size = value.tensor_size_in_bytes()
     content: Any = (ctypes.c_char * size).from_address(value.data_ptr()) if size else b""
     if size < spill_bytes:
         return value.element_type(), value.shape(), bytes(content)
@@ -70,16 +81,19 @@ def _limit_memory(allowance: int | None) -> None:
         resource.setrlimit(resource.RLIMIT_AS, (used + allowance if allowance else hard, hard))
 
 
-def evaluate(model: bytes | str, max_bytes: int, allowance: int, spill_bytes: int) -> Any:
+def evaluate(
+    model: bytes | str, max_bytes: int, allowance: int, spill_bytes: int, bits: dict[int, int]
+) -> Any:
     """Run a model without inputs. If its outputs are too large, return only their size."""
     _limit_memory(allowance)
     try:
         values = _session(model, 1).run_with_ort_values(None, {})
     finally:
         _limit_memory(None)
-    numeric = [v for v in values if v.has_value() and v.is_tensor() and v.element_type() != _STRING]
-    size = sum(value.tensor_size_in_bytes() for value in numeric)
-    return size if size > max_bytes else [_tensor(value, spill_bytes) for value in values]
+    sizes = [_size(value, bits) for value in values]
+    if sum(sizes) > max_bytes:
+        return sum(sizes)
+    return [_tensor(value, size, spill_bytes) for value, size in zip(values, sizes, strict=True)]
 
 
 def run(path: str, feed: dict[str, Any], names: list[str], seconds: float, in_order: bool) -> Any:
@@ -186,6 +200,31 @@ def _kernel_calls(events: list[dict[str, Any]]) -> list[list[tuple[Any, ...]]]:
     return runs[:-1]
 
 
+def describe() -> tuple[str, dict[str, int], dict[str, int]]:
+    """Return the version, each domain's newest opset, and where ONNX's operators lose kernels."""
+    state = onnxruntime.capi.onnxruntime_pybind11_state
+    schemas = state.get_all_operator_schema()
+    kernels = [
+        (kernel.op_name, *kernel.version_range)
+        for kernel in state.get_all_opkernel_def()
+        if kernel.provider == _PROVIDER and not kernel.domain
+    ]
+    # A range without an end serves only the version at which it starts.
+    served = {
+        (op, version)
+        for op, first, last in kernels
+        for version in range(first, (first if last == _NO_END else last) + 1)
+    }
+    newest = dict(sorted(served))
+    opsets: dict[str, int] = {}
+    ends: dict[str, int] = {}
+    for schema in sorted(schemas, key=lambda schema: schema.since_version):
+        opsets[schema.domain] = schema.since_version
+        if not schema.domain and schema.since_version > newest.get(schema.name, _NO_END):
+            ends.setdefault(schema.name, schema.since_version)
+    return onnxruntime.__version__, opsets, ends
+
+
 def unload(path: str) -> None:
     _LOADED.pop(path, None)
 
@@ -200,14 +239,19 @@ def serve() -> None:
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # whatever a library prints must not reach the replies
     threading.Thread(target=_die_with_parent, args=(os.getppid(),), daemon=True).start()
-    jobs: dict[str, Any] = {job.__name__: job for job in (evaluate, run, step, trace, unload)}
+    jobs: dict[str, Any] = {
+        job.__name__: job for job in (describe, evaluate, run, step, trace, unload)
+    }
     while True:
         try:
             job, arguments = pickle.load(sys.stdin.buffer)
         except EOFError:
             return
         try:
-            reply = (True, jobs[job](*arguments))
+            if onnxruntime is None and job != "unload":
+                reply: tuple[bool, Any] = (False, _import_error)
+            else:
+                reply = (True, jobs[job](*arguments))
         except Exception as error:
             reply = (False, str(error) or type(error).__name__)
         pickle.dump(reply, replies, pickle.HIGHEST_PROTOCOL)

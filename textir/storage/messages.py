@@ -13,6 +13,11 @@ from textir.ir.wire import read_varint
 M = TypeVar("M", bound=Message)
 
 
+def is_repeated(field: Any) -> bool:
+    """Old protobufs have only `label`, and new ones only `is_repeated`. In proto2, this is both."""
+    return not field.has_presence
+
+
 def fields_of(message: Message) -> dict[str, Any]:
     """Return the fields that are set; unknown ones show as the key ""."""
     fields = {descriptor.name: value for descriptor, value in message.ListFields()}
@@ -45,6 +50,6 @@ def packed_bytes(message: Message, field: str) -> bytes:
     alone = without(message, [name for name in fields_of(message) if name not in ("", field)])
     alone.DiscardUnknownFields()
     wire = alone.SerializeToString()
-    if descriptor.is_packed:
+    if descriptor.GetOptions().packed:
         return wire[read_varint(wire, 1)[1] :]
     return b"".join(wire[start + 1 : start + 5] for start in range(0, len(wire), 5))
