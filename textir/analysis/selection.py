@@ -51,7 +51,9 @@ def glob_matcher(pattern: str) -> re.Pattern[str]:
 def live_values(scope: Graph) -> list[Tensor]:
     """Return the values that a graph defines, without the weights that an edit has orphaned."""
     returned = {*scope.inputs, *scope.outputs}
-    own = dict.fromkeys([*defined(scope), *(t for t in scope.mentioned() if type(t) is Constant)])
+    own = dict.fromkeys(
+        [*defined(scope), *(t for t in scope.mentioned() if isinstance(t, Constant))]
+    )
     return [
         t
         for t in own

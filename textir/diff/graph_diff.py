@@ -266,7 +266,7 @@ class GraphDiff:
             extras = [form.extra if form else b"" for form in forms]
             self._extras(f"{where}.{name}", extras[0], extras[1], AttributeProto, *items)
             olds, news = (value if isinstance(value, list) else [value] for value in (old, new))
-            alike = bool(olds) and len(olds) == len(news) and type(old) is type(new)
+            alike = bool(olds) and len(olds) == len(news) and (olds is old) == (news is new)
             if alike and all(isinstance(value, Graph) for value in (*olds, *news)):
                 for body, other in zip(olds, news, strict=True):
                     GraphDiff(self.context, body, other, f"{self.prefix}{where}/{name}: ").run()

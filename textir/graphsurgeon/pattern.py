@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
 from typing import Any
 
 from textir.errors import Error, quoted
@@ -25,6 +24,19 @@ class PatternMapping(dict[str, "PatternMapping"]):
         self.outputs: list[Tensor] = onnx_node.outputs if onnx_node else []
         self.constants: dict[str, Tensor] = {}
 
+    def _get_node(self) -> Node | None:
+        return self.onnx_node
+
+    def set_input_onnx_tensor(self, onnx_tensor: Tensor, index: int) -> bool:
+        """Like the next two, return False if another tensor has that place."""
+        return _place(self.inputs, onnx_tensor, index)
+
+    def set_output_onnx_tensor(self, onnx_tensor: Tensor, index: int) -> bool:
+        return _place(self.outputs, onnx_tensor, index)
+
+    def set_constant_onnx_tensor(self, onnx_tensor: Tensor, name: str) -> bool:
+        return self.constants.setdefault(name, onnx_tensor) == onnx_tensor
+
     def get(self, name: str) -> Node | PatternMapping:  # type: ignore[override]
         """Return the node that has this name in the pattern, or a nested pattern's match."""
         return self[name].onnx_node or self[name]
@@ -35,32 +47,43 @@ class PatternMapping(dict[str, "PatternMapping"]):
         return "{" + ", ".join(f"{name}: {inner}" for name, inner in self.items()) + "}"
 
 
-@dataclass
-class _Member:
-    """A node of a pattern, or a pattern nested in it, with the numbers of its values."""
-
-    op: str | GraphPattern
-    check: Callable[[Node], bool] | None
-    inputs: list[int]
-    outputs: list[int]
-
-    def accepts(self, node: Node) -> bool:
-        return node.op == self.op and (self.check is None or bool(self.check(node)))
+def _place(tensors: list[Any], tensor: Tensor, index: int) -> bool:
+    tensors += [None] * (index + 1 - len(tensors))
+    if tensors[index] is None:
+        tensors[index] = tensor
+    return bool(tensors[index] == tensor)
 
 
 class GraphPattern:
     """A connected group of nodes to look for. Its methods return numbers for its values."""
 
     def __init__(self) -> None:
+        #: These two are set in the pattern that stands for one node.
+        self.op: str | None = None
+        self.check_func: Callable[[Node], bool] | None = None
+        #: The nodes and nested patterns by name, and the values that each reads and makes.
+        self.nodes: dict[str, GraphPattern] = {}
+        self.node_inputs: dict[str, list[int]] = {}
+        self.node_outputs: dict[str, list[int]] = {}
+        #: For each value, the names of what makes it and of what reads it.
+        self.tensor_inputs: dict[int, list[str]] = {}
+        self.tensor_outputs: dict[int, list[str]] = {}
         self.input_tensors: list[int] = []
         self.output_tensors: list[int] = []
-        self._constants: dict[int, str] = {}
-        self._members: dict[str, _Member] = {}
-        self._count = 0
+        self.constant_tensors: dict[int, str] = {}
+        self.num_tensors = 0
 
-    def _new_value(self) -> int:
-        self._count += 1
-        return self._count - 1
+    def _new_value(self, *makers: str) -> int:
+        value = self.num_tensors
+        self.tensor_inputs[value], self.tensor_outputs[value] = list(makers), []
+        self.num_tensors += 1
+        return value
+
+    def _single(self) -> GraphPattern:
+        return GraphPattern()
+
+    def _accepts(self, node: Node) -> bool:
+        return node.op == self.op and (self.check_func is None or bool(self.check_func(node)))
 
     def variable(self) -> int:
         """Add an input, which matches any value."""
@@ -70,7 +93,7 @@ class GraphPattern:
     def constant(self, name: str | None = None) -> int:
         """Add a value that matches only a Constant."""
         value = self._new_value()
-        self._constants[value] = f"unnamed_constant_tensor_{value}" if name is None else name
+        self.constant_tensors[value] = f"unnamed_constant_tensor_{value}" if name is None else name
         return value
 
     def set_output_tensors(self, output_tensors: Iterable[int]) -> None:
@@ -86,24 +109,32 @@ class GraphPattern:
         num_output_tensors: int = 1,
     ) -> Any:
         """Add a node or a nested pattern. Return its output, a tuple of several, or None."""
-        if name in self._members:
+        if name in self.nodes:
             raise Error(f"the pattern already has a node named {quoted(name)}")
-        outputs = [self._new_value() for _ in range(num_output_tensors)]
-        self._members[name] = _Member(op, check_func, list(inputs or ()), outputs)
+        inputs = list(inputs or ())
+        if not self.tensor_outputs.keys() >= set(inputs):
+            raise Error(f"the inputs of {quoted(name)} are not all values of this pattern")
+        if isinstance(op, str):
+            single = self._single()
+            single.op, single.check_func, op = op, check_func, single
+        outputs = [self._new_value(name) for _ in range(num_output_tensors)]
+        self.nodes[name], self.node_inputs[name], self.node_outputs[name] = op, inputs, outputs
+        for value in inputs:
+            self.tensor_outputs[value].append(name)
         return tuple(outputs) if len(outputs) > 1 else next(iter(outputs), None)
 
     def _parts(
         self, path: MemberPath, edges: dict[int, Slot]
     ) -> Iterator[tuple[MemberPath, Any, Any]]:
         """Yield this pattern and all within it, each with its path and its values' slots."""
-        slots = {value: edges.get(value, (path, value)) for value in range(self._count)}
+        slots = {value: edges.get(value, (path, value)) for value in range(self.num_tensors)}
         yield path, self, slots
-        for name, member in self._members.items():
-            inputs, outputs = [slots[v] for v in member.inputs], [slots[v] for v in member.outputs]
-            if isinstance(member.op, str):
-                yield (*path, name), PatternNode(member.accepts, inputs, outputs), None
+        for name, inner in self.nodes.items():
+            inputs = [slots[value] for value in self.node_inputs[name]]
+            outputs = [slots[value] for value in self.node_outputs[name]]
+            if inner.op is not None:
+                yield (*path, name), PatternNode(inner._accepts, inputs, outputs), None
                 continue
-            inner = member.op
             if (len(inputs), len(outputs)) != (len(inner.input_tensors), len(inner.output_tensors)):
                 raise Error(f"{quoted(name)} does not have its pattern's inputs and outputs")
             outer = zip(inner.input_tensors + inner.output_tensors, inputs + outputs, strict=True)
@@ -119,13 +150,7 @@ class GraphPattern:
         slots = parts[0][2]
         first = [slots[value] for value in self.input_tensors[:1]]
         nodes.sort(key=lambda node: not any(slot in node.inputs for slot in first))
-        tests = [
-            _is_constant(inner[value])
-            for _, part, inner in parts
-            if isinstance(part, GraphPattern)
-            for value in part._constants
-        ]
-        pattern = Pattern([*nodes, *tests], set(graph.nodes).__contains__)
+        pattern = Pattern([*nodes, *constant_tests(parts)], set(graph.nodes).__contains__)
         returned = pinned_values(graph)
         results = [slots[value] for value in self.output_tensors]
         found = []
@@ -135,6 +160,15 @@ class GraphPattern:
             if match := next(whole, None):
                 found.append(_mapping(parts, match))
         return found
+
+
+def constant_tests(parts: list[tuple[MemberPath, Any, Any]]) -> list[Test]:
+    return [
+        _is_constant(slots[value])
+        for _, part, slots in parts
+        if isinstance(part, GraphPattern)
+        for value in part.constant_tensors
+    ]
 
 
 def _is_constant(slot: Slot) -> Test:
@@ -159,7 +193,7 @@ def _mapping(parts: list[tuple[MemberPath, Any, Any]], match: Match) -> PatternM
             mapping.inputs = [values[value] for value in part.input_tensors if value in values]
             mapping.outputs = [values[value] for value in part.output_tensors]
             mapping.constants = {
-                name: values[v] for v, name in part._constants.items() if v in values
+                name: values[v] for v, name in part.constant_tensors.items() if v in values
             }
         if path:
             mappings[path[:-1]][path[-1]] = mapping

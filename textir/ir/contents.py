@@ -66,7 +66,8 @@ class ContentsTable(dict[Graph, Contents]):
             initializers = []
         elif lists_initializers(graph):
             present = set(inputs)
-            inputs = inputs + [constant for constant in new if constant not in present]
+            unlisted = initializers if graph.hides_weights else new
+            inputs = inputs + [constant for constant in unlisted if constant not in present]
         self[graph] = Contents(
             nodes,
             declarations(graph, "input", inputs),
@@ -162,12 +163,14 @@ def model_functions(graph: Graph) -> list[Function]:
     """Return the model's functions, with any that a script gave to a subgraph alone."""
     functions = list(graph.functions)
     known = {function.key for function in functions}
-    for scope in all_graphs(graph):
+    scopes = all_graphs(graph)
+    for scope in scopes:
         if scope.functions is not graph.functions:
             for function in scope.functions:
                 if function.key not in known:
                     known.add(function.key)
                     functions.append(function)
+                    scopes += nested(function)
     return functions
 
 

@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any, TypeVar, cast
 
 from textir.ir.attributes import AttributeRef
+from textir.ir.contents import model_functions
 from textir.ir.function import Function
 from textir.ir.graph import Graph
 from textir.ir.links import NodeList
@@ -87,10 +88,10 @@ class Copier(dict[Tensor, Tensor]):
         return twin
 
 
-def copy_graph(graph: G, outer: dict[str, Tensor] | None) -> G:
+def copy_graph(graph: G, outer: dict[str, Tensor] | None, kind: type[Copier] = Copier) -> G:
     with bulk_allocation():
         if outer is not None or isinstance(graph, Function):
-            return Copier.for_nested([graph], outer).graph(graph)
+            return kind.for_nested([graph], outer).graph(graph)
         functions: list[Function] = []
-        functions += [Copier(functions).graph(function) for function in graph.functions]
-        return Copier(functions).graph(graph)
+        functions += [kind(functions).graph(function) for function in model_functions(graph)]
+        return kind(functions).graph(graph)

@@ -47,6 +47,7 @@ class Graph(Body, Recorded):
     habits = Habits()
     stored_as: object = None  # on the root: the layered form that it was read from
     loaded = False  # from a file or a proto, so that a missing field stays missing
+    hides_weights = False  # `inputs` leaves out the initializers, even where IR 3 lists them
     extra = b""  # every other GraphProto or FunctionProto field, encoded
     origin: Origin | None = None  # where a text defined it
     layout: Layout | None = None  # on the root: the text that it was parsed from
@@ -118,6 +119,10 @@ class Graph(Body, Recorded):
 
     @opset.setter
     def opset(self, version: int) -> None:
+        self.relabel(version)
+
+    def relabel(self, version: int) -> None:
+        """Import this version of ONNX's own operators, and leave the nodes as they are."""
         self._opset = version
         for entry in self.import_domains or ():
             if entry.domain in DEFAULT_DOMAINS:
@@ -224,6 +229,8 @@ class Graph(Body, Recorded):
     if not TYPE_CHECKING:  # it would hide every misspelt attribute from the type checker
 
         def __getattr__(self, name):
+            if hasattr(type(self), name):  # a property failed, and its own error says why
+                return object.__getattribute__(self, name)
             if not name.startswith("__") and "_functions" in vars(self):
                 builder = (
                     self._registered.get((name, self.opset))

@@ -26,14 +26,23 @@ class CycleError(Error):
 
 
 def ordered(
-    items: Sequence[T], needs: Callable[[T], Iterable[T]], kind: str, label: Callable[[T], str]
+    items: Sequence[T],
+    needs: Callable[[T], Iterable[T]],
+    kind: str,
+    label: Callable[[T], str],
+    as_needed: bool = False,
 ) -> list[T]:
-    """Keep the order, but pull what an item needs up to just before it."""
+    """Keep the order, but pull what an item needs up to just before it.
+
+    Those keep their own order too, or come `as_needed`.
+    """
     position = {item: index for index, item in enumerate(items)}
     done: dict[T, None] = {}
 
     def missing(item: T) -> list[T]:
         found = [other for other in needs(item) if other not in done and other in position]
+        if as_needed:
+            return found[::-1]
         return sorted(found, key=position.__getitem__, reverse=True) if found else found
 
     for first in items:
@@ -56,19 +65,24 @@ def ordered(
     return list(done)
 
 
-def sorted_nodes(graph: Graph) -> list[Node]:
-    def producers(node: Node) -> list[Node]:
-        return [writer for tensor in reads(node) for writer in tensor.writers]
+def producers(node: Node) -> list[Node]:
+    return [writer for tensor in reads(node) for writer in tensor.writers]
 
+
+def sorted_nodes(graph: Graph) -> list[Node]:
     return ordered(graph.nodes[:], producers, "nodes", lambda node: node.label)
 
 
-def sorted_functions(functions: list[Function]) -> list[Function]:
-    """Return callees before their callers."""
+def callees_among(functions: list[Function]) -> Callable[[Function], list[Function]]:
     by_key = {function.key: function for function in functions}
 
     def callees(function: Function) -> list[Function]:
         keys = [node.callee for scope in nested(function) for node in scope.nodes]
         return [by_key[key] for key in keys if key in by_key]
 
-    return ordered(functions, callees, "functions", lambda function: function.name)
+    return callees
+
+
+def sorted_functions(functions: list[Function]) -> list[Function]:
+    """Return callees before their callers."""
+    return ordered(functions, callees_among(functions), "functions", lambda each: each.name)

@@ -239,7 +239,7 @@ class Constant(Tensor):
             return self._data
         array = np.asarray(self._array)
         if self._export_type:
-            array = array.astype(self.export_dtype)
+            array = array.astype(dtypes.numpy_dtype(self._export_type))
         return self._data.with_values(array) if self._data else TensorData.from_array(array)
 
     @data.setter

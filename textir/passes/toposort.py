@@ -28,4 +28,4 @@ def sort_graph(graph: Graph, subgraphs: bool, functions: bool, mode: str) -> Non
 
 def toposort(graph: Graph) -> Graph:
     """Put producers before consumers, in subgraphs and functions too. Sorted nodes stay put."""
-    return graph.toposort()
+    return Graph.toposort(graph)  # not a subclass's, which may order by depth

@@ -105,7 +105,7 @@ def _widen_ends(graph: Graph) -> dict[str, Any]:
             graph.nodes.insert(0, Node("Cast", "", {"to": tensor.elem_type}, [stand_in], [inner]))
     graph.inputs = [wide.get(tensor, tensor) for tensor in graph.inputs]
     graph.outputs = [wide.get(tensor, tensor) for tensor in graph.outputs]
-    return {tensor.name: tensor.dtype for tensor in narrow}
+    return {tensor.name: dtypes.numpy_dtype(tensor.elem_type) for tensor in narrow}
 
 
 def _at_known_versions(graph: Graph) -> Graph:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from types import GenericAlias
 from typing import Any, get_args, get_origin
 
+import numpy as np
+
 from textir.errors import Error, clip
 from textir.ir.attributes import PLURAL, SINGULAR, AttributeKind
 from textir.ir.graph import Graph
@@ -30,6 +32,10 @@ _PYTHON_TYPES: dict[AttributeKind, type] = {
     AttributeKind.SPARSE_TENSOR: SparseTensorProto,
     AttributeKind.TYPE_PROTO: TypeProto,
 }
+_NUMPY_TYPES: dict[AttributeKind, type] = {
+    AttributeKind.FLOAT: np.floating,
+    AttributeKind.INT: np.integer,
+}
 
 
 def python_type(kind: AttributeKind) -> Any:
@@ -45,7 +51,8 @@ def reference_kind(hint: Any) -> AttributeKind:
         return AttributeKind.UNDEFINED
     many = get_origin(hint) is not None
     single = get_args(hint)[0] if many and get_args(hint) else hint
-    for kind, known in _PYTHON_TYPES.items():
+    single = single.type if isinstance(single, np.dtype) else single
+    for kind, known in (*_PYTHON_TYPES.items(), *_NUMPY_TYPES.items()):
         if isinstance(single, type) and issubclass(single, known):
             return PLURAL[kind] if many else kind
     raise Error(f"an attribute cannot have the type {clip(str(hint))}")

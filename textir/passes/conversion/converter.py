@@ -65,7 +65,7 @@ class Converter(Builder):
         if imports is not None and not any(entry.domain in DEFAULT_DOMAINS for entry in imports):
             imports.append(OperatorSetIdProto(domain="", version=self.target))
         for scope in nested(root):
-            scope.opset = self.target
+            scope.relabel(self.target)
 
     def _convert_scope(self, scope: Graph, version: int) -> None:
         outer = self._scope, self._made, self._fresh, self._stem

@@ -1,0 +1,3 @@
+"""From the drop-in's graphs to protobuf."""
+
+from textir.graphsurgeon.exporters.base_exporter import BaseExporter as BaseExporter

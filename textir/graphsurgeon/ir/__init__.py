@@ -1,0 +1,1 @@
+"""The IR's classes, with GraphSurgeon's behaviour where the two differ."""

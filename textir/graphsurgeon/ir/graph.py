@@ -1,0 +1,255 @@
+"""A graph whose methods give GraphSurgeon's results."""
+
+from __future__ import annotations
+
+from collections import OrderedDict, defaultdict
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
+
+from textir.errors import Error, quoted
+from textir.graphsurgeon.ir import tidying
+from textir.graphsurgeon.ir.copying import NameCopier
+from textir.graphsurgeon.ir.node import Node
+from textir.graphsurgeon.ir.standing_in import StandIn, take_over
+from textir.graphsurgeon.logger import G_LOGGER
+from textir.ir import graph as plain
+from textir.ir import node as plain_node
+from textir.ir.contents import model_functions
+from textir.ir.copying import copy_graph
+from textir.ir.function import Function
+from textir.ir.layer import add_layer
+from textir.ir.links import NodeList
+from textir.ir.proto import OperatorSetIdProto
+from textir.ir.tensor import Tensor
+from textir.ir.transaction import open_transactions
+from textir.ir.walk import all_constants, all_graphs
+
+_Builder = TypeVar("_Builder", bound=Callable[..., Any])
+_Builders = dict[str, Callable[..., Any]]
+
+
+class _FormerNodes(NodeList):
+    """What `graph.nodes` was before an assignment. Changing it changes no graph."""
+
+    __slots__ = ()
+
+    def _changed(self, removed: object, added: object) -> None:
+        pass
+
+
+class Graph(plain.Graph, metaclass=StandIn, stands_for=plain.Graph):
+    """Nodes with inputs and outputs. The inputs never include an initializer of the model."""
+
+    GLOBAL_FUNC_MAP: ClassVar[_Builders] = {}
+    OPSET_FUNC_MAP: ClassVar[dict[int, _Builders]] = defaultdict(dict)
+    hides_weights = True
+    #: An opset that a script set, which the imports overrule when the graph is exported.
+    _claimed_opset: int | None = None
+
+    def __init__(
+        self,
+        nodes: Iterable[plain_node.Node] | None = None,
+        inputs: Iterable[Tensor] | None = None,
+        outputs: Iterable[Tensor] | None = None,
+        name: str | None = None,
+        doc_string: str | None = None,
+        opset: int | None = None,
+        import_domains: Iterable[OperatorSetIdProto] | None = None,
+        producer_name: str | None = None,
+        producer_version: str | None = None,
+        functions: Iterable[Function] | None = None,
+        ir_version: int | None = None,
+    ) -> None:
+        super().__init__(
+            *(nodes, inputs, outputs, name, doc_string, opset, import_domains),
+            *(producer_name, producer_version, functions, ir_version),
+        )
+        self._claimed_opset = opset
+        self.share_functions()
+
+    @property
+    def __name__(self) -> str:
+        return self.name
+
+    @property
+    def nodes(self) -> NodeList:
+        return self._nodes
+
+    @nodes.setter
+    def nodes(self, nodes: Iterable[plain_node.Node]) -> None:
+        if nodes is self._nodes:
+            return
+        wanted, former = list(nodes), self._nodes
+        if not open_transactions():  # a script may still hold the old list, to go through it
+            self._nodes = NodeList.of(self)
+            list.extend(self._nodes, former)
+            former.__class__ = _FormerNodes
+        self._nodes[:] = wanted
+
+    @property
+    def opset(self) -> int:
+        """The version of ONNX's own operators. `import_domains`, if set, is what is exported."""
+        return super().opset if self._claimed_opset is None else self._claimed_opset
+
+    @opset.setter
+    def opset(self, version: int) -> None:
+        self._opset = self._claimed_opset = version
+
+    def relabel(self, version: int) -> None:
+        self._claimed_opset = None
+        super().relabel(version)
+
+    def share_functions(self) -> None:
+        """Take up the functions that were given to a subgraph, and give all one list."""
+        self.functions = model_functions(self)
+        for scope in all_graphs(self):
+            scope._functions = self._functions
+
+    @staticmethod
+    def register(opsets: Iterable[int] | None = None) -> Callable[[_Builder], _Builder]:
+        """Make the decorated function a method of every graph, or of those at `opsets`."""
+
+        def decorate(builder: _Builder) -> _Builder:
+            name = builder.__name__
+            if hasattr(Graph, name):
+                G_LOGGER.warning(f"a graph has {quoted(name)} already, which hides this function")
+            if opsets is None:
+                Graph.GLOBAL_FUNC_MAP[name] = builder
+            for opset in opsets or ():
+                Graph.OPSET_FUNC_MAP[opset][name] = builder
+            return builder
+
+        return decorate
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            if not hasattr(type(self), name) and "_functions" in vars(self):
+                for builders in (self.OPSET_FUNC_MAP.get(self.opset, ()), self.GLOBAL_FUNC_MAP):
+                    if name in builders:
+                        return partial(builders[name], self)
+                opsets = sorted(n for n, known in self.OPSET_FUNC_MAP.items() if name in known)
+                if opsets and all(function.name != name for function in self._functions):
+                    raise AttributeError(f"'{name}' is registered for opsets {opsets} only")
+            return super().__getattr__(name)
+
+    def tensors(self, check_duplicates: bool = False) -> OrderedDict[str, Tensor]:
+        """Return this graph's tensors by name. Two of one name give a warning, or an error."""
+        try:
+            return OrderedDict(super().tensors(check_duplicates=True))
+        except Error as error:
+            if check_duplicates:
+                G_LOGGER.critical(str(error))
+            G_LOGGER.warning(str(error))
+        return OrderedDict(super().tensors())
+
+    def layer(
+        self,
+        inputs: Iterable[Any] | None = None,
+        outputs: Iterable[Any] | None = None,
+        *args: Any,
+        **kwargs: Any,
+    ) -> list[Tensor]:
+        """Add a node and return its outputs. The other arguments go to `Node`."""
+        node = Node(*args, **kwargs)
+        name = node.name
+        if "name" in kwargs:  # even an empty one stays
+            node.name = name or "given"
+        add_layer(self, node, () if inputs is None else inputs, () if outputs is None else outputs)
+        if "name" in kwargs:
+            node.name = name
+        for tensor in node.inputs + node.outputs:
+            take_over(tensor)
+        return node.outputs
+
+    def copy(self, tensor_map: dict[str, Tensor] | None = None) -> Self:
+        """Return a copy that shares the arrays of weights.
+
+        For a subgraph, `tensor_map` gives the outer tensors that the copy reads, by name.
+        """
+        return copy_graph(self, tensor_map, NameCopier)
+
+    def __deepcopy__(self, memo: object) -> Self:
+        twin = self.copy()
+        for constant in all_constants(twin):
+            if constant._array is None:
+                constant.data = constant.data
+            else:
+                constant.values = constant.values.copy()
+        return twin
+
+    def cleanup(
+        self,
+        remove_unused_node_outputs: bool = False,
+        recurse_subgraphs: bool = True,
+        remove_unused_graph_inputs: bool = False,
+        recurse_functions: bool | None = None,
+    ) -> Self:
+        """Remove the nodes that the outputs do not depend on. Functions stay."""
+        for root in self._roots(recurse_functions):
+            tidying.clean(root, recurse_subgraphs, remove_unused_node_outputs)
+        if remove_unused_graph_inputs:
+            tidying.drop_unused_inputs(self)
+        return self
+
+    def toposort(
+        self,
+        recurse_subgraphs: bool = True,
+        recurse_functions: bool | None = None,
+        mode: str | None = None,
+    ) -> Self:
+        """Order by depth. `mode` is "full", "nodes" or "functions"."""
+        mode = mode or ("full" if self._owns_functions(None) else "nodes")
+        if mode not in ("full", "nodes", "functions"):
+            raise Error("mode must be 'full', 'nodes' or 'functions'")
+        if mode != "nodes":
+            self.share_functions()
+        if mode != "functions":
+            tidying.sort_nodes(self._roots(recurse_functions), recurse_subgraphs)
+        if mode != "nodes":
+            self.functions = tidying.functions_by_depth(self.functions)
+        return self
+
+    def fold_constants(
+        self,
+        fold_shapes: bool = True,
+        recurse_subgraphs: bool = True,
+        partitioning: str | None = None,
+        error_ok: bool = True,
+        flatten_subgraphs: bool = True,
+        size_threshold: int | None = None,
+        should_exclude_node: Callable[[Any], bool] | None = None,
+        recurse_functions: bool | None = None,
+    ) -> Self:
+        """Fold once, in a sorted graph. The folded nodes stay, without outputs, until `cleanup`."""
+        from textir.graphsurgeon.ir.folding import Folding
+
+        if partitioning not in (None, "basic", "recursive"):
+            raise Error("partitioning must be None, 'basic' or 'recursive'")
+        folding = Folding(
+            shapes=fold_shapes,
+            subgraphs=recurse_subgraphs,
+            branches=flatten_subgraphs,
+            all_or_nothing=partitioning is None,
+            raise_errors=not error_ok and partitioning != "recursive",
+            max_size=size_threshold,
+            excluded=should_exclude_node,
+        )
+        for root in self._roots(recurse_functions):
+            folding.fold_root(root, model_functions(self))
+        return self
+
+    def _roots(self, with_functions: bool | None) -> list[plain.Graph]:
+        functions = self.functions if self._owns_functions(with_functions) else []
+        return list(dict.fromkeys([self, *functions]))
+
+    def _heading(self) -> str:
+        functions = ",".join(function.name for function in self._functions)
+        return f"Graph {self.name} (Opset {self.opset})\nLocal Functions: [{functions}]"
+
+    def __repr__(self) -> str:
+        nodes = "\n".join(map(str, self._nodes))
+        return f"{self._heading()}\nInputs: {self.inputs}\nNodes: {nodes}\nOutputs: {self.outputs}"
+
+    __str__ = __repr__

@@ -1,0 +1,66 @@
+"""A node that stays connected when it leaves its graph."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Iterable
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any, cast
+
+from textir.graphsurgeon.ir.standing_in import StandIn
+from textir.ir import node as plain
+from textir.ir.tensor import Tensor
+from textir.ir.transaction import open_transactions
+
+
+def _ports(field: str) -> property:
+    def assign(node: Node, tensors: Iterable[Tensor]) -> None:
+        ports = getattr(node, field)
+        if tensors is not ports:  # it is after `+=`
+            wanted = list(tensors)
+            ports.clear()  # which makes the node each tensor's last reader
+            ports.extend(wanted)
+
+    return property(attrgetter(field), assign)
+
+
+class Node(plain.Node, metaclass=StandIn, stands_for=plain.Node):
+    """An operator with its inputs, outputs and attributes."""
+
+    if not TYPE_CHECKING:
+        inputs = _ports("_inputs")
+        outputs = _ports("_outputs")
+
+    def __init__(
+        self,
+        op: str,
+        name: str | None = None,
+        attrs: dict[str, Any] | None = None,
+        inputs: Iterable[Tensor] | None = None,
+        outputs: Iterable[Tensor] | None = None,
+        domain: str | None = None,
+    ) -> None:
+        attrs = OrderedDict() if attrs is None else attrs
+        super().__init__(op, name, attrs, inputs, outputs, domain)
+
+    def attach(self, attached: bool) -> None:
+        """The IR's links end when a node leaves, but a script still finds it among the `strays`.
+
+        What textir's own edits remove, in a transaction or after cutting it loose, is gone.
+        """
+        super().attach(attached)
+        if not attached and not open_transactions():
+            for tensor in self.inputs + self.outputs:
+                vars(tensor).setdefault("strays", {})[self] = None
+
+    def copy(
+        self,
+        inputs: Iterable[Tensor] | None = None,
+        outputs: Iterable[Tensor] | None = None,
+        tensor_map: dict[str, Tensor] | None = None,
+    ) -> Node:
+        """Return a node with the same operator and attributes, and these connections."""
+        from textir.graphsurgeon.ir.copying import NameCopier
+
+        copier = NameCopier.for_nested(self.bodies(), tensor_map)
+        return cast(Node, copier.node(self, inputs, outputs))
