@@ -72,7 +72,7 @@ class LineEditor:
     """Reads one input at a time, over several lines while a bracket is open."""
 
     def __init__(self, session: Session) -> None:
-        commands.load()
+        commands.load_plug_ins(session.console)
         self._session = session
         keys = KeyBindings()
 

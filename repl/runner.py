@@ -35,7 +35,10 @@ def run_command(session: Session, text: str) -> None:
     name, rest = (*text.split(None, 1), "")[:2]
     if is_node(text):
         name, rest = "put", text
-    command = COMMANDS.get(_ALIASES.get(name, name))
+    name = _ALIASES.get(name, name)
+    if name == "help" or name not in COMMANDS:  # looking for plug-ins takes a moment
+        commands.load_plug_ins(session.console)
+    command = COMMANDS.get(name)
     session.statement = text
     session.notice_outside_change()
     with session.console.working(clip(name, 30)):

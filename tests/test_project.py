@@ -13,10 +13,10 @@ from tests.support import ROOT, SAMPLES, real_feed, run, shell
 
 #: A module may import only from its own row and from those above it.
 ROWS = [
-    "errors diagnostics progress columns", "ir", "storage", "grammar", "runtime", "analysis", "rewriting",
+    "errors diagnostics progress columns plug_ins", "ir", "storage", "grammar", "runtime", "analysis", "rewriting",
     "passes", "layered", "files", "check draw verify diff profiling", "reconcile",
     "git lsp graphsurgeon", "repl",
-    "cli __main__",
+    "api cli __main__",
 ]  # fmt: skip
 ROW_OF = {folder: number for number, row in enumerate(ROWS) for folder in row.split()}
 
@@ -42,7 +42,9 @@ def test_imports_point_one_way():
             package, layer, *_ = [*name.split("."), ""]
             assert package != "onnxruntime" or module[0] == "runtime"
             assert not name.startswith(("onnx.parser", "onnx.printer"))
-            exempt = module == ("__init__",) or (module, layer) == (("ir", "graph"), "passes")
+            exempt = module == ("__init__",) or (
+                module == ("ir", "graph") and layer in ("passes", "api")
+            )
             if package == "textir" and layer and not exempt:
                 assert ROW_OF[layer] <= ROW_OF[module[0]], (module, name)
 

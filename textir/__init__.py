@@ -7,7 +7,9 @@ package costs nothing.
 from __future__ import annotations
 
 import os
+import sys
 from importlib import import_module
+from types import ModuleType
 from typing import TYPE_CHECKING
 
 __version__ = "0.1.0"
@@ -18,22 +20,33 @@ if os.path.isfile(os.path.join(_CHECKOUT, "grammar", "onnx.lark")):
     __path__.append(_CHECKOUT)
 
 _HOMES = {
+    "Change": "api.comparing",
     "Constant": "ir.tensor",
+    "Diagnostic": "diagnostics",
+    "Diff": "api.comparing",
+    "Drawing": "api.drawing",
     "Error": "errors",
     "Function": "ir.function",
     "Graph": "ir.graph",
     "GraphPattern": "graphsurgeon.pattern",
+    "Layer": "api.layering",
+    "Layers": "api.layering",
     "Node": "ir.node",
     "OnnxGraphSurgeonException": "errors",
     "PatternMapping": "graphsurgeon.pattern",
+    "Piece": "api.comparing",
     "Profile": "profiling.result",
     "ProfileRow": "profiling.result",
     "SynchronizedList": "ir.links",
     "Tensor": "ir.tensor",
     "Variable": "ir.tensor",
+    "Verdict": "api.comparing",
     "add_input": "passes.add_input",
+    "check": "api.judging",
     "cleanup": "passes.cleanup",
+    "diff": "api.comparing",
     "dims": "passes.dims",
+    "draw": "api.drawing",
     "expand_outputs": "passes.expand_outputs",
     "export_onnx": "storage.writer",
     "expose": "passes.expose",
@@ -45,6 +58,7 @@ _HOMES = {
     "import_onnx": "storage.reader",
     "infer": "passes.infer",
     "inline": "passes.inline",
+    "layers": "api.layering",
     "load": "files",
     "merge": "passes.merge",
     "opset": "passes.opset",
@@ -53,18 +67,20 @@ _HOMES = {
     "parse": "files",
     "precision": "passes.precision",
     "prefix": "passes.prefix",
-    "profile": "profiling.rows",
+    "profile": "api.judging",
     "put": "passes.put",
     "remove": "passes.remove",
     "rename": "passes.rename",
     "retype": "passes.retype",
     "rewrite": "passes.rewrite",
+    "run": "api.judging",
     "save": "files",
     "set": "passes.set_fields",
     "simplify": "passes.simplify",
     "strip": "passes.strip",
     "to_text": "files",
     "toposort": "passes.toposort",
+    "verify": "api.comparing",
     "weight": "passes.weight",
     "why": "check.why",
 }
@@ -73,7 +89,22 @@ __all__ = [name for name in _HOMES if name != "set"]
 
 if TYPE_CHECKING:
     from textir.analysis.clashes import overlapping_names as overlapping_names
+    from textir.api.comparing import Change as Change
+    from textir.api.comparing import Diff as Diff
+    from textir.api.comparing import Piece as Piece
+    from textir.api.comparing import Verdict as Verdict
+    from textir.api.comparing import diff as diff
+    from textir.api.comparing import verify as verify
+    from textir.api.drawing import Drawing as Drawing
+    from textir.api.drawing import draw as draw
+    from textir.api.judging import check as check
+    from textir.api.judging import profile as profile
+    from textir.api.judging import run as run
+    from textir.api.layering import Layer as Layer
+    from textir.api.layering import Layers as Layers
+    from textir.api.layering import layers as layers
     from textir.check.why import why as why
+    from textir.diagnostics import Diagnostic as Diagnostic
     from textir.errors import Error as Error
     from textir.errors import OnnxGraphSurgeonException as OnnxGraphSurgeonException
     from textir.files import load as load
@@ -118,7 +149,6 @@ if TYPE_CHECKING:
     from textir.passes.weight import weight as weight
     from textir.profiling.result import Profile as Profile
     from textir.profiling.result import ProfileRow as ProfileRow
-    from textir.profiling.rows import profile as profile
     from textir.storage.reader import import_onnx as import_onnx
     from textir.storage.writer import export_onnx as export_onnx
 else:
@@ -131,3 +161,14 @@ else:
 
     def __dir__():
         return list(_HOMES)
+
+
+class _Package(ModuleType):
+    """Keeps `diff` and its like functions, though importing a folder of that name would set it."""
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if not (name in _HOMES and isinstance(value, ModuleType)):
+            super().__setattr__(name, value)
+
+
+sys.modules[__name__].__class__ = _Package

@@ -63,7 +63,7 @@ def load(path: FilePath, *, weights: Graph | FilePath | None = None) -> Graph:
 
     A text's weights are looked for in the model `weights` first, and then in `weights/`.
     """
-    return _load(_as_path(path), weights, stop_at)
+    return _load(as_path(path), weights, stop_at)
 
 
 def _load(path: Path, weights: Graph | FilePath | None, report: Reporter) -> Graph:
@@ -149,10 +149,10 @@ def save(
     default each stays where it is, unless the model would pass protobuf's 2 GB limit.
     A `layered` text gets its map beside it. By default, a text is as the one that was read.
     """
-    write_model(graph, _as_path(path), inline=inline, external_data=external_data, layered=layered)
+    write_model(graph, as_path(path), inline=inline, external_data=external_data, layered=layered)
 
 
-def _as_path(path: FilePath) -> Path:
+def as_path(path: FilePath) -> Path:
     if not isinstance(path, str | os.PathLike):
         raise Error(f"expected a file's path, not a {type(path).__name__}")
     if "\0" in str(path):

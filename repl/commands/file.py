@@ -99,7 +99,7 @@ def show_help(session: Session, name: str | None) -> None:
         session.console.lines(command_help(COMMANDS[name], min(screen.width or 80, 100) - 2))
         return
     lines = []
-    for group in GROUPS:
+    for group in dict.fromkeys([*GROUPS, *(known.group for known in COMMANDS.values())]):
         members = [known for known in COMMANDS.values() if known.group == group]
         lines += [screen.paint(group, "bold")] if members else []
         lines += [f"  {screen.paint(f'{m.name:15}', 'type')} {m.summary}" for m in members]

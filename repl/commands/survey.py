@@ -89,9 +89,7 @@ def layers(session: Session, name: str | None) -> None:
 
     state, index = session.state, session.state.index
     if name is None:
-        # Some models are one If or Loop, with all the layers inside.
-        scopes = [state.graph, *sorted(all_graphs(state.graph)[1:], key=lambda g: -len(g.nodes))]
-        scope, chosen = next((g for g in scopes if index.layers(g).root.children), state.graph), []
+        scope, chosen = index.layered_scope(), []
     elif chosen := index.layers_matching(name):
         scope = index.scope_of(chosen[0])
     else:

@@ -50,6 +50,8 @@ def as_given(graph: Graph, settings: Mapping[str, Any] | Given | None) -> Given:
     """Take a script's arrays, numbers and sizes of dims, by name, as `read_given` takes text."""
     if isinstance(settings, Given):
         return settings
+    if not isinstance(settings, Mapping | None):
+        raise Error(f"the inputs are a dict of values by name, not a {type(settings).__name__}")
     settings, inputs = settings or {}, {tensor.name: tensor for tensor in true_inputs(graph)}
     given = read_given(graph, None, [f"{k}={v}" for k, v in settings.items() if k not in inputs])
     for name in settings.keys() & inputs.keys():

@@ -202,6 +202,11 @@ class Index:
             self._layers[scope] = find_layers(scope)
         return self._layers[scope]
 
+    def layered_scope(self) -> Graph:
+        """Return the main graph, unless it is one If or Loop with all the layers inside."""
+        scopes = [self.graph, *sorted(all_graphs(self.graph)[1:], key=lambda g: -len(g.nodes))]
+        return next((scope for scope in scopes if self.layers(scope).root.children), self.graph)
+
     def scope_of(self, layer: Layer) -> Graph:
         """Return the graph that one of this index's layers lies in."""
         node = next(node for inner in layer.walk() for node in inner.own)

@@ -79,6 +79,13 @@ class Reading:
         return self.diagnostics(all_problems(self.graph) if self.graph else ())
 
 
+def check_text(path: Path, weights: Path | None = None) -> tuple[Document, list[Diagnostic]]:
+    document, folder = read_text(path), DataFolder(path)
+    resolver = weight_resolver(folder, weights)
+    reading = Reading.of(document, resolver, folder.resolve)
+    return document, reading.all_diagnostics(resolver, lambda: read_map(path))
+
+
 def check_file(path: Path, weights: Path | None = None) -> Iterator[tuple[str, str]]:
     """Yield each problem's message and severity. A file that cannot be read at all is an Error."""
     if not is_text(path):
@@ -89,12 +96,9 @@ def check_file(path: Path, weights: Path | None = None) -> Iterator[tuple[str, s
             )
         return
     try:
-        document = read_text(path)
+        document, problems = check_text(path, weights)
     except SourceError as error:
         yield str(error), "error"
         return
-    folder = DataFolder(path)
-    resolver = weight_resolver(folder, weights)
-    reading = Reading.of(document, resolver, folder.resolve)
-    for problem in reading.all_diagnostics(resolver, lambda: read_map(path)):
+    for problem in problems:
         yield document.describe(problem), problem.severity

@@ -4,19 +4,18 @@ from __future__ import annotations
 
 import base64
 import math
+import secrets
 from collections.abc import Iterator, Sequence
-from html import escape
-from importlib.resources import files
 
 from textir.diff.changes import Change
 from textir.diff.entries import Rank
-from textir.diff.marked_line import MarkedLine
+from textir.diff.markup import fragment, highlighted, safe, style_sheet
 from textir.diff.picture import changed_scene
 from textir.diff.report import Report
 from textir.diff.texts import Texts
 from textir.diff.tree_view import TreeRow, TreeView
 from textir.draw.picture import NoGraphviz, render
-from textir.errors import Error, clip, plural, printable
+from textir.errors import Error, clip, plural
 
 _CLASSES = {"+": "added", "-": "removed", "~": "changed"}
 #: Beyond these a browser crawls, so longer runs are counted instead.
@@ -29,22 +28,14 @@ _LEGEND = (
 )
 
 
-def _safe(text: str) -> str:
-    return escape(printable(text))
-
-
 def _cell(
     number: int | None, lines: Sequence[str], other: str | None, style: str, plain: bool
 ) -> str:
     if number is None:
         return '<code class="gap"></code>'
     if plain:
-        return f"<code>{_safe(lines[number][:2000])}</code>"
-    spans = []
-    for text, role, marked in MarkedLine(lines[number], other).runs():
-        span = f'<span class="{role}">{escape(text)}</span>' if role else escape(text)
-        spans.append(f"<mark>{span}</mark>" if marked else span)
-    return f'<code class="{style}">{"".join(spans)}</code>'
+        return f"<code>{safe(lines[number][:2000])}</code>"
+    return f'<code class="{style}">{highlighted(lines[number], other)}</code>'
 
 
 class _Page:
@@ -57,7 +48,7 @@ class _Page:
     def parts(self) -> Iterator[str]:
         report = self._report
         if report.verdict is not None:
-            first, *rest = map(_safe, report.verdict.lines())
+            first, *rest = map(safe, report.verdict.lines())
             style = {"agree": "added", "differ": "removed"}.get(report.verdict.outcome, "changed")
             yield f'<p class="run {style}">{first}</p>'
             yield "<pre>" + "\n".join(rest) + "</pre>" if rest else ""
@@ -67,9 +58,9 @@ class _Page:
             yield "<table class=verdict>"
             for name, said, has_changed in report.headline():
                 style = "changed" if has_changed and name != "cosmetic" else "remark"
-                yield f'<tr class="{style}"><th>{name}<td>{_safe(said)}'
+                yield f'<tr class="{style}"><th>{name}<td>{safe(said)}'
             yield "</table>"
-        yield from (f"<p class=remark>{_safe(remark)}</p>" for remark in report.remarks())
+        yield from (f"<p class=remark>{safe(remark)}</p>" for remark in report.remarks())
         if report.result.identical:
             return
         rows = TreeView(report.review, report.entries).rows
@@ -85,8 +76,8 @@ class _Page:
 
     def _tree(self, rows: list[TreeRow], is_trunk: bool) -> Iterator[str]:
         for row in rows:
-            label = f'<span class="name {row.status}">{_safe(row.name)}</span>'
-            label += f" <i>{f'×{row.count} ' * (row.count > 1)}{_safe(row.kind)}</i>"
+            label = f'<span class="name {row.status}">{safe(row.name)}</span>'
+            label += f" <i>{f'×{row.count} ' * (row.count > 1)}{safe(row.kind)}</i>"
             if row.entries:
                 count = f"{len(row.entries):,} listed"
                 label += f' <a href="#{self._key}e{self._numbers[row.entries[0]]}">{count}</a>'
@@ -100,7 +91,7 @@ class _Page:
 
     def _link(self, change: Change | None, text: str) -> str:
         rows = self._report.texts.rows_of(change) if change else []
-        return f'<a href="#{self._key}r{rows[0]}">{_safe(text)}</a>' if rows else _safe(text)
+        return f'<a href="#{self._key}r{rows[0]}">{safe(text)}</a>' if rows else safe(text)
 
     def _list(self) -> Iterator[str]:
         entries, places = self._report.entries, self._report.review.places
@@ -108,7 +99,7 @@ class _Page:
         for number, entry in enumerate(entries[:_MAX_ENTRIES]):
             sign, place, text = self._report.line(entry)
             row = f'<span class="sign {_CLASSES[sign]}">{sign}</span> '
-            row += f"<b>{self._link(next(iter(entry.changes), None), place)}</b>: {_safe(text)}"
+            row += f"<b>{self._link(next(iter(entry.changes), None), place)}</b>: {safe(text)}"
             tag = f'id="{self._key}e{number}" class="entry{" odd" * (entry.rank == Rank.ODD)}"'
             if len(entry.changes) < 2:
                 yield f"<div {tag}>{row}</div>"
@@ -116,7 +107,7 @@ class _Page:
             yield f"<details {tag}><summary>{row}</summary><ul>"
             for change in entry.changes[:_MAX_MEMBERS]:
                 layer = "".join(each.name for each in places.of_change(change)[:1])
-                yield f"<li>{self._link(change, clip(change.where))} <i>{_safe(layer)}</i>"
+                yield f"<li>{self._link(change, clip(change.where))} <i>{safe(layer)}</i>"
             yield from _more(len(entry.changes) - _MAX_MEMBERS, "<li>")
             yield "</ul></details>"
         yield from _more(len(entries) - _MAX_ENTRIES, "<p class=remark>")
@@ -128,7 +119,7 @@ class _Page:
             yield "<h2>Relative change of the weights</h2><table class=chart>"
             for row in rows[:_MAX_ENTRIES]:
                 bar = f'<div style="width:{100 * min(row.relative / most, 1):.1f}%"></div>'
-                yield f"<tr><th>{_safe(row.name)}<td class=bar>{bar}<td>{row.note}"
+                yield f"<tr><th>{safe(row.name)}<td class=bar>{bar}<td>{row.note}"
             yield from ("</table>", *_more(len(rows) - _MAX_ENTRIES, "<p class=remark>"))
 
     def _weights(self) -> Iterator[str]:
@@ -138,7 +129,7 @@ class _Page:
         yield "<details class=ledger><summary>Each weight of the new model</summary><table>"
         for account in weights.accounts[:_MAX_WEIGHTS]:
             name = clip(account.weight.tensor.name)
-            yield f"<tr><th>{_safe(name)}<td>{_safe(weights.words(account))}"
+            yield f"<tr><th>{safe(name)}<td>{safe(weights.words(account))}"
         yield from ("</table>", *_more(len(weights.accounts) - _MAX_WEIGHTS, "<p>"), "</details>")
 
     def _picture(self) -> Iterator[str]:
@@ -161,7 +152,7 @@ class _Page:
         for index in run:
             old, new, changed = texts.rows[index]
             if index in headings and old is not None:
-                cells.append(f"<h3>{_safe(texts.old[old].removeprefix('# '))}</h3>")
+                cells.append(f"<h3>{safe(texts.old[old].removeprefix('# '))}</h3>")
                 continue
             paired = changed and old is not None and new is not None
             others = (texts.new[new or 0], texts.old[old or 0]) if paired else (None, None)
@@ -192,14 +183,19 @@ def _more(count: int, tag: str) -> list[str]:
 
 
 def _section(report: Report | str, number: int) -> Iterator[str]:
-    yield f"<h1>{_safe(report if isinstance(report, str) else report.title)}</h1>"
+    yield f"<h1>{safe(report if isinstance(report, str) else report.title)}</h1>"
     if not isinstance(report, str):
         yield from _Page(report, f"m{number}").parts()
 
 
+def to_fragment(report: Report) -> str:
+    """Return a report for a notebook, in which others may stand with anchors of their own."""
+    title = [f"<h2>{safe(report.title)}</h2>"] * bool(report.title)
+    return fragment([*title, *_Page(report, f"m{secrets.token_hex(4)}").parts()])
+
+
 def to_html(reports: Sequence[Report | str]) -> str:
     """A string stands for a model that has only that to say."""
-    style = files(__package__).joinpath("page.css").read_text("utf-8")
     policy = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
     body = [line for n, report in enumerate(reports) for line in _section(report, n)] or [
         "<h1>No model has changed</h1>"
@@ -207,6 +203,6 @@ def to_html(reports: Sequence[Report | str]) -> str:
     head = (
         '<!doctype html><html lang="en"><meta charset="utf-8"><title>Model review</title>'
         f'<meta http-equiv="Content-Security-Policy" content="{policy}">'
-        f'<meta name="viewport" content="width=device-width"><style>\n{style}</style><body>'
+        f'<meta name="viewport" content="width=device-width"><style>\n{style_sheet()}</style><body>'
     )
     return "\n".join([head, *body, "</body></html>", ""])

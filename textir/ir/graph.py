@@ -337,6 +337,17 @@ class Graph(Body, Recorded):
     __hash__ = object.__hash__
 
     def __repr__(self) -> str:
+        from textir.api.overview import overview
+
+        return overview(self)
+
+    def _repr_html_(self) -> str:
+        from textir.api.notebook import graph_html
+
+        return graph_html(self)
+
+    def __str__(self) -> str:
+        """Every node, as GraphSurgeon prints a graph."""
         nodes = "\n".join(map(repr, self._nodes))
         return (
             f"{type(self).__name__} {self.name} (Opset {self.opset})\n"

@@ -65,8 +65,13 @@ class Profile:
     def __repr__(self) -> str:
         return "\n".join(table(self, Screen()))
 
+    def _repr_html_(self) -> str:
+        from textir.profiling.html_table import html_table
 
-def _flops(count: float) -> str:
+        return html_table(self)
+
+
+def flop_count(count: float) -> str:
     for unit in ("", "k", "M", "G"):
         if count < 999.5:
             return (
@@ -103,7 +108,7 @@ def table(profile: Profile, screen: Screen) -> Iterator[str]:
             "activations",
             *(byte_size(r.activation_bytes) if r.activation_bytes else "" for r in rows),
         ],
-        ["FLOPs", *(_flops(row.flops) if row.flops else "" for row in rows)],
+        ["FLOPs", *(flop_count(row.flops) if row.flops else "" for row in rows)],
         *[["time", *(duration(row.seconds) if row.seconds else "" for row in rows)]] * is_timed,
     ]
     shares = {

@@ -15,6 +15,7 @@ from textir.errors import Error, quoted, suggestion
 from textir.grammar.document import Document, Mistake, SourceError
 from textir.grammar.reading.parser import parse_syntax
 from textir.grammar.reading.rule_syntax import PatternSyntax, RuleSyntax
+from textir.plug_ins import described, load_module, plug_ins
 from textir.rewriting.compiling import Compiler
 from textir.rewriting.forms import Form
 from textir.rewriting.rule import Rule
@@ -57,7 +58,10 @@ class Entry:
 
 
 class Library:
-    """A user's rules are tried before ours, and one with the name of ours takes its place."""
+    """A user's rules are tried before ours, and one with the name of ours takes its place.
+
+    Those of plug-ins come last.
+    """
 
     def __init__(self, paths: RuleFiles = ()) -> None:
         ours, common = _ours()
@@ -70,7 +74,8 @@ class Library:
             for name in found.keys() & self.entries.keys():
                 raise Error(f"{quoted(name)} is a rule of {self.entries[name].file} and of {path}")
             self.entries |= found
-        self.entries |= {name: entry for name, entry in ours.items() if name not in self.entries}
+        for known in (ours, _of_plug_ins()):
+            self.entries |= {name: e for name, e in known.items() if name not in self.entries}
 
     def named(self, pattern: str) -> list[Entry]:
         """`pattern` is a name or a glob."""
@@ -112,6 +117,25 @@ def _ours() -> tuple[dict[str, Entry], dict[str, tuple[PatternSyntax, Document]]
     summary = "A weight that is stored twice, once transposed, is stored once"
     entries["tied_weights"] = Entry("tied_weights", summary, python=TiedWeights)
     return entries, common
+
+
+@cache
+def _of_plug_ins() -> dict[str, Entry]:
+    """Return the rules in the `.rules` files of each package that an entry point names."""
+    ours, common = _ours()
+    entries: dict[str, Entry] = {}
+    for point in plug_ins("rules"):
+        module = load_module(point)
+        folder = files(module).iterdir() if hasattr(module, "__path__") else ()
+        paths = sorted(str(each) for each in folder if each.name.endswith(".rules"))
+        if not paths:
+            raise Error(f"{described(point)} names no package that holds a .rules file")
+        for path in paths:
+            found = _entries(_read(Path(path)), dict(common), path)
+            for name in found.keys() & (ours | entries).keys():
+                raise Error(f"{described(point)} has a rule {quoted(name)}, but that name is taken")
+            entries |= found
+    return entries
 
 
 def _entries(

@@ -1,0 +1,146 @@
+"""`diff` and `verify`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from copy import deepcopy
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal
+
+from textir.analysis.given import as_given
+from textir.api.models import Model, as_graph, is_path
+from textir.diff.changes import Category, ChangeKind, Comparison
+from textir.diff.compare import compare
+from textir.diff.report import Report
+from textir.diff.terminal import Screen
+from textir.errors import printable
+from textir.files import load_for_comparing
+from textir.ir.graph import Graph
+from textir.verify import trials, verdict
+from textir.verify.arrays import Tolerance
+
+Inputs = Mapping[str, Any] | None
+
+
+@dataclass(frozen=True)
+class Change:
+    """One difference between two models."""
+
+    category: Category
+    kind: ChangeKind
+    action: Literal["added", "removed", "changed"]
+    #: The node or value, as the old model names it if it has it.
+    where: str
+    #: Empty outside the layers, and for a constant that several share.
+    layer: str
+    detail: str
+
+
+@dataclass(frozen=True)
+class Piece:
+    """A part of both models that was run alone, on the old model's values."""
+
+    layer: str
+    where: str
+    #: ‖new − old‖ / ‖old‖.
+    error: float
+    agrees: bool
+
+
+@dataclass(frozen=True, repr=False)
+class Verdict:
+    """Whether two models compute the same. It is true only for "agree", and prints its reasons."""
+
+    outcome: Literal["agree", "differ", "no verdict"]
+    #: Worst first.
+    pieces: list[Piece]
+    _lines: list[str] = field(compare=False)
+
+    def __bool__(self) -> bool:
+        return self.outcome == "agree"
+
+    def __repr__(self) -> str:
+        return "\n".join(self._lines)
+
+
+def _public(found: verdict.Verdict) -> Verdict:
+    pieces = [Piece(p.layer, p.where, p.error, p.agrees) for p in found.pieces]
+    return Verdict(found.outcome, pieces, list(map(printable, found.lines())))
+
+
+class Diff:
+    """What changed between two models. It prints as the report, and is false if nothing did."""
+
+    def __init__(self, report: Report) -> None:
+        self._report, data = report, report.data
+        #: Whether both are the same model to the byte.
+        self.identical: bool = data["identical"]
+        #: Those of "interface", "computation", "weights" and "cosmetic" that changed.
+        self.categories: set[Category] = {name for name, found in data["classes"].items() if found}
+        #: The odd ones first. Cosmetic ones are left to `json`.
+        self.changes: list[Change] = [
+            Change(c["class"], c["kind"], c["action"], c["where"], c["layer"], c["detail"])
+            for c in data["changes"]
+            if c["class"] != "cosmetic"
+        ]
+        #: None unless the models were run.
+        self.verdict: Verdict | None = None if report.verdict is None else _public(report.verdict)
+
+    def json(self) -> dict[str, Any]:
+        """Return what `textir diff --format json` prints."""
+        return deepcopy(self._report.data)
+
+    def __bool__(self) -> bool:
+        return not self.identical
+
+    def __repr__(self) -> str:
+        return "\n".join(self._report.text(Screen()))
+
+    @cached_property
+    def _html(self) -> str:
+        from textir.diff.page import to_fragment
+
+        return to_fragment(self._report)
+
+    def _repr_html_(self) -> str:
+        return self._html
+
+
+def _compared(old: Model, new: Model) -> tuple[Graph, Comparison]:
+    before, after = (as_graph(model, load_for_comparing) for model in (old, new))
+    return before, compare(before, after)
+
+
+def diff(
+    a: Model,
+    b: Model,
+    run: bool = False,
+    *,
+    inputs: Inputs = None,
+    rtol: float | None = None,
+    atol: float | None = None,
+) -> Diff:
+    """Return what changed from `a` to `b`. Any further argument also runs both."""
+    tolerance = Tolerance(rtol, atol)
+    old, result = _compared(a, b)
+    is_run = run or inputs is not None or not tolerance.is_default
+    found = trials.verify(result, as_given(old, inputs), tolerance) if is_run else None
+    return Diff(Report(result, f"{a} → {b}" if is_path(a) and is_path(b) else "", verdict=found))
+
+
+def verify(
+    a: Model,
+    b: Model,
+    inputs: Inputs = None,
+    *,
+    rtol: float | None = None,
+    atol: float | None = None,
+) -> Verdict:
+    """Run both models, and say whether they compute the same.
+
+    `inputs` gives arrays, numbers or the sizes of dims, by `a`'s names. The rest is made up.
+    """
+    tolerance = Tolerance(rtol, atol)
+    old, result = _compared(a, b)
+    return _public(trials.verify(result, as_given(old, inputs), tolerance))

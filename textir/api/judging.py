@@ -1,0 +1,64 @@
+"""`check`, `run` and `profile`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from textir.analysis.given import Given, as_given
+from textir.api.models import Model, as_graph
+from textir.diagnostics import Diagnostic
+from textir.errors import Error, clip, listing
+from textir.files import as_path, is_text
+from textir.ir.rewiring import true_inputs
+from textir.ir.tensor import Constant
+from textir.profiling import rows
+from textir.profiling.result import Profile
+from textir.verify.running import run_once
+
+
+def check(graph: Model) -> list[Diagnostic]:
+    """Return the model's errors and warnings. Those of a text file start with their place."""
+    from textir.check.files import check_text
+    from textir.check.model import all_problems
+
+    if not (isinstance(graph, str | os.PathLike) and is_text(as_path(graph))):
+        return all_problems(as_graph(graph))
+    document, problems = check_text(as_path(graph))
+    places = (":".join(map(str, (clip(document.name), *document.place(p.start)))) for p in problems)
+    return [
+        Diagnostic(problem.rule, f"{place}: {problem.message}", severity=problem.severity)
+        for place, problem in zip(places, problems, strict=True)
+    ]
+
+
+def run(graph: Model, inputs: Mapping[str, Any] | None = None) -> dict[str, Any]:
+    """Run the model in onnxruntime, and return its outputs by name.
+
+    `inputs` has every input that lacks a default, or else none: then all are made up from a fixed
+    seed, and it may give the sizes of dims.
+    """
+    model = as_graph(graph)
+    given = as_given(model, inputs)
+    needed = [tensor.name for tensor in true_inputs(model) if not isinstance(tensor, Constant)]
+    missing = [name for name in needed if name not in given]
+    if missing and (given.values or given.fills):
+        raise Error(f"no value is given for the input {listing(missing)}")
+    return dict(run_once(model, given)[1])
+
+
+def profile(
+    graph: Model,
+    layer: str | None = None,
+    *,
+    by: Literal["layer", "operator"] | None = None,
+    inputs: Mapping[str, Any] | Given | None = None,
+    run: bool = True,
+) -> Profile:
+    """Count the FLOPs and bytes of one run, and time it in onnxruntime.
+
+    The rows are layers if there are any, or else operators; with `layer`, only those within it.
+    `inputs` gives arrays, numbers or the sizes of dims by name, and the rest is made up.
+    """
+    return rows.profile(as_graph(graph), layer, by=by, inputs=inputs, run=run)

@@ -1,0 +1,38 @@
+"""A graph as HTML, for a notebook."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from html import escape
+
+from textir.api.layering import Layers
+from textir.diff.markup import fragment, highlighted, safe
+from textir.errors import Error, plural
+from textir.files import to_text
+from textir.ir.graph import Graph
+
+#: A notebook keeps every output in its file, and shows one at each look.
+_MOST_NODES, _MOST_LINES, _LONGEST = 20_000, 600, 400
+_OPEN_LINES = 40
+
+
+def graph_html(graph: Graph) -> str:
+    parts = [f"<pre>{escape(repr(graph))}</pre>"]
+    with suppress(Error):  # a graph that is still being built may have no text
+        if len(graph.nodes) <= _MOST_NODES:
+            if layers := Layers(graph):
+                table = "\n".join(map(safe, repr(layers).split("\n")))
+                parts.append(f"<details open><summary>Layers</summary><pre>{table}</pre></details>")
+            parts.append(_text(to_text(graph, layered=True).rstrip("\n").split("\n")[1:]))
+    return fragment(parts)
+
+
+def _text(lines: list[str]) -> str:
+    shown = [
+        highlighted(line[:_LONGEST]) + "…" * (len(line) > _LONGEST) for line in lines[:_MOST_LINES]
+    ]
+    if len(lines) > len(shown):
+        shown.append(f"… {plural(len(lines) - len(shown), 'more line')}; `to_text` has all")
+    is_open = " open" * (len(lines) <= _OPEN_LINES)
+    text = "\n".join(shown)
+    return f"<details{is_open}><summary>Layered text</summary><pre>{text}</pre></details>"
