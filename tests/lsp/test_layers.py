@@ -10,7 +10,7 @@ from lsprotocol import types as lsp
 from pygls.lsp.client import LanguageClient
 
 import textir
-from tests.lsp.test_server import place
+from tests.lsp.test_server import CAPABLE, place
 from tests.stacks import stack
 from tests.support import ROOT
 from textir.grammar.highlight import roles_of
@@ -53,7 +53,7 @@ async def session():
     client, published = LanguageClient("tests", "1"), asyncio.Queue()
     client.feature(lsp.TEXT_DOCUMENT_PUBLISH_DIAGNOSTICS)(lambda said: published.put_nowait(said))
     await client.start_io(sys.executable, "-m", "textir", "lsp")
-    await client.initialize_async(lsp.InitializeParams(lsp.ClientCapabilities()))
+    await client.initialize_async(lsp.InitializeParams(CAPABLE))
     client.initialized(lsp.InitializedParams())
     uri = Path("m.onnxtxt").resolve().as_uri()
     document = lsp.TextDocumentIdentifier(uri)

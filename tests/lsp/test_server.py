@@ -23,6 +23,15 @@ g (float[N,2] "😀é", bool c) => (float[N,2] y)
               else_branch = b () => (float[N,2] r) { r = Neg ("😀")  }>
 }
 """
+CAPABLE = lsp.ClientCapabilities(
+    text_document=lsp.TextDocumentClientCapabilities(
+        hover=lsp.HoverClientCapabilities(content_format=[lsp.MarkupKind.Markdown]),
+        document_symbol=lsp.DocumentSymbolClientCapabilities(
+            hierarchical_document_symbol_support=True,
+            symbol_kind=lsp.ClientSymbolKindOptions(list(lsp.SymbolKind)),
+        ),
+    )
+)
 
 
 def place(needle, text=TEXT, offset=0):
@@ -38,7 +47,7 @@ async def session():
         lambda params: published.put_nowait(params)
     )
     await client.start_io(sys.executable, "-m", "textir", "lsp")
-    await client.initialize_async(lsp.InitializeParams(lsp.ClientCapabilities()))
+    await client.initialize_async(lsp.InitializeParams(CAPABLE))
     client.initialized(lsp.InitializedParams())
     uri = Path("m.onnxtxt").resolve().as_uri()
     document = lsp.TextDocumentIdentifier(uri)

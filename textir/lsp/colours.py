@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from functools import lru_cache
 
+from textir.grammar.document import BOM
 from textir.grammar.highlight import roles_of
 
 #: The protocol's token type for each of the lexer's roles.
@@ -31,7 +32,7 @@ def encode_tokens(lines: Iterable[tuple[int, str]], units: Callable[[str], int])
     last_line = 0
     for number, line in lines:
         last_column, plain = 0, line.isascii()
-        for start, end, kind in _line_tokens(line.rstrip("\r")):
+        for start, end, kind in _line_tokens(line.replace(BOM, " ")):
             column, length = (
                 (start, end - start) if plain else (units(line[:start]), units(line[start:end]))
             )

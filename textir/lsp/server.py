@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import asyncio
+import os
+from collections.abc import Iterator, Sequence
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -23,40 +26,53 @@ from textir.ir.walk import all_graphs
 from textir.lsp import colours, expectation, hover, navigation, symbols
 from textir.lsp.buffer import Buffer
 from textir.lsp.layer_types import comment_says
+from textir.lsp.protocol import LINE_END, Lines, Protocol
 
 #: How long the text must rest before the slow checks start.
 _PAUSE_SECONDS = 0.4
 _MOST_COMPLETIONS = 500
 _REQUEST_FAILED = -32803
+#: The kinds of symbol that a client knows if it names none.
+_OLDEST_KINDS = range(lsp.SymbolKind.File, lsp.SymbolKind.Array + 1)
+
+
+class _Buffers(dict[str, Buffer]):
+    """The open texts, by URI."""
+
+    def __missing__(self, uri: str) -> Buffer:
+        raise JsonRpcException(f"{printable(uri)} is not open", _REQUEST_FAILED)
 
 
 class Server(LanguageServer):
     """Holds the open texts, and converts between offsets and the client's positions."""
 
-    def __init__(self) -> None:
-        super().__init__("textir", textir.__version__)
-        self.buffers: dict[str, Buffer] = {}
-        self.slow_checks: dict[str, asyncio.Task[None]] = {}
+    protocol: Protocol
 
-    def units(self, text: str) -> int:
-        """Return a text's length as the client counts it, usually in UTF-16 units."""
-        return len(text) if text.isascii() else self.workspace.position_codec.client_num_units(text)
+    def __init__(self) -> None:
+        super().__init__("textir", textir.__version__, protocol_cls=Protocol)
+        self.buffers = _Buffers()
+        self.slow_checks: dict[str, asyncio.Task[None]] = {}
+        self._lines = Lines("", self.protocol.units)
+
+    def lines(self, buffer: Buffer) -> Lines:
+        if self._lines.text is not buffer.text:
+            self._lines = Lines(buffer.text, self.protocol.units)
+        return self._lines
 
     def position(self, buffer: Buffer, offset: int) -> lsp.Position:
-        line, column = buffer.reading.document.place(offset)
-        return lsp.Position(line - 1, self.units(buffer.text[max(offset - column + 1, 0) : offset]))
+        return self.lines(buffer).position(offset)
 
     def range(self, buffer: Buffer, span: Any) -> lsp.Range:
         return lsp.Range(self.position(buffer, span.start), self.position(buffer, span.end))
 
     def offset(self, buffer: Buffer, position: lsp.Position) -> int:
-        starts, text = buffer.reading.document.line_starts, buffer.text
-        if position.line >= len(starts):
-            return len(text)
-        offset, left = starts[position.line], position.character
-        while left > 0 and offset < len(text) and text[offset] != "\n":
-            offset, left = offset + 1, left - self.units(text[offset])
-        return offset
+        return self.lines(buffer).offset(position)
+
+    def client_has(self, capability: str, default: Any = None) -> Any:
+        try:
+            return attrgetter(capability)(self.client_capabilities.text_document) or default
+        except AttributeError:  # the client left out a group on the way
+            return default
 
     def spot(self, params: Any) -> tuple[Buffer, navigation.Spot | None]:
         buffer = self.buffers[params.text_document.uri]
@@ -120,15 +136,21 @@ def closed(params: lsp.DidCloseTextDocumentParams) -> None:
     server.text_document_publish_diagnostics(lsp.PublishDiagnosticsParams(uri, []))
 
 
+@server.feature(lsp.SHUTDOWN)
+def shut_down(params: None) -> None:
+    for pending in server.slow_checks.values():
+        pending.cancel()
+
+
 @server.feature(lsp.TEXT_DOCUMENT_HOVER)
 def show_hover(params: lsp.HoverParams) -> lsp.Hover | None:
     buffer, spot = server.spot(params)
-    text = spot and hover.describe(spot, buffer.types if spot.tensor is not None else {})
+    kind = next(iter(server.client_has("hover.content_format", ())), lsp.MarkupKind.PlainText)
+    markup = hover.Markdown() if kind == lsp.MarkupKind.Markdown else hover.PlainText()
+    text = spot and hover.describe(spot, buffer.types if spot.tensor is not None else {}, markup)
     if not (spot and text):
         return None
-    return lsp.Hover(
-        lsp.MarkupContent(lsp.MarkupKind.Markdown, text), server.range(buffer, spot.token)
-    )
+    return lsp.Hover(lsp.MarkupContent(kind, text), server.range(buffer, spot.token))
 
 
 @server.feature(lsp.TEXT_DOCUMENT_INLAY_HINT)
@@ -247,20 +269,30 @@ def rename(params: lsp.RenameParams) -> lsp.WorkspaceEdit | None:
 
 
 @server.feature(lsp.TEXT_DOCUMENT_DOCUMENT_SYMBOL)
-def outline(params: lsp.DocumentSymbolParams) -> list[lsp.DocumentSymbol]:
-    buffer = server.buffers[params.text_document.uri]
+def outline(params: lsp.DocumentSymbolParams) -> list[Any]:
+    uri = params.text_document.uri
+    buffer = server.buffers[uri]
+    kinds = server.client_has("document_symbol.symbol_kind.value_set", _OLDEST_KINDS)
 
     def converted(symbol: symbols.Symbol) -> lsp.DocumentSymbol:
         return lsp.DocumentSymbol(
             printable(symbol.name).strip() or "(unnamed)",
-            symbol.kind,
+            symbol.kind if symbol.kind in kinds else lsp.SymbolKind.Function,
             server.range(buffer, symbol.span),
             server.range(buffer, symbol.focus or symbol.span),
             printable(symbol.detail),
             children=[converted(child) for child in symbol.children] or None,
         )
 
-    return [*map(converted, symbols.outline(buffer.graph, buffer.text))] if buffer.graph else []
+    def flat(tree: Sequence[lsp.DocumentSymbol], parent: str | None) -> Iterator[Any]:
+        for each in tree:
+            location = lsp.Location(uri, each.range)
+            yield lsp.SymbolInformation(location, each.name, each.kind, container_name=parent)
+            yield from flat(each.children or (), each.name)
+
+    tree = [*map(converted, symbols.outline(buffer.graph, buffer.text))] if buffer.graph else []
+    nests = server.client_has("document_symbol.hierarchical_document_symbol_support")
+    return tree if nests else list(flat(tree, None))
 
 
 @server.feature(lsp.TEXT_DOCUMENT_FOLDING_RANGE)
@@ -291,13 +323,19 @@ _LEGEND = lsp.SemanticTokensLegend(list(colours.LEGEND.values()), [])
 @server.feature(lsp.TEXT_DOCUMENT_SEMANTIC_TOKENS_FULL, _LEGEND)
 @server.feature(lsp.TEXT_DOCUMENT_SEMANTIC_TOKENS_RANGE, _LEGEND)
 def semantic_tokens(params: Any) -> lsp.SemanticTokens:
-    lines = list(
-        enumerate(server.buffers[params.text_document.uri].text.removeprefix("\ufeff").split("\n"))
-    )
+    lines = list(enumerate(LINE_END.split(server.buffers[params.text_document.uri].text)))
     if span := getattr(params, "range", None):
         lines = lines[span.start.line : span.end.line + 1]
-    return lsp.SemanticTokens(colours.encode_tokens(lines, server.units))
+    return lsp.SemanticTokens(colours.encode_tokens(lines, server.protocol.units))
 
 
-def serve() -> None:
-    server.start_io()
+def serve() -> int:
+    """Return the exit code: 0 only if the client asked for a shutdown first."""
+    # The protocol gets the streams to itself. pygls closes its output, and on Windows a library
+    # that loads can hang while a thread reads standard input.
+    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    with open(os.devnull, "rb") as nothing:
+        os.dup2(nothing.fileno(), 0)
+    os.dup2(2, 1)
+    server.start_io(requests, replies)
+    return int(not server.protocol.is_shut_down)
