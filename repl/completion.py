@@ -122,7 +122,7 @@ def _ends_of(path: Path, version: FileStamp | None) -> dict[str, list[str]]:
 
 
 def _paths(typed: str) -> Choices:
-    folder = typed[: typed.rfind("/") + 1]
+    folder = typed[: max(typed.rfind("/"), typed.rfind(os.sep)) + 1]
     entries = sorted(Path(os.path.expanduser(folder or ".")).iterdir())
     visible = (
         e for e in entries if not e.name.startswith(".") or typed[len(folder) :].startswith(".")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import shlex
 import shutil
 import subprocess
 import sys
@@ -11,13 +10,14 @@ import threading
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from itertools import chain, cycle, islice
+from itertools import chain, cycle, islice, tee
 from typing import TextIO
 
 from textir import progress
 from textir.columns import head
 from textir.diff.terminal import Screen, is_light_terminal
 from textir.errors import Error, printable
+from textir.repl.programs import NOT_RUN, Program, wait_for
 
 _QUIET_SECONDS = 0.8
 
@@ -78,25 +78,32 @@ class Console:
         lines = iter(lines)
         rows = shutil.get_terminal_size().lines
         first = list(islice(lines, rows))
-        command = shlex.split(os.environ.get("PAGER", "less" if shutil.which("less") else "more"))
-        if (
-            not self.interactive
-            or len(first) < rows - 1
-            or not (command and shutil.which(command[0]))
-        ):
+        # Windows's `more` garbles UTF-8.
+        usual = ("less",) if os.name == "nt" else ("less", "more")
+        setting = os.environ.get("PAGER", next(filter(shutil.which, usual), "")).strip()
+        if not self.interactive or len(first) < rows - 1 or not setting:
             self.lines(chain(first, lines))
             return
-        environment = {**os.environ, "LESS": os.environ.get("LESS", "FX") + " -R"}
+        sent, kept = tee(chain(first, lines))
+        if not self._through_pager(setting, sent):
+            self.lines(kept)
+
+    def _through_pager(self, setting: str, lines: Iterable[str]) -> bool:
+        """Return whether the pager could be run."""
+        options = os.environ.get("LESS", "FX") + " -R"
         with self.paused():
-            pager = subprocess.Popen(command, stdin=subprocess.PIPE, env=environment)
+            try:
+                pager = Program(setting, "pager").start(stdin=subprocess.PIPE, LESS=options)
+            except Error:
+                return False
             assert pager.stdin
-            with suppress(BrokenPipeError, KeyboardInterrupt), pager.stdin:
-                for line in chain(first, lines):
-                    pager.stdin.write(f"{line}\n".encode())
-            # Ctrl-C belongs to the pager for as long as it runs.
-            while pager.returncode is None:
-                with suppress(KeyboardInterrupt):
-                    pager.wait()
+            try:
+                with suppress(OSError, KeyboardInterrupt), pager.stdin:  # it may leave early
+                    for line in lines:
+                        pager.stdin.write(f"{line}\n".encode())
+            finally:
+                status = wait_for(pager)
+        return status not in NOT_RUN
 
     def confirm(self, question: str, default: bool = False) -> bool:
         """Ask a question. The end of input means no, whatever the default."""

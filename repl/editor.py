@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import os
-import shlex
+import re
 import shutil
-import subprocess
 import tempfile
+from itertools import chain
 from pathlib import Path
 
 from textir.diagnostics import Diagnostic
-from textir.errors import Error, clip
+from textir.errors import Error, shell_word
 from textir.files import is_text, map_path, read_text
 from textir.grammar.document import SourceError
 from textir.layered.text import is_layered
 from textir.repl.drafts import Draft, open_draft
+from textir.repl.programs import NOT_RUN, Program, wait_for
 from textir.repl.session import Session
 from textir.storage.weights import DRAFT_PREFIX
 
@@ -33,34 +34,34 @@ _TAKE_PLUS_LINE = {
 }
 _TAKE_GOTO = {"code", "code-insiders", "codium", "cursor"}
 _TAKE_SUFFIX = {"subl", "hx", "helix", "zed"}
+_TAKE_WAIT = {*_TAKE_GOTO, "subl", "zed"}
+_DEFAULTS = ("nano", "vi", "notepad")
 
 
-def editor_command(path: Path, line: int | None) -> list[str]:
-    setting = os.environ.get("VISUAL") or os.environ.get("EDITOR")
-    try:
-        words = shlex.split(setting or "", posix=os.name != "nt")
-    except ValueError:
-        raise Error(f"cannot run the editor {clip(setting or '')}: a quote is not closed") from None
-    if setting and shutil.which(setting):
-        words = [setting]
-    words = words or [name for name in ("nano", "vi", "notepad") if shutil.which(name)][:1]
-    if not words:
+def editor_command(path: Path, line: int | None) -> tuple[Program, list[str]]:
+    """Return the editor, and the arguments with which it opens a line and waits."""
+    names = ("EDITOR", "VISUAL") if os.environ.get("TERM") == "dumb" else ("VISUAL", "EDITOR")
+    settings = [os.environ.get(name, "").strip() for name in names]
+    installed = (name for name in _DEFAULTS if shutil.which(name))
+    if not (setting := next(filter(None, chain(settings, installed)), "")):
         raise Error("no editor was found; set VISUAL or EDITOR")
-    program = Path(words[0]).stem
-    if line and program in _TAKE_PLUS_LINE:
-        return [*words, f"+{line}", str(path)]
-    if line and program in _TAKE_GOTO | _TAKE_SUFFIX:
-        return [*words, *["--goto"] * (program in _TAKE_GOTO), f"{path}:{line}"]
-    return [*words, str(path)]
+    editor = Program(setting, "editor")
+    # These would return at once, and the text would be gone before it was edited.
+    waits = editor.name not in _TAKE_WAIT or {"-w", "--wait"} & set(editor.words)
+    options = [] if waits else ["--wait"]
+    if line and editor.name in _TAKE_PLUS_LINE:
+        return editor, [f"+{line}", str(path)]
+    if line and editor.name in _TAKE_GOTO | _TAKE_SUFFIX:
+        return editor, [*options, *["--goto"] * (editor.name in _TAKE_GOTO), f"{path}:{line}"]
+    return editor, [*options, str(path)]
 
 
 def _run_editor(session: Session, path: Path, line: int | None) -> None:
-    command = editor_command(path, line)
+    editor, arguments = editor_command(path, line)
     with session.console.paused():
-        try:
-            status = subprocess.run(command, check=False).returncode
-        except OSError as error:
-            raise Error(f"cannot run the editor {clip(command[0])}: {error.strerror}") from None
+        status = wait_for(editor.start(arguments))
+    if status in NOT_RUN:
+        raise Error(editor.failure)  # the shell has said why
     if status:
         raise Error(f"the editor exited with status {status}, so nothing was changed")
 
@@ -94,13 +95,18 @@ def where_kept(session: Session, path: Path, target: Path | None = None) -> str:
         return said
     assert session.path
     target = target or session.path
-    words = ["textir", "convert", str(path), str(target), "--weights", str(session.path)]
+    words = [
+        "textir convert",
+        *map(shell_word, (path, target)),
+        "--weights",
+        shell_word(session.path),
+    ]
     caveat = ""
     if is_text(target) and is_layered(session.graph):
         words.append("--layered")
     elif is_text(target) and session.graph.layout:
         caveat = ", but with a fresh layout and only the kept text's comments"
-    return f"{said}\nwith its map; once it is mended, this finishes{caveat}:\n  {shlex.join(words)}"
+    return f"{said}\nwith its map; once it is mended, this finishes{caveat}:\n  {' '.join(words)}"
 
 
 def edit_as_text(
@@ -114,7 +120,9 @@ def edit_as_text(
     draft = open_draft(session, name, layered)
     line, original = draft.line_of(name), draft.printed.text.encode(draft.printed.encoding)
     assert session.path
-    path = Path(tempfile.mkdtemp(prefix=DRAFT_PREFIX), f"{session.path.stem[:50]}.onnxtxt")
+    # Windows hands the name to an editor's .cmd file through cmd, which acts on & and %.
+    stem = re.sub(r"[^\w.-]", "_", session.path.stem[:50])
+    path = Path(tempfile.mkdtemp(prefix=DRAFT_PREFIX), f"{stem}.onnxtxt")
     path.write_bytes(original)
     try:
         while True:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import os
+import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -17,8 +18,18 @@ def _stem(model: Path) -> str:
 
 
 def _is_running(process: str) -> bool:
-    if os.name == "nt" or not process.isdigit():
-        return False  # there, a signal would end the process
+    if not process.isdigit():
+        return False
+    if sys.platform == "win32":  # where signal 0 is Ctrl-C
+        import _winapi
+
+        try:
+            handle = _winapi.OpenProcess(_winapi.SYNCHRONIZE, False, int(process))
+        except OSError as error:
+            return isinstance(error, PermissionError)
+        state = _winapi.WaitForSingleObject(handle, 0)
+        _winapi.CloseHandle(handle)
+        return state == _winapi.WAIT_TIMEOUT
     try:
         os.kill(int(process), 0)
     except OSError as error:

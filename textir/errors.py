@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import re
+import shlex
 from bisect import bisect_left
 from collections.abc import Iterable
+from pathlib import PurePath
 
 #: Characters that a terminal or an editor would act on or hide, and undecodable bytes.
 UNPRINTABLE = re.compile(
@@ -39,6 +41,15 @@ def clip(text: str | bytes, limit: int = 120) -> str:
 
 def quoted(name: str) -> str:
     return f"'{clip(name)}'"
+
+
+def shell_word(path: PurePath) -> str:
+    """Spell a path for a command to copy: for sh, and wherever it can, for PowerShell and cmd."""
+    word = path.as_posix()
+    word = f"./{word}" if word.startswith(("-", "@")) else word
+    if re.fullmatch(r"[\w./:+-]+", word):
+        return word
+    return shlex.quote(word) if re.search(r'["$`\\!]', word) else f'"{word}"'
 
 
 def listing(names: Iterable[str], limit: int = 5) -> str:

@@ -21,7 +21,14 @@ from textir.storage.atomic import AtomicWrite, write_together
 from textir.storage.data_files import DataFiles
 from textir.storage.external import DataFolder
 from textir.storage.git_attributes import stage_attributes
-from textir.storage.guard import MODEL_SUFFIXES, TEXT_SUFFIXES, check_not_data, holds_binary_model
+from textir.storage.guard import (
+    MODEL_SUFFIXES,
+    TEXT_SUFFIXES,
+    check_not_data,
+    holds_binary_model,
+    holds_model_in_form,
+)
+from textir.storage.other_forms import form_of
 from textir.storage.paths import beside, real_path
 from textir.storage.reader import ExternalResolver
 from textir.storage.saving import stage_binary
@@ -59,7 +66,7 @@ def weight_resolver(folder: DataFolder, model: Graph | FilePath | None) -> Weigh
 
 
 def load(path: FilePath, *, weights: Graph | FilePath | None = None) -> Graph:
-    """Load an `.onnx` or `.onnxtxt` file. Large tensors stay on disk until they are needed.
+    """Load a model from its file. Large tensors stay on disk until they are needed.
 
     A text's weights are looked for in the model `weights` first, and then in `weights/`.
     """
@@ -143,7 +150,7 @@ def save(
     external_data: bool | None = None,
     layered: bool | None = None,
 ) -> None:
-    """Save a model as `.onnx` or `.onnxtxt`. If that fails, the old files stay as they were.
+    """Save a model in the form that its name gives. If that fails, the old files stay.
 
     `external_data` moves large tensors into one data file (True) or into the model (False). By
     default each stays where it is, unless the model would pass protobuf's 2 GB limit.
@@ -163,7 +170,12 @@ def as_path(path: FilePath) -> Path:
 def check_target(path: Path) -> None:
     """Refuse a path that a model cannot be saved to, before any work is done."""
     check_not_data(path)
-    if path.suffix.lower() not in MODEL_SUFFIXES and not holds_binary_model(path):
+    if form_of(path):
+        # Such a name may as well be that of a model's config.json or tokenizer.json.
+        is_taken = os.path.isfile(path) and path.stat().st_size
+        if is_taken and not (holds_binary_model(path) or holds_model_in_form(path)):
+            raise Error(f"cannot write {path}: it holds something other than a model")
+    elif path.suffix.lower() not in MODEL_SUFFIXES and not holds_binary_model(path):
         raise Error(f"cannot write {path}: a model's name ends in .onnx, .onnxtxt or .onnxtext")
     if not os.path.isdir(folder := beside(path)):
         raise Error(f"cannot write {path}: the folder {folder} does not exist")

@@ -28,6 +28,7 @@ from textir.grammar.reading.syntax import (
     Token,
     ValueSyntax,
 )
+from textir.grammar.reading.syntax_errors import LONE_FUNCTION
 from textir.ir.declaration import Role
 from textir.ir.function import Function
 from textir.ir.graph import Graph
@@ -48,6 +49,11 @@ def _only_metadata(origin: Origin, subject: notes.Subject[Any]) -> bytes | None:
     if len(origin.notes) > 1:
         return None
     return read_metadata(origin.notes[0].text, subject.message.DESCRIPTOR)
+
+
+def _lacks_types(graph: GraphSyntax) -> bool:
+    """Whether no output has a type, as is usual for a function and wrong for a model."""
+    return bool(graph.outputs.items) and not any(value.type for value in graph.outputs.items)
 
 
 class Builder:
@@ -102,6 +108,9 @@ class Builder:
         self._header_comments(syntax.header, origin)
         comments.absorb(origin, comments.take(syntax.header.end, syntax.graph.start))
         graph = self._graph(syntax.graph, notes.GRAPH)
+        if not header.ir_version and _lacks_types(syntax.graph):
+            name, message = syntax.graph.name, f"this looks like {LONE_FUNCTION}"
+            self._document.warnings.append(warning_at(message, name.start, name.end))
         listed = GroupSyntax(syntax.graph.end, len(text), syntax.functions)
         group = origin.groups["functions"] = comments.group(listed, None)
         functions = list(map(self._function, syntax.functions, group.items))

@@ -7,6 +7,7 @@ regular expression for each parser state, with no line counting, is twice as fas
 from __future__ import annotations
 
 import re
+from contextlib import suppress
 from functools import cache
 from importlib.resources import files
 from typing import Any, Literal, get_args
@@ -18,7 +19,7 @@ from textir.grammar.document import BOM, Mistake
 from textir.grammar.literals import STRING
 from textir.grammar.reading.rule_syntax import RuleSyntaxBuilder
 from textir.grammar.reading.syntax import SyntaxBuilder, Token
-from textir.grammar.reading.syntax_errors import explain
+from textir.grammar.reading.syntax_errors import LONE_FUNCTION, explain
 
 Start = Literal[
     "model", "function", "node", "value", "attribute", "attributes", "type", "node_run", "value_run"
@@ -31,6 +32,7 @@ _COMMENT = r"(?:#|//)[^\r\n]*+(?:\r(?!\n|\Z)[^\r\n]*+)*+"
 _COMMENT_IN_LITERAL = re.compile(rf"{STRING}|({_COMMENT})")
 _LOOKAHEAD = re.compile(r"(?:\\b|\(\?!).*|\\")
 _MAX_STACK = 4000
+_HEAD_DEPTH = 3  # the parser has seen a header and a name at most
 
 
 class _Grammar:
@@ -122,9 +124,23 @@ def _parse(
         previous, previous_from = token, match.start()
     if previous.type == "PLAIN_NODE":
         raise _StoppedAfterPlainNode(previous_from)
+    if start == "model" and len(stack) <= _HEAD_DEPTH and (part := _lone_part(text)):
+        raise Mistake(part, token.start)
     expected = {name for name in parser.choices() if _can_take(parser.parser_state, name)}
     spellings = {t.name: _LOOKAHEAD.sub("", t.pattern.value) for t in grammar.terminals}
     raise explain(text[:end], token.start, previous, expected, spellings)
+
+
+def _lone_part(text: str) -> str | None:
+    """Say so if a text is no model, but one of the parts that `onnx.parser` also reads."""
+    with suppress(Mistake):
+        parse_syntax(text, "function")
+        return f"this is {LONE_FUNCTION}"
+    with suppress(Mistake):
+        if count := len(parse_syntax(text, "node_run")[0]):
+            nodes = "a lone node" if count == 1 else "a list of nodes"
+            return f"this is {nodes}, not a whole model; put it in a graph's {{ }}"
+    return None
 
 
 def _can_take(state: Any, terminal: str) -> bool:

@@ -10,6 +10,7 @@ from textir.grammar.document import Mistake
 from textir.grammar.literals import TYPE_WORDS, is_identifier
 from textir.grammar.reading.syntax import Token
 
+LONE_FUNCTION = "a lone function, not a whole model; put it after a model's graph"
 _WORDS = {
     "NAME": "a name",
     "STRING": "a quoted string",

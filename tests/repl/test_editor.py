@@ -1,8 +1,10 @@
 """`edit`, with a script for an editor, and the guard against saving new problems."""
 
+import os
 import re
 import shlex
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -110,11 +112,77 @@ def test_only_new_problems_block_a_save():
     ("setting", "expected"),
     [
         ("code --wait", ["code", "--wait", "--goto", "m:7"]),
+        ("code", ["code", "--wait", "--goto", "m:7"]),
+        ("TERM=xterm vim", ["vim", "+7", "m"]),
+        ("vim -v || ed", ["vim", "-v", "||", "ed", "m"]),
         ("vim", ["vim", "+7", "m"]),
         ("'my ed' -x", ["my ed", "-x", "m"]),
     ],
 )
 def test_editors_open_at_the_node(monkeypatch, setting, expected):
+    monkeypatch.setenv("TERM", "xterm")
     monkeypatch.setenv("VISUAL", setting)
     monkeypatch.setenv("EDITOR", "false")
-    assert editor_command(Path("m"), 7) == expected
+    editor, arguments = editor_command(Path("m"), 7)
+    assert [*editor.words, *arguments] == expected
+
+
+@pytest.mark.parametrize("has_sh", [True, False])
+@pytest.mark.parametrize(
+    "setting",
+    ["~/bin/ed", "$HOME/bin/ed", "TERM=xterm ed", '"{}/my tools/ed" -x', "'{}/my tools/ed'", "{}/my tools/ed"],
+)  # fmt: skip
+def test_the_editor_is_run_as_git_runs_it(monkeypatch, folder, setting, has_sh):
+    for place in ("bin", "my tools"):
+        script = folder / place / "ed"
+        script.parent.mkdir()
+        script.write_text(
+            '#!/bin/sh\nfor file; do :; done\necho "$TERM ${file##*/}" >term\n'
+            'sed -i.old s/Softmax/Hardmax/ "$file"\n'
+        )
+        script.chmod(0o755)
+    monkeypatch.setenv("HOME", str(folder))
+    monkeypatch.setenv("TERM", "dumb")
+    monkeypatch.setenv("VISUAL", "false")  # of no use on a dumb terminal
+    monkeypatch.setenv("PATH", str(folder / "bin"), prepend=":")
+    monkeypatch.setenv("EDITOR", setting.format(folder))
+    if not has_sh:
+        which = shutil.which
+        monkeypatch.setattr(shutil, "which", lambda name: None if name == "sh" else which(name))
+    write("a&b %x%.onnx", TEXT)
+    cli("edit", "a&b %x%.onnx")
+    assert textir.load("a&b %x%.onnx").nodes[-1].op == "Hardmax"
+    term = "xterm" if "xterm" in setting else "dumb"
+    assert Path("term").read_text() == f"{term} a_b__x_.onnxtxt\n"
+
+
+def test_without_sh_a_backslash_is_part_of_a_path(monkeypatch):
+    monkeypatch.setattr(shutil, "which", lambda name: None)
+    monkeypatch.setenv("EDITOR", r'"C:\Program Files\Code.cmd" -w --dir C:\tmp')
+    editor, arguments = editor_command(Path("m"), 7)
+    assert editor.words == [r"C:\Program Files\Code.cmd", "-w", "--dir", r"C:\tmp"]
+    assert arguments == ["--goto", "m:7"]
+
+
+@pytest.mark.parametrize(
+    ("setting", "said"),
+    [
+        ("no-such-editor -w", "cannot run the editor no-such-editor -w"),
+        ("'ed", "a quote is not closed"),
+        ("A=1", "it names no program"),
+        ("false", "exited with status 1"),
+    ],
+)
+def test_an_editor_that_does_not_run(monkeypatch, setting, said):
+    monkeypatch.setenv("EDITOR", setting)
+    assert said in cli("edit", write("m.onnx", TEXT), status=2).err
+
+
+def test_ctrl_c_belongs_to_the_editor():
+    Path("ed").write_text(
+        '#!/bin/sh\ntrap "" INT\nsleep 0.3\nkill -INT 0\nsleep 0.4\nsed -i.old s/Softmax/Hardmax/ "$1"\n'
+    )
+    Path("ed").chmod(0o755)
+    command = [sys.executable, "-m", "textir", "edit", write("m.onnx", TEXT)]
+    subprocess.run(command, env=os.environ | {"EDITOR": "./ed"}, start_new_session=True, check=True)
+    assert textir.load("m.onnx").nodes[-1].op == "Hardmax"

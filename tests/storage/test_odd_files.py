@@ -100,15 +100,12 @@ def test_the_language_server_misses_no_data_in_a_text_under_edit(monkeypatch):
     textir.save(filled(1), "m.onnx", external_data=True)
     found = []
 
-    def editor(command, **options):
-        path = Path(command[-1])
+    def editor(session, path, line):
         for place in (path, Path("elsewhere/m.onnxtxt")):
             buffer = Buffer(place, path.read_text())
             found.append([problem.message for problem in buffer.all_diagnostics(buffer.text)])
-        return subprocess.CompletedProcess(command, 0)
 
-    monkeypatch.setenv("EDITOR", "true")
-    monkeypatch.setattr(subprocess, "run", editor)
+    monkeypatch.setattr("textir.repl.editor._run_editor", editor)
     cli("edit", "m.onnx")
     assert found[0] == []
     assert [message.endswith("is missing") for message in found[1]] == [True, True]

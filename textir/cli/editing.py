@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from textir.cli.group import FILE, cli, console, force_option, weights_option
+from textir.cli.group import FILE, cli, console, files_argument, force_option, weights_option
 from textir.repl.shared_options import edit_form_option
 
 
@@ -56,7 +56,7 @@ def edit(
 
 
 @cli.command()
-@click.argument("files", metavar="FILE...", type=FILE, nargs=-1, required=True)
+@files_argument
 @weights_option
 def check(files: tuple[Path, ...], weights: Path | None) -> int:
     """Report every problem of these models, with its place."""
@@ -83,7 +83,7 @@ def check(files: tuple[Path, ...], weights: Path | None) -> int:
 
 
 @cli.command()
-@click.argument("files", metavar="FILE...", type=FILE, nargs=-1, required=True)
+@files_argument
 @click.option("--check", "only_check", is_flag=True, help="Change nothing; exit 1 if a file would.")
 def fmt(files: tuple[Path, ...], only_check: bool) -> int:
     """Give texts the canonical layout, with their comments kept."""
@@ -104,8 +104,8 @@ def fmt(files: tuple[Path, ...], only_check: bool) -> int:
 
 @cli.command()
 @click.option("--stdio", is_flag=True, hidden=True, expose_value=False)  # some clients pass it
-def lsp() -> None:
+def lsp() -> int:
     """Run the language server on standard input and output."""
     from textir.lsp.server import serve
 
-    serve()
+    return serve()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,7 +14,30 @@ import textir
 if TYPE_CHECKING:
     from textir.repl.console import Console
 
-FILE = click.Path(path_type=Path, readable=False)
+
+class _File(click.Path):
+    """A path, in which `~` works even if the shell leaves it alone, as those of Windows do."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        name = value if os.path.lexists(value) else os.path.expanduser(value)
+        return super().convert(name, param, ctx)
+
+
+FILE = _File(path_type=Path, readable=False)
+
+
+def _expand(context: click.Context, parameter: click.Parameter, paths: tuple[Path, ...]) -> Any:
+    """Expand the wildcards that a shell has not."""
+    files: list[Path] = []
+    for path in paths:
+        matches = [] if os.path.lexists(path) else sorted(glob.glob(str(path), recursive=True))
+        files += [*map(Path, matches)] or [path]
+    return tuple(files)
+
+
+files_argument = click.argument(
+    "files", metavar="FILE...", type=FILE, nargs=-1, required=True, callback=_expand
+)
 
 
 def _keep_colour(context: click.Context, parameter: click.Parameter, value: str | None) -> None:

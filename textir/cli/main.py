@@ -32,7 +32,8 @@ def main() -> None:
 def _run() -> int:
     """Return the exit code. Any failure becomes a message, not a traceback."""
     try:
-        status = cli.main(prog_name="textir", standalone_mode=False)
+        # On Windows click would expand each argument, and a NAME such as `*` would become files.
+        status = cli.main(prog_name="textir", standalone_mode=False, windows_expand_args=False)
         sys.stdout.flush()
     except click.ClickException as error:
         error.show()

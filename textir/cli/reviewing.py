@@ -9,7 +9,6 @@ from typing import Any
 import click
 
 from textir.cli.group import FILE, cli, console, weights_option
-from textir.cli.versioning import scratch_folder
 
 _CLASSES = ("interface", "computation", "weights", "cosmetic", "outputs")
 
@@ -99,6 +98,7 @@ def review(commits: str, **options: Any) -> int:
     with the working tree.
     """
     from textir.git.commits import changed_models
+    from textir.storage.spill import scratch_folder
 
     with scratch_folder() as scratch:
         return _report(changed_models(commits, scratch), True, **options)

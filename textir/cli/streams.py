@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import io
 import os
 import sys
@@ -38,11 +39,10 @@ class Outlet(io.RawIOBase):
                 while (written := self._raw.write(content)) is None:
                     time.sleep(0.01)  # a pipe that does not block is full
                 return int(written)
-        except BrokenPipeError:
-            self._open = False
         except OSError as error:
-            self._open, self.failed = False, True
-            if self._raises:
+            # Windows reports a pipe without a reader as an invalid argument.
+            self._open, self.failed = False, error.errno not in (errno.EPIPE, errno.EINVAL)
+            if self.failed and self._raises:
                 reason = (error.strerror or "it is closed").lower()
                 raise Error(f"cannot write to standard output: {reason}") from None
         return len(content)
@@ -50,11 +50,27 @@ class Outlet(io.RawIOBase):
 
 def _as_text(outlet: Outlet) -> TextIO:
     # Only a buffered writer goes on after a short write, so there is one even under `python -u`.
-    return io.TextIOWrapper(io.BufferedWriter(outlet), "utf-8", "replace", line_buffering=True)
+    buffer = io.BufferedWriter(outlet)
+    return io.TextIOWrapper(buffer, "utf-8", "replace", newline="\n", line_buffering=True)
+
+
+def _allow_escapes() -> None:
+    """Windows's older console shows colour codes as text, until it is told otherwise."""
+    if sys.platform == "win32":
+        import ctypes
+        from ctypes import wintypes
+
+        kernel, mode = ctypes.WinDLL("kernel32"), wintypes.DWORD()
+        kernel.GetStdHandle.restype = wintypes.HANDLE
+        for stream in (-11, -12):  # standard output and error
+            handle = wintypes.HANDLE(kernel.GetStdHandle(stream))
+            if kernel.GetConsoleMode(handle, ctypes.byref(mode)):
+                kernel.SetConsoleMode(handle, mode.value | 4)  # virtual terminal processing
 
 
 def set_up_streams() -> Outlet | None:
     """Make all three UTF-8. Return standard output's outlet, unless a caller has redirected it."""
+    _allow_escapes()
     if sys.stdin is None:
         sys.stdin = io.StringIO()
     elif isinstance(sys.stdin, io.TextIOWrapper):

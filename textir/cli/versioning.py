@@ -3,22 +3,12 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
 import click
 
 from textir.cli.group import FILE, cli, console
-
-
-@contextmanager
-def scratch_folder() -> Iterator[Path]:
-    import tempfile
-
-    with tempfile.TemporaryDirectory(prefix="textir-") as folder:
-        yield Path(folder)
 
 
 @cli.group()
@@ -58,6 +48,7 @@ def uninstall(everywhere: bool) -> None:
 @click.argument("path", type=FILE)
 def textconv(path: Path) -> None:
     from textir.git import drivers
+    from textir.storage.spill import scratch_folder
 
     with scratch_folder() as scratch:
         sys.stdout.buffer.write(drivers.textconv(path, scratch).encode())
@@ -67,6 +58,7 @@ def textconv(path: Path) -> None:
 @click.argument("arguments", nargs=-1)
 def diff_driver(arguments: tuple[str, ...]) -> None:
     from textir.git import commands, drivers
+    from textir.storage.spill import scratch_folder
 
     terminal = console()
     screen = terminal.screen
@@ -81,6 +73,7 @@ def diff_driver(arguments: tuple[str, ...]) -> None:
 @click.argument("name")
 def merge_driver(versions: tuple[Path, Path, Path], name: str) -> int:
     from textir.git.merge_driver import MergeDriver
+    from textir.storage.spill import scratch_folder
 
     with scratch_folder() as scratch:
         driver = MergeDriver(versions, name, scratch)

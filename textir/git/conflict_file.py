@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import shlex
 from collections.abc import Container, Sequence
 from pathlib import Path
 
-from textir.errors import plural, printable
+from textir.errors import plural, printable, shell_word
 from textir.files import is_text
 from textir.git.three_way import BETWEEN, OURS, THEIRS, merge_lines
 from textir.grammar.writing.lines import Line, lines_of, pieces_of
@@ -56,9 +55,7 @@ def leave_for_a_person(model: Path, text: str, weights: dict[str, Blob], reasons
         return path
 
     path = write_together(stage)
-    ours, conflict = (
-        shlex.quote(f"{'./' * str(file).startswith('-')}{file}") for file in (model, path)
-    )
+    ours, conflict = shell_word(model), shell_word(path)
     lines = [f"{model}: {plural(len(reasons), 'conflict')}; our version is kept"]
     lines += [f"  - {reason}" for reason in reasons[:_REASONS_SHOWN]]
     if reasons[_REASONS_SHOWN:]:

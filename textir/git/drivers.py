@@ -51,11 +51,11 @@ def external_diff(arguments: tuple[str, ...], screen: Screen, scratch: Path) -> 
         yield printable(f"{' '.join(arguments)}: unmerged")
         return
     names = arguments[0], arguments[7] if len(arguments) > 7 else arguments[0]
-    sides = list(zip((arguments[1], arguments[4]), names, strict=True))
+    # A missing side is /dev/null or, on Windows, nul. Everywhere its mode is a dot.
+    files = [None if arguments[i + 2] == "." else Path(arguments[i]) for i in (1, 4)]
+    sides = list(zip(files, names, strict=True))
     try:
-        old, new = (
-            None if p == "/dev/null" else _load(Path(p), name, scratch) for p, name in sides
-        )
+        old, new = (_load(path, name, scratch) if path else None for path, name in sides)
         revision = Revision(*names, old, new)
     except Error as error:
         revision = Revision(*names, None, None, str(error))
@@ -66,13 +66,12 @@ def external_diff(arguments: tuple[str, ...], screen: Screen, scratch: Path) -> 
 
 
 def _lines_beyond(
-    revision: Revision, sides: list[tuple[str, str]], screen: Screen, scratch: Path
+    revision: Revision, sides: list[tuple[Path | None, str]], screen: Screen, scratch: Path
 ) -> Iterator[str]:
     """Yield the plain patch of two texts, if it has something that the report cannot show."""
     try:
         old, new = (
-            "" if path == "/dev/null" else read_text(_content(Path(path), name, scratch)).text
-            for path, name in sides
+            read_text(_content(path, name, scratch)).text if path else "" for path, name in sides
         )
     except Error:
         return  # the report has said so

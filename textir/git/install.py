@@ -58,7 +58,7 @@ def install(everywhere: bool) -> Path:
         "merge.textir.name": "ONNX models, merged by their structure",
         # Of several merge bases, take what they started from: a conflict there is nobody's.
         "merge.textir.recursive": "binary",
-        "merge.textir.driver": f"{program} merge-driver -- %O %A %B %P",
+        "merge.textir.driver": f"{program.replace('%', '%%')} merge-driver -- %O %A %B %P",
     }
     for key, value in settings.items():
         git("config", "--global" if everywhere else "--local", "--replace-all", key, value)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,7 +17,7 @@ from textir.ir.tensor import Constant, Tensor
 from textir.runtime.process import WORKER, RuntimeFailure
 from textir.runtime.versions import IR_VERSION, fit_opsets
 from textir.storage.light import LightWriter
-from textir.storage.spill import SPILL_BYTES, adopt_file
+from textir.storage.spill import SPILL_BYTES, adopt_file, scratch_folder
 
 #: The most that one evaluation may read or produce.
 MAX_BYTES = 1 << 30
@@ -85,7 +84,7 @@ def _handed_over(wire: bytes, large: dict[str, TensorData]) -> Iterator[bytes | 
     if not large:
         yield wire
         return
-    with tempfile.TemporaryDirectory(prefix="textir-") as folder:
+    with scratch_folder() as folder:
         for name, data in large.items():
             if data.blob is None or data.fault():
                 raise RuntimeFailure(f"it holds a tensor that cannot be read: {data.fault()}")

@@ -53,7 +53,7 @@ class _Worker:
             ):
                 self._owner = os.getpid()
                 self._process = subprocess.Popen(
-                    [sys.executable, "-P", str(Path(__file__).with_name("worker.py"))],
+                    [sys.executable, "-P", Path(__file__).with_name("worker.py"), str(self._owner)],
                     stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE,
                     stderr=subprocess.DEVNULL,

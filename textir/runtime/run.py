@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -20,6 +19,7 @@ from textir.runtime.process import WORKER, gist
 from textir.runtime.versions import IR_VERSION, fit_opsets, is_recent
 from textir.storage.light import LightReader, LightWriter
 from textir.storage.saving import write_binary
+from textir.storage.spill import scratch_folder
 
 RUN_SECONDS = 600
 #: Ends the name of the float that stands for an end of a type that numpy lacks.
@@ -126,7 +126,7 @@ def runnable(graph: Graph, in_order: bool = False) -> Iterator[Runnable]:
     With `in_order`, the nodes run as they are listed, and not in onnxruntime's own order.
     """
     WORKER.start()  # it loads onnxruntime while the model is written
-    with tempfile.TemporaryDirectory(prefix="textir-") as folder:
+    with scratch_folder() as folder:
         path = Path(folder, "model.onnx")
         with transaction() as edit:
             graph.outputs = list(dict.fromkeys(graph.outputs))

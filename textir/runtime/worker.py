@@ -10,6 +10,7 @@ import json
 import math
 import os
 import pickle
+import signal
 import statistics
 import sys
 import tempfile
@@ -230,15 +231,23 @@ def unload(path: str) -> None:
 
 
 def _die_with_parent(parent: int) -> None:
-    while os.getppid() == parent:
-        time.sleep(1)
+    if sys.platform == "win32":  # where a process's parent never changes
+        import _winapi
+
+        handle = _winapi.OpenProcess(_winapi.SYNCHRONIZE, False, parent)
+        _winapi.WaitForSingleObject(handle, _winapi.INFINITE)
+    else:
+        while os.getppid() == parent:
+            time.sleep(1)
     os._exit(1)
 
 
 def serve() -> None:
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # whatever a library prints must not reach the replies
-    threading.Thread(target=_die_with_parent, args=(os.getppid(),), daemon=True).start()
+    threading.Thread(target=_die_with_parent, args=(int(sys.argv[1]),), daemon=True).start()
+    # Only on Windows does Ctrl-C get here, and there nothing else ends the parent's wait.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
     jobs: dict[str, Any] = {
         job.__name__: job for job in (describe, evaluate, run, step, trace, unload)
     }

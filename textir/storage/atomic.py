@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import shutil
 import stat
+import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -18,6 +19,8 @@ from textir.storage.paths import real_path
 from textir.storage.source_file import FileStamp, SourceFile, file_error, file_stamp
 
 _ATTEMPTS = 100
+#: Seconds between tries to replace a file. A virus scanner keeps each new one open for a moment.
+_PAUSES = (0, 0.01, 0.05, 0.2, 0.5, 1)
 
 Result = TypeVar("Result")
 
@@ -27,6 +30,20 @@ class _Overtaken(Error):
 
     def __init__(self, path: Path) -> None:
         super().__init__(f"cannot write {path}: other programs keep changing it")
+
+
+def _replace(new: Path, target: Path) -> None:
+    """Rename over a file. Windows refuses while either is open, in this process or another."""
+    for pause in _PAUSES:
+        with suppress(PermissionError):
+            return os.replace(new, target)
+        SourceFile.move_readers_off(target)
+        time.sleep(pause)
+    try:
+        return os.replace(new, target)
+    except PermissionError as error:
+        error.strerror = f"{error.strerror}; is it open in another program?"
+        raise
 
 
 @dataclass
@@ -50,7 +67,7 @@ class _Staged:
             self.target.unlink()
         elif self.backup and not self.temporary.exists():
             backup, self.backup = self.backup, None  # if this fails, the old content must stay
-            os.replace(backup, self.target)
+            _replace(backup, self.target)
 
 
 class AtomicWrite:
@@ -148,7 +165,7 @@ class AtomicWrite:
                     file.keep_old()
             else:
                 file.created = True
-            os.replace(file.temporary, file.target)
+            _replace(file.temporary, file.target)
         except FileExistsError:
             raise _Overtaken(file.target) from None
         except OSError as error:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import hashlib
+import json
+import re
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
@@ -18,6 +20,7 @@ from textir.ir.habits import Habits
 from textir.ir.proto import ModelProto, TensorProto
 from textir.ir.wire import delimited
 from textir.storage.external import DataFolder
+from textir.storage.other_forms import form_of, lone_part, read_form
 from textir.storage.reader import ExternalResolver, Reader
 from textir.storage.skeleton import LARGE_BYTES, Markers, Piece, piece_chunks
 from textir.storage.source_file import FileBlob, SourceFile
@@ -27,6 +30,8 @@ from textir.storage.writer import FLOAT_FIELDS, Writer
 PROTOBUF_LIMIT = 2**31 - 1
 LFS_POINTER = b"version https://git-lfs"
 _RAW_DATA = 9
+_LARGEST_PART = 1 << 25  # a larger file is not read whole just to say what it is
+_NO_MODEL = "it is not an ONNX model"
 
 _OTHER_FORMATS = {
     LFS_POINTER: "it is a Git LFS pointer, not the model; run `git lfs pull`",
@@ -34,6 +39,8 @@ _OTHER_FORMATS = {
     b"\x1f\x8b": "it is compressed with gzip; unpack it first",
     b"\x89HDF": "it is an HDF5 file, not an ONNX model",
     b"GGUF": "it is a GGUF file, not an ONNX model",
+    b"....ORTM": "it is in onnxruntime's own .ort format; use the .onnx that it was made from",
+    b"....TFL3": "it is a TensorFlow Lite model, not an ONNX model",
     b"<!": "it is a web page, not an ONNX model",
     b"<html": "it is a web page, not an ONNX model",
     b"#: textir": "it is text; give it the extension .onnxtxt",
@@ -65,22 +72,45 @@ def read_binary(path: Path, external: ExternalResolver | None = None, shown: str
     if not source.size:
         raise Error(f"cannot read {shown}: the file is empty")
     start = source.read(0, min(source.size, 32))
-    for magic, reason in _OTHER_FORMATS.items():
-        if start.startswith(magic):
-            raise Error(f"cannot read {shown}: {reason}")
     markers = Markers()
+    try:
+        model = _parse(source, start, form_of(path), markers)
+    except Error as error:
+        raise Error(f"cannot read {shown}: {error}") from None
+    return _SkeletonReader(markers, external or DataFolder(path).resolve).model(model)
+
+
+def _parse(source: SourceFile, start: bytes, form: str | None, markers: Markers) -> ModelProto:
+    """An Error gives only the reason."""
+    for magic, reason in _OTHER_FORMATS.items():
+        if re.match(magic, start, re.DOTALL):
+            raise Error(reason)
+    is_binary = start[0] == 0x08  # every exporter starts with the IR version
+    if form and not is_binary:
+        return read_form(source, form)
     try:
         skeleton = markers.cut(source.read, source.size, lambda *span: FileBlob(source, *span))
         model = ModelProto.FromString(skeleton)
+        if model.graph.node or model.functions or (is_binary and model.HasField("graph")):
+            return model
     except (Error, DecodeError) as error:
-        # Every exporter starts with the IR version.
-        if start[0] != 0x08:
-            raise Error(f"cannot read {shown}: it is not an ONNX model") from None
         reason = str(error) if isinstance(error, Error) else "it is damaged, or nested too deeply"
-        raise Error(f"cannot read {shown}: {reason}") from None
-    if not model.HasField("graph") and not model.functions:
-        raise Error(f"cannot read {shown}: it holds no graph, so it is cut short or no ONNX model")
-    return _SkeletonReader(markers, external or DataFolder(path).resolve).model(model)
+        raise Error(_mistaken(source, start) or (reason if is_binary else _NO_MODEL)) from None
+    if reason_against := _mistaken(source, start):
+        raise Error(reason_against)
+    if not model.HasField("graph"):
+        raise Error("it holds no graph, so it is cut short or no ONNX model")
+    return model
+
+
+def _mistaken(source: SourceFile, start: bytes) -> str | None:
+    """Say what a file is that people may well take for a binary model."""
+    head = start.decode(json.detect_encoding(start), "replace")
+    if re.match(r'\s*\{\s*"', head):
+        return "it is JSON; if it is a model, give it the extension .json"
+    if re.match(r"\s*ir_version\s*:", head):
+        return "it is protobuf's text form; give it the extension .textproto"
+    return lone_part(source.read(0, source.size)) if source.size <= _LARGEST_PART else None
 
 
 class _SkeletonWriter(Writer):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import sys
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -20,19 +19,38 @@ def locked(folders: Iterable[Path]) -> Iterator[None]:
     with ExitStack() as held:
         for folder in sorted(set(folders)):
             with suppress(OSError):
-                descriptor = os.open(folder, os.O_RDONLY)
-                held.callback(os.close, descriptor)
-                while not _try_lock(descriptor) and time.monotonic() < deadline:
-                    time.sleep(0.005)
+                held.callback(os.close, _take_turn(folder, deadline))
         yield
 
 
-def _try_lock(descriptor: int) -> bool:
-    if sys.platform != "win32":
-        import fcntl
+def _take_turn(folder: Path, deadline: float) -> int:
+    """Return the descriptor that holds the lock."""
+    lock = _create_lock_file if hasattr(os, "O_TEMPORARY") else _lock_folder
+    while time.monotonic() < deadline:
+        with suppress(BlockingIOError, FileExistsError):
+            return lock(folder)
+        time.sleep(0.005)
+    return lock(folder)
 
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return False
-    return True
+
+def _lock_folder(folder: Path) -> int:
+    import fcntl
+
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError:
+        os.close(descriptor)
+        raise
+    return descriptor
+
+
+def _create_lock_file(folder: Path) -> int:
+    """Windows cannot lock a folder, but deletes this file when it is closed, even by a kill."""
+    path = folder / ".textir.lock"
+    flags = os.O_CREAT | os.O_EXCL | os.O_WRONLY | os.O_TEMPORARY  # type: ignore[attr-defined]
+    for _ in range(10):
+        with suppress(PermissionError):  # as while the last one is being deleted
+            return os.open(path, flags)
+        time.sleep(0.005)
+    return os.open(path, flags)

@@ -15,6 +15,7 @@ from textir.errors import Error
 from textir.ir.blob import MemoryBlob
 from textir.ir.proto import ModelProto
 from textir.ir.wire import read_varint
+from textir.storage.other_forms import FORMS, MAX_BYTES, form_of, read_form
 from textir.storage.paths import link_chain
 from textir.storage.skeleton import Markers
 from textir.storage.source_file import SourceFile, file_stamp
@@ -29,10 +30,11 @@ _MODEL_TAGS = tuple(bytes([tag]) for tag in b"\x08\x12\x1a\x22\x28\x32\x3a\x42\x
 _TEXT_START = re.compile(
     r"\ufeff?(?:#: textir|(?:\s|#[^\n]*+)*+(?:<\s*\w+\s*:|\w+\s*\([^=]*\)\s*=>\s*\())"
 )
+_FORM_START = re.compile(r'\s*(?:ir_version\s*:|\{\s*"ir_?[vV]ersion"\s*:\s*")')
 _NOT_TEXT = re.compile("[\0\ufffd]")
 _WEIGHT_FILE = re.compile(r"weights/[0-9a-f]{32}")
 _BINARY_LOCATION = re.compile(b"\x0a\x08location\x12")
-_TEXT_LOCATION = re.compile(rb'"location"\s*:\s*"([^"]+)"')
+_TEXT_LOCATION = re.compile(rb'"location"[\s,]*(?:"?value"?\s*)?:\s*"([^"]+)"')
 
 
 def _opened(path: Path) -> SourceFile:
@@ -69,11 +71,26 @@ def _holds_text_model(path: Path) -> bool:
     return bool(_TEXT_START.match(head.decode(json.detect_encoding(head), "replace")))
 
 
+def holds_model_in_form(path: Path, content: Path | None = None) -> bool:
+    """Whether a file with a name such as NAME.json holds a model. Most of those do not."""
+    form = next(filter(None, map(form_of, link_chain(path))), None)
+    if form is None or not _head(content or path):
+        return False
+    source = SourceFile(content or path)
+    try:
+        read_form(source, form)
+    except Error:
+        head = _head(content or path)  # it may be damaged, or too large to read
+        return bool(_FORM_START.match(head.decode(json.detect_encoding(head), "replace")))
+    return True
+
+
 def check_other_file(path: Path, content: Path | None = None) -> None:
     """Refuse a path for what is no model. `content` is what a write under way will put there."""
     if any(name.suffix.lower() in MODEL_SUFFIXES for name in link_chain(path)):
         raise Error(f"cannot write {path}: that is a model's name, and this is no model")
-    if holds_binary_model(content or path) or _holds_text_model(content or path):
+    held = content or path
+    if holds_binary_model(held) or _holds_text_model(held) or holds_model_in_form(path, held):
         raise Error(f"cannot write {path}: it holds a model, and this is no model")
     check_not_data(path)
 
@@ -99,7 +116,7 @@ def check_not_data(path: Path) -> None:
 
 def _models_in(folder: Path) -> list[Path]:
     with suppress(OSError):
-        return [file for file in folder.iterdir() if file.suffix.lower() in MODEL_SUFFIXES]
+        return [f for f in folder.iterdir() if f.suffix.lower() in (*MODEL_SUFFIXES, *FORMS)]
     return []
 
 
@@ -107,7 +124,9 @@ def _locations(model: Path) -> set[str]:
     """Return the data files that a model names, without building its graph."""
     try:
         source = _opened(model)
-        if model.suffix.lower() in TEXT_SUFFIXES:
+        if form_of(model) and source.size > MAX_BYTES:
+            return set()
+        if model.suffix.lower() in (*TEXT_SUFFIXES, *FORMS):
             found = set(_TEXT_LOCATION.findall(source.read(0, source.size)))
         else:
             found = set(_binary_locations(_skeleton(source)))

@@ -1,4 +1,4 @@
-"""Writing a binary model together with its data files."""
+"""Writing a model's protobuf together with its data files."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from textir.ir.graph import Graph
 from textir.storage import binary
 from textir.storage.atomic import AtomicWrite, write_together
 from textir.storage.data_files import DataFiles
+from textir.storage.other_forms import form_of, in_form
 from textir.storage.skeleton import piece_chunks, total_size
 
 
@@ -25,6 +26,13 @@ def stage_binary(
     data_files = DataFiles(path, writing, said.append)
     graph = data_files.arrange(graph, external_data)
     pieces = binary.encode(graph)
+    if form := form_of(path):
+        try:
+            content = in_form(pieces, form)
+        except Error as error:
+            raise Error(f"cannot write {path}: {error}") from None
+        writing.stage(path, [content])
+        return said
     if (size := total_size(pieces)) >= binary.PROTOBUF_LIMIT and external_data is None:
         said.append(f"at {byte_size(size)}, the model is over protobuf's limit of 2 GB")
         graph = graph.copy()

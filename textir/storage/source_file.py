@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import os
+import shutil
 import stat
+import tempfile
 import threading
 import weakref
 from pathlib import Path
-from typing import BinaryIO, ClassVar, NamedTuple
+from typing import IO, ClassVar, NamedTuple
 
 from textir import progress
 from textir.errors import Error, clip
-from textir.ir.blob import Blob
+from textir.ir.blob import CHUNK_BYTES, Blob
 from textir.storage.paths import real_path
 
 
@@ -40,6 +42,26 @@ def file_error(action: str, path: Path | str, error: OSError | ValueError) -> Er
     return Error(f"cannot {action} {clip(str(path), 200)}: {reason[:1].lower()}{reason[1:]}")
 
 
+class _OpenFile:
+    """A stream with the stamp that its file must still have. It closes with its last reader."""
+
+    def __init__(self, stream: IO[bytes], stamp: FileStamp) -> None:
+        self.stream, self.stamp = stream, stamp
+        self.close = weakref.finalize(self, stream.close)
+
+    def present_stamp(self) -> FileStamp:
+        return FileStamp.of(os.fstat(self.stream.fileno()))
+
+    def private_copy(self) -> _OpenFile | None:
+        """Return the same bytes in a file that even a kill removes, unless they have changed."""
+        copy = _OpenFile(tempfile.TemporaryFile(prefix="textir-"), self.stamp)  # noqa: SIM115
+        self.stream.seek(0)
+        shutil.copyfileobj(self.stream, copy.stream, CHUNK_BYTES)
+        copy.stream.flush()
+        copy.stamp = copy.present_stamp()
+        return copy if self.present_stamp() == self.stamp else None
+
+
 class SourceFile:
     """A file as it was when first seen.
 
@@ -48,12 +70,12 @@ class SourceFile:
     """
 
     _live: ClassVar[weakref.WeakSet[SourceFile]] = weakref.WeakSet()
+    _lock = threading.RLock()  # one for all, since readers of one file may come to share a copy
 
     def __init__(self, path: Path, *, is_data: bool = False) -> None:
         self.shown = path
         self._is_data = is_data
-        self._stream: BinaryIO | None = None
-        self._lock = threading.Lock()
+        self._held: _OpenFile | None = None
         try:
             status = path.stat()
         except (OSError, ValueError) as error:
@@ -67,9 +89,7 @@ class SourceFile:
 
     def hold(self) -> None:
         """Keep the file open, so that its bytes outlive a rename over its name."""
-        if self._stream is None:
-            self._stream = self._open()
-            weakref.finalize(self, self._stream.close)
+        self._held = self._held or self._open()
 
     @classmethod
     def hold_readers_of(cls, path: Path) -> None:
@@ -77,6 +97,27 @@ class SourceFile:
         for source in list(cls._live):
             if source.path == path and source.is_current():
                 source.hold()
+
+    @classmethod
+    def move_readers_off(cls, path: Path) -> None:
+        """Close a file, which Windows replaces only then. Its readers go on with a copy."""
+        stamp, copy = file_stamp(path), None
+        with cls._lock:
+            for source in list(cls._live):
+                if (held := source._held) and held.present_stamp() == stamp:
+                    is_intact = held.stamp == stamp
+                    copy = copy or (held.private_copy() if is_intact else None)
+                    source._held = copy if is_intact else None
+                    held.close()
+
+    @classmethod
+    def close_within(cls, folder: Path) -> None:
+        """Call this before removing a folder, whose models are no longer needed."""
+        folder = real_path(folder)
+        with cls._lock:
+            for source in list(cls._live):
+                if source._held and source.path.is_relative_to(folder):
+                    source._held = None
 
     @classmethod
     def is_open_data(cls, stamp: FileStamp) -> bool:
@@ -87,27 +128,27 @@ class SourceFile:
         """Whether the name still leads to the same bytes."""
         return file_stamp(self.path) == self.file_stamp
 
-    def _open(self) -> BinaryIO:
+    def _open(self) -> _OpenFile:
         try:
-            return self.path.open("rb")
+            return _OpenFile(self.path.open("rb"), self.file_stamp)
         except OSError as error:
             raise file_error("read", self.shown, error) from None
 
     def read(self, start: int, length: int) -> bytes:
         """Return the bytes as they were when first seen, or fail; never newer ones."""
         with self._lock:
-            stream = self._stream or self._open()
+            file = self._held or self._open()
             try:
-                stream.seek(start)
-                content = stream.read(length)
-                now = FileStamp.of(os.fstat(stream.fileno()))
+                file.stream.seek(start)
+                content = file.stream.read(length)
+                now = file.present_stamp()
             except OSError as error:
                 raise file_error("read", self.shown, error) from None
             finally:
-                if stream is not self._stream:
-                    stream.close()
+                if file is not self._held:
+                    file.close()
         progress.count(length)
-        if now != self.file_stamp or len(content) != length:
+        if now != file.stamp or len(content) != length:
             raise Error(f"{self.shown} was changed by another program; open the model again")
         return content
 

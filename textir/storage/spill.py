@@ -1,10 +1,11 @@
-"""Keeping large computed tensors on disk, so that folding many weights needs little memory."""
+"""Temporary files and folders. Large computed tensors go there, so folding needs little memory."""
 
 from __future__ import annotations
 
 import tempfile
 import weakref
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,6 +15,16 @@ from textir.storage.source_file import FileBlob, SourceFile
 
 #: A tensor of this size or more goes to and from onnxruntime through a file.
 SPILL_BYTES = 1 << 20
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """Yield a folder that is removed afterwards, even if models that were read from it live on."""
+    with tempfile.TemporaryDirectory(prefix="textir-", ignore_cleanup_errors=True) as folder:
+        try:
+            yield Path(folder)
+        finally:
+            SourceFile.close_within(Path(folder))
 
 
 def _discard(path: Path) -> None:
