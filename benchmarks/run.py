@@ -19,6 +19,8 @@ HERE = Path(__file__).resolve().parent
 MODELS = {
     "piper": ("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"),
     "kokoro": ("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"),
+    "minilm": ("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"),
+    "minilm_q": ("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx"),
 }
 JOBS: dict[str, Callable[[], None]] = {}
 
@@ -113,6 +115,26 @@ def layered() -> None:
         )
         ratio = by_layers.seconds / flat.seconds
         print(f"print --layered {Path(path).name}: {by_layers}: {ratio:.1f}× the flat {flat}")
+
+
+@job
+def pieces() -> None:
+    """`PAIRS` in the environment lists more models, an old and a new one in turn."""
+    path = model("minilm")
+    python(f"import onnxslim; onnxslim.slim({path!r}, 'slim.onnx')")
+    more = list(filter(None, os.environ.get("PAIRS", "").split(os.pathsep)))
+    pairs = [(path, "slim.onnx"), (path, model("minilm_q"))]
+    for old, new in (*pairs, *zip(more[::2], more[1::2], strict=True)):
+        print(f"diff --run {Path(new).name}: {ours('diff', old, new, '--run', repeats=1)}")
+    for count in (20, 200):
+        for name, last in (("old", "Add"), ("new", "Sub")):
+            nodes = " ".join(f"v{i + 1} = Sin (v{i})" for i in range(count))
+            Path(f"{name}.onnxtxt").write_text(
+                '<ir_version: 8, opset_import: ["" : 17]> g (float[1024,1024] v0) => '
+                f"(float[1024,1024] y) {{ {nodes} y = {last} (v{count}, v0) }}"
+            )
+        cost = ours("diff", "old.onnxtxt", "new.onnxtxt", "--run", repeats=1)
+        print(f"diff --run on a chain of {count} values of 4 MB: {cost}")
 
 
 @job

@@ -79,6 +79,18 @@ def test_every_piece_of_a_restructured_model_agrees():
     assert next(verdict.lines()).endswith("; every piece agrees (5 restructured)")
 
 
+def test_pieces_agree_where_only_a_shape_is_worked_out_in_another_way():
+    verdict = verdict_on(X + "{ n = Neg (x)  s = Shape («x|n»)  y = Reshape (x, s) }")
+    assert next(verdict.lines()).endswith("identical; every piece agrees (none restructured)")
+
+
+def test_a_change_within_the_tolerance_is_still_a_piece():
+    verdict = verdict_on(
+        X + "<float k = {«1e-30|1e-6»}> { e = Cosh (x)  a = Add (e, k)  y = Sqrt (a) }"
+    )
+    assert [(piece.where, piece.agrees) for piece in verdict.pieces] == [("a", True)]
+
+
 @pytest.mark.parametrize("change", ["shuffled", "attribute", "rerouted", "swapped", "constant"])
 def test_a_planted_change_is_the_only_culprit(change):
     layer = random.Random(change).randrange(1, 5)

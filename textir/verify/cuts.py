@@ -1,38 +1,30 @@
-"""Running the new model on the old one's values, and cutting it wherever the two meet.
-
-Each value that the new model computes is looked for among the old model's. If it is there, that is
-a cut, and the nodes that follow get the old value. So no rounding is handed on.
-"""
+"""The new model's values, and which of the old model's values stand in for them."""
 
 from __future__ import annotations
 
-import heapq
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from copy import copy
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 
 from textir.analysis.fingerprints import attribute_key
 from textir.analysis.given import Feed
-from textir.analysis.operators import VIEWS, Calls, is_random, stored_value
-from textir.errors import Error
+from textir.analysis.operators import VIEWS, stored_value
 from textir.ir.graph import Graph
 from textir.ir.node import Node
 from textir.ir.tensor import Tensor
 from textir.verify.arrays import MASK
 from textir.verify.dependence import Dependence, Level
-from textir.verify.distance import Axes, arranged, distance, layouts, worst_gap
+from textir.verify.distance import Axes, arranged, distance
 from textir.verify.likeness import differ_only_in_masks
 from textir.verify.reference import Reference
 from textir.verify.seams import COMMUTATIVE, settings
-from textir.verify.stepping import Held, Steps, digest
+from textir.verify.stepping import Held, Steps
 
 MOVES = {*VIEWS, "Transpose"}
-#: Up to this error a value can be taken for an old one on its likeness alone.
-NEAR = 0.3
-_MAX_IN_STEP = 64
+MAX_CANDIDATES = 64
 
 
 @dataclass(frozen=True)
@@ -65,11 +57,8 @@ def _recipe(node: Node, model: Graph) -> Hashable:
     return node.callee, frozenset(keys)
 
 
-class Cutter:
-    """The new model's values so far, and its cuts. `hints` pair its values with likely old ones.
-
-    Once `eager`, it also cuts at values that are merely near, or that stand at the same place.
-    """
+class Cuts:
+    """The new model's values so far, and its cuts. `hints` pair its values with likely old ones."""
 
     def __init__(
         self,
@@ -95,7 +84,7 @@ class Cutter:
             if theirs in self.own and ours in self.reference.held:
                 self._record(theirs, Cut(ours))
 
-    def fork(self) -> Cutter:
+    def fork(self) -> Self:
         twin = copy(self)
         for name in ("own", "digests", "cuts", "failures", "forced", "_taken"):
             setattr(twin, name, dict(getattr(self, name)))
@@ -105,7 +94,7 @@ class Cutter:
         """Return what a value's readers get."""
         cut, own = self.cuts.get(tensor), self.own.get(tensor)
         if cut is None or tensor.producer is None:
-            return own and own.load()
+            return own.load() if own else None
         values = self.old_values(tensor)
         if own is None or own.dtype is None or not isinstance(values[0], np.ndarray):
             return values
@@ -120,47 +109,6 @@ class Cutter:
     def force(self, tensor: Tensor, cut: Cut) -> None:
         self.forced[tensor] = cut
         self._record(tensor, cut)
-
-    def run(self, nodes: Iterable[Node]) -> Iterator[Node]:
-        """Run nodes in order, with those whose inputs change by that. Yield each once run."""
-        waiting = sorted({self.steps.rank[node] for node in nodes})
-        queued = set(waiting)
-        while waiting:
-            node = self.steps.nodes[heapq.heappop(waiting)]
-            before = [self._handed_on(tensor) for tensor in node.outputs]
-            self._step(node)
-            for tensor, earlier in zip(node.outputs, before, strict=True):
-                if self._handed_on(tensor) != earlier:
-                    for reader in self.steps.readers.get(tensor, ()):
-                        if (rank := self.steps.rank[reader]) not in queued:
-                            queued.add(rank)
-                            heapq.heappush(waiting, rank)
-            yield node
-
-    def _handed_on(self, tensor: Tensor) -> Hashable:
-        cut, own = self.cuts.get(tensor), self.own.get(tensor)
-        return (id(cut.old), cut.axes) if cut else self.digests.get(tensor), own and own.shapes
-
-    def _step(self, node: Node) -> None:
-        self.failures.pop(node, None)
-        for tensor in node.outputs:
-            self._release(tensor)
-            self.own.pop(tensor, None)
-            self.digests.pop(tensor, None)
-        try:
-            results = self.steps.run(node, self.load, self.reference.count, self._seconds)
-        except Error as error:
-            self.failures[node], results = str(error), {}
-        for tensor, values in results.items():
-            self.own[tensor], self.digests[tensor] = self.steps.hold(values), digest(values)
-        for tensor in node.outputs:
-            cut = self.forced.get(tensor)
-            if cut is None and tensor in results:
-                cut = self._random(tensor) or self._equal(tensor, results[tensor])
-                if cut is None and self.eager and self.model(tensor) > Level.FIXED:
-                    cut = self._unequal(tensor, results[tensor])
-            if cut:
-                self._record(tensor, cut)
 
     def _record(self, tensor: Tensor, cut: Cut) -> None:
         self.cuts[tensor] = cut
@@ -202,7 +150,7 @@ class Cutter:
         slot = next(index for index, each in enumerate(node.outputs) if each is tensor)
         found: dict[Tensor, None] = {}
         for read in self.steps.reads[node]:
-            for other in self.reference.steps.readers.get(self._partner(read), ())[:_MAX_IN_STEP]:
+            for other in self.reference.steps.readers.get(self._partner(read), ())[:MAX_CANDIDATES]:
                 if other.callee == node.callee and slot < len(other.outputs):
                     found[other.outputs[slot]] = None
         hint = self.hints.get(tensor)
@@ -221,101 +169,12 @@ class Cutter:
             return False
         return _recipe(ours, self.reference.steps.graph) == _recipe(theirs, self.steps.graph)
 
-    def _random(self, tensor: Tensor) -> Cut | None:
-        """Two draws cannot be compared, but what follows them can be given the same."""
-        assert tensor.producer
-        inner = Calls(()).reach([tensor.producer])[0]
-        if not any(is_random(node, self.steps.graph.opset) for node in inner):
-            return None
-        for old in filter(None, (self.hints.get(tensor), *self.in_step(tensor))):
-            if old in self.reference.held and not self.is_taken(old):
-                if old.producer and old.producer.op == tensor.producer.op:
-                    return Cut(old, random=True)
-        return None
-
-    def _equal(self, tensor: Tensor, values: list[Any]) -> Cut | None:
-        reference, own, node = self.reference, self.own[tensor], tensor.producer
-        assert node
-        likely = [*self.in_step(tensor), *filter(None, [self.hints.get(tensor)])]
-        others = reference.by_digest.get(self.digests[tensor], [])[:_MAX_IN_STEP]
-        if own.is_float and not others:
-            others = reference.of_like_magnitude(own, values[0])
-        fitting = [old for old in dict.fromkeys([*likely, *others]) if self.fits(tensor, old)]
-        unchanged = [
-            old for old in fitting if old in set(likely) and self._is_unchanged(tensor, old)
-        ]
-        # Several old values are often equal. Take the one that is most like it in other ways.
-        rest = sorted(
-            (old for old in fitting if old not in set(unchanged)),
-            key=lambda old: (
-                reference.digests[old] != self.digests[tensor],
-                self.is_taken(old),
-                *self._unlikeness(tensor, old),
-            ),
-        )
-        for old in (*unchanged, *rest):
-            is_same = old in set(unchanged)
-            if reference.digests[old] == self.digests[tensor]:
-                found: list[Axes] = [None]
-            elif own.is_float or node.op == "Cast" or own.dtype is None:
-                found = self._equal_layouts(old, own, values)
-            else:
-                continue
-            if found:
-                firm = is_same or not (node.op in MOVES or self.is_taken(old))
-                return Cut(old, found[0], firm=firm, unchanged=is_same)
-        return None
-
-    def _equal_layouts(self, old: Tensor, own: Held, values: list[Any]) -> list[Axes]:
-        ours = self.reference.values(old)
-        for axes in layouts(self.reference.held[old].shapes, own.shapes):
-            if not worst_gap(arranged(ours[:1], axes, own.shapes[:1]), values[:1]).diverges:
-                if not worst_gap(arranged(ours, axes, own.shapes), values).diverges:
-                    return [axes]
-        return []
-
     def fits(self, tensor: Tensor, old: Tensor) -> bool:
         """Whether an old value could stand in for a new one, by its sizes and kind."""
         ours, theirs = self.reference.held.get(old), self.own.get(tensor)
         if ours is None or theirs is None:
             return ours is not None
         return ours.sizes == theirs.sizes and ours.is_float == theirs.is_float
-
-    def _unlikeness(self, tensor: Tensor, old: Tensor) -> tuple[bool, ...]:
-        op = old.producer.op if old.producer else ""
-        assert tensor.producer
-        return (
-            op in MOVES and tensor.producer.op not in MOVES,
-            self.reference.held[old].shapes != self.own[tensor].shapes,
-            op != tensor.producer.op,
-        )
-
-    def _unequal(self, tensor: Tensor, values: list[Any]) -> Cut | None:
-        node, own = tensor.producer, self.own[tensor]
-        assert node
-        if node.op in MOVES or not own.is_float:
-            return None
-        twin = self.twin(tensor)
-        near = self.reference.nearest(own, values[0], 2 * NEAR) if own.sizes[0] > 4 else []
-        errors: dict[Hashable, tuple[float, Tensor]] = {}
-        for old in [
-            *filter(None, [twin]),
-            *sorted(near, key=lambda o: self._unlikeness(tensor, o)),
-        ]:
-            if (key := self.reference.digests[old]) not in errors:
-                errors[key] = self.error(old, values), old
-        error, old = min(errors.values(), key=lambda pair: pair[0], default=(NEAR, tensor))
-        if errors and self.masks_otherwise(tensor, old):
-            return None
-        if error < NEAR and not self.is_taken(old):
-            return Cut(old, equal=False)
-        if error < NEAR and (moved := self._move_cut(tensor, old)):
-            return moved
-        if twin is None and error >= NEAR:
-            twin = next(
-                (o for o in self.anchors(tensor, same_op=True) if not self.is_taken(o)), None
-            )
-        return twin and Cut(twin, equal=False)
 
     def masks_otherwise(self, tensor: Tensor, old: Tensor) -> bool:
         """Whether only the number for "masked" differs, which what follows must judge."""
@@ -328,25 +187,6 @@ class Cutter:
     def error(self, old: Tensor, values: list[Any]) -> float:
         shapes = tuple(each.shape for each in values)
         return distance(arranged(self.reference.values(old), None, shapes), values).error
-
-    def _move_cut(self, tensor: Tensor, old: Tensor) -> Cut | None:
-        """Cut one node later, if that gets nearer: a product was taken for its sum with a bias."""
-        early, node = self._taken[self.reference.digests[old]], tensor.producer
-        assert node
-        if (
-            self.cuts[early].equal
-            or early in self.forced
-            or self.steps.readers.get(early) != [node]
-        ):
-            return None
-        cut, before = self.cuts[early], self.own[early].load()
-        self._release(early)
-        values = self.steps.run(node, self.load, self.reference.count, self._seconds)[tensor]
-        if self.error(old, values) < self.error(old, before):
-            self.own[tensor], self.digests[tensor] = self.steps.hold(values), digest(values)
-            return replace(cut, equal=bool(self._equal_layouts(old, self.own[tensor], values)))
-        self._record(early, cut)
-        return None
 
     def twin(self, tensor: Tensor) -> Tensor | None:
         """Return the old value whose node differs from this one's by weights or attributes only."""

@@ -21,7 +21,8 @@ from textir.ir.walk import all_nodes
 from textir.runtime.run import RUN_SECONDS
 from textir.runtime.steps import StepFailure
 from textir.verify.arrays import Gap, Tolerance
-from textir.verify.cuts import MOVES, Cutter
+from textir.verify.cuts import MOVES
+from textir.verify.cutter import Cutter
 from textir.verify.dependence import Dependence, Level
 from textir.verify.distance import Distance, distance, worst_gap
 from textir.verify.excerpts import Excerpt, changed_weights

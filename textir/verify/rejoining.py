@@ -11,14 +11,16 @@ from itertools import islice
 
 from textir.ir.tensor import Tensor
 from textir.verify.cases import is_telling
-from textir.verify.cuts import MOVES, NEAR, Cut, Cutter
+from textir.verify.cuts import MOVES, Cut
+from textir.verify.cutter import NEAR, Cutter
 from textir.verify.dependence import Level
-from textir.verify.distance import likeliest_layout, worst_gap
+from textir.verify.distance import distance, likeliest_layout, worst_gap
 
 #: After so many differences, each of which runs the rest of the model again, cut eagerly.
 _CAREFUL_ROUNDS, _ROUNDS = 4, 24
 #: How many values a round tries, how many old ones for each, and how many nodes it runs on trial.
 _VALUES, _NEIGHBOURS, _LOOKAHEAD = 40, 3, 20
+_ROUNDING = 3e-6
 
 
 def cut_up(cutter: Cutter, outputs: Mapping[Tensor, Tensor]) -> None:
@@ -70,6 +72,14 @@ def _lost(cutter: Cutter, ends: Mapping[Tensor, Tensor]) -> list[Tensor]:
     return sorted(ranks, key=ranks.__getitem__)
 
 
+def _is_tight(cutter: Cutter, tensor: Tensor) -> bool:
+    """Whether a cut is off by rounding alone, and not by a change that is within the tolerance."""
+    own = cutter.own.get(tensor)
+    if cutter.eager or own is None or not own.is_float:
+        return True
+    return distance(cutter.old_values(tensor), own.load()).error < _ROUNDING
+
+
 def _harmless(cutter: Cutter) -> set[Tensor]:
     """Return the values without a cut from which, on some path, an old value follows even so."""
     found: set[Tensor] = set()
@@ -78,7 +88,9 @@ def _harmless(cutter: Cutter) -> set[Tensor]:
         for result in node.outputs if uncut and node.op not in ("Shape", "Size") else ():
             cut, own = cutter.cuts.get(result), cutter.own.get(result)
             is_met = cut and cut.equal and cut.firm and own and own.is_float
-            if result in found or (is_met and own and is_telling(own.load()[0])):
+            if result in found or (
+                is_met and own and is_telling(own.load()[0]) and _is_tight(cutter, result)
+            ):
                 found.update(uncut)
     return found
 
@@ -131,7 +143,7 @@ def _proposals(cutter: Cutter, tensor: Tensor) -> Iterator[tuple[Cut, bool]]:
     for old in (each for each in (*likely, *guesses) if cutter.fits(tensor, each)):
         if (key := reference.digests[old]) not in seen:
             seen.add(key)
-            axes = own and likeliest_layout(reference.values(old), own.load())
+            axes = likeliest_layout(reference.values(old), own.load()) if own else None
             yield Cut(old, axes, equal=False), old in set(likely)
 
 
@@ -175,7 +187,11 @@ def _is_borne_out(
     trial.force(tensor, cut)
     for node in trial.run(trial.steps.readers.get(tensor, ())):
         for result in node.outputs:
-            if result in cutter.cuts or (found := trial.cuts.get(result)) is None:
+            if (found := trial.cuts.get(result)) is None:
+                continue
+            if result in cutter.cuts and (
+                _is_tight(cutter, result) or not _is_tight(trial, result)
+            ):
                 continue
             values = trial.own[result].load() if result in trial.own else [None]
             # Eagerly, a cut follows from its place alone, which bears nothing out.

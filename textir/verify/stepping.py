@@ -47,7 +47,7 @@ class Held:
     def __init__(self, values: list[Any]) -> None:
         arrays = values if all(isinstance(each, np.ndarray) for each in values) else []
         #: Without a dtype it is a sequence, a map or nothing.
-        self.dtype = arrays[0].dtype if arrays else None
+        self.dtype: Any = arrays[0].dtype if arrays else None
         self.shapes = tuple(array.shape for array in arrays)
         self.sizes = tuple(map(math.prod, self.shapes))
         self.nbytes = sum(array.nbytes for array in arrays)

@@ -323,6 +323,9 @@ class _Verifier:
             again = self._judged([[feed] for feed in (*findings.feeds[:1], diverging)])
             findings = again if again.differ else findings
         verdict.pieces, verdict.unchecked = findings.pieces, findings.unchecked
+        # Without a seam, each piece is the same expression in both.
+        is_proven = not (self.seams.seams or self._random or self._is_identical)
+        verdict.has_pieces = bool(findings.feeds) or is_proven
         verdict.is_lossy = bool(findings.pieces) and self._judge.is_lossy
         if diverging is not None:
             gaps = (gap for trial in verdict.trials for gap in trial.gaps if gap.diverges)

@@ -65,6 +65,8 @@ class Verdict:
     pieces: list[Piece] = field(default_factory=list)
     #: What the pieces do not cover.
     unchecked: list[str] = field(default_factory=list)
+    #: Whether the models were compared piece by piece, though perhaps none had changed.
+    has_pieces: bool = False
     #: Whether one model rounds more than the other, so that all its pieces are a little off.
     is_lossy: bool = False
     #: The masks whose gaps the difference needs: with padding at their end alone, all pieces agree.

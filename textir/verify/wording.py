@@ -65,6 +65,8 @@ def _headline(verdict: Verdict) -> str:
     pieces, outcome = verdict.pieces, _HEADLINES.get(verdict.status, "no verdict")
     differing = [piece for piece in pieces if not piece.agrees]
     agreeing = len(pieces) - len(differing)
+    if not pieces and verdict.has_pieces and verdict:
+        return f"run: {outcome}; every piece agrees (none restructured)"
     if not pieces:
         return f"run: {outcome}" + (verdict.reason and f"; {verdict.reason}")
     if verdict.gapped:
