@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 
 import textir
+from tests.edge_models import edge_models
 from tests.git.random_edits import random_edit, renumbered
 from tests.random_graphs import random_feeds, random_text
+from tests.stacks import X, stack
 from tests.support import HEADER, assert_allclose, assert_valid, model, names, run, wire
 from textir.reconcile.merge import merge
 
@@ -211,6 +213,37 @@ def test_names_order_and_metadata_never_conflict():
     assert names(result.graph.nodes) == names(side("a").nodes)
     assert [entry.key for entry in result.graph.header.metadata_props] == ["a", "b"]
     assert result.remarks == ["both sides changed doc_string; ours is kept"]
+
+
+def test_twins_under_new_names_and_a_new_order():
+    text = g("a = Elu (x) b = Elu (x) c = Sin (a) d = Cos (b) y = Sub (c, d)")
+    ours = edited(text, "a = Elu (x) b = Elu (x)→q = Elu (x) p = Elu (x)|(a)→(p)|(b)→(q)")
+    theirs = edited(text, "a = Elu→a = Abs")
+    assert_computes(merge(model(text), ours, theirs).graph, theirs)
+
+
+def test_odd_models_lose_nothing():
+    tidied = ("duplicate_node_names", "unsorted_nodes", "subgraph_shadows_outer_names")
+    for name, proto in edge_models().items():
+        base, ours, theirs, both = (textir.import_onnx(proto) for _ in range(4))
+        ours.producer_name = both.producer_name = "ours"
+        theirs.producer_version = both.producer_version = "theirs"
+        merged = merge(base, ours, theirs).graph
+        if name == "metadata_order_and_duplicates":
+            assert len(merged.header.metadata_props) == len(proto.metadata_props)
+        else:
+            assert (wire(merged) == wire(both)) == (name not in tidied), name
+
+
+def test_weights_stay_listed_as_inputs_before_ir_4():
+    ours, theirs = stack(activation="Tanh", ir_version=3), stack(ir_version=3)
+    both = stack(activation="Tanh", ir_version=3)
+    for graph in (theirs, both):
+        textir.put(graph, "y = Softmax (y)")
+        graph.tensors()["blocks.1.up.weight"].values[0] = 1
+    merged = merge(stack(ir_version=3), ours, theirs).graph
+    assert names(merged.inputs) == names(ours.inputs)
+    assert_computes(merged, both, [{"x": X}])
 
 
 @pytest.mark.parametrize("seed", range(4))

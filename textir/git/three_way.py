@@ -19,8 +19,9 @@ def plain_lines(text: str) -> list[Line]:
     lines = [Line(line) for line in re.split(r"\r?\n", text.removeprefix(BOM))]
     for line in lines:
         defined = _DEFINED.search(line[:300].partition("#")[0])
-        line.role = line.kind = line.note = ""
-        line.name = defined[1].strip('"') if defined else line * line.lstrip().startswith("#")
+        is_comment = line.lstrip().startswith(("#", "//"))
+        line.role, line.kind, line.note = "", "#" if is_comment else "item" * bool(defined), ""
+        line.name = defined[1].strip('"') if defined else line * is_comment
     return lines
 
 

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable
 
 from textir.reconcile.edit import Edit
 from textir.reconcile.version import Key, Version, items_of
 
 
-def ambiguous_nodes(edit: Edit) -> set[Key]:
+def ambiguous_nodes(edit: Edit, other: Edit) -> set[Key]:
+    """`other` is the other side's edit, to which some doubts make no difference."""
     base, side = edit.base, edit.side
     moved = {(r.old, r.new) for r in edit.rewirings if r.old != r.new}
-    found = _swapped_twins(edit) | _lookalikes(edit)
+    found = _swapped_twins(edit, other) | _lookalikes(edit)
     for old, new in moved:
         found |= _above(edit, base.node_of(old), side.node_of(new))
     # Below a value, the readers that it lost can be taken for those that it gained.
@@ -85,7 +87,7 @@ def _lookalikes(edit: Edit) -> set[Key]:
     return found
 
 
-def _swapped_twins(edit: Edit) -> set[Key]:
+def _swapped_twins(edit: Edit, other: Edit) -> set[Key]:
     """Of two nodes that compute the same, only the names and the order tell which is which."""
     base, side = edit.base, edit.side
     twins: dict[int, list[Key]] = {}
@@ -93,10 +95,34 @@ def _swapped_twins(edit: Edit) -> set[Key]:
         if key in side.steps and step.outputs and step.standard_op != "Identity":
             twins.setdefault(base.numbers[step.outputs[0]], []).append(key)
     places = {item: n for v in (base, side) for n, item in enumerate(items_of(v.graph))}
+    operands = _twin_operands(base)
+    diverted = {r.old for r in other.rewirings if not base.are_twins(r.old, r.new)}
     found: set[Key] = set()
     for keys in twins.values():
         old, new = (sorted(keys, key=lambda k: places[v.items[k]]) for v in (base, side))
-        names = {base.name(key): key for key in keys}
-        if old != new or any(names.get(side.name(key), key) != key for key in keys):
-            found.update(keys)
+        before, after = ([version.name(key) for key in keys] for version in (base, side))
+        if old == new or before == after:
+            continue
+        values = [base.steps[key].outputs[0] for key in keys]
+        kept = [v for key, v in zip(keys, values, strict=True) if key not in other.removed]
+        is_told_apart = any(not other.side.are_twins(kept[0], value) for value in kept) or (
+            kept and not diverted.isdisjoint(values)
+        )
+        if is_told_apart:
+            # With new names and a new order, only swapped operands are likely enough to fear.
+            found |= set(keys) if set(before) == set(after) else operands.intersection(keys)
+    return found
+
+
+def _twin_operands(base: Version) -> set[Key]:
+    """Return the twins whose results meet in one node, and the twins that lead to those."""
+    waiting: list[Key] = []
+    for step in base.steps.values():
+        counts = Counter(base.numbers.get(value, value) for value in set(step.inputs))
+        waiting += [v for v in step.inputs if counts[base.numbers.get(v, v)] > 1]
+    found: set[Key] = set()
+    for value in waiting:
+        if (key := base.node_of(value)) is not None and key not in found:
+            found.add(key)
+            waiting += base.steps[key].inputs
     return found

@@ -119,7 +119,7 @@ class Joined:
         base, ours, theirs = (version.steps.get(key) for version in self.versions)
         if not clash(base, ours, theirs):
             return pick(base, ours, theirs)
-        what = self.holder(key).describe(key)
+        what = (self.base if base else self.ours).describe(key)
         if ours is None or theirs is None:
             remover, changer = self._sides(ours is None)
             self._conflict(f"{remover} removed {what}, and {changer} changed it", key)

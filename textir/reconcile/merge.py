@@ -36,7 +36,7 @@ class Merge:
 
 def _edit(base: Version, side: Side, who: str) -> Edit:
     edit = Edit(base, Version(side.graph, side.keys, who))
-    edit.ambiguous = side.ambiguous | ambiguous_nodes(edit)
+    edit.ambiguous |= side.ambiguous
     return edit
 
 
@@ -67,6 +67,8 @@ def _at_one_opset(base: Graph, ours: Graph, theirs: Graph) -> Merge | None:
 def _merge(base: Graph, ours: Graph, theirs: Graph) -> Merge:
     origin, mine, other = pair(base, ours, theirs)
     edits = _edit(origin, mine, "ours"), _edit(origin, other, "theirs")
+    for edit, opposite in (edits, edits[::-1]):
+        edit.ambiguous |= ambiguous_nodes(edit, opposite)
     joined = Joined(*edits)
     conflicts = [*joined.conflicts, *entanglements(*edits), *entanglements(*edits[::-1])]
     result = Merge(joined.versions, _without_echoes(conflicts))

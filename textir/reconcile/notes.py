@@ -14,7 +14,8 @@ def _entries(message: Any) -> dict[tuple[str, Any], Any]:
     entries: dict[tuple[str, Any], Any] = {}
     for field, value in message.ListFields():
         if field.name == "metadata_props":
-            entries |= {(field.name, entry.key): [entry] for entry in value}
+            for entry in value:
+                entries.setdefault((field.name, entry.key), []).append(entry)
         else:
             entries[field.name, None] = value
     return entries
