@@ -1,6 +1,7 @@
 """Independent judges, and short ways to make models and run the command line."""
 
 import contextlib
+import importlib.metadata
 import io
 import os
 import subprocess
@@ -12,6 +13,8 @@ from unittest import mock
 import numpy as np
 import onnx
 import onnxruntime
+import pytest
+from packaging.version import Version
 
 import textir
 from textir.cli.main import main
@@ -20,6 +23,13 @@ from textir.ir.walk import all_nodes
 ROOT = Path(__file__).parent.parent
 SAMPLES = ROOT / "samples"
 HEADER = '<ir_version: 10, opset_import: ["" : 18]>\n'
+
+
+def needs(package, version):
+    """Mark a test that an older version of a package cannot run."""
+    installed = importlib.metadata.version(package)
+    is_older = Version(installed) < Version(version)
+    return pytest.mark.skipif(is_older, reason=f"needs {package} {version}, not {installed}")
 
 
 def model(text):

@@ -59,6 +59,12 @@ def domain_of(node: Node) -> str:
 
 
 @cache
+def newest_opset() -> int:
+    """Return the newest that the installed onnx knows. `find_schema` takes any later one for it."""
+    return int(native().defs.schema_version_map()[""][1])
+
+
+@cache
 def find_schema(op: str, domain: str, version: int | None) -> OpSchema | None:
     defs = native().defs
     try:

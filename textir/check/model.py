@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from textir.analysis.describe import describe_conflict, describe_type, inference_gist
 from textir.analysis.facts import Facts, gather_facts
 from textir.analysis.native import native
-from textir.analysis.operators import Calls
+from textir.analysis.operators import Calls, newest_opset
 from textir.check.data import oversized_data
 from textir.check.names import NameCheck
 from textir.check.operators import check_nodes, set_runtime_operators_apart
@@ -16,12 +16,12 @@ from textir.check.outputs import outdated_outputs
 from textir.check.parts import PART_FUNCTIONS, Parts
 from textir.diagnostics import Diagnostic
 from textir.errors import first_line, quoted
-from textir.ir.contents import ContentsTable
+from textir.ir.contents import ContentsTable, opset_versions
 from textir.ir.function import Function
 from textir.ir.graph import Graph
 from textir.ir.node import Node
 from textir.ir.order import CycleError, sorted_functions, sorted_nodes
-from textir.ir.proto import ModelProto
+from textir.ir.proto import IR_VERSION, ModelProto
 from textir.ir.tensor import Constant
 from textir.ir.value_type import TENSOR
 from textir.ir.walk import all_graphs, attribute_tensors, bulk_allocation, nested, roots
@@ -30,6 +30,8 @@ from textir.storage.light import LightWriter
 #: Strict inference says these of valid models: after a custom operator, of a weight that we left
 #: out, and of the signal that PyTorch gives STFT.
 _FALSE_ALARMS = ("type but instead is null", "external", "(signal) must have rank 3")
+#: Up to this one, an older onnx lacks only element types, and says so if it meets one.
+_NEWEST_IR_VERSION = 14
 
 
 def quick_problems(graph: Graph) -> list[Diagnostic]:
@@ -57,6 +59,7 @@ def all_problems(
         # ONNX's checker stops at its first problem, so it has the last word only.
         if not any(p.severity == "error" and p.rule != "data" for p in problems):
             problems += _ask_onnx(graph, calls)
+        problems += _beyond_onnx(graph)
         problems += oversized_data(graph)
     return problems
 
@@ -193,9 +196,22 @@ def _check_types(
             )
 
 
+def _beyond_onnx(graph: Graph) -> Iterator[Diagnostic]:
+    opset = max(opset_versions(root).get("", 0) for root in roots(graph))
+    for what, own, known in (
+        ("opset", opset, newest_opset()),
+        ("IR version", graph.ir_version or 0, IR_VERSION),
+    ):
+        if own > known:
+            message = f"{what} {own} was checked as {known}, the newest that the installed onnx has"
+            yield Diagnostic("newer", message, severity="warning")
+
+
 def _ask_onnx(graph: Graph, calls: Calls) -> Iterator[Diagnostic]:
     model: ModelProto = LightWriter().model(graph)
     set_runtime_operators_apart(model)
+    if IR_VERSION < model.ir_version <= _NEWEST_IR_VERSION:
+        model.ir_version = IR_VERSION
     try:
         native().checker.check_model(model.SerializeToString())
     except Exception as error:  # ONNX raises several unrelated types

@@ -134,10 +134,10 @@ def decode(element: ElementType, raw: bytes, count: int) -> Array:
 
 def raw_from_entries(element: ElementType, entries: list[int], count: int) -> bytes | None:
     """Return the raw form of an integer field, or None if that would not give it back."""
-    try:
-        array = np.array(entries, element.entry)
-    except OverflowError:
+    limits = np.iinfo(element.entry)  # NumPy 1 would wrap what lies beyond them
+    if entries and not limits.min <= min(entries) <= max(entries) <= limits.max:
         return None
+    array = np.array(entries, element.entry)
     if element.bits != 6:
         return array.tobytes()
     return _pack(array, 6) if len(array) == count and not (array >> 6).any() else None

@@ -9,6 +9,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 __all__ = [
+    "IR_VERSION",
     "AttributeProto",
     "FunctionProto",
     "GraphProto",
@@ -37,6 +38,7 @@ def _generated_module() -> ModuleType:
 
 if TYPE_CHECKING:
     from onnx import (
+        IR_VERSION,
         AttributeProto,
         FunctionProto,
         GraphProto,

@@ -10,7 +10,7 @@ from textir.analysis.bodies import bound
 from textir.analysis.facts import Facts
 from textir.analysis.fingerprints import attributes_key
 from textir.analysis.inference import is_small
-from textir.analysis.operators import Calls, has_references
+from textir.analysis.operators import Calls, has_references, newest_opset
 from textir.diagnostics import Reporter, ignore, warning
 from textir.errors import Error, quoted
 from textir.ir.data import TensorData
@@ -36,10 +36,8 @@ class _Call(NamedTuple):
 
 def opset(graph: Graph, version: int, *, report: Reporter = ignore) -> Graph:
     """Convert to another opset, functions included, and to the IR version that goes with it."""
-    from onnx import defs
-
-    if not 1 <= version <= defs.onnx_opset_version():
-        raise Error(f"there is no opset {version}; the newest is {defs.onnx_opset_version()}")
+    if not 1 <= version <= newest_opset():
+        raise Error(f"the installed onnx has no opset {version}; its newest is {newest_opset()}")
     is_older = version < graph.opset
     with transaction():
         conversion = _ModelConversion(graph, version)

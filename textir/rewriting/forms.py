@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable
 
-from textir.analysis.native import native
+from textir.analysis.operators import newest_opset
 from textir.errors import Error, listing, quoted
 from textir.grammar.document import Document
 from textir.grammar.reading.rule_syntax import Block, Expression, Where
@@ -98,14 +98,10 @@ class Form:
 
     def first_opset(self, scene: Scene) -> int | None:
         """Return the oldest opset, from the model's on, at which this form can be used."""
-        for opset in range(scene.facts.opset, newest_opset() + 1):
+        for opset in range(scene.facts.opset, max(scene.facts.opset, newest_opset()) + 1):
             if self.replacement.is_available(opset) and not self.opset_objection(scene, opset):
                 return opset
         return None
-
-
-def newest_opset() -> int:
-    return int(native().defs.schema_version_map()[""][1])
 
 
 def _last_made(results: Collection[Slot], goals: list[Goal]) -> Slot:

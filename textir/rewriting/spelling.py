@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
-from textir.analysis.operators import find_schema, operator_versions
+from textir.analysis.operators import find_schema, newest_opset, operator_versions
 from textir.errors import plural, quoted, suggestion
 from textir.grammar.document import Mistake
 from textir.grammar.reading.rule_syntax import NodeStatement, Statement
 from textir.rewriting.compiling import all_statements
-from textir.rewriting.forms import newest_opset
 
 
 def check_spelling(statements: Iterable[Statement], patterns: Collection[str] = ()) -> None:

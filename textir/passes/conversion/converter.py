@@ -8,7 +8,12 @@ from typing import Any
 from textir.analysis.describe import inference_gist
 from textir.analysis.facts import Facts
 from textir.analysis.inference import is_small
-from textir.analysis.operators import constant_value, is_runtime_operator, stored_value
+from textir.analysis.operators import (
+    constant_value,
+    is_runtime_operator,
+    newest_opset,
+    stored_value,
+)
 from textir.errors import Error, clip, quoted
 from textir.ir import dtypes
 from textir.ir.data import TensorData
@@ -58,6 +63,11 @@ class Converter(Builder):
 
     def run(self) -> None:
         root = self._root
+        if (later := max(root.opset, self.target)) > newest_opset():
+            raise Error(
+                f"cannot convert from opset {root.opset} to {self.target}: the installed onnx "
+                f"knows opsets up to {newest_opset()}, and not what changed up to {later}"
+            )
         self.facts.opsets[""] = self.target  # from here on, only new nodes are inferred
         self._convert_scope(root, root.opset)
         self._drop_released()

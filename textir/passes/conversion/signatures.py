@@ -6,8 +6,7 @@ import math
 from functools import cache
 from typing import Any, NamedTuple
 
-from textir.analysis.native import native
-from textir.analysis.operators import attribute_defaults, find_schema
+from textir.analysis.operators import attribute_defaults, find_schema, newest_opset
 from textir.errors import clip, quoted
 from textir.ir import dtypes
 from textir.ir.proto import TypeProto
@@ -36,7 +35,7 @@ class Signature(NamedTuple):
 def versions(op: str) -> list[int]:
     """Return the opsets in which an operator came or changed."""
     found: list[int] = []
-    version = native().defs.schema_version_map()[""][1]
+    version = newest_opset()
     while version and (schema := find_schema(op, "", version)):
         found.insert(0, schema.since_version)
         version = schema.since_version - 1
