@@ -71,6 +71,20 @@ EITHER = {
         g = MatMul (u, `W(4, 4)`)
         v = Reshape (g, [`s`, `b`, 4])
         y = Transpose <perm = [1, 0, 2]> (v)""",
+    "windows, length first": """w = Reshape (x, [`b*2`, `s`, 2])
+        t = Transpose <perm = [1, 0, 2]> (w)
+        r = Reshape (t, [`s*b*2`, 2])
+        g = MatMul (r, `W(2, 2)`)
+        v = Reshape (g, [`s`, `b*2`, 2])
+        p = Transpose <perm = [1, 0, 2]> (v)
+        y = Reshape (p, [`b`, `2*s`, 2])""",
+    "batch last in its axis": """t = Transpose <perm = [1, 2, 0]> (x)
+        r = Reshape (t, [`s*4*b`, 1])
+        g = MatMul (r, `W(1, 3)`)
+        v = Reshape (g, [`s`, `4*b`, 3])
+        p = Transpose <perm = [1, 0, 2]> (v)
+        q = Reshape (p, [4, `b`, `s*3`])
+        y = Transpose <perm = [1, 0, 2]> (q)""",
     "resize": 'y = Resize <mode = "nearest"> (x, , , [`b`, `2*s`, 8])',
     "class token": """c = Expand (`W(1, 1, 4)`, [`b`, 1, 4])
         y = Concat <axis = 1> (c, x)""",
@@ -155,6 +169,37 @@ def test_a_folded_table_is_cut_and_its_limit_is_told():
     assert_like_the_text(graph, text, 1, 4)
     assert "is cut to S, which must be at most 6" in said
     assert "runs at 3 and 5, but not at 7 and 12; its values there were not checked" in said
+
+
+def test_an_output_gets_the_batch_first_if_any_reading_allows_it():
+    text = """t = Transpose <perm = [1, 0, 2]> (x)
+        r = Reshape (t, [`s`, `b*4`])
+        p = Transpose <perm = [1, 0]> (r)
+        y = Reshape (p, [`b`, `4*s`])"""
+    graph, said = followed(text, 1, 6, ["N", 6, 4])
+    assert_like_the_text(graph, text, 3, 6)
+    assert "stays 1" not in said
+
+
+def test_an_output_that_hides_the_batch_is_a_warning():
+    text = "t = Transpose <perm = [1, 0, 2]> (x)\ny = Flatten <axis = 0> (t)"
+    graph, said = followed(text, 1, 6, ["N", 6, 4])
+    assert_like_the_text(graph, text, 3, 6)
+    assert "'y' has the rows of the batch within its axis 1" in said
+
+
+@pytest.mark.parametrize(
+    ("text", "doubt"),
+    [
+        ("y = Gather <axis = 1> (x, `s-1`)", "the Gather 'y' still reads position 5"),
+        ("y = Gather <axis = 1> (x, 0)", ""),
+        ("t = ReduceSum (x, [1])\ny = Div (t, `s`)", "the Div 'y' still divides a sum by 6"),
+        ("t = ReduceSum (x, [1])\ny = Div (t, 2)", ""),
+    ],
+)
+def test_what_may_be_the_old_length_is_a_warning(text, doubt):
+    _, said = followed(text, 1, 6, [1, "L", 4])
+    assert doubt in said if doubt else "still" not in said
 
 
 def test_another_fixed_size():

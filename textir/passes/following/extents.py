@@ -122,6 +122,12 @@ class Tracker:
         """Count how often the batch is among a value's dims."""
         return sum(p.factor.is_batch for parts in self._parts.get(tensor, ()) for p in parts)
 
+    def hides_batch(self, tensor: Tensor) -> bool:
+        """Whether a value's first dim stays 1, while a batch of 1 is folded into a later one."""
+        first, *rest = self.extents(tensor) or [Extent(0, 0)]
+        folded = [extent.batch for extent in rest if extent.batch and not extent.factor]
+        return first == Extent(1, 1) and any(part.factor.old == 1 for part in folded)
+
     def values(self, tensor: Tensor | None) -> tuple[Array, Array] | None:
         """Return a small value at the old sizes and at the probes."""
         old, new = (facts.values.get(tensor) if tensor else None for facts in self.both)

@@ -46,6 +46,7 @@ def placings(
                     abs(ones - ones_before) if size == 1 else 0,
                     index == len(sizes) - 1,  # features are last
                     start in bounds and end in bounds,  # a batch goes with the heads split off
+                    part.factor.is_batch and start != low,  # and leads the windows that it has
                     index,
                 )
                 ranked.append((rank, index, Part(part.factor, max(low // start, 1), overlap)))

@@ -42,6 +42,7 @@ class Repairer:
             **dict.fromkeys(("AveragePool", "MaxPool"), self._pool),
             **dict.fromkeys(("Attention", "RotaryEmbedding"), self._attention),
             "Concat": self._concat,
+            "Div": self._divide,
             "Expand": self._expand,
             "Flatten": self._flatten,
             "Gather": self._gather,
@@ -300,6 +301,27 @@ class Repairer:
         axis = node.attrs.get("axis", 0)
         if source and source[axis].parts:
             self._index(node, axis % len(source), None)
+            last = source[axis].old - 1
+            if not source[axis].batch and last > 0 and self._stays_at(node.inputs[1], last):
+                self._build.doubts.append(
+                    f"the Gather {quoted(node.label)} still reads position {last}, "
+                    "which was the last"
+                )
+
+    def _divide(self, node: Node) -> None:
+        """A mean may be written as a sum that is divided by the length."""
+        self._broadcast(node)
+        total = node.inputs[0].producer
+        if total and total.standard_op == "ReduceSum":
+            for extent in self._extents(total.input(0)):
+                is_length = extent.factor in self._lengths and extent.old > 1
+                if is_length and self._stays_at(node.input(1), extent.old):
+                    doubt = f"the Div {quoted(node.label)} still divides a sum by {extent.old}"
+                    self._build.doubts.append(doubt)
+
+    def _stays_at(self, tensor: Tensor | None, number: int) -> bool:
+        sides = self._tracker.values(tensor)
+        return sides is not None and all(side.size == 1 and side.item() == number for side in sides)
 
     def _by_coordinates(self, node: Node) -> None:
         source, indices = self._extents(node.inputs[0]), self._extents(node.inputs[1])

@@ -82,6 +82,10 @@ class _Failure:
     walker: Walker
 
 
+class _HiddenBatch(Error):
+    """An output has the batch where it is unlikely to be meant."""
+
+
 class _Search:
     """Where a pass fails, the last Reshapes before that are read in their other ways."""
 
@@ -95,6 +99,8 @@ class _Search:
         self._graph, self._freed, self._confirm, self._sample = graph, freed, confirm, sample
         self._evaluator = Evaluator()
         self._runs = 0
+        #: Whether a pass fails if an output hides the batch, and whether one has failed so.
+        self._is_choosy, self._has_declined = True, False
 
     def run(self) -> Walker | _Failure:
         """If a pass holds, the graph is left as that made it."""
@@ -102,6 +108,9 @@ class _Search:
         for probes in self._probes():
             factors = {d: Factor(d.old, size, d.name, d.is_batch) for d, size in probes.items()}
             result = self._with_guesses(factors)
+            if isinstance(result, _Failure) and self._is_choosy and self._has_declined:
+                self._is_choosy, self._runs = False, 0
+                result = self._with_guesses(factors)
             if isinstance(result, Walker):
                 return result
             failures.append(result)
@@ -145,12 +154,17 @@ class _Search:
             try:
                 with transaction():
                     walker.run()
+                    if self._is_choosy and any(map(tracker.hides_batch, self._graph.outputs)):
+                        raise _HiddenBatch("an output does not begin with the batch")
                     if self._confirm:
                         self._runs += 1
                         self._confirm(walker)
                 return walker
             except StateGrew:
                 continue
+            except _HiddenBatch as hidden:
+                self._has_declined = True
+                return _Failure(hidden, walker.steps, walker)
             except Stuck as stuck:
                 step, error = walker.suspect or (walker.steps, stuck)
                 return _Failure(error, step, walker)
@@ -268,6 +282,10 @@ def _name_outputs(
                 for dim, e in zip(old, extents, strict=True)
             ]
             tensor.shape = [b if a is None else a for a, b in zip(tensor.shape, found, strict=True)]
+        if tracker.hides_batch(tensor):
+            axis = next(i for i, extent in enumerate(extents) if extent.batch)
+            where = f"has the rows of the batch within its axis {axis}"
+            report(warning(f"the output {quoted(tensor.name)} {where}, and its first dim stays 1"))
         is_known = tracker.new.static_shape(tensor) is not None
         if is_known and any(dim.is_batch for dim in freed) and not tracker.batches(tensor):
             report(
