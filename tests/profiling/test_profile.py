@@ -113,6 +113,27 @@ def test_loops_count_each_trip_and_ifs_one_branch():
     assert "a loop's body counts once" in str(textir.profile(model(CONTROL), run=False))
 
 
+def test_a_mapped_body_counts_for_each_item():
+    found = textir.profile(
+        model("""g (float[3,2] x) => (float[3,2] y) {
+          s = SplitToSequence (x)
+          m = SequenceMap (s) <body = b (float[1,2] e) => (float[1,2] o) { o = Tanh (e) }>
+          y = ConcatFromSequence <axis = 0> (m) }""")
+    )
+    assert found["Tanh"].flops == 3 * 2
+    assert "did not run" not in str(found)
+
+
+def test_a_function_is_refused():
+    graph = model("""<ir_version: 10, opset_import: ["" : 18, "f" : 1]>
+        g (float[2] x) => (float[2] y) { y = f.F (x) }
+        <domain: "f", opset_import: ["" : 18]> F (a) => (b) { b = Neg (a) }""")
+    before = wire(graph)
+    with pytest.raises(textir.Error, match="profile the model that calls it"):
+        textir.profile(graph.functions[0])
+    assert wire(graph) == before
+
+
 def test_sizes_that_depend_on_data():
     graph = model("g (float[4] x) => (int64[1,?] y) { i = NonZero (x)  y = Neg (i) }")
     assert textir.profile(graph, inputs={"x": [1, 0, 1, 1]})["Neg"].flops == 3

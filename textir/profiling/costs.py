@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -32,6 +33,8 @@ from textir.runtime.run import Call, Trace, runnable
 
 #: A value's element type and dims.
 _Sized = tuple[int, tuple[int, ...]]
+#: What onnxruntime puts before the names of the nodes within a SequenceMap.
+_MAPPED = re.compile(r"^_inlfunc_SequenceMap[^#]*")
 
 
 @dataclass
@@ -131,7 +134,8 @@ class _Counter:
         It runs some operators as several nodes without names, and adds Casts. Their time goes to
         the silent nodes that the next named one reads, or else to that one.
         """
-        heard = {named[call.name] for call in trace.calls if call.name in named}
+        nodes = [named.get(_MAPPED.sub("", call.name)) for call in trace.calls]
+        heard = set(filter(None, nodes))
         silent, nameless = self.costs.keys() - heard, 0.0
         uses: Counter[tuple[Node, Node]] = Counter()
         last: Cost | None = None
@@ -145,8 +149,8 @@ class _Counter:
                         self.count(source)
                         yield source
 
-        for call in trace.calls:
-            if (node := named.get(call.name)) is None:
+        for call, node in zip(trace.calls, nodes, strict=True):
+            if node is None:
                 nameless += call.seconds
                 continue
             self._observe(node, call)

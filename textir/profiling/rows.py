@@ -13,6 +13,7 @@ from textir.analysis.layers_ends import with_nested
 from textir.analysis.layers_rows import LayerRows, Row
 from textir.analysis.selection import Index
 from textir.errors import Error, clip, listing, plural, quoted, suggestion
+from textir.ir.function import Function
 from textir.ir.graph import Graph
 from textir.ir.node import Node
 from textir.ir.walk import nested
@@ -40,6 +41,8 @@ def profile(
     """
     if by not in (None, "layer", "operator"):
         raise Error(f"a profile is by 'layer' or by 'operator', not by {quoted(str(by))}")
+    if isinstance(graph, Function):
+        raise Error("a function has no sizes of its own; profile the model that calls it")
     index = Index(graph)
     chosen = [] if layer is None else index.layers_matching(layer)
     if layer is not None and not chosen:
