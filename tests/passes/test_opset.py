@@ -50,6 +50,11 @@ CONVERSIONS = {
     "softmax on an inner axis": (13, one("y = Softmax <axis = 1> (x)"), [9, 12]),
     "softmax across axes": (11, one("y = Softmax (x)", "float[N,3,4] x"), [13, 18]),
     "hardmax": (11, one("y = Hardmax <axis = 0> (x)"), [13]),
+    "float16 before it was taken": (20, one("y = CumSum (x, a)", "float16[2,3] x", "float16[2,3]", "int64 a = {1}"), [11, 13]),
+    "a map": (18, one("""s = SplitToSequence (x)
+        m, same = SequenceMap (s, v, s) <body = b (float[1,3,4] e, float[4] k, float[1,3,4] f) => (float[1,3,4] o, float[1,3,4] f)
+          { t = ReduceMax (e, axes)  r = Sub (e, t)  u = Mul (r, k)  o = Add (u, w) }>
+        p = ConcatFromSequence <axis = 0> (m)  q = ConcatFromSequence <axis = 0> (same)  y = Sub (p, q)""", weights="float[4] w = {1,2,3,4}, float[4] v = {4,5,6,7}, int64[1] axes = {1}"), [13, 16]),
     "identity": (20, one("y = Identity (x)"), [7, 13]),
     "old nearest shrinks": (10, one("y = Resize (x, s)", IMAGE, ANY_IMAGE, "float[4] s = {1,1,0.75,0.6}"), [11, 13, 19]),
     "old nearest both ways": (10, one("y = Resize (x, s)", IMAGE, ANY_IMAGE, "float[4] s = {1,1,1.5,0.75}"), [11, 13]),
@@ -242,8 +247,9 @@ def test_a_sample_of_the_operator_models(operator_cases):
 
 
 @pytest.mark.real
-def test_every_operator_model(operator_cases):
-    assert_all_right(list(sweep(operator_cases, (13,))), 1200)
+def test_a_larger_sample_of_the_operator_models(operator_cases):
+    """`python -m tests.passes.opset_sweep` does them all."""
+    assert_all_right(list(sweep(random.Random(1).sample(operator_cases, 400), (13,))), 250)
 
 
 @pytest.mark.real

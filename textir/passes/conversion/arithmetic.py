@@ -7,7 +7,10 @@ from functools import reduce
 
 import numpy as np
 
-from textir.ir.dtypes import BOOL, CODES, ELEMENT_TYPES, FLOAT, INT32, INT64
+from textir.ir.dtypes import BFLOAT16, BOOL, CODES, ELEMENT_TYPES, FLOAT, INT32, INT64
+from textir.ir.node import Node
+from textir.ir.tensor import Tensor
+from textir.ir.value_type import TENSOR
 from textir.passes.conversion.draft import (
     DOWN,
     RETYPED,
@@ -21,6 +24,7 @@ from textir.passes.conversion.draft import (
 from textir.passes.conversion.shapes import fits_an_attribute
 
 DOUBLE = CODES["double"]
+_HALVES = (CODES["float16"], BFLOAT16)
 _SHORT_INTEGERS = [CODES[name] for name in ("int8", "uint8", "int16", "uint16")]
 _INTEGERS = [*_SHORT_INTEGERS, INT32, INT64, CODES["uint32"], CODES["uint64"]]
 _FLOAT_MAX = float(np.finfo(np.float32).max)
@@ -101,6 +105,26 @@ def _power_of_one_type(b: Builder, d: Draft) -> Result:
     if code == INT64:
         b.caution("before opset 12 Pow takes no int64, and double is exact only up to 2^53")
     return b("Cast", b("Pow", b("Cast", d[0], to=work), b("Cast", d[1], to=work)), to=code)
+
+
+def in_float32(b: Builder, d: Draft) -> Result:
+    """Put Casts around a node whose operator took up a 16-bit float only later."""
+
+    def is_half(tensor: Tensor | None) -> bool:
+        known = b.facts.types.get(tensor) if tensor else None
+        return bool(known and known.kind == TENSOR and known.elem_type in _HALVES)
+
+    values = [tensor for tensor in (*d.inputs, *d.outputs) if tensor]
+    if "Cast" in d.op or not any(map(is_half, d.inputs)) or Node("", attrs=d.attrs).bodies():
+        return None
+    if not all(b.known_type(t) and b.facts.types[t].kind == TENSOR for t in values):
+        return None
+    if "Quantize" in d.op or "Dequantize" in d.op or "QLinear" in d.op:
+        return None  # a wider scale rounds some values to another step
+    inputs = [b("Cast", t, to=FLOAT) if is_half(t) else t for t in d.inputs]
+    made = b.add(d.op, inputs, d.attrs, b.target, len(d.outputs))
+    pairs = zip(made, d.outputs, strict=True)
+    return [b("Cast", new, to=b.known_type(old)) if is_half(old) else new for new, old in pairs]
 
 
 @converts(RETYPED, "GatherND")

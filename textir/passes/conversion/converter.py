@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from textir.analysis.describe import inference_gist
@@ -31,7 +32,14 @@ from textir.ir.rewiring import (
 )
 from textir.ir.tensor import Tensor, Variable
 from textir.ir.walk import defined, nested
-from textir.passes.conversion import arithmetic, layers, oldest, sampling, shapes  # noqa: F401
+from textir.passes.conversion import (  # noqa: F401
+    arithmetic,
+    layers,
+    oldest,
+    sampling,
+    sequences,
+    shapes,
+)
 from textir.passes.conversion.draft import DOWN, RETYPED, UP, Builder, Draft, Refusal, Result
 from textir.passes.conversion.signatures import (
     fit,
@@ -169,6 +177,9 @@ class Converter(Builder):
             conversion = RETYPED.get((draft.op, 0))
             if conversion and (result := conversion(self, draft)):
                 return result
+            with suppress(Refusal):  # the first reason says more
+                if result := arithmetic.in_float32(self, draft):
+                    return result
             raise Refusal(fault)
         node = draft.node or Node(draft.op)
         if node.op != draft.op:
