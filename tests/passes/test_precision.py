@@ -445,6 +445,39 @@ def test_a_sample_of_onnxs_operator_models(operator_cases):
                 assert_valid(textir.precision(graph, to, run=False))
 
 
+@pytest.mark.parametrize(
+    ("constant", "spelling"),
+    [
+        ("c = Constant <value_float: float = @k> ()", "{}"),
+        ("c = Constant <value: tensor = @k> ()", "float {{{}}}"),
+        ("s = Shape (a)  c = ConstantOfShape <value: tensor = @k> (s)", "float[1] {{{}}}"),
+    ],
+)
+@pytest.mark.parametrize("extreme", ["1e5", "1e-9"])
+def test_a_constant_that_a_call_hands_in_is_checked(constant, spelling, extreme):
+    first, second = (spelling.format(value) for value in (extreme, "2.0"))
+    text = f"""{opset(18, "f")} g (float[2] x) => (float[2] y, float[2] z) {{
+        y = f.F <k = {first}> (x)  z = f.F <k = {second}> (x) }}
+        <domain: "f", opset_import: ["" : 18]> F <k> (a) => (b) {{
+        {constant}  scaled = Mul (a, c)  b = Div (scaled, c) }}"""
+    graph, _ = converted(text, keep_io=True, run=False)
+    feed = {"x": floats(1, 2)}
+    np.testing.assert_allclose(strictly(textir.inline(graph), feed), [[1, 2], [1, 2]], rtol=2e-3)
+
+
+@pytest.mark.parametrize(("rows", "expected"), [(4000, []), (100, ["m.onnx.data"])])
+def test_the_result_does_not_need_a_data_file_that_it_has_emptied(rows, expected):
+    graph = model("g (int64[1] i) => (float[1,4] y) { y = Identity (i) }")
+    textir.weight(graph, "table", np.ones((rows, 4), np.float32))
+    textir.weight(graph, "places", np.arange(1000) % rows)
+    textir.put(graph, "k = Gather (places, i)  y = Gather (table, k)")
+    textir.save(graph, "m.onnx", external_data=True)
+    Path("out").mkdir()
+    cli("apply", "m.onnx", "-c", "precision float16 --no-run", "-o", "out/half.onnx")
+    assert [path.name for path in Path("out").glob("*.data")] == expected
+    assert run("out/half.onnx", i=np.array([7]))[0].tolist() == [[1, 1, 1, 1]]
+
+
 @pytest.mark.real
 def test_minilm_in_true_float16(real):
     graph, feed = textir.load(real("minilm")), real_feed("minilm", 8)

@@ -8,10 +8,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from textir.analysis.float_flow import CASTS, COMPARING, MOVING, RELAYING, FloatFlow, Step, closure
+from textir.analysis.operators import constant_value
 from textir.errors import Error, quoted
 from textir.ir.data import TensorData
 from textir.ir.dtypes import FLOAT, Array
-from textir.ir.tensor import Tensor
+from textir.ir.node import Node
+from textir.ir.tensor import Constant, Tensor
 
 #: Half of float16's largest value, since other inputs give other peaks.
 TOO_LARGE = 32752.0
@@ -41,6 +43,16 @@ def peak(data: TensorData) -> float:
 
 def has_tiny(data: TensorData) -> bool:
     return any(((chunk != 0) & (abs(chunk) < TOO_SMALL)).any() for chunk in _finite(data))
+
+
+def makes_extremes(node: Node) -> bool:
+    """Whether a node is a float32 constant with entries that are too large or small for float16."""
+    data = constant_value(node)
+    if node.standard_op == "ConstantOfShape" and isinstance(v := node.attrs.get("value"), Constant):
+        data = v.data
+    if data is None or data.elem_type != FLOAT or data.sparse or data.fault():
+        return False
+    return peak(data) > TOO_LARGE or has_tiny(data)
 
 
 def literal_peaks(flow: FloatFlow) -> dict[Tensor, float]:

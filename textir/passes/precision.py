@@ -11,6 +11,7 @@ from textir.analysis.float_extremes import (
     HugeValues,
     find_huge_values,
     literal_peaks,
+    makes_extremes,
     peak,
     softened,
 )
@@ -29,6 +30,7 @@ from textir.ir.rewiring import true_inputs
 from textir.ir.tensor import Constant, Tensor
 from textir.ir.transaction import transaction
 from textir.ir.walk import all_nodes, nested
+from textir.passes.detaching import leaving_emptied_files
 from textir.passes.recasting import Recaster, set_literal
 from textir.passes.specialize import specialize
 
@@ -84,7 +86,7 @@ def precision(
         raise Error("the model has a training graph, which cannot be converted with it")
     names = [keep] if isinstance(keep, str) else list(keep)
     given = as_given(graph, inputs)
-    with transaction() as edit:
+    with transaction() as edit, leaving_emptied_files(graph):
         conversion = _Conversion(graph, target, keep_io, names)
         if target != FLOAT and conversion.has({FLOAT16, BFLOAT16} - {target}):
             # Neither half type holds the other's values, and float32 holds both.
@@ -129,7 +131,8 @@ class _Conversion:
         self._graph, self._target, self._name = graph, target, _NAMES[target]
         self._ends = list(dict.fromkeys([*true_inputs(graph), *graph.outputs]))
         nodes, values = _selected(graph, names)
-        self._flow = FloatFlow(graph, specialize(graph, nodes), target)
+        types = specialize(graph, nodes, lambda node: target == FLOAT16 and makes_extremes(node))
+        self._flow = FloatFlow(graph, types, target)
         self._plan = Plan(self._flow)
         self._plan.keep_asked(nodes, [*values, *self._ends * keep_io])
         self._plan.keep_values([t for t in values if t not in graph.outputs], "asked")

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 
 from textir.analysis.bodies import bound
 from textir.analysis.facts import Facts, gather_facts
 from textir.analysis.fingerprints import attributes_key
-from textir.analysis.operators import Calls
+from textir.analysis.operators import Calls, has_references
 from textir.errors import Error, quoted
 from textir.ir.function import Function
 from textir.ir.graph import Graph
 from textir.ir.names import Namer
 from textir.ir.node import Node
-from textir.ir.tensor import Tensor
+from textir.ir.tensor import Constant, Tensor
 from textir.ir.value_type import ValueType
 from textir.ir.walk import nested
 
@@ -31,7 +31,8 @@ def _values(root: Graph) -> list[Tensor]:
 class _Specializer:
     """Gives each kind of call a copy of its function."""
 
-    def __init__(self, graph: Graph, marked: set[Node]) -> None:
+    def __init__(self, graph: Graph, marked: set[Node], must_bind: Callable[[Node], bool]) -> None:
+        self._must_bind = must_bind
         self._graph, self._marked, self._calls = graph, marked, Calls.of(graph)
         if self._calls.excess:
             raise Error(f"cannot look into the functions, since {self._calls.excess}")
@@ -68,11 +69,24 @@ class _Specializer:
         marks = [is_marked or mark for mark in self._marks[call.callee]]
         callees = [self._callee(n, facts, m) for n, m in zip(_nodes(body), marks, strict=True)]
         types = [facts.types.get(tensor) for tensor in _values(body)]
-        key = call.callee, is_marked, _elements(types), tuple(callees)
+        pairs = enumerate(zip(_nodes(self._originals[call.callee]), _nodes(body), strict=True))
+        binding = {
+            i: new for i, (old, new) in pairs if has_references(old) and self._must_bind(new)
+        }
+        values = tuple((place, attributes_key(node)) for place, node in binding.items())
+        key = call.callee, is_marked, _elements(types), tuple(callees), values
         if key not in self._by_types:
             function = self._by_types[key] = self._own_copy(call.callee)
             self.types |= {t: k for t, k in zip(_values(function), types, strict=True) if k}
-            for node, callee, mark in zip(_nodes(function), callees, marks, strict=True):
+            nodes = _nodes(function)
+            for place, node in binding.items():
+                # The call's tensor is shared, and the function's own may yet be changed.
+                nodes[place].attrs = {
+                    name: value.copy() if isinstance(value, Constant) else value
+                    for name, value in node.attrs.items()
+                }
+                nodes[place].forms = node.forms
+            for node, callee, mark in zip(nodes, callees, marks, strict=True):
                 if callee is not None and node.op != callee.name:
                     node.op = callee.name
                 if mark:
@@ -93,9 +107,12 @@ def _elements(types: list[ValueType | None]) -> Hashable:
     return tuple(known and (known.elem_type, known.kind) for known in types)
 
 
-def specialize(graph: Graph, marked: set[Node]) -> dict[Tensor, ValueType]:
+def specialize(
+    graph: Graph, marked: set[Node], must_bind: Callable[[Node], bool]
+) -> dict[Tensor, ValueType]:
     """Return the type of each value, in the called functions too, where only its element counts.
 
     A `marked` call does not share a function with others, and that function's nodes are marked.
+    A node gets its call's attributes in place of its references if, with those, it `must_bind`.
     """
-    return _Specializer(graph, marked).types
+    return _Specializer(graph, marked, must_bind).types

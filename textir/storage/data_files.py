@@ -72,6 +72,8 @@ class DataFiles:
     def _bring_along(self, graph: Graph) -> None:
         """Copy the data files that lie in another folder, and update references if need be."""
         locations: dict[SourceFile | AssembledFile, str] = {}
+        #: For each file that is copied, the size at each offset that the model refers to.
+        used: dict[SourceFile, dict[str, int]] = {}
         for constant in all_constants(graph):
             data = constant.data
             blob = data.blob
@@ -90,6 +92,9 @@ class DataFiles:
                     locations[source] = (
                         present if stays else self._place(present, [FileBlob(source)])
                     )
+                    used |= {} if stays else {source: {}}
+                if source in used:
+                    used[source][dict(data.external).get("offset", "0")] = blob.size
             else:
                 continue
             if locations[source] != present:
@@ -98,6 +103,12 @@ class DataFiles:
                     for key, value in data.external
                 )
                 constant.data = replace(data, external=entries)
+        for file, sizes in used.items():
+            if (size := sum(sizes.values())) < file.size / 2 and file.size > _ALIGNED_FROM:
+                self._say(
+                    f"the model uses only {byte_size(size)} of {locations[file]}; "
+                    "--external-data or --embed leaves the rest out"
+                )
 
     def _stays_in_reach(self, blob: ExternalBlob) -> bool:
         """Whether the saved model will find these very bytes at the location they have."""
