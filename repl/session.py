@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 from textir.diagnostics import Diagnostic, as_diagnostic, warning
 from textir.diff.layer_view import LayerView
-from textir.diff.lines import align_for_reading
 from textir.diff.sample import sampled_diff
 from textir.errors import Error, plural
 from textir.files import check_target, stage_model
@@ -21,6 +20,7 @@ from textir.layered.text import is_layered
 from textir.repl.console import Console
 from textir.repl.journal import Journal
 from textir.repl.layer_diff import diff_by_layers, may_repeat
+from textir.repl.pairing import align_edit
 from textir.repl.patches import as_command
 from textir.repl.reading import read_model
 from textir.repl.workspace import Difference, State
@@ -205,7 +205,7 @@ class Session:
     ) -> list[str]:
         screen, views = self.console.screen, edited
         summary = screen.paint(difference.old.summary(difference.new), "bold")
-        rows = align_for_reading(*difference.text)
+        rows = align_edit(*difference.text)
         is_small = not views and len(new.graph.nodes) <= _MOST_NODES_BY_LAYERS
         if is_small and may_repeat(rows, *difference.text):
             if (before := self.state.layer_view) and (after := new.layer_view):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import textir
-from tests.support import cli, files, floats, ops, run, shell, write
+from tests.support import HEADER, cli, files, floats, ops, run, shell, write
 from textir.repl.script import split, statements, unquoted
 
 pytestmark = pytest.mark.usefixtures("samples")
@@ -21,6 +21,17 @@ def test_the_sample_script_keeps_the_prediction():
     (probabilities,) = run(textir.load("classifier.onnxtxt"), measurements=flowers)
     assert labels.tolist() == [0, 1, 2]
     np.testing.assert_array_equal(confidence, probabilities.max(1))
+
+
+@pytest.mark.parametrize("edit", ["retype y=double", "y = Mul (y, 2)", "y = Neg (y)"])
+def test_a_node_that_gives_up_its_outputs_name_is_shown_beside_itself(edit):
+    note = '#: metadata_props { key: "stack_trace" value: "' + "line " * 100 + '" }'
+    body = f"g (float[2] x) => (float[2] y) {{\n  y = Neg (x)  {note}\n}}"
+    write("m.onnxtxt", f"#: textir 1\n{HEADER}{body}")
+    for script in (edit, f"{edit}; undo"):
+        lines = cli("m.onnxtxt", stdin=script).out.splitlines()
+        index = max(i for i, line in enumerate(lines) if line.startswith("-") and "Neg (x)" in line)
+        assert lines[index + 1].startswith("+") and "Neg (x)" in lines[index + 1]
 
 
 def test_undo_and_redo():
