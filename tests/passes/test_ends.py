@@ -100,6 +100,54 @@ def test_retype_back_takes_the_cast_away():
     assert wire(applied(LOOKUP, "retype ids=int32; retype ids=int64")) == wire(model(LOOKUP))
 
 
+@pytest.mark.parametrize(
+    ("script", "expected"),
+    [
+        ("retype x=float16 y=float16", ["Neg"]),
+        ("retype y=double", ["Cast", "Neg", "Cast"]),
+        ("z = Abs (y); expose z; retype y=float16", ["Cast", "Neg", "Cast", "Cast", "Abs"]),
+    ],
+)
+def test_retype_uses_the_cast_that_widens_an_output(script, expected):
+    text = "g (float[1] x) => (float[1] y) { y = Neg (x) }"
+    graph = applied(text, f"precision float16 --keep-io --no-run; {script}")
+    assert ops(graph) == expected
+    assert run(graph, x=np.array([2], graph.inputs[0].dtype))[0].tolist() == [-2]
+
+
+def test_retype_speaks_only_of_a_cast_that_is_there():
+    graph, said = textir.retype(model(LOOKUP), ids="int32"), []
+    textir.retype(graph, ids="int64", report=said.append)
+    assert said == []
+
+
+@pytest.mark.parametrize(
+    "script", ["retype x=double", "retype y=double", "x = Neg (x)", "freeze z=1"]
+)
+def test_a_model_without_onnxs_domain_gets_it(script):
+    text = """<ir_version: 8, opset_import: ["ai.onnx.ml" : 2]>
+        g (float[N,2] x, float[N,2] z) => (float[N,2] y, float[N,2] w) {
+        y = ai.onnx.ml.Binarizer (x)  w = ai.onnx.ml.Binarizer (z) }"""
+    graph = applied(text, script)
+    assert len(run(graph, {t.name: np.ones((3, 2), t.dtype) for t in graph.inputs})) == 2
+
+
+@pytest.mark.parametrize("dtype", ["i4,f4", "datetime64[s]"])
+@pytest.mark.parametrize("script", ["freeze b=a.npy", "weight b --load a.npy"])
+def test_records_and_times_are_no_numbers(script, dtype):
+    write("m.onnx", PAIR)
+    np.save("a.npy", np.zeros(2, dtype))
+    assert "which cannot hold" in cli("apply", "m.onnx", "-c", script, status=2).err
+
+
+def test_merge_passes_on_the_warnings_of_a_conversion():
+    front = model("""<ir_version: 10, opset_import: ["" : 22]>
+        f (float[2] r) => (float[2] o) { o = Neg (r) }""")
+    graph, said = model("g (float[2] x) => (float[2] y) { y = RandomNormalLike (x) }"), []
+    textir.merge(graph, front, {"o": "x"}, before=True, report=said.append)
+    assert any("onnxruntime" in line for line in said)
+
+
 def test_an_input_that_nothing_reads_needs_no_cast():
     text = "g (bool on, int64[1] x, int64 z) => (bool y) { y = Not (on) }"
     graph = applied(text, "retype x=INT32; freeze on=False")
@@ -168,6 +216,11 @@ def test_a_function_reads_what_its_calls_already_pass():
     [
         ("r = Mul (x, 0.5)", np.array([0.5, 1.5, 1], "f2")),
         ("r = Pow (x, 2)", np.array([1, 9, 4], "f2")),
+        ("r = Pow (2, x)", np.array([2, 8, 4], "f2")),
+        ("r = Pow (4, [0.5, -1])", floats(2, 0.25)),
+        ("r = Pow (2, -1)", np.array(0.5, "f")),
+        ("r = Pow (2, 3)", np.array(8)),
+        ("r = QuantizeLinear (float[1] {1}, 0.5, 128)", np.array([130], "u1")),
         ("r = Clip (x, , +2.)", np.array([1, 2, 2], "f2")),
         ("r = Max (-inf, x, [[2], [.5e1]])", np.array([[2, 3, 2], [5, 5, 5]], "f2")),
         ("v, r = TopK (x, [2])", np.array([1, 2])),

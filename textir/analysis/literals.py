@@ -75,9 +75,31 @@ def literal_type(
         base = ELEMENT_TYPES.get(elem_type(node.inputs[0]))
         if base and base.is_float and base.name in allowed:
             return base.code
+    if node.standard_op == "Pow" and not slot and (exponent := node.input(1)):
+        # The result has the base's type, so an integer base would cut a fractional power short.
+        if 1 in literals:
+            if literals[1].dtype.kind == "f" or (literals[1] < 0).any():
+                return CODES["float"]
+        elif power := ELEMENT_TYPES.get(elem_type(exponent)):
+            if power.is_float and power.name in allowed:
+                return power.code
+        elif literals[0].dtype.kind != "f":
+            return exponent
     kinds = {literals[i].dtype.kind for i in alike if i in literals}
     preferred = _PREFERRED["f" if "f" in kinds else "b" if kinds == {"b"} else "i"]
-    return CODES[next((name for name in (*preferred, "int64") if name in allowed), allowed[0])]
+    candidates = [CODES[name] for name in (*preferred, "int64", *allowed) if name in allowed]
+    return next(
+        (c for c in candidates if all(_fits(literals[i], c) for i in alike if i in literals)),
+        candidates[0],
+    )
+
+
+def _fits(values: Array, code: int) -> bool:
+    try:
+        converted(values, code, "")
+    except Error:
+        return False
+    return True
 
 
 def converted(values: Array, code: int, subject: str, report: Reporter = ignore) -> Array:
@@ -87,6 +109,8 @@ def converted(values: Array, code: int, subject: str, report: Reporter = ignore)
         return values
     shown = clip(str(values.tolist())) if values.size == 1 else f"these {values.dtype} values"
     refusal = Error(f"{subject} is {element.name}, which cannot hold {shown}")
+    if values.dtype.kind in "mM" or values.dtype.names:  # times and records are no numbers
+        raise refusal
     if (code == STRING) != (values.dtype.kind in "OSU"):
         raise refusal
     if code == STRING:

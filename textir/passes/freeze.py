@@ -11,6 +11,7 @@ from textir.analysis.describe import describe_tensor, describe_type
 from textir.analysis.literals import converted
 from textir.diagnostics import Reporter, ignore, warning
 from textir.errors import Error, byte_size, listing, quoted, suggestion
+from textir.ir.contents import import_standard_domain
 from textir.ir.data import TensorData
 from textir.ir.dtypes import Array
 from textir.ir.graph import Graph
@@ -100,6 +101,7 @@ def _fill_like_twin(graph: Graph, tensor: Tensor, stated: ValueType, value: Arra
     if isinstance(tensor, Constant):
         graph.initializers.pop(tensor, None)
         tensor.to_variable().value_type = stated
+    import_standard_domain(graph, graph.opset)
     graph.nodes[:0] = [
         Node("Shape", inputs=twins[:1], outputs=[shape]),
         Node("Expand", inputs=[fill, shape], outputs=[tensor]),

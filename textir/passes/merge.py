@@ -174,7 +174,7 @@ class _Merger:
                 if domain:
                     _raise_custom_opset(model, domain, each[domain], newest)
                 else:
-                    opset(model, newest)
+                    opset(model, newest, report=self.report)
                     self.report(
                         note(f"converted the {which} model from opset {each[domain]} to {newest}")
                     )

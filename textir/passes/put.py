@@ -13,6 +13,7 @@ from textir.analysis.selection import Found, Index
 from textir.errors import Error, listing, quoted
 from textir.grammar.reading.fragments import read_nodes_with_literals
 from textir.grammar.reading.operands import WORDS
+from textir.ir.contents import import_standard_domain
 from textir.ir.graph import Graph
 from textir.ir.names import keep_scopes_apart, unused_name
 from textir.ir.node import Node
@@ -94,6 +95,10 @@ def _put(known: Knowledge, node: Node, literals: Literals) -> bool:
     fed = set(scope.inputs).intersection(outputs)
     outputs = [_after_input(index, scope, t, node, constants) if t in fed else t for t in outputs]
     type_references(node, scope)
+    if node.standard_op:
+        import_standard_domain(
+            next((f for f in graph.functions if scope in set(nested(f))), graph), graph.opset
+        )
     is_ranked = scope is graph and structure.is_sound
     position = structure.position if is_ranked else scope.nodes.index
     chained = [t for t in outputs if t.name and any(t is other for other in inputs)]

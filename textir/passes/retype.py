@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 
 from textir.analysis.describe import describe_type
+from textir.analysis.facts import inferred_types
 from textir.analysis.literals import converted, element_named
 from textir.analysis.operators import find_schema
 from textir.diagnostics import Reporter, ignore, note
 from textir.errors import Error, listing, quoted, suggestion
+from textir.ir.contents import import_standard_domain
 from textir.ir.data import TensorData
-from textir.ir.dtypes import ELEMENT_TYPES, element_code, type_name
+from textir.ir.dtypes import ELEMENT_TYPES, STRING, element_code, type_name
 from textir.ir.graph import Graph
 from textir.ir.names import Namer
 from textir.ir.node import Node
@@ -53,9 +55,9 @@ def retype(
             if new == old:
                 continue
             is_input = tensor in set(true_inputs(graph))
-            (_cast_input if is_input else _cast_output)(graph, tensor, old, new)
+            inner = (_cast_input if is_input else _cast_output)(graph, tensor, old, new)
             _restate(graph, tensor, new, report)
-            source, target = (new, old) if is_input else (old, new)
+            source, target = (new, inner) if is_input else (inner, new)
             if not _holds(target, source):
                 cast = f"{type_name(source)} to {type_name(target)}"
                 report(note(f"{quoted(name)} is cast from {cast}, which holds fewer values"))
@@ -84,6 +86,7 @@ def _holds(wide: int, narrow: int) -> bool:
 
 
 def _cast(graph: Graph, source: Tensor, result: Tensor, code: int) -> Node:
+    import_standard_domain(graph, graph.opset)
     to = code if graph.opset >= 6 else type_name(code).upper()
     return Node("Cast", attrs={"to": to}, inputs=[source], outputs=[result])
 
@@ -92,7 +95,8 @@ def _inner_twin(graph: Graph, tensor: Tensor, old: int) -> Tensor:
     return Variable(Namer.of_values(graph).fresh(f"{tensor.name}_{type_name(old)}"))
 
 
-def _cast_input(graph: Graph, tensor: Tensor, old: int, new: int) -> None:
+def _cast_input(graph: Graph, tensor: Tensor, old: int, new: int) -> int:
+    """Return the type that the input is now cast to."""
     cast, pinned = next(iter(tensor.readers), None), pinned_values(graph)
     if cast and len(tensor.readers) == 1 and cast.standard_op == "Cast" and tensor not in pinned:
         to = cast.attrs.get("to")
@@ -101,15 +105,26 @@ def _cast_input(graph: Graph, tensor: Tensor, old: int, new: int) -> None:
             if to == new and cast.graph and cast.outputs[0] not in pinned:
                 redirect_readers(cast.outputs[0], tensor)
                 discard(cast.graph.nodes.pop(cast.graph.nodes.index(cast)))
-            return
+            return to if isinstance(to, int) else new
     inner, bodies = _inner_twin(graph, tensor, old), nested(graph)[1:]
     if tensor.readers or any(tensor in set(body.outputs) for body in bodies):
         redirect_everywhere(bodies, tensor, inner)
         graph.nodes.insert(0, _cast(graph, tensor, inner, old))
+        return old
+    return new
 
 
-def _cast_output(graph: Graph, tensor: Tensor, old: int, new: int) -> None:
+def _cast_output(graph: Graph, tensor: Tensor, old: int, new: int) -> int:
+    """Return the type that the output is now cast from."""
     inner, producer = _inner_twin(graph, tensor, old), tensor.producer
+    if producer and STRING not in (old, new) and (source := _widened_type(graph, producer, old)):
+        operand = producer.inputs[0]
+        if source == new and operand.producer and operand not in pinned_values(graph):
+            discard(graph.nodes.pop(graph.nodes.index(producer)))
+            take_over_output(operand, tensor)
+        else:
+            producer.attrs["to"] = new
+        return source
     if isinstance(tensor, Constant):
         add_initializer(graph, inner.to_constant(tensor.data))
         graph.initializers.pop(tensor, None)
@@ -119,6 +134,17 @@ def _cast_output(graph: Graph, tensor: Tensor, old: int, new: int) -> None:
     redirect_everywhere(nested(graph)[1:], tensor, inner)
     place = graph.nodes.index(producer) + 1 if producer else len(graph.nodes)
     graph.nodes.insert(place, _cast(graph, inner, tensor, new))
+    return old
+
+
+def _widened_type(graph: Graph, node: Node, old: int) -> int:
+    """Return the type that a Cast reads, if it loses nothing and serves only the model's output."""
+    if node.standard_op != "Cast" or node.attrs.get("to") != old or node.outputs[0].readers:
+        return 0
+    if any(node.outputs[0] in set(body.outputs) for body in nested(graph)[1:]):
+        return 0
+    known = inferred_types(graph).get(node.inputs[0])
+    return known.elem_type if known and _holds(old, known.elem_type) else 0
 
 
 def _restate(graph: Graph, tensor: Tensor, new: int, report: Reporter) -> None:
