@@ -221,3 +221,25 @@ def test_review_follows_links_within_the_commit(repository):
     report = reviewed("HEAD~1..HEAD")
     for part in ("latest.onnx", "v1/m.onnx", "blocks.1", "out of the commit", "circle", "no file"):
         assert part in report
+    assert "nothing → a link to 'none'" in shell("git diff HEAD~1 HEAD -- lost.onnx").out
+
+
+@pytest.mark.real
+@pytest.mark.parametrize("dynamo", [True, False])
+def test_pytorchs_re_exports(repository, dynamo):
+    import torch
+
+    def save(changes):
+        torch.manual_seed(0)
+        first, last = (torch.nn.Linear(16, 16) for _ in range(2))
+        between = torch.nn.GELU() if "gelu" in changes else torch.nn.ReLU()
+        layers = [torch.nn.Tanh()] * ("early" in changes) + [first, between, last]
+        net = torch.nn.Sequential(*layers).eval()
+        ends = {"input_names": ["x"], "output_names": ["y"]}
+        torch.onnx.export(net, (torch.from_numpy(X),), "m.onnx", dynamo=dynamo, **ends)
+
+    branches(save, "", "gelu", "early")  # which renumbers every layer
+    shell("git merge --no-edit other")
+    merged = run("m.onnx", x=X)
+    save("gelu early")
+    np.testing.assert_array_equal(merged, run("m.onnx", x=X))

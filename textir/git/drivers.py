@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator
 from pathlib import Path
 
 from textir.diff.formats import Options, Revision, render
 from textir.diff.lines import unified
 from textir.diff.terminal import Screen
-from textir.errors import Error, plural, printable
+from textir.errors import Error, plural, printable, quoted
 from textir.files import allow_absent_weights, is_text, read_model_text, read_text
 from textir.git.commands import with_content
 from textir.git.history_text import history_text
 from textir.git.three_way import plain_lines
+from textir.git.trees import LINK_MODE
 from textir.ir.graph import Graph
 from textir.layered.comments import comments_in
 from textir.storage.binary import fingerprint, read_binary
@@ -54,6 +56,15 @@ def external_diff(arguments: tuple[str, ...], screen: Screen, scratch: Path) -> 
     # A missing side is /dev/null or, on Windows, nul. Everywhere its mode is a dot.
     files = [None if arguments[i + 2] == "." else Path(arguments[i]) for i in (1, 4)]
     sides = list(zip(files, names, strict=True))
+    if LINK_MODE in (arguments[3], arguments[6]):  # git hands over what the link says
+        said = [
+            f"a link to {quoted(os.fsdecode(path.read_bytes()))}"
+            if path and mode == LINK_MODE
+            else ("a file" if path else "nothing")
+            for path, mode in zip(files, arguments[3:7:3], strict=True)
+        ]
+        yield printable(f"{names[1]}: {' → '.join(said)}; `textir review` follows links")
+        return
     try:
         old, new = (_load(path, name, scratch) if path else None for path, name in sides)
         revision = Revision(*names, old, new)

@@ -16,7 +16,7 @@ from textir.storage.external import DataFolder, check_location
 from textir.storage.source_file import SourceFile
 from textir.storage.weights import FOLDER, MissingWeight, folder_weights
 
-_LINK_MODE = "120000"
+LINK_MODE = "120000"
 _MAX_LINKS = 40  # as in Linux
 
 
@@ -96,7 +96,7 @@ class Commit(Tree):
             mode, kind, digest = about.split()
             if kind == "blob":
                 self.objects[name] = digest
-            if mode == _LINK_MODE:
+            if mode == LINK_MODE:
                 self.links[name] = None
         super().__init__(scratch, set(self.objects))
 
