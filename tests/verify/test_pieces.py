@@ -218,6 +218,18 @@ def test_float16_is_a_table_with_the_overflow_first():
     json.dumps(verdict.json()["pieces"], allow_nan=False)
 
 
+def test_a_node_that_only_runs_in_float16_is_in_the_table():
+    text = "g («float|float16»[N,4] x) => («float|float16»[N,4] y) { s = Sin (x)  y = Cos (s) }"
+    assert {piece.where for piece in verdict_on(text).pieces} == {"s", "y"}
+
+
+def test_inputs_are_neither_pieces_nor_constants():
+    text = "g (float[2] x, float k) => (float[2] x, float[2] y) <float k = {2}> { y = «Add|Sub» (x, k) }"
+    assert [piece.lines for piece in verdict_on(text).pieces] == [
+        ["- y = Add (x, k)", "+ y = Sub (x, k)"]
+    ]
+
+
 def test_a_shuffled_weight_is_first_among_quantized_ones():
     quantization = pytest.importorskip("onnxruntime.quantization")
     textir.save(stack(False), "old.onnx")

@@ -16,6 +16,7 @@ from textir.ir.data import TensorData
 from textir.ir.graph import Graph
 from textir.ir.habits import Habits
 from textir.ir.node import Node
+from textir.ir.rewiring import true_inputs
 from textir.ir.tensor import Tensor
 from textir.verify.tables import row_changes
 
@@ -62,6 +63,7 @@ class Excerpt:
 
     def __init__(self, partners: Mapping[Tensor, Tensor], models: tuple[Graph, Graph]) -> None:
         self._partners, self._models = partners, models
+        self._fed = {tensor for model in models for tensor in true_inputs(model)}
         self._names: dict[str, str] = {}
         self._stored: dict[Hashable, str] = {}
         self._speller = Speller(Habits(), _LITERAL)
@@ -81,7 +83,7 @@ class Excerpt:
 
     def _operand(self, tensor: Tensor) -> str:
         data = stored_value(tensor)
-        if data is None or data.fault():
+        if data is None or data.fault() or tensor in self._fed:
             return self._name(tensor) if tensor.name else '""'
         if data.count > _LITERAL:
             return f"{describe_tensor(data)} {self._name(tensor)}"

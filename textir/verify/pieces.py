@@ -172,8 +172,12 @@ class Judge:
             if cut.equal and not (cut.firm and is_data) and tensor not in cutter.forced:
                 continue
             is_exact = cutter.digests.get(tensor) == reference.digests.get(cut.old)
-            if cut.unchanged and (is_exact or self._tolerance.is_default):
+            if cut.unchanged and is_exact:
                 continue
+            if cut.unchanged and self._tolerance.is_default and not self.is_lossy:
+                continue
+            if cut.equal and tensor.producer is None and cut.old.producer is None:
+                continue  # an input that is handed out as it is
             old = [] if is_inserted else _behind(self._old, cut.old, stops)
             yield _Span(tensor, old, [] if cut.displaced else _behind(self._new, tensor, firm))
 

@@ -74,14 +74,18 @@ def _headline(verdict: Verdict) -> str:
             f"run: {outcome} when {listing(verdict.gapped, 2)} has gaps; with padding at the end "
             f"alone, every piece agrees ({len(pieces):,} restructured)"
         )
+    gaps = (gap for trial in verdict.trials for gap in trial.gaps)
+    is_gradual = verdict.outcome == "differ" and not (
+        verdict.reason or any(g.problem for g in gaps)
+    )
     if verdict.is_lossy:
         counts = f"{agreeing:,} of {plural(len(pieces), 'piece')} within the tolerance"
         summary = counts if differing else f"every piece agrees ({len(pieces):,} changed)"
-        summary += ", but their errors add up" * (verdict.outcome == "differ" and not differing)
+        summary += ", but their errors add up" * (is_gradual and not differing)
         return f"run: {outcome}; {summary}; worst: {_place(pieces[0])}"
     if not differing:
         summary = f"every piece agrees ({agreeing:,} restructured)"
-        if verdict.outcome == "differ" and pieces[0].error and not verdict.reason:
+        if is_gradual and pieces[0].error:
             summary += f", but their errors add up; worst: {_place(pieces[0])}"
         return f"run: {outcome}; {summary}" + " on the inputs tried" * (outcome == "no verdict")
     parts = [f"run: {outcome}"]
