@@ -111,6 +111,22 @@ def test_fold_keeps_what_it_cannot_run_and_folds_the_rest(oldest_runtime):
     assert "HammingWindow changed in opset 29" in said[0]
 
 
+@pytest.mark.parametrize(
+    "node",
+    [
+        "ReverseSequence (w, lengths)",
+        'Resize <axes = [1, 0]> (w, "", "", sizes)',
+        "ReduceL2 <noop_with_empty_axes = 1> (w)",
+    ],
+)
+def test_fold_keeps_what_an_old_runtime_gets_wrong(oldest_runtime, node):
+    stored = "float[2,2] w = {1, -2, 3, 4}, int64[2] lengths = {0, 2}, int64[2] sizes = {2, 4}"
+    said = []
+    graph = model(f"g () => (float[?,?] y) <{stored}> {{ y = {node} }}")
+    assert len(textir.fold(graph, report=said.append).nodes) == 1
+    assert "1.22 may compute this" in said[0]
+
+
 def test_a_gemm_of_a_vector_does_not_run_as_one_of_a_row(oldest_runtime):
     text = """g (float[?,?] x) => (float[?] y) <float[2,2] w = {1, 2, 3, 4}>
       { v = Squeeze (x)  y = Gemm (v, w) }"""

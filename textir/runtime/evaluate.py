@@ -15,7 +15,7 @@ from textir.ir.node import Node
 from textir.ir.proto import ModelProto
 from textir.ir.tensor import Constant, Tensor
 from textir.runtime.process import WORKER, RuntimeFailure
-from textir.runtime.versions import IR_VERSION, fit_opsets
+from textir.runtime.versions import IR_VERSION, fit_opsets, refuse_old_faults
 from textir.storage.light import LightWriter
 from textir.storage.spill import SPILL_BYTES, adopt_file, scratch_folder
 
@@ -140,5 +140,6 @@ def _model(
     for domain, version in opsets.items():
         if domain in domains:
             model.opset_import.add(domain=domain, version=version)
+    refuse_old_faults(model)
     fit_opsets(model)
     return model

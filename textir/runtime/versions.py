@@ -272,3 +272,18 @@ def fit_opsets(model: ModelProto) -> bool:
                     _lower(scope, entry.version, target)
                 entry.version, changed = target, True
     return changed
+
+
+def refuse_old_faults(model: ModelProto) -> None:
+    """Refuse what onnxruntime 1.22 can compute wrongly without an error, and 1.32 cannot."""
+    for scope in (inner for root in (model.graph, *model.functions) for inner in _scopes(root)):
+        for node in scope.node:
+            if (
+                node.op_type == "ReverseSequence"  # a length of 0 leaves its row unwritten
+                or (node.op_type == "Resize" and any(a.name == "axes" for a in node.attribute))
+                or _value(node, "noop_with_empty_axes", 0) != 0
+            ):
+                version = installed().version
+                if tuple(map(int, version.split(".")[:2])) < (1, 32):
+                    op = clip(node.op_type)
+                    raise RuntimeFailure(f"onnxruntime {version} may compute this {op} wrongly")

@@ -1,0 +1,49 @@
+"""Skips, each with its reason, for what the older versions of onnx and onnxruntime cannot judge.
+
+With the versions in `CURRENT` or later ones, nothing here skips a test.
+"""
+
+import re
+from importlib.metadata import version
+
+import pytest
+from packaging.version import Version
+
+CURRENT = {"onnx": "1.24", "onnxruntime": "1.32"}
+
+#: The start of a test's name, the package that must be current, and what an older one does.
+NEEDS = [
+]  # fmt: skip
+
+#: A failure that only says that a package is too old: its type, then its message.
+TOO_OLD = {
+    "onnxruntime": r"onnxruntime\.capi.*(support for domain \S+ is till opset \d+|max supported IR version: \d+)",
+    "onnx": r"^(onnx\.parser\.ParseError)|^builtins\.\w+: (sto[dfl])$|(the installed onnx (?:has no|knows) opsets? [\w ]+)",
+}
+
+
+def is_older(package):
+    return Version(version(package)) < Version(CURRENT[package])
+
+
+def reason(package, cause):
+    return f"needs {package} {CURRENT[package]}, not {version(package)}: {cause}"
+
+
+def pytest_collection_modifyitems(items):
+    for start, package, cause in NEEDS:
+        for item in items if is_older(package) else ():
+            if item.name.startswith(start):
+                item.add_marker(pytest.mark.skip(reason=reason(package, cause)))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    try:
+        return (yield)
+    except Exception as error:
+        said = f"{type(error).__module__}.{type(error).__name__}: {error}"
+        for package, pattern in TOO_OLD.items():
+            if is_older(package) and (match := re.search(pattern, said, re.DOTALL)):
+                pytest.skip(reason(package, match[match.lastindex]))
+        raise
