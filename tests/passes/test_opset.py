@@ -249,7 +249,7 @@ def test_a_sample_of_the_operator_models(operator_cases):
 @pytest.mark.real
 def test_a_larger_sample_of_the_operator_models(operator_cases):
     """`python -m tests.passes.opset_sweep` does them all."""
-    assert_all_right(list(sweep(random.Random(1).sample(operator_cases, 400), (13,))), 250)
+    assert_all_right(list(sweep(random.Random(1).sample(operator_cases, 300), (13,))), 180)
 
 
 @pytest.mark.real

@@ -478,6 +478,32 @@ def test_the_result_does_not_need_a_data_file_that_it_has_emptied(rows, expected
     assert run("out/half.onnx", i=np.array([7]))[0].tolist() == [[1, 1, 1, 1]]
 
 
+def test_an_epsilon_in_an_attribute_of_clip_stays():
+    text = "g (float[2] x) => (float[2] y) { a = Clip <min = 1e-10> (x)  y = Log (a) }"
+    assert_agrees(opset(10) + text, {"x": floats(0, 2)})
+
+
+def test_the_whole_range_of_uint16_stays_finite():
+    _, said = assert_agrees(
+        """g (uint16[2] x) => (float[2] y) <float k = {1000}> {
+           f = Cast <to = 1> (x)  d = Div (f, k)  y = Sqrt (d) }""",
+        {"x": np.array([65535, 1], np.uint16)},
+    )
+    assert "reaches" not in said
+
+
+@pytest.mark.parametrize(("classes", "dtype"), [(5000, np.float32), (80, np.float16)])
+@pytest.mark.parametrize("search", ["i = ArgMax <axis = 1> (x)", "v, i = TopK (x, one)"])
+def test_indices_in_an_output_stay_exact(search, classes, dtype):
+    graph, said = converted(
+        f"""g (float[1,{classes}] x) => (float[1,2] y) <int64[1] one = {{1}}> {{
+           {search}  f = Cast <to = 1> (i)  s = ReduceMax (x, one)  y = Concat <axis = 1> (f, s) }}"""
+    )
+    (y,) = strictly(graph, {"x": np.eye(1, classes, classes - 1, np.float16)})
+    assert (y.dtype, y.tolist()) == (dtype, [[classes - 1, 1]])
+    assert ("the output 'y' keeps its type" in said) == (dtype == np.float32)
+
+
 @pytest.mark.real
 def test_minilm_in_true_float16(real):
     graph, feed = textir.load(real("minilm")), real_feed("minilm", 8)

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from textir.analysis.float_flow import CASTS, COMPARING, MOVING, FloatFlow, Step, closure
-from textir.ir.dtypes import BOOL, INT32, INT64
+from textir.ir.dtypes import BFLOAT16, BOOL, INT32, INT64
 from textir.ir.tensor import Tensor
 
 _ROUNDING = {"Floor", "Ceil", "Round"}
@@ -22,6 +22,8 @@ ARITHMETIC = {
 _COORDINATES = {"Resize": (1, 2), "Upsample": (1,), "OneHot": (0, 1), "Range": (0, 1, 2)}
 #: Where a count that is one off gives another result altogether.
 _SENSITIVE = COMPARING | {"Sin", "Cos", "Mod"}
+#: The operators that find indices, with the axis that they search by default; None for all.
+_SEARCHED_AXIS = {"ArgMax": 0, "ArgMin": 0, "TopK": -1, "NonZero": None, "NonMaxSuppression": None}
 
 
 def _data(step: Step) -> list[Tensor]:
@@ -86,6 +88,35 @@ class _Counts:
                 (fixed if sized.isdisjoint(sources) else sized).update(step.outputs)
         return [t for step in flow.steps for t in step.outputs if t in sized and flow.is_float(t)]
 
+    def _returned_indices(self) -> list[Tensor]:
+        """Return the floats that take found indices to an output, as beside a detector's scores."""
+        flow, moving = self._flow, MOVING | CASTS
+
+        def onward(tensor: Tensor) -> Iterator[Tensor]:
+            for step, _ in flow.reading(tensor):
+                if step.op in moving and any(tensor is read for read in _data(step)):
+                    yield from step.outputs
+
+        def sources(tensor: Tensor) -> list[Tensor]:
+            return [t for t in _data(flow.writer[tensor]) if t in carriers]
+
+        carriers = closure((s.outputs[-1] for s in flow.steps if self._finds_far(s)), onward)
+        returned = closure((t for t in flow.graph.outputs if t in carriers), sources)
+        return [*filter(flow.is_float, returned)]
+
+    def _finds_far(self, step: Step) -> bool:
+        """Whether a step's last output has indices that the new type may be unable to count to."""
+        if step.op not in _SEARCHED_AXIS or not (step.inputs and step.outputs):
+            return False
+        known = self._flow.types.get(step.inputs[0])
+        if known is None or not known.shape:
+            return True
+        axis = step.node.attrs.get("axis", _SEARCHED_AXIS[step.op])
+        sizes, limit = known.shape, 256 if self._flow.target == BFLOAT16 else 2048
+        if isinstance(axis, int) and -len(sizes) <= axis < len(sizes):
+            sizes = (sizes[axis],)
+        return not all(isinstance(size, int) and 0 <= size <= limit for size in sizes)
+
     def find(self) -> tuple[list[Tensor], list[Step]]:
         flow, starts = self._flow, list[Tensor]()
         for step in flow.steps:
@@ -105,7 +136,8 @@ class _Counts:
                 needed += step.inputs
                 users.append(step)
         needed = [t for t in needed if flow.is_float(t) and t not in self._learned]
-        return list(closure([*needed, *self._of_sizes()], self._backward)), users
+        exact = closure([*needed, *self._of_sizes()], self._backward)
+        return [*exact, *self._returned_indices()], users
 
 
 def find_counts(flow: FloatFlow) -> tuple[list[Tensor], list[Step]]:

@@ -9,6 +9,7 @@ from textir.analysis.float_counts import ARITHMETIC, find_counts
 from textir.analysis.float_extremes import TOO_LARGE, TOO_SMALL, has_tiny
 from textir.analysis.float_flow import CASTS, COMPARING, MOVING, RELAYING, FloatFlow, Step, closure
 from textir.analysis.operators import is_quantization
+from textir.ir.dtypes import CODES
 from textir.ir.node import Node
 from textir.ir.tensor import Tensor
 
@@ -64,9 +65,10 @@ class Plan:
 
     def keep_counts(self) -> None:
         values, users = find_counts(self.flow)
+        outputs = set(self.flow.graph.outputs)
         self._keep([*map(self.flow.writer.get, values), *users], "counts")
         for tensor in values:
-            if tensor not in self.flow.writer:
+            if tensor not in self.flow.writer or tensor in outputs:
                 self.pinned.setdefault(tensor, "counts")
 
     def _keep_scaling(self, starts: Iterable[Tensor], reason: Reason) -> None:
@@ -147,7 +149,18 @@ class Plan:
             if users:
                 self._keep([*map(flow.writer.get, copies), *users], "small")
                 starts += [t for step in users if step.op in _SCALING for t in step.results]
+        for step in flow.steps:  # before opset 11, Clip's bounds are attributes
+            bounds = map(step.node.attrs.get, ("min", "max") if step.op == "Clip" else ())
+            if any(isinstance(bound, float) and 0 < abs(bound) < TOO_SMALL for bound in bounds):
+                self._keep([step], "small")
+                starts += step.results
         self._keep_scaling(starts, "small")
+
+    def keep_wide_integers(self) -> None:
+        """Pictures and depths in uint16 use all of its range, which made-up samples do not."""
+        casts = [step for step in self.flow.steps if step.op in CASTS]
+        wide = [step for step in casts if self.flow.elem_type(step.inputs[0]) == CODES["uint16"]]
+        self.keep_values((tensor for step in wide for tensor in step.outputs), "large")
 
     def keep_measured(self, peaks: Mapping[Tensor, float]) -> None:
         self.keep_values((t for t, top in peaks.items() if top > TOO_LARGE), "large")

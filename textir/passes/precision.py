@@ -8,6 +8,7 @@ from typing import Any
 from textir.analysis.float_extremes import (
     MASK,
     MAX_SCORE,
+    TOO_LARGE,
     HugeValues,
     find_huge_values,
     literal_peaks,
@@ -167,6 +168,7 @@ class _Conversion:
         flow, plan = self._flow, self._plan
         stored = literal_peaks(flow)
         plan.keep_small_constants(stored)
+        plan.keep_wide_integers()
         asked = {step for step, reason in plan.kept.items() if reason == "asked"}
         huge = find_huge_values(flow, stored, asked)
         ranges = None
@@ -237,7 +239,7 @@ class _Conversion:
             return
         large = [tensor for tensor, why in self._plan.pinned.items() if why == "large"]
         worst = max(large, key=lambda tensor: self._peaks.get(tensor, 0), default=None)
-        if worst and "large" in self._plan.kept.values() and worst in self._peaks:
+        if worst and "large" in self._plan.kept.values() and self._peaks.get(worst, 0) > TOO_LARGE:
             top = f"{self._peaks[worst]:.3g}"
             yield note(f"{quoted(worst.name)} reaches {top}; the limit is half of float16's 65,504")
         if ranges is None:
