@@ -190,6 +190,24 @@ def test_wildcards_and_the_home_folder_without_a_shell(monkeypatch, folder):
     assert "cannot read *.onnx" in cli("check", "*.onnx", status=2).err
 
 
+@pytest.mark.parametrize("has_sh", [True, False])
+def test_the_pager(monkeypatch, capsys, has_sh):
+    if has_sh:
+        monkeypatch.setattr(shutil, "which", {"sh": "/bin/sh"}.get)
+    monkeypatch.setattr(Console, "interactive", True)
+    lines = [f"é {number}" for number in range(300)]
+    monkeypatch.setenv("PAGER", 'LC_ALL=C dd "of=all lines"')
+    Console().page(lines)
+    assert (Path("all lines").read_text("utf-8").splitlines(), capsys.readouterr().out) == (
+        lines,
+        "",
+    )
+    for setting in ("no-such-pager", "'less"):
+        monkeypatch.setenv("PAGER", setting)
+        Console().page(lines)
+        assert capsys.readouterr().out.splitlines() == lines
+
+
 def test_a_pipe_whose_reader_has_left():
     class Pipe(io.RawIOBase):
         def write(self, content):

@@ -53,9 +53,10 @@ def test_neither_a_model_nor_another_file_is_written_over(name):
     textir.save(filled(1), name)
     Path("config.json").write_text('{"model_type": "bert"}')
     Path("cut" + name).write_bytes(Path(name).read_bytes()[:200])
+    Path("sorted.json").write_text('{"graph": {"name": "g"}, "irVersion": 8}')
     before = files()
     assert "other than a model" in cli("convert", name, "config.json", status=2).err
-    for model in (name, "cut" + name):
+    for model in (name, "cut" + name, "sorted.json"):
         assert "it holds a model" in cli("apply", name, "-c", f"history {model}", status=2).err
     assert files() == before
 
@@ -66,7 +67,7 @@ def test_what_a_form_cannot_hold_is_refused(name, monkeypatch):
     assert "would lose some of this model" in cli("convert", "m.onnx", name, status=2).err
     assert not Path(name).exists()
     textir.save(filled(1), name)
-    monkeypatch.setattr(other_forms, "MAX_BYTES", 4000)
+    monkeypatch.setitem(other_forms.MAX_BYTES, other_forms.form_of(Path(name)), 4000)
     assert "may have 4.0 kB" in cli("print", name, status=2).err
     with pytest.raises(textir.Error, match=r"may have 4\.0 kB"):
         textir.save(filled(1), "new" + name)
@@ -83,6 +84,7 @@ def test_a_binary_model_under_such_a_name():
     [
         ("m.json", b'{"vocab": 1}', 'not an ONNX model in JSON: Message type "onnx.ModelProto" has no field named "vocab"'),
         ("m.json", b'{\n"ir_version": "8",', "line 2"),
+        ("m.json", b'{"graph": {"node": [{"op": 1}]}}', 'JSON: Message type "onnx.NodeProto" has no field named "op" at "ModelProto.graph.node[0]"'),
         ("m.json", b"[1]", "not an ONNX model in JSON"),
         ("m.json", b"{}", "it holds no graph"),
         ("m.json", b'{\n"doc_string": "\xe9"}', "line 2 is not UTF-8"),

@@ -74,14 +74,14 @@ def _holds_text_model(path: Path) -> bool:
 def holds_model_in_form(path: Path, content: Path | None = None) -> bool:
     """Whether a file with a name such as NAME.json holds a model. Most of those do not."""
     form = next(filter(None, map(form_of, link_chain(path))), None)
-    if form is None or not _head(content or path):
+    if form is None or not (head := _head(content or path)):
         return False
-    source = SourceFile(content or path)
+    if _FORM_START.match(head.decode(json.detect_encoding(head), "replace")):
+        return True  # even if it is damaged, or too large to read
     try:
-        read_form(source, form)
+        read_form(SourceFile(content or path), form)
     except Error:
-        head = _head(content or path)  # it may be damaged, or too large to read
-        return bool(_FORM_START.match(head.decode(json.detect_encoding(head), "replace")))
+        return False
     return True
 
 
@@ -124,7 +124,7 @@ def _locations(model: Path) -> set[str]:
     """Return the data files that a model names, without building its graph."""
     try:
         source = _opened(model)
-        if form_of(model) and source.size > MAX_BYTES:
+        if (form := form_of(model)) and source.size > MAX_BYTES[form]:
             return set()
         if model.suffix.lower() in (*TEXT_SUFFIXES, *FORMS):
             found = set(_TEXT_LOCATION.findall(source.read(0, source.size)))

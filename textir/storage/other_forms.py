@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from pathlib import Path
 
 from google.protobuf.message import DecodeError, Message
@@ -18,7 +19,8 @@ FORMS = {
     **dict.fromkeys((".json", ".onnxjson"), JSON),
     **dict.fromkeys((".textproto", ".txtpb", ".prototxt", ".pbtxt"), TEXTPROTO),
 }
-MAX_BYTES = 500_000_000
+#: Protobuf's text reader takes a hundred bytes of memory for each one of a long string.
+MAX_BYTES = {JSON: 500_000_000, TEXTPROTO: 100_000_000}
 #: What else people save as a model is saved, with a field that it always has.
 _PARTS: dict[str, tuple[type[Message], str]] = {
     "function": (FunctionProto, "node"),
@@ -49,7 +51,8 @@ def _parse(content: bytes, form: str | None, message: Message) -> None:
     except RecursionError:
         raise Error("it is nested too deeply") from None
     except (DecodeError, json_format.ParseError, text_format.ParseError, ValueError) as error:
-        raise Error(clip(str(error).partition("\n")[0], 240)) from None
+        reason = re.sub(r"Failed to parse \w+ field: ", "", str(error).partition("\n")[0])
+        raise Error(clip(reason, 240)) from None
 
 
 def lone_part(content: bytes, form: str | None = None) -> str | None:
@@ -102,5 +105,5 @@ def in_form(pieces: list[Piece], form: str) -> bytes:
 
 
 def _check_size(size: int, form: str) -> None:
-    if size > MAX_BYTES:
-        raise Error(f"a model in {form} may have {byte_size(MAX_BYTES)}, besides external data")
+    if size > (limit := MAX_BYTES[form]):
+        raise Error(f"a model in {form} may have {byte_size(limit)}, besides external data")
