@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.older import pytest_collection_modifyitems, pytest_runtest_call  # noqa: F401
 from tests.support import SAMPLES
 
 settings.register_profile(

@@ -13,6 +13,14 @@ CURRENT = {"onnx": "1.24", "onnxruntime": "1.32"}
 
 #: The start of a test's name, the package that must be current, and what an older one does.
 NEEDS = [
+    ("test_conversion_keeps_the_values[whole nearest]", "onnxruntime", "Resize with axes crashes"),
+    ("test_conversion_keeps_the_values[no axes, no reduction]", "onnxruntime", "ReduceL2 fails"),
+    ("test_conversion_keeps_the_values[layer norm far from zero]", "onnxruntime", "LayerNormalization does not broadcast its scale"),
+    ("test_random_nodes_have_the_sizes_that_onnxruntime_computes[OneHot]", "onnxruntime", "it crashes"),
+    ("test_random_nodes_have_the_sizes_that_onnxruntime_computes[DeformConv]", "onnxruntime", "it has no kernel"),
+    ("test_random_nodes_have_the_sizes_that_onnxruntime_computes[Reduce", "onnxruntime", "empty inputs get other sizes"),
+    ("test_refused_by_both", "onnx", "its parser takes more"),
+    ("test_what_onnx_prints", "onnx", "its parser reads `a: float = 1` as an integer"),
 ]  # fmt: skip
 
 #: A failure that only says that a package is too old: its type, then its message.

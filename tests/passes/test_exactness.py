@@ -5,6 +5,7 @@ import onnx
 import pytest
 
 import textir
+from tests.older import is_older
 from tests.random_graphs import random_feeds, random_text
 from tests.support import assert_same_bits, assert_valid, real_feed, run, wire
 
@@ -46,6 +47,8 @@ def test_operator_models_fold_to_their_expected_outputs(operator_cases):
     for case in operator_cases:
         inputs, expected = case.data_sets[0]
         graph = textir.import_onnx(case.model)
+        if case.name.startswith("test_l2normalization") and is_older("onnx"):
+            continue  # it expected NaN for a norm of 0
         if len(graph.nodes) > 12 or any(value.type != "tensor_type" for value in graph.inputs):
             continue
         for tensor, value in zip(graph.inputs, inputs, strict=True):
@@ -64,7 +67,7 @@ def test_operator_models_fold_to_their_expected_outputs(operator_cases):
                     np.testing.assert_allclose(
                         got.astype(complex), wanted.astype(complex), loose, 1e-3, err_msg=case.name
                     )
-    assert folded > 1200
+    assert folded > (900 if is_older("onnx") or is_older("onnxruntime") else 1200)
 
 
 @pytest.mark.real
