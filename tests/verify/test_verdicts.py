@@ -9,6 +9,7 @@ from tests.support import model
 from textir.analysis.given import read_given
 from textir.diff.compare import compare
 from textir.verify.arrays import Gap, Tolerance
+from textir.verify.seams import Seams
 from textir.verify.trials import verify
 
 X = "g (float[N,4] x) => (float[N,4] y) "
@@ -145,7 +146,7 @@ def test_inputs_that_are_never_made_up_can_be_given():
 
 
 def test_no_seams_are_sought_in_a_random_model(monkeypatch):
-    monkeypatch.delattr("textir.verify.seams.Seams.follow")
+    monkeypatch.delattr(Seams, "follow")
     assert verdict_on(X + "{ r = RandomNormalLike (x)  y = «Add|Sum» (x, r) }").status == "random"
 
 
