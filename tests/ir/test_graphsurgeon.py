@@ -10,6 +10,7 @@ import onnx_graphsurgeon
 import pytest
 
 import textir
+import textir.graphsurgeon
 from tests.edge_models import edge_models
 from tests.support import HEADER, assert_valid, floats, model, names, run, wire
 
@@ -237,3 +238,34 @@ def test_pickles_and_deep_copies():
     assert twin == graph.nodes[1]
     twin.inputs.clear()
     assert wire(graph) == wire(again)
+
+
+@pytest.mark.parametrize("gs", [textir, textir.graphsurgeon])
+def test_a_copy_keeps_a_function_that_was_given_to_a_subgraph(gs):
+    def calling(callee, name):
+        function = gs.Function(name, inputs=[gs.Variable("p")], opset=18)
+        function.functions += [callee] if callee else []
+        op = {"op": callee.name, "domain": callee.domain} if callee else {"op": "Neg"}
+        function.outputs = function.layer(inputs=function.inputs, outputs=["q"], **op)
+        return function
+
+    graph = gs.import_onnx(onnx.parser.parse_model(SOURCE))
+    branch = gs.Graph(functions=[calling(calling(None, "Inner"), "Outer")], opset=18)
+    branch.outputs = branch.Outer(inputs=graph.outputs)
+    attrs = {"then_branch": branch, "else_branch": branch}
+    graph.layer(op="If", inputs=[np.array(True)], outputs=["z"], attrs=attrs)
+    for source in (graph, graph.copy()):
+        assert names(gs.export_onnx(source).functions) == ["Outer", "Inner"]
+
+
+@pytest.mark.parametrize("gs", [textir, textir.graphsurgeon])
+def test_a_fault_within_opset_is_raised_as_it_is(gs):
+    graph = gs.Graph(import_domains=[("", 13)])
+    for name in ("opset", "unheard_of"):
+        with pytest.raises(AttributeError, match="'tuple' object has no attribute 'domain'"):
+            getattr(graph, name)
+
+
+def test_layer_names_a_list_that_was_not_unpacked():
+    with pytest.raises(textir.Error, match="unpack it"):
+        textir.Graph().layer(op="Neg", inputs=[[textir.Variable("x")]])

@@ -41,6 +41,8 @@ def add_layer(
             return Constant(fresh("onnx_graphsurgeon_constant"), item)
         if isinstance(item, list | tuple | numbers.Number):
             given = np.array(item)
+            if given.dtype == object and any(isinstance(entry, Tensor) for entry in given.flat):
+                raise Error("layer got a list of tensors where one belongs; unpack it with `*`")
             dtype = np.float32 if given.dtype.kind == "f" and given.size else np.int64
             return Constant(fresh("onnx_graphsurgeon_lst_constant"), np.array(item, dtype))
         raise Error(f"layer takes tensors, names, arrays and lists, not {clip(repr(item))}")

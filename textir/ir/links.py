@@ -117,7 +117,7 @@ class _ObservedList(list[T]):
 
     # Pickling and deep copies restore the other side of each link too, so no hook may run.
     def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
-        slots: tuple[str, ...] = self.__slots__
+        slots: tuple[str, ...] = self.__slots__ or NodeList.__slots__  # its subclasses add none
         return type(self), (), (self[:], {name: getattr(self, name) for name in slots})
 
     def __setstate__(self, state: tuple[list[T], dict[str, Any]]) -> None:

@@ -11,6 +11,7 @@ from textir.errors import Error, quoted
 from textir.graphsurgeon.ir import tidying
 from textir.graphsurgeon.ir.copying import NameCopier
 from textir.graphsurgeon.ir.node import Node
+from textir.graphsurgeon.ir.node_lists import FormerNodes, GrowingNodes
 from textir.graphsurgeon.ir.standing_in import StandIn, take_over
 from textir.graphsurgeon.logger import G_LOGGER
 from textir.ir import graph as plain
@@ -29,13 +30,15 @@ _Builder = TypeVar("_Builder", bound=Callable[..., Any])
 _Builders = dict[str, Callable[..., Any]]
 
 
-class _FormerNodes(NodeList):
-    """What `graph.nodes` was before an assignment. Changing it changes no graph."""
+def _signature(field: str) -> property:
+    """A copy has no producer to GraphSurgeon. The header keeps it, for textir's own functions."""
+    inherited = vars(plain.Graph)[field]
 
-    __slots__ = ()
+    def assign(graph: Graph, text: str) -> None:
+        graph._blank = graph._blank - {field}
+        inherited.fset(graph, text)
 
-    def _changed(self, removed: object, added: object) -> None:
-        pass
+    return property(lambda graph: "" if field in graph._blank else inherited.fget(graph), assign)
 
 
 class Graph(plain.Graph, metaclass=StandIn, stands_for=plain.Graph):
@@ -46,6 +49,11 @@ class Graph(plain.Graph, metaclass=StandIn, stands_for=plain.Graph):
     hides_weights = True
     #: An opset that a script set, which the imports overrule when the graph is exported.
     _claimed_opset: int | None = None
+    _blank: frozenset[str] = frozenset()
+
+    if not TYPE_CHECKING:
+        producer_name = _signature("producer_name")
+        producer_version = _signature("producer_version")
 
     def __init__(
         self,
@@ -74,6 +82,7 @@ class Graph(plain.Graph, metaclass=StandIn, stands_for=plain.Graph):
 
     @property
     def nodes(self) -> NodeList:
+        self._nodes.__class__ = GrowingNodes
         return self._nodes
 
     @nodes.setter
@@ -84,7 +93,7 @@ class Graph(plain.Graph, metaclass=StandIn, stands_for=plain.Graph):
         if not open_transactions():  # a script may still hold the old list, to go through it
             self._nodes = NodeList.of(self)
             list.extend(self._nodes, former)
-            former.__class__ = _FormerNodes
+            former.__class__ = FormerNodes
         self._nodes[:] = wanted
 
     @property
@@ -168,10 +177,12 @@ class Graph(plain.Graph, metaclass=StandIn, stands_for=plain.Graph):
 
         For a subgraph, `tensor_map` gives the outer tensors that the copy reads, by name.
         """
-        return copy_graph(self, tensor_map, NameCopier)
+        twin = copy_graph(self, tensor_map, NameCopier)
+        twin._blank = frozenset({"producer_name", "producer_version"})
+        return twin
 
     def __deepcopy__(self, memo: object) -> Self:
-        twin = self.copy()
+        twin = copy_graph(self, None, NameCopier)
         for constant in all_constants(twin):
             if constant._array is None:
                 constant.data = constant.data

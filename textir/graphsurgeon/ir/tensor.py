@@ -6,6 +6,8 @@ from collections.abc import Iterable, Sequence
 from copy import copy
 from typing import Any, cast
 
+import numpy as np
+
 from textir.graphsurgeon.ir.standing_in import StandIn, take_over
 from textir.graphsurgeon.ir.values import Dims, shown_type
 from textir.graphsurgeon.ir.values import LazyValues as LazyValues
@@ -16,8 +18,10 @@ from textir.ir.data import TensorData
 from textir.ir.dtypes import Array
 from textir.ir.links import Uses
 from textir.ir.node import Node
+from textir.ir.recast import largest_finite
 from textir.ir.value_type import TENSOR, Dim, ValueType
 
+_FLOAT8_TYPES = range(17, 21)
 #: The fields that only a variable or only a constant has.
 _OWN_FIELDS = {
     *("elem_type", "_shape", "type", "_detailed", "_given_dtype"),
@@ -188,6 +192,10 @@ class Constant(plain.Constant, Tensor, stands_for=plain.Constant):
 
     @property
     def data(self) -> TensorData:
+        if self._export_type in _FLOAT8_TYPES and self._array is not None:
+            top = largest_finite(self._export_type)  # a plain cast would make NaN of the rest
+            wide = self._array.astype(np.float32).clip(-top, top)
+            return TensorData.from_array(wide.astype(dtypes.numpy_dtype(self._export_type)))
         return super().data if self._lazy is None else self._lazy.data
 
     @data.setter

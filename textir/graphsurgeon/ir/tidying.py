@@ -5,13 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from textir.errors import Error, quoted
 from textir.graphsurgeon.ir.standing_in import take_over
 from textir.ir.function import Function
 from textir.ir.graph import Graph
 from textir.ir.node import Node
 from textir.ir.order import callees_among, ordered, producers
-from textir.ir.rewiring import ancestors
 from textir.ir.walk import nested, reads
 from textir.passes.cleanup import remove_dead
 
@@ -21,10 +19,6 @@ T = TypeVar("T", Node, Function)
 def clean(root: Graph, subgraphs: bool, node_outputs: bool) -> None:
     for tensor in root.inputs:
         tensor.inputs = list(tensor.writers)  # only those that have left the graph are dropped
-    for tensor in ancestors(root.outputs, stop=root.inputs)[1]:
-        if not tensor.writers and tensor.inputs:
-            label = quoted(tensor.inputs[0].label)
-            raise Error(f"node {label} is needed, but is not in the graph's `nodes`")
     remove_dead(root, subgraphs=subgraphs, functions=False)
     for scope in nested(root) if subgraphs else [root]:
         returned = {tensor.name for tensor in scope.outputs}

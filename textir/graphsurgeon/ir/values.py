@@ -109,13 +109,7 @@ class LazyValues:
     def load(self) -> Array:
         """Return the values in a new array."""
         constant = self._constant()
-        data = constant.data
-        if data.external and data.blob is None:  # onnx looks in the working directory
-            from onnx.numpy_helper import to_array
-
-            Writer(Habits()).tensor(constant, data, proto := TensorProto())
-            return np.array(to_array(proto))
-        return Constant(constant.name, data).values
+        return Constant(constant.name, constant.data).values
 
     def __repr__(self) -> str:
         return f"{type(self).__name__} (shape={self.shape}, dtype={self.dtype})"
