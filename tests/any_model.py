@@ -57,4 +57,5 @@ def any_model(random):
     return onnx.ModelProto.FromString(_message(random, onnx.ModelProto.DESCRIPTOR, 0))
 
 
-any_models = st.randoms(use_true_random=True).map(any_model)
+#: Encoded, since protobuf 4 cannot show a message with a string that is not UTF-8.
+any_models = st.randoms(use_true_random=True).map(lambda r: any_model(r).SerializeToString())

@@ -19,6 +19,8 @@ NEEDS = [
     ("test_random_nodes_have_the_sizes_that_onnxruntime_computes[OneHot]", "onnxruntime", "it crashes"),
     ("test_random_nodes_have_the_sizes_that_onnxruntime_computes[DeformConv]", "onnxruntime", "it has no kernel"),
     ("test_random_nodes_have_the_sizes_that_onnxruntime_computes[Reduce", "onnxruntime", "empty inputs get other sizes"),
+    ("test_other_huge_constants_keep_their_values[-1e9-s = Where", "onnx", "its reference LogSoftmax underflows"),
+    ("test_narrow_ends[int4", "onnxruntime", "it has no Cast for int4"),
     ("test_refused_by_both", "onnx", "its parser takes more"),
     ("test_what_onnx_prints", "onnx", "its parser reads `a: float = 1` as an integer"),
 ]  # fmt: skip

@@ -7,10 +7,9 @@ import numpy as np
 import onnx
 import pytest
 from hypothesis import given, settings
-from hypothesis import strategies as st
 
 import textir
-from tests.any_model import any_model
+from tests.any_model import any_models
 from tests.conftest import REAL_MODELS
 from tests.edge_models import edge_models
 from tests.older import is_older
@@ -42,10 +41,10 @@ def test_operator_models(operator_cases):
 
 
 @settings(max_examples=200)
-@given(st.randoms(use_true_random=True))
-def test_any_model(random):
+@given(any_models)
+def test_any_model(encoded):
     """An older onnx.parser lacks the quotes that nearly all of these need."""
-    assert_round_trip(any_model(random), is_judged=not is_older("onnx"))
+    assert_round_trip(onnx.ModelProto.FromString(encoded), is_judged=not is_older("onnx"))
 
 
 def test_scikit_learn_forest():

@@ -38,8 +38,8 @@ g (float[N,3,?] x) => (float[N,3] y)
 
 
 @cache
-def full_grammar():
-    grammar = parser._Grammar()
+def full_grammar(of_rules):
+    grammar = parser._Grammar(of_rules)
     grammar.terminals = [t for t in grammar.terminals if t.name not in ("PLAIN_NODE", "SIZES")]
     return grammar
 
@@ -106,7 +106,7 @@ def test_nodes_with_the_same_attributes_share_nothing():
 
 
 def test_the_grammar_has_the_one_pattern_for_a_string():
-    patterns = {terminal.name: terminal.pattern for terminal in parser._grammar().terminals}
+    patterns = {terminal.name: terminal.pattern for terminal in parser._grammar(False).terminals}
     assert patterns["STRING"].to_regexp() == STRING
     assert STRING in patterns["ELEMENTS"].to_regexp()
 

@@ -48,7 +48,8 @@ def test_operator_models(operator_cases, step):
 
 @settings(max_examples=150)
 @given(any_models)
-def test_any_model(proto):
+def test_any_model(encoded):
+    proto = onnx.ModelProto.FromString(encoded)
     assert_round_trip(proto)
     textir.to_text(textir.import_onnx(proto), layered=True)
 

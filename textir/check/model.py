@@ -28,8 +28,11 @@ from textir.ir.walk import all_graphs, attribute_tensors, bulk_allocation, neste
 from textir.storage.light import LightWriter
 
 #: Strict inference says these of valid models: after a custom operator, of a weight that we left
-#: out, and of the signal that PyTorch gives STFT.
-_FALSE_ALARMS = ("type but instead is null", "external", "(signal) must have rank 3")
+#: out, of the signal that PyTorch gives STFT, and in onnx 1.19 of an operator's own default axes.
+_FALSE_ALARMS = (
+    *("type but instead is null", "external", "(signal) must have rank 3"),
+    "MeanVarianceNormalization): [ShapeInferenceError] Inference error(s): (op_type:Constant)",
+)
 #: Up to this one, an older onnx lacks only element types, and says so if it meets one.
 _NEWEST_IR_VERSION = 14
 
