@@ -13,7 +13,7 @@ import click
 from textir.errors import Error, clip
 from textir.repl.script import as_word, split, split_assignment, unquoted
 
-GROUPS = ("File", "Look", "Tidy", "Compose", "Shape", "Change")
+GROUPS = ("File", "Look", "Judge", "Change", "Tidy", "Deploy", "Shape", "Compose")
 
 
 class Word(click.ParamType):  # type: ignore[type-arg]  # generic only from click 8.4

@@ -10,6 +10,7 @@ import pytest
 
 import textir
 from tests.support import ROOT, cli, names, ops, real_feed, run, shell
+from textir.cli.main import cli as group
 from textir.repl import commands
 from textir.repl.registry import COMMANDS
 
@@ -66,6 +67,18 @@ def test_every_command_is_listed_and_has_help():
         shown = cli(stdin=f"help {name}").out
         assert command.example in shown
         assert max(map(len, shown.splitlines())) <= 80
+
+
+def test_help_and_the_docs_group_the_commands_alike():
+    shown = cli(stdin="help").out.splitlines()
+    assert len(shown) <= 24
+    assert max(map(len, shown)) <= 80
+    rows = (ROOT / "docs" / "commands.md").read_text("utf-8").splitlines()
+    for name, command in COMMANDS.items():
+        assert any(re.match(rf"\| \[?{command.group}\b.*`{name}`", row) for row in rows), name
+        assert f"  {name} " in cli(stdin=f"help {command.group.lower()}").out
+    visible = {name for name, command in group.commands.items() if not command.hidden}
+    assert set(re.findall(r"(?m)^  ([a-z]+)  ", cli("--help").out)) == visible
 
 
 @pytest.mark.real

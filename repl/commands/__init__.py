@@ -10,7 +10,7 @@ from textir.repl.registry import COMMANDS
 
 #: In the order in which `help` lists their commands.
 _MODULES = (
-    *("file", "survey", "look", "judge", "profile"),
+    *("file", "helping", "survey", "look", "judge", "profile"),
     *("tidy", "rules", "compose", "shape", "precision", "ends", "change"),
 )
 

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from pathlib import Path
 
 import click
 
-from textir.errors import Error, plural, quoted, suggestion
+from textir.errors import plural
 from textir.grammar.text import Inline
 from textir.repl.journal import left_behind
-from textir.repl.registry import COMMANDS, GROUPS, NAME, SOURCE, TARGET, Command, Word, command
+from textir.repl.registry import NAME, SOURCE, TARGET, command
 from textir.repl.runner import Quit, run_script
 from textir.repl.script import as_word
 from textir.repl.session import Session
@@ -80,30 +79,6 @@ def undo(session: Session) -> None:
 def redo(session: Session) -> None:
     """Make the last undone edit again."""
     session.redo()
-
-
-def command_help(known: Command, width: int) -> Iterator[str]:
-    context = click.Context(known.parser, info_name=known.name, terminal_width=width)
-    yield from known.parser.get_help(context).replace("Usage: ", "", 1).split("\n")
-    yield from ("", "Example:", f"  {known.example}")
-
-
-@command("help", "File", "help merge")
-@click.argument("name", metavar="[COMMAND]", type=Word("command"), required=False)
-def show_help(session: Session, name: str | None) -> None:
-    """List the commands, or explain one."""
-    screen = session.console.screen
-    if name is not None:
-        if name not in COMMANDS:
-            raise Error(f"unknown command {quoted(name)}{suggestion(name, COMMANDS)}")
-        session.console.lines(command_help(COMMANDS[name], min(screen.width or 80, 100) - 2))
-        return
-    lines = []
-    for group in dict.fromkeys([*GROUPS, *(known.group for known in COMMANDS.values())]):
-        members = [known for known in COMMANDS.values() if known.group == group]
-        lines += [screen.paint(group, "bold")] if members else []
-        lines += [f"  {screen.paint(f'{m.name:15}', 'type')} {m.summary}" for m in members]
-    session.console.page([*lines, "", "`help COMMAND` gives its options and an example."])
 
 
 @command("quit", "File", "quit")

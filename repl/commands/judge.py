@@ -32,7 +32,7 @@ def _baseline(session: Session, file: Path | None) -> Graph:
     return session.read(file) if file else session.opened.graph
 
 
-@command("diff", "Look", "diff old.onnx --names")
+@command("diff", "Judge", "diff old.onnx --names")
 @click.argument("file", type=SOURCE, required=False)
 @click.option("--full", is_flag=True, help="Page through every changed line of the exact text.")
 @click.option("--names", is_flag=True, help="List what was renamed.")
@@ -48,7 +48,7 @@ def diff(session: Session, file: Path | None, full: bool, names: bool) -> None:
     session.console.page(full_diff(old.lines, session.state.lines, replace(screen, width=None)))
 
 
-@command("verify", "Look", "verify sr=16000 batch=4")
+@command("verify", "Judge", "verify sr=16000 batch=4")
 @click.argument("file", type=SOURCE, required=False)
 @settings_argument
 @inputs_option
@@ -63,7 +63,7 @@ def verify(
     full: bool,
     **tolerances: float | None,
 ) -> None:
-    """Check that it still computes what it did when opened, or what FILE does.
+    """Check that it computes what it did when opened, or what FILE does.
 
     NAME=VALUE gives an input or the size of a dim.
     """
@@ -91,7 +91,7 @@ def _describe_output(name: str, value: Any) -> list[str]:
     return lines + [f"  {describe_weight(data)}"] * (value.size > 8)
 
 
-@command("run", "Look", "run sr=16000 --save out.npz")
+@command("run", "Judge", "run sr=16000 --save out.npz")
 @settings_argument
 @inputs_option
 @click.option("--save", type=TARGET, metavar="Y.npz", help="Keep the outputs in a file.")
@@ -110,7 +110,7 @@ def run(
         session.write_file(save, running.as_npz(outputs), f"saved the outputs to {save}")
 
 
-@command("check", "Look", "check")
+@command("check", "Judge", "check")
 def check(session: Session) -> None:
     """List the model's problems."""
     problems, screen = session.state.problems, session.console.screen

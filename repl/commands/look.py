@@ -24,7 +24,7 @@ full_option = click.option(
 @depth_option
 @full_option
 def show(session: Session, name: str | None, depth: int | None, full: bool) -> None:
-    """Print the model, a function, a layer, or a node among its neighbours."""
+    """Print the model, a function, a layer, or a node and its neighbours."""
     state, screen = session.state, session.console.screen
     if name is None:
         screen = replace(screen, width=None) if full else screen

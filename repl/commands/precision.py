@@ -14,7 +14,7 @@ from textir.repl.registry import NAME, TEXT, command
 from textir.repl.session import Session
 
 
-@command("precision", "Shape", "precision float16 --keep-io --keep lm_head Softmax")
+@command("precision", "Deploy", "precision float16 --keep-io --keep lm_head Softmax")
 @click.argument("to", type=TEXT, metavar="float16|bfloat16|float32")
 @settings_argument
 @click.option("--keep-io", is_flag=True, help="Inputs and outputs keep their types.")

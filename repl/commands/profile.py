@@ -15,7 +15,7 @@ from textir.repl.session import Session
 from textir.repl.shared_options import by_option, no_timing_option
 
 
-@command("profile", "Look", "profile layers.3 batch=4 --by operator")
+@command("profile", "Judge", "profile layers.3 batch=4 --by operator")
 @click.argument("name", type=Word("layer"), required=False)
 @settings_argument
 @by_option

@@ -19,7 +19,7 @@ files_option = click.option(
 )
 
 
-@command("fuse", "Tidy", "fuse --skip gemm")
+@command("fuse", "Deploy", "fuse --skip gemm")
 @click.argument("names", metavar="[RULE]...", type=RULE, nargs=-1)
 @click.option("--skip", type=RULE, multiple=True, metavar="RULE", help="Leave this rule out.")
 @files_option
@@ -44,7 +44,7 @@ def fuse(
     )
 
 
-@command("rules", "Look", "rules gelu")
+@command("rules", "Deploy", "rules gelu")
 @click.argument("name", metavar="[RULE]", type=RULE, required=False)
 @files_option
 def rules(session: Session, name: str | None, files: tuple[Path, ...]) -> None:

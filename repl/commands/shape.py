@@ -65,7 +65,7 @@ def expand_outputs(session: Session, axis: int) -> None:
     session.edit(lambda graph: textir.expand_outputs(graph, axis))
 
 
-@command("hollow", "Shape", "hollow --range")
+@command("hollow", "Tidy", "hollow --range")
 @click.option("--range", "ramp", is_flag=True, help="Make a ramp from 0 to 1, not 0.5s.")
 def hollow(session: Session, ramp: bool) -> None:
     """Replace the weights by made-up values, for sharing."""

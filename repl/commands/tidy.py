@@ -106,7 +106,7 @@ def outline(session: Session) -> None:
     session.edit(lambda graph: textir.outline(graph, report=session.remark))
 
 
-@command("opset", "Tidy", "opset 18")
+@command("opset", "Deploy", "opset 18")
 @click.argument("version", metavar="N", type=int)
 def opset(session: Session, version: int) -> None:
     """Convert to another opset, functions included."""

@@ -41,7 +41,7 @@ def textir_with(files, commands, status=0):
 
 
 def test_a_command_and_a_rule():
-    shown = textir_with({}, "sign; help; rules; fuse")
+    shown = textir_with({}, "sign; help acme; rules; fuse")
     assert shown.err == ""
     for said in ('producer_name: "acme"', "Acme\n  sign", "Two Negs are none", "y = Abs (x)"):
         assert said in shown.out

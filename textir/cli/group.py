@@ -38,6 +38,13 @@ def _expand(context: click.Context, parameter: click.Parameter, paths: tuple[Pat
 files_argument = click.argument(
     "files", metavar="FILE...", type=FILE, nargs=-1, required=True, callback=_expand
 )
+#: How `--help` lists the commands.
+SECTIONS = {
+    "Look": ("layers", "print", "draw", "profile", "check"),
+    "Change": ("edit", "apply", "convert", "fmt"),
+    "Review": ("diff", "review"),
+    "Set up": ("git", "lsp", "prune"),
+}
 
 
 def _keep_colour(context: click.Context, parameter: click.Parameter, value: str | None) -> None:
@@ -61,6 +68,13 @@ class _Textir(click.Group):
     def add_command(self, cmd: click.Command, name: str | None = None) -> None:
         cmd.params.append(_colour_option())
         super().add_command(cmd, name)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, names in SECTIONS.items():
+            with formatter.section(title):
+                formatter.write_dl(
+                    [(f"{name:7}", self.commands[name].get_short_help_str(66)) for name in names]
+                )
 
     def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
         word = args[0]
