@@ -12,7 +12,7 @@ import textir
 from tests.any_model import any_model
 from tests.edge_models import edge_models
 from tests.random_graphs import random_text
-from tests.support import assert_valid, cli, floats, shell, wire, write
+from tests.support import assert_valid, cli, floats, model, shell, wire, write
 from textir.diff.compare import compare
 from textir.diff.formats import Options, Revision, render
 from textir.diff.terminal import Screen
@@ -313,3 +313,9 @@ def test_quantized(real):
     assert "180 tensors: 78 new scales and zero points, 63 the same, 39 quantised" in shown
     assert "90 → 23 MB" in shown
     assert len(shown.splitlines()) <= 40
+
+
+def test_a_node_that_gains_an_input_and_changes_another():
+    text = "g (float[2,2] x, float[2,2] w, float[2] b) => (float[2,2] y) { y = Gemm (ARGS) }"
+    old, new = (model(text.replace("ARGS", each)) for each in ("x, w", "x, x, b"))
+    assert kinds(old, new) == ["input"]

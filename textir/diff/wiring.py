@@ -261,7 +261,7 @@ class Wiring:
         mentions: list[Tensor] = []
         operands = [t for pair in rewired.values() for t in pair if t is not None]
         self.explained.update(map(stored_source, operands))
-        if len(rewired) == len(node.inputs) == 2 and self._are_swapped(rewired):
+        if list(rewired) == [0, 1] and self._are_swapped(rewired):
             text = gist = f"{operator_name(node)} inputs swapped"
         else:
             texts = [
