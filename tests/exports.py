@@ -92,8 +92,11 @@ def seeded(make, batch):
 
 
 def export(make, path, batch, dynamo, free=()):
+    return write(*seeded(make, batch), path, dynamo, free)
+
+
+def write(net, inputs, path, dynamo, free=()):
     """`free` names the first dims of the inputs; the others stay fixed."""
-    net, inputs = seeded(make, batch)
     options = {"input_names": list(inputs), "output_names": ["output"], "dynamo": dynamo}
     if not dynamo:
         options |= {"opset_version": 17, "dynamic_axes": {n: dict(enumerate(free)) for n in inputs}}

@@ -228,3 +228,64 @@ def test_a_call_of_another_function_is_a_change_even_if_the_names_changed_places
     old = model(text.replace("OPA", "Neg").replace("OPB", "Abs"))
     new = model(text.replace("OPA", "Abs").replace("OPB", "Neg"))
     assert [change.category for change in compare(old, new).changes] == ["computation"]
+
+
+def noisy(count=5):
+    """A bulk rewrite with the single side effects that exporters leave before a stack."""
+    old = blocks(count)
+    mask = old.inputs[1]
+    for number in range(6):
+        fresh = textir.Variable(f"mask_{number}")
+        old.nodes.insert(
+            number, textir.Node("Elu", attrs={"alpha": 1.0}, inputs=[mask], outputs=[fresh])
+        )
+        mask = fresh
+    for node in old.nodes:
+        node.inputs[:1] = [mask] if node.op == "Abs" else node.inputs[:1]
+    old.nodes.append(
+        textir.Node(
+            "Tanh", "head", inputs=old.outputs[:], outputs=[textir.Variable("y", "float32")]
+        )
+    )
+    old.outputs = old.nodes[-1].outputs[:]
+    new = old.copy()
+    for number, node in enumerate(new.nodes):
+        if node.op in ("Elu", "LeakyRelu"):
+            node.attrs["alpha"] = 2.0 + number * (node.op == "Elu")
+    return old, new
+
+
+@pytest.mark.parametrize(
+    ("labels", "place"),
+    [
+        (["/blocks.0/same"], "blocks.0: "),
+        (["/blocks.4/same"], "blocks.4: "),
+        (["head"], "head: "),
+        (["/blocks.1/same", "/blocks.3/same"], "blocks.1,3: "),
+    ],
+)
+def test_an_edit_at_the_ends_or_made_twice_comes_before_side_effects(labels, place):
+    old, new = noisy()
+    for node in new.nodes:
+        node.op = "Sin" if node.name in labels else node.op
+    assert listed(report(old, new))[0].startswith(f"~ {place}")
+
+
+def test_the_layer_that_a_rewrite_missed_comes_first():
+    old, new = noisy()
+    next(node for node in new.nodes if node.name == "/blocks.2/leaky").attrs["alpha"] = 0.1
+    assert listed(report(old, new))[0].startswith("~ blocks.0-1,3-4: LeakyRelu")
+
+
+def test_a_lone_numbered_layer_around_a_stack_is_no_stack():
+    old, new = noisy()
+    for node in (*old.nodes, *new.nodes):
+        node.name = node.name and f"/parts.0/{node.name.lstrip('/')}"
+    next(node for node in new.nodes if node.name.endswith("2/sizes")).op = "Size"
+    assert listed(report(old, new))[0].startswith("~ blocks.2: ")
+
+
+def test_the_operands_that_are_left_out_are_counted():
+    step = "a{i} = Sum (y{h}, w, b, w, b, LAST) y{i} = Tanh (a{i})"
+    new = chain(step.replace("LAST", "w"), step.replace("LAST", "b"))
+    assert "Sum reads (y3, w, b, w and 2 more)" in listed(report(chain(LINEAR), new))[0]

@@ -175,3 +175,27 @@ def test_the_page_of_a_fine_tune_has_a_chart():
     page = Page(report(blocks(), blocks(seed=1), format="html"))
     assert len(page.having("style")) == 5
     assert "name weights" in page.having("class")
+
+
+TABLES = "float[2] a = {1,2}, float[2] b = {3,4}, float[2,1] c = {5,6}, float spare = {3}"
+STORING = (
+    f"g (float[2] x) => (float[2] y) <{TABLES}> {{ k = Constant <value_float = 2.0> ()"
+    " v = Constant <value_floats = [7.0, 8.0]> () t = Sum (x, k, v, a, b, c) y = Mul (t, a) }"
+)
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "classes"),
+    [
+        ("value_float = 2.0", "value = float {2}", {"cosmetic"}),
+        ("value_float = 2.0", "value = float {3}", {"computation", "cosmetic"}),
+        ("8.0", "9.0", {"weights"}),
+        (", float spare = {3}", "", {"cosmetic"}),
+        ("float[2] b", "float[1,2] b", {"computation"}),
+        ("(t, a)", "(t, b)", {"weights"}),
+        ("(t, a)", "(t, c)", {"computation"}),
+    ],
+)
+def test_the_class_of_a_change_to_what_is_stored(before, after, classes):
+    lines = report(model(STORING), model(STORING.replace(before, after)), format="json")
+    assert {name for name, has in json.loads(lines[0])["classes"].items() if has} == classes

@@ -2,8 +2,10 @@
 
 import json
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 
@@ -223,3 +225,94 @@ def test_rows_are_summed_across_chunks():
     delta = Delta.of(pieces, (7, 5))
     np.testing.assert_allclose(delta.rows, np.square(new - old).reshape(7, 5).sum(1))
     assert delta.cosine == pytest.approx(old @ new / np.linalg.norm(old) / np.linalg.norm(new))
+
+
+def test_an_infinity_is_no_cast():
+    cast = SQUARE.astype(np.float16)
+    assert listed(report(linear(SQUARE), linear(cast)))[0].startswith("~ w: float[32,32] → float16")
+    cast[1, 2] = np.inf
+    assert (
+        "cast, but differs, differs by infinity" in listed(report(linear(SQUARE), linear(cast)))[0]
+    )
+
+
+def test_one_code_of_a_quantised_weight():
+    old, new = (
+        linear(np.zeros((32, 32), np.uint8), *dequantized(), s=np.float32(0.5), z=np.uint8(3))
+        for _ in "ab"
+    )
+    weight(new, "w").values[1, 2] = 1
+    assert "[1,2] -1.5 → -1.0" in listed(report(old, new))[0]
+
+
+def test_a_weight_that_its_quantiser_has_wiped_out_comes_first():
+    old = blocks()
+    new = quantised(old)
+    weight(new, "up_3_quantized").values[:] = 0
+    weight(new, "up_3_scale").values = np.array(50, np.float32)
+    first = listed(report(old, new))[0]
+    assert "up_3" in first
+    assert "quantised, error 100%" in first
+
+
+def with_first(value, values):
+    return np.concatenate([np.array([value], values.dtype), values.ravel()])
+
+
+NUDGED = SQUARE * np.float32(1 + 2e-7)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "status"),
+    [
+        (SQUARE, NUDGED, "rounded"),
+        (with_first(-1e9, SQUARE), with_first(-1e9, SQUARE + 1), "changed"),
+        (with_first(1, SQUARE), with_first(np.inf, NUDGED), "changed"),
+        (np.arange(32) + 2**40, np.arange(32) + 2**40 + 1, "changed"),
+    ],
+    ids=["rounding", "one huge value", "infinity", "integers"],
+)
+def test_only_rounding_is_called_so(old, new, status):
+    assert accounts(linear(old), linear(new))["w"]["status"] == status
+    assert listed(report(linear(old), linear(new)))[0].startswith("~ w: ")
+
+
+def sparse(values, places, dims):
+    parts = (
+        numpy_helper.from_array(np.float32(values), "w"),
+        numpy_helper.from_array(np.int64(places)),
+    )
+    proto = textir.export_onnx(linear(SQUARE))
+    del proto.graph.initializer[:]
+    proto.graph.sparse_initializer.append(helper.make_sparse_tensor(*parts, dims))
+    return textir.import_onnx(proto)
+
+
+def test_sparse_weights_are_compared_by_their_entries():
+    huge = 10**7, 10**7
+    old = sparse([1, 2], [3, 10**7 + 5], huge)
+    (line,) = listed(report(old, sparse([1, 4], [[0, 3], [1, 5]], huge)))
+    assert "[1,5] 2.0 → 4.0" in line
+    assert report(old, sparse([1, 2, 0], [[0, 3], [1, 5], [2, 2]], huge))[0].startswith(
+        "no changes"
+    )
+    dense = linear(np.eye(5, dtype=np.float32))
+    assert report(sparse([1] * 5, range(0, 25, 6), (5, 5)), dense)[0].startswith("no changes")
+
+
+@pytest.mark.parametrize("lost", [0, 1], ids=["old", "new"])
+def test_a_weight_that_cannot_be_read_is_neither_changed_nor_dropped(lost):
+    pair = [linear(SQUARE), quantised(linear(SQUARE)) if lost else linear(SQUARE)]
+    proto = textir.export_onnx(pair[lost])
+    onnx.save(proto, "m.onnx", save_as_external_data=True, location="data", size_threshold=500)
+    Path("data").unlink()
+    pair[lost] = textir.load("m.onnx")
+    assert {each["status"] for each in accounts(*pair).values()} - {"scale"} == {"unread"}
+
+
+def test_a_changed_string_is_shown():
+    old, new = (np.array([f"word{i}" for i in range(20)], object) for _ in "ab")
+    new[7] = "other"
+    assert listed(report(linear(old), linear(new))) == [
+        '~ w: string[20], 1 of 20 values, [7] "word7" → "other"'
+    ]

@@ -102,5 +102,12 @@ class Comparison:
         source = stored_source(tensor)
         return None if source in self.fed else stored_value(source)
 
+    def has_moved(self, ours: Tensor, theirs: Tensor) -> bool:
+        """Whether two stored values are both read, but by no node that stayed in the same slot."""
+        readers = [(node, self.nodes.get(node)) for node in ours.readers]
+        slots = (zip(a.inputs, b.inputs, strict=False) for a, b in readers if b)
+        stays = any(a is ours and b is theirs for both in slots for a, b in both)
+        return bool(readers and theirs.readers) and not stays
+
     def corresponds(self, ours: Tensor, theirs: Tensor) -> bool:
         return self.values.get(ours) is theirs or self.results.get(ours) is theirs

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Hashable, Iterator
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from textir.analysis.fingerprints import Fingerprints
@@ -62,17 +62,21 @@ class Unpaired:
     def computed(self) -> list[Tensor]:
         return [t for node in self.nodes if not only_stores(node) for t in node.outputs if t.name]
 
-    def before_weights(self, result: Comparison) -> dict[Hashable, Tensor | None]:
-        """Return, by a weight's content, the value that is worked on with it, if just one is."""
-        found: dict[Hashable, Tensor | None] = {}
+    def before_weights(self, result: Comparison) -> Iterator[tuple[Tensor, Tensor]]:
+        """Yield each weight with the value that is worked on with it."""
         for node in self.nodes:
-            stored = [result.stored(tensor) for tensor in node.inputs]
-            weight = next((data for data in stored if data and data.count > SMALL), None)
-            value = next((t for t, data in zip(node.inputs, stored, strict=True) if not data), None)
-            if weight and value is not None and value.producer in self.nodes:
-                key = weight.content_key()
-                found[key] = None if key in found else value
-        return found
+            stored = {tensor: result.stored(tensor) for tensor in node.inputs}
+            weight = next((t for t, data in stored.items() if data and data.count > SMALL), None)
+            value = next((t for t, data in stored.items() if not data), None)
+            if weight is not None and value is not None and value.producer in self.nodes:
+                yield weight, value
+
+
+def _unique(pairs: Iterable[tuple[Hashable, Tensor]]) -> dict[Hashable, Tensor]:
+    found: dict[Hashable, Tensor | None] = {}
+    for key, value in pairs:
+        found[key] = None if key in found else value
+    return {key: value for key, value in found.items() if value is not None}
 
 
 def inner_results(
@@ -87,7 +91,12 @@ def inner_results(
     if names_hold:
         named = {tensor.name: tensor for tensor in new.computed()}
         yield from ((t, named[t.name]) for t in old.computed() if t.name in named)
-    theirs = new.before_weights(result)
-    for key, value in old.before_weights(result).items():
-        if value is not None and (other := theirs.get(key)) is not None:
-            yield value, other
+    # A quantiser changes a weight's values, and adds an ending to its name.
+    keys: tuple[Callable[[Tensor], Hashable], ...] = (
+        lambda weight: (data := result.stored(weight)) and data.content_key(),
+        lambda weight: weight.name.removesuffix("_quantized"),
+    )
+    sides = [list(side.before_weights(result)) for side in (old, new)]
+    for key in keys:
+        ours, theirs = (_unique((key(weight), value) for weight, value in side) for side in sides)
+        yield from ((value, theirs[found]) for found, value in ours.items() if found in theirs)

@@ -20,8 +20,8 @@ from textir.grammar.notes import field_tree
 from textir.grammar.notes.field_tree import Edit, Field, Step, Tree
 from textir.grammar.notes.note_text import spell_edits
 from textir.grammar.writing.speller import SUBGRAPH, Speller
-from textir.ir.data import TensorData
-from textir.ir.dtypes import ELEMENT_TYPES, type_name
+from textir.ir.data import TensorData, to_str
+from textir.ir.dtypes import ELEMENT_TYPES, STRING, Array, type_name
 from textir.ir.graph import Graph
 from textir.ir.habits import Habits
 from textir.ir.node import Node
@@ -63,12 +63,50 @@ def spell_delta(delta: Delta, dims: tuple[int, ...]) -> str:
     if delta.first and delta.differing <= _FEW:
         at, before, after = delta.first
         parts.append(f"{'first ' * (delta.differing > 1)}{position(at, dims)} {before} → {after}")
-    parts.append(f"max |Δ| {delta.largest:.3g}")
+    if delta.largest or delta.old_squares:  # strings and NaNs have no size
+        parts.append(f"max |Δ| {delta.largest:.3g}")
     if delta.cosine is not None:
         parts.append(f"cosine {delta.cosine:.6f}")
     if delta.new_nans:
         parts.append(f"{delta.new_nans:,} new NaN")
-    return ", ".join(parts)
+    return ", ".join(parts) or f"all {count:,} values"
+
+
+def _entries(data: TensorData) -> tuple[Array, Array]:
+    """Return the flat positions of a sparse tensor's values, and those."""
+    assert data.sparse
+    places, values = data.sparse.indices.array(), data.sparse.values.array()
+    if places.ndim == 2:
+        places = np.ravel_multi_index(tuple(places.T), data.dims)
+    if places.shape != values.shape or not ((places >= 0) & (places < data.count)).all():
+        raise ValueError
+    return places, values
+
+
+def _sparse_delta(old: TensorData, new: TensorData) -> Delta:
+    try:
+        sides = _entries(old), _entries(new)
+    except (ValueError, TypeError):
+        raise Error("cannot read a sparse tensor: its indices do not fit its dims") from None
+    places = np.union1d(sides[0][0], sides[1][0])
+    ours, theirs = (np.zeros(len(places), values.dtype) for _, values in sides)
+    for filled, (own, values) in zip((ours, theirs), sides, strict=True):
+        filled[np.searchsorted(places, own)] = values
+    delta = Delta.of([(ours, theirs)] if places.size else [], places.shape)
+    if delta.first:
+        delta.first = int(places[delta.first[0]]), *delta.first[1:]
+    return delta
+
+
+def _delta(old: TensorData, new: TensorData) -> Delta:
+    if old.sparse and new.sparse and STRING not in (old.elem_type, new.elem_type):
+        return _sparse_delta(old, new)
+    delta = Delta.between(old, new)
+    if old.strings and new.strings and delta.differing:
+        at = [a == b for a, b in zip(old.strings, new.strings, strict=True)].index(False)
+        before, after = (clip(attribute_text(to_str(d.strings[at])), 30) for d in (old, new))
+        delta.first = at, before, after
+    return delta
 
 
 def tensor_change(
@@ -84,7 +122,9 @@ def tensor_change(
     try:
         if max(old.count, new.count) <= SMALL:
             spelled = literal(old), literal(new)
-            is_spelled = spelled[0] != spelled[1] and "…" not in "".join(spelled)
+            is_spelled = (spelled[0] != spelled[1] or before != after) and "…" not in "".join(
+                spelled
+            )
             if is_spelled or old.dims != new.dims:
                 text += f"  {spelled[0]} → {spelled[1]}"
         # Quantized integers mean nothing beside the floats that they stand for.
@@ -93,7 +133,7 @@ def tensor_change(
         }
         if old.dims != new.dims or len(kinds) > 1:
             return text, facts
-        delta = deltas[old, new] = Delta.between(old, new)
+        delta = deltas[old, new] = _delta(old, new)
     except Error as error:
         return f"{text}  differs; {error}", facts
     facts |= {"differing": delta.differing, "count": new.count, "new_nans": delta.new_nans}

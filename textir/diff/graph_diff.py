@@ -210,7 +210,7 @@ class GraphDiff:
             wires.append(proto.SerializeToString())
         self._extras(old.name or "graph", wires[0], wires[1], message, None, None)
         if isinstance(old, Function) and isinstance(new, Function):
-            self._attributes("", old, new, None, None)
+            self._attributes("default", old, new, None, None)
         elif old.name != new.name and self.is_main:
             text = f"name: {clip(old.name)} → {clip(new.name)}"
             self.add("header", "graph", text, None, None, gist="graph name", counts_as="cosmetic")
@@ -240,7 +240,12 @@ class GraphDiff:
             self.add("operator", where, text, ours, theirs, exact=tuple(map(tuple, shapes)))
         if (ours.domain, ours.blank_name) != (theirs.domain, theirs.blank_name):
             result.encoding["empty fields"] = None
-        if ours.attrs or theirs.attrs:
+        before, after = constant_value(ours), constant_value(theirs)
+        if before and after and not ("value" in ours.attrs and "value" in theirs.attrs):
+            if ours.attrs.keys() != theirs.attrs.keys():
+                result.encoding["how constants are stored or shared"] = None
+            self._values(where, before, after, (ours, theirs), theirs.outputs[0])
+        elif ours.attrs or theirs.attrs:
             self._attributes(where, ours, theirs, ours, theirs)
         self._extras(where, ours.extra, theirs.extra, NodeProto, ours, theirs)
 
@@ -311,27 +316,36 @@ class GraphDiff:
         items: Sequence[NodeOrValue | None],
         value: Tensor | None,
     ) -> None:
-        """`value` is what nodes read the new tensor as; an attribute's has none."""
         old, new = ours.data, theirs.data
         if ours.name != theirs.name:
             self.result.renames.append((ours.name, theirs.name))
-        if old.content_key() != new.content_key():
-            text, facts = tensor_change(old, new, self.result.deltas)
-            is_learned = value is not None and is_weight(value)
-            self.add(
-                "attribute" if value is None else "weight",
-                where,
-                text,
-                items[0],
-                items[1],
-                gist=f"constant {describe_tensor(old)}",
-                facts=facts,
-                exact=(old.content_key(), new.content_key()),
-                counts_as="weights" if is_learned else "computation",
-            )
-        elif self._storage(old, 0) != self._storage(new, 1):
-            self.result.encoding["where or how tensors are stored"] = None
+        self._values(where, old, new, items, value)
+        if old.content_key() == new.content_key():
+            if self._storage(old, 0) != self._storage(new, 1):
+                self.result.encoding["where or how tensors are stored"] = None
         self._extras(where, old.extra, new.extra, TensorProto, *items)
+
+    def _values(
+        self,
+        where: str,
+        old: TensorData,
+        new: TensorData,
+        items: Sequence[NodeOrValue | None],
+        value: Tensor | None,
+    ) -> None:
+        """`value` is what nodes read the new tensor as; an attribute's has none."""
+        if (exact := (old.content_key(), new.content_key()))[0] == exact[1]:
+            return
+        text, facts = tensor_change(old, new, self.result.deltas)
+        if facts.get("differing") == 0 and old.elem_type == new.elem_type:  # one is sparse
+            self.result.encoding["where or how tensors are stored"] = None
+            return
+        is_learned = value is not None and is_weight(value) and old.dims == new.dims
+        more = {"gist": f"constant {describe_tensor(old)}", "facts": facts, "exact": exact}
+        more["counts_as"] = "weights" if is_learned else "computation"
+        self.add(
+            "attribute" if value is None else "weight", where, text, items[0], items[1], **more
+        )
 
     def _storage(self, data: TensorData, side: int) -> tuple[Any, ...]:
         typed = self.context.habits[side].typed_tensors if data.typed is None else data.typed
@@ -346,6 +360,7 @@ class GraphDiff:
     def report_lone_weights(self) -> None:
         """Report the initializers without a counterpart, unless they came or went with a node."""
         paired, explained = self.context.weights.taken, self.context.wiring.explained
+        ends = {*self.old.outputs, *self.new.outputs}
         for contents, sign in ((self.ours, "-"), (self.theirs, "+")):
             for constant in contents.initializers:
                 if not (constant in self.result.values or constant in paired):
@@ -353,6 +368,9 @@ class GraphDiff:
                         items = (constant, None) if sign == "-" else (None, constant)
                         text = describe_tensor(constant.data)
                         self.add("weight", constant.name, text, *items, sign=sign, gist="weight")
+                        if not (constant.readers or constant in ends or is_weight(constant)):
+                            change = self.result.changes[-1]
+                            change.counts_as, change.gist = "cosmetic", "stored constant"
 
     def _declarations(self) -> None:
         """Report `value_info`, but not that of values which came or went."""

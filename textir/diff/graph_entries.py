@@ -2,29 +2,29 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Hashable
-from functools import cached_property
 
 from textir.analysis.fingerprints import attribute_key
 from textir.analysis.layers import Layer, Layers, outermost
-from textir.analysis.layers_alike import only_stores
+from textir.analysis.layers_alike import only_stores, stored_source
 from textir.diff.changes import NAME, Change, Comparison, NodeOrValue
 from textir.diff.details import attribute_text, is_default, literal, operator_name
 from textir.diff.entries import Entry, Rank, few_places
 from textir.diff.places import Places, source_of, spell, stack_member, stem
-from textir.diff.sameness import Sameness
+from textir.diff.sameness import Sameness, is_rescaling
+from textir.diff.suspicion import Suspicion, Suspicions
 from textir.diff.weights.roles import SMALL, is_weight
 from textir.errors import clip, plural
 from textir.ir.node import Node
 from textir.ir.tensor import Tensor
-from textir.ir.walk import all_nodes, reads
 
 #: So many repeats make a pattern, from which another change can stand out.
 _BULK = 3
 #: So few single changes amid a pattern are all odd.
 _FEW = 4
-_TRAITS_WIDTH = 56
+_TRAITS_WIDTH, _MOST_OPERANDS = 56, 4
 
 
 def _nodes(items: list[NodeOrValue]) -> list[Node]:
@@ -33,6 +33,10 @@ def _nodes(items: list[NodeOrValue]) -> list[Node]:
 
 def _is_cone(change: Change) -> bool:
     return change.kind.startswith("node-") or "old_ops" in change.facts
+
+
+def _some(texts: list[str], most: int, separator: str = ", ") -> str:
+    return separator.join(texts[:most]) + f" and {len(texts) - most:,} more" * (len(texts) > most)
 
 
 def label_of(change: Change) -> str:
@@ -44,49 +48,112 @@ class GraphEntries:
 
     def __init__(self, result: Comparison, places: Places, sameness: Sameness) -> None:
         self._result, self._places, self._sameness = result, places, sameness
+        self._suspicions = Suspicions(result, places)
 
     def of(self, groups: list[list[Change]], has_bulk: bool) -> list[Entry]:
         """`has_bulk` says that something else than these has changed throughout."""
         usual: dict[Hashable, list[Change]] = {}
         for group in sorted(groups, key=len):
             usual[self._family(group[0])] = group
-        has_bulk |= any(len(group) >= _BULK for group in groups)
+        most = max(map(len, groups), default=0)
+        has_bulk |= most >= _BULK
         entries = []
         for group in groups:
             rival = usual[self._family(group[0])]
-            is_rare = len(rival) > len(group) == 1 or (len(group) == 2 and len(rival) >= 4)
-            entries.append(self._entry(group, rival if is_rare else None, has_bulk))
+            homes = [layer for change in group for layer in self._places.of_change(change)]
+            is_unlike = rival is not group and len(rival) > len(group)
+            is_unlike = is_unlike and self._suspicions.is_rare(group, homes, len(rival))
+            entry = self._entry(group, homes, rival if is_unlike else None)
+            if entry.rank == Rank.REPEATED and self._suspicions.is_rare(group, homes, most):
+                self._rank(entry, is_unlike, has_bulk)
+            entries.append(entry)
         singles = [entry for entry in entries if entry.rank == Rank.SINGLE]
         for entry in singles if has_bulk and len(singles) <= _FEW else ():
             entry.rank = Rank.ODD
+        self._raise_gaps(entries)
         return entries
+
+    def _rank(self, entry: Entry, is_unlike: bool, has_bulk: bool) -> None:
+        """Place a change that is no part of a pattern."""
+        entry.rank, entry.order, first = Rank.SINGLE, (), entry.changes[0]
+        if not has_bulk:
+            return
+        is_direct = not _is_cone(first)
+        is_tiny = all(
+            sum(not only_stores(n) for n in _nodes(s)) <= 1 for s in (first.old, first.new)
+        )
+        suspicion = self._suspicions.of(entry, is_unlike or is_direct or is_tiny)
+        is_plain = is_unlike or is_direct
+        if suspicion <= Suspicion.OUTSIDE or (is_plain and not entry.is_of_sizes):
+            entry.rank = Rank.ODD
+        entry.order = suspicion, not is_plain, entry.is_of_sizes, not is_direct, entry.count
+
+    def _raise_gaps(self, entries: list[Entry]) -> None:
+        """A repeat that misses one layer amid its stack is odd, unless that layer has a line."""
+        odd = {stack_member(x) for e in entries if e.rank < Rank.REPEATED for x in e.layers}
+        for entry in entries:
+            counts = Counter(filter(None, map(stack_member, entry.layers)))
+            if entry.rank != Rank.REPEATED or len(counts) < _BULK:
+                continue
+            stack = self._places.stack_of(next(iter(counts)))
+            usual = Counter(counts.values()).most_common(1)[0][0]
+            gaps = [member for member in stack[1:] if counts[member] != usual]
+            if not counts.keys() <= set(stack):
+                continue
+            if len(gaps) == 1 and gaps[0] is not stack[-1] and gaps[0] not in odd:
+                entry.rank, entry.order = Rank.ODD, (Suspicion.AT_STACK_END, math.inf)
 
     def _family(self, change: Change) -> Hashable:
         """Equal for changes that a reader would take for the same at a glance."""
         return change.kind, change.sign, change.gist or change.text
 
-    def _entry(self, group: list[Change], rival: list[Change] | None, has_bulk: bool) -> Entry:
+    def _entry(self, group: list[Change], homes: list[Layer], rival: list[Change] | None) -> Entry:
         first = group[0]
-        homes = [layer for change in group for layer in self._places.of_change(change)]
         entry = Entry(first.sign, "", first.text, Rank.REPEATED, group, homes, [*first.mentions])
-        entry.count, entry.is_of_sizes = len(group), all(map(self._is_of_sizes, group))
+        entry.count, entry.order = len(group), (-len(group),)
+        entry.is_of_sizes = all(map(self._suspicions.is_of_sizes, group))
         entry.is_whole_layers = _is_cone(first) and len(group) == 1 and self._as_layers(entry)
+        if general := self._for_all_weights(group):
+            entry.text, entry.mentions = general, []
         if _is_cone(first) and not entry.is_whole_layers:
             self._add_details(entry, rival)
         if rival:
             entry.text += f", unlike {plural(len(rival), 'other')}"
         self._place(entry)
-        entry.order = (-len(group),)
         if first.kind in ("interface", "header"):
             entry.rank, entry.order = Rank.CALLERS, ()
-        elif rival or len(group) == 1:
-            is_inner = any(map(self._is_amid_stack, entry.layers))
-            is_direct = not _is_cone(first)
-            is_odd = has_bulk and (is_inner or (not entry.is_of_sizes and (rival or is_direct)))
-            entry.rank = Rank.ODD if is_odd else Rank.SINGLE
-            order = not is_inner, not (rival or is_direct), entry.is_of_sizes, not is_direct
-            entry.order = order if has_bulk else ()
         return entry
+
+    def _for_all_weights(self, group: list[Change]) -> str:
+        """Word a repeat in which each has a weight of its own, so that none speaks for the rest."""
+        first, accounts = group[0], self._sameness.ledger.accounts
+
+        def operands(change: Change) -> list[Tensor | None]:
+            lone = change.feeds[:1] if change.kind.startswith("node-") else []
+            return [tensor for pair in (*change.rewired.values(), *lone) for tensor in pair]
+
+        def is_learned(tensor: Tensor | None) -> bool:
+            return bool(tensor and self._result.stored(tensor) and is_weight(stored_source(tensor)))
+
+        def spelled(tensor: Tensor | None) -> str:
+            if tensor is None or not is_learned(tensor):
+                data = tensor and self._result.stored(tensor)
+                return literal(data) if data else "a value" if tensor else "(none)"
+            account = accounts.get(stored_source(tensor))
+            how = account and (account.form or account.status)
+            return f"a {how} weight" if how and how not in ("same", "scale") else "a weight"
+
+        both = zip(operands(first), operands(group[-1]), strict=False)
+        if not any(is_learned(ours) and ours is not theirs for ours, theirs in both):
+            return ""
+        if not first.rewired:
+            is_added = first.sign == "+"
+            weight = spelled(first.feeds[0][not is_added])
+            return f"{first.gist}, {'in place of' if is_added else 'now'} {weight}"
+        slots = [
+            f"input {i + 1}: {spelled(a)} → {spelled(b)}" for i, (a, b) in first.rewired.items()
+        ]
+        return f"{operator_name(_nodes(first.old)[0])} {_some(slots, 3, '; ')}"
 
     def _place(self, entry: Entry) -> None:
         group, layers = entry.changes, entry.layers
@@ -111,37 +178,6 @@ class GraphEntries:
         others = [layer for layer, count in counts.items() if count != most]
         return f"{most} in each but {spell(others)}" if 0 < 3 * len(others) <= len(counts) else ""
 
-    def _is_amid_stack(self, layer: Layer) -> bool:
-        """The first and last of a stack differ from the rest for many harmless reasons."""
-        member = stack_member(layer)
-        if not (member and member.parent):
-            return False
-        stack = [each for each in member.parent.children if stem(each) == stem(member)]
-        return member in stack[1:-1]
-
-    @cached_property
-    def _data(self) -> set[Tensor]:
-        """The values that depend on more than the inputs' sizes and small constants."""
-        found = set(self._result.fed)
-        for model in (self._result.old, self._result.new):
-            found.update(tensor for function in model.functions for tensor in function.inputs)
-            for node in all_nodes(model):
-                found.update(tensor for body in node.bodies() for tensor in body.inputs)
-                if node.op not in ("Shape", "Size") and any(
-                    t in found or ((d := self._result.stored(t)) and d.count > SMALL)
-                    for t in reads(node)
-                ):
-                    found.update(node.outputs)
-        return found
-
-    def _is_of_sizes(self, change: Change) -> bool:
-        values = [t for pair in change.rewired.values() for t in pair if t is not None]
-        if not values:
-            values = [t for node in _nodes(change.old + change.new) for t in node.outputs]
-        stored = (self._result.stored(tensor) for tensor in values)
-        is_whole = all(data is None or data.elem_type in (6, 7) for data in stored)
-        return bool(values) and is_whole and self._data.isdisjoint(values)
-
     def _traits(self, items: list[NodeOrValue]) -> dict[Hashable, str]:
         """Return the attributes and small constants of some nodes, and those in their bodies."""
         found: dict[Hashable, str] = {}
@@ -154,12 +190,11 @@ class GraphEntries:
                 ):
                     text = f"{clip(name, 30)} = {clip(attribute_text(value), 40)}"
                     found[name, attribute_key(name, value)] = text
+            if is_rescaling(node):
+                found["rescaling"] = "another scale or zero point than it was quantised by"
             for tensor in node.inputs:
-                data, account = (
-                    self._result.stored(tensor),
-                    self._sameness.ledger.accounts.get(tensor),
-                )
-                if data and data.count <= SMALL and not (account and account.status == "scale"):
+                data, ledger = self._result.stored(tensor), self._sameness.ledger
+                if data and data.count <= SMALL and not ledger.explains(stored_source(tensor)):
                     found[data.content_key()] = literal(data)
         return found
 
@@ -177,7 +212,7 @@ class GraphEntries:
             lost = [text for key, text in old.items() if key not in usual and key not in new]
             fresh = odd or fresh
             if lost and not odd:
-                entry.text += f", which had {', '.join(lost[:3])}"
+                entry.text += f", which had {_some(lost, 3)}"
             elif not odd and self._add_wiring(entry, rival[0]):
                 return
         # A fraction is likelier to matter than an axis or a flag.
@@ -207,11 +242,10 @@ class GraphEntries:
         odd = [node for node, line in own.lines if line not in lines]
         odd = odd or [node for node, line in own.lines if "stranger" in repr(line)]
         if odd:
-            operands = [tensor for tensor in odd[0].inputs[:4] if tensor.name]
-            entry.text += (
-                f", where {operator_name(odd[0])} reads ({', '.join(NAME * len(operands))})"
-            )
-            entry.mentions += operands
+            operands = [tensor for tensor in odd[0].inputs if tensor.name]
+            read = _some([NAME] * len(operands), _MOST_OPERANDS)
+            entry.text += f", where {operator_name(odd[0])} reads ({read})"
+            entry.mentions += operands[:_MOST_OPERANDS]
         return bool(odd)
 
     def _as_layers(self, entry: Entry) -> bool:

@@ -126,6 +126,8 @@ class Matcher:
             self._along(self._upward, _operator),
             self._along(self._downward, _operator),
             self._anywhere(lambda side, node: (_own(side, node), node.label)),
+            # A quantiser changes every node's neighbours and weights, but keeps its name.
+            self._anywhere(_named),
             # Last, the nodes that nothing tells apart: these steps choose by order alone.
             self._leftovers(_both_ways),
             self._leftovers(_past),

@@ -27,11 +27,18 @@ def stem(layer: Layer) -> str:
     return _NUMBER.sub("#", layer.path)
 
 
+def _like(layer: Layer) -> Iterator[Layer]:
+    """Yield the layers of a numbered one's stack, itself too."""
+    if layer.parent and layer.parts[-1][-1:].isdigit():
+        own = _NUMBER.sub("#", layer.parts[-1])
+        yield from (x for x in layer.parent.children if _NUMBER.sub("#", x.parts[-1]) == own)
+
+
 def stack_member(layer: Layer) -> Layer | None:
-    """Return the outermost numbered layer around one, such as `layers.3`."""
+    """Return the outermost layer around one that is numbered among others, such as `layers.3`."""
     found = None
     while layer.parent:
-        found = layer if layer.parts[-1][-1:].isdigit() else found
+        found = layer if any(other is not layer for other in _like(layer)) else found
         layer = layer.parent
     return found
 
@@ -71,6 +78,7 @@ class Places:
         self.root, self.layers = main.root, (old, new)
         self._of: dict[Node, Layer] = dict(main.of) if self.found else {}
         self._paired: set[Node] = set()
+        self._stacks: dict[Layer, list[Layer]] = {}
         #: The layers that hold a stack, and so most of the model.
         self.trunk = {
             outer
@@ -137,6 +145,13 @@ class Places:
 
     def of(self, node: Node) -> Layer | None:
         return self._of.get(self._hosts.get(node, node))
+
+    def stack_of(self, layer: Layer) -> list[Layer]:
+        """Return a numbered layer with its like, in their order."""
+        if layer not in self._stacks:
+            stack = list(_like(layer))
+            self._stacks |= dict.fromkeys([layer, *stack], stack)
+        return self._stacks[layer]
 
     def _common(self, items: Iterable[Node | Tensor]) -> Layer | None:
         nodes = [item for item in items if isinstance(item, Node)]

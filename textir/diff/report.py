@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from textir.columns import pad, width, wrap
 from textir.diff.changes import CATEGORIES, NAME, Change, Comparison
 from textir.diff.entries import Entry, Rank, shortened
+from textir.diff.places import spell
 from textir.diff.review import Review
 from textir.diff.terminal import Screen, height
 from textir.diff.texts import Texts, texts_of
@@ -88,6 +89,8 @@ class Report:
             if entry.place == NAME and names[0] != (own := clip(entry.mentions[0].name, 60)):
                 text = f"{own}{text[1:]}" if own.endswith(names[0]) else f"{text} ({own})"
                 names = names[own.endswith(names[0]) :]
+            if entry.place == NAME and entry.layers and not self.texts.is_layered:
+                text += f" (in {spell(entry.layers)})"
             first, *rest = text.split(NAME)
             text = first + "".join(name + after for name, after in zip(names, rest, strict=True))
         return ListLine(entry.sign, *map(printable, text.split("\n", 1)))

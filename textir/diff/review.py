@@ -13,6 +13,7 @@ from textir.diff.graph_entries import GraphEntries, label_of
 from textir.diff.places import Places, spell
 from textir.diff.sameness import Sameness
 from textir.diff.weights.ledger import EXACT, Ledger
+from textir.diff.weights.roles import is_weight
 from textir.diff.weights.wording import WeightWords
 from textir.errors import clip, plural
 from textir.ir.node import Node
@@ -42,6 +43,7 @@ class Review:
     def __init__(self, result: Comparison) -> None:
         self.result = result
         self.places, self._ledger = Places(result), Ledger(result)
+        self._ends = result.fed.union(*(graph.outputs for graph in result.graphs))
         self._shown_by: dict[Tensor, Change] = {}
         changes = [change for change in result.changes if change.category != "cosmetic"]
         self._listed = [change for change in changes if not self._is_in_ledger(change)]
@@ -51,23 +53,32 @@ class Review:
 
     def _is_in_ledger(self, change: Change) -> bool:
         """Whether the account of the weights says all that this change does."""
-        if change.category != "weights":
+        if change.category != "weights" and change.kind != "weight" and not change.rewired:
             return False
+        shown: dict[Tensor, Change] = {}
         for old, new in _weights(change):
             old, new = (tensor and stored_source(tensor) for tensor in (old, new))
             account = new and self._ledger.accounts.get(new)
             if new is None:
-                return any(each.weight.tensor is old for each in self._ledger.dropped)
-            if (
-                not account
-                or account.status in EXACT
-                or (account.old and account.old.tensor) is not old
-            ):
+                return old in self._ledger.dropped and not change.rewired
+            if account and old and change.kind == "weight" and self._has_moved(old, new):
+                # Only their name links the two, and the nodes that read them are listed.
+                if account.status in EXACT:
+                    change.counts_as, change.gist = "cosmetic", "stored constant"
+                self._shown_by[new] = change
+                return True
+            if not account or account.status in EXACT or not account.old:
                 return False
-            self._shown_by[new] = change
-            if account.status == "resized":
-                change.counts_as = "computation"
+            if account.old.tensor is not old:
+                return False
+            if change.category != "weights" and account.status != "resized":
+                return False
+            shown[new] = change
+        self._shown_by |= shown
         return True
+
+    def _has_moved(self, old: Tensor, new: Tensor) -> bool:
+        return is_weight(old) and old not in self._ends and self.result.has_moved(old, new)
 
     def _of(self, category: Category) -> list[Change]:
         return [change for change in self.result.changes if change.category == category]

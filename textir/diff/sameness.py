@@ -8,7 +8,7 @@ from functools import cached_property
 
 from textir.analysis.fingerprints import attribute_key
 from textir.analysis.layers_alike import only_stores, stored_source
-from textir.analysis.operators import domain_of
+from textir.analysis.operators import domain_of, stored_value
 from textir.diff.changes import Change, Comparison
 from textir.diff.weights.ledger import Ledger
 from textir.diff.weights.roles import SMALL
@@ -39,6 +39,18 @@ def _operator(node: Node) -> Hashable:
     return domain_of(node), node.op, node.overload or "", given, *attributes
 
 
+def is_rescaling(node: Node) -> bool:
+    """Whether a DequantizeLinear has another scale or zero point than its QuantizeLinear."""
+    before = node.inputs[0].producer if node.op == "DequantizeLinear" and node.inputs else None
+    if before is None or before.op != "QuantizeLinear":
+        return False
+    ours, theirs = (
+        [data.content_key() if (data := stored_value(t)) else t for t in each.inputs[1:]]
+        for each in (node, before)
+    )
+    return any(a != b for a, b in zip(ours, theirs, strict=False))
+
+
 def _slot(tensor: Tensor) -> int:
     assert tensor.producer
     return [each is tensor for each in tensor.producer.outputs].index(True)
@@ -50,6 +62,11 @@ class Sameness:
     def __init__(self, result: Comparison, ledger: Ledger) -> None:
         self.result, self.ledger = result, ledger
         self.former = {b: a for a, b in (*result.results.items(), *result.values.items())}
+        #: For a new value, the old ones that it stands for or is read in place of.
+        self.origins: dict[Tensor, list[Tensor]] = {}
+        for pairs in (result.values, result.results, result.detours):
+            for ours, theirs in pairs.items():
+                self.origins.setdefault(theirs, []).append(ours)
         self.shapes: dict[Change, Shape] = {}
 
     def groups(self, changes: Iterable[Change]) -> list[list[Change]]:
@@ -113,7 +130,12 @@ class _Site:
 
     def _lost(self, operands: Iterable[Tensor | None]) -> list[Hashable]:
         """A constant that is not carried over counts by its values."""
-        stored = (self._result.stored(t) for t in operands if t is not None)
+        ledger = self._sameness.ledger
+        sources = [stored_source(tensor) for tensor in operands if tensor is not None]
+        if not self._new and not ledger.folded.isdisjoint(sources):
+            return []  # the account of the fold has checked what these nodes did
+        lost = (tensor for tensor in sources if not ledger.explains(tensor))
+        stored = map(self._result.stored, lost)
         keys = dict.fromkeys(d.content_key() for d in stored if d and d.count <= SMALL)
         return [key for key in keys if self._constants.get(key) not in self._kept]
 
@@ -140,7 +162,7 @@ class _Site:
                     tokens.append(bound[tensor])
                 else:
                     tokens.append((self._old_operand if is_old else self._new_operand)(tensor))
-            lines.append((node, (_operator(node), *tokens)))
+            lines.append((node, (_operator(node), is_rescaling(node), *tokens)))
         return lines
 
     def _old_operand(self, tensor: Tensor) -> Hashable:
@@ -155,14 +177,14 @@ class _Site:
             return None
         if self._result.stored(tensor):
             return self._new_constant(stored_source(tensor))
-        detours = self._result.detours
-        for ours, number in self._operands.items():
-            is_own = any(a is ours for a, _ in self._change.feeds)
-            if self._result.corresponds(ours, tensor):
-                # Passing by a node that was put in between is another wiring.
-                return "operand", number, ours in detours and not is_own
-            if detours.get(ours) is tensor:
-                return "operand", number, False
+        sameness = self._sameness
+        known = [t for t in sameness.origins.get(tensor, ()) if t in self._operands]
+        if known:
+            ours = min(known, key=self._operands.__getitem__)
+            # Passing by a node that was put in between is another wiring.
+            passes = self._result.corresponds(ours, tensor) and ours in self._result.detours
+            passes = passes and not any(a is ours for a, _ in self._change.feeds)
+            return "operand", self._operands[ours], passes
         if not (self._old or self._change.feeds) and self._new[-1].outputs:
             if any(output.readers for output in self._new[-1].outputs):
                 return "any"  # the changes that read this one say how it is wired
@@ -178,6 +200,11 @@ class _Site:
         if (number := self._constants.get(data.content_key())) is not None:
             self._kept.add(number)
             return "kept", number
+        if account and account.sources:
+            # The order of a join's parts is a matter of wiring.
+            parts = account.sources if "joined" in (account.status, account.form) else ()
+            numbers = (self._constants.get(part.data.content_key()) for part in parts)
+            return account.status, account.form, *numbers
         if account is None or (data.count <= SMALL and account.status in ("new", "changed")):
             return data.content_key()
         if account.old is None:

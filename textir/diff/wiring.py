@@ -261,7 +261,7 @@ class Wiring:
         mentions: list[Tensor] = []
         operands = [t for pair in rewired.values() for t in pair if t is not None]
         self.explained.update(map(stored_source, operands))
-        if list(rewired) == [0, 1] and self._are_swapped(rewired):
+        if rewired.keys() == {0, 1} and len(node.inputs) == 2 and self._are_swapped(rewired):
             text = gist = f"{operator_name(node)} inputs swapped"
         else:
             texts = [
@@ -275,10 +275,16 @@ class Wiring:
             gist = f"{operator_name(node)} inputs changed"
         change = Change("input", self._prefixes[node.graph] + node.label, text, gist)
         change.old, change.new, change.mentions, change.rewired = [node], [other], mentions, rewired
-        if len(operands) == 2 * len(rewired) and all(map(result.stored, operands)):
-            if all(is_weight(stored_source(tensor)) for tensor in operands):
-                change.counts_as = "weights"
+        if all(self._are_like_weights(*pair) for pair in rewired.values()):
+            change.counts_as = "weights"
         result.changes.append(change)
+
+    def _are_like_weights(self, ours: Tensor | None, theirs: Tensor | None) -> bool:
+        if ours is None or theirs is None:
+            return False
+        before, after = self._result.stored(ours), self._result.stored(theirs)
+        is_alike = bool(before and after and before.dims == after.dims)
+        return is_alike and all(is_weight(stored_source(tensor)) for tensor in (ours, theirs))
 
     def _are_swapped(self, rewired: dict[int, Operands]) -> bool:
         crossed = [(rewired[slot][0], rewired[1 - slot][1]) for slot in (0, 1)]

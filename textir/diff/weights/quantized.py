@@ -21,10 +21,14 @@ _SLOTS = {
     ("QGemm", 3): (4, 5, -1),
     ("QLinearAdd", 0): (1, 2, 0),
     ("QLinearAdd", 3): (4, 5, 0),
+    ("QLinearMul", 0): (1, 2, 0),
+    ("QLinearMul", 3): (4, 5, 0),
     ("DynamicQuantizeMatMul", 1): (2, 3, -1),
     ("MatMulIntegerToFloat", 1): (3, 5, -1),
     ("QAttention", 1): (4, 7, -1),
 }
+#: An integer bias is scaled by the product of the scales in slots 1 and 4.
+_BIASES = {("QLinearConv", 8), ("QGemm", 6)}
 _MOVES = ("Gather", "Transpose", "Reshape", "Identity")
 
 
@@ -37,6 +41,11 @@ class Quantization:
     axis: int
     block: int = 0
     packed_by: Node | None = None  # a MatMulNBits
+    factor: Tensor | None = None  # a second scale
+
+    @property
+    def parts(self) -> list[Tensor]:
+        return [tensor for tensor in (self.scale, self.zero, self.factor) if tensor is not None]
 
     def dims(self, data: TensorData) -> tuple[int, ...]:
         attrs = self.packed_by and self.packed_by.attrs
@@ -46,6 +55,8 @@ class Quantization:
         """Return the floats, and how far apart the values that it could have held are."""
         stored, scale = data.array(), _array(self.scale).astype(np.float32)
         zero = np.zeros((), np.float32) if self.zero is None else _array(self.zero)
+        if self.factor is not None:
+            scale = scale * _array(self.factor).astype(np.float32)
         if self.packed_by:
             (rows, columns), bits = self.dims(data), self.packed_by.attrs.get("bits", 4)
             stored, scale = _unpacked(stored, rows, bits)[:, :columns], scale.reshape(rows, -1)
@@ -123,6 +134,9 @@ def quantization_of(weight: Tensor, moved: int = 0) -> Quantization | None:
             scale, zero, axis = node.input(2), node.input(3), 1
         elif node.op in ("MatMulInteger", "ConvInteger") and slot == 1:
             scale, zero, axis = _product_scale(node), node.input(3), -(node.op[0] == "M")
+        elif (node.op, slot) in _BIASES:
+            if (own := _stored(node.inputs[4])) and (factor := _stored(node.inputs[1])):
+                return Quantization(own, None, -1, factor=factor)
         elif slots := _SLOTS.get((node.op, slot)):
             scale, zero = node.input(slots[0]), node.input(slots[1])
             axis = 0 if node.attrs.get("transB") else slots[2]

@@ -7,15 +7,19 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice, permutations
+from typing import NamedTuple
 
 import numpy as np
 
 from textir.analysis.statistics import Delta
 from textir.diff.weights.quantized import Quantization, spacing
+from textir.errors import Error
 from textir.ir.data import TensorData
 from textir.ir.dtypes import ELEMENT_TYPES, Array
 from textir.ir.tensor import Tensor
 
+#: What reading a weight can raise, if its scale or its neighbours do not fit it.
+MISFITS = (Error, ValueError, IndexError, TypeError)
 _BLOCK, _SAMPLE, _MOST_ORDERS = 1 << 19, 4096, 24
 
 
@@ -42,19 +46,48 @@ class Weight:
             self.data.fault() is None and ELEMENT_TYPES[self.data.elem_type].dtype.kind not in "Oc"
         )
 
+    @property
+    def is_absent(self) -> bool:
+        return bool(self.data.external and self.data.fault())
+
+    @property
+    def is_dense(self) -> bool:
+        return self.is_numeric and not self.data.sparse
+
     @cached_property
-    def moments(self) -> tuple[float, float]:
-        """The sum and the length of its values, which their order does not change."""
+    def moments(self) -> tuple[float, ...]:
+        """The sum and the length of its values, which their order does not change; or nothing."""
+        if not self.is_numeric:
+            return ()
         total = squares = 0.0
-        chunks = [self.read()[0]] if self.quantization else self.data.flat_chunks()
-        for chunk in chunks:
-            values = np.nan_to_num(chunk.astype(np.float64), posinf=0, neginf=0)
-            total, squares = total + float(values.sum()), squares + float(np.square(values).sum())
+        try:
+            data = self.data.sparse.values if self.data.sparse else self.data
+            is_scaled = self.quantization and self.is_dense
+            for chunk in [self.read()[0]] if is_scaled else data.flat_chunks():
+                values = np.nan_to_num(chunk.astype(np.float64), posinf=0, neginf=0)
+                total += float(values.sum())
+                squares += float(np.square(values).sum())
+        except MISFITS:
+            return ()
         return total, math.sqrt(squares)
+
+    def typical(self) -> float:
+        """Return the size of a usual value, which a few huge ones do not sway."""
+        head = next(self.data.flat_chunks())
+        sizes = np.abs(head[:: head.size // _SAMPLE | 1].astype(np.float64))
+        return float(np.median(sizes[sizes > 0])) if (sizes > 0).any() else 0.0
 
     def read(self) -> tuple[Array, Array | None]:
         """Return the values, and the quantiser's step."""
         return self.quantization.read(self.data) if self.quantization else (self.data.array(), None)
+
+
+class Expected(NamedTuple):
+    """Values, with how far the arithmetic that gave them can be off: by a share, and outright."""
+
+    values: Array
+    share: float = 0.0
+    margin: float = 0.0
 
 
 @dataclass
@@ -84,9 +117,9 @@ def _blocks(*arrays: Array) -> Iterator[list[Array]]:
         yield [np.broadcast_to(each, shape)[start : start + rows].reshape(-1) for each in arrays]
 
 
-def fit(old: Weight, new: Weight) -> Fit:
-    """Compare two numeric weights that hold equally many values."""
-    (before, old_step), (after, new_step) = old.read(), new.read()
+def fit(old: Expected, new: Weight, has_own_step: bool = True) -> Fit:
+    """Compare equally many numbers. `has_own_step` excuses the rounding of the new quantiser."""
+    before, (after, new_step) = old.values, new.read()
     places = np.arange(0, after.size, after.size // _SAMPLE | 1)
     sample = after.flat[places].astype(np.float64)
 
@@ -96,14 +129,14 @@ def fit(old: Weight, new: Weight) -> Fit:
         return float(np.abs(gaps).sum()) * (2 if option[0] == "transposed" else 1)
 
     layout, before = min(_layouts(before, after.shape), key=distance)
-    if before.dtype == after.dtype and old_step is None and new_step is None:
+    if before.dtype == after.dtype and not old.share and new_step is None:
         if all(a.tobytes() == b.tobytes() for a, b in _blocks(before, after)):
             return Fit(layout, 0.0, Delta())
         delta = Delta.of(((a, b) for a, b in _blocks(before, after)), after.shape)
         return Fit(layout, delta.relative, delta)
-    # An old quantiser's values are exact as they stand; only the new one's rounding is excused.
-    step = np.zeros((), np.float32) if new_step is None else new_step
-    is_narrower = ELEMENT_TYPES[new.data.elem_type].is_float and after.itemsize < before.itemsize
+    step = new_step if new_step is not None and has_own_step else np.zeros((), np.float32)
+    is_float = new_step is None and ELEMENT_TYPES[new.data.elem_type].is_float
+    is_narrower = is_float and after.dtype != before.dtype and after.itemsize <= before.itemsize
     errors = [0.0]
 
     def excused() -> Iterator[tuple[Array, Array]]:
@@ -112,7 +145,8 @@ def fit(old: Weight, new: Weight) -> Fit:
             a, b = a.astype(np.float64), b.astype(np.float64)
             gaps = np.abs(a - b)
             errors[0] += float(np.square(gaps[np.isfinite(gaps)]).sum())
-            yield a, np.where(gaps <= slack + 1e-6 * np.abs(a) * (old_step is not None), a, b)
+            slack = slack + old.share * np.abs(a) + old.margin
+            yield a, np.where(np.isfinite(gaps) & (gaps <= slack), a, b)
 
     beyond = Delta.of(excused(), after.shape)
     return Fit(layout, math.sqrt(errors[0] / (beyond.old_squares or 1)), beyond)

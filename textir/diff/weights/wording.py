@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from statistics import median
 from typing import Any
@@ -17,6 +17,7 @@ from textir.diff.changes import NAME, Change
 from textir.diff.details import literal, spell_delta
 from textir.diff.entries import Entry, Rank
 from textir.diff.places import Places, around, spell, stack_member, stem
+from textir.diff.suspicion import Suspicion
 from textir.diff.weights.ledger import EXACT, Account, Ledger
 from textir.diff.weights.roles import SMALL
 from textir.errors import clip, plural, short_count
@@ -24,7 +25,10 @@ from textir.ir.tensor import Tensor
 
 #: Up to this many changed weights are listed one by one.
 _FEW = 8
-_CONVERTED = ("cast", "quantised", "dequantised", "rounded")
+_LOSSY = ("cast", "quantised", "dequantised")
+_CONVERTED = (*_LOSSY, "rounded", "folded", "joined")
+#: A conversion that loses more than this share of a weight is odd, whatever the others lose.
+_COARSE = 0.3
 _WORDS = {
     "same": "the same",
     "rounded": "the same but for rounding",
@@ -80,17 +84,18 @@ class WeightWords:
     """Words a ledger. `changes` gives the change, if any, that shows a new weight in the text."""
 
     def __init__(self, ledger: Ledger, places: Places, changes: dict[Tensor, Change]) -> None:
-        self._ledger, self._places, self._changes = ledger, places, changes
+        self._places, self._changes = places, changes
         self.accounts = list(ledger.accounts.values())
+        self._dropped = list(ledger.dropped.values())
         self._counts = Counter(account.status for account in self.accounts)
         self._changed = self._with("changed")
 
     def _with(self, *statuses: str) -> list[Account]:
-        return [a for a in (*self.accounts, *self._ledger.dropped) if a.status in statuses]
+        return [a for a in (*self.accounts, *self._dropped) if a.status in statuses]
 
     @property
     def differ(self) -> bool:
-        is_lost = any(account.equal_to is None for account in self._ledger.dropped)
+        is_lost = any(account.equal_to is None for account in self._dropped)
         is_moved = any(account.error for account in self._with("unread"))
         return is_lost or is_moved or not self._counts.keys() <= {*EXACT, "unread"}
 
@@ -101,19 +106,19 @@ class WeightWords:
     def summary(self) -> str:
         """Account for every weight of the new model."""
         total, parts = len(self.accounts), []
-        if self._counts.keys() <= {"same"} and not self._ledger.dropped:
+        if self._counts.keys() <= {"same"} and not self._dropped:
             return f"unchanged ({plural(total, 'tensor')})" if total else "none"
         for status, count in self._counts.most_common():
             is_tuned = status == "same" and len(self._changed) > _FEW
             part = f"{count:,} {'frozen' if is_tuned else _WORDS.get(status, status)}"
             if status == "changed" and 0 < (overall := _overall(self._changed)) < math.inf:
                 part += f" (by {percent(overall)})"
-            elif status in _CONVERTED[:3] and (worst := max(a.error for a in self._with(status))):
+            elif status in _LOSSY and (worst := max(a.error for a in self._with(status))):
                 part += f" (error up to {percent(worst)})"
             parts.append(part)
         if len(self._changed) > _FEW and "same" not in self._counts:
             parts.append("none frozen")
-        dropped = len(self._ledger.dropped)
+        dropped = len(self._dropped)
         said = f"{plural(total, 'tensor')}: {', '.join(parts)}" if total else "none"
         return said + f"; {plural(dropped, 'old one')} dropped" * bool(dropped)
 
@@ -151,22 +156,57 @@ class WeightWords:
                 size = short_count(sum(account.weight.count for account in accounts))
                 text = f"{len(accounts):,} {status} weights, {size} parameters"
                 yield self._entry(sign, accounts, text, Rank.REPEATED)
-        for account in self._with("transposed", "reshaped", "scale", *_CONVERTED) if full else ():
-            yield self._entry("~", [account], self.words(account), Rank.REPEATED)
+        converted, coarse = self._with(*_LOSSY, "rounded"), self._coarse()
+        for account in self._with("transposed", "reshaped", "scale", *_CONVERTED):
+            # If only its values changed, no other line names its place.
+            is_alone = len(converted) <= _FEW and account in converted
+            is_alone = is_alone and bool(account.new and account.new.tensor in self._changes)
+            if account in coarse or is_alone:
+                text = self.words(account) + coarse.get(account, "")
+                is_lost = account.error > _COARSE
+                entry = self._entry("~", [account], text, Rank.ODD if is_lost else Rank.SINGLE)
+                entry.order = (Suspicion.OUTSIDE,) if is_lost else (math.inf,)
+                yield entry
+            elif full:
+                yield self._entry("~", [account], self.words(account), Rank.REPEATED)
+
+    def _role(self, account: Account) -> Hashable:
+        return *map(stem, self.layers_of(account)[:1]), account.weight.dims
+
+    def _usual(self, accounts: list[Account]) -> dict[Hashable, float]:
+        """Return the median error of each role that several weights have."""
+        peers: dict[Hashable, list[float]] = {}
+        for account in accounts:
+            peers.setdefault(self._role(account), []).append(account.error)
+        return {role: median(errors) for role, errors in peers.items() if len(errors) >= 3}
+
+    def _coarse(self) -> dict[Account, str]:
+        """Return the weights that a quantiser or a cast has served far worse than their like."""
+        lossy, found = self._with(*_LOSSY), {}
+        usual = self._usual(lossy)
+        for account in sorted(lossy, key=lambda account: -account.error):
+            norm = usual.get(self._role(account), 0)
+            if account.error > max(5 * norm, 0.01) and norm:
+                found[account] = f", {account.error / norm:.0f}× as much as its like"
+            elif account.error > max(2 * norm, _COARSE):
+                found[account] = ""
+        return found
 
     def words(self, account: Account, oddity: str = "") -> str:
         old, new, delta = account.old, account.new, account.delta
         types = dict.fromkeys(describe_tensor(weight.data) for weight in (old, new) if weight)
         parts = [" → ".join(types)]
+        if len(account.sources) > 1:
+            parts.append(f"from {plural(len(account.sources), 'old weight')}")
         if old and new and account.status == "changed":
             parts += [f"{account.form}, but differs"] if account.form else []
             parts += [oddity or self._oddity(account)]
             spelled = [literal(w.data) for w in (old, new) if w.data.count <= SMALL]
-            if len(set(spelled)) == 2 and "…" not in "".join(spelled):
+            if len(set(spelled)) == 2 and "…" not in "".join(spelled) and not account.form:
                 parts[0] += f"  {' → '.join(spelled)}"
             elif delta:
                 parts += [
-                    f"changed by {percent(account.error)}" * bool(account.error),
+                    f"changed by {percent(account.error)}" * (0 < account.error < math.inf),
                     spell_delta(delta, new.dims),
                 ]
             else:
@@ -211,6 +251,8 @@ class WeightWords:
             return ""
         if delta.new_nans:
             return "now has NaN"
+        if delta.largest == math.inf:
+            return "differs by infinity"
         if delta.old_squares and not delta.new_squares:
             return "now all zero"
         if delta.rows is None or len(delta.rows) < _FEW or delta.differing <= 4:
@@ -231,19 +273,12 @@ class WeightWords:
 
     def _outliers(self) -> dict[Account, str]:
         """Return those of many changed weights that changed in another way than the rest."""
-        peers: dict[Any, list[float]] = {}
-
-        def role(account: Account) -> Any:
-            return *map(stem, self.layers_of(account)[:1]), account.weight.dims
-
-        for account in self._changed:
-            peers.setdefault(role(account), []).append(account.error)
         overall = median(account.error for account in self._changed)
-        usual = {key: median(errors) for key, errors in peers.items() if len(errors) >= 3}
+        usual = self._usual(self._changed)
         sparse = [a for a in self._changed if a.delta and 100 * a.delta.differing <= a.weight.count]
         found = {}
         for account in sorted(self._changed, key=lambda account: -account.error):
-            norm = usual.get(role(account), 2 * overall)
+            norm = usual.get(self._role(account), 2 * overall)
             if oddity := self._oddity(account):
                 found[account] = oddity
             elif account.error > 3 * norm > 0 and account.error > overall:
@@ -281,7 +316,7 @@ class WeightWords:
                 "layer": next((layer.name for layer in self.layers_of(account)), ""),
                 "relative_change": account.error if account.old and account.new else None,
             }
-            for account in (*self.accounts, *self._ledger.dropped)
+            for account in (*self.accounts, *self._dropped)
         ]
 
 
