@@ -73,6 +73,12 @@ def find_schema(op: str, domain: str, version: int | None) -> OpSchema | None:
         return None
 
 
+def has_standard_body(op: str, domain: str, version: int | None) -> bool:
+    """Whether the standard defines the operator by a function of others."""
+    schema: Any = find_schema(op, domain, version)  # onnx's stubs lack both members
+    return bool(schema and (schema.has_function or schema.has_context_dependent_function))
+
+
 @cache
 def operator_versions(domain: str) -> dict[str, int]:
     """Return each operator of a domain with the opset that brought it."""

@@ -7,7 +7,6 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
@@ -16,7 +15,7 @@ from textir.analysis.facts import Facts
 from textir.analysis.feeds import SIZES, Feeds, Sizes, Style, describe_feed
 from textir.analysis.given import Feed, Given
 from textir.analysis.layers_ends import with_nested
-from textir.analysis.operators import domain_of, find_schema, stored_value
+from textir.analysis.operators import domain_of, has_standard_body, stored_value
 from textir.errors import Error
 from textir.ir.contents import opset_versions
 from textir.ir.dtypes import CODES, ELEMENT_TYPES, STRING
@@ -203,8 +202,7 @@ def _name_nodes(flat: Graph) -> dict[str, Node]:
     for scope in nested(flat):
         for tensor in scope.outputs:
             if (node := tensor.producer) and not node.bodies():
-                schema: Any = find_schema(node.op, domain_of(node), opsets.get(domain_of(node)))
-                if schema and (schema.has_function or schema.has_context_dependent_function):
+                if has_standard_body(node.op, domain_of(node), opsets.get(domain_of(node))):
                     scope.nodes.append(
                         Node("Shape", "", {}, [tensor], [Variable(names.fresh("dims"))])
                     )

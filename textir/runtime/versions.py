@@ -240,7 +240,7 @@ def _with_kernels(imports: list[_Import], target: int) -> int:
         from onnx import defs
 
         # It can run the standard's body in the place of a kernel.
-        schemas = (defs.get_schema(op, target) for op in lacking if defs.has(op, target))
+        schemas: list[Any] = [defs.get_schema(op, target) for op in lacking if defs.has(op, target)]
         bare = (s for s in schemas if not (s.has_function or s.has_context_dependent_function))
         return min((ends[schema.name] - 1 for schema in bare), default=target)
     return target

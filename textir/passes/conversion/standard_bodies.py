@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from textir.analysis.bodies import bound
-from textir.analysis.operators import attribute_defaults, find_schema
+from textir.analysis.operators import attribute_defaults, find_schema, has_standard_body
 from textir.errors import first_line
 from textir.ir.function import Function
 from textir.ir.node import Node
@@ -21,8 +21,7 @@ _OF_ANY_RANK = ("CastLike", "Celu", "Clip", "Bernoulli", "GeGLU")
 
 
 def has_body(draft: Draft) -> bool:
-    schema: Any = find_schema(draft.op, "", draft.version)
-    has_one = bool(schema and (schema.has_function or schema.has_context_dependent_function))
+    has_one = has_standard_body(draft.op, "", draft.version)
     return has_one and not Node("", attrs=draft.attrs).bodies()
 
 
