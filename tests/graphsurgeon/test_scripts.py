@@ -293,3 +293,43 @@ def test_random_edits(seed):
         return seen, str(graph), gs.export_onnx(graph.copy().cleanup(*options), False)
 
     assert agreed(program)[2].graph.node
+
+
+def _chain(gs, length):
+    body = " ".join(f"v{i + 1} = {'Relu' if i % 2 else 'Neg'} (v{i})" for i in range(length))
+    return load(gs, f"g (float[2] v0) => (float[2] v{length}) {{ {body} }}")
+
+
+@pytest.mark.parametrize("change", ["insert", "delete"])
+def test_an_index_from_enumerate_stays_right_while_the_loop_changes_the_nodes(change):
+    def program(gs):
+        graph = _chain(gs, 9)
+        for index, node in enumerate(graph.nodes):
+            if node.op == "Relu" and change == "insert":
+                result, node.outputs[0] = node.outputs[0], gs.Variable(f"t{index}")
+                graph.nodes.insert(index + 1, gs.Node("Abs", "", {}, node.outputs, [result]))
+            elif node.op == "Relu":
+                node.o().inputs[0] = node.inputs[0]
+                del graph.nodes[index]
+        return gs.export_onnx(graph)
+
+    onnx.checker.check_model(agreed(program))
+
+
+def test_a_deep_copy_of_a_part_leaves_the_rest_of_the_graph_alone():
+    def program(gs):
+        graph = _chain(gs, 300)
+        first, last = graph.nodes[0], graph.nodes[-1]
+        last.attrs["table"] = gs.Constant("table", floats(1, 2))
+        twin, value = copy.deepcopy(last), copy.deepcopy(last.outputs[0])
+        assert twin.inputs[0] is last.inputs[0] and len(last.outputs[0].inputs) == 1
+        assert copy.deepcopy(first.inputs)[0] is graph.inputs[0]
+        assert copy.deepcopy(graph.inputs[0].outputs)[0] is first
+        twin.attrs["table"].values[0] = 5
+        value.name, value.shape[0] = "other", "N"
+        twin.outputs = [value]
+        graph.nodes.append(twin)
+        graph.outputs.append(value)
+        return gs.export_onnx(graph)
+
+    agreed(program)

@@ -88,13 +88,6 @@ def test_positions_are_kept():
     assert names(model.graph.node[2].attribute[0].g.input) == ["i", "c", "v"]
 
 
-def test_a_loop_may_remove_nodes():
-    graph = load(gs, SOURCE)
-    for node in graph.nodes:
-        graph.nodes.remove(node)
-    assert graph.nodes == []
-
-
 def test_a_numbered_type_is_a_dtype_too():
     dtype = load(gs, "g (bfloat16 x) => () {}").inputs[0].dtype
     assert dtype == ml_dtypes.bfloat16

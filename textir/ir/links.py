@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterable, Iterator, MutableSequence, Sequence
+from copy import deepcopy
 from itertools import compress, count, repeat
 from typing import TYPE_CHECKING, Any, Self, SupportsIndex, TypeVar
 
@@ -145,6 +146,13 @@ class SynchronizedList(_ObservedList["Tensor"]):
                 self.link(added)
             if removed:
                 self.unlink(removed)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> list[Tensor]:
+        if id(self.node) not in memo:  # on its own it lists the same tensors, as in GraphSurgeon
+            return list(self)
+        twin = memo[id(self)] = SynchronizedList()
+        twin.__setstate__(deepcopy(self.__reduce_ex__(4)[2], memo))
+        return twin
 
     def link(self, tensors: Iterable[Tensor]) -> None:
         node, writes, recording = self.node, self.writes, open_transactions()

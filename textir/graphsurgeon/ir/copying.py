@@ -46,3 +46,12 @@ class NameCopier(Copier):
         take_over(twin)
         twin.name_idx = 0
         return twin
+
+
+def unshare(constants: Iterable[Constant]) -> None:
+    """Give copied constants arrays of their own."""
+    for constant in constants:
+        if constant._array is None:
+            constant.data = constant.data
+        else:
+            constant.values = constant.values.copy()

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
 
 from textir.errors import Error, quoted
 from textir.graphsurgeon.ir import tidying
-from textir.graphsurgeon.ir.copying import NameCopier
+from textir.graphsurgeon.ir.copying import NameCopier, unshare
 from textir.graphsurgeon.ir.node import Node
-from textir.graphsurgeon.ir.node_lists import FormerNodes, GrowingNodes
+from textir.graphsurgeon.ir.node_lists import FormerNodes, LiveNodes
 from textir.graphsurgeon.ir.standing_in import StandIn, take_over
 from textir.graphsurgeon.logger import G_LOGGER
 from textir.ir import graph as plain
@@ -82,7 +82,7 @@ class Graph(plain.Graph, metaclass=StandIn, stands_for=plain.Graph):
 
     @property
     def nodes(self) -> NodeList:
-        self._nodes.__class__ = GrowingNodes
+        self._nodes.__class__ = LiveNodes
         return self._nodes
 
     @nodes.setter
@@ -183,11 +183,7 @@ class Graph(plain.Graph, metaclass=StandIn, stands_for=plain.Graph):
 
     def __deepcopy__(self, memo: object) -> Self:
         twin = copy_graph(self, None, NameCopier)
-        for constant in all_constants(twin):
-            if constant._array is None:
-                constant.data = constant.data
-            else:
-                constant.values = constant.values.copy()
+        unshare(all_constants(twin))
         return twin
 
     def cleanup(

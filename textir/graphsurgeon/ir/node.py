@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any, cast
 
 from textir.graphsurgeon.ir.standing_in import StandIn
 from textir.ir import node as plain
-from textir.ir.tensor import Tensor
+from textir.ir.tensor import Constant, Tensor
 from textir.ir.transaction import open_transactions
+from textir.ir.walk import attribute_tensors
 
 
 def _ports(field: str) -> property:
@@ -64,3 +65,12 @@ class Node(plain.Node, metaclass=StandIn, stands_for=plain.Node):
 
         copier = NameCopier.for_nested(self.bodies(), tensor_map)
         return cast(Node, copier.node(self, inputs, outputs))
+
+    def __deepcopy__(self, memo: object) -> Node:
+        """It has the same tensors, which know of it only once it is in a graph."""
+        from textir.graphsurgeon.ir.copying import unshare
+
+        twin = self.copy(self.inputs, self.outputs)
+        unshare(c for c in attribute_tensors(twin.attrs) if isinstance(c, Constant))
+        plain.Node.attach(twin, False)
+        return twin

@@ -2,33 +2,25 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator
-from itertools import chain, takewhile
 
 from textir.ir.links import NodeList
 from textir.ir.node import Node
-from textir.ir.transaction import open_transactions
 
 
-class GrowingNodes(NodeList):
-    """A script's loop also reaches the nodes that it appends."""
+class LiveNodes(NodeList):
+    """A script's loop sees each change, so that an index from `enumerate` stays right."""
 
     __slots__ = ()
 
     def __iter__(self) -> Iterator[Node]:
-        nodes = self[:]
-        return iter(nodes) if open_transactions() else chain(nodes, self._appended(nodes))
-
-    def _appended(self, earlier: list[Node]) -> Iterator[Node]:
-        if not self or not earlier or self[-1] is earlier[-1]:
-            return
-        seen = set(earlier)
-        while new := list(takewhile(lambda node: node not in seen, reversed(self))):
-            seen.update(new)
-            yield from reversed(new)
+        # textir's own edits take these graphs too, and count on a loop over a copy.
+        is_own = sys._getframe(1).f_globals.get("__name__", "").startswith("textir.")
+        return super().__iter__() if is_own else list.__iter__(self)
 
 
-class FormerNodes(GrowingNodes):
+class FormerNodes(LiveNodes):
     """What `graph.nodes` was before an assignment. Changing it changes no graph."""
 
     __slots__ = ()

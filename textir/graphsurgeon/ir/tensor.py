@@ -47,6 +47,9 @@ class _AllUses(Uses):
 
     __copy__ = copy
 
+    def __deepcopy__(self, memo: object) -> list[Node]:
+        return self.copy()
+
     def __len__(self) -> int:
         return len(self._strays()) + super().__len__()
 
@@ -102,6 +105,14 @@ class Tensor(plain.Tensor, metaclass=StandIn, stands_for=plain.Tensor):
         if isinstance(self, Variable):
             made.type, made._detailed = self.type, self._detailed
         return cast(Variable, self._become(made))
+
+    def __deepcopy__(self, memo: object) -> plain.Tensor:
+        from textir.graphsurgeon.ir.copying import unshare
+
+        twin = cast(Variable | Constant, self).copy()
+        if isinstance(twin, Constant):
+            unshare([twin])
+        return twin
 
     def _become(self, other: plain.Tensor) -> plain.Tensor:
         # Whatever a script has hung on the tensor stays.
