@@ -95,6 +95,8 @@ TWO = g("a = Elu (i1) b = Elu (i2) y = Sub (a, b)", inputs="float[2,4] i1, float
 
 #: The base, ours, theirs, and the edit that gives the result, if that is not both in turn.
 CLEAN = {
+    "fine-tune, tied reader": (LINEAR, "{1,2,3,4,5→{9,2,3,4,5", "[2,4] y)→[2,4] y, float[2,4] z)|y = →z = MatMul (x, w) y = "),
+    "free batch, free reshape": (CHAIN, "[2,→[N,", "y = Neg (s)→k = Constant <value = int64[2] {-1,4}> () u = Reshape (s, k) y = Neg (u)"),
     "renumbering, new reader": (CHAIN, "t1→t0|t2→t1", READER.format("t1"), READER.format("t1")),
     "neighbouring operators": (CHAIN, " Relu→ Tanh", "Exp→Sin"),
     "insertion, attribute": (CHAIN, "s = LeakyRelu <alpha = 0.5> (t2)→u = Cos (t2) s = LeakyRelu <alpha = 0.5> (u)", "0.5→0.1"),
@@ -145,9 +147,40 @@ WEIGHTED = LINEAR.replace("a = Add (m, b)", "a = Mul (m, k)").replace(
     "float[4] b = {1,2,3,4}", "float k = {2}"
 )
 FOLDED = "a = Mul (m, k) y = Relu (a)→y = Relu (m)|{1,2,3,4,5,6,7,8,9,1,2,3,4,5,6,7}, float k = {2}→{2,4,6,8,10,12,14,16,18,2,4,6,8,10,12,14}"
+PLAIN = LINEAR.replace("m = MatMul (x, w) a = Add (m, b)", "a = Gemm (x, w, b)")
+TRANSPOSED = "Gemm→Gemm <transB = 1>|2,3,4,5,6,7,8,9,1,2,3,4,5,6→5,9,4,2,6,1,5,3,7,2,6,4,8,3"
+TIED = "[2,4] y)→[2,4] y, float[2,4] z)|y = →z = {} y = "
+ONES = g("a = Mul (x, k) y = Sin (a)", "float[4] k = {1,1,1,1}")
+DEFAULTED = LIBRARY + g("a = lib.F (x) y = lib.F <s = 2.0> (a)") + FUNCTION
+DEFAULTED += "F <s: float = 2.0> (p) => (r) { r = Elu <alpha: float = @s> (p) }"
+COPIED = CALLS.replace("y = lib.F", "y = lib.G") + FUNCTION
+COPIED += "G (p, q) => (r) { n = Elu <alpha = 2.0> (p) r = Sub (n, q) }"
+TURNED = g("a = Transpose (x) b = Relu (a) c = Sin (b) d = Cos (c) y = Transpose (d)")
+NORMED = g(
+    """a = LayerNormalization <epsilon = 0.1> (x, k) b = Sin (a) c = Cos (b)
+    d = LayerNormalization <epsilon = 0.1> (c, j) e = Sin (d) f = Cos (e) y = Neg (f)""",
+    "float[4] k = {1,2,3,4}, float[4] j = {4,3,2,1}",
+)
+RESHAPE = (
+    "y = Neg (s)→k = Constant <value = int64[2] {%s}> () t = Abs (s) u = Reshape (t, k) y = Neg (u)"
+)
 
 #: The base, ours, theirs, and words of the reason.
 CONFLICTS = {
+    "transposed weight, new reader": (PLAIN, TRANSPOSED, TIED.format("MatMul (x, w)"), "for its own readers"),
+    "trained ones, new reader": (ONES, "1,1,1,1→1,2,1,3", TIED.format("Div (x, k)"), "for its own readers"),
+    "commuted operands, operator": (g("a = Sin (x) b = Cos (x) y = Add (a, b)"), "(a, b)→(b, a)", "Add→Sub", "replaced"),
+    "commuted nodes, factor": (g("a = Relu (x) b = Mul (a, k) y = Sin (b)", "float k = {2}"),
+        "a = Relu (x) b = Mul (a, k)→a = Mul (x, k) b = Relu (a)", "{2}→{-2}", "past Relu"),
+    "moved transpose, axis": (TURNED, "a = Transpose (x) b = Relu (a)→b = Relu (x)|y = Transpose (d)→y = Identity (d)", "Sin→Softmax", "the axes of"),
+    "free batch, fixed reshape": (CHAIN, "[2,→[N,", RESHAPE % "2,4", "the sizes of"),
+    "wider input, reshape": (CHAIN.replace("[2,4] y", "[?,?] y"), ",4]→,8]", RESHAPE % "-1,4", "the sizes of"),
+    "default left out, changed": (DEFAULTED, "<s = 2.0> →", "float = 2.0→float = 5.0", "leaves out the default 's'"),
+    "default stated, changed": (DEFAULTED, "F (x)→F <s = 2.0> (x)", "float = 2.0→float = 5.0", "states the default 's'"),
+    "attribute fixed, changed": (DEFAULTED, "@s→2.0", "<s = 2.0>→<s = 4.0>", "lost a use of 's'"),
+    "merged functions": (COPIED, "lib.G→lib.F", "F (p, q) => (r) { n = Elu <alpha = 2→F (p, q) => (r) { n = Elu <alpha = 3", "which is like it"),
+    "a third layer": (NORMED, "0.1→0.2", "{4,3,2,1}→{4,3,2,1}, float[4] i = {5,6,7,8}|y = Neg (f)→"
+        "l = LayerNormalization <epsilon = 0.1> (f, i) m = Sin (l) n = Cos (m) y = Neg (n)", "one more"),
     "attribute": (CHAIN, "0.5→0.25", "0.5→0.75", "LeakyRelu 's', in its alpha: 0."),
     "weight": (SCALED, "k = {2}→k = {3}", "k = {2}→k = {4}", "both sides changed the values of 'k'"),
     "operator": (CHAIN, "Exp→Sin", "Exp→Cos", "both sides replaced"),
@@ -213,6 +246,14 @@ def test_names_order_and_metadata_never_conflict():
     assert names(result.graph.nodes) == names(side("a").nodes)
     assert [entry.key for entry in result.graph.header.metadata_props] == ["a", "b"]
     assert result.remarks == ["both sides changed doc_string; ours is kept"]
+
+
+def test_a_new_input_follows_a_renamed_size():
+    text = CHAIN.replace("[2,", "[N,")
+    edits = "[N,→[batch,", "[N,4] x→[N,4] x, float[N,4] m|y = Neg (s)→y = Add (s, m)"
+    for sides in (edits, edits[::-1]):
+        merged = merge(model(text), *(edited(text, edit) for edit in sides)).graph
+        assert [tensor.shape[0] for tensor in merged.inputs] == ["batch", "batch"]
 
 
 def test_twins_under_new_names_and_a_new_order():

@@ -9,8 +9,8 @@ from textir.reconcile.edit import INERT, Edit
 from textir.reconcile.version import Key, Version
 
 
-def _likenesses(version: Version, key: Key) -> tuple[Hashable, Hashable]:
-    """Equal for a node and its counterparts. The last copy has other readers, so there are two."""
+def _likenesses(version: Version, key: Key) -> tuple[Hashable, ...]:
+    """Equal for a node and its counterparts. The first copy has other sources, the last readers."""
     step, steps = version.steps[key], version.steps
 
     def source(value: Key) -> Hashable:
@@ -20,7 +20,9 @@ def _likenesses(version: Version, key: Key) -> tuple[Hashable, Hashable]:
 
     above = step.op, frozenset(step.attrs.items()), tuple(map(source, step.inputs))
     below = frozenset(steps[r].op for v in step.outputs for r in version.readers.get(v, ()))
-    return (above, below), above
+    held = tuple(source(value) if value in version.weights else None for value in step.inputs)
+    # Without its sources, only a node with weights is told from unrelated ones.
+    return (above, below), above, *[(*above[:2], held, below, "first")] * any(held)
 
 
 def _is_rewritten(edit: Edit, key: Key) -> bool:

@@ -7,7 +7,7 @@ from functools import cached_property
 from itertools import zip_longest
 from typing import NamedTuple
 
-from textir.analysis.operators import VIEWS
+from textir.analysis.operators import BROADCASTING, VIEWS
 from textir.ir import dtypes
 from textir.ir.value_type import Dim, is_size
 from textir.reconcile.version import ENDS, Key, Step, Version
@@ -17,8 +17,17 @@ LAYOUT = {*VIEWS, "Transpose", "Expand", "Slice", "Concat", "Split", "Gather", "
 MEASURING = {"Shape", "Size"}
 #: Removing one of these relies on nothing around it.
 INERT = {"Identity", "Dropout"}
+BOUNDING = {"Relu", "Clip", "Abs", "Min", "Max", "Sigmoid", "HardSigmoid", "Softmax", "Exp"}
+#: What replaces one of these does not depend on sizes.
+SIZELESS = {
+    *(BOUNDING - BROADCASTING - {"Softmax"}),
+    *("LeakyRelu", "Elu", "Selu", "Celu", "Gelu", "HardSwish", "Mish", "Softplus", "Softsign"),
+    *("Tanh", "Erf", "Neg", "Not", "Sqrt", "Log", "Sin", "Cos", "Reciprocal", "Cast", *INERT),
+}
 #: Exporters share equal constants of up to about this many elements between unrelated nodes.
 _LITERAL_COUNT = 32
+#: Enough for the ones and zeros of a fresh normalisation.
+_FILLER_COUNT = 1 << 16
 
 
 class Rewiring(NamedTuple):
@@ -138,6 +147,38 @@ class Edit:
                                 trail[further] = lost, value
                                 waiting.append(further)
         return hosts, shifted
+
+    def is_refitted(self, weight: Key) -> bool:
+        """Whether a weight changed along with its readers, as when it is transposed or untied."""
+        for key in self.base.readers.get(weight, ()):
+            old, new = self.base.steps[key], self.side.steps.get(key)
+            if new is None or weight not in new.inputs or key in self.fusions[0]:
+                return True
+            if (old.op, old.attrs) != (new.op, new.attrs):
+                return True
+        return False
+
+    def is_filler(self, weight: Key) -> bool:
+        """Whether a weight was all one value. Exporters share those between unrelated nodes."""
+        data = self.base.weights.get(weight)
+        if data is None or data.count > _FILLER_COUNT or data.fault():
+            return False
+        values = data.array().ravel()
+        return bool((values == values[:1]).all())
+
+    @cached_property
+    def overtaken(self) -> dict[Key, Key]:
+        """Kept nodes that have changed places with a neighbour, and that neighbour in the base."""
+        base, side = self.base, self.side
+        found: dict[Key, Key] = {}
+        for key in self.changed:
+            before, after = base.neighbours(key), side.neighbours(key)
+            for way in (0, 1):
+                arrived = {side.steps[k].op for k in after[1 - way] if k not in before[1 - way]}
+                arrived -= {side.steps[k].op for k in after[way]}
+                for passed in (k for k in before[way] if base.steps[k].op in arrived):
+                    found[key] = passed
+        return found
 
     @cached_property
     def retyped(self) -> dict[Key, bool]:

@@ -13,24 +13,19 @@ from functools import cache
 from textir.analysis.operators import BROADCASTING, domain_of, find_schema
 from textir.errors import clip
 from textir.ir.contents import opset_versions
+from textir.reconcile.callees import upset_calls
 from textir.reconcile.conflict import Conflict
 from textir.reconcile.copies import uncopied_changes
-from textir.reconcile.edit import INERT, LAYOUT, MEASURING, Edit
+from textir.reconcile.edit import BOUNDING, INERT, LAYOUT, MEASURING, SIZELESS, Edit
+from textir.reconcile.sizes import stale_sizes
 from textir.reconcile.version import ENDS, INPUT, MAIN, Key, Step, Version
 
-_BOUNDING = {"Relu", "Clip", "Abs", "Min", "Max", "Sigmoid", "HardSigmoid", "Softmax", "Exp"}
 #: One of a family can make its neighbour needless, as a Sigmoid does a Relu.
 _FAMILIES = (
     LAYOUT - INERT,
-    _BOUNDING,
+    BOUNDING,
     {"Cast", "CastLike", "QuantizeLinear", "DequantizeLinear", "Floor", "Ceil", "Round"},
 )
-#: What replaces one of these does not depend on sizes.
-_SIZELESS = {
-    *(_BOUNDING - BROADCASTING - {"Softmax"}),
-    *("LeakyRelu", "Elu", "Selu", "Celu", "Gelu", "HardSwish", "Mish", "Softplus", "Softsign"),
-    *("Tanh", "Erf", "Neg", "Not", "Sqrt", "Log", "Sin", "Cos", "Reciprocal", "Cast", *INERT),
-}
 
 
 def entanglements(edit: Edit, other: Edit) -> Iterator[Conflict]:
@@ -92,7 +87,7 @@ def _new_readers(edit: Edit, other: Edit) -> Iterator[Conflict]:
             done = "put another value in its place"
         elif value in edit.fusions[1]:
             done = f"moved {base.describe(edit.fusions[1][value])} across it"
-        elif value in edit.revalued and edit.is_literal(value) and value not in handed_on:
+        elif value in edit.revalued and _is_private(edit, value, handed_on):
             done = "changed it for its own readers"
         elif {value, base.producers.get(value)} & edit.ambiguous:
             done = "has several values that it could be"
@@ -103,6 +98,22 @@ def _new_readers(edit: Edit, other: Edit) -> Iterator[Conflict]:
         who = other.side.describe(reader)
         reason = f"in {other.who}, {who} now reads {base.describe(value)}, but {edit.who} {done}"
         yield Conflict(reason, (reader, value))
+
+
+def _is_private(edit: Edit, weight: Key, handed_on: set[Key]) -> bool:
+    """Whether a weight's new values may be meant only for the readers that it had."""
+    is_shared_by_chance = edit.is_literal(weight) or edit.is_filler(weight)
+    return (is_shared_by_chance and weight not in handed_on) or edit.is_refitted(weight)
+
+
+def _reorderings(edit: Edit, other: Edit) -> Iterator[Conflict]:
+    """Two nodes may have changed places because it made no difference."""
+    base = edit.base
+    for key, passed in edit.overtaken.items():
+        is_changed = key in other.replaced or other.alters(key, literals_only=True)
+        if is_changed and edit.side.steps[key] != other.side.steps.get(key):
+            reason = f"{edit.who} moved {base.describe(key)} past {base.describe(passed)}"
+            yield Conflict(f"{reason}, and {other.who} changed it", (key, passed))
 
 
 def _grounds(edit: Edit, other: Edit) -> Iterator[Conflict]:
@@ -121,7 +132,7 @@ def _grounds(edit: Edit, other: Edit) -> Iterator[Conflict]:
         is_bypassed = edit.side.weights.keys().isdisjoint(step.outputs)
         if step.standard_op in INERT and is_bypassed and step.inputs[0] in edit.side.items:
             step = step._replace(inputs=step.inputs[1:])  # its operand just flows on
-        is_sizeless = step.standard_op in _SIZELESS or bool(
+        is_sizeless = step.standard_op in SIZELESS or bool(
             now and {step.standard_op, now.standard_op} <= BROADCASTING
         )
         for value in step.inputs:
@@ -286,5 +297,5 @@ def _bypasses(edit: Edit, other: Edit) -> Iterator[Conflict]:
 
 _RULES: tuple[Callable[[Edit, Edit], Iterator[Conflict]], ...] = (
     _equalities, _new_readers, _grounds, _neighbours, _calls, _bypasses, _ambiguities,
-    uncopied_changes,
+    uncopied_changes, upset_calls, _reorderings, stale_sizes,
 )  # fmt: skip

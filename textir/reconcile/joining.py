@@ -9,7 +9,7 @@ from textir.analysis.describe import describe_type
 from textir.errors import clip, quoted
 from textir.ir.contents import opset_versions
 from textir.ir.graph import Graph
-from textir.ir.value_type import ValueType, is_size
+from textir.ir.value_type import Dim, ValueType, is_size
 from textir.reconcile.conflict import Conflict
 from textir.reconcile.edit import Edit
 from textir.reconcile.version import ENDS, INPUT, MAIN, OUTPUT, Key, Step, Version
@@ -72,6 +72,10 @@ def _joined_type(*types: ValueType | None) -> ValueType | None:
     return ours.changed(pick(*elements), tuple(pick(*dims) for dims in sizes), ours.kind)
 
 
+def _is_shuffled(old: tuple[Key, ...], new: tuple[Key, ...]) -> bool:
+    return any(now != was and now in old for was, now in zip(old, new, strict=False))
+
+
 class Joined:
     """The steps of the merged model, and the side that each of its weights comes from."""
 
@@ -86,6 +90,8 @@ class Joined:
                 self.steps[key] = step
         for key in self.base.weights | self.ours.weights | self.theirs.weights:
             self._weight(key)
+        self._follow_size_names(self.ours)
+        self._follow_size_names(self.theirs)
         self._check_definitions()
         self._check_ends()
         self._check_opsets()
@@ -130,7 +136,10 @@ class Joined:
             if clash(old.op, ours.op, theirs.op):
                 self._conflict(f"both sides replaced {what}, in different ways", key)
                 return ours
-            if (ours if ours.op == old.op else theirs).attrs != old.attrs:
+            kept = ours if ours.op == old.op else theirs
+            # Operands may have been swapped since it made no difference to the old operator.
+            is_swapped = ours.inputs != theirs.inputs and _is_shuffled(old.inputs, kept.inputs)
+            if kept.attrs != old.attrs or is_swapped:
                 changer, replacer = self._sides(ours.op == old.op)
                 self._conflict(f"{replacer} replaced {what}, and {changer} changed it", key)
                 return ours
@@ -172,9 +181,7 @@ class Joined:
         if len(set(map(len, lists))) == 1:
             slots = list(zip(*lists, strict=True))
             # After a swap, a slot's number no longer says which operand was meant.
-            is_shuffled = any(
-                new != old and new in lists[0] for old, *both in slots for new in both
-            )
+            is_shuffled = any(_is_shuffled(lists[0], new) for new in lists[1:])
             if not is_shuffled and not any(clash(*slot) for slot in slots):
                 return tuple(pick(*slot) for slot in slots)
         self._conflict(reason, key)
@@ -203,6 +210,25 @@ class Joined:
                 if _storage(self.theirs, key) != _storage(self.base, key):
                     holders.reverse()
             self.weights[key] = holders[0]
+
+    def _follow_size_names(self, side: Version) -> None:
+        """A new input or output shares its sizes with the old ones, under their new names."""
+        ends = {k: s for k, s in side.steps.items() if s.op in (INPUT, OUTPUT) and k in self.steps}
+        heirs: dict[Dim, set[Dim]] = {}
+        for key in ends.keys() & self.base.steps.keys():
+            old, new = (_shape(step) for step in (ends[key], self.steps[key]))
+            for was, now in zip(old, new, strict=True) if len(old) == len(new) else ():
+                heirs.setdefault(was, set()).add(now)
+        renamed: dict[Dim, Dim] = {
+            was: now
+            for was, (now, *others) in heirs.items()
+            if isinstance(was, str) and isinstance(now, str) and was != now and not others
+        }
+        for key in ends.keys() - self.base.steps.keys():
+            step = self.steps[key]
+            if not renamed.keys().isdisjoint(_shape(step)):
+                stated = step.attrs["type"].with_shape(renamed.get(d, d) for d in _shape(step))
+                self.steps[key] = step._replace(attrs=step.attrs | {"type": stated})
 
     def _check_definitions(self) -> None:
         """Each value that is read must be defined once, and each graph that is used be there."""
@@ -270,6 +296,11 @@ class Joined:
                 if clash(base, ours, theirs):
                     of = f" of {clip(domain)}" * bool(domain)
                     self._conflict(f"both sides changed the opset{of}: {ours} or {theirs}")
+
+
+def _shape(end: Step) -> tuple[Dim, ...]:
+    stated: ValueType | None = end.attrs["type"]
+    return stated.shape or () if stated else ()
 
 
 def _storage(version: Version, key: Key) -> Hashable:

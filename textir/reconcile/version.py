@@ -140,6 +140,15 @@ class Version:
         key = self.producers.get(value)
         return key if key is not None and self.steps[key].is_node else None
 
+    def neighbours(self, key: Key) -> tuple[list[Key], list[Key]]:
+        """Return the nodes right above a node, and those right below."""
+        step = self.steps[key]
+        if not step.is_node:
+            return [], []
+        below = (reader for value in step.outputs for reader in self.readers.get(value, ()))
+        above = [node for node in map(self.node_of, step.inputs) if node is not None]
+        return above, [reader for reader in below if self.steps[reader].is_node]
+
     def needs(self, key: Key) -> tuple[Key, ...]:
         """Return what a node reads, in its subgraphs too."""
         node = self.items[key]
