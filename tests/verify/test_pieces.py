@@ -12,7 +12,7 @@ import pytest
 
 import textir
 from tests.support import cli, model, write
-from tests.verify.test_verdicts import verdict_on
+from tests.verify.test_verdicts import FLOOR, verdict_on
 from textir.diff.compare import compare
 from textir.verify import trials
 from textir.verify.trials import verify
@@ -205,6 +205,37 @@ def test_a_difference_that_needs_gaps_in_a_mask_says_so():
     )
     assert verdict.outcome == "differ"
     assert "differ when 'm' has gaps; with padding at the end alone" in next(verdict.lines())
+
+
+SUBTRACTED = """g (float[B,T] x, int64[B,T] m) => (float[B,T] y)
+    <float z = {0}, float one = {1}, float low = {-3e38}, float top = {50}> {
+    «f = Cast <to = 1> (m)  d = Sub (one, f)  w = Mul (d, low)|c = Cast <to = 9> (m)  w = Where (c, z, low)»
+    a = Add (x, w)  s = Softmax (a)  b = LAST  y = Add (s, b) }"""  # fmt: skip
+
+
+@pytest.mark.parametrize(
+    ("text", "oddity"),
+    [
+        (MASKED.replace("LAST", "Sin").replace("B,T", "B,64"), "a row of zeros"),
+        (SUBTRACTED.replace("LAST", "Neg (x)"), "values other than 0 and 1"),
+    ],
+)
+def test_a_difference_that_needs_an_odd_mask_says_so(text, oddity):
+    verdict = verdict_on(text)
+    assert verdict.outcome == "differ" and not verdict.unseen
+    assert f"when 'm' has {oddity}; with padding at the end alone, every" in next(verdict.lines())
+    assert verdict.json()["odd_masks"] == {"m": oddity}
+
+
+def test_an_odd_mask_does_not_hide_another_change():
+    verdict = verdict_on(SUBTRACTED.replace("LAST", "«Min (x, top)|Identity (x)»"))
+    assert not verdict.odd_masks and len(culprits(verdict)) == 1
+    assert "- b = Min (x, 50.0)" in verdict.pieces[0].lines
+
+
+def test_a_change_too_small_for_its_piece_is_still_named():
+    verdict = verdict_on(FLOOR.replace("NEW", "Max (r, f)").replace("LAST", "Log (s)"))
+    assert verdict.outcome == "differ" and "s (Max)" in verdict.reason
 
 
 def test_float16_is_a_table_with_the_overflow_first():

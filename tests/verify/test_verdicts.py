@@ -8,9 +8,11 @@ import pytest
 from tests.support import model
 from textir.analysis.given import read_given
 from textir.diff.compare import compare
+from textir.diff.report import Report
 from textir.verify.arrays import Gap, Tolerance
 from textir.verify.seams import Seams
 from textir.verify.trials import verify
+from textir.verify.verdict import Verdict
 
 X = "g (float[N,4] x) => (float[N,4] y) "
 BRANCH = """g (float[2] x, int64 sr) => (float[2] y) <int64 k = {16000}> {
@@ -25,6 +27,8 @@ LOOP = """g (float[2] x, int64 n) => (float[2] y) <int64 k = {TRIPS}, bool yes =
         d = Identity (c)  t = «Add|NEW» (s, x) }> }"""
 #: `never` is true only where no made-up input goes.
 NEVER = "w = Sin (x)  v = Cos (x)  p = Mul (w, v)  top = Constant <value_float = 0.4999999999> ()  never = Greater (p, top) "  # fmt: skip
+FLOOR = """g (float[N,8] x) => (float[N,8] y) <float e = {1e-7}, float f = {1e-9}, float t = {6}> {
+    d = Add (x, t)  r = Relu (d)  s = «Add (r, e)|NEW»  y = LAST }"""
 ML = '<ir_version: 8, opset_import: ["" : 17, "ai.onnx.ml" : 2]>'
 
 CASES = {
@@ -86,6 +90,15 @@ CASES = {
     "size through int8": ("differ", "g (float[N] x) => (int64[1] y) { s = Shape (x)  «y = Identity (s)|b = Cast <to = 3> (s)  y = Cast <to = 7> (b)» }"),
     "index through int32": ("agree", "g (int64[N] i) => (float[N] y) <float[3] t = {1, 2, 3}> { a = «Identity|Cast <to = 6>» (i)  y = Gather (t, a) }"),
     "epsilon dropped": ("differ", "g (float[N,64] x) => (float[N,64] y) <float e = {1e-12}> { a = ReduceL2 (x)  b = «Add (a, e)|Identity (a)»  y = Div (x, b) }"),
+    "epsilon dropped, some zeros": ("differ", FLOOR.replace("NEW", "Identity (r)").replace("LAST", "Div (r, s)")),
+    "epsilon dropped before a step": ("differ", FLOOR.replace("NEW", "Identity (r)").replace("LAST", "Sign (s)")),
+    "another floor before a log": ("differ", FLOOR.replace("NEW", "Max (r, f)").replace("LAST", "Log (s)")),
+    "epsilon of a norm": ("differ", X + "<float[4] s = {1, 2, 3, 4}> { y = LayerNormalization <epsilon = «1e-12|1e-9»> (x, s) }"),
+    "epsilon made zero": ("differ", "g (float[N,64] x) => (float[N,64] y) <float e = {«1e-12|0»}> { a = ReduceL2 (x)  b = Add (a, e)  y = Div (x, b) }"),
+    "empty mask": ("differ", """g (float[64,64] x, int64[64,64] m) => (float[64,64] y) <float e = {1e-9}> {
+        f = Cast <to = 1> (m)  n = ReduceL1 (f)  c = «Add (n, e)|Identity (n)»  y = Div (x, c) }"""),
+    "rest of a stride": ("differ", "g (float[1,1,H] x) => (float[1,1,A] y) { y = MaxPool <kernel_shape = [3], strides = [3], pads = [0, «0|1»]> (x) }"),
+    "differs, then fails": ("differ", "g (float[A,B] x) => (float[C,D] y) <int64[2] k = {«0|2», -1}> { y = Reshape (x, k) }"),
     "half rounded up": ("differ", X + "<float h = {0.5}> { «y = Round (x)|a = Add (x, h)  y = Floor (a)» }"),
     "length of one": ("differ", "g (float[2,T,1] x) => (float[2,T] y) <int64[1] k = {2}> { y = Squeeze («x, k|x») }"),
     "broadcast dropped": ("differ", "g (float[N,4] x, float[M,4] z) => (float[K,4] y) { s = Shape (x)  e = Expand (z, s)  y = Neg («e|z») }"),
@@ -136,6 +149,28 @@ def test_an_agreement_says_what_it_does_not_cover(limit, text):
     verdict = verdict_on(text)
     assert verdict
     assert any(line.startswith(f"  but {limit}") for line in verdict.lines())
+
+
+def test_rounding_that_the_old_model_magnifies_too_is_a_limit():
+    verdict = verdict_on(
+        "g (float[N,64] x) => (float[N,64] y) <float k = {300}, float a = {3}, float b = {100}>"
+        "{ «m = Mul (x, k)|h = Mul (x, a)  m = Mul (h, b)»  s = Sin (m)  y = Div (s, b) }"
+    )
+    assert verdict.status == "close"
+    assert "rounding grew beyond the tolerance" in verdict.limits[0]
+    assert "identical" not in list(verdict.lines())[1]
+
+
+def test_a_new_model_that_fails_is_told_where():
+    verdict = verdict_on(X + "<int64[2] k = {«-1|2», 4}> { r = Reshape (x, k)  y = Neg (r) }")
+    assert verdict.status == "not run" and "the new model cannot run on x[3,4]" in verdict.reason
+    assert verdict.pieces[0].where == "r" and "fails here" in verdict.pieces[0].problem
+
+
+def test_outputs_that_differ_fail_whatever_the_comparison_found():
+    same = compare(*(model(X + "{ y = Neg (x) }") for _ in range(2)))
+    assert Report(same, verdict=Verdict("different")).fails_on(["outputs"])
+    assert not Report(same, verdict=Verdict("random")).fails_on(["outputs"])
 
 
 def test_inputs_that_are_never_made_up_can_be_given():

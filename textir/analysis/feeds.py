@@ -63,8 +63,8 @@ class Style:
     #: Each input takes a style of its own, for conditions on several.
     apart: bool = False
     sizes: Sizes | None = None
-    #: Values at which formulas that look equal part: zeros, halves, and integers that overflow.
-    edge: Literal["zeros", "halves", "huge"] | None = None
+    #: Values at which formulas that look equal part, such as integers that overflow.
+    edge: Literal["zeros", "tiny", "halves", "huge", "masked"] | None = None
 
 
 #: Both signs, and several magnitudes.

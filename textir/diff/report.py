@@ -64,8 +64,10 @@ class Report:
         if self.result.unread and not {"weights", "outputs"}.isdisjoint(classes):
             return True
         changed = [] if self.result.identical else self.review.categories
-        if "outputs" in classes and {*changed} - {"cosmetic"} and not self.verdict:
-            return True
+        if "outputs" in classes and not self.verdict:
+            differ = self.verdict is not None and self.verdict.outcome == "differ"
+            if differ or {*changed} - {"cosmetic"}:
+                return True
         return not set(changed).isdisjoint(classes)
 
     def headline(self) -> list[tuple[str, str, bool]]:

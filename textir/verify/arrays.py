@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from textir.errors import Error, clip
+from textir.errors import Error, clip, plural
 from textir.ir.dtypes import Array
 
 #: Each float type's rtol, and its atol for values of size 1.
@@ -52,6 +52,13 @@ def _typical_size(sizes: Array) -> float:
     some = sizes[:: sizes.size // 4096 + 1]
     low = np.partition(some, tenth := (some.size - 1) // 10)[tenth]
     return float(min(sizes.max(), max(1, 100 * low)))
+
+
+def _not_finite(old: Array, new: Array) -> str:
+    """Say which model has the NaNs, given the elements in which the two are unlike."""
+    which = "the new" if np.isfinite(old).all() else "the old" if np.isfinite(new).all() else "one"
+    verb = "is" if old.size == 1 else "are"
+    return f"{plural(old.size, 'value')} {verb} NaN or infinite in {which} model only"
 
 
 @dataclass
@@ -110,9 +117,11 @@ class Gap:
     ) -> Gap:
         wide: Any = np.float64 if old.itemsize == 8 else np.float32
         a, b = (each.astype(wide, copy=False).reshape(-1) for each in (old, new))
-        finite, unlike = np.isfinite(a) & np.isfinite(b), 0
+        finite, unlike, problem = np.isfinite(a) & np.isfinite(b), 0, ""
         if not finite.all():
-            unlike = int((~finite & (a != b) & ~(np.isnan(a) & np.isnan(b))).sum())
+            odd = ~finite & (a != b) & ~(np.isnan(a) & np.isnan(b))
+            if unlike := int(odd.sum()):
+                problem = _not_finite(a[odd], b[odd])
             a, b = a[finite], b[finite]
         errors, sizes = np.abs(a - b), np.abs(a)
         rtol, atol = _DEFAULTS.get(old.dtype.name, (0, 0))  # 8 bits have no digit to spare
@@ -123,7 +132,6 @@ class Gap:
             atol = tolerance.atol
         largest = float(errors.max(initial=0))
         beyond = int((errors > atol + rtol * sizes).sum()) if largest > atol else 0
-        problem = f"{unlike:,} values are NaN or infinite in one model only" if unlike else ""
         relative = largest / (float(sizes.max(initial=0)) or 1.0)
         return cls(name, largest, relative, problem, False, beyond + unlike)
 
@@ -133,6 +141,11 @@ class Gap:
     @property
     def diverges(self) -> bool:
         return bool(self.problem or self.beyond_tolerance)
+
+    @property
+    def may_be_rounding(self) -> bool:
+        """Rounding can move a number, and so flip a choice. It gives no licence for a NaN."""
+        return "NaN" not in self.problem
 
     def __str__(self) -> str:
         error = f"max |Δ| {self.max_abs_diff:.3g} ({self.relative:.2g} of its largest value)"

@@ -65,6 +65,8 @@ class Evidence:
             for part in parts:
                 self._users.setdefault(part, []).append(pair)
         self._likeness: dict[Pair, Likeness] = {}
+        #: The same, with the trials at an edge.
+        self._furthest: dict[Pair, Likeness] = {}
         self._unmet: list[tuple[int, Tensor, Case]] = []
         self._telling: set[Pair] = set()
         self._beyond_masks: set[Pair] = set()
@@ -87,7 +89,15 @@ class Evidence:
     @property
     def needs_variety(self) -> bool:
         """Whether other values of the inputs could show more."""
-        return any(self._level(pair) == Level.DATA for pair in self._seams.seams)
+        seams = self._seams.seams
+        return any(self._level(pair) == Level.DATA or _is_one_float(pair[0]) for pair in seams)
+
+    @property
+    def longest_stride(self) -> int:
+        """Of the changed nodes. What they do at an edge depends on the rest that a size leaves."""
+        nodes = (node for seam in self._seams.seams.values() for node in seam.old + seam.new)
+        strides = (node.attrs.get("strides") for node in nodes if not node.domain)
+        return max((max(each) for each in strides if each), default=1)
 
     @property
     def may_overflow(self) -> bool:
@@ -159,6 +169,7 @@ class Evidence:
                 if now[pair] == Likeness.APART and pair not in self._beyond_masks:
                     if not differ_only_in_masks(old, new, slack):
                         self._beyond_masks.add(pair)
+                self._furthest[pair] = max(now[pair], self._furthest.get(pair, Likeness.SAME))
                 if not is_edge:
                     self._likeness[pair] = max(now[pair], self._likeness.get(pair, Likeness.SAME))
         self._unmet = [
@@ -167,9 +178,17 @@ class Evidence:
             if not case.is_met([values[side].get(t, small_constant(t)) for t in case.tensors])
         ]
         known = self._likeness | now
-        return not any(
-            known.get(pair) == Likeness.APART and self._level(pair) == Level.DATA
-            for pair in self.watched
+        apart = (pair for pair in self.watched if known.get(pair) == Likeness.APART)
+        return all(self._level(pair) < Level.DATA or self._ends(pair, known) for pair in apart)
+
+    def _ends(self, part: Pair, known: dict[Pair, Likeness]) -> bool:
+        """Whether all that reads a difference makes up for it, or is itself seen to differ."""
+        users = self._users.get(part, [])
+        if not users or part not in self._likeness or part[0] in self._models[0].graph.outputs:
+            return False
+        return all(
+            user in known and (known[user] == Likeness.APART or self._is_made_up_for(part, user))
+            for user in users
         )
 
     def _is_inner(self, pair: Pair) -> bool:
@@ -206,8 +225,21 @@ class Evidence:
             self._watch_users(loose, self._reach)
         return bool(loose)
 
-    def unseen(self) -> list[str]:
-        return list(dict.fromkeys(self._unseen()))
+    def suspects(self) -> list[str]:
+        """Name the seams at which the models were not the same to the bit, the furthest first."""
+        found = {
+            pair: self._furthest.get(pair) or self._likeness.get(pair) for pair in self._seams.seams
+        }
+        order = sorted(found, key=lambda pair: -(found[pair] or 0))
+        return [
+            _name(pair[1])
+            for pair in order
+            if found[pair] not in (None, Likeness.SAME, Likeness.RESHAPED)
+        ]
+
+    def unseen(self, but_masks: bool = False) -> list[str]:
+        found = dict.fromkeys(self._unseen())
+        return [each for each in found if not (but_masks and each.endswith(_OTHER_MASK))]
 
     def _unseen(self) -> Iterator[str]:
         ends = set(self._models[0].graph.outputs)
@@ -233,7 +265,7 @@ class Evidence:
             yield f"{_name(tensor)} {case.lack}" + ("" if side else ", in the old model")
 
     def is_worth_searching(self) -> bool:
-        """Whether made-up inputs may show what is unseen. Their masks hide no whole row."""
+        """Whether made-up inputs may show what is unseen. An empty mask has been tried."""
         return any(not each.endswith(_OTHER_MASK) for each in self._unseen())
 
     def _is_other_mask(self, part: Pair, user: Pair) -> bool:
@@ -298,6 +330,12 @@ class Evidence:
 def _stored(tensor: Tensor) -> Any:
     data = stored_value(tensor)
     return data and data.array()
+
+
+def _is_one_float(tensor: Tensor) -> bool:
+    """Such as an epsilon or a bound, which only unusual values bring out."""
+    value = small_constant(tensor)
+    return value is not None and value.size == 1 and value.dtype.kind == "f"
 
 
 def _is_expanded(pair: Pair) -> bool:

@@ -12,6 +12,7 @@ from textir.analysis.landmarks import find_landmarks
 from textir.ir.node import Node
 from textir.ir.rewiring import true_inputs
 from textir.verify.dependence import Dependence, Level
+from textir.verify.masks import Masks
 
 _MAX_LENGTH = 4096
 
@@ -25,6 +26,7 @@ class OrdinaryFeeds:
         self._feeds, self._model, self._rows = feeds, model, dict(rows)
         self._made_up = [t for t in true_inputs(model.graph) if t.name not in given]
         self._aimed: list[Feed] = []
+        self.masks = Masks(model.graph, given)
 
     def choices(self) -> list[Iterable[Feed]]:
         """Return, for each feed that is wanted, the ones to try until the model takes one."""
@@ -43,7 +45,7 @@ class OrdinaryFeeds:
         return self._model(lookup.inputs[1]) < Level.DATA
 
     def _made(self, plans: Iterable[Sizes], seed: int) -> Iterator[Feed]:
-        return (self.padded(self._feeds.make(sizes, Style(), seed)) for sizes in plans)
+        return (self.masks.padded(self._feeds.make(sizes, Style(), seed)) for sizes in plans)
 
     def _aim(self, feed: Feed) -> Feed:
         """Put the changed rows of each table first in the input that indexes it."""
@@ -58,24 +60,3 @@ class OrdinaryFeeds:
 
     def is_aimed(self, feed: Feed) -> bool:
         return any(feed is each for each in self._aimed)
-
-    def gapped(self, feed: Feed) -> list[str]:
-        """Return the made-up masks in which something follows a 0."""
-        found = []
-        for tensor in self._made_up:
-            value = feed.get(tensor.name)
-            # Such an input is made up as a mask, unless it indexes a table.
-            if isinstance(value, np.ndarray) and value.ndim == 2 and value.dtype.kind == "i":
-                if value.itemsize > 1 and not find_landmarks([tensor], {}).limit:
-                    found += [tensor.name] * bool(
-                        np.any((value[:, :-1] == 0) & (value[:, 1:] != 0))
-                    )
-        return found
-
-    def padded(self, feed: Feed) -> Feed:
-        """Return the feed with its masks' zeros last, where a tokenizer puts them."""
-        masks = {name: feed[name] for name in self.gapped(feed)}
-        return feed | {
-            name: np.take_along_axis(mask, np.argsort(mask == 0, kind="stable"), 1)
-            for name, mask in masks.items()
-        }

@@ -30,6 +30,7 @@ from textir.verify.ordinary import OrdinaryFeeds
 from textir.verify.pieces import Findings, Judge
 from textir.verify.probes import Probed, Values, probed
 from textir.verify.seams import Seams
+from textir.verify.sensitivity import explains, nudged
 from textir.verify.tables import changed_rows
 from textir.verify.verdict import Trial, Verdict
 
@@ -38,7 +39,7 @@ PLAIN_TRIALS = 3
 SEARCH_SECONDS, UNUSUAL_SECONDS = 60, 2
 #: Large inputs magnify rounding, so the default tolerances are this much wider for them.
 _SLACK = 10
-_ROW_TRIALS = 4
+_ROW_TRIALS, _MAX_STRIDE = 4, 8
 _PROBED_BYTES, _FEW_PROBES = 1 << 28, 8
 
 Models = tuple[Probed, Probed]
@@ -65,6 +66,14 @@ def _pair_ends(
     by_name = {tensor.name: tensor for tensor in theirs}
     pairs = {t: by_name[t.name] for t in ours if t.name in by_name}
     return {t: hints[t] for t in ours if t in hints} | pairs
+
+
+class _NewModelFails(Error):
+    """The new model refused a feed that the old one took."""
+
+    def __init__(self, message: str, feed: Feed) -> None:
+        super().__init__(message)
+        self.feed = feed
 
 
 class _Verifier:
@@ -106,7 +115,12 @@ class _Verifier:
         self._rows = {} if result.identical else changed_rows(old, new)
         self._ordinary = OrdinaryFeeds(self.feeds, given, self.models[0], self._rows)
         self._aimed: list[Feed] = []
-        self._is_large = False
+        self._masks = self._ordinary.masks
+        self._is_large = self._may_blame_masks = False
+        #: Trials that differed and do not end the search: for their masks, and for their rounding.
+        self._masked: list[Trial] = []
+        self._magnified: list[Trial] = []
+        self._odd_masks: dict[str, str] = {}
         self.verdict = Verdict()
         self._sizes = list(SIZES[:1] if self.feeds.are_all_given else SIZES)
         self._seeds = count()
@@ -129,6 +143,7 @@ class _Verifier:
             findings = self._judged(self._ordinary.choices())
             self._aimed = [feed for feed in findings.feeds if self._ordinary.is_aimed(feed)]
             self._is_large = findings.nbytes > _PROBED_BYTES
+            self._may_blame_masks = bool(findings.feeds) and not findings.differ
             met = set(findings.equal.values())
             hints = {a: b for a, b in self.hints.items() if b not in met} | findings.equal
             if not findings.differ and any(self.hints.get(a) is not hints[a] for a in hints):
@@ -178,7 +193,7 @@ class _Verifier:
             if isinstance(result, str):
                 message = f"the {which} model cannot run on {describe_feed(feed)}: {result}"
                 if side:
-                    raise Error(message)
+                    raise _NewModelFails(message, feed)
                 self._failure = self._failure or message
                 return None
             results.append(result)
@@ -186,20 +201,60 @@ class _Verifier:
 
     def _try(self, models: Models, sizes: Sizes, style: Style) -> bool:
         """Make one trial, and return whether it ran."""
-        return self._try_feed(models, self.feeds.make(sizes, style, next(self._seeds)), style)
+        feed: Feed | None = self.feeds.make(sizes, style, next(self._seeds))
+        if feed and style.edge == "masked":
+            feed = self._masks.emptied(feed)
+        return feed is not None and self._try_feed(models, feed, style)
 
     def _try_feed(self, models: Models, feed: Feed, style: Style) -> bool:
+        if self._masked:  # look for what else differs
+            feed = self._masks.padded(feed)
         results = self._both(models, feed)
         if results is None:
             return False
         is_large = not style.plain and (style.scale > 1 or style.mixed or style.apart)
         slack = _SLACK if is_large or style.edge or style.landmark is not None else 1
         trial = Trial(feed, self._gaps(results, slack))
-        only_rounding = self.evidence.take(results, slack, style.edge is not None)
+        is_odd = trial.diverges and self._needs_odd_masks(models, feed, slack)
+        # What such a mask does is reported, and must leave no doubts about the rest.
+        only_rounding = self.evidence.take(results, slack, is_odd or style.edge is not None)
+        may_be_rounding = trial.diverges and slack > 1 and only_rounding
         # Far from usual inputs, a model can blow rounding up to any size.
-        if not (trial.diverges and slack > 1 and only_rounding and self.tolerance.is_default):
+        if (
+            may_be_rounding
+            and self.tolerance.is_default
+            and self._magnifies(models[0], trial, results[0])
+        ):
+            self._magnified.append(trial)
+        elif is_odd:
+            self._masked.append(trial)
+            self._odd_masks = self._masks.oddities(feed)
+            self._masks.confirm(self._odd_masks)
+            self._try_feed(models, feed, style)
+        else:
             self.verdict.trials.append(trial)
         return True
+
+    def _magnifies(self, old: Probed, trial: Trial, values: Values) -> bool:
+        """Whether rounding in the old model alone could give the differences of a trial."""
+        left = {t: gap for t, gap in zip(self.outputs, trial.gaps, strict=True) if gap.diverges}
+        skipped = set(self._probes[0]) - set(left)
+        feeds = list(nudged(trial.feed))
+        for feed in feeds:
+            moved = old.run(feed, skipped, self._seconds)
+            if not isinstance(moved, str):
+                own = {t: Gap.between("", values[t], moved[t]) for t in left}
+                left = {t: gap for t, gap in left.items() if not explains(own[t], gap)}
+            if not left:
+                return True
+        return not feeds and all(gap.may_be_rounding for gap in left.values())
+
+    def _needs_odd_masks(self, models: Models, feed: Feed, slack: float) -> bool:
+        """Whether the outputs agree once the feed's masks are usual ones."""
+        if self._masked or not (self._may_blame_masks and self._masks.oddities(feed)):
+            return False
+        results = self._both(models, self._masks.padded(feed))
+        return results is not None and not any(gap.diverges for gap in self._gaps(results, slack))
 
     def _try_style(self, models: Models, style: Style) -> None:
         """Try sizes until one runs: another branch may need other sizes."""
@@ -222,14 +277,23 @@ class _Verifier:
         if self.evidence.needs_variety:
             yield from BROAD
             yield from (Style(False, edge="zeros"), Style(False, edge="halves"))
+            yield Style(False, 1e-6, edge="tiny")
             if self.evidence.may_overflow:
                 yield Style(False, edge="huge")
         if self.seams.seams:
-            yield from self.feeds.shape_styles(self._sizes[0])
+            sizes = self._sizes[0]
+            yield Style(edge="masked")
+            yield from self.feeds.shape_styles(sizes)
+            if any(map(self.feeds.has_free_size, self.inputs)):
+                for more in range(1, min(self.evidence.longest_stride, _MAX_STRIDE)):
+                    yield Style(
+                        sizes=sizes._replace(batch=sizes.batch + more, first=sizes.first + more)
+                    )
 
     def _search(self, models: Models, plain_only: bool) -> bool:
         """Make trials until they are enough. Return whether more values must be watched first."""
         self.verdict.trials, self._seconds, started = [], RUN_SECONDS, time.monotonic()
+        self._magnified = []
         ran: list[Sizes] = []
         for sizes in self._sizes:
             if len(ran) < PLAIN_TRIALS and self._try(models, sizes, Style()):
@@ -248,6 +312,7 @@ class _Verifier:
                     return not self._differ
                 if index >= needed and (
                     time.monotonic() > self._deadline
+                    or (self._masked and style.apart)  # there is a verdict, and these are many
                     or (self.verdict.trials and not self.evidence.is_worth_searching())
                 ):
                     break
@@ -266,19 +331,28 @@ class _Verifier:
     def run(self) -> Verdict:
         verdict, random, findings = self.verdict, self._random, self._prepare()
         missing = [t.name for t in self.models[0].graph.outputs if t not in self.outputs]
-        again, plain_only = True, bool(random or missing)
+        again, plain_only, refused = True, bool(random or missing), None
         while again:
             probes = [[] if plain_only else self.evidence.probes(side) for side in (0, 1)]
             with self._loaded(*probes) as models:
-                again = self._search(models, plain_only)
-                if findings.pieces and not (plain_only or findings.differ):
-                    verdict.gapped = self._masks_to_blame(models)
+                try:
+                    again = self._search(models, plain_only)
+                except _NewModelFails as failure:
+                    again, refused = False, failure
+        if refused and not self._differ:
+            verdict.reason = str(refused)
+            self._blame(findings, refused.feed)
+            return verdict
         if random:
             verdict.status, verdict.reason = "random", random
         elif missing:
             verdict.status, verdict.reason = "different", f"the new model lacks {listing(missing)}"
         elif self._differ:
             verdict.status = "different"
+        elif self._masked:
+            verdict.status, verdict.unseen = "different", self.evidence.unseen(but_masks=True)
+            verdict.odd_masks = self._odd_masks
+            verdict.trials += self._masked
         elif unseen := self.evidence.unseen():
             verdict.status, verdict.unseen = "inconclusive", unseen
             verdict.reason = (
@@ -286,11 +360,18 @@ class _Verifier:
                 " had a chance to show; give inputs that reach it"
             )
         else:
-            same = all(gap.identical for trial in verdict.trials for gap in trial.gaps)
+            same = not self._magnified and all(trial.is_identical for trial in verdict.trials)
             verdict.status = "identical" if same else "close"
             verdict.limits = list(
                 limits(self.models[0].graph, self.models[1].graph, self.inputs, self.outputs)
             )
+            if self._magnified:
+                gaps = (gap for trial in self._magnified for gap in trial.gaps)
+                count, worst = (
+                    plural(len(self._magnified), "extreme input"),
+                    max(gaps, key=Gap.severity),
+                )
+                verdict.limits.append(f"on {count} rounding grew beyond the tolerance: {worst}")
             if self.seams.seams and not self.feeds.are_all_given:
                 verdict.limits.append("no NaN, infinite or empty input was made up")
                 if longest := max(self.feeds.longest(trial.feed) for trial in verdict.trials):
@@ -298,35 +379,35 @@ class _Verifier:
         self._blame(findings)
         return verdict
 
-    def _masks_to_blame(self, models: Models) -> list[str]:
-        """Return the masks with gaps, if every trial that differed agrees once those are closed."""
-        masks: dict[str, None] = {}
-        for feed in (trial.feed for trial in self.verdict.trials if trial.diverges):
-            gapped = self._ordinary.gapped(feed)
-            results = self._both(models, self._ordinary.padded(feed)) if gapped else None
-            if results is None or any(gap.diverges for gap in self._gaps(results, 1)):
-                return []
-            masks |= dict.fromkeys(gapped)
-        return list(masks)
-
     def _gaps(self, results: Results, slack: float) -> list[Gap]:
         return [
             Gap.between(a.name, results[0][a], results[1][b], self.tolerance, slack=slack)
             for a, b in self.outputs.items()
         ]
 
-    def _blame(self, findings: Findings) -> None:
+    def _blame(self, findings: Findings, refused: Feed | None = None) -> None:
         """Fill in the pieces. If ordinary inputs found no culprit, look on those that differed."""
         verdict = self.verdict
         diverging = next((trial.feed for trial in verdict.trials if trial.diverges), None)
-        if diverging is not None and not findings.differ and not self._random:
-            again = self._judged([[feed] for feed in (*findings.feeds[:1], diverging)])
+        telling = refused if diverging is None else diverging
+        if telling is not None and not findings.differ and not self._random:
+            again = self._judged([[feed] for feed in (*findings.feeds[:1], telling)])
             findings = again if again.differ else findings
+        if refused is not None and not findings.differ:
+            return  # pieces that agree say nothing of a failure
         verdict.pieces, verdict.unchecked = findings.pieces, findings.unchecked
         # Without a seam, each piece is the same expression in both.
         is_proven = not (self.seams.seams or self._random or self._is_identical)
         verdict.has_pieces = bool(findings.feeds) or is_proven
         verdict.is_lossy = bool(findings.pieces) and self._judge.is_lossy
+        if diverging is not None and not (findings.differ or verdict.reason or verdict.odd_masks):
+            if not any(piece.error for piece in findings.pieces) and (
+                suspects := self.evidence.suspects()
+            ):
+                more = f" and {len(suspects) - 3:,} more" * (len(suspects) > 3)
+                verdict.reason = (
+                    f"later nodes magnify a small change at {', '.join(suspects[:3])}{more}"
+                )
         if diverging is not None:
             gaps = (gap for trial in verdict.trials for gap in trial.gaps if gap.diverges)
             verdict.first_divergence = findings.first or next(gaps)

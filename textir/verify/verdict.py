@@ -26,6 +26,10 @@ class Trial(NamedTuple):
     def diverges(self) -> bool:
         return any(gap.diverges for gap in self.gaps)
 
+    @property
+    def is_identical(self) -> bool:
+        return all(gap.identical for gap in self.gaps)
+
 
 @dataclass
 class Piece:
@@ -69,8 +73,8 @@ class Verdict:
     has_pieces: bool = False
     #: Whether one model rounds more than the other, so that all its pieces are a little off.
     is_lossy: bool = False
-    #: The masks whose gaps the difference needs: with padding at their end alone, all pieces agree.
-    gapped: list[str] = field(default_factory=list)
+    #: The masks that the difference needs, each with what is odd in it.
+    odd_masks: dict[str, str] = field(default_factory=dict)
 
     @property
     def outcome(self) -> Literal["agree", "differ", "no verdict"]:
@@ -102,6 +106,7 @@ class Verdict:
             "reason": self.reason,
             "unseen": self.unseen,
             "limits": self.limits,
+            "odd_masks": self.odd_masks,
             "trials": trials,
             "pieces": [piece.json() for piece in self.pieces],
             "unchecked": self.unchecked,

@@ -65,15 +65,16 @@ def _headline(verdict: Verdict) -> str:
     pieces, outcome = verdict.pieces, _HEADLINES.get(verdict.status, "no verdict")
     differing = [piece for piece in pieces if not piece.agrees]
     agreeing = len(pieces) - len(differing)
+    if verdict.odd_masks:
+        oddities = " or ".join(dict.fromkeys(verdict.odd_masks.values()))
+        return (
+            f"run: {outcome} when {listing(list(verdict.odd_masks), 2)} has {oddities}; with "
+            f"padding at the end alone, every piece agrees ({len(pieces) or 'none'} restructured)"
+        )
     if not pieces and verdict.has_pieces and verdict:
         return f"run: {outcome}; every piece agrees (none restructured)"
     if not pieces:
         return f"run: {outcome}" + (verdict.reason and f"; {verdict.reason}")
-    if verdict.gapped:
-        return (
-            f"run: {outcome} when {listing(verdict.gapped, 2)} has gaps; with padding at the end "
-            f"alone, every piece agrees ({len(pieces):,} restructured)"
-        )
     gaps = (gap for trial in verdict.trials for gap in trial.gaps)
     is_gradual = verdict.outcome == "differ" and not (
         verdict.reason or any(g.problem for g in gaps)
@@ -97,7 +98,7 @@ def _headline(verdict: Verdict) -> str:
 
 def _trials(verdict: Verdict, full: bool) -> list[str]:
     """One line for each trial, with its worst output; with a culprit to show, for one alone."""
-    trials = sorted(verdict.trials, key=lambda trial: not trial.diverges)
+    trials = sorted(verdict.trials, key=lambda trial: (not trial.diverges, trial.is_identical))
     is_brief = (
         verdict.unseen or verdict.is_lossy or not all(piece.agrees for piece in verdict.pieces)
     )
@@ -122,8 +123,8 @@ def _pieces(verdict: Verdict, room: int | None) -> list[str]:
     if room is None:
         lines = [line for piece in differing for line in _culprit(piece, None)]
         return (_table(pieces, None) if pieces else []) + lines
-    if verdict.gapped:
-        summary = f"  with gaps, {len(differing):,} of them can differ: {_places(differing)}"
+    if verdict.odd_masks:
+        summary = f"  with such a mask, {len(differing):,} of them can differ: {_places(differing)}"
         return [summary, *_culprit(differing[0], min(room - 1, 10))] if differing else []
     if verdict.is_lossy or len(differing) > min(_CULPRITS, (room - 1) // 5):
         listed = pieces if verdict.is_lossy else differing

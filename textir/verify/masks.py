@@ -1,0 +1,86 @@
+"""Made-up masks that no tokenizer gives, on which models that are otherwise alike may part."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterator
+from typing import Any
+
+import numpy as np
+
+from textir.analysis.given import Feed, Given
+from textir.analysis.landmarks import find_landmarks
+from textir.ir.graph import Graph
+from textir.ir.order import sorted_nodes
+from textir.ir.rewiring import true_inputs
+from textir.ir.tensor import Tensor
+from textir.ir.walk import reads
+
+GAPS, EMPTY, VALUES = "gaps", "a row of zeros", "values other than 0 and 1"
+
+
+def _reaches_attention(tensor: Tensor, graph: Graph) -> bool:
+    reached = {tensor}
+    for node in sorted_nodes(graph):
+        if node.op != "Shape" and not reached.isdisjoint(reads(node)):
+            if node.op == "Softmax" or node.op.endswith("Attention"):
+                return True
+            reached.update(node.outputs)
+    return False
+
+
+class Masks:
+    """The inputs that are made up as masks: booleans and wide integers that index no table."""
+
+    def __init__(self, graph: Graph, given: Given) -> None:
+        made_up = [t for t in true_inputs(graph) if t.name not in given]
+        self._inputs = [t for t in made_up if not find_landmarks([t], {}).limit]
+        self._graph = graph
+        self._attended: dict[Tensor, bool] = {}
+
+    def _of(self, feed: Feed) -> Iterator[tuple[Tensor, Any]]:
+        for tensor in self._inputs:
+            value = feed.get(tensor.name)
+            if isinstance(value, np.ndarray) and value.ndim > 1 and value.size:
+                if value.dtype.kind == "b" or (value.dtype.kind == "i" and value.itemsize > 1):
+                    yield tensor, value
+
+    def _is_attended(self, tensor: Tensor) -> bool:
+        if tensor not in self._attended:
+            self._attended[tensor] = _reaches_attention(tensor, self._graph)
+        return self._attended[tensor]
+
+    def confirm(self, names: Container[str]) -> None:
+        """Take these for masks from now on, wherever they lead."""
+        self._attended |= {tensor: True for tensor in self._inputs if tensor.name in names}
+
+    def emptied(self, feed: Feed) -> Feed | None:
+        """Return the feed with everything masked, or None if it has no mask."""
+        masks = {tensor.name: np.zeros_like(value) for tensor, value in self._of(feed)}
+        return feed | masks if masks else None
+
+    def oddities(self, feed: Feed) -> dict[str, str]:
+        """Return the masks that are not ones followed by zeros, each with what it has instead."""
+        found = {}
+        for tensor, value in self._of(feed):
+            # Elsewhere than in attention, such an input may as well hold counts or flags.
+            is_mask = self._is_attended(tensor)
+            if is_mask and np.any((value < 0) | (value > 1)):
+                found[tensor.name] = VALUES
+            elif is_mask and not value.any(-1).all():
+                found[tensor.name] = EMPTY
+            elif value.ndim == 2 and (is_mask or value.dtype.kind == "i"):
+                if np.any((value[:, :-1] == 0) & (value[:, 1:] != 0)):
+                    found[tensor.name] = GAPS
+        return found
+
+    def padded(self, feed: Feed) -> Feed:
+        """Return the feed with its masks as a tokenizer gives them."""
+        masks = {}
+        for name, oddity in self.oddities(feed).items():
+            mask = feed[name] if oddity == GAPS else (feed[name] > 0).astype(feed[name].dtype)
+            if mask.ndim == 2:
+                mask = np.take_along_axis(mask, np.argsort(mask == 0, kind="stable"), 1)
+            if oddity != GAPS:
+                mask[..., 0] |= ~mask.any(-1)
+            masks[name] = mask
+        return feed | masks

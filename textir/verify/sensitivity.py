@@ -1,0 +1,37 @@
+"""Whether a model blows rounding up, found by moving its inputs in their last digits."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from textir.analysis.given import Feed
+from textir.verify.arrays import Gap
+
+#: How far each type's values move, as a share of their size: more than rounding piles up to.
+_NUDGES = {"float64": 1e-13, "float32": 1e-5, "float16": 4e-3, "bfloat16": 2e-2}
+_MARGIN = 10
+
+
+def nudged(feed: Feed) -> Iterator[Feed]:
+    """Yield feeds that are the same but for rounding; none if there are no floats but zeros."""
+    floats = {
+        name: value
+        for name, value in feed.items()
+        if isinstance(value, np.ndarray) and value.dtype.name in _NUDGES and value.any()
+    }
+    for seed, sign in ((0, 1), (0, -1), (1, 1), (1, -1)) if floats else ():
+        generator, moved = np.random.default_rng(seed), {}
+        for name, value in floats.items():
+            step = sign * _NUDGES[value.dtype.name] * generator.choice([-1, 1], value.shape)
+            with np.errstate(all="ignore"):
+                moved[name] = np.asarray(value.astype(np.float64) * (1 + step)).astype(value.dtype)
+        yield feed | moved
+
+
+def explains(own: Gap, found: Gap) -> bool:
+    """Whether the old model moved about as far from itself as the new one is from it."""
+    if own.problem or found.problem:
+        return bool(own.problem)
+    return own.max_abs_diff * _MARGIN >= found.max_abs_diff
