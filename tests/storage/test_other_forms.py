@@ -133,3 +133,26 @@ def test_onnxruntimes_own_format():
     assert "onnxruntime's own .ort format" in cli("print", "m.ort", status=2).err
     with pytest.raises(textir.Error, match="a model's name ends in"):
         textir.save(graph, "m.ort")
+
+
+def test_a_save_says_that_it_drops_a_textprotos_comments():
+    graph = textir.parse(
+        '<ir_version: 10, opset_import: ["": 18]> g (float "#x") => (float "#x") {}'
+    )
+    textir.save(graph, path := Path("m.textproto"))
+    assert "comments" not in cli("apply", path, "-c", "prefix a", "-o", path).out
+    path.write_text(f"{path.read_text()}  # mine")
+    assert "comments in m.textproto" in cli("apply", path, "-c", "prefix b", "-o", path).out
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "said"),
+    [
+        ("m.json", '{"graph": 3}', "of the wrong kind for its field$"),
+        ("m.onnx", "<\n  ir_version: 10\n> g () => () {}", "the extension .onnxtxt"),
+    ],
+)
+def test_a_mistake_is_told_in_plain_words(name, content, said):
+    Path(name).write_text(content)
+    with pytest.raises(textir.Error, match=said):
+        textir.load(name)

@@ -110,6 +110,8 @@ def _mistaken(source: SourceFile, start: bytes) -> str | None:
         return "it is JSON; if it is a model, give it the extension .json"
     if re.match(r"\s*ir_version\s*:", head):
         return "it is protobuf's text form; give it the extension .textproto"
+    if re.match(r"\s*<\s*ir_version\s*:", head):
+        return "it is a model's text; give it the extension .onnxtxt"
     return lone_part(source.read(0, source.size)) if source.size <= _LARGEST_PART else None
 
 

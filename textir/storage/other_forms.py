@@ -21,6 +21,7 @@ FORMS = {
 }
 #: Protobuf's text reader takes a hundred bytes of memory for each one of a long string.
 MAX_BYTES = {JSON: 500_000_000, TEXTPROTO: 100_000_000}
+_STRING = re.compile(rb""""(?:[^"\\]++|\\.)*+"|'(?:[^'\\]++|\\.)*+'""")
 #: What else people save as a model is saved, with a field that it always has.
 _PARTS: dict[str, tuple[type[Message], str]] = {
     "function": (FunctionProto, "node"),
@@ -52,7 +53,9 @@ def _parse(content: bytes, form: str | None, message: Message) -> None:
         raise Error("it is nested too deeply") from None
     except (DecodeError, json_format.ParseError, text_format.ParseError, ValueError) as error:
         reason = re.sub(r"Failed to parse \w+ field: ", "", str(error).partition("\n")[0])
-        raise Error(clip(reason, 240)) from None
+        if re.search(r"object is not iterable|object of type|unhashable type", reason):
+            reason = "a value is of the wrong kind for its field"  # protobuf does not say which
+        raise Error(clip(reason.rstrip("."), 240)) from None
 
 
 def lone_part(content: bytes, form: str | None = None) -> str | None:
@@ -102,6 +105,14 @@ def in_form(pieces: list[Piece], form: str) -> bytes:
     if again.SerializeToString() != model.SerializeToString():
         raise Error(f"{form} would lose some of this model, such as an unknown field; use .onnx")
     return content
+
+
+def has_comments(path: Path) -> bool:
+    """Whether a textproto has any, which a save over it would drop."""
+    if form_of(path) != TEXTPROTO or not path.is_file():
+        return False
+    with path.open("rb") as stream:
+        return any(b"#" in _STRING.sub(b"", line) for line in stream if b"#" in line)
 
 
 def _check_size(size: int, form: str) -> None:

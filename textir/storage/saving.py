@@ -9,7 +9,7 @@ from textir.ir.graph import Graph
 from textir.storage import binary
 from textir.storage.atomic import AtomicWrite, write_together
 from textir.storage.data_files import DataFiles
-from textir.storage.other_forms import form_of, in_form
+from textir.storage.other_forms import form_of, has_comments, in_form
 from textir.storage.skeleton import piece_chunks, total_size
 
 
@@ -31,6 +31,8 @@ def stage_binary(
             content = in_form(pieces, form)
         except Error as error:
             raise Error(f"cannot write {path}: {error}") from None
+        if has_comments(path):
+            said.append(f"the comments in {path} were not kept; a .onnxtxt keeps its own")
         writing.stage(path, [content])
         return said
     if (size := total_size(pieces)) >= binary.PROTOBUF_LIMIT and external_data is None:
