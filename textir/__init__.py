@@ -9,7 +9,7 @@ from __future__ import annotations
 import os
 import sys
 from importlib import import_module
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import TYPE_CHECKING
 
 __version__ = "0.1.0"
@@ -156,7 +156,10 @@ else:
     def __getattr__(name):
         if name not in _HOMES:
             raise AttributeError(f"module 'textir' has no attribute '{name}'")
-        value = globals()[name] = getattr(import_module(f"textir.{_HOMES[name]}"), name)
+        value = getattr(import_module(f"textir.{_HOMES[name]}"), name)
+        if isinstance(value, FunctionType):
+            value = import_module("textir.api.arguments").checked(value)
+        globals()[name] = value
         return value
 
     def __dir__():

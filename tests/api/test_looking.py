@@ -14,6 +14,7 @@ import textir
 from tests.diff.test_verdict import Page
 from tests.stacks import X, stack
 from tests.support import cli, model, run, shell, wire, write
+from textir.ir import dtypes
 
 TEXT = "g (float[N,2] x) => (float[N,2] y) <float[2] w = {1, 2}> { t = Add (x, w) y = Relu (t) }"
 FORMS = {
@@ -134,6 +135,7 @@ def test_layers():
     assert block.nodes[0] is graph.nodes[5]
     textir.save(graph, "m.onnx")
     assert f"{layers}\n" == cli("layers", "m.onnx").out
+    assert "blocks.1" in layers and block in layers and "blocks.9" not in layers
     with pytest.raises(KeyError, match="names 3 layers"):
         layers["up"]
 
@@ -204,3 +206,43 @@ def test_the_sample_notebook_runs(samples):
     assert kinds == ["text/html", "image/svg+xml", "text/html", "", "text/html", ""]
     assert "Gemm" in shown[2]["text/html"]
     assert shown[-1]["text/plain"].startswith("run: the outputs differ")
+
+
+@pytest.mark.parametrize(
+    ("call", "said"),
+    [
+        (lambda g: textir.simplify("m.onnx"), "graph must be a Graph, not a str; textir.load"),
+        (lambda g: textir.save(textir.export_onnx(g), "m.onnx"), "ModelProto; textir.import_onnx"),
+        (lambda g: textir.merge(g, None), "other must be a Graph, not None"),
+        (lambda g: textir.expose(g, "t", g.nodes[0]), "not a Node; give its name"),
+        (lambda g: textir.draw(g, g.inputs[0]), "not a Variable; give its name"),
+        (lambda g: textir.diff(g, g, {"x": 1}), "diff's run must be True or False, not a dict"),
+        (lambda g: textir.profile(g, {"N": 2}), "layer must be a string, not a dict"),
+        (lambda g: textir.verify(g, g, rtol="1e-3"), "rtol must be a number"),
+        (lambda g: textir.run(g, {g.inputs[0]: 1}), "by their names, not by a Variable"),
+        (lambda g: textir.run(g, {"x": [[1], [1, 2]]}), "the value of 'x' is no array"),
+    ],
+)
+def test_an_argument_of_the_wrong_kind_is_named(call, said):
+    with pytest.raises(textir.Error, match=said):
+        call(model(TEXT))
+
+
+def test_a_function_can_go_to_another_process():
+    assert pickle.loads(pickle.dumps(textir.simplify)) is textir.simplify
+
+
+def test_a_proto_whose_external_data_was_not_loaded():
+    graph = model(TEXT.replace("{1, 2}", '["location": "w.bin"]'))
+    with pytest.raises(textir.Error, match="'w': its data is external"):
+        textir.run(textir.export_onnx(graph))
+    assert textir.profile(graph).total.nodes == 2
+
+
+@pytest.mark.parametrize("name", ["bfloat16", "float8e4m3fn", "float8e5m2", "int4"])
+def test_run_takes_the_narrow_types_that_it_gives(name):
+    header = '<ir_version: 10, opset_import: ["": 21]>'
+    code = dtypes.CODES[name]
+    graph = textir.parse(f"{header} g ({name}[2] x) => (float[2] y) {{ y = Cast <to = 1> (x) }}")
+    x = np.array([1, -2], np.float32).astype(dtypes.numpy_dtype(code))
+    assert textir.run(graph, {"x": x})["y"].tolist() == [1, -2]

@@ -53,14 +53,27 @@ def as_given(graph: Graph, settings: Mapping[str, Any] | Given | None) -> Given:
     if not isinstance(settings, Mapping | None):
         raise Error(f"the inputs are a dict of values by name, not a {type(settings).__name__}")
     settings, inputs = settings or {}, {tensor.name: tensor for tensor in true_inputs(graph)}
+    for name in settings:
+        if not isinstance(name, str):
+            raise Error(f"inputs are given by their names, not by a {type(name).__name__}")
     given = read_given(graph, None, [f"{k}={v}" for k, v in settings.items() if k not in inputs])
     for name in settings.keys() & inputs.keys():
         known, value = inputs[name].value_type, settings[name]
         if known and known.kind == TENSOR and known.elem_type != dtypes.STRING:
-            value = _cast(inputs[name], np.asarray(value))
+            value = _cast(inputs[name], _as_array(name, value))
         is_fill = isinstance(value, np.ndarray) and not value.ndim
         (given.fills if is_fill else given.values)[name] = value
     return given
+
+
+def _as_array(name: str, value: Any) -> Array:
+    try:
+        array: Array = np.asarray(value)
+    except (ValueError, TypeError, RuntimeError) as error:  # ragged, or on a GPU
+        raise Error(f"the value of {quoted(name)} is no array: {first_line(error)}") from None
+    # NumPy does not count bfloat16 and its like as numbers. A float holds them exactly.
+    is_narrow = array.dtype.type.__module__.startswith("ml_dtypes")
+    return array.astype(np.float32) if is_narrow else array
 
 
 def read_given(graph: Graph, path: Path | None = None, settings: Iterable[str] = ()) -> Given:

@@ -67,6 +67,9 @@ class Layers(Sequence[Layer]):
             raise KeyError(f"{quoted(key)} names {len(found):,} layers{hint}")
         return self._public[found[0]]
 
+    def __contains__(self, item: object) -> bool:
+        return any(self._names.meanings(item)) if isinstance(item, str) else item in self._all
+
     def __len__(self) -> int:
         return len(self._all)
 

@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
+from textir.api.arguments import refusal
 from textir.errors import Error
 from textir.files import as_path, load
 from textir.ir.graph import Graph
@@ -25,7 +26,7 @@ def as_graph(model: Model, read: Callable[[Path], Graph] = load) -> Graph:
     if isinstance(model, ModelProto):
         return import_onnx(model)
     if not is_path(model):
-        raise Error(f"expected a Graph, a path or a ModelProto, not a {type(model).__name__}")
+        raise Error(f"expected {refusal('a Graph, a path or a ModelProto', model)}")
     if isinstance(model, str) and "\n" in model and "=>" in model:
         raise Error("a string is taken for a path; textir.parse reads a model's text")
     return read(as_path(model))

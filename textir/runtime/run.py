@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from textir.errors import quoted
 from textir.ir import dtypes
 from textir.ir.contents import model_functions, opset_versions
 from textir.ir.graph import Graph
@@ -15,7 +16,8 @@ from textir.ir.rewiring import redirect_readers
 from textir.ir.tensor import Tensor, Variable
 from textir.ir.transaction import transaction
 from textir.ir.value_type import TENSOR
-from textir.runtime.process import WORKER, gist
+from textir.ir.walk import all_constants
+from textir.runtime.process import WORKER, RuntimeFailure, gist
 from textir.runtime.versions import IR_VERSION, fit_opsets, is_recent
 from textir.storage.light import LightReader, LightWriter
 from textir.storage.saving import write_binary
@@ -125,6 +127,9 @@ def runnable(graph: Graph, in_order: bool = False) -> Iterator[Runnable]:
 
     With `in_order`, the nodes run as they are listed, and not in onnxruntime's own order.
     """
+    for constant in all_constants(graph):
+        if constant._array is None and (data := constant.data).external and data.blob is None:
+            raise RuntimeFailure(f"cannot read {quoted(constant.name)}: {data.fault()}")
     WORKER.start()  # it loads onnxruntime while the model is written
     with scratch_folder() as folder:
         path = Path(folder, "model.onnx")
