@@ -34,11 +34,7 @@ def profile(
     inputs: Mapping[str, Any] | Given | None = None,
     run: bool = True,
 ) -> Profile:
-    """Count the FLOPs and bytes of one run, and time it in onnxruntime. The graph is not changed.
-
-    The rows are layers if there are any, or else operators; with `layer`, only those within it.
-    `inputs` gives arrays, numbers or the sizes of dims by name, and the rest is made up.
-    """
+    """Do the work of `textir.profile`. The graph is not changed."""
     if by not in (None, "layer", "operator"):
         raise Error(f"a profile is by 'layer' or by 'operator', not by {quoted(str(by))}")
     if isinstance(graph, Function):
