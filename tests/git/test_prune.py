@@ -1,6 +1,7 @@
 """`prune` removes users' files, so each way of using a weight must keep it."""
 
 import shutil
+import tempfile
 from pathlib import Path
 
 import onnx
@@ -24,6 +25,7 @@ def save(name, value):
 def test_it_lists_and_removes_only_on_request():
     old, new = save("m.onnxtxt", 1), save("m.onnxtxt", 2)
     Path("weights/notes.txt").write_text("mine")
+    Path("list.txt").write_text(f"{old}\n")
     before = files()
     assert cli("prune", ".").out == f"{old}\nunused: 1 of 2 files (160 B); --delete removes them\n"
     assert files() == before
@@ -49,6 +51,17 @@ def binary(text):
     onnx.save(onnx.parser.parse_model(text.read_text()), "b.onnx")
 
 
+def in_a_linked_folder(text):
+    elsewhere = Path(tempfile.mkdtemp(dir=".."))
+    (elsewhere / "weights").symlink_to(Path("weights").resolve())
+    shutil.copy(text, elsewhere)
+    Path("linked").symlink_to(elsewhere)
+
+
+def saved_by_onnx(name, form):
+    return lambda text: onnx.save(onnx.parser.parse_model(text.read_text()), name, form)
+
+
 def gap(text):
     digest = text.read_text().partition("weights/")[2][:32]
     Path("l.onnxtxt.map").write_text(f'{{"is":"textir map"}}\n{{"gaps":{{"0":"{digest}"}}}}\n')
@@ -61,6 +74,11 @@ def gap(text):
         through_a_linked_folder,
         binary,
         gap,
+        in_a_linked_folder,
+        saved_by_onnx("j.onnxjson", "json"),
+        saved_by_onnx("t.textproto", "textproto"),
+        saved_by_onnx("b.onnx.orig", "protobuf"),
+        lambda text: shutil.copy(text, "m.bak"),
         lambda text: shutil.copy(text, "m.onnxtxt.orig"),
         lambda text: Path("WIDE.ONNXTXT").write_bytes(text.read_text().encode("utf-16")),
         lambda text: textir.save(textir.load(text), "l.onnxtxt", layered=True),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import os
 import re
 from collections.abc import Iterator
@@ -23,6 +24,10 @@ from textir.storage.source_file import file_stamp
 from textir.storage.weights import FOLDER
 
 _DIGEST = re.compile("[0-9a-f]{32}")
+#: In protobuf, a length stands where a text has its quote.
+_QUOTED = re.compile(rb"""(?:["']|\x12\x28)%b\\?/([0-9a-f]{32})""" % FOLDER.encode())
+_WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+_CHUNK = 1 << 20
 _MARKER = re.compile(r"^(?:<{7}|={7}|>{7})", re.MULTILINE)
 
 
@@ -38,6 +43,7 @@ class Pruning:
         self._real = real_path(self.weights)
         self._stamps = self._survey()
         used = {name for path in self._stamps for name in self._used_by(path)}
+        used |= {name for path in self._others() for name in self._mentioned_by(path)}
         self.files = sorted(
             path
             for path in self.weights.iterdir()
@@ -45,20 +51,39 @@ class Pruning:
         )
         self.unused = [path for path in self.files if path.name not in used]
 
-    def _survey(self) -> dict[Path, object]:
-        """Return the models and maps, with the copies that editors and git leave of texts."""
+    def _files(self) -> Iterator[tuple[Path, list[str]]]:
+        """Yield each folder with its files. A linked one counts if it shares our weights."""
 
         def refuse(error: OSError) -> None:
             raise Error(f"cannot look into {error.filename}: {error.strerror}; nothing is removed")
 
-        found: dict[Path, object] = {}
         for parent, folders, names in os.walk(self._folder, onerror=refuse):
             folders[:] = [name for name in folders if name != ".git"]
-            for name in names:
-                lower = name.lower()
-                if lower.endswith(MODEL_SUFFIXES) or any(s in lower for s in TEXT_SUFFIXES):
-                    found[Path(parent, name)] = file_stamp(Path(parent, name))
-        return found
+            yield Path(parent), names
+            for link in (Path(parent, name) for name in folders):
+                if link.is_symlink() and self._can_reach(link):
+                    yield link, next(os.walk(link, onerror=refuse))[2]
+
+    def _survey(self) -> dict[Path, object]:
+        """Return the models and maps, with the copies that editors and git leave of texts."""
+        paths = (folder / name for folder, names in self._files() for name in names)
+        return {path: file_stamp(path) for path in paths if _is_surveyed(path.name.lower())}
+
+    def _others(self) -> Iterator[Path]:
+        for folder, names in self._files():
+            if self._can_reach(folder):
+                yield from (
+                    p for n in names if (p := folder / n).is_file() and p not in self._stamps
+                )
+
+    def _mentioned_by(self, path: Path) -> Iterator[str]:
+        """A script, a model in JSON or a renamed copy cannot be read as a model, but searched."""
+        try:
+            locations = _quoted_locations(path)
+        except OSError as error:
+            raise Error(f"cannot look into {path}: {error.strerror}; nothing is removed") from None
+        for location in locations:
+            yield from self._names(path.parent / location)
 
     def _names(self, path: Path) -> Iterator[str]:
         """Yield the files of our `weights/` that a path is, or leads through."""
@@ -91,6 +116,25 @@ class Pruning:
                 raise Error(f"a model in {self._folder} has just changed; nothing is removed")
             for path in self.unused:
                 path.unlink()
+
+
+def _is_surveyed(name: str) -> bool:
+    return name.endswith(MODEL_SUFFIXES) or any(suffix in name for suffix in TEXT_SUFFIXES)
+
+
+def _quoted_locations(path: Path) -> set[str]:
+    """Without the quotes, a saved list of unused files would make them used."""
+    found: set[str] = set()
+    with path.open("rb") as stream:
+        chunk, tail = stream.read(_CHUNK), b""
+        is_binary_model = chunk.startswith(b"\x08") and ".onnx" in path.name.lower()
+        if b"\0" in chunk and not is_binary_model and not chunk.startswith(_WIDE_MARKS):
+            return found
+        while chunk:
+            tail = tail[-128:] + chunk.replace(b"\0", b"")
+            found |= {f"{FOLDER}/{digest.decode()}" for digest in _QUOTED.findall(tail)}
+            chunk = stream.read(_CHUNK)
+    return found
 
 
 def _locations(path: Path) -> set[str]:
