@@ -139,13 +139,41 @@ def tuned(graph, name):
     return graph
 
 
+def shortened(graph):  # every offset moves, and names other weights
+    node = next(node for node in graph.nodes if node.op == "MatMul")
+    node.inputs[1] = graph.tensors()["blocks.1.up.weight"]
+    return textir.cleanup(graph)
+
+
+@pytest.mark.parametrize("command", ["merge --no-edit other", "cherry-pick other"])
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_fine_tune_that_changed_only_the_data_file(repository, command, order):
+    sides = tuned(stack(), "blocks.2.up.weight"), shortened(stack())
+    branches(with_data, stack(), *sides[::order])
+    shell(f"git {command}")
+    np.testing.assert_array_equal(run("m.onnx", x=X), run(shortened(sides[0]), x=X))
+
+
+def test_two_fine_tunes_of_one_data_file(repository):
+    names = "blocks.0.up.weight", "blocks.1.up.weight"
+    branches(with_data, stack(), *(tuned(stack(), name) for name in names))
+    shell("git merge --no-edit other")
+    both = tuned(tuned(stack(), names[0]), names[1])
+    np.testing.assert_array_equal(run("m.onnx", x=X), run(both, x=X))
+
+
+def test_a_conflict_in_a_data_file_says_how_to_get_a_whole_model(repository):
+    theirs = shortened(stack())
+    branches(with_data, stack(), tuned(stack(), "blocks.0.up.weight"), theirs)
+    said = shell("git merge other", status=1).err
+    assert "does not fit their m.onnx" in said
+    assert "'blocks.0.up.weight'" in said
+    shell(next(line for line in said.splitlines() if line.endswith("# theirs")))
+    np.testing.assert_array_equal(run("m.onnx", x=X), run(theirs, x=X))
+
+
 @pytest.mark.parametrize("command", ["merge --no-edit other", "cherry-pick other"])
 def test_external_data_is_merged_by_its_values(repository, command):
-    def shortened(graph):  # every offset moves, and names other weights
-        node = next(node for node in graph.nodes if node.op == "Add")
-        node.op, node.inputs = "Neg", node.inputs[:1]
-        return textir.cleanup(graph)
-
     ours = textir.set(tuned(stack(), "blocks.2.up.weight"), "model", doc_string="tuned")
     branches(with_data, stack(), ours, shortened(stack()))
     said = shell(f"git {command}", status=1).err
@@ -222,6 +250,30 @@ def test_review_follows_links_within_the_commit(repository):
     for part in ("latest.onnx", "v1/m.onnx", "blocks.1", "out of the commit", "circle", "no file"):
         assert part in report
     assert "nothing → a link to 'none'" in shell("git diff HEAD~1 HEAD -- lost.onnx").out
+
+
+@pytest.mark.parametrize("revisions", ["HEAD~1..HEAD", "HEAD~1"])
+def test_review_misses_no_form_of_a_model(repository, revisions, monkeypatch):
+    def version(op):
+        for name in ("a.onnxjson", "b.json", "c.textproto", f"{op}/m.onnxtxt"):
+            textir.save(model(TEXT.replace("Exp", op)), name)
+        Path("about.json").write_text(f'{{"ir_version": 10, "op": "{op}"}}')
+        shell(f"ln -sfn {op} now && git -C lib commit -q --allow-empty -m {op}")
+        commit()
+
+    shell("mkdir Exp Sin && git init -q lib && cp .git/config lib/.git")
+    write("d.onnx", TEXT)
+    version("Exp")
+    shell("rm d.onnx")
+    write("d.onnxtxt", TEXT.replace("Exp", "Sin"))
+    version("Sin")
+    monkeypatch.chdir("Exp")
+    done = cli("review", revisions, status=1)
+    for title in ("a.onnxjson", "b.json", "c.textproto", "d.onnx → d.onnxtxt", "now/m.onnxtxt"):
+        assert title in done.out.splitlines()
+    assert done.out.count("Exp → Sin") == 5
+    assert "about.json" not in done.out
+    assert "the submodule 'lib' has changed" in done.err
 
 
 @pytest.mark.real

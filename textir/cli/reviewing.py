@@ -101,4 +101,8 @@ def review(commits: str, **options: Any) -> int:
     from textir.storage.spill import scratch_folder
 
     with scratch_folder() as scratch:
-        return _report(changed_models(commits, scratch), True, **options)
+        warnings: list[str] = []
+        status = _report(changed_models(commits, scratch, warnings.append), True, **options)
+    for warning in warnings:
+        console().complain(warning, "warning")
+    return status

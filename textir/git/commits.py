@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import posixpath
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
@@ -12,6 +12,7 @@ from textir.errors import Error, quoted
 from textir.git.commands import git
 from textir.git.trees import Commit, Tree, WorkingTree
 from textir.storage.guard import MODEL_SUFFIXES
+from textir.storage.other_forms import FORMS
 
 Names = tuple[str | None, str | None]
 
@@ -71,24 +72,69 @@ def _uses(commit: Commit, name: str, changed: set[str]) -> bool:
     return not commit.visited.isdisjoint(changed)
 
 
-def changed_models(revisions: str, scratch: Path) -> Iterator[Revision]:
+def _in_other_forms(tree: Tree, names: set[str]) -> set[str]:
+    """Return the JSON and textproto files that hold a model. Most such files do not."""
+    names = {name for name in names & tree.names if name.lower().endswith(tuple(FORMS))}
+    found = {name for name in names if name.lower().endswith(".onnxjson")}
+    if names - found:
+        where = tree.commit if isinstance(tree, Commit) else "--untracked"
+        search = "grep", "-lzi", "--full-name", "--no-color", "-e", "ir_*version", where, "--"
+        hits = git(*search, *(f":(top,icase)*{suffix}" for suffix in FORMS), check=False)
+        for name in names.intersection(hit.removeprefix(f"{where}:") for hit in hits.split("\0")):
+            with suppress(Error):
+                tree.load(name, with_data=False)
+                found.add(name)
+    return found
+
+
+def _through_links(old: Commit, new: Tree, changed: set[str]) -> Iterator[Names]:
+    """Yield the models in a linked folder, where the link leads elsewhere now."""
+    for link in sorted(changed):
+        before, after = old.beyond(link), new.beyond(link)
+        for name in sorted(filter(_is_model, before | after)) if before and after else ():
+            yield name if name in before else None, name if name in after else None
+
+
+def _with_conversions(models: list[Names]) -> list[Names]:
+    """Pair a deleted model with the one added in another format, which git takes for unrelated."""
+    by_stem: dict[str, list[Names]] = {}
+    for before, after in models:
+        if not (before and after):
+            stem = posixpath.splitext(before or after or "")[0]
+            by_stem.setdefault(stem, []).append((before, after))
+    for pairs in by_stem.values():
+        lost, come = ([pair[n] for pair in pairs if pair[n]] for n in (0, 1))
+        if len(lost) == len(come) == 1:
+            models[models.index((None, come[0]))] = lost[0], come[0]
+            models.remove((lost[0], None))
+    return models
+
+
+def changed_models(
+    revisions: str, scratch: Path, warn: Callable[[str], None]
+) -> Iterator[Revision]:
     """`A..B` compares two commits, `A...B` B with where it left A, and `A` the working tree."""
     old, new = _endpoints(revisions, scratch)
     files = list(_changed_files(old, new))
-    models = [
-        (
-            before if before and _is_model(before) else None,
-            after if after and _is_model(after) else None,
-        )
-        for before, after in files
-    ]
     changed = {name for pair in files for name in pair if name}
+    for name in sorted(changed & old.submodules):
+        warn(f"the submodule {quoted(name)} has changed; for its models, run review there")
+    known = {*filter(_is_model, changed), *_in_other_forms(old, changed)}
+    known |= _in_other_forms(new, changed)
+    models = _with_conversions(
+        [
+            (before if before in known else None, after if after in known else None)
+            for before, after in files
+            if before in known or after in known
+        ]
+    )
+    models += _through_links(old, new, changed)
     models += [
         (name, name)
         for name in sorted(old.names & new.names - changed)
         if changed and _is_model(name) and _uses(old, name, changed)
     ]
-    for before, after in filter(any, models):
+    for before, after in models:
         names = (before or after or "", after or before or "")
         try:
             yield Revision(

@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 from textir.git.commands import git
+from textir.git.data_driver import DATA_SUFFIXES
 from textir.layered.source_map import SUFFIX
 from textir.storage.atomic import write_together
 from textir.storage.guard import TEXT_SUFFIXES
@@ -17,6 +18,7 @@ _DRIVERS = {
     ".onnx": "diff=textir merge=textir",
     **dict.fromkeys(TEXT_SUFFIXES, "diff=textir-text merge=textir"),
     **{f"{suffix}{SUFFIX}": "merge=textir" for suffix in TEXT_SUFFIXES},
+    **dict.fromkeys(DATA_SUFFIXES, "merge=textir"),
 }
 #: The filter is left alone, so Git LFS goes on storing the files.
 _ATTRIBUTES = [

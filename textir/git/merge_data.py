@@ -68,7 +68,7 @@ class MergeData:
         self._in_conflict: list[str] = []
 
     @cached_property
-    def _commits(self) -> list[list[Commit]]:
+    def commits(self) -> list[list[Commit]]:
         """Each trio of commits that has these three files."""
         if not git("rev-parse", "--verify", "--quiet", "HEAD", check=False):
             return []
@@ -97,7 +97,7 @@ class MergeData:
             return
         found = {
             tuple(self._objects(trio, location) for location in locations): trio
-            for trio in self._commits
+            for trio in self.commits
         }
         if len(found) == 1 and all(map(any, next(iter(found)))):
             ((objects, trio),) = found.items()
@@ -151,7 +151,7 @@ class MergeData:
 
     def check_weights(self, digests: Sequence[str]) -> None:
         """Git removes a weight that one side has pruned, though the other may have a use for it."""
-        for trio in self._commits[:1] if digests else ():
+        for trio in self.commits[:1] if digests else ():
             for location in (f"{FOLDER}/{digest}" for digest in digests):
                 base, ours, theirs = self._objects(trio, location)
                 if base and not (ours and theirs):

@@ -1,4 +1,4 @@
-"""What git calls to merge a binary model, a text or a map."""
+"""What git calls to merge a binary model, a text, a map or a data file."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from textir.errors import Error, byte_size
 from textir.files import is_text, read_text
 from textir.git.commands import is_lfs_pointer, through_lfs, with_content
 from textir.git.conflict_file import leave_for_a_person, marked_text, model_lines
+from textir.git.data_driver import DATA_SUFFIXES, DataDriver
 from textir.git.merge_data import MergeData
 from textir.git.merge_map import merge_maps
 from textir.git.merge_text import merge_texts, merged_text, read
@@ -53,6 +54,11 @@ class MergeDriver:
         if self._name.lower().endswith(SUFFIX):
             self._replace([merge_maps(*(file.read_bytes() for file in self._files))])
             return None
+        if self._name.lower().endswith(DATA_SUFFIXES):
+            driver = DataDriver(self._data, self._files, self._name, self._scratch)
+            if not (conflict := driver.run()):
+                self._replace(FileBlob(SourceFile(driver.result)).chunks())
+            return conflict
         if is_text(Path(self._name)):
             self._documents = [read_text(file) for file in self._files]
         else:

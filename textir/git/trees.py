@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
 from textir.errors import Error, quoted
@@ -13,6 +14,7 @@ from textir.ir.graph import Graph
 from textir.layered.source_map import SUFFIX
 from textir.storage.binary import read_binary
 from textir.storage.external import DataFolder, check_location
+from textir.storage.other_forms import form_of
 from textir.storage.source_file import SourceFile
 from textir.storage.weights import FOLDER, MissingWeight, folder_weights
 
@@ -56,6 +58,14 @@ class Tree:
                     waiting += target.split("/")[::-1]
         return "/".join(parts)
 
+    def beyond(self, link: str) -> set[str]:
+        """Return the files of a folder by their names through a link to it."""
+        with suppress(Error):
+            if self.target(link) is not None and (folder := self.follow(link)):
+                inside = (name for name in self.names if name.startswith(f"{folder}/"))
+                return {link + name.removeprefix(folder) for name in inside}
+        return set()
+
     def fetch(self, name: str) -> Path:
         """Return the place of a file's content; it exists if the tree has that file."""
         return self.root / self.follow(name)
@@ -91,11 +101,14 @@ class Commit(Tree):
         self.commit = commit
         self.objects: dict[str, str] = {}
         self.links: dict[str, str | None] = {}
+        self.submodules: set[str] = set()
         for entry in filter(None, git("ls-tree", "-r", "-z", "--full-tree", commit).split("\0")):
             about, _, name = entry.partition("\t")
             mode, kind, digest = about.split()
             if kind == "blob":
                 self.objects[name] = digest
+            if kind == "commit":
+                self.submodules.add(name)
             if mode == LINK_MODE:
                 self.links[name] = None
         super().__init__(scratch, set(self.objects))
@@ -109,7 +122,8 @@ class Commit(Tree):
         name = self.follow(name)
         if name not in self.objects:
             return self.root / "absent"
-        path = self.root / self.objects[name]
+        form = Path(name).suffix if form_of(Path(name)) else ""  # which its reader goes by
+        path = self.root / f"{self.objects[name]}{form}"
         if not path.exists():
             self.root.mkdir(parents=True, exist_ok=True)
             stored = self.root / "stored"

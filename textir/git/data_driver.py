@@ -1,0 +1,124 @@
+"""Merging a data file that both sides changed.
+
+A fine-tune may leave the `.onnx` as it was. Git then takes the other side's without asking any
+driver, and neither side's data file is right for it.
+"""
+
+from __future__ import annotations
+
+import posixpath
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from textir.errors import Error, plural, printable, shell_word
+from textir.git.merge_data import MergeData
+from textir.git.trees import Commit, TreeFolder
+from textir.ir.blob import Blob
+from textir.ir.graph import Graph
+from textir.ir.walk import all_constants
+from textir.reconcile.joining import clash
+from textir.reconcile.merge import Merge, computes_alike, merge
+from textir.storage.external import ExternalBlob
+from textir.storage.guard import MODEL_SUFFIXES
+from textir.storage.source_file import FileBlob, SourceFile
+
+DATA_SUFFIXES = (".onnx.data", ".onnx_data")
+_REASONS_SHOWN = 8
+
+
+class DataDriver:
+    """`contents` are the base's, our and their version of the data file `name`."""
+
+    def __init__(self, data: MergeData, contents: Sequence[Path], name: str, scratch: Path) -> None:
+        self._data, self._contents, self._name = data, contents, name
+        #: Where `run` leaves the merged file.
+        self.result = scratch / "merged data"
+
+    def run(self) -> str | None:
+        """If the merge cannot be done, return why, and how to finish it."""
+        try:
+            lines = self._merge()
+        except Error as error:
+            lines = [f"both sides changed it, and {str(error).splitlines()[0]}; ours is kept"]
+        return (
+            "\n".join(map(printable, [f"{self._name}: {lines[0]}", *lines[1:]])) if lines else None
+        )
+
+    def _users(self, commit: Commit) -> Iterator[str]:
+        for name in commit.names:
+            is_near = Path(self._name).is_relative_to(posixpath.dirname(name))
+            if is_near and name.lower().endswith(MODEL_SUFFIXES) and name not in commit.links:
+                commit.visited.clear()
+                with suppress(Error):
+                    commit.load(name, with_data=False)
+                if self._name in commit.visited:
+                    yield name
+
+    def _model(self) -> tuple[str, list[Commit]]:
+        """Return the one model that has its data in the file, and the three commits."""
+        trios = self._data.commits
+        users = {name for trio in trios for commit in trio[1:] for name in self._users(commit)}
+        if trios and len(users) != 1:
+            raise Error(f"{plural(len(users), 'model')} have their data in it")
+        model = next(iter(users), "")
+        found = {tuple(commit.objects.get(model) for commit in trio): trio for trio in trios}
+        if len(found) != 1 or not all(next(iter(found))):
+            raise Error("there is no telling which versions of its model belong to the sides")
+        return model, next(iter(found.values()))
+
+    def _merge(self) -> list[str]:
+        model, trio = self._model()
+        objects = [commit.objects[model] for commit in trio]
+        data, shown = shell_word(Path(self._name)), shell_word(Path(model))
+        if clash(*objects):
+            return [
+                f"both sides changed it; ours is kept, which is the one that {model} needs",
+                f"To finish, once {model} is merged: git add {data}",
+            ]
+        side = 2 if objects[2] != objects[1] == objects[0] else 1  # whose model git takes
+        result = merge(*(commit.load(model) for commit in trio))
+        reasons = [conflict.reason for conflict in result.conflicts]
+        if result.graph:
+            self._write(result, side)
+            if computes_alike(result.graph, self._with_result(trio[side], model)):
+                return []
+            reasons = [f"the merged weights do not fit the places that {model} gives them"]
+        more = len(reasons) - _REASONS_SHOWN
+        fits = f"does not fit their {model}, which git takes" if side == 2 else f"fits {model}"
+        return [
+            f"{plural(len(reasons), 'conflict')}; our version is kept, and {fits}",
+            *(f"  - {reason}" for reason in reasons[:_REASONS_SHOWN]),
+            *[f"  - and {more:,} more"] * (more > 0),
+            "To finish, export the model again, or take both files from one side:",
+            f"  git checkout HEAD -- {shown} {data}  # ours",
+            f"  git checkout {trio[2].commit[:12]} -- {shown} {data}  # theirs",
+        ]
+
+    def _write(self, result: Merge, side: int) -> None:
+        """Write one side's file, with the values that the other side changed."""
+        base, kept, other = (result.versions[n] for n in (0, side, 3 - side))
+        with self.result.open("wb") as stream:
+            stream.writelines(FileBlob(SourceFile(self._contents[side])).chunks())
+            for key, data in kept.weights.items():
+                new = other.weights.get(key)
+                if new and new.blob and other.content(key) != base.content(key):
+                    if (place := self._place(data.blob)) and place.size == new.blob.size:
+                        stream.seek(place.offset)
+                        stream.writelines(new.blob.chunks())
+
+    def _place(self, blob: Blob | None) -> FileBlob | None:
+        """Return where a weight lies, if that is in this file."""
+        if isinstance(blob, ExternalBlob) and isinstance(blob.folder, TreeFolder):
+            return blob.span if blob.folder.name_of(blob.location) == self._name else None
+        return None
+
+    def _with_result(self, commit: Commit, model: str) -> Graph:
+        """Return the model as it will read once the merged file lies beside it."""
+        graph, source = commit.load(model), SourceFile(self.result, is_data=True)
+        for constant in all_constants(graph):
+            if place := self._place(constant.data.blob):
+                blob = FileBlob(source, place.offset, place.size)
+                constant.data = replace(constant.data, blob=blob)
+        return graph
