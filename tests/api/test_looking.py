@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import textir
+import textir.graphsurgeon
 from tests.diff.test_verdict import Page
 from tests.stacks import X, stack
 from tests.support import cli, model, run, shell, wire, write
@@ -246,3 +247,18 @@ def test_run_takes_the_narrow_types_that_it_gives(name):
     graph = textir.parse(f"{header} g ({name}[2] x) => (float[2] y) {{ y = Cast <to = 1> (x) }}")
     x = np.array([1, -2], np.float32).astype(dtypes.numpy_dtype(code))
     assert textir.run(graph, {"x": x})["y"].tolist() == [1, -2]
+
+
+@pytest.mark.parametrize("gs", [textir, textir.graphsurgeon])
+def test_a_later_edit_does_not_reach_a_diff_or_a_drawing(gs):
+    graph = gs.import_onnx(textir.export_onnx(model(TEXT)))
+    weight = graph.tensors()["w"]
+    weight.values = values = np.array([1, 3], np.float32)
+    expected, found = repr(textir.diff(model(TEXT), graph)), textir.diff(model(TEXT), graph)
+    drawing = textir.draw(graph)
+    drawing.save("before.dot")
+    values[:] = 7
+    textir.prefix(graph, "later_")
+    drawing.save("after.dot")
+    assert repr(found) == expected
+    assert Path("after.dot").read_text() == Path("before.dot").read_text()

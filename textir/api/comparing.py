@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any, Literal
 
 from textir.analysis.given import as_given
-from textir.api.models import Model, as_graph, is_path
+from textir.api.models import Model, as_graph, is_path, snapshot
 from textir.diff.changes import Category, ChangeKind, Comparison
 from textir.diff.compare import compare
 from textir.diff.report import Report
@@ -123,7 +123,7 @@ def diff(
 ) -> Diff:
     """Return what changed from `a` to `b`. Any further argument also runs both."""
     tolerance = Tolerance(rtol, atol)
-    old, result = _compared(a, b)
+    old, result = _compared(snapshot(a), snapshot(b))
     is_run = run or inputs is not None or not tolerance.is_default
     found = trials.verify(result, as_given(old, inputs), tolerance) if is_run else None
     return Diff(Report(result, f"{a} → {b}" if is_path(a) and is_path(b) else "", verdict=found))

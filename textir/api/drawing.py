@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from textir.api.models import Model, as_graph
+from textir.api.models import Model, snapshot
 from textir.draw.boxes import Scene
 from textir.draw.picture import picture_format, render, scene_around
-from textir.files import FilePath, as_path, load_for_comparing
+from textir.files import FilePath, as_path
 from textir.storage.atomic import write_file
 
 
@@ -33,4 +33,4 @@ def draw(
     graph: Model, name: str | None = None, *, depth: int | None = None, rankdir: str = "TB"
 ) -> Drawing:
     """Draw the model, a layer, or the nodes within `depth` steps of a name."""
-    return Drawing(scene_around(as_graph(graph, load_for_comparing), name, depth), rankdir)
+    return Drawing(scene_around(snapshot(graph), name, depth), rankdir)
