@@ -13,12 +13,13 @@ from textir.analysis.layers_alike import spell_names
 from textir.analysis.layers_ends import weights_of
 from textir.draw.boxes import Box, Cluster, node_box, short_name
 from textir.draw.families import family
-from textir.draw.pieces import Cutter, Piece, joined, label, regions, sources
+from textir.draw.pieces import Cutter, Piece, joined, label, regions
 from textir.draw.repeats import Repeats, stem
 from textir.draw.stream import find_stream
 from textir.errors import clip, plural, short_count
 from textir.ir.graph import Graph
 from textir.ir.node import Node
+from textir.ir.order import producers
 from textir.ir.tensor import Tensor
 from textir.ir.value_type import ValueType
 
@@ -165,7 +166,7 @@ class Overview:
             copy_of = {node: unit for unit in piece.members for node in unit.nodes}
             for node, unit in copy_of.items():
                 self.implied.update(
-                    (s, node) for s in sources(node) if copy_of.get(s, unit) is not unit
+                    (s, node) for s in producers(node) if copy_of.get(s, unit) is not unit
                 )
 
     def draw(self, cluster: Cluster, statuses: Mapping[Node, str]) -> None:

@@ -9,6 +9,7 @@ from typing import Literal
 
 from textir.analysis.layers import Layer, Layers
 from textir.ir.node import Node
+from textir.ir.order import producers
 from textir.ir.walk import reads
 
 #: A "run" is several pieces in a row. The members of a "stack" follow each other, and "siblings"
@@ -48,10 +49,6 @@ def label(layer: Layer) -> str:
     return ".".join(
         layer.parts[-2:] if layer.parts and layer.parts[-1].isdigit() else layer.parts[-1:]
     )
-
-
-def sources(node: Node) -> list[Node]:
-    return [writer for tensor in reads(node) for writer in tensor.writers]
 
 
 def readers(node: Node) -> list[Node]:
@@ -94,7 +91,7 @@ class Cutter:
         call_of: dict[Node, int] = {}
         calls: dict[int, list[Node]] = {}
         for node in nodes:
-            call_of[node] = next((call_of[s] for s in sources(node) if s in call_of), len(calls))
+            call_of[node] = next((call_of[s] for s in producers(node) if s in call_of), len(calls))
             calls.setdefault(call_of[node], []).append(node)
         same = len({tuple(node.op for node in call) for call in calls.values()}) == 1
         return list(calls.values()) if same else [nodes]
@@ -119,7 +116,7 @@ class Cutter:
         stage: dict[Node, int] = {}
         for node in around:
             if node in self._stream:
-                above = (s for s in sources(node) if s in stage)
+                above = (s for s in producers(node) if s in stage)
                 steps = (stage[s] + (node in own and s not in own) for s in above)
                 stage[node] = max(steps, default=0)
         return {node: stage[node] for node in own}

@@ -12,11 +12,10 @@ from textir.ir.function import Function
 from textir.ir.graph import Graph
 from textir.ir.names import Namer
 from textir.ir.node import Node
-from textir.ir.order import ordered
+from textir.ir.order import ordered, producers
 from textir.ir.proto import NodeProto
 from textir.ir.rewiring import constant_node
 from textir.ir.tensor import Tensor, Variable
-from textir.ir.walk import reads
 from textir.layered import naming
 from textir.layered.constants import bare, is_mere_note
 from textir.layered.placement import placement_of
@@ -192,7 +191,7 @@ class Body:
         for node in reversed(self._nodes):  # a new one goes just above what follows it
             place = keys[node] = places.get(node.origin, place)
         nodes = sorted(self._nodes, key=keys.__getitem__)
-        return ordered(nodes, _producers, "nodes", lambda node: node.label)
+        return ordered(nodes, producers, "nodes", lambda node: node.label)
 
 
 def _attribute_order(node: Node) -> list[str]:
@@ -201,10 +200,6 @@ def _attribute_order(node: Node) -> list[str]:
     stored = list(placement.item.attrs) if placement and isinstance(placement.item, Node) else []
     kept = [name for name in stored if name in node.attrs]
     return kept + sorted(node.attrs.keys() - kept, key=lambda name: (name != "then_branch", name))
-
-
-def _producers(node: Node) -> list[Node]:
-    return [writer for tensor in reads(node) for writer in tensor.writers]
 
 
 def _copied(value: object, subgraph: Callable[[Graph], Graph]) -> object:
