@@ -2,6 +2,8 @@
 
 import copy
 import pickle
+import subprocess
+import sys
 
 import ml_dtypes
 import numpy as np
@@ -112,3 +114,9 @@ def test_copies_and_pickles():
     assert names(again.inputs[0].outputs) == ["last", "add"]
     again.nodes.append(gs.Node("Neg"))
     assert again.nodes[-1].graph is again
+
+
+def test_a_module_that_is_not_there():
+    command = [sys.executable, "-m", "textir.graphsurgeon", "-m", "absent.tool"]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert (done.returncode, done.stderr) == (2, "error: there is no module 'absent.tool'\n")

@@ -4,6 +4,7 @@ import os
 import runpy
 import shutil
 import sys
+from importlib.util import find_spec
 
 import click
 
@@ -16,6 +17,15 @@ from textir.graphsurgeon import install
 @click.argument("arguments", nargs=-1)
 def _command_line(is_module: bool, program: str, arguments: tuple[str, ...]) -> None:
     """Run PROGRAM, a Python script or command, with textir as its onnx_graphsurgeon."""
+
+
+def _is_module(name: str) -> bool:
+    try:
+        return not name.startswith(".") and find_spec(name) is not None
+    except ModuleNotFoundError as error:
+        if not f"{name}.".startswith(f"{error.name}."):
+            raise  # what its package imports is missing, which is the program's own error
+        return False
 
 
 def main() -> None:
@@ -31,6 +41,9 @@ def main() -> None:
     program = given["program"]
     sys.argv = [program, *given["arguments"]]
     if given["is_module"]:
+        if not _is_module(program):
+            print(f"error: there is no module {program!r}", file=sys.stderr)
+            sys.exit(2)
         runpy.run_module(program, run_name="__main__", alter_sys=True)
         return
     path = program if os.path.isfile(program) else shutil.which(program)
