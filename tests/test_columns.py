@@ -11,6 +11,9 @@ import pexpect
 import pyte
 import pytest
 
+import textir
+from tests.diff.bulk import blocks
+from tests.diff.test_weights import tuned
 from tests.support import cli, write
 from textir.diff.terminal import Screen
 from textir.repl.console import Console
@@ -76,13 +79,14 @@ def test_info_and_listings_fit():
 
 
 def test_a_report_keeps_its_columns():
-    nodes = '["{}"] t = Elu <alpha = {}> (x)\n["{}"] y = Selu <alpha = {}> (t)'
-    for file, alpha in (("a.onnxtxt", 1.5), ("b.onnxtxt", 2.5)):
-        body = nodes.format(WORDS[0], alpha, WORDS[1], alpha)
-        write(file, f"g (float[2] x) => (float[2] y) {{ {body} }}")
-    rows = emulated(cli("diff", "a.onnxtxt", "b.onnxtxt", status=1).out.replace("\n", "\r\n"))
-    first, second = (row.index("→") for row in rows if row[0] == "~")
-    assert first == second
+    for file, graph in (("a.onnx", blocks(3)), ("b.onnx", tuned(3))):
+        for node in graph.nodes:
+            _, layer, own = node.name.split("/")
+            node.name = f"/{WORDS[int(layer[-1])]}/{own}"
+        textir.save(graph, file)
+    rows = emulated(cli("diff", "a.onnx", "b.onnx", status=1).out.replace("\n", "\r\n"))
+    first, second, third = (row.index("█") for row in rows if "█" in row)
+    assert first == second == third
 
 
 @pytest.mark.parametrize("colour", [False, True])

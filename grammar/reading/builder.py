@@ -108,7 +108,7 @@ class Builder:
         self._header_comments(syntax.header, origin)
         comments.absorb(origin, comments.take(syntax.header.end, syntax.graph.start))
         graph = self._graph(syntax.graph, notes.GRAPH)
-        if not header.ir_version and _lacks_types(syntax.graph):
+        if not (header.ir_version or self._has_format_line) and _lacks_types(syntax.graph):
             name, message = syntax.graph.name, f"this looks like {LONE_FUNCTION}"
             self._document.warnings.append(warning_at(message, name.start, name.end))
         listed = GroupSyntax(syntax.graph.end, len(text), syntax.functions)

@@ -11,8 +11,10 @@ from onnx import TensorProto, helper, numpy_helper
 
 import textir
 from tests.diff.bulk import blocks, listed, quantised, report
-from tests.support import run
+from tests.support import model, run
 from textir.analysis.statistics import Delta
+from textir.diff.compare import compare
+from textir.diff.weights.ledger import Ledger
 from textir.diff.weights.quantized import quantization_of
 
 
@@ -50,6 +52,14 @@ def test_a_fine_tune():
     share = np.linalg.norm(after - before) / np.linalg.norm(before)
     assert lines[6].split()[::2] == ["blocks.3", f"{100 * share:.2g}%"]
     assert lines[7].endswith("1 of 5 frozen")
+
+
+def test_weights_that_an_edit_left_behind_are_not_counted():
+    old = model(
+        "g () => (float[2] y) <float[2] a = {1, 2}, float[2] b = {3, 5}> { y = Add (a, b) }"
+    )
+    new = textir.fold(old.copy())
+    assert [a.new.tensor.name for a in Ledger(compare(old, new)).accounts.values()] == ["y"]
 
 
 def test_a_deep_model_s_chart_fits_a_screen():

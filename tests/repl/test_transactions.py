@@ -28,6 +28,7 @@ from textir.grammar.writing.printer import Printer
 from textir.ir.transaction import Transaction, transaction
 from textir.repl import workspace
 from textir.repl.console import Console
+from textir.repl.pairing import align_edit
 from textir.repl.runner import run_commands
 from textir.repl.session import Session
 
@@ -194,7 +195,7 @@ def test_random_edits_failures_undos_and_redos(seed, monkeypatch):
         assert_kept_is_fresh(session, versions[-1])
         if shown is not None:
             texts = print_lines(old), print_lines(versions[-1])
-            assert shown == list(sampled_diff(*texts, session.console.screen))
+            assert shown == list(sampled_diff(*texts, session.console.screen, align_edit(*texts)))
     earlier = chance.randrange(len(versions))
     assert wire(session.states[earlier].graph) == wire(versions[earlier])
     assert wire(session.graph) == wire(versions[-1])

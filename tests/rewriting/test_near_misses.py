@@ -7,6 +7,7 @@ import textir
 from tests.rewriting.fusing import Dice, build, fused
 from tests.rewriting.test_attention import SCORES, SQUARE, TRIANGLE, attention, heads, rotary
 from tests.rewriting.test_guards import NORM
+from tests.support import model
 
 LOWER = np.tri(3, dtype=bool)
 WIDE_FILLER = "'[[[[[-1e30]]]]]'"
@@ -204,16 +205,24 @@ def test_an_epsilon_that_adds_a_dim():
 
 
 @pytest.mark.parametrize(
-    ("axes", "scale"), [("[-1]", (2, 3)), ("[-1]", (1,)), ("[-2, -1]", (2, 3, 1))]
+    ("axes", "x", "scale"),
+    [("[-1]", (2, 3), (2, 3)), ("[-1]", (2, 3), (1,)), ("[-2, -1]", (2, 3, 1), (3, 4))],
 )
-def test_a_scale_of_other_dims_than_those_normalized(axes, scale):
+def test_a_scale_that_does_not_tell_the_free_sizes(axes, x, scale):
     nodes = NORM.replace("[-1]", axes).replace("y = Div (c, s)", "u = Div (c, s)  y = Mul (u, k)")
-    assert fused(nodes, shaped(x=(2, 3, 3)[: 2 + (len(scale) > 2)], k=scale), opset=17)[-1] == "Mul"
+    assert fused(nodes, shaped(x=x, k=scale), opset=17, dims={"x": [*x[:-1], "N"]})[-1] == "Mul"
 
 
-def test_a_scale_that_enlarges_what_was_normalized():
-    nodes = NORM.replace("[-1]", "[-2, -1]").replace("y = Div (c, s)", "u = Div (c, s)  y = Mul (u, k)")  # fmt: skip
-    assert fused(nodes, shaped(x=(2, 3, 1), k=(3, 4)), opset=17)[-1] == "Mul"
+def test_a_mean_over_no_axes_is_over_all():
+    nodes = "q = Mul (x, x)  v = ReduceMean (q, axes)  t = Add (v, '1e-5')  s = Sqrt (t)  y = Div (x, s)"
+    found = reason(nodes, shaped(x=(2, 3)), "rms_norm", opset=23, axes=np.zeros(0, np.int64))
+    assert "`count > 0`" in found
+
+
+def test_a_batch_normalization_for_other_channels():
+    graph = model("""g (float[1,2,3] x) => (float[1,2,3] y) <float[2,2,1] w = {1, 2, 3, 4}, float[1] k = {1}> {
+      p = Conv (x, w)  y = BatchNormalization (p, k, k, k, k) }""")
+    assert "`shape(gamma) == [channels]`" in textir.why(graph, "y", rule="conv_affine")
 
 
 def test_an_offset_for_each_row_is_no_bias():

@@ -12,6 +12,9 @@ from textir.errors import Error, byte_size, plural
 from textir.ir.data import TensorData
 from textir.ir.dtypes import STRING, Array
 
+#: Comparing makes several float64 arrays of this many elements.
+_STEP = 1 << 17
+
 
 def _wide(chunk: Array) -> Array:
     """Return the values as float64; complex ones as their magnitudes."""
@@ -178,6 +181,6 @@ def _in_step(ours: Iterator[Array], theirs: Iterator[Array]) -> Iterator[tuple[A
         while chunk.size:
             if not waiting.size:
                 waiting = next(theirs)
-            size = min(chunk.size, waiting.size)
+            size = min(chunk.size, waiting.size, _STEP)
             yield chunk[:size], waiting[:size]
             chunk, waiting = chunk[size:], waiting[size:]

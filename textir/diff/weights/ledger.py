@@ -93,6 +93,11 @@ def _conversion(old: Weight, new: Weight) -> Status | None:
     return "cast" if old.data.elem_type != new.data.elem_type else None
 
 
+def _has_one_layout(dims: tuple[int, ...]) -> bool:
+    sizes = [size for size in dims if size != 1]
+    return len(set(sizes)) == len(sizes)
+
+
 def _is_rounded(old: Weight, delta: Delta) -> bool:
     """Whether many values are off, each by next to nothing."""
     if old.quantization or delta.new_nans or not ELEMENT_TYPES[old.data.elem_type].is_float:
@@ -313,7 +318,12 @@ class Ledger:
             is_same = not delta.differing and _scaling(old) == _scaling(new)
             return Account("same" if is_same else "changed", old, new, "", delta.relative, delta)
         form = _conversion(old, new)
-        if delta and not (form or new.quantization) and delta.relative < _RELATED:
+        is_plain = not (form or new.quantization)
+        # Without another layout to look for, neither need be in memory whole.
+        is_in_place = is_plain and old.dims == new.dims and _has_one_layout(new.dims)
+        if is_in_place and delta is None:
+            delta = Delta.between(old.data, new.data)
+        if delta and is_plain and (is_in_place or delta.relative < _RELATED):
             layout, error = "", delta.relative
         else:
             try:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from textir.analysis.operators import stored_value
+from textir.ir.contents import ContentsTable
 from textir.ir.dtypes import ELEMENT_TYPES
 from textir.ir.graph import Graph
 from textir.ir.node import Node
@@ -54,7 +55,8 @@ def _learns(node: Node) -> bool:
 
 def weights_of(model: Graph) -> Iterator[Tensor]:
     """Yield the weights of a model, its subgraphs and its functions, Constant nodes too."""
+    contents = ContentsTable()  # without the weights that an edit has left behind
     for scope in all_graphs(model):
         held = (t for node in scope.nodes if node.op == "Constant" for t in node.outputs)
         read = (t for node in scope.nodes for t in node.inputs if not t.writers)
-        yield from filter(is_weight, dict.fromkeys([*scope.initializers, *held, *read]))
+        yield from filter(is_weight, dict.fromkeys([*contents[scope].initializers, *held, *read]))

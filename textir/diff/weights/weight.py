@@ -64,9 +64,9 @@ class Weight:
             data = self.data.sparse.values if self.data.sparse else self.data
             is_scaled = self.quantization and self.is_dense
             for chunk in [self.read()[0]] if is_scaled else data.flat_chunks():
-                values = np.nan_to_num(chunk.astype(np.float64), posinf=0, neginf=0)
+                values = np.nan_to_num(chunk.astype(np.float64), copy=False, posinf=0, neginf=0)
                 total += float(values.sum())
-                squares += float(np.square(values).sum())
+                squares += float(np.square(values, out=values).sum())
         except MISFITS:
             return ()
         return total, math.sqrt(squares)
