@@ -95,6 +95,8 @@ TWO = g("a = Elu (i1) b = Elu (i2) y = Sub (a, b)", inputs="float[2,4] i1, float
 
 #: The base, ours, theirs, and the edit that gives the result, if that is not both in turn.
 CLEAN = {
+    "a leftover declaration of a new value's name": (SCALED, "<float k→<int64[7] u, float k", "a = Mul (x, k)→u = Sin (x) a = Mul (u, k)",
+        "a = Mul (x, k)→u = Sin (x) a = Mul (u, k)"),
     "fine-tune, tied reader": (LINEAR, "{1,2,3,4,5→{9,2,3,4,5", "[2,4] y)→[2,4] y, float[2,4] z)|y = →z = MatMul (x, w) y = "),
     "free batch, free reshape": (CHAIN, "[2,→[N,", "y = Neg (s)→k = Constant <value = int64[2] {-1,4}> () u = Reshape (s, k) y = Neg (u)"),
     "renumbering, new reader": (CHAIN, "t1→t0|t2→t1", READER.format("t1"), READER.format("t1")),
@@ -161,12 +163,24 @@ NORMED = g(
     d = LayerNormalization <epsilon = 0.1> (c, j) e = Sin (d) f = Cos (e) y = Neg (f)""",
     "float[4] k = {1,2,3,4}, float[4] j = {4,3,2,1}",
 )
+PASSED = LIBRARY + g("y = lib.F (x, k)", "float k = {2}") + FUNCTION
+PASSED += "F (p, q) => (r) { r = Mul (p, q) }"
+AFTER_CALL = LIBRARY + g("a = lib.F (x) b = Relu (a) y = Neg (b)") + FUNCTION
+AFTER_CALL += "F (p) => (r) { r = Sigmoid (p) }"
+INWARD = "b = Relu (a) y = Neg (b)→y = Neg (a)|r = Sigmoid (p)→s = Sigmoid (p) r = Relu (s)"
 RESHAPE = (
     "y = Neg (s)→k = Constant <value = int64[2] {%s}> () t = Abs (s) u = Reshape (t, k) y = Neg (u)"
 )
 
 #: The base, ours, theirs, and words of the reason.
 CONFLICTS = {
+    "dropped bias": (PLAIN.replace("b = {1,2,3,4}", "b = {0,0,0,0}"), "w, b)→w)", "{0,0→{5,0", "no longer reads 'b'"),
+    "parameter fixed, changed": (PASSED, "r = Mul (p, q)→two = Constant <value = float {2}> () r = Mul (p, two)", "k = {2}→k = {3}", "no longer depends on 'k'"),
+    "work moved into a function, reader": (AFTER_CALL, INWARD, READER.format("a"), "across it"),
+    "work moved into a function, call": (AFTER_CALL, INWARD, TIED.format("lib.F (x)"), "the function 'F'"),
+    "a no-op after a call": (AFTER_CALL, "b = Relu (a) y = Neg (b)→y = Neg (a)", "Sigmoid→Tanh", "whose work"),
+    "axis from the front, rank": (g("a = Softmax <axis = -1> (x) y = ReduceMax <keepdims = 0> (a)", outputs="float y"), "-1→1", "[2,4] x→[5,2,4] x", "the axes of"),
+    "free batch, reshape fixed": (g("a = Reshape (x, s) y = Sin (a)", "int64[2] s = {-1,4}", "float[?,4] y"), "{-1,4}→{2,4}", "[2,4] x→[N,4] x", "the sizes of"),
     "transposed weight, new reader": (PLAIN, TRANSPOSED, TIED.format("MatMul (x, w)"), "for its own readers"),
     "trained ones, new reader": (ONES, "1,1,1,1→1,2,1,3", TIED.format("Div (x, k)"), "for its own readers"),
     "commuted operands, operator": (g("a = Sin (x) b = Cos (x) y = Add (a, b)"), "(a, b)→(b, a)", "Add→Sub", "replaced"),

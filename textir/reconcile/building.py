@@ -214,6 +214,13 @@ class Builder:
                 _distinct([self._declarer.names.get(t, t.name) for t in values]),
                 strict=True,
             )
+            # A leftover declaration must not land on the value that has its name now.
+            taken = {names[tensor] for tensor in values}
+            scope.declared["value_info"] = [
+                entry
+                for entry in scope.declared["value_info"]
+                if entry.tensor not in self._declarer.leftovers or entry.tensor.name not in taken
+            ]
             labels = _distinct([node.name for node in scope.nodes])
             for node, name in zip(scope.nodes, labels, strict=True):
                 node.name = name

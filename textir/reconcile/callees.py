@@ -56,6 +56,21 @@ def _fixed_attributes(edit: Edit, other: Edit) -> Iterator[Conflict]:
                     yield Conflict(f"{where} {quoted(name)}, which {did}", (key, function))
 
 
+def _fixed_parameters(edit: Edit, other: Edit) -> Iterator[Conflict]:
+    """So is a new constant for a parameter that the function no longer reads."""
+    base = edit.base
+    for key, step in base.nodes():
+        if step.op in edit.graphs and key in edit.side.steps:
+            for parameter, value in zip(
+                base.steps[ENDS, step.op].outputs, step.inputs, strict=False
+            ):
+                is_unread = parameter in base.readers and parameter not in edit.side.readers
+                if is_unread and parameter in other.side.readers and value in other.refolded:
+                    where = f"in {edit.who}, {base.describe(key)} no longer depends on"
+                    what = f"{base.describe(value)}, which {other.who} changed"
+                    yield Conflict(f"{where} {what}", (key, value))
+
+
 def _outline(version: Version, function: Key) -> Counter[Hashable]:
     def own(step: Step) -> Hashable:
         return step.standard_op, tuple(map(version.content, step.inputs))
@@ -84,5 +99,5 @@ def _merged_functions(edit: Edit, other: Edit) -> Iterator[Conflict]:
 
 
 def upset_calls(edit: Edit, other: Edit) -> Iterator[Conflict]:
-    for rule in (_defaults, _fixed_attributes, _merged_functions):
+    for rule in (_defaults, _fixed_attributes, _fixed_parameters, _merged_functions):
         yield from rule(edit, other)

@@ -40,6 +40,8 @@ class Declarer:
         self._joined, self._value, self._values = joined, value, values
         #: The names that the model's ends give their values.
         self.names: dict[Tensor, str] = {}
+        #: Values that are declared, though nothing defines or reads them.
+        self.leftovers: set[Tensor] = set()
 
     def declare(self, graph: Graph, key: Key) -> None:
         """The graph must have its nodes."""
@@ -92,6 +94,7 @@ class Declarer:
             source = found[1] if found[1] and said[1] == pick(*said) else found[2]
             if source and pick(*said) and (is_loose or key in self._values):
                 tensor = source.tensor.copy() if is_loose else self._values[key]
+                self.leftovers.update([tensor] * is_loose)
                 result.append(_joined_entry([entry or source for entry in found], source, tensor))
         return result
 

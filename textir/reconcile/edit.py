@@ -80,6 +80,11 @@ class Edit:
             if not literals_only or self.is_literal(a)
         )
 
+    def alters_within(self, key: Key) -> bool:
+        """Whether a node's function, or one of its subgraphs, computes something else."""
+        bodies = map(self.base.keys.get, self.base.items[key].bodies())
+        return not self.graphs.isdisjoint((self.base.steps[key].op, *bodies))
+
     @cached_property
     def replaced(self) -> dict[Key, Step]:
         """The base's nodes that are gone, or have become another operator."""
@@ -137,7 +142,7 @@ class Edit:
                 for key in [base.node_of(value)] if upward else base.readers.get(value, ()):
                     if key not in self.side.steps or not (step := base.steps[key]).is_node:
                         continue
-                    if self.alters(key):
+                    if self.alters(key) or self.alters_within(key):
                         hosts[key], on = lost, value
                         while on is not None and on not in shifted:
                             shifted[on], on = lost, trail[on][1]

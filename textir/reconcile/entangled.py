@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from functools import cache
+from itertools import zip_longest
 
 from textir.analysis.operators import BROADCASTING, domain_of, find_schema
 from textir.errors import clip
@@ -149,6 +150,18 @@ def _grounds(edit: Edit, other: Edit) -> Iterator[Conflict]:
             break
 
 
+def _dropped_operands(edit: Edit, other: Edit) -> Iterator[Conflict]:
+    """An operand may have gone since it did nothing, as a bias of zeros."""
+    base = edit.base
+    for key, step in edit.changed.items():
+        if step.is_node and other.side.steps.get(key) != step:
+            for old, new in zip_longest(base.steps[key].inputs, step.inputs):
+                if new is None and old in other.refolded and old not in step.inputs:
+                    reason = f"in {edit.who}, {base.describe(key)} no longer reads"
+                    what = f"{base.describe(old)}, which {other.who} changed"
+                    yield Conflict(f"{reason} {what}", (key, old))
+
+
 def _are_related(first: Step, second: Step) -> bool:
     ops = {first.standard_op, second.standard_op}
     return first.op == second.op or any(ops <= family for family in _FAMILIES)
@@ -159,11 +172,17 @@ def _neighbours(edit: Edit, other: Edit) -> Iterator[Conflict]:
     base = edit.base
     hosts = dict(edit.fusions[0])
     hosts = {k: lost for k, lost in hosts.items() if k in other.changed or other.alters(k)}
+    inner = [
+        step
+        for key, step in base.nodes()
+        if step.home in other.graphs and (key in other.replaced or other.alters(key, True))
+    ]
     for lost, step in edit.replaced.items():
         if lost in edit.removed and step.standard_op not in INERT:
             for key in _beside(edit, step):
                 is_changed = key in other.replaced or other.alters(key, literals_only=True)
-                if is_changed and _are_related(step, base.steps[key]):
+                changes = [base.steps[key]] * is_changed + inner * other.alters_within(key)
+                if any(_are_related(step, changed) for changed in changes):
                     hosts[key] = lost
     for key, lost in hosts.items():
         if lost not in other.removed:
@@ -246,6 +265,7 @@ def _calls(edit: Edit, other: Edit) -> Iterator[Conflict]:
     base = edit.base
     # Work may have moved between a function and its calls, which a new call knows nothing of.
     refitted = {step.op for key, step in edit.changed.items() if key not in other.changed}
+    refitted |= {base.steps[key].op for key in edit.fusions[0]}
     for key, step in (other.added | other.changed).items():
         if not step.is_node or edit.side.steps.get(key) == step:
             continue
@@ -297,5 +317,5 @@ def _bypasses(edit: Edit, other: Edit) -> Iterator[Conflict]:
 
 _RULES: tuple[Callable[[Edit, Edit], Iterator[Conflict]], ...] = (
     _equalities, _new_readers, _grounds, _neighbours, _calls, _bypasses, _ambiguities,
-    uncopied_changes, upset_calls, _reorderings, stale_sizes,
+    uncopied_changes, upset_calls, _reorderings, _dropped_operands, stale_sizes,
 )  # fmt: skip
