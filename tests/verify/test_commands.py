@@ -71,3 +71,12 @@ def test_diff_takes_settings_and_tolerances():
     )
     for name in ("text", "markdown", "html"):
         assert "the outputs differ" in cli(*arguments, name, status=1).out
+
+
+def test_a_unified_diff_opens_with_the_verdict():
+    write("a.onnx", SCALED)
+    write("b.onnx", SCALED.replace("Mul", "Add"))
+    shown = cli("diff", "a.onnx", "b.onnx", "--run", "--format", "unified", status=1).out
+    run, _, patch = shown.partition("--- a.onnx")
+    assert run.startswith("# run: the outputs differ") and "+++ b.onnx" in patch
+    assert all(line.startswith("# ") for line in run.splitlines())

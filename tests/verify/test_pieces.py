@@ -233,6 +233,16 @@ def test_an_odd_mask_does_not_hide_another_change():
     assert "- b = Min (x, 50.0)" in verdict.pieces[0].lines
 
 
+def test_a_change_that_fades_is_found_where_it_is_made():
+    verdict = verdict_on(
+        X + "<float k = {«1|1.01»}, float small = {0.002}> "
+        "{ s = Sin (x)  a = Mul (s, k)  b = Tanh (a)  c = Mul (b, small)  y = Exp (c) }"
+    )
+    assert [piece.lines for piece in verdict.pieces if not piece.agrees] == [
+        ["- a = Mul (s, 1.0)", "+ a = Mul (s, 1.01)"]
+    ]
+
+
 def test_a_change_too_small_for_its_piece_is_still_named():
     verdict = verdict_on(FLOOR.replace("NEW", "Max (r, f)").replace("LAST", "Log (s)"))
     assert verdict.outcome == "differ" and "s (Max)" in verdict.reason

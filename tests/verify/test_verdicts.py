@@ -151,6 +151,20 @@ def test_an_agreement_says_what_it_does_not_cover(limit, text):
     assert any(line.startswith(f"  but {limit}") for line in verdict.lines())
 
 
+@pytest.mark.parametrize(
+    ("expected", "rest"),
+    [
+        ("agree", NEVER + "a = Relu (b)  y = Where (never, a, b)"),
+        ("no verdict", NEVER + "a = «Sin|Cos» (x)  y = Where (never, a, b)"),
+        ("no verdict", "o = Constant <value_float = «-5.0|-5.2»> ()  y = Max (b, o)"),
+        ("differ", "o = Constant <value_float = «5e5|6e5»> ()  m = Mul (x, k)  y = Min (m, o)"),
+    ],
+)
+def test_a_tolerated_change_does_not_vouch_for_a_hidden_one(expected, rest):
+    text = X + "<float k = {«1|1.001»}> { s = Tanh (x)  b = Mul (s, k) " + rest + "}"
+    assert verdict_on(text, rtol=0.02).outcome == expected
+
+
 def test_rounding_that_the_old_model_magnifies_too_is_a_limit():
     verdict = verdict_on(
         "g (float[N,64] x) => (float[N,64] y) <float k = {300}, float a = {3}, float b = {100}>"

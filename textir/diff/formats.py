@@ -106,6 +106,8 @@ def render(
                 patch = [
                     printable(f"{revision.title}: {revision.error or 'the external data differs'}")
                 ]
+            if not isinstance(report, str) and report.verdict is not None:
+                lines += [f"# {line}" for line in report.verdict.lines(options.full)]
             lines += patch
     elif options.format == "json":
         models: list[dict[str, object]] = []

@@ -26,6 +26,7 @@ from textir.verify.dependence import Dependence, Level
 from textir.verify.likeness import Likeness, differ_only_in_masks, likeness
 from textir.verify.probes import Values
 from textir.verify.seams import Pair, Seam, Seams, settings, source
+from textir.verify.tracing import Tracer
 
 #: Operators in which one change can make up for another, and which hide nothing by themselves.
 _SMOOTH = {
@@ -70,6 +71,7 @@ class Evidence:
         self._unmet: list[tuple[int, Tensor, Case]] = []
         self._telling: set[Pair] = set()
         self._beyond_masks: set[Pair] = set()
+        self._tracer = Tracer()
         self._asked: set[Node | Tensor] = set()
         self.watched: dict[Pair, None] = dict.fromkeys(seams.seams)
         for pair, seam in seams.seams.items():
@@ -172,6 +174,8 @@ class Evidence:
                 self._furthest[pair] = max(now[pair], self._furthest.get(pair, Likeness.SAME))
                 if not is_edge:
                     self._likeness[pair] = max(now[pair], self._likeness.get(pair, Likeness.SAME))
+        if not (is_edge or self._tolerance.is_default):
+            self._trace(values, now)
         self._unmet = [
             (side, tensor, case)
             for side, tensor, case in self._unmet
@@ -180,6 +184,21 @@ class Evidence:
         known = self._likeness | now
         apart = (pair for pair in self.watched if known.get(pair) == Likeness.APART)
         return all(self._level(pair) < Level.DATA or self._ends(pair, known) for pair in apart)
+
+    def _trace(self, values: tuple[Values, Values], now: dict[Pair, Likeness]) -> None:
+        def of(pair: Pair) -> tuple[Any, Any]:
+            if pair in now:
+                return values[0][pair[0]], values[1][pair[1]]
+            return _stored(pair[0]), _stored(pair[1])
+
+        stored = {p: found for p, found in self._likeness.items() if all(map(stored_value, p))}
+        steps = (
+            (part, user)
+            for part, found in (stored | now).items()
+            for user in self._users.get(part, ())
+            if found == Likeness.APART and user in now and user not in self._seams.seams
+        )
+        self._tracer.take(steps, of)
 
     def _ends(self, part: Pair, known: dict[Pair, Likeness]) -> bool:
         """Whether all that reads a difference makes up for it, or is itself seen to differ."""
@@ -247,7 +266,8 @@ class Evidence:
             if not self._differs(pair):
                 continue
             for user in self._users.get(pair, ()):
-                if not self._differs(user) and not self._is_made_up_for(pair, user):
+                is_shown = self._differs(user) and not self._tracer.is_hidden(pair, user)
+                if not is_shown and not self._is_made_up_for(pair, user):
                     if self._is_other_mask(pair, user):
                         yield f"{_name(pair[1])} {_OTHER_MASK}"
                         continue

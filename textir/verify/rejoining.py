@@ -39,6 +39,12 @@ def cut_up(cutter: Cutter, outputs: Mapping[Tensor, Tensor]) -> None:
         else:
             cutter.eager = True
             _finish(cutter.run(tensor.producer for tensor in lost if tensor.producer))
+    for _ in range(0 if cutter.eager else _CAREFUL_ROUNDS):
+        # A small change can fade until a later value passes for the old one.
+        if not (found := _rejoin(cutter, _faded(cutter), {})):
+            break
+        cutter.force(*found)
+        _finish(cutter.run(cutter.steps.readers.get(found[0], ())))
     for theirs, ours in ends.items():
         if not _is_met(cutter, theirs, ours):
             cutter.force(theirs, Cut(ours, equal=False))
@@ -61,7 +67,25 @@ def _is_met(cutter: Cutter, theirs: Tensor, ours: Tensor) -> bool:
 
 def _lost(cutter: Cutter, ends: Mapping[Tensor, Tensor]) -> list[Tensor]:
     """Return, in running order, the values between the last cuts and the outputs that are none."""
-    found = [theirs for theirs, ours in ends.items() if not _is_met(cutter, theirs, ours)]
+    return _behind(cutter, [t for t, ours in ends.items() if not _is_met(cutter, t, ours)])
+
+
+def _faded(cutter: Cutter) -> list[Tensor]:
+    """Return the values without a cut that lead to one which is off by more than rounding."""
+    reads, cuts = cutter.steps.reads, cutter.cuts
+    loose = [
+        tensor
+        for tensor, cut in cuts.items()
+        if cut.equal
+        and tensor.producer
+        and any(t in cutter.own and t not in cuts for t in reads.get(tensor.producer, ()))
+        and not _is_tight(cutter, tensor)
+    ]
+    return [tensor for tensor in _behind(cutter, loose) if tensor not in cuts]
+
+
+def _behind(cutter: Cutter, found: list[Tensor]) -> list[Tensor]:
+    """Return these values and those back to the cuts before them, in running order."""
     seen = set(found)
     for tensor in found:
         for read in cutter.steps.reads.get(tensor.producer, ()) if tensor.producer else ():
