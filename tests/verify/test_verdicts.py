@@ -157,6 +157,13 @@ def test_an_agreement_says_what_it_does_not_cover(limit, text):
         ("agree", NEVER + "a = Relu (b)  y = Where (never, a, b)"),
         ("no verdict", NEVER + "a = «Sin|Cos» (x)  y = Where (never, a, b)"),
         ("no verdict", "o = Constant <value_float = «-5.0|-5.2»> ()  y = Max (b, o)"),
+        (
+            "no verdict",
+            "o = Constant <value_floats = [1.0, 1.0, 1.0, «1.0|5.0»]> ()  m = Mul (b, o)  "
+            "c = Constant <value_floats = [0.0, 0.0, 0.0, -50.0]> ()  a = Add (m, c)  y = Relu (a)",
+        ),
+        ("no verdict", "o = Constant <value_float = «1e-9|2e-9»> ()  y = Mul (b, o)"),
+        ("agree", "o = Constant <value_float = 1e-9> ()  y = Mul (b, o)"),
         ("differ", "o = Constant <value_float = «5e5|6e5»> ()  m = Mul (x, k)  y = Min (m, o)"),
     ],
 )

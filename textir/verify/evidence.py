@@ -20,7 +20,7 @@ from textir.errors import clip
 from textir.ir.node import Node
 from textir.ir.tensor import Tensor
 from textir.ir.walk import reads
-from textir.verify.arrays import Tolerance
+from textir.verify.arrays import Gap, Tolerance
 from textir.verify.cases import Case, cases_of, is_telling, varies
 from textir.verify.dependence import Dependence, Level
 from textir.verify.likeness import Likeness, differ_only_in_masks, likeness
@@ -72,12 +72,21 @@ class Evidence:
         self._telling: set[Pair] = set()
         self._beyond_masks: set[Pair] = set()
         self._tracer = Tracer()
+        #: The ends that would be beyond a given rtol, but for the default atol.
+        self._too_small: set[Pair] = set()
         self._asked: set[Node | Tensor] = set()
         self.watched: dict[Pair, None] = dict.fromkeys(seams.seams)
         for pair, seam in seams.seams.items():
             if all(map(stored_value, pair)) and self._level(pair) == Level.FIXED:
                 self._likeness[pair] = likeness(*map(_stored, pair))
                 del self.watched[pair]
+                if (
+                    self._is_end(pair)
+                    and Gap.between(
+                        "", _stored(pair[0]), _stored(pair[1]), tolerance, floor=0
+                    ).diverges
+                ):
+                    self._too_small.add(pair)
             else:
                 self._ask(pair, seam)
         # These often differ harmlessly: a shape said in another way, or a broadcast left out.
@@ -172,6 +181,9 @@ class Evidence:
                     if not differ_only_in_masks(old, new, slack):
                         self._beyond_masks.add(pair)
                 self._furthest[pair] = max(now[pair], self._furthest.get(pair, Likeness.SAME))
+                if not (is_edge or self._tolerance.is_default) and self._is_end(pair):
+                    if Gap.between("", old, new, self._tolerance, floor=0, slack=slack).diverges:
+                        self._too_small.add(pair)
                 if not is_edge:
                     self._likeness[pair] = max(now[pair], self._likeness.get(pair, Likeness.SAME))
         if not (is_edge or self._tolerance.is_default):
@@ -209,6 +221,9 @@ class Evidence:
             user in known and (known[user] == Likeness.APART or self._is_made_up_for(part, user))
             for user in users
         )
+
+    def _is_end(self, pair: Pair) -> bool:
+        return pair not in self._users or pair[0] in self._models[0].graph.outputs
 
     def _is_inner(self, pair: Pair) -> bool:
         return any(
@@ -261,7 +276,6 @@ class Evidence:
         return [each for each in found if not (but_masks and each.endswith(_OTHER_MASK))]
 
     def _unseen(self) -> Iterator[str]:
-        ends = set(self._models[0].graph.outputs)
         for pair in self._likeness:
             if not self._differs(pair):
                 continue
@@ -272,9 +286,9 @@ class Evidence:
                         yield f"{_name(pair[1])} {_OTHER_MASK}"
                         continue
                     yield f"{_name(pair[1])} differs, but {_name(user[1])} hid that in every trial"
-            is_end = pair[0] in ends or pair not in self._users
+            is_end = self._is_end(pair)
             if is_end and self._likeness[pair] == Likeness.APART and self._tolerance.atol is None:
-                if self._tolerance.is_default:
+                if self._tolerance.is_default or pair in self._too_small:
                     yield f"{_name(pair[1])} differs, but is too small to judge without --atol"
         for pair in self._seams.seams:
             if pair not in self._likeness:

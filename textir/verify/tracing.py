@@ -19,21 +19,29 @@ from textir.verify.seams import Pair
 
 #: These hand on each difference in full, however small it is beside the rest.
 _LINEAR = {"Add", "Sub", "Sum", "Concat", "Gemm", "Conv", "ConvTranspose"}
+#: These keep the scale of what they let through, and may drop the large values around it.
+_PICKING = {"Relu", "Clip", "Max", "Min", "MaxPool", "ReduceMax", "ReduceMin"}
 #: The relative errors that are more than rounding, in a computed value and in a stored one.
 _LARGE, _LARGE_STORED = 0.1, 0.02
 #: A difference that gets this many times smaller was hidden.
 _FADED = 30
 
 
-def _error(old: Any, new: Any) -> float:
-    """Return the relative error of the whole value or of its worst element, whichever is more."""
-    whole = distance([old], [new]).error
+def _gap(old: Any, new: Any) -> Gap:
+    """Compare floats of any type, leaving out what both mask."""
     if not all(isinstance(v, np.ndarray) and "float" in v.dtype.name for v in (old, new)):
-        return whole
+        return Gap("")
+    if old.shape != new.shape:
+        return Gap("")
     with np.errstate(all="ignore"):
         old, new = (each.astype(np.float32) for each in (old, new))
         old, new = (np.where((old < -MASK) & (new < -MASK), 0, each) for each in (old, new))
-    return max(whole, Gap.between("", old, new).relative)
+    return Gap.between("", old, new)
+
+
+def _error(old: Any, new: Any) -> float:
+    """Return the relative error of the whole value or of its worst element, whichever is more."""
+    return max(distance([old], [new]).error, _gap(old, new).relative)
 
 
 class Tracer:
@@ -50,15 +58,30 @@ class Tracer:
         self, steps: Iterable[tuple[Pair, Pair]], values: Callable[[Pair], tuple[Any, Any]]
     ) -> None:
         """Take in a trial. Each step is a pair that differs, and one that is computed from it."""
-        error = cache(lambda pair: _error(*values(pair)))
+        measure = cache(lambda pair: _error(*values(pair)))
+
+        def error(pair: Pair) -> float:
+            if all(map(stored_value, pair)) and pair not in self._stored:
+                self._stored[pair] = measure(pair)
+            return self._stored[pair] if pair in self._stored else measure(pair)
+
+        users: dict[Pair, list[Pair]] = {}
         for part, user in steps:
-            is_stored, node = all(map(stored_value, part)), user[0].producer
-            if node is None or node.op in _LINEAR or (is_stored and node.op == "MatMul"):
-                continue
-            if self._passed.get((part, user)):
-                continue
-            if is_stored and part not in self._stored:
-                self._stored[part] = error(part)
-            size = self._stored[part] if is_stored else error(part)
-            if (_LARGE_STORED if is_stored else _LARGE) < size < math.inf:
-                self._passed[part, user] = error(user) * _FADED > size
+            users.setdefault(part, []).append(user)
+        large = [
+            part
+            for part in users
+            if math.inf > error(part) > (_LARGE_STORED if part in self._stored else _LARGE)
+        ]
+        seen = set(large)
+        for part in large:
+            for user in users.get(part, ()):
+                op = user[0].producer.op if user[0].producer else ""
+                if op in _LINEAR or (op == "MatMul" and part in self._stored):
+                    large += [user] * (user not in seen)
+                    seen.add(user)
+                elif not self._passed.get((part, user)) and error(part) < math.inf:
+                    before, after = error(part), error(user)
+                    if op in _PICKING and (size := _gap(*values(part)).max_abs_diff):
+                        before, after = size, _gap(*values(user)).max_abs_diff
+                    self._passed[part, user] = after * _FADED >= before
