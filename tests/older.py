@@ -10,17 +10,30 @@ import pytest
 from packaging.version import Version
 
 CURRENT = {"onnx": "1.24", "onnxruntime": "1.32"}
+SAME_RESIZE = "it sizes a Resize as onnxruntime does, so nothing is disputed"
 
 #: The start of a test's name, the package that must be current, and what an older one does.
 NEEDS = [
     ("test_conversion_keeps_the_values[whole nearest]", "onnxruntime", "Resize with axes crashes"),
+    ("test_conversion_keeps_the_values[sizes on some axes]", "onnxruntime", "Resize with axes crashes"),
+    ("test_only_the_disputed_dim_is_unknown[18-1,1,2,2-", "onnxruntime", "Resize with axes fails"),
+    ("test_only_the_disputed_dim_is_unknown[18-1,2,40-", "onnx", SAME_RESIZE),
+    ("test_only_the_disputed_dim_is_unknown[9-1,1,30,10-", "onnx", SAME_RESIZE),
+    ("test_a_function_is_followed_with_each_calls_operands", "onnx", SAME_RESIZE),
+    ("test_the_size_that_onnx_declared_is_not_passed_on", "onnx", SAME_RESIZE),
+    ("test_dims_writes_no_disputed_size", "onnx", SAME_RESIZE),
+    ("test_a_constant_of_a_disputed_size_is_not_folded", "onnx", SAME_RESIZE),
     ("test_conversion_keeps_the_values[no axes, no reduction]", "onnxruntime", "ReduceL2 fails"),
     ("test_conversion_keeps_the_values[layer norm far from zero]", "onnxruntime", "LayerNormalization does not broadcast its scale"),
     ("test_random_nodes_have_the_sizes_that_onnxruntime_computes[OneHot]", "onnxruntime", "it crashes"),
     ("test_random_nodes_have_the_sizes_that_onnxruntime_computes[DeformConv]", "onnxruntime", "it has no kernel"),
+    ("test_random_nodes_have_the_sizes_that_onnxruntime_computes[Attention]", "onnxruntime", "it has no kernel"),
+    ("test_random_nodes_have_the_sizes_that_onnxruntime_computes[RotaryEmbedding]", "onnxruntime", "it has no kernel"),
+    ("test_random_nodes_have_the_sizes_that_onnxruntime_computes[RMSNormalization]", "onnxruntime", "it has no kernel"),
     ("test_random_nodes_have_the_sizes_that_onnxruntime_computes[Reduce", "onnxruntime", "empty inputs get other sizes"),
     ("test_other_huge_constants_keep_their_values[-1e9-s = Where", "onnx", "its reference LogSoftmax underflows"),
     ("test_narrow_ends[int4", "onnxruntime", "it has no Cast for int4"),
+    ("test_run_takes_the_narrow_types_that_it_gives[int4]", "onnxruntime", "it has no Cast for int4"),
     ("test_refused_by_both", "onnx", "its parser takes more"),
     ("test_what_onnx_prints", "onnx", "its parser reads `a: float = 1` as an integer"),
 ]  # fmt: skip

@@ -8,6 +8,7 @@ import pytest
 import textir
 from tests.conftest import REAL_MODELS
 from tests.edge_models import NOT_CHECKABLE, edge_models
+from tests.older import is_older
 from tests.random_graphs import random_text
 from tests.support import cli, write
 from textir.check.model import all_problems
@@ -84,7 +85,8 @@ def test_a_missing_weight_has_a_place():
 
 def test_no_false_error(operator_cases):
     assert [case.name for case in operator_cases if errors(case.model)] == []
-    assert {name for name, proto in edge_models().items() if errors(proto)} == set(NOT_CHECKABLE)
+    passed = {"non_utf8_node_name"} if is_older("onnx") else set()  # by that checker too
+    assert {n for n, proto in edge_models().items() if errors(proto)} == {*NOT_CHECKABLE} - passed
 
 
 def test_whatever_onnx_rejects_we_reject():

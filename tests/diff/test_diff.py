@@ -140,6 +140,7 @@ def test_several_edits_at_once():
         assert kinds(layers(12), disguise(new, generator)) == sorted(expected), seed
 
 
+@pytest.mark.slow
 def test_random_graphs_with_subgraphs():
     for seed in range(150):
         generator, old = random.Random(seed), textir.parse(random_text(seed))
@@ -162,6 +163,7 @@ def test_no_difference_is_hidden():
         assert result.changes or name in ("plain", "non_utf8_node_name"), name
 
 
+@pytest.mark.slow
 def test_any_two_models_can_be_reported():
     for seed in range(40):
         old, new = (textir.import_onnx(any_model(random.Random(seed + i))) for i in (0, 1))
@@ -243,6 +245,7 @@ def test_the_unified_format_is_a_patch():
     )
 
 
+@pytest.mark.slow
 def test_names_stay_text_and_markdown_fits():
     evil = "<script>alert(1)</script>```\x1b[31m|@you"
     chain = " ".join(f"v{i + 1} = Elu <alpha = {i}.0> (v{i})" for i in range(3000))

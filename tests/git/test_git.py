@@ -83,6 +83,7 @@ def test_review_reads_data_from_the_commits(repository):
     assert "no commit 'nope'" in cli("review", "nope..HEAD", status=2).err
 
 
+@pytest.mark.slow
 def test_the_log_shows_layers_and_leaves_no_change_unseen(repository):
     def changed_lines(graph):
         textir.save(graph, "s.onnx", external_data=True)

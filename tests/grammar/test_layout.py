@@ -54,6 +54,7 @@ def comments(text):
     return sorted(re.findall(r"(?:#|//) (c\d+)", text))
 
 
+@pytest.mark.slow
 def test_any_layout_comes_back_exactly_and_survives_edits():
     edits = [
         lambda graph: textir.prefix(graph, "p/"),
@@ -74,6 +75,7 @@ def test_any_layout_comes_back_exactly_and_survives_edits():
             assert number > 2 or comments(edited) == comments(text), (seed, number)
 
 
+@pytest.mark.slow
 def test_fmt_keeps_the_model_and_its_comments_and_is_idempotent():
     path = Path("m.onnxtxt")
     for seed in range(60):

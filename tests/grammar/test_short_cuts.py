@@ -83,6 +83,7 @@ def test_valid_and_mutated_models(monkeypatch):
     assert_agree(texts, monkeypatch)
 
 
+@pytest.mark.slow
 def test_slips_in_plain_nodes(monkeypatch):
     texts, generator = [TEXT, TEXT.replace("\n", "\r\n")], random.Random(0)
     for base in (TEXT, TEXT.replace("9" * 20, "1").replace("\n    <axis = 1>", "")):

@@ -5,6 +5,7 @@ import random
 import sys
 from pathlib import Path
 
+import pytest
 from lsprotocol import types as lsp
 from pygls.exceptions import JsonRpcException
 from pygls.lsp.client import LanguageClient
@@ -151,6 +152,7 @@ def summary(buffer):
     return sorted((m.start, m.end, m.message.split(";")[0]) for m in buffer.quick_diagnostics())
 
 
+@pytest.mark.slow
 def test_reading_only_the_changed_lines_agrees_with_reading_all():
     patched = 0
     for seed in range(25):

@@ -13,7 +13,7 @@ from textir.ir.data import TensorData
 from textir.ir.dtypes import STRING, Array
 
 #: Comparing makes several float64 arrays of this many elements.
-_STEP = 1 << 17
+_STEP = 1 << 16
 
 
 def _wide(chunk: Array) -> Array:

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice, permutations
+from itertools import chain, islice, permutations
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +20,7 @@ from textir.ir.tensor import Tensor
 
 #: What reading a weight can raise, if its scale or its neighbours do not fit it.
 MISFITS = (Error, ValueError, IndexError, TypeError)
-_BLOCK, _SAMPLE, _MOST_ORDERS = 1 << 19, 4096, 24
+_BLOCK, _SAMPLE, _MOST_ORDERS = 1 << 17, 4096, 24
 
 
 @dataclass(eq=False)
@@ -63,8 +63,9 @@ class Weight:
         try:
             data = self.data.sparse.values if self.data.sparse else self.data
             is_scaled = self.quantization and self.is_dense
-            for chunk in [self.read()[0]] if is_scaled else data.flat_chunks():
-                values = np.nan_to_num(chunk.astype(np.float64), copy=False, posinf=0, neginf=0)
+            chunks = [self.read()[0]] if is_scaled else data.flat_chunks()
+            for (block,) in chain.from_iterable(map(_blocks, chunks)):
+                values = np.nan_to_num(block.astype(np.float64), copy=False, posinf=0, neginf=0)
                 total += float(values.sum())
                 squares += float(np.square(values, out=values).sum())
         except MISFITS:
