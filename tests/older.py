@@ -34,6 +34,8 @@ NEEDS = [
     ("test_other_huge_constants_keep_their_values[-1e9-s = Where", "onnx", "its reference LogSoftmax underflows"),
     ("test_narrow_ends[int4", "onnxruntime", "it has no Cast for int4"),
     ("test_run_takes_the_narrow_types_that_it_gives[int4]", "onnxruntime", "it has no Cast for int4"),
+    ("test_the_same_model[branch]", "onnxruntime", "GraphSurgeon folds nothing in a subgraph"),
+    ("test_the_same_model[branch kept]", "onnxruntime", "GraphSurgeon folds nothing in a subgraph"),
     ("test_refused_by_both", "onnx", "its parser takes more"),
     ("test_what_onnx_prints", "onnx", "its parser reads `a: float = 1` as an integer"),
 ]  # fmt: skip

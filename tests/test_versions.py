@@ -117,12 +117,16 @@ def test_fold_keeps_what_it_cannot_run_and_folds_the_rest(oldest_runtime):
         "ReverseSequence (w, lengths)",
         'Resize <axes = [1, 0]> (w, "", "", sizes)',
         "ReduceL2 <noop_with_empty_axes = 1> (w)",
+        "MaxUnpool <kernel_shape = [2]> (row, places, longer)",
     ],
 )
 def test_fold_keeps_what_an_old_runtime_gets_wrong(oldest_runtime, node):
     stored = "float[2,2] w = {1, -2, 3, 4}, int64[2] lengths = {0, 2}, int64[2] sizes = {2, 4}"
+    stored += (
+        ", float[1,1,2] row = {1, 2}, int64[1,1,2] places = {0, 2}, int64[3] longer = {1, 1, 5}"
+    )
     said = []
-    graph = model(f"g () => (float[?,?] y) <{stored}> {{ y = {node} }}")
+    graph = model(f"g () => (float[] y) <{stored}> {{ y = {node} }}")
     assert len(textir.fold(graph, report=said.append).nodes) == 1
     assert "1.22 may compute this" in said[0]
 

@@ -38,8 +38,8 @@ def random_edit(base, chance, tag):
         node.attrs[next(iter(node.attrs))] = number
 
     def set_constant(node, graph):
-        values = constant_value(node).array() * 0 + np.float32(number)
-        node.attrs = {"value": textir.Constant("", TensorData.from_array(np.asarray(values)))}
+        values = np.full_like(constant_value(node).array(), number)
+        node.attrs = {"value": textir.Constant("", TensorData.from_array(values))}
 
     def insert(node, graph):
         node.inputs[0] = _after(node, op, node.inputs[0], f"{tag}_new")

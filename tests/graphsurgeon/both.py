@@ -22,7 +22,7 @@ def load(gs, text):
 def agreed(program):
     """Return what `program(gs)` gives, which must be the same for both. Models, to the byte."""
     theirs, ours = map(program, LIBRARIES)
-    assert ours == theirs, "\n".join(unified_diff(str(theirs).split("\n"), str(ours).split("\n")))
-    if isinstance(ours, onnx.ModelProto):
-        assert ours.SerializeToString() == theirs.SerializeToString()
+    # To protobuf 4, a model that holds a NaN is unequal to itself.
+    a, b = (x.SerializeToString() if isinstance(x, onnx.ModelProto) else x for x in (theirs, ours))
+    assert a == b, "\n".join(unified_diff(str(theirs).split("\n"), str(ours).split("\n")))
     return ours

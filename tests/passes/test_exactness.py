@@ -1,5 +1,7 @@
 """Edits keep a model valid, and its outputs the same to the bit."""
 
+import re
+
 import numpy as np
 import onnx
 import pytest
@@ -42,13 +44,17 @@ def as_array(value):
     )
 
 
+#: onnx 1.19 expects NaN for a norm of 0, an int8 that wraps around, and corners that do not align.
+SINCE_CORRECTED = r"test_(l2normalization|qlinearmatmul_.D_int8|resize_downsample_scales_\w+_align)"
+
+
 def test_operator_models_fold_to_their_expected_outputs(operator_cases):
     folded = 0
     for case in operator_cases:
         inputs, expected = case.data_sets[0]
         graph = textir.import_onnx(case.model)
-        if case.name.startswith("test_l2normalization") and is_older("onnx"):
-            continue  # it expected NaN for a norm of 0
+        if is_older("onnx") and re.match(SINCE_CORRECTED, case.name):
+            continue
         if len(graph.nodes) > 12 or any(value.type != "tensor_type" for value in graph.inputs):
             continue
         for tensor, value in zip(graph.inputs, inputs, strict=True):

@@ -281,6 +281,7 @@ def refuse_old_faults(model: ModelProto) -> None:
             if (
                 node.op_type == "ReverseSequence"  # a length of 0 leaves its row unwritten
                 or (node.op_type == "Resize" and any(a.name == "axes" for a in node.attribute))
+                or (node.op_type == "MaxUnpool" and any(node.input[2:]))  # with an output shape
                 or _value(node, "noop_with_empty_axes", 0) != 0
             ):
                 version = installed().version
