@@ -321,17 +321,17 @@ class Ledger:
         is_plain = not (form or new.quantization)
         # Without another layout to look for, neither need be in memory whole.
         is_in_place = is_plain and old.dims == new.dims and _has_one_layout(new.dims)
-        if is_in_place and delta is None:
-            delta = Delta.between(old.data, new.data)
-        if delta and is_plain and (is_in_place or delta.relative < _RELATED):
-            layout, error = "", delta.relative
-        else:
-            try:
+        try:
+            if is_in_place and delta is None:
+                delta = Delta.between(old.data, new.data)
+            if delta and is_plain and (is_in_place or delta.relative < _RELATED):
+                layout, error = "", delta.relative
+            else:
                 expected = Expected(old.read()[0], _ROUNDING * bool(old.quantization))
                 found = fit(expected, new, has_own_step=bool(form))
-            except MISFITS:
-                return unknown
-            layout, error, delta = found.layout, found.error, found.beyond
+                layout, error, delta = found.layout, found.error, found.beyond
+        except MISFITS:
+            return unknown
         if not delta.differing:
             exact: Status = "transposed" if layout == "transposed" else "reshaped"
             return Account(form or (exact if layout else "same"), old, new, layout, error)
