@@ -40,6 +40,13 @@ def marked_text(
     return "\n".join([*lines[:start], *said, *lines[start:]]).removesuffix("\n") + "\n"
 
 
+def reason_lines(reasons: Sequence[str], where_the_rest_is: str = "") -> list[str]:
+    lines = [f"  - {reason}" for reason in reasons[:_REASONS_SHOWN]]
+    if rest := reasons[_REASONS_SHOWN:]:
+        lines.append(f"  - and {len(rest):,} more{where_the_rest_is}")
+    return lines
+
+
 def leave_for_a_person(model: Path, text: str, weights: dict[str, Blob], reasons: list[str]) -> str:
     """Write the text beside the model, and return why and how to finish the merge."""
     content = text.encode(errors="replace")
@@ -57,9 +64,7 @@ def leave_for_a_person(model: Path, text: str, weights: dict[str, Blob], reasons
     path = write_together(stage)
     ours, conflict = shell_word(model), shell_word(path)
     lines = [f"{model}: {plural(len(reasons), 'conflict')}; our version is kept"]
-    lines += [f"  - {reason}" for reason in reasons[:_REASONS_SHOWN]]
-    if reasons[_REASONS_SHOWN:]:
-        lines.append(f"  - and {len(reasons) - _REASONS_SHOWN:,} more, listed in {path}")
+    lines += reason_lines(reasons, f", listed in {path}")
     lines.append(f"To finish, edit {path}, and then:")
     if is_text(model):
         lines.append(f"  textir check {conflict} && mv {conflict} {ours} && git add {ours}")

@@ -13,6 +13,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from textir.errors import Error, plural, printable, shell_word
+from textir.git.conflict_file import reason_lines
 from textir.git.merge_data import MergeData
 from textir.git.trees import Commit, TreeFolder
 from textir.ir.blob import Blob
@@ -23,9 +24,6 @@ from textir.reconcile.merge import Merge, computes_alike, merge
 from textir.storage.external import ExternalBlob
 from textir.storage.guard import MODEL_SUFFIXES
 from textir.storage.source_file import FileBlob, SourceFile
-
-DATA_SUFFIXES = (".onnx.data", ".onnx_data")
-_REASONS_SHOWN = 8
 
 
 class DataDriver:
@@ -85,12 +83,10 @@ class DataDriver:
             if computes_alike(result.graph, self._with_result(trio[side], model)):
                 return []
             reasons = [f"the merged weights do not fit the places that {model} gives them"]
-        more = len(reasons) - _REASONS_SHOWN
         fits = f"does not fit their {model}, which git takes" if side == 2 else f"fits {model}"
         return [
             f"{plural(len(reasons), 'conflict')}; our version is kept, and {fits}",
-            *(f"  - {reason}" for reason in reasons[:_REASONS_SHOWN]),
-            *[f"  - and {more:,} more"] * (more > 0),
+            *reason_lines(reasons),
             "To finish, export the model again, or take both files from one side:",
             f"  git checkout HEAD -- {shown} {data}  # ours",
             f"  git checkout {trio[2].commit[:12]} -- {shown} {data}  # theirs",

@@ -8,10 +8,9 @@ import sys
 from pathlib import Path
 
 from textir.git.commands import git
-from textir.git.data_driver import DATA_SUFFIXES
 from textir.layered.source_map import SUFFIX
 from textir.storage.atomic import write_together
-from textir.storage.guard import TEXT_SUFFIXES
+from textir.storage.guard import DATA_SUFFIXES, TEXT_SUFFIXES
 
 #: A text needs no textconv, which would take a second for each version in `git log -p`.
 _DRIVERS = {

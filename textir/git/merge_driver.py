@@ -9,7 +9,7 @@ from textir.errors import Error, byte_size
 from textir.files import is_text, read_text
 from textir.git.commands import is_lfs_pointer, through_lfs, with_content
 from textir.git.conflict_file import leave_for_a_person, marked_text, model_lines
-from textir.git.data_driver import DATA_SUFFIXES, DataDriver
+from textir.git.data_driver import DataDriver
 from textir.git.merge_data import MergeData
 from textir.git.merge_map import merge_maps
 from textir.git.merge_text import merge_texts, merged_text, read
@@ -27,6 +27,7 @@ from textir.reconcile.merge import Merge, computes_alike, merge
 from textir.storage.atomic import write_together
 from textir.storage.binary import PROTOBUF_LIMIT, encode, read_binary
 from textir.storage.external import DataFolder
+from textir.storage.guard import DATA_SUFFIXES
 from textir.storage.skeleton import piece_chunks, total_size
 from textir.storage.source_file import FileBlob, SourceFile
 

@@ -80,6 +80,10 @@ class Edit:
             if not literals_only or self.is_literal(a)
         )
 
+    def redefines(self, key: Key) -> bool:
+        """Whether a node is gone or has other settings. New weights alone do not count."""
+        return key in self.replaced or self.alters(key, literals_only=True)
+
     def alters_within(self, key: Key) -> bool:
         """Whether a node's function, or one of its subgraphs, computes something else."""
         bodies = map(self.base.keys.get, self.base.items[key].bodies())

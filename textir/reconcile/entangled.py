@@ -111,8 +111,7 @@ def _reorderings(edit: Edit, other: Edit) -> Iterator[Conflict]:
     """Two nodes may have changed places because it made no difference."""
     base = edit.base
     for key, passed in edit.overtaken.items():
-        is_changed = key in other.replaced or other.alters(key, literals_only=True)
-        if is_changed and edit.side.steps[key] != other.side.steps.get(key):
+        if other.redefines(key) and edit.side.steps[key] != other.side.steps.get(key):
             reason = f"{edit.who} moved {base.describe(key)} past {base.describe(passed)}"
             yield Conflict(f"{reason}, and {other.who} changed it", (key, passed))
 
@@ -173,15 +172,14 @@ def _neighbours(edit: Edit, other: Edit) -> Iterator[Conflict]:
     hosts = dict(edit.fusions[0])
     hosts = {k: lost for k, lost in hosts.items() if k in other.changed or other.alters(k)}
     inner = [
-        step
-        for key, step in base.nodes()
-        if step.home in other.graphs and (key in other.replaced or other.alters(key, True))
+        step for key, step in base.nodes() if step.home in other.graphs and other.redefines(key)
     ]
     for lost, step in edit.replaced.items():
         if lost in edit.removed and step.standard_op not in INERT:
             for key in _beside(edit, step):
-                is_changed = key in other.replaced or other.alters(key, literals_only=True)
-                changes = [base.steps[key]] * is_changed + inner * other.alters_within(key)
+                changes = [base.steps[key]] * other.redefines(key) + inner * other.alters_within(
+                    key
+                )
                 if any(_are_related(step, changed) for changed in changes):
                     hosts[key] = lost
     for key, lost in hosts.items():

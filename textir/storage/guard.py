@@ -22,6 +22,7 @@ from textir.storage.source_file import SourceFile, file_stamp
 
 TEXT_SUFFIXES = (".onnxtxt", ".onnxtext")
 MODEL_SUFFIXES = (".onnx", *TEXT_SUFFIXES)
+DATA_SUFFIXES = (".onnx.data", ".onnx_data")
 
 _HEAD_BYTES = 1 << 16
 #: The tags of ModelProto's fields, with one of which a binary model starts.

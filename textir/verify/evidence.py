@@ -78,15 +78,10 @@ class Evidence:
         self.watched: dict[Pair, None] = dict.fromkeys(seams.seams)
         for pair, seam in seams.seams.items():
             if all(map(stored_value, pair)) and self._level(pair) == Level.FIXED:
-                self._likeness[pair] = likeness(*map(_stored, pair))
+                old, new = map(_stored, pair)
+                self._likeness[pair] = likeness(old, new)
+                self._note_if_too_small(pair, old, new)
                 del self.watched[pair]
-                if (
-                    self._is_end(pair)
-                    and Gap.between(
-                        "", _stored(pair[0]), _stored(pair[1]), tolerance, floor=0
-                    ).diverges
-                ):
-                    self._too_small.add(pair)
             else:
                 self._ask(pair, seam)
         # These often differ harmlessly: a shape said in another way, or a broadcast left out.
@@ -181,10 +176,8 @@ class Evidence:
                     if not differ_only_in_masks(old, new, slack):
                         self._beyond_masks.add(pair)
                 self._furthest[pair] = max(now[pair], self._furthest.get(pair, Likeness.SAME))
-                if not (is_edge or self._tolerance.is_default) and self._is_end(pair):
-                    if Gap.between("", old, new, self._tolerance, floor=0, slack=slack).diverges:
-                        self._too_small.add(pair)
                 if not is_edge:
+                    self._note_if_too_small(pair, old, new, slack)
                     self._likeness[pair] = max(now[pair], self._likeness.get(pair, Likeness.SAME))
         if not (is_edge or self._tolerance.is_default):
             self._trace(values, now)
@@ -196,6 +189,11 @@ class Evidence:
         known = self._likeness | now
         apart = (pair for pair in self.watched if known.get(pair) == Likeness.APART)
         return all(self._level(pair) < Level.DATA or self._ends(pair, known) for pair in apart)
+
+    def _note_if_too_small(self, pair: Pair, old: Any, new: Any, slack: float = 1) -> None:
+        if not self._tolerance.is_default and self._is_end(pair):
+            if Gap.between("", old, new, self._tolerance, floor=0, slack=slack).diverges:
+                self._too_small.add(pair)
 
     def _trace(self, values: tuple[Values, Values], now: dict[Pair, Likeness]) -> None:
         def of(pair: Pair) -> tuple[Any, Any]:

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from textir.analysis.given import Feed
+from textir.ir.tensor import Tensor
 from textir.verify.arrays import Gap
+from textir.verify.probes import Values
 
 #: How far each type's values move, as a share of their size: more than rounding piles up to.
 _NUDGES = {"float64": 1e-13, "float32": 1e-5, "float16": 4e-3, "bfloat16": 2e-2}
 _MARGIN = 10
 
 
-def nudged(feed: Feed) -> Iterator[Feed]:
+def _nudged(feed: Feed) -> Iterator[Feed]:
     """Yield feeds that are the same but for rounding; none if there are no floats but zeros."""
     floats = {
         name: value
@@ -30,8 +32,22 @@ def nudged(feed: Feed) -> Iterator[Feed]:
         yield feed | moved
 
 
-def explains(own: Gap, found: Gap) -> bool:
+def _explains(own: Gap, found: Gap) -> bool:
     """Whether the old model moved about as far from itself as the new one is from it."""
     if own.problem or found.problem:
         return bool(own.problem)
     return own.max_abs_diff * _MARGIN >= found.max_abs_diff
+
+
+def magnifies(
+    run: Callable[[Feed], Values | str], feed: Feed, values: Values, gaps: dict[Tensor, Gap]
+) -> bool:
+    """Whether rounding alone could give these gaps in the model that gave `values` for `feed`."""
+    feeds = list(_nudged(feed))
+    for moved in map(run, feeds):
+        if not isinstance(moved, str):
+            own = {t: Gap.between("", values[t], moved[t]) for t in gaps}
+            gaps = {t: gap for t, gap in gaps.items() if not _explains(own[t], gap)}
+        if not gaps:
+            return True
+    return not feeds and all(gap.may_be_rounding for gap in gaps.values())

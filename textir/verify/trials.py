@@ -30,7 +30,7 @@ from textir.verify.ordinary import OrdinaryFeeds
 from textir.verify.pieces import Findings, Judge
 from textir.verify.probes import Probed, Values, probed
 from textir.verify.seams import Seams
-from textir.verify.sensitivity import explains, nudged
+from textir.verify.sensitivity import magnifies
 from textir.verify.tables import changed_rows
 from textir.verify.verdict import Trial, Verdict
 
@@ -236,18 +236,11 @@ class _Verifier:
         return True
 
     def _magnifies(self, old: Probed, trial: Trial, values: Values) -> bool:
-        """Whether rounding in the old model alone could give the differences of a trial."""
-        left = {t: gap for t, gap in zip(self.outputs, trial.gaps, strict=True) if gap.diverges}
-        skipped = set(self._probes[0]) - set(left)
-        feeds = list(nudged(trial.feed))
-        for feed in feeds:
-            moved = old.run(feed, skipped, self._seconds)
-            if not isinstance(moved, str):
-                own = {t: Gap.between("", values[t], moved[t]) for t in left}
-                left = {t: gap for t, gap in left.items() if not explains(own[t], gap)}
-            if not left:
-                return True
-        return not feeds and all(gap.may_be_rounding for gap in left.values())
+        gaps = {t: gap for t, gap in zip(self.outputs, trial.gaps, strict=True) if gap.diverges}
+        skipped = set(self._probes[0]) - set(gaps)
+        return magnifies(
+            lambda feed: old.run(feed, skipped, self._seconds), trial.feed, values, gaps
+        )
 
     def _needs_odd_masks(self, models: Models, feed: Feed, slack: float) -> bool:
         """Whether the outputs agree once the feed's masks are usual ones."""
