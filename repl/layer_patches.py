@@ -19,9 +19,13 @@ from textir.repl.script import as_word
 
 GRAPH = "the graph"
 _HEADING = "in "
+_NEEDED = "="
 _SPACE = re.compile(rf"({STRING})|\s+")
 _CODE = re.compile(rf'(?:{STRING}|[^#"\r\n])*')
 _WEIGHT = re.compile(rf"\s*\w+(?:\[[^\]]*\])? *({STRING}|\w+) *= *[\[{{]")
+_NAME = re.compile(rf"{STRING}|\w+")
+_OPERANDS = re.compile(rf'{STRING}|\(((?:{STRING}|[^()"])*)\)')
+_NODE = re.compile(rf"\s*(\[(?:{STRING}|\w*)\])?((?:{STRING}|[\w,\s])+)=\s*(layers\w*\.)?\w")
 
 #: A node, a weight, a header or a signature with all its lines, or any other line.
 Statement = str
@@ -115,12 +119,37 @@ def _lines(old: Sequence[Statement], new: Sequence[Statement]) -> Iterator[str]:
         a, b = i + 1, j + 1
 
 
+def _results(statement: Statement) -> list[str]:
+    node = _NODE.match(statement)
+    return _NAME.findall(node[2]) if node else []
+
+
+def _operands(lines: Sequence[str], sign: str) -> set[str]:
+    text = "\n".join(line[1:] for line in lines if line[0] == sign)
+    return {name for listed in _OPERANDS.findall(text) for name in _NAME.findall(listed)}
+
+
+def _source_key(statement: Statement) -> str:
+    """A layer's label tells its results, whatever it is given in the next export."""
+    node = _NODE.match(statement)
+    return _bare(f"{node[1]}{node[2]}") if node and node[1] and node[3] else _key(statement)
+
+
+def _needed(old: Sequence[Statement], changes: Sequence[str]) -> Iterator[str]:
+    """Yield what makes the newly read values. In the next export, `add` may be another Add."""
+    names = _operands(changes, "+") - _operands(changes, "-")
+    for statement in old:
+        if names.intersection(_results(statement)):
+            if f"-{(line := _on_one_line(statement))}" not in changes:
+                yield f"{_NEEDED}{line}"
+
+
 def as_layered_command(old: Graph, new: Graph, apart: str | None) -> str | None:
     """Return the patch between two layered texts as they were read, if it gives the new one."""
     before, after, lines = _sections(old), _sections(new), []
     for name in before | after:
         if changes := list(_lines(before.get(name, []), after.get(name, []))):
-            lines += [f"{_HEADING}{name}", *changes]
+            lines += [f"{_HEADING}{name}", *_needed(before.get(name, []), changes), *changes]
     try:
         replayed = _apply(before, lines)
     except Error:
@@ -136,7 +165,7 @@ def apply_layered_patch(written: Graph, body: str) -> str:
     """Return a layered text, which has been read as `written`, with the patch applied."""
     assert written.layout
     document = written.layout.document
-    sections = _apply(_sections(written), read_lines(body, _HEADING))
+    sections = _apply(_sections(written), read_lines(body, _HEADING, _NEEDED))
     lines = (line for text in sections.values() for s in text for line in s.split("\n"))
     text = "".join([line.removesuffix("\r") + document.newline for line in lines])
     return BOM * document.text.startswith(BOM) + text
@@ -150,7 +179,12 @@ def _apply(sections: Sections, lines: Sequence[str]) -> Sections:
             name = [*group][-1].removeprefix(_HEADING).strip()
             continue
         own = runs.setdefault(name, [])
-        for position, line in enumerate(group):
+        listed = list(group)
+        needed = [line[1:] for line in listed if line[0] == _NEEDED]
+        standing = {*map(_source_key, sections.get(name, []))} if needed else set()
+        if gone := [line for line in needed if _source_key(line) not in standing]:
+            raise Error(f"the patch does not apply: {quoted(gone[0])} is not in {name}")
+        for position, line in enumerate(line for line in listed if line[0] != _NEEDED):
             if line[0] == "@" or not position:
                 own.append(_Run(line[1:] if line[0] == "@" else None, [], []))
             if line[0] != "@":

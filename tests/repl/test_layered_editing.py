@@ -450,3 +450,23 @@ def test_smollm(editor, smollm):
     assert ops(graph).count("Tanh") == 29
     assert not [name for name in graph.tensors() if "layers.7." in name]
     cli("check", smollm)
+
+
+@pytest.mark.parametrize(
+    ("start", "fits"),
+    [
+        ("v5 = Tanh (x)", True),
+        ("v3 = Abs (x) v4 = Tanh (v3) v5 = Tanh (v4)", False),  # now `tanh` is another value
+    ],
+)
+def test_a_replayed_line_reads_the_value_that_it_read(editor, start, fits):
+    frame = "g (float[2] x) => (float[2] y) {{ {} v6 = Sin (v5) v7 = Cos (v6) y = Neg (v7) }}"
+    write("m.onnx", frame.format("v5 = Tanh (x)"))
+    editor.will((r"Neg \(cos\)", "Sub (cos, tanh)"))
+    cli("m.onnx", stdin="edit --layered\nhistory s.textir")
+    write("next.onnx", frame.format(start).replace("v", "v1"))
+    said = cli("apply", "next.onnx", "-f", "s.textir", "-o", "o.onnx", status=0 if fits else 2).err
+    if fits:
+        assert read("o.onnx").graph.node[-1].input == ["v17", "v15"]
+    else:
+        assert "'tanh = Tanh (x)' is not in the graph" in said
