@@ -43,7 +43,7 @@ class PackedPrinter(Printer):
         stored = origin.values_comment if origin else None
         if self._remarks is None:
             return stored.text if stored else ""
-        is_read = origin is not None and origin.printed is not None and origin.is_layered
+        is_read = origin is not None and origin.is_layered
         remark = self._remarks.get(item, "") if stored or not is_read else ""
         return remark and f"{VALUES_MARK} {remark}"
 

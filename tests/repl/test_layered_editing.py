@@ -470,3 +470,17 @@ def test_a_replayed_line_reads_the_value_that_it_read(editor, start, fits):
         assert read("o.onnx").graph.node[-1].input == ["v17", "v15"]
     else:
         assert "'tanh = Tanh (x)' is not in the graph" in said
+
+
+def test_an_earlier_save_does_not_change_a_later_one():
+    path = stored()
+    path.write_text(re.sub("  #=.*", "", path.read_text("utf-8")), "utf-8")
+    for name, saves_first in (("a", False), ("b", True)):
+        graph = textir.load(path)
+        textir.strip(graph)
+        if saves_first:
+            textir.save(graph, "first.onnxtxt")
+        textir.outline(graph)
+        textir.set(graph, graph.nodes[0].outputs[0].name, type="float[7]")
+        textir.save(graph, f"{name}.onnxtxt")
+    assert Path("a.onnxtxt").read_text("utf-8") == Path("b.onnxtxt").read_text("utf-8")
