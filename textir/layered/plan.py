@@ -71,15 +71,16 @@ class RunTree:
         self.anchors: dict[Tensor, str] = {}
         self.roots, self._apart, self.edition = roots, apart, edition
         self.nodes: dict[Graph, list[Node]] = {}  # in running order
-        self.operands: dict[Node, list[Tensor]] = {}
-        self._heads: dict[Node, Hashable] = {}
+        self._heads: dict[Node, int] = {}
         self._uses: dict[Graph, Counter[Tensor]] = {}
         self._returned: dict[Layer, set[Tensor]] = {}  # by a stored text's calls, needed or not
         moved = set(self.constants.holders.values())
         opsets = {root: opset_versions(root) for root in set(roots.values())}
+        heads: dict[Hashable, int] = {}
         for scope, root in roots.items():
             self._cut(scope, [node for node in sorted_nodes(scope) if node not in moved], layers)
-            self._heads |= {node: _head(node, opsets[root]) for node in self.nodes[scope]}
+            for node in self.nodes[scope]:
+                self._heads[node] = heads.setdefault(_head(node, opsets[root]), len(heads))
         self._compare(self.constants.outline)
         repeated = self._repeated_runs()
         for tree in self.trees.values():
@@ -88,10 +89,10 @@ class RunTree:
             self._compare(self.constants.outline)
             self._pass_differing_literals()
         self._compare(self.constants.key, final=True)
+        del self._heads, self._uses  # a plan is kept for as long as its text
 
     def _cut(self, scope: Graph, nodes: list[Node], layers: Layers | None) -> None:
         self.nodes[scope], operands = nodes, {node: reads(node) for node in nodes}
-        self.operands |= operands
         self._uses[scope] = Counter([t for read in operands.values() for t in read] + scope.outputs)
         if layers is None:
             placed = StoredLayers(nodes, operands)
@@ -138,11 +139,11 @@ class RunTree:
             run.inputs = []
             for statement in run.body:
                 if isinstance(statement, Run):
-                    key.append(statement.likeness)
+                    key.append(~statement.likeness)  # unlike any head
                     read.update(reading.pop(statement))
                 else:
                     key.append(self._heads[statement])
-                    read.update(self.operands[statement])
+                    read.update(reads(statement))
                 for tensor in statement.inputs:
                     if not tensor.name or tensor in literals:
                         key.append((literal_key(tensor),) if tensor.name else None)
@@ -256,7 +257,7 @@ def _head(node: Node, opsets: Mapping[str, int]) -> Hashable:
     storage = {name: kept for name, value in node.attrs.items() if (kept := _storage(value))}
     return (
         *(operator_key(node), opsets.get(domain_of(node)), node.domain or "", node.overload),
-        *(frozenset(storage.items()), tuple((node.forms or {}).items()), len(node.inputs)),
+        *(tuple(sorted(storage.items())), tuple((node.forms or {}).items()), len(node.inputs)),
         b"" if is_mere_note(node.extra, NodeProto) else node.extra,
     )
 

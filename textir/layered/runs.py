@@ -45,26 +45,26 @@ def cut_into_runs(
     operands: Mapping[Node, list[Tensor]],
 ) -> Run:
     """`nodes` are in running order, and keep it as far as their layers allow."""
-    chains: dict[Layer, tuple[Layer, ...]] = {root: ()}
-
-    def chain(layer: Layer) -> tuple[Layer, ...]:
-        if layer not in chains:
-            chains[layer] = (*chain(layer.parent), layer) if layer.parent else ()
-        return chains[layer]
-
-    paths = {node: chain(layer_of[node]) for node in nodes}
+    chains = {layer: _path(layer, root) for layer in set(layer_of.values())}
+    paths = {node: chains[layer_of[node]] for node in nodes}
     writer = {tensor: node for node in nodes for tensor in node.outputs if tensor.name}
     above = {node: [writer[t] for t in operands[node] if t in writer] for node in nodes}
-
-    def cut(layer: Layer, members: list[Node], depth: int) -> Run:
+    tree = Run(root, scope, [], len(nodes))
+    waiting = [(tree, nodes, 0)]
+    while waiting:
+        run, members, depth = waiting.pop()
         units = [paths[node][depth] if len(paths[node]) > depth else node for node in members]
-        body = [
-            part[0] if isinstance(unit, Node) else cut(unit, part, depth + 1)
-            for unit, part in _schedule(members, units, above)
-        ]
-        return Run(layer, scope, body, len(members))
+        for unit, part in _schedule(members, units, above):
+            if isinstance(unit, Node):
+                run.body.append(unit)
+            else:
+                run.body.append(inner := Run(unit, scope, [], len(part)))
+                waiting.append((inner, part, depth + 1))
+    return tree
 
-    return cut(root, nodes, 0)
+
+def _path(layer: Layer, root: Layer) -> tuple[Layer, ...]:
+    return (*_path(layer.parent, root), layer) if layer.parent and layer is not root else ()
 
 
 def _schedule(

@@ -9,6 +9,7 @@ from textir.ir.function import Function
 from textir.ir.graph import Graph
 from textir.ir.node import Node
 from textir.ir.tensor import Tensor
+from textir.ir.walk import reads
 from textir.layered import naming
 from textir.layered.placement import written_bodies
 from textir.layered.plan import RunTree
@@ -53,7 +54,7 @@ class Weights:
                     for body in filter(self._plan.trees.__contains__, written_bodies(node)):
                         for tensor, reader in self._first_readers(body).items():
                             readers.setdefault(tensor, reader)
-                for tensor in self._plan.operands[node]:
+                for tensor in reads(node):
                     readers.setdefault(tensor, node)
         return self._readers[scope]
 

@@ -64,7 +64,7 @@ def _by_calls(calls: list[Node]) -> dict[Node, Steps]:
     paths = {}
     for call in calls:
         step = call.name.strip(".")
-        if re.fullmatch(rf"(n|node)?_?({re.escape(call.op)})?_*[0-9]*", step):
+        if not step or re.fullmatch(rf"(n|node)?_?({re.escape(call.op)})?_*[0-9]*", step):
             step = f"{call.op}.{seen[call.op]}" if counts[call.op] > 1 else call.op
         seen[call.op] += 1
         paths[call] = limited([step.strip(".") or "_"])
