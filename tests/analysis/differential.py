@@ -13,6 +13,7 @@ import onnxruntime
 from onnx import TensorProto, helper, numpy_helper
 
 import textir
+from tests.analysis.beliefs import Refutation
 from tests.analysis.sized_nodes import MAKERS, Fed, ints
 from textir.analysis.sizes.facts import Facts
 from textir.checking.model import all_problems
@@ -57,11 +58,7 @@ def core(r, op, opset):
         elif name and r.random() < 0.1:
             feeds[name] = operand
         elif name and operand.dtype == np.int64 and operand.size and r.random() < 0.25:
-            # `simplify` assumes that a size passed to Reshape is not 0.
-            if op == "Reshape" and not operand.all():
-                nodes.append(constant(name, operand))
-            else:
-                nodes += from_shapes(name, operand, feeds)
+            nodes += from_shapes(name, operand, feeds)
         elif name:
             nodes.append(constant(name, operand))
     node = helper.make_node(op, names, results, domain="ai.onnx.ml" if op in ML else "")
@@ -168,22 +165,16 @@ def run(model, feeds):
 
 
 def false_beliefs(model, feeds, shapes, trusting):
-    """Say which sizes, and which equalities of symbols, the run has refuted."""
+    """Say which sizes and demands the run has refuted."""
     graph = textir.import_onnx(model)
     facts = Facts(graph, graph, trusting=trusting)
     facts.gather(graph)
     measured = [output.producer.inputs[0] for output in graph.outputs]
     actual = [*(feeds[t.name].shape for t in graph.inputs), *shapes]
-    meanings = {}
+    refutation = Refutation(facts)
     for tensor, shape in zip([*graph.inputs, *measured], actual, strict=True):
-        believed = facts.shape(tensor)
-        if believed is not None:
-            sizes = [
-                meanings.setdefault(dim, size) if isinstance(dim, str) else dim
-                for dim, size in zip(believed, shape, strict=False)
-            ]
-            if len(believed) != len(shape) or sizes != list(shape):
-                yield f"{tensor.name} is {shape}, not {believed}"
+        refutation.shape(tensor, shape)
+    return refutation.verdict(graph)
 
 
 def faults(model, feeds, shapes):

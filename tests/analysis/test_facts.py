@@ -8,8 +8,8 @@ import pytest
 import textir
 from tests.random_graphs import random_text
 from tests.support import model
+from textir.analysis.sizes.algebra import is_unnamed
 from textir.analysis.sizes.facts import Facts
-from textir.analysis.sizes.symbols import is_unnamed
 from textir.ir.rewiring import redirect_readers
 from textir.ir.walk import defined, nested, reads
 

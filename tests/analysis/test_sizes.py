@@ -9,7 +9,7 @@ from tests.analysis.differential import trials
 from tests.analysis.sized_nodes import MAKERS
 from tests.support import assert_valid, model, ops, run
 from textir.analysis.sizes.facts import Facts
-from textir.analysis.sizes.runtime_deviations import SIZE_RULES
+from textir.analysis.sizes.given import SHAPE_RULES
 from textir.checking.model import all_problems
 
 RESIZE = 'k = Constant <value = float[3] {1, 1, 0.9}> ()\n r = Resize (x, "", k)\n'
@@ -18,7 +18,7 @@ WIDE = "float[1,2,40] x"
 
 @pytest.mark.parametrize("op", MAKERS)
 def test_random_nodes_have_the_sizes_that_onnxruntime_computes(op):
-    cases = list(trials(op, 12 if op in SIZE_RULES else 3))
+    cases = list(trials(op, 12 if op in SHAPE_RULES and SHAPE_RULES[op].may_deviate else 3))
     assert [(seed, found) for seed, _, found in cases if found] == []
     assert cases or next(trials(op, 60))
 

@@ -68,7 +68,8 @@ class ValueType(NamedTuple):
     def with_shape(self, dims: Iterable[Dim]) -> ValueType:
         if self.wire is None:
             return ValueType(self.elem_type, tuple(dims))
-        return self.changed(self.elem_type, tuple(dims), self.kind)
+        shape = tuple(dims)  # kept as given, since the wire holds only a dim's text
+        return self.changed(self.elem_type, shape, self.kind)._replace(shape=shape)
 
     def admits(self, other: ValueType) -> bool:
         """Whether one value could have both types."""

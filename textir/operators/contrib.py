@@ -90,8 +90,9 @@ def contrib_types(
     return [*found, *[None] * len(node.outputs)][: len(node.outputs)]
 
 
-def _part(size: Dim, numerator: int, denominator: int) -> Dim:
-    return size * numerator // denominator if isinstance(size, int) else None
+def _part(size: Dim, numerator: int, denominator: int) -> Any:
+    known: Any = size  # a number, or a size that can be computed with
+    return None if known is None else known * numerator // denominator
 
 
 @_rule("Gelu FastGelu BiasGelu QuickGelu BiasSoftmax BiasAdd BiasDropout RotaryEmbedding GroupNorm")

@@ -9,8 +9,7 @@ from textir.analysis.dataflow import flow_of
 from textir.analysis.dependence import made_from, varying_values
 from textir.analysis.layers.ends import Ends
 from textir.analysis.selection import Index
-from textir.analysis.sizes.facts import inferred_types
-from textir.analysis.sizes.turns import TurnFacts
+from textir.analysis.sizes.facts import facts_of_every_turn, inferred_types
 from textir.diagnostics import Reporter, ignore
 from textir.errors import Error, listing, quoted, suggestion
 from textir.ir.graph import Graph
@@ -47,7 +46,7 @@ def interface_types(graph: Graph, tensors: Iterable[Tensor]) -> dict[Tensor, Val
     """Return the types with which inner values can become inputs or outputs."""
     present = {*graph.inputs, *graph.outputs}
     wanted = [t for t in tensors if t not in present and isinstance(t, Variable)]
-    inferred = TurnFacts(graph).stated_types() if wanted else {}
+    inferred = facts_of_every_turn(graph).stated_types() if wanted else {}
     for tensor in wanted:
         if tensor not in inferred:
             raise Error(

@@ -20,7 +20,6 @@ from textir.rewriting.driver import Driver, Stage
 from textir.rewriting.folding import FoldOptions, prepare
 from textir.rewriting.library import Library, NamedRule, RuleFiles
 from textir.rewriting.text_rule import RuleLog
-from textir.rewriting.values import dim_names
 from textir.runtime.evaluate import Evaluator
 
 #: Before this, broadcasting and BatchNormalization meant other things than our rules take them to.
@@ -87,8 +86,7 @@ def run_rules(graph: Graph, entries: list[NamedRule], ledger: RuleLog) -> list[D
             simplify_all(graph, options)
         prepare(graph, options)
         ledger.budget = 1000 + 20 * sum(1 for _ in all_nodes(graph))
-        for root, facts in callers_first(graph):
-            facts.symbols.assumed_names = dim_names(root, facts)
+        for root, facts in callers_first(graph, fitting=True):
             usable = [entry for entry in entries if entry.file or facts.opset >= OLDEST_OPSET]
             stages = simplifying_stages(facts, root, graph, options, evaluator)
             # Rules expect the simplest form of what they match, so they wait for it.

@@ -14,7 +14,7 @@ from textir.analysis.layers.alike import LayerNumbering
 from textir.analysis.layers.ends import Ends, measures, weights_of
 from textir.analysis.layers.layer import Layer
 from textir.analysis.sizes.facts import inferred_types
-from textir.analysis.sizes.runtime_deviations import in_common
+from textir.analysis.sizes.given import in_common
 from textir.diagnostics import Diagnostic, Reporter, note, warning
 from textir.errors import Error, listing, plural, quoted
 from textir.ir.graph import Graph

@@ -6,8 +6,9 @@ from collections.abc import Callable, Container, Hashable, Iterable
 
 from textir.analysis.dependence import Dependence, Level
 from textir.analysis.describe import describe_type
-from textir.analysis.sizes.runtime_deviations import in_common
-from textir.analysis.sizes.turns import TurnFacts
+from textir.analysis.sizes.facts import facts_of_every_turn
+from textir.analysis.sizes.given import in_common
+from textir.analysis.sizes.turns import may_resize
 from textir.diagnostics import Reporter, note
 from textir.errors import Error, quoted
 from textir.ir.graph import Graph
@@ -82,7 +83,7 @@ class Lifting:
         self.lost: dict[Tensor, str] = {}
         if not (meant := around(scopes, holders)):
             return
-        self._splicer, self._types = Splicer(graph), TurnFacts(graph).stated_types()
+        self._splicer, self._types = Splicer(graph), facts_of_every_turn(graph).stated_types()
         for holder in reversed(dict.fromkeys(holders.values())):
             bodies, name = [body for body in holder.bodies() if body in meant], quoted(holder.label)
             if bodies and holder.standard_op not in CONTROL_FLOW:
@@ -165,7 +166,7 @@ class Crossing:
         homes = homes_of(graph)
         if all(homes.get(tensor, graph) is graph for tensor in found):
             return found
-        self._types = self._types or TurnFacts(graph).stated_types()
+        self._types = self._types or facts_of_every_turn(graph).stated_types()
         self._names = Namer.of_values(graph)
         for holder in reversed(dict.fromkeys(holders_of(graph).values())):
             within = [[t for t in found if homes.get(t) is body] for body in holder.bodies()]
@@ -274,8 +275,8 @@ class Crossing:
 
     def _require_one_shape(self, loop: Node, values: list[Tensor]) -> None:
         """Turns stack only if they differ in nothing that sizes a value, or its dims are known."""
-        body, facts = loop.bodies()[0], TurnFacts(self._graph)
-        shapes = {t: Level.DATA if facts.may_resize(t) else Level.FIXED for t in body.inputs}
+        body, facts = loop.bodies()[0], facts_of_every_turn(self._graph)
+        shapes = {t: Level.DATA if may_resize(facts, t) else Level.FIXED for t in body.inputs}
         turns = Dependence(body, {t: (Level.DATA, level) for t, level in shapes.items()})
         inner = homes_of(body)
         outer = {dim for t in facts.types if t not in inner for dim in facts.shape(t) or ()}

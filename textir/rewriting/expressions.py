@@ -19,7 +19,7 @@ from textir.ir.attributes import AttributeRef
 from textir.ir.dtypes import CODES, Array
 from textir.ir.tensor import Tensor
 from textir.rewriting.functions import FUNCTIONS, check_count, whole_numbers
-from textir.rewriting.values import ElementCode, Evaluation, Lazy, Size, Unknown, equal
+from textir.rewriting.values import ElementCode, Evaluation, FreeDim, Lazy, Unknown, equal
 
 OPSET = "opset"
 #: What a name means unless the rule gives it another meaning.
@@ -144,7 +144,7 @@ def describe(value: Any, reading: Evaluation) -> str:
             return quoted(value.name)
     if isinstance(value, AttributeRef):
         return f"@{clip(value.name)}"
-    if value is None or isinstance(value, Size | ElementCode | str):
+    if value is None or isinstance(value, FreeDim | ElementCode | str):
         return "none" if value is None else clip(repr(value).replace("'", '"'))
     array = reading.array(value)
     if array.size > _SHOWN:

@@ -12,7 +12,6 @@ from dataclasses import dataclass, replace
 
 from textir.analysis.calls import Calls, has_references
 from textir.analysis.sizes.facts import Facts
-from textir.analysis.sizes.runtime_deviations import runtime_deviates
 from textir.errors import Error, byte_size, quoted
 from textir.ir import dtypes
 from textir.ir.contents import lists_initializers
@@ -34,6 +33,7 @@ from textir.ir.tensor import Constant, Tensor
 from textir.ir.transaction import only_reading
 from textir.ir.value_type import TENSOR, ValueType
 from textir.ir.walk import bulk_allocation, nested, reads, with_nested
+from textir.operators.deviations import runtime_deviates
 from textir.operators.traits import VIEWS, is_quantization, is_refused_size
 from textir.rewriting.driver import Driver, Inference, Stage
 from textir.rewriting.rule import Rule, Site

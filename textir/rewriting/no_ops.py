@@ -9,7 +9,7 @@ import numpy as np
 
 from textir.analysis.sizes.facts import Facts
 from textir.analysis.sizes.inference import is_small
-from textir.analysis.sizes.symbols import slice_bounds
+from textir.analysis.sizes.layout_rules import slice_bounds
 from textir.ir import dtypes
 from textir.ir.dtypes import Array
 from textir.ir.node import Node

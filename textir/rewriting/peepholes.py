@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from textir.analysis.sizes.entries import is_static
 from textir.analysis.sizes.facts import Facts
-from textir.analysis.sizes.symbols import is_static
 from textir.ir.dtypes import Array
 from textir.ir.node import Node
 from textir.operators.traits import VIEWS

@@ -31,9 +31,9 @@ from textir.rewriting.matching import Match, Slot, Test
 from textir.rewriting.schemas import attribute_kinds, widen_whole_numbers
 from textir.rewriting.values import (
     Evaluation,
+    FreeDim,
     Lazy,
     RuleScope,
-    Size,
     Typed,
     Unknown,
     float_limits,
@@ -55,7 +55,7 @@ class NewConstant:
 
 
 #: A value of the graph, an omitted one, a new constant, or sizes to be read at run time.
-Operand = Tensor | None | NewConstant | list[int | Size]
+Operand = Tensor | None | NewConstant | list[int | FreeDim]
 
 
 @dataclass

@@ -19,7 +19,7 @@ from textir.operators.constants import stored_value
 from textir.operators.traits import COMPARISONS, MOVING
 from textir.rewriting.replacement import NewConstant, Prepared
 from textir.rewriting.rule import Site
-from textir.rewriting.values import RuleScope, Size, Unknown
+from textir.rewriting.values import FreeDim, RuleScope, Unknown
 
 #: How many nodes up a size is traced, so that reading it keeps no needless node alive.
 _MAX_TRACED = 24
@@ -27,7 +27,7 @@ _MAX_TRACED = 24
 _HELPERS = MOVING | COMPARISONS
 
 
-def size_source(size: Size, going: Collection[Node], scene: RuleScope) -> tuple[Tensor, int]:
+def size_source(size: FreeDim, going: Collection[Node], scene: RuleScope) -> tuple[Tensor, int]:
     """Return an early value that has this size, and at which axis."""
     found = None
     waiting = [size.tensor] if size.tensor else []
@@ -79,10 +79,10 @@ class Splice:
         self.helpers.append(Node(op, attrs=attributes, inputs=inputs, outputs=[output]))
         return output
 
-    def _sizes(self, sizes: list[int | Size]) -> Tensor:
+    def _sizes(self, sizes: list[int | FreeDim]) -> Tensor:
         pieces = []
         for size in sizes:
-            if not isinstance(size, Size):
+            if not isinstance(size, FreeDim):
                 pieces.append(self._site.integers(f"{self._stem}_size", [int(size)]))
                 continue
             source, axis = size_source(size, self._going, self._scene)

@@ -26,7 +26,7 @@ from textir.rewriting.replacement import Prepared, element_type
 from textir.rewriting.rule import Rule, Site
 from textir.rewriting.schemas import check_against_schema
 from textir.rewriting.splice import Splice, size_source
-from textir.rewriting.values import RuleScope, Size, Unknown
+from textir.rewriting.values import FreeDim, RuleScope, Unknown
 
 #: `rewrite` does as it is told. The others emit only operators of the model's opset, and the
 #: library's own do not match where an attribute would be lost.
@@ -182,7 +182,7 @@ class TextRule(Rule):
             if isinstance(operand, Tensor) and any(operand.producer is n for n in going):
                 raise Unknown(f"the replacement reads {quoted(operand.name)}, which would go")
             for size in operand if isinstance(operand, list) else ():
-                if isinstance(size, Size):
+                if isinstance(size, FreeDim):
                     size_source(size, set(going), scene)
         new: dict[Node, list[object]] = {}
         for template in form.replacement.template.nodes:

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from textir.analysis.sizes.facts import Facts
+from textir.analysis.sizes.reading import declared_form
 from textir.errors import clip, quoted
 from textir.ir import dtypes
 from textir.ir.attributes import AttributeRef
@@ -30,7 +29,7 @@ class Unknown(Exception):
 
 
 @dataclass(eq=False)
-class Size:
+class FreeDim:
     """A dim that is known only at run time: `axis` of `tensor`. Equal keys mean equal sizes."""
 
     key: Hashable
@@ -39,7 +38,7 @@ class Size:
     axis: int = 0
 
     def __eq__(self, other: object) -> bool:
-        if isinstance(other, Size) and other.key == self.key:
+        if isinstance(other, FreeDim) and other.key == self.key:
             return True
         raise Unknown(_NOT_FIXED)
 
@@ -96,7 +95,7 @@ class RuleScope:
         known = self.facts.types.get(tensor) or self.constant(tensor)
         return known.elem_type if known else 0
 
-    def shape(self, tensor: Tensor) -> list[int | Size]:
+    def shape(self, tensor: Tensor) -> list[int | FreeDim]:
         shape = self.facts.shape(tensor)
         if shape is None and (data := self.constant(tensor)):
             shape = data.dims
@@ -104,31 +103,11 @@ class RuleScope:
             raise Unknown(f"the shape of {quoted(tensor.name)} is not known")
         return [self.size(dim, tensor, axis) for axis, dim in enumerate(shape)]
 
-    def size(self, dim: Any, tensor: Tensor | None = None, axis: int = 0) -> int | Size:
+    def size(self, dim: Any, tensor: Tensor | None = None, axis: int = 0) -> int | FreeDim:
         if isinstance(dim, int):
             return dim
-        parts = self.facts.symbols.parts(dim) if dim else [object()]
-        key = frozenset(self._dim_names.get(part, part) for part in parts)
-        names = key & set(self._dim_names.values())
-        return Size(key, clip(str(*names)) if len(key) == len(names) == 1 else "?", tensor, axis)
-
-    @cached_property
-    def _dim_names(self) -> dict[Any, str]:
-        return dim_names(self.root, self.facts)
-
-
-def dim_names(root: Graph, facts: Facts) -> dict[str, str]:
-    """Return the name that the inputs give to each of their symbols."""
-    names = {}
-    for tensor in root.inputs:
-        stated = facts.assumed.get(tensor) or tensor.value_type
-        shape = (stated.shape if stated else None) or ()
-        uses = Counter(shape)
-        for axis, dim in enumerate(shape):
-            # A name that stands twice in one input is often an exporter's word for "any".
-            if isinstance(dim, str) and dim not in ("", "?") and uses[dim] == 1:
-                names[facts.symbols.of_dim(tensor, axis)] = dim
-    return names
+        label = None if dim is None else declared_form(dim)
+        return FreeDim(dim or object(), clip(str(label or "?")), tensor, axis)
 
 
 class Evaluation:
@@ -148,7 +127,7 @@ class Evaluation:
             return value.values
         if isinstance(value, Tensor):
             return self._content(value)
-        if isinstance(value, Size) or (isinstance(value, list) and Size in map(type, value)):
+        if isinstance(value, FreeDim) or (isinstance(value, list) and FreeDim in map(type, value)):
             return np.array(value, object)
         if isinstance(value, np.ndarray) and value.dtype == object and not has_sizes(value):
             # The known part of a shape that is not all known.
@@ -190,7 +169,7 @@ class Evaluation:
 
 
 def has_sizes(array: Array) -> bool:
-    return array.dtype == object and Size in map(type, array.flat)
+    return array.dtype == object and FreeDim in map(type, array.flat)
 
 
 def float_limits(code: int) -> Any:

@@ -1,21 +1,27 @@
-"""The shapes that pass between a node and its subgraphs or its function.
+"""The shapes that pass between a node and its subgraphs.
 
-ONNX infers these with its own sizes and the declared ones, so they are checked against ours.
+ONNX infers these with its own sizes and the declared ones, so ours come first.
 """
 
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
 
+import numpy as np
+
+from textir.analysis.sizes.algebra import Term, choose, maximum
+from textir.analysis.sizes.demands import AT_LEAST
+from textir.analysis.sizes.given import NOT_KNOWN, Dims, KnownOperands, in_common, preferred
 from textir.analysis.sizes.inference import Inferred
-from textir.analysis.sizes.runtime_deviations import Dims, in_common
-from textir.ir import dtypes
+from textir.analysis.sizes.unreliable import may_deviate_within
 from textir.ir.attributes import AttributeRef
-from textir.ir.data import TensorData
+from textir.ir.dtypes import Array
 from textir.ir.function import Function
 from textir.ir.node import Node
 from textir.ir.tensor import Tensor
-from textir.ir.value_type import Shape, ValueType, is_size
+from textir.ir.value_type import TENSOR, Shape, ValueType, is_size
 from textir.ir.walk import nested_nodes
 
 Types = Mapping[Tensor, ValueType]
@@ -49,57 +55,116 @@ def handed_in(owner: Node, index: int, types: Types, opset: int) -> ValueType | 
     return ValueType(known.elem_type, shape)
 
 
-def of_branches(node: Node, inferred: Inferred, types: Types) -> Inferred:
-    """Give an If's outputs the dims that its branches have in common."""
-    results = zip(*(body.outputs for body in node.bodies()), strict=False)
-    joined = list(inferred)
-    for index, (known, returned) in enumerate(zip(inferred, results, strict=False)):
+def of_bodies(given: KnownOperands, by_onnx: Inferred) -> Inferred:
+    """Return the types of the outputs of an If, a Loop, a Scan or a SequenceMap."""
+    node, facts = given.node, given.facts
+    shape_of = _SHAPES.get(node.standard_op or "")
+    if shape_of is None:
+        return by_onnx
+    is_doubted = facts.unreliable.is_followed_by(node) or may_deviate_within(facts, node)
+    results = list(by_onnx)
+    for index, known in enumerate(by_onnx):
         if known:
-            known = known.changed(known.elem_type, _shape(returned[0], types), known.kind)
-            for tensor in returned[1:]:
-                known = in_common(known, _shape(tensor, types))
-            joined[index] = known
-    return joined
+            given.output, given.inferred, dims = index, known.shape, None
+            with suppress(*NOT_KNOWN):
+                dims = shape_of(given)
+            results[index] = known = preferred(known, dims, facts.trusting and not is_doubted)
+            if node.op == "Loop" and index >= len(node.inputs) - 2:
+                results[index] = _if_never_run(given, known)
+    return results
 
 
-def of_iterations(node: Node, inferred: Inferred, types: Types, opset: int) -> Inferred:
-    """Keep those dims of a Loop, Scan or SequenceMap that we found in its body too."""
-    is_loop, kept = node.op == "Loop", list(inferred)
-    states = len(node.inputs) - 2 if is_loop else _state_count(node) - (opset < 9)
-    results = node.bodies()[0].outputs[is_loop:]
-    for index, (known, result) in enumerate(zip(inferred, results, strict=False)):
-        if known is None or known.shape is None:
-            continue
-        shape: Dims = _shape(result, types)
-        if node.op == "Scan" and index < states:
-            shape = _shape(node.input(index + (opset < 9)), types)
-        elif shape is not None and opset < 9 and node.op == "Scan":
-            shape = [*known.shape[:2], *shape]
-        elif shape is not None and node.op != "SequenceMap" and index >= states:
-            axis = _axis(node, "scan_output_axes", index - states, len(known.shape)) or 0
-            shape = [*shape[:axis], *known.shape[axis : axis + 1], *shape[axis:]]
-        kept[index] = in_common(known, shape)
-    return kept
+def _returned(given: KnownOperands, index: int) -> tuple[Term | None, Tensor, Tensor]:
+    """Return an If's condition, if sizes decide it, and what each of its branches returns."""
+    entries = given.facts.symbolic_value(given.node.inputs[0])
+    then, otherwise = (given.attr(f"{name}_branch").outputs[index] for name in ("then", "else"))
+    return None if entries is None else entries.item(), then, otherwise
 
 
-def if_never_run(loop: Node, inferred: Inferred, values: Mapping[Tensor, TensorData]) -> Inferred:
+def _of_branches(given: KnownOperands) -> Dims:
+    condition, *returned = _returned(given, given.output)
+    shapes: list[Any] = [_shape(tensor, given.types) for tensor in returned]
+    if isinstance(condition, int):
+        return _shape(returned[not condition], given.types)
+    is_decided = condition is not None and given.types[returned[0]].kind == TENSOR
+    return [
+        choose(condition or 0, a, b) if is_decided or a == b else None
+        for a, b in zip(*shapes, strict=True)
+    ]
+
+
+def entries_of_branches(given: KnownOperands) -> list[Array | None]:
+    found: list[Array | None] = []
+    for index in range(len(given.node.outputs)):
+        condition, *returned = _returned(given, index)
+        a, b = map(given.facts.symbolic_value, returned)
+        if a is None or b is None or a.shape != b.shape or (condition is None and (a != b).any()):
+            found.append(None)
+        else:
+            chosen = [choose(condition or 0, *pair) for pair in zip(a.flat, b.flat, strict=True)]
+            found.append(np.array(chosen, object).reshape(a.shape))
+    return found
+
+
+def _of_scan(given: KnownOperands) -> Dims:
+    node, index, has_batch = given.node, given.output, given.facts.opset < 9
+    shape = _shape(node.bodies()[0].outputs[index], given.types)
+    if node.op == "SequenceMap":
+        return shape
+    states = _state_count(node) - has_batch
+    if index < states:
+        return given.shape(index + has_batch)
+    if shape is None:
+        return None
+    if has_batch:
+        return [*given.inferred[:2], *shape]
+    scanned = given.shape(states) if given.has_shape(states) else []
+    along = _axis(node, "scan_input_axes", 0, len(scanned))
+    axis = _axis(node, "scan_output_axes", index - states, len(shape) + 1) or 0
+    return [*shape[:axis], None if along is None else scanned[along], *shape[axis:]]
+
+
+def _of_loop(given: KnownOperands) -> Dims:
+    body, index = given.node.bodies()[0], given.output
+    if index < len(given.node.inputs) - 2:
+        return given.facts.carried[body.inputs[index + 2]].shape
+    shape = _shape(body.outputs[index + 1], given.types)
+    return None if shape is None else [_trip_count(given), *shape]
+
+
+def _is_true(given: KnownOperands, tensor: Tensor | None) -> bool:
+    entries = None if tensor is None else given.facts.symbolic_value(tensor)
+    return tensor is None or (entries is not None and entries.reshape(-1).tolist() == [1])
+
+
+def _trip_count(given: KnownOperands) -> Term | None:
+    """Return the number of turns, if no condition can end the Loop."""
+    loop, body = given.node, given.node.bodies()[0]
+    goes_on, producer = body.outputs[0], given.facts.producer(body.outputs[0])
+    if producer and producer.standard_op == "Identity":
+        goes_on = producer.inputs[0]
+    if not (loop.input(0) and _is_true(given, loop.input(1))):
+        return None
+    is_endless = goes_on is body.inputs[1] or _is_true(given, goes_on)
+    return maximum(given.facts.whole_number(loop.inputs[0]), 0) if is_endless else None
+
+
+def _if_never_run(given: KnownOperands, known: ValueType) -> ValueType:
     """After no trips, onnxruntime has 0 for each dim of a scan output that it could not infer."""
-    if all(_is_positive(values.get(tensor)) for tensor in loop.inputs[:2] if tensor.name):
-        return inferred
-    kept = list(inferred)
-    for index, (known, result) in enumerate(
-        zip(inferred, loop.bodies()[0].outputs[1:], strict=False)
-    ):
-        if known and known.shape and index >= len(loop.inputs) - 2:
-            stated = result.shape or [None] * (len(known.shape) - 1)
-            kept[index] = in_common(known, [None, *(d if is_size(d) else None for d in stated)])
-    return kept
+    loop = given.node
+    if not known.shape:
+        return known
+    with suppress(*NOT_KNOWN):
+        limit = given.facts.whole_number(loop.inputs[0]) if loop.input(0) else 1
+        is_by_sizes = not loop.input(0) or given.facts.symbolic_value(loop.inputs[0]) is not None
+        if is_by_sizes and _is_true(given, loop.input(1)) and given.assume(AT_LEAST, limit, 1):
+            return known
+    results = loop.bodies()[0].outputs[given.output + 1 :]
+    stated = (results[0].shape if results else None) or [None] * (len(known.shape) - 1)
+    return in_common(known, [known.shape[0], *(d if is_size(d) else None for d in stated)])
 
 
-def _is_positive(data: TensorData | None) -> bool:
-    if data is None or data.elem_type not in (dtypes.INT64, dtypes.BOOL) or data.fault():
-        return False
-    return data.count == 1 and bool(data.array().item() > 0)
+_SHAPES = {"If": _of_branches, "Loop": _of_loop, "Scan": _of_scan, "SequenceMap": _of_scan}
 
 
 def bound(function: Function, call: Node) -> Function:

@@ -6,9 +6,9 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
 
 from textir.analysis.numbering import attributes_key
+from textir.analysis.sizes.algebra import is_unnamed
 from textir.analysis.sizes.facts import Facts
 from textir.analysis.sizes.inference import is_small
-from textir.analysis.sizes.symbols import is_unnamed
 from textir.ir.node import Node
 from textir.ir.tensor import Tensor
 from textir.ir.value_type import Shape, ValueType

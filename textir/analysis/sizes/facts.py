@@ -3,17 +3,32 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from textir.analysis.calls import Calls, has_references
-from textir.analysis.sizes.bodies import handed_in
-from textir.analysis.sizes.inference import InferenceFailure, NodeInference, is_small
-from textir.analysis.sizes.shape_rules import sharpened
-from textir.analysis.sizes.symbols import MAX_ENTRIES, Symbols, is_static, is_unnamed
-from textir.analysis.sizes.unreliable import UnreliableSizes, credible
+from textir.analysis.sizes import broadcast_rules, window_rules  # noqa: F401  # they register
+from textir.analysis.sizes.algebra import Size, Term, as_size, bounds, opaque
+from textir.analysis.sizes.bodies import entries_of_branches, handed_in, of_bodies
+from textir.analysis.sizes.call_sizes import CallSizes
+from textir.analysis.sizes.declared import agreeing_declaration, with_declared
+from textir.analysis.sizes.demands import Demand
+from textir.analysis.sizes.entries import (
+    WHOLE_FLOATS,
+    computed_entries,
+    constant_entries,
+    is_static,
+)
+from textir.analysis.sizes.given import MAX_ENTRIES, NOT_KNOWN, KnownOperands, ruled
+from textir.analysis.sizes.inference import InferenceFailure, Inferred, NodeInference, is_small
+from textir.analysis.sizes.ramps import Ramp, ramp
+from textir.analysis.sizes.reading import is_name
+from textir.analysis.sizes.signature import Signature, checked_signature, stands_twice
+from textir.analysis.sizes.turns import carried_types
+from textir.analysis.sizes.unreliable import UnreliableSizes
 from textir.ir import dtypes
 from textir.ir.contents import opset_versions
 from textir.ir.data import TensorData
@@ -26,10 +41,9 @@ from textir.ir.order import CycleError, sorted_nodes
 from textir.ir.rewiring import true_inputs
 from textir.ir.tensor import Constant, Tensor, Variable
 from textir.ir.value_type import TENSOR, Dim, Shape, ValueType, is_size
-from textir.ir.walk import defined, roots
+from textir.ir.walk import defined, reads, roots
 from textir.operators.constants import constant_value
 
-_HAS_ENTRIES = (dtypes.INT64, dtypes.BOOL)
 #: Operators that hand their body one piece of an input at a time.
 _MAPS = ("Scan", "SequenceMap")
 Watcher = Callable[["Facts", Node, Sequence[Tensor], Tensor, ValueType | None], None]
@@ -38,17 +52,24 @@ Watcher = Callable[["Facts", Node, Sequence[Tensor], Tensor, ValueType | None], 
 class Facts:
     """Facts about one main graph or function, gathered node by node in running order.
 
-    Only when `trusting` are dims of one name taken to be equal, and declared sizes used to fill the
-    gaps in inference. Nothing enforces either, so an edit that must be exact cannot trust them.
-    The facts of a model's many functions should share one `calls`.
+    Each dim of a tensor is a number or a `Size`. By default the facts are exact: they hold on every
+    run that succeeds. `fitting` takes the inputs to fit their signature, and sizes to be ordinary,
+    as the demands that are not enforced say. `trusting` also fills the gaps in inference with
+    declared sizes. The facts of a model's many functions should share one `calls`.
     """
 
     def __init__(
-        self, root: Graph, model: Graph, *, trusting: bool = False, calls: Calls | None = None
+        self,
+        root: Graph,
+        model: Graph,
+        *,
+        fitting: bool = False,
+        trusting: bool = False,
+        calls: Calls | None = None,
     ) -> None:
+        self.root, self.fitting, self.trusting = root, fitting or trusting, trusting
         self.opsets = opset_versions(root)
         self.calls = calls or Calls.of(model)
-        self.symbols = Symbols()
         self.types: dict[Tensor, ValueType] = {}
         self.values: dict[Tensor, TensorData] = {}
         #: Why inference refused a node, and which outputs it gave a type other than the stated.
@@ -60,10 +81,49 @@ class Facts:
         self.assumed: dict[Tensor, ValueType] = {}
         #: Names the nodes that an edit must not see through: only their outputs' types are known.
         self.opaque: Callable[[Node], bool] | None = None
+        #: What each node asks of sizes, unless that holds anyway.
+        self.demands: dict[Node, list[Demand]] = {}
+        self.ramps: dict[Tensor, Ramp] = {}
+        #: For the inputs of a Loop's body, what holds in every turn.
+        self.carried: dict[Tensor, ValueType] = {}
+        #: Whether the gaps in that are filled with what the body declares.
+        self.trusts_carried = trusting
+        #: The Loops whose carried types these facts only put to the test.
+        self.on_trial: tuple[Node, ...] = ()
         self.unreliable = UnreliableSizes()
-        self._symbolic: dict[Tensor, Array | None] = {}
+        self.call_sizes = CallSizes()
+        self._entries: dict[Tensor, Array | None] = {}
+        self._unknowns: dict[Hashable, Size] = {}
+        self._signature: Signature | None = None
         self._inference = NodeInference(self.opsets, self.calls)
-        self._trusting, self._is_function = trusting, isinstance(root, Function)
+        self._function = root.key if isinstance(root, Function) else ()
+
+    @property
+    def signature(self) -> Signature:
+        """What the names of the inputs' dims stand for."""
+        if self._signature is None:
+            self._signature = checked_signature(self.root, self._demands_under)
+        return self._signature
+
+    def _demands_under(self, signature: Signature) -> list[Demand]:
+        probe = Facts(self.root, self.root, fitting=True, calls=self.calls)
+        probe._signature, probe._inference = signature, self._inference
+        probe.gather(self.root)
+        return [d for node in self.root.nodes for d in probe.demands.get(node, ()) if d.is_enforced]
+
+    def trial(self, owner: Node) -> Facts:
+        """Return facts in which a node's subgraphs can be gathered without a trace in these."""
+        inner = Facts(self.root, self.root, trusting=self.trusting, calls=self.calls)
+        inner.fitting, inner.opaque, inner.call_sizes = self.fitting, self.opaque, self.call_sizes
+        inner.trusts_carried, inner.on_trial = self.trusts_carried, (*self.on_trial, owner)
+        inner._signature = self.signature if self.fitting else None
+        inner._unknowns, inner._inference = self._unknowns, self._inference
+        outer = set(reads(owner))
+        for name in ("types", "values", "_entries"):
+            ours = getattr(self, name)
+            setattr(inner, name, {tensor: ours[tensor] for tensor in outer if tensor in ours})
+        inner.unreliable.values = outer & self.unreliable.values
+        return inner
 
     @property
     def opset(self) -> int:
@@ -90,46 +150,90 @@ class Facts:
             else shape
         )
 
-    def symbolic_value(self, tensor: Tensor) -> Array | None:
-        """Return the content of a small integer tensor, with symbols for what is unknown."""
-        if tensor not in self._symbolic:
+    def unknown(self, meaning: Hashable, signed: bool = False) -> Size:
+        """Return the one atom for a meaning, so that asking again gives equal facts."""
+        if meaning not in self._unknowns:
+            self._unknowns[meaning] = opaque(len(self._unknowns), *self._function, signed=signed)
+        return self._unknowns[meaning]
+
+    def entries(self, tensor: Tensor) -> Array | None:
+        """Return the content of a small tensor, in terms of sizes. A float's are `Ratio`s."""
+        if tensor not in self._entries:
             data = self.values.get(tensor)
             if data is None:
                 return None
-            integral = data.elem_type in (*_HAS_ENTRIES, dtypes.INT32)
-            usable = integral and data.count <= MAX_ENTRIES and not data.fault()
-            self._symbolic[tensor] = (
-                data.array().astype(np.int64).astype(object) if usable else None
-            )
-        return self._symbolic[tensor]
+            self._entries[tensor] = constant_entries(data)
+        return self._entries[tensor]
+
+    def symbolic_value(self, tensor: Tensor) -> Array | None:
+        """Return the content of a small integer tensor, in terms of sizes."""
+        known = self.types.get(tensor)
+        return None if known and known.elem_type in WHOLE_FLOATS else self.entries(tensor)
+
+    def entries_or_atoms(self, tensor: Tensor) -> Array | None:
+        """Like `symbolic_value`, but with an opaque atom for each entry that data decides."""
+        entries = self.symbolic_value(tensor)
+        if entries is not None or (shape := self.static_shape(tensor)) is None:
+            return entries
+        is_integer = self.types[tensor].elem_type in (dtypes.INT64, dtypes.INT32)
+        if not is_integer or math.prod(shape) > MAX_ENTRIES:
+            return None
+        atoms = [self.unknown(("entry", tensor, i), signed=True) for i in range(math.prod(shape))]
+        return np.array(atoms, object).reshape(shape)
+
+    def whole_number(self, tensor: Tensor) -> Term:
+        """Return the only entry of an integer tensor, or raise one of `NOT_KNOWN`."""
+        entries = self.entries_or_atoms(tensor)
+        if entries is None:
+            raise LookupError
+        number: Term = entries.item()
+        return number
 
     def stated(self, tensor: Tensor) -> ValueType | None:
-        """Return the type as a model would state it, without our own symbols."""
+        """Return the type as a model would state it, without our own atoms."""
         known = self.types.get(tensor)
-        if known is None or not known.shape:
+        return known and self.as_declared(known)
+
+    def stated_types(self) -> dict[Tensor, ValueType]:
+        return {tensor: self.as_declared(known) for tensor, known in self.types.items()}
+
+    def as_declared(self, known: ValueType) -> ValueType:
+        if not known.shape or Size not in map(type, known.shape):
             return known
-        return known.with_shape(None if is_unnamed(dim) else dim for dim in known.shape)
+        signature = self.signature if self.fitting else Signature({}, {})
+        return known.with_shape(map(signature.spelled, known.shape))
 
     def learn(self, tensor: Tensor, data: TensorData) -> None:
         self.values[tensor] = data
         self.types[tensor] = ValueType(data.elem_type, data.dims)
 
-    def _settle(self, tensor: Tensor, known: ValueType | None, keep_names: bool) -> None:
-        """Note a type, with a symbol for each size that is not known."""
+    def settle(self, tensor: Tensor, known: ValueType | None) -> None:
+        """Note a type, with a `Size` for each dim that is no number."""
         if known is None:
             return
-        if known.shape:
-            known = known.with_shape(
+        if known.shape and known.kind == TENSOR:
+            dims = [
                 dim
-                if is_size(dim) or (keep_names and isinstance(dim, str) and dim not in ("", "?"))
-                else self.symbols.of_dim(tensor, axis)
+                if (type(dim) is int and dim >= 0) or (type(dim) is Size and dim.least >= 0)
+                else self._size(dim, tensor, axis)
                 for axis, dim in enumerate(known.shape)
+            ]
+            known = known.with_shape(dims)
+        elif known.shape:  # the elements of a sequence may differ wherever a dim is not fixed
+            stated = (self.as_declared(known).shape or ()) if self.trusting else known.shape
+            known = known.with_shape(
+                self._size(dim, tensor, 0) if self.trusting and is_name(name) else _fixed(dim)
+                for dim, name in zip(known.shape, stated, strict=True)
             )
-        if known.kind != TENSOR and not self._trusting and known.shape:
-            # The elements of a sequence may differ wherever a dim is not fixed.
-            known = known.with_shape(dim if is_size(dim) else None for dim in known.shape)
         if known.kind != TENSOR or known.elem_type:
             self.types[tensor] = known
+
+    def _size(self, dim: Dim, tensor: Tensor, axis: int) -> Term:
+        if isinstance(dim, Size):
+            return as_size(dim)
+        if self.fitting and is_name(dim):
+            return as_size(self.signature.size(str(dim)))
+        return self.unknown((tensor, axis))
 
     def enter(self, scope: Graph, owner: Node | None = None) -> None:
         """Take in the inputs and the initializers of a graph."""
@@ -138,6 +242,8 @@ class Facts:
             if isinstance(tensor, Constant) and tensor not in self.types and tensor not in fed:
                 self._enter_constant(tensor, trained)
         declared = _declared_inputs(scope)
+        if owner and owner.standard_op == "Loop" and owner not in self.on_trial:
+            self.carried |= carried_types(self, owner, scope)
         for index, tensor in enumerate(scope.inputs):
             if tensor in fed:
                 self._enter_input(tensor, declared.get(tensor), index, owner)
@@ -156,9 +262,12 @@ class Facts:
             declared = declared if tensor.value_type == before else None
         known = declared or tensor.value_type
         # Nothing holds what is passed to a function or a body to the shape that it declares.
-        is_passed = _is_handed_in(owner, index) if owner else self._is_function
-        if known and is_passed and not self._trusting:
+        is_passed = _is_handed_in(owner, index) if owner else bool(self._function)
+        if known and is_passed and not self.trusting:
             known = known.changed(known.elem_type, None, known.kind)
+        if known and known.shape and not self.trusting:
+            vague = known.shape if owner else stands_twice(known.shape)
+            known = known.with_shape(_fixed(dim) if dim in vague else dim for dim in known.shape)
         known = self.assumed.get(tensor) or known
         self.unreliable.values.discard(tensor)
         if owner and not self.unreliable.values.isdisjoint(owner.inputs):
@@ -167,111 +276,72 @@ class Facts:
         if owner and owner.standard_op in _MAPS and (known is None or known.kind == TENSOR):
             given = handed_in(owner, index, self.types, self.opset)
             if given and (known is None or known.admits(given)):
-                self._settle(tensor, self._with_declared(tensor, given), keep_names=True)
-                return
-        if owner and owner.standard_op == "Loop" and index >= 2:
-            # What a loop carries may change its shape on every trip, whatever is declared.
-            initial = owner.input(index)
-            first = self.types.get(initial) if initial else None
-            known = known or (first and first.changed(first.elem_type, None, first.kind))
-        self._settle(tensor, known, self._trusting)
+                known = with_declared(self, tensor, given)
+        if owner and owner.standard_op == "Loop" and (held := self.carried.get(tensor)):
+            is_stated = known and known.shape is not None and self.trusts_carried
+            known = known if is_stated and owner not in self.on_trial else held
+        self.settle(tensor, known)
 
     def visit(self, node: Node) -> None:
         """Take in a node's outputs. Its inputs must have been taken in."""
         if (data := constant_value(node)) is not None:
             if self.watcher:
                 self.watcher(self, node, (), node.outputs[0], ValueType(data.elem_type, data.dims))
-            self._compare(node.outputs[0], ValueType(data.elem_type, data.dims))
+            agreeing_declaration(self, node.outputs[0], ValueType(data.elem_type, data.dims))
             self.learn(node.outputs[0], data)
             if self.is_opaque(node):
                 del self.values[node.outputs[0]]
             return
-        inferred: list[ValueType | None] = [None] * len(node.outputs)
-        if not has_references(node):
-            try:
-                inferred = list(self._inference.infer(node, self.types, self.values))
-            except InferenceFailure as failure:
-                self.failures[node] = str(failure)
-            except UnicodeError:
-                pass  # ONNX takes no name that is not UTF-8
-        inferred = self.unreliable.sift(self, node, inferred, self._trusting)
-        standard = node.standard_op and node.inputs and node.outputs and node not in self.failures
-        if standard and inferred[0] and inferred[0].kind == TENSOR:
-            inferred[0] = sharpened(self, node, inferred[0])
+        given = KnownOperands(node, self, self.types)
+        inferred = self._infer(given)
         for tensor, known in zip(node.outputs, inferred, strict=True):
             if tensor.name:
                 if self.watcher:
                     self.watcher(self, node, node.inputs, tensor, known)
-                self._settle(tensor, self._with_declared(tensor, known), keep_names=True)
-        if standard and node.outputs[0] in self.types and not self.is_opaque(node):
-            self._follow_value(node)
+                self.settle(tensor, with_declared(self, tensor, known))
+        if node.inputs and inferred and inferred[0] and not self.is_opaque(node):
+            self._follow_values(given)
+        if given.demands:
+            self.demands[node] = list(given.demands)
 
-    def _compare(self, tensor: Tensor, known: ValueType) -> ValueType | None:
-        """Return the declared type, unless it conflicts with the computed one."""
-        declared = tensor.value_type
-        if declared and not declared.admits(known):
-            self.conflicts[tensor] = known
-            return None
-        return declared
+    def _infer(self, given: KnownOperands) -> Inferred:
+        node = given.node
+        by_onnx: Inferred = [None] * len(node.outputs)
+        if not has_references(node):
+            try:
+                by_onnx = self._inference.infer(node, self.types, self.values)
+            except InferenceFailure as failure:
+                self.failures[node] = str(failure)
+            except UnicodeError:
+                pass  # ONNX takes no name that is not UTF-8
+        if node.callee in self.calls.functions:
+            inferred = self.call_sizes.follow(given, by_onnx)
+        elif node._attrs and node.bodies():
+            inferred = of_bodies(given, by_onnx)
+        else:
+            inferred = ruled(given, by_onnx)
+        self.unreliable.note(node, by_onnx, inferred)
+        return inferred
 
-    def _with_declared(self, tensor: Tensor, known: ValueType | None) -> ValueType | None:
-        """Return the inferred type, with what the declared one may add to it."""
-        declared = self._compare(tensor, known) if known else tensor.value_type
-        if declared is None:
-            return known
-        if tensor in self.unreliable.values:
-            declared = declared.changed(declared.elem_type, None, declared.kind)
-        elif not self._trusting:
-            shape = None if known else credible(self, tensor.producer, declared.shape)
-            declared = declared.changed(declared.elem_type, shape, declared.kind)
-        if known is None or known.shape is None:
-            return declared if declared.elem_type or known is None else known
-        if declared.shape is None or not self._trusting:
-            return known
-        pairs = zip(known.shape, declared.shape, strict=True)
-        return known.with_shape(
-            theirs if self._says_more(theirs, ours) else ours for ours, theirs in pairs
-        )
-
-    def _says_more(self, declared: Dim, inferred: Dim) -> bool:
-        if declared is not None and self.symbols.is_product(inferred):
-            return True  # as "4*N" does
-        return inferred is None or (is_size(declared) and is_unnamed(inferred))
-
-    def _follow_value(self, node: Node) -> None:
-        """Note the symbolic value of the node's output, if it has one."""
-        output, source = node.outputs[0], self.shape(node.inputs[0])
-        entries: Any = None
-        try:
-            if node.op == "Shape" and source is not None:
-                entries = source[node.attrs.get("start", 0) : node.attrs.get("end")]
-            elif node.op == "Size" and (static := self.static_shape(node.inputs[0])) is not None:
-                entries = math.prod(static) if math.prod(static) < 2**63 else None
-            elif (shape := self.static_shape(output)) is not None:
-                if self.types[output].elem_type in _HAS_ENTRIES and math.prod(shape) <= MAX_ENTRIES:
-                    entries = self.symbols.symbolic_value(node, self._operands(node), shape)
-        except (TypeError, ValueError, IndexError, KeyError, ArithmeticError):
-            return  # a symbol where an index is needed, or a node that would fail anyway
-        if entries is not None:
-            self._symbolic[output] = np.array(entries, object)
-
-    def _operands(self, node: Node) -> list[Array | None]:
-        operands = [self.symbolic_value(tensor) for tensor in node.inputs]
-        if node.op == "Concat" and any(operand is not None for operand in operands):
-            # What is known stays known beside what is not.
-            for index, tensor in enumerate(node.inputs):
-                shape = self.static_shape(tensor)
-                if operands[index] is None and shape is not None:
-                    unknown = [
-                        self.symbols.named((tensor, i), True) for i in range(math.prod(shape))
-                    ]
-                    operands[index] = np.array(unknown, object).reshape(shape)
-        return operands
+    def _follow_values(self, given: KnownOperands) -> None:
+        """Note the entries of the node's outputs, if sizes decide them."""
+        node, found = given.node, given.passed_entries
+        if node.standard_op and node.outputs[0] in self.types and not found:
+            with suppress(*NOT_KNOWN):
+                if self.types[node.outputs[0]].elem_type == dtypes.INT64 and (ends := ramp(given)):
+                    self.ramps[node.outputs[0]] = ends
+            with suppress(*NOT_KNOWN):
+                found = entries_of_branches(given) if node.op == "If" else computed_entries(given)
+        for tensor, entries in zip(node.outputs, found, strict=False):
+            if tensor.name and entries is not None:
+                self._entries[tensor] = entries
 
     def static_value(self, tensor: Tensor) -> TensorData | None:
         """Return a value that follows from shapes alone."""
-        entries, known = self._symbolic.get(tensor), self.types.get(tensor)
-        if entries is None or known is None or not is_static(entries):
+        entries, known = self._entries.get(tensor), self.types.get(tensor)
+        if entries is None or known is None or known.elem_type in WHOLE_FLOATS:
+            return None
+        if not is_static(entries):
             return None
         return TensorData.from_array(entries.astype(dtypes.numpy_dtype(known.elem_type)))
 
@@ -281,12 +351,19 @@ class Facts:
         self._gather_nodes(scope)
 
     def gather_call(
-        self, function: Graph, types: list[ValueType | None], values: list[TensorData | None]
+        self,
+        function: Graph,
+        types: Sequence[ValueType | None],
+        values: Sequence[TensorData | None],
+        entries: Sequence[Array | None] = (),
     ) -> None:
         """Take in a function, with what is known of one call's operands."""
         self.enter(function)
+        self._entries |= {
+            t: e for t, e in zip(function.inputs, entries, strict=False) if e is not None
+        }
         for tensor, known, data in zip(function.inputs, types, values, strict=False):
-            self._settle(tensor, known, keep_names=True)
+            self.settle(tensor, known)
             if data:
                 self.learn(tensor, data)
         self._gather_nodes(function)
@@ -319,8 +396,7 @@ class Facts:
     def refresh(self, node: Node) -> list[Tensor]:
         """Like `revisit`, but only `visit`: for a caller that walks the subgraphs itself."""
         before = {tensor: self.of(tensor) for tensor in node.outputs if tensor in self.types}
-        self.failures.pop(node, None)
-        self.unreliable.nodes.discard(node)
+        self._drop_findings(node)
         for tensor in before:
             self.drop(tensor)
         self.visit(node)
@@ -355,25 +431,39 @@ class Facts:
 
     def of(self, tensor: Tensor) -> tuple[Any, ...]:
         """Return all that is known of a value, in a form to compare. No weight is read for it."""
-        data, entries = self.values.get(tensor), self.symbolic_value(tensor)
+        data = self.values.get(tensor)
         content = data.content_key() if data and is_small(data) else data
-        listed = None if entries is None else entries.tolist()
-        return self.types.get(tensor), content, listed, tensor in self.unreliable.values
+        entries = None if data else self._entries.get(tensor)
+        listed = None if entries is None else [_with_sign(entry) for entry in entries.flat]
+        is_unreliable = tensor in self.unreliable.values
+        return self.types.get(tensor), content, listed, self.ramps.get(tensor), is_unreliable
 
     def drop(self, tensor: Tensor) -> None:
-        for table in (self.types, self.values, self.conflicts, self._symbolic):
+        for table in (self.types, self.values, self.conflicts, self._entries, self.ramps):
             table.pop(tensor, None)
         self.unreliable.values.discard(tensor)
 
-    def _drop_node(self, node: Node) -> None:
-        """Drop a node's failure, and all that is known within its subgraphs."""
+    def _drop_findings(self, node: Node) -> None:
         self.failures.pop(node, None)
+        self.demands.pop(node, None)
         self.unreliable.nodes.discard(node)
+
+    def _drop_node(self, node: Node) -> None:
+        """Drop what was found of a node, and all that is known within its subgraphs."""
+        self._drop_findings(node)
         for body in node.bodies():
             for tensor in defined(body):
                 self.drop(tensor)
             for inner in body.nodes:
                 self._drop_node(inner)
+
+
+def _fixed(dim: Dim) -> Dim:
+    return dim if is_size(dim) else None
+
+
+def _with_sign(entry: Any) -> Any:
+    return (entry, bounds(entry)[0]) if isinstance(entry, Size) else entry
 
 
 def _is_handed_in(owner: Node, index: int) -> bool:
@@ -397,11 +487,19 @@ def gather_facts(root: Graph, model: Graph | None = None, calls: Calls | None = 
     return facts
 
 
+def facts_of_every_turn(graph: Graph) -> Facts:
+    """Return trusting facts in which what a Loop carries has only the dims that it keeps."""
+    facts = Facts(graph, graph, trusting=True)
+    facts.trusts_carried = False
+    facts.gather(graph)
+    return facts
+
+
 def inferred_types(graph: Graph, main: Facts | None = None) -> dict[Tensor, ValueType]:
     """Return the type of every value of a model for which one can be found."""
     types: dict[Tensor, ValueType] = {}
     calls = Calls.of(graph)
     for root in roots(graph):
         facts = main if main and root is graph else gather_facts(root, graph, calls)
-        types |= {tensor: known for tensor in facts.types if (known := facts.stated(tensor))}
+        types |= facts.stated_types()
     return types

@@ -9,7 +9,7 @@ from typing import Any
 
 from textir.analysis.calls import Calls
 from textir.analysis.numbering import attributes_key
-from textir.analysis.sizes.symbols import UNNAMED
+from textir.analysis.sizes.algebra import UNNAMED, Size
 from textir.errors import Error
 from textir.ir.data import TensorData
 from textir.ir.node import Node
@@ -78,13 +78,13 @@ def _answer(question: _Question) -> Inferred | str:
     return [_value_type(found.get(name, b"")) for name in proto.output]
 
 
-def renumbered(known: ValueType, numbers: dict[Dim, str], prefix: str = UNNAMED) -> ValueType:
-    """Name the symbols in the order of their appearance. ONNX only asks which are equal."""
-    if not known.shape or str not in map(type, known.shape):
+def _renumbered(known: ValueType, numbers: dict[Dim, str]) -> ValueType:
+    """Name the sizes in the order of their appearance. ONNX only asks which are equal."""
+    if not known.shape or Size not in map(type, known.shape):
         return known
     return known.with_shape(
         [
-            numbers.setdefault(dim, f"{prefix}{len(numbers)}") if type(dim) is str else dim
+            numbers.setdefault(dim, f"{UNNAMED}{len(numbers)}") if type(dim) is Size else dim
             for dim in known.shape
         ]
     )
@@ -131,7 +131,7 @@ class NodeInference:
                 shown = None if is_refused_size(node, tensor, data) else data
                 operands.append((known, shown))
             else:
-                operands.append((renumbered(known, numbers), None))
+                operands.append((_renumbered(known, numbers), None))
         if (
             node.op == "STFT"
             and operands
@@ -170,10 +170,10 @@ class NodeInference:
         graph = ModelProto.FromString(wire).graph
         found = {v.name: v.type.SerializeToString() for v in (*graph.output, *graph.value_info)}
         # Only the symbols that went in mean anything outside.
-        symbols = {d for t in reads(node) if t in types for d in types[t].shape or ()}
+        symbols = {d: d for t in reads(node) if t in types for d in types[t].shape or ()}
         inferred = [_value_type(found.get(tensor.name, b"")) for tensor in node.outputs]
         return [
-            t.with_shape(d if isinstance(d, int) or d in symbols else None for d in t.shape)
+            t.with_shape(d if isinstance(d, int) else symbols.get(d) for d in t.shape)
             if t and t.shape
             else t
             for t in inferred

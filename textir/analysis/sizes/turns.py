@@ -1,68 +1,63 @@
-"""The shapes that hold in every turn of a loop, found by induction over what it carries."""
+"""The shapes that hold in every turn of a Loop, found by induction over what it carries."""
 
 from __future__ import annotations
 
-from textir.analysis.sizes.facts import Facts
-from textir.analysis.sizes.runtime_deviations import in_common
+from typing import TYPE_CHECKING
+
+from textir.analysis.sizes.declared import with_declared
+from textir.analysis.sizes.given import in_common
 from textir.ir.graph import Graph
 from textir.ir.node import Node
 from textir.ir.tensor import Tensor
-from textir.ir.value_type import ValueType
+from textir.ir.value_type import TENSOR, ValueType
+
+if TYPE_CHECKING:
+    from textir.analysis.sizes.facts import Facts
+
+#: Each round gathers the body once more, and does so for the Loops within it too.
+_MAX_ROUNDS, _MAX_NESTING = 6, 2
 
 
-class TurnFacts(Facts):
-    """The facts of a main graph, in which a carried value has the dims that each turn gives back.
+def carried_types(facts: Facts, loop: Node, body: Graph) -> dict[Tensor, ValueType]:
+    """Return the types of a body's carried inputs, with the dims that each turn gives back.
 
     ONNX gives such a value no shape, and nothing holds it to the one that the body declares.
     """
-
-    def __init__(self, graph: Graph) -> None:
-        super().__init__(graph, graph, trusting=True)
-        self._carried: dict[Tensor, ValueType] = {}
-        self.gather(graph)
-
-    def stated_types(self) -> dict[Tensor, ValueType]:
-        return {tensor: known for tensor in self.types if (known := self.stated(tensor))}
-
-    def may_resize(self, fed: Tensor) -> bool:
-        """Whether an input of a loop's body may have another shape in the next turn."""
-        known = self._carried.get(fed)
-        return known is not None and (known.shape is None or None in known.shape)
-
-    def _enter_input(
-        self, tensor: Tensor, declared: ValueType | None, index: int, owner: Node | None
-    ) -> None:
-        super()._enter_input(tensor, declared, index, owner)
-        if owner and owner.standard_op == "Loop":  # its counter and condition are as declared
-            known = self._carried.get(tensor) if index >= 2 else tensor.value_type
-            self._settle(tensor, known, keep_names=True)
-
-    def _gather_node(self, node: Node) -> None:
-        super()._gather_node(node)
-        if node.standard_op != "Loop" or not node.bodies():
-            return
-        body = node.bodies()[0]
-        carried = [*zip(body.inputs[2:], node.inputs[2:], body.outputs[1:], strict=False)]
+    carried = [*zip(body.inputs[2:], loop.inputs[2:], body.outputs[1:], strict=False)]
+    held = {fed: _first_turn(facts, fed, first) for fed, first, _ in carried}
+    for _ in range(_MAX_ROUNDS if len(facts.on_trial) < _MAX_NESTING else 0):
+        if all(known.shape is None for known in held.values()):
+            break
+        trial = facts.trial(loop)
+        trial.carried = tried = held.copy()
+        trial.gather(body, loop)
         held = {
-            fed: _ranked(fed, self._with_declared(fed, self.types.get(first)))
-            for fed, first, _ in carried
+            f: _ranked(facts, f, in_common(tried[f], trial.shape(last))) for f, _, last in carried
         }
-        tried = None
-        while held != tried:  # each round only takes dims away
-            tried = held.copy()
-            self._carried |= held
-            self._drop_node(node)
-            super()._gather_node(node)
-            for fed, _, last in carried:
-                held[fed] = _ranked(fed, in_common(held[fed], self.shape(last)))
-        for (fed, *_), result in zip(carried, node.outputs, strict=False):
-            if result.name and self.shape(result) is None and held[fed].shape is not None:
-                self._settle(result, held[fed], keep_names=True)
+        if all(known == tried[fed] for fed, known in held.items()):
+            return held
+    return {fed: _ranked(facts, fed, in_common(known, None)) for fed, known in held.items()}
 
 
-def _ranked(fed: Tensor, known: ValueType | None) -> ValueType:
+def _first_turn(facts: Facts, fed: Tensor, first: Tensor) -> ValueType:
+    known, declared = facts.types.get(first), fed.value_type
+    if known is None or (declared and not declared.admits(known)):
+        known = declared and in_common(declared, None)
+    elif facts.trusting:
+        known = with_declared(facts, fed, known)
+    if known is None or known.kind != TENSOR:
+        return in_common(known or ValueType(0, None), None)
+    return _ranked(facts, fed, known)
+
+
+def _ranked(facts: Facts, fed: Tensor, known: ValueType) -> ValueType:
     """Where no shape is found, the declared rank is all that there is to go by."""
-    known = known or ValueType(0, None)
-    if known.shape is None and fed.shape is not None:
+    if facts.trusting and known.shape is None and fed.shape is not None:
         return known.with_shape(None for _ in fed.shape)
     return known
+
+
+def may_resize(facts: Facts, fed: Tensor) -> bool:
+    """Whether an input of a Loop's body may have another shape in the next turn."""
+    known = facts.carried.get(fed)
+    return known is not None and (known.shape is None or None in known.shape)

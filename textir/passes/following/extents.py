@@ -18,7 +18,7 @@ from textir.analysis.calls import Calls
 from textir.analysis.dataflow import flow_of
 from textir.analysis.dependence import made_from
 from textir.analysis.sizes.facts import Facts
-from textir.analysis.sizes.symbols import slice_bounds
+from textir.analysis.sizes.layout_rules import slice_bounds
 from textir.errors import Error, clip, quoted
 from textir.ir.contents import opset_versions
 from textir.ir.dtypes import ELEMENT_TYPES, Array
@@ -167,7 +167,7 @@ class Tracker:
     def state(self, tensor: Tensor, elem_type: int, extents: Sequence[Extent]) -> None:
         for facts, side in zip(self.both, (0, 1), strict=True):
             sizes = [extent.new if side else extent.old for extent in extents]
-            shape = tuple(n or facts.symbols.named((tensor, i)) for i, n in enumerate(sizes))
+            shape = tuple(n or facts.unknown((tensor, i)) for i, n in enumerate(sizes))
             facts.types[tensor] = ValueType(elem_type, shape)
         self.place(tensor, [extent.parts for extent in extents])
 

@@ -1,0 +1,106 @@
+"""What a model's inputs say of their dims, and where the graph knows better."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from textir.analysis.sizes.algebra import (
+    Size,
+    Term,
+    is_unnamed,
+    is_variable,
+    named,
+    variables,
+)
+from textir.analysis.sizes.demands import Demand
+from textir.analysis.sizes.reading import declared_form, is_name, read_size
+from textir.ir.function import Function
+from textir.ir.graph import Graph
+from textir.ir.rewiring import true_inputs
+from textir.ir.value_type import Dim
+
+
+class Signature(NamedTuple):
+    """A name is an expression, such as "past + seq", if each of its variables is a dim itself."""
+
+    #: What each name of an input's dim stands for.
+    sizes: dict[str, Size]
+    #: The expressions that the graph contradicts. `sizes` has what it demands instead.
+    overruled: dict[str, Size]
+
+    @property
+    def has_claims(self) -> bool:
+        return not all(map(is_variable, self.sizes.values()))
+
+    def size(self, name: str) -> Size:
+        """Return what a name stands for, wherever in the model it is declared."""
+        if name in self.sizes:
+            return self.sizes[name]
+        size = read_size(name)
+        return size if all(variable in self.sizes for variable in size.variables) else named(name)
+
+    def spelled(self, dim: Dim) -> Dim:
+        """Return a dim as the model would state it: in the inputs' own words, if they have any."""
+        if isinstance(dim, Size) and not is_variable(dim):
+            for name, size in self.sizes.items():
+                if size == dim and name not in self.overruled:
+                    return name
+        return declared_form(dim)
+
+
+def declared_signature(graph: Graph) -> Signature:
+    """Return what the inputs claim."""
+    dims = (dim for tensor in true_inputs(graph) for dim in tensor.shape or ())
+    names = {str(dim): read_size(str(dim)) for dim in dims if is_name(dim)}
+    plain = {size for name, size in names.items() if size == named(name)}
+    sizes = {name: s if s.variables <= plain else named(name) for name, s in names.items()}
+    return Signature(sizes, {})
+
+
+def checked_signature(graph: Graph, demands_of: Callable[[Signature], list[Demand]]) -> Signature:
+    """Return the signature, after a look at what the graph demands if each claim is left open."""
+    claimed = declared_signature(graph)
+    if isinstance(graph, Function) or not claimed.has_claims:
+        return claimed
+    opened = {name: s if is_variable(s) else named(name) for name, s in claimed.sizes.items()}
+    demands = demands_of(Signature(opened, {}))
+    sizes, overruled = dict(claimed.sizes), {}
+    for name, claim in claimed.sizes.items():
+        if is_variable(claim):
+            continue
+        others = {opened[other]: size for other, size in sizes.items() if other != name}
+        variable = opened[name]
+        about = [demand.at(others) for demand in demands if str(variable) in demand.variables]
+        unmet = [demand for demand in about if not demand.holds({variable: claim})]
+        for wanted in _candidates(unmet, variable):
+            if all(demand.holds({variable: wanted}) for demand in unmet if _says(demand)):
+                sizes[name], overruled[name] = wanted, claim
+                break
+    return Signature(sizes, overruled)
+
+
+def _says(demand: Demand) -> bool:
+    """Whether it ties sizes to each other, which a limit such as 512 positions does not."""
+    return len(variables(demand.left) | variables(demand.right)) > 1
+
+
+def _candidates(demands: list[Demand], variable: Size) -> Iterator[Size]:
+    """Yield the sizes that a dim would have if the two sides of a demand were equal."""
+    for demand in demands:
+        gap = demand.left - demand.right
+        choices: tuple[Term, ...] = (variable - gap, variable + gap, demand.left, demand.right)
+        for size in choices:
+            if (
+                isinstance(size, Size)
+                and str(variable) not in size.variables
+                and not is_unnamed(size)
+            ):
+                if size.least >= 0:
+                    yield size
+
+
+def stands_twice(shape: tuple[Dim, ...]) -> set[Dim]:
+    """Return the names that stand twice in one input, as an exporter's word for "any" does."""
+    return {dim for dim, count in Counter(shape).items() if count > 1}
