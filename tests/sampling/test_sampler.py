@@ -15,7 +15,7 @@ def only_batches_of_one(feed):
 
 def test_it_runs_until_enough_fit_and_then_starts_with_those():
     sampler, tried = Sampler(model(GRAPH), Given()), []
-    assert [s.result for s in sampler.sample(only_batches_of_one, 2)] == [(1, 33), (1, 32)]
+    assert [s.result for s in sampler.sample(only_batches_of_one, 2)] == [(1, 33), (1, 64)]
     assert sampler.failure == "on x[2,7], z[2,9]: too many rows"
     sampler.sample(lambda feed: tried.append(feed["x"].shape))
     assert tried == [(1, 33)]

@@ -34,7 +34,10 @@ class TrialSearch:
     masks: Masks
     aimed: list[Feed]
     has_changed_rows: bool
+    #: Sizes that a demand of the old model rules out, and that the new one took.
+    only_new: Feed | None = None
     _deadline: float = math.inf
+    _has_tried_demands: bool = False
 
     def run(self, pair: ModelPair, is_large: bool) -> None:
         """It starts anew whenever more inner values must be watched."""
@@ -45,6 +48,8 @@ class TrialSearch:
                 is_varied = may_agree and not self.sampler.are_all_given
                 if is_varied and not self._try_unusual(runner):
                     continue
+                if is_varied and self.log.ordinary and not pair.is_identical:
+                    self._try_demands(runner)
             if not self.log.ordinary:
                 raise Error(f"the old model cannot run {self.sampler.failure}")
             if self.log.differ or not (may_agree and self.evidence.widen()):
@@ -75,6 +80,17 @@ class TrialSearch:
             # Each style tries sizes afresh, since another branch may need others.
             self.sampler.sample(partial(self._try, runner, style), 1, style, (), runner.seconds)
         return True
+
+    def _try_demands(self, runner: PairRunner) -> None:
+        """Try sizes that only one of the models allows, which other trials may never come upon."""
+        if self.log.differ or self._has_tried_demands:
+            return
+        self._has_tried_demands = True
+        old_only, new_only = self.sampler.sizes.plans_apart(runner.pair.new)
+        for plan in filter(self.sampler.is_affordable, old_only):
+            self.log.make(runner, self.sampler.make(plan))
+        feeds = map(self.sampler.make, filter(self.sampler.is_affordable, new_only))
+        self.only_new = next(filter(runner.only_new_takes, feeds), None)
 
     def _try(self, runner: PairRunner, style: Style, feed: Feed) -> Trial | str:
         fed = self.masks.emptied(feed) if feed and style.edge == "masked" else feed

@@ -57,6 +57,11 @@ class PairRunner:
             raise NewModelFails(new, feed)
         return old, new
 
+    def only_new_takes(self, feed: Feed) -> bool:
+        theirs = self.pair.for_new(feed)
+        is_refused = isinstance(self._run(0, feed, True), str)
+        return is_refused and not isinstance(self._run(1, theirs, True), str)
+
     def _run(self, side: int, feed: Feed, survives_crash: bool) -> Values | str:
         wanted = {*self.evidence.needed(side), *_outputs(self.pair, side)}
         try:

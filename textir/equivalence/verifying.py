@@ -25,7 +25,7 @@ from textir.passes.inline import inline_calls
 from textir.passes.reaching import layers_by_path
 from textir.runtime.process import WORKER
 from textir.sampling.arrays import DEFAULT, Gap, Tolerance
-from textir.sampling.given import Feed, Given
+from textir.sampling.given import Feed, Given, describe_feed
 from textir.sampling.sampler import Sampler
 
 #: A model whose values take more is run a node at a time.
@@ -94,7 +94,7 @@ def _prepared(
             divergences = pair.divergences_by(hints)
     evidence = Evidence(divergences, pair.models, tolerance)
     if rows := rows | evidence.changed_rows():
-        sampler = Sampler(pair.old, pair.given, pair.inputs, rows)
+        sampler.aim_at(rows)
     log = TrialLog(tolerance, ordinary.masks if findings.feeds and not findings.differ else None)
     aimed = list(filter(ordinary.is_aimed, findings.feeds))
     return TrialSearch(sampler, evidence, log, ordinary.masks, aimed, bool(rows)), findings
@@ -128,8 +128,12 @@ def _limits_of_trials(search: TrialSearch) -> Iterator[str]:
         worst = max((gap for trial in log.magnified for gap in trial.gaps), key=Gap.severity)
         count = plural(len(log.magnified), "extreme input")
         yield f"on {count} rounding grew beyond the tolerance: {worst}"
+    if search.only_new:
+        yield f"only the new model runs on {describe_feed(search.only_new)}"
     if search.evidence.has_divergences and not sampler.are_all_given:
         yield "no NaN, infinite or empty input was made up"
+        if full := [tensor.name for tensor in sampler.full_masks]:
+            yield f"{listing(full)} had only ones"
         if longest := max(sampler.sizes.longest(trial.feed) for trial in log.ordinary):
             yield f"no free dim was larger than {longest:,}"
 

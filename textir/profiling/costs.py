@@ -7,7 +7,6 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import partial
 
 import numpy as np
 
@@ -29,7 +28,7 @@ from textir.operators.schemas import domain_of, has_standard_body
 from textir.runtime.run import KernelRun, Trace, runnable
 from textir.sampling.given import Feed, Given, describe_feed
 from textir.sampling.sampler import Sampler
-from textir.sampling.sizes import customary_plans
+from textir.sampling.sizes import SizePlan, customary_plans
 
 #: A value's element type and dims.
 _Sized = tuple[int, tuple[int, ...]]
@@ -77,7 +76,7 @@ class _Counter:
                 weights = {tensor: data.nbytes for tensor, data in stored.items()}
                 self.costs[node] = Cost(node, weights)
 
-    def infer(self, feed: Feed) -> Facts:
+    def infer(self, feed: Feed) -> None:
         """Take in the sizes that follow from those of the inputs."""
         facts = Facts(self._flat, self._flat)
         for tensor in true_inputs(self._flat):
@@ -88,7 +87,6 @@ class _Counter:
             self._types[tensor] = known.elem_type
             if (dims := facts.static_shape(tensor)) is not None:
                 self._sizes[tensor] = known.elem_type, dims
-        return facts
 
     def count(self, node: Node) -> None:
         cost = self.costs[node]
@@ -154,16 +152,18 @@ class _Counter:
                     own = self._sizes.get(tensor, (self._types.get(tensor, 0),))[0]
                     self._sizes[tensor] = own or CODES.get(name.lower(), 0), tuple(dims)
 
-    def measure(self, given: Given, costs: Costs) -> None:
-        flat, sampler = self._flat, Sampler(self._flat, given)
+    def measure(self, sampler: Sampler, plans: list[SizePlan], costs: Costs) -> None:
         with transaction() as edit:
-            named = _name_nodes(flat)
-            with runnable(flat, exact=False) as model:  # the kernels that users will run
-                _, feed, trace = sampler.first(model.trace, "it", customary_plans(flat))
-            self.infer(feed)
-            self.replay(trace, named)
-            costs.inputs, costs.trace = describe_feed(feed), trace
+            named = _name_nodes(self._flat)
+            with runnable(self._flat, exact=False) as model:  # the kernels that users will run
+                samples = sampler.sample(model.trace, preferred=plans)
+            for _, feed, trace in samples:
+                self.infer(feed)
+                self.replay(trace, named)
+                costs.inputs, costs.trace = describe_feed(feed), trace
             edit.roll_back()
+        if not samples:  # now that the nodes have their names again
+            raise Error(f"it does not run {sampler.failure}")
 
 
 def _name_nodes(flat: Graph) -> dict[str, Node]:
@@ -182,26 +182,23 @@ def _name_nodes(flat: Graph) -> dict[str, Node]:
     return named
 
 
-def _inferred(flat: Graph, feed: Feed) -> _Counter | str:
-    counter = _Counter(flat)
-    return "its sizes do not fit" if counter.infer(feed).failures else counter
-
-
 def find_costs(flat: Graph, given: Given, run: bool) -> Costs:
     """For a model without calls. Without a run, each node counts once, in any branch or loop."""
     counter, costs = _Counter(flat), Costs()
+    sampler, plans = Sampler(flat, given), customary_plans(flat)
     if run:
         try:
-            counter.measure(given, costs)
+            counter.measure(sampler, plans, costs)
         except Error as error:
             costs.failure = str(error)
     if costs.trace is None:
-        sampler, plans = Sampler(flat, given), customary_plans(flat)
-        if fitting := sampler.sample(partial(_inferred, flat), preferred=plans):
-            _, feed, counter = fitting[0]
-        else:
-            counter.infer(feed := sampler.make(plans[0], seed=0))
+        feed = sampler.make(plans[0], seed=0)
         costs.inputs = describe_feed(feed)
+        if (given.values or given.sizes or given.shapes) and (
+            objection := sampler.sizes.objection(feed)
+        ):
+            raise Error(f"the model does not run on {costs.inputs}: {objection}")
+        counter.infer(feed)
         for node in counter.costs:
             counter.count(node)
     costs.nodes = list(counter.costs.values())

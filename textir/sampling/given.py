@@ -30,6 +30,7 @@ Shapes = Mapping[str, Sequence[int]]
 
 _SIZE = re.compile(r"[0-9]{1,18}")
 _MAX_RANK = 32  # NumPy 1's
+_MAX_DESCRIBED = 8
 
 
 @dataclass
@@ -73,7 +74,14 @@ def describe_feed(feed: Feed) -> str:
         shown = f"{item:.7g}" if isinstance(item, float) else clip(repr(item), 30)
         return f"{name}{shape if value.ndim else ''}={shown}"
 
-    return ", ".join(describe(clip(name, 40), v) for name, v in feed.items()) or "no inputs"
+    # A cache is dozens of inputs that are alike. The first of them stands for the rest.
+    shown: dict[Any, str] = {}
+    for name, value in feed.items():
+        is_alike = len(feed) > _MAX_DESCRIBED and getattr(value, "ndim", 0) > 2
+        shown.setdefault(value.shape if is_alike else name, describe(clip(name, 40), value))
+    texts = list(shown.values())[:_MAX_DESCRIBED]
+    more = f" and {len(feed) - len(texts):,} more" * (len(feed) > len(texts))
+    return ", ".join(texts) + more or "no inputs"
 
 
 def as_given(graph: Graph, settings: Inputs, shapes: Shapes | None = None) -> Given:

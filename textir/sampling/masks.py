@@ -14,17 +14,36 @@ from textir.analysis.dependence import elements_read
 from textir.ir.graph import Graph
 from textir.ir.rewiring import true_inputs
 from textir.ir.tensor import Tensor
+from textir.ir.walk import nested_nodes
 from textir.operators.traits import ATTENTION, qualified_op
 from textir.sampling.given import Feed, Given
 
 GAPS, EMPTY, VALUES = "gaps", "a row of zeros", "values other than 0 and 1"
+_COUNTING = "com.microsoft.GroupQueryAttention"
+
+
+def counted_masks(graph: Graph) -> list[Tensor]:
+    """Return the masks whose sums tell GroupQueryAttention how far each row reaches.
+
+    It takes the new tokens to end there, so a zero would put them among the cached ones.
+    """
+    lengths = [node.input(5) for node in nested_nodes(graph) if qualified_op(node) == _COUNTING]
+    if not any(lengths):
+        return []
+    sources = flow_of(graph.nodes).upstream(filter(None, lengths), elements_read)
+    return [
+        t
+        for t in true_inputs(graph)
+        if t in sources and len(t.shape or ()) == 2 and t not in lengths
+    ]
 
 
 class Masks:
     """The inputs that are made up as masks: booleans and wide integers that index no table."""
 
     def __init__(self, graph: Graph, given: Given) -> None:
-        made_up = [t for t in true_inputs(graph) if t.name not in given]
+        full = counted_masks(graph)
+        made_up = [t for t in true_inputs(graph) if t.name not in given and t not in full]
         self._inputs = [t for t in made_up if not find_boundary_values([t], {}).limit]
         self._graph = graph
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from textir.analysis.boundary_values import find_boundary_values
 from textir.analysis.describe import describe_type
-from textir.errors import Error, clip, quoted
+from textir.errors import Error, quoted
 from textir.ir import dtypes
 from textir.ir.graph import Graph
 from textir.ir.node import Node
@@ -20,7 +20,8 @@ from textir.ir.rewiring import true_inputs
 from textir.ir.tensor import Constant, Tensor
 from textir.ir.value_type import TENSOR, ValueType
 from textir.sampling.given import Feed, Given, describe_feed
-from textir.sampling.sizes import USUAL_PLANS, InputShapes, SizePlan
+from textir.sampling.masks import counted_masks
+from textir.sampling.sizes import VARIED_PLANS, InputShapes, SizePlan
 from textir.sampling.styles import ONE_SIDED, PLAIN, Style, any_style, draw
 
 _MAX_ELEMENTS = 1 << 27
@@ -39,16 +40,11 @@ class Sample(NamedTuple, Generic[Result]):
 class Sampler:
     """Makes up what is not given. `twins` are the same inputs in another model to be run.
 
-    `rows` are the entries of tables that lookups should be aimed at. A `run` is any function of a
-    feed; it returns a string to say why the model does not take that.
+    A `run` is any function of a feed; it returns a string to say why the model does not take that.
     """
 
     def __init__(
-        self,
-        graph: Graph,
-        given: Given,
-        twins: Mapping[Tensor, Tensor] | None = None,
-        rows: Mapping[Node, list[int]] | None = None,
+        self, graph: Graph, given: Given, twins: Mapping[Tensor, Tensor] | None = None
     ) -> None:
         self._given, self._names = given, [tensor.name for tensor in graph.inputs]
         twins, inputs = twins or {}, true_inputs(graph)
@@ -58,17 +54,31 @@ class Sampler:
         made_up = [tensor for tensor in made_up if tensor.name not in given.values]
         self._required = required | {t for t in twins if not isinstance(twins[t], Constant)}
         self._types = {t: _input_type(t, given.shapes.get(t.name)) for t in made_up}
-        self._boundaries = {
-            t: find_boundary_values([t, twins[t]] if t in twins else [t], rows or {})
-            for t in made_up
-        }
-        self._seeds = count()
+        self._twins = twins
+        self.aim_at({})
+        #: The masks that are made up as all ones.
+        self.full_masks = [t for t in counted_masks(graph) if t.name not in given]
         self.sizes = InputShapes(graph, made_up, given, twins)
         self.are_all_given = not made_up
         #: In the order in which they are tried: those that fitted last come first.
-        self.plans = list(USUAL_PLANS[: 1 if self.are_all_given else None])
-        #: The first feed that the model did not take, and why, as in "on x[2,7]: ...".
-        self.failure = ""
+        self.plans = [VARIED_PLANS[0]] if self.are_all_given else self.sizes.usual_plans()
+        self._refused: tuple[Feed, str] | None = None
+
+    def aim_at(self, rows: Mapping[Node, list[int]]) -> None:
+        """Start anew, and also aim lookups at these entries of their tables."""
+        twins, self._seeds = self._twins, count()
+        self._boundaries = {
+            t: find_boundary_values([t, twins[t]] if t in twins else [t], rows) for t in self._types
+        }
+
+    @property
+    def failure(self) -> str:
+        """The first feed that the model did not take, and why, as in "on x[2,7]: ..."."""
+        if self._refused is None:
+            return ""
+        feed, reason = self._refused
+        causes = filter(None, (self.sizes.mislabelled(feed), self.sizes.objection(feed) or reason))
+        return f"on {describe_feed(feed)}: {'; '.join(causes)}"
 
     def make(self, plan: SizePlan, style: Style = PLAIN, seed: int | None = None) -> Feed:
         """Without a `seed`, the values are new at each call, and the same in each process."""
@@ -83,6 +93,8 @@ class Sampler:
             own = any_style(boundaries, generator) if style.apart else style
             if (fill := self._given.fills.get(tensor.name)) is not None:
                 feed[tensor.name] = np.full([] if known.shape is None else shape, fill, fill.dtype)
+            elif tensor in self.full_masks:
+                feed[tensor.name] = np.ones(shape, tensor.dtype)
             elif tensor not in self._required and _keeps_default(tensor, style, generator):
                 continue
             elif known.kind == "sequence_type":
@@ -94,6 +106,9 @@ class Sampler:
             else:
                 feed[tensor.name] = draw(known, shape, boundaries, own, generator)
         return {name: feed[name] for name in self._names if name in feed}
+
+    def is_affordable(self, plan: SizePlan) -> bool:
+        return sum(map(math.prod, self.sizes.shapes(plan).values())) <= _MAX_ELEMENTS
 
     def sample(
         self,
@@ -112,7 +127,7 @@ class Sampler:
         for plan in plans[: 1 if self.are_all_given else None]:
             started, feed = time.monotonic(), self.make(plan, style)
             if isinstance(result := run(feed), str):
-                self.failure = self.failure or f"on {clip(describe_feed(feed), 200)}: {result}"
+                self._refused = self._refused or (feed, result)
                 if time.monotonic() - started > patience:
                     break
             else:

@@ -3,11 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from textir.analysis.sizes.trial_sizes import dim_key
+from textir.analysis.sizes.algebra import Term, is_variable, substitute
+from textir.analysis.sizes.demand_words import describe_demand
+from textir.analysis.sizes.demands import AT_LEAST, EQUAL, Demand
+from textir.analysis.sizes.input_demands import InputDemands, dim_key
+from textir.analysis.sizes.solving import Sizes, breaking_sizes, fitting_sizes, is_met
+from textir.diagnostics import Diagnostic
+from textir.errors import clip, quoted
 from textir.ir.graph import Graph
 from textir.ir.rewiring import true_inputs
 from textir.ir.tensor import Tensor
@@ -16,7 +23,10 @@ from textir.sampling.given import Feed, Given
 
 
 class SizePlan(NamedTuple):
-    """The size of a leading free dim, of the first other one, and the step to each further one."""
+    """The size of a leading free dim, of the first other one, and the step to each further one.
+
+    They are wishes: a dim gets the nearest size that the model's demands allow.
+    """
 
     batch: int
     first: int
@@ -27,17 +37,19 @@ class SizePlan(NamedTuple):
     single: int | None = None
     #: Of an input that declares none.
     rank: int = 1
+    #: The subgraphs whose demands count too, such as "then_branch", before those of the others.
+    branch: str = ""
+    #: The sizes of some variables, whatever the demands are.
+    exact: tuple[tuple[Any, int], ...] = ()
 
 
+VARIED_PLANS = (SizePlan(2, 7, 2), SizePlan(3, 16, 4), SizePlan(1, 33, 2))
 #: For models that take a whole window of samples.
 LONG_PLANS = (SizePlan(2, 256, last_only=True), SizePlan(2, 512, last_only=True))
-#: The later plans are for models that need a batch of one, equal dims, or round sizes.
-USUAL_PLANS = (
-    *(SizePlan(2, 7, 2), SizePlan(3, 16, 4), SizePlan(1, 33, 2), SizePlan(2, 8), SizePlan(1, 32)),
-    *(SizePlan(1, 64), SizePlan(4, 4), SizePlan(1, 224), *LONG_PLANS),
-)
+#: For demands that inference does not see: equal dims, round sizes, or a window.
+_BLIND_PLANS = (SizePlan(2, 8), SizePlan(1, 64), SizePlan(1, 224), *LONG_PLANS)
 MAX_AIMED_SIZE = 4096
-_MAX_AIMED_SIZES, _MAX_SINGLE_DIMS, _MAX_STRIDE = 8, 4, 8
+_MAX_AIMED_SIZES, _MAX_SINGLE_DIMS, _MAX_STRIDE, _MAX_COMPARED = 8, 4, 8, 16
 
 
 def customary_plans(graph: Graph) -> list[SizePlan]:
@@ -52,7 +64,8 @@ class InputShapes:
     def __init__(
         self, graph: Graph, made_up: Iterable[Tensor], given: Given, twins: Mapping[Tensor, Tensor]
     ) -> None:
-        self._given = given
+        self._graph, self._given, self._twins = graph, given, twins
+        self._solved: dict[SizePlan, dict[Tensor, list[int]]] = {}
         self._declared = {t: given.shapes.get(t.name, t.shape) for t in made_up}
         self._fixed: dict[Any, int] = dict(given.sizes)
         for tensor in true_inputs(graph):
@@ -63,7 +76,104 @@ class InputShapes:
                 if is_size(size) and not is_size(dim):
                     self._fixed[dim_key(tensor, axis)] = size
 
+    @cached_property
+    def _model(self) -> InputDemands:
+        return InputDemands.of(self._graph)
+
+    @cached_property
+    def _has_choice(self) -> bool:
+        return any(map(self._free_axes, self._declared))
+
+    def usual_plans(self) -> list[SizePlan]:
+        """Return the plans to try, in turn."""
+        bodies = {each.body: None for each in self._model.placed} if self._has_choice else {}
+        within = [plan._replace(branch=name) for plan in VARIED_PLANS for name in bodies if name]
+        within = [p for p in within if self.shapes(p) != self.shapes(p._replace(branch=""))]
+        return [*VARIED_PLANS, *within, *_BLIND_PLANS]
+
     def shapes(self, plan: SizePlan) -> dict[Tensor, list[int]]:
+        if plan not in self._solved:
+            shapes = self._wished(plan)
+            if self._has_choice:
+                demands, preferred, fixed = self._problem(plan, shapes)
+                sizes = fitting_sizes(demands, preferred, fixed | dict(plan.exact))
+                for (tensor, axis), dim in self._model.dims.items():
+                    size = substitute(dim, sizes)
+                    if tensor in shapes and axis in self._free_axes(tensor):
+                        shapes[tensor][axis] = max(size, 0) if isinstance(size, int) else 1
+            self._solved[plan] = shapes
+        return self._solved[plan]
+
+    def _problem(
+        self, plan: SizePlan, wished: Mapping[Tensor, list[int]]
+    ) -> tuple[list[Demand], Sizes, Sizes]:
+        """Return the demands, the most important first, and the preferred and the fixed sizes."""
+        model, demands = self._model, list[Demand]()
+        preferred, fixed = dict.fromkeys(model.variables, plan.first), Sizes()
+        for (tensor, axis), dim in reversed(model.dims.items()):
+            shape = wished.get(tensor) or tensor.shape or ()
+            size = self._fixed.get(dim_key(tensor, axis), shape[axis] if axis < len(shape) else 1)
+            is_open = tensor in wished and axis in self._free_axes(tensor)
+            if is_variable(dim) and isinstance(size, int) and size >= 0:
+                (preferred if is_open else fixed)[min(dim.variables)] = size
+            elif is_open:
+                demands.append(Demand(AT_LEAST, dim, 1))
+            elif isinstance(size, int) and size >= 0:
+                demands.append(Demand(EQUAL, dim, size))
+        demands = [*dict.fromkeys(demands), *model.usual]
+        if plan.branch:
+            within = sorted(model.placed, key=lambda each: each.body != plan.branch)
+            demands += [each.demand for each in within if each.body]
+        return demands, preferred, fixed
+
+    def objection(self, feed: Feed) -> str:
+        """Say the simplest demand that the sizes of a feed do not meet, if any, and its node."""
+        sizes = self._sizes_in(feed)
+        for each in sorted(self._model.placed, key=lambda each: len(each.demand.variables)):
+            demand = each.demand
+            if each.is_certain and demand.variables <= sizes.keys() and not is_met(demand, sizes):
+                return Diagnostic("shape", describe_demand(demand, self._model), each.node)
+        return ""
+
+    def mislabelled(self, feed: Feed) -> str:
+        """Say which input of a feed has another size than its dim's name stands for, if any."""
+        sizes = self._sizes_in(feed)
+        for (tensor, axis), dim in self._model.dims.items():
+            size, meant = _size_at(feed, tensor, axis), substitute(dim, sizes)
+            if size is not None and isinstance(meant, int) and size != meant:
+                return f"dim {axis} of {quoted(tensor.name)} is {size}, but {clip(dim)} is {meant}"
+        return ""
+
+    def _sizes_in(self, feed: Feed) -> Sizes:
+        found = {v: _size_at(feed, *place) for v, place in self._model.variables.items()}
+        return {variable: size for variable, size in found.items() if size is not None}
+
+    def plans_apart(self, other: Graph) -> tuple[list[SizePlan], list[SizePlan]]:
+        """Return plans that only this model allows, and ones that only the `other` does."""
+        if not self._has_choice:
+            return [], []
+        model, plan = InputDemands.of(other), VARIED_PLANS[0]
+        meanings: dict[Any, Term] = {}
+        for tensor, twin in self._twins.items():
+            for axis, dim in enumerate(self._model.facts.shape(tensor) or ()):
+                size: Any = dim
+                if is_variable(theirs := model.dims.get((twin, axis), 0)):
+                    meanings.setdefault(theirs, size)
+        ours, preferred, fixed = self._problem(plan, self._wished(plan))
+
+        def breaking(broken: list[Demand], kept: list[Demand]) -> list[SizePlan]:
+            own = [demand for demand in broken if demand not in kept][:_MAX_COMPARED]
+            found = (breaking_sizes(d, kept, preferred, fixed, MAX_AIMED_SIZE) for d in own)
+            return [*{plan._replace(exact=tuple(s.items())): None for s in found if s}]
+
+        certain, usual = (
+            [d.at(meanings) for d in demands if d.variables <= meanings.keys()]
+            for demands in (model.certain, model.usual)
+        )
+        labels = [demand for demand in ours if demand not in self._model.usual]
+        return breaking(certain, ours), breaking(self._model.certain, labels + usual)
+
+    def _wished(self, plan: SizePlan) -> dict[Tensor, list[int]]:
         chosen, found, others = dict(self._fixed), {}, 0
         for tensor, declared in self._declared.items():
             dims, shape = (None,) * plan.rank if declared is None else declared, []
@@ -120,3 +230,8 @@ class InputShapes:
             ]:
                 for near in (size, size + 1):
                     yield from (SizePlan(1, near), SizePlan(near, 7))
+
+
+def _size_at(feed: Feed, tensor: Tensor, axis: int) -> int | None:
+    value = feed.get(tensor.name)
+    return value.shape[axis] if isinstance(value, np.ndarray) and axis < value.ndim else None

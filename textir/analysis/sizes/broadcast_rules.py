@@ -166,5 +166,7 @@ def _grouped(given: KnownOperands) -> Dims:
             given.demand(EQUAL, cache[3], width)
         else:
             width = cache[3]
+    # Several new tokens after a past are taken for one row alone.
+    given.demand(EQUAL, batch, 1, cases=maximum(length - 1, 0) * maximum(total - length, 0))
     given.assume(EQUAL, total, past + length)  # only for made-up inputs to follow
     return [batch, groups, maximum(past, total), width]
