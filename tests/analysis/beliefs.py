@@ -43,12 +43,21 @@ class Refutation:
                 if not below or np.array(above / below, array.dtype) != actual:
                     self.faults.append(f"{tensor.name} holds {actual}, not {above} / {below}")
 
-    def broken_demands(self, nodes, enforced):
-        demands = (d for node in nodes for d in self.facts.demands.get(node, ()))
-        return [d for d in demands if d.is_enforced == enforced and d.holds(self.sizes) is False]
+    def demands(self, nodes):
+        return [demand for node in nodes for demand in self.facts.demands.get(node, ())]
+
+    def doubtful_joins(self):
+        """onnxruntime runs a Concat whose empty operand does not fit. The standard forbids that."""
+        joins = self.demands(node for node in self.facts.demands if node.op == "Concat")
+        return [demand for demand in joins if not demand.holds(self.sizes)]
 
     def verdict(self, graph):
         """Nothing is promised for sizes that break an assumption."""
-        if self.broken_demands(self.facts.demands, enforced=False):
+        assumed = [d for d in self.demands(self.facts.demands) if not d.is_enforced]
+        if any(demand.holds(self.sizes) is False for demand in assumed):
             return []
-        return self.faults + [f"it ran, yet {d}" for d in self.broken_demands(graph.nodes, True)]
+        for join in self.doubtful_joins():
+            if self.facts.fitting or int in (type(join.left), type(join.right)):
+                return []
+        asked = self.demands(node for node in graph.nodes if node.op != "Concat")
+        return self.faults + [f"it ran, yet {d}" for d in asked if d.holds(self.sizes) is False]

@@ -150,7 +150,7 @@ def _trip_count(given: KnownOperands) -> Term | None:
 
 
 def _if_never_run(given: KnownOperands, known: ValueType) -> ValueType:
-    """After no trips, onnxruntime has 0 for each dim of a scan output that it could not infer."""
+    """After no trips, onnxruntime has 0 for each dim that it could not infer, or a rank of 1."""
     loop = given.node
     if not known.shape:
         return known
@@ -160,8 +160,12 @@ def _if_never_run(given: KnownOperands, known: ValueType) -> ValueType:
         if is_by_sizes and _is_true(given, loop.input(1)) and given.assume(AT_LEAST, limit, 1):
             return known
     results = loop.bodies()[0].outputs[given.output + 1 :]
-    stated = (results[0].shape if results else None) or [None] * (len(known.shape) - 1)
-    return in_common(known, [known.shape[0], *(d if is_size(d) else None for d in stated)])
+    stated = results[0].shape if results else None
+    if stated is None and given.inferred and given.facts.fitting:
+        stated = (None,) * (len(known.shape) - 1)
+    if stated is None:
+        return in_common(known, None)
+    return in_common(known, [known.shape[0], *(dim if is_size(dim) else None for dim in stated)])
 
 
 _SHAPES = {"If": _of_branches, "Loop": _of_loop, "Scan": _of_scan, "SequenceMap": _of_scan}

@@ -270,7 +270,7 @@ class Facts:
             known = known.with_shape(_fixed(dim) if dim in vague else dim for dim in known.shape)
         known = self.assumed.get(tensor) or known
         self.unreliable.values.discard(tensor)
-        if owner and not self.unreliable.values.isdisjoint(owner.inputs):
+        if owner and is_passed and not self.unreliable.values.isdisjoint(owner.inputs):
             self.unreliable.values.add(tensor)
             known = known and known.changed(known.elem_type, None, known.kind)
         if owner and owner.standard_op in _MAPS and (known is None or known.kind == TENSOR):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Callable, Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -94,7 +95,7 @@ def _with_ones(given: KnownOperands) -> Dims:
 
 @shape_rule("Concat")
 def _concatenated(given: KnownOperands) -> Dims:
-    """The other dims are the last operand's: onnxruntime ignores those of an empty cache."""
+    """The standard wants the other dims equal, but onnxruntime ignores those of an empty value."""
     shapes = [given.shape(index) for index in range(len(given.node.inputs))]
     along, dims = given.attr("axis") % len(shapes[0]), []
     shapes.sort(key=lambda shape: 0 not in shape)
@@ -102,7 +103,8 @@ def _concatenated(given: KnownOperands) -> Dims:
         if axis == along:
             dims.append(sum(column))
             continue
-        dims.append(column[-1])
+        is_certain = given.facts.fitting or len(set(column)) == 1
+        dims.append(column[-1] if is_certain else opaque("Concat", axis, *chain(*shapes)))
         for dim in column[:-1]:
             given.demand(EQUAL, dim, column[-1])
     return dims
