@@ -80,19 +80,25 @@ class AnalysisCache:
                     return
                 if "index" in vars(self):
                     self.index.update(change, self.structure)
-                if self.has_facts:
-                    self._infer_again(change)
-                else:
+                if not self.has_facts:
                     self._revisited = None
+                elif self._infer_again(change) and self.facts.has_stale_signature():
+                    self.forget()
             except BaseException:
                 self.forget()
                 raise
         if self._steps is not None:
             self._steps.append(change)
 
-    def _infer_again(self, change: LocalChange) -> None:
-        """Revisit the stale nodes in running order, going on only while their results change."""
+    def _infer_again(self, change: LocalChange) -> bool:
+        """Revisit the stale nodes in running order, going on only while their results change.
+
+        Return whether the names of the inputs' dims may stand for other sizes now.
+        """
         facts, structure = self.facts, self.structure
+        is_in_doubt = bool(facts.signature.overruled) or any(
+            tensor in change.fields for tensor in self.graph.inputs if isinstance(tensor, Variable)
+        )
         for node in change.removed:
             facts.forget(node)
         stale = set(change.nodes)
@@ -112,11 +118,14 @@ class AnalysisCache:
             node = heapq.heappop(waiting)[2]
             if self._revisited is not None:
                 self._revisited[node] = None
+            demands = facts.demands.get(node)
             for tensor in facts.revisit(node):
                 for reader in structure.readers(tensor):
                     if reader not in stale:
                         stale.add(reader)
                         heapq.heappush(waiting, (structure.rank[reader], id(reader), reader))
+            is_in_doubt |= facts.demands.get(node) != demands
+        return is_in_doubt
 
     def take(self) -> tuple[LocalChange, list[Node] | None] | None:
         """Return all that changed since the last call, with the nodes inferred again, if local."""

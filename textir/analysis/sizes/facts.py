@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -93,6 +93,7 @@ class Facts:
         self.unreliable = UnreliableSizes()
         self.call_sizes = CallSizes()
         self._entries: dict[Tensor, Array | None] = {}
+        self._by_content: dict[Hashable, Array | None] = {}
         self._unknowns: dict[Hashable, Size] = {}
         self._signature: Signature | None = None
         self._inference = NodeInference(self.opsets, self.calls)
@@ -105,11 +106,16 @@ class Facts:
             self._signature = checked_signature(self.root, self._demands_under)
         return self._signature
 
-    def _demands_under(self, signature: Signature) -> list[Demand]:
+    def has_stale_signature(self) -> bool:
+        return self._signature not in (None, checked_signature(self.root, self._demands_under))
+
+    def _demands_under(self, signature: Signature) -> Iterator[Demand]:
         probe = Facts(self.root, self.root, fitting=True, calls=self.calls)
         probe._signature, probe._inference = signature, self._inference
-        probe.gather(self.root)
-        return [d for node in self.root.nodes for d in probe.demands.get(node, ()) if d.is_enforced]
+        probe.enter(self.root)
+        for node in _in_order(self.root):
+            probe._gather_node(node)
+            yield from (demand for demand in probe.demands.get(node, ()) if demand.is_enforced)
 
     def trial(self, owner: Node) -> Facts:
         """Return facts in which a node's subgraphs can be gathered without a trace in these."""
@@ -162,7 +168,10 @@ class Facts:
             data = self.values.get(tensor)
             if data is None:
                 return None
-            self._entries[tensor] = constant_entries(data)
+            key = self._inference.content(data) if data.count <= MAX_ENTRIES else None
+            if key not in self._by_content:
+                self._by_content[key] = None if key is None else constant_entries(data)
+            self._entries[tensor] = self._by_content[key]
         return self._entries[tensor]
 
     def symbolic_value(self, tensor: Tensor) -> Array | None:
@@ -369,11 +378,7 @@ class Facts:
         self._gather_nodes(function)
 
     def _gather_nodes(self, scope: Graph) -> None:
-        try:
-            nodes = sorted_nodes(scope)
-        except CycleError:
-            nodes = scope.nodes[:]
-        for node in nodes:
+        for node in _in_order(scope):
             self._gather_node(node)
 
     def _gather_node(self, node: Node) -> None:
@@ -456,6 +461,13 @@ class Facts:
                 self.drop(tensor)
             for inner in body.nodes:
                 self._drop_node(inner)
+
+
+def _in_order(scope: Graph) -> list[Node]:
+    try:
+        return sorted_nodes(scope)
+    except CycleError:
+        return scope.nodes[:]
 
 
 def _fixed(dim: Dim) -> Dim:

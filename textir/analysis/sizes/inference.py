@@ -98,7 +98,7 @@ class NodeInference:
         self._calls = calls
         self._contents: dict[TensorData, Hashable] = {}
 
-    def _content(self, data: TensorData) -> Hashable:
+    def content(self, data: TensorData) -> Hashable:
         """Return the key of the values that inference is shown, or None if it is shown none."""
         if data not in self._contents:
             self._contents[data] = data.content_key() if is_small(data) else None
@@ -127,7 +127,7 @@ class NodeInference:
                 operands.append(None)
             elif (known := types.get(tensor)) is None:
                 return nothing
-            elif (data := values.get(tensor)) and self._content(data):
+            elif (data := values.get(tensor)) and self.content(data):
                 shown = None if is_refused_size(node, tensor, data) else data
                 operands.append((known, shown))
             else:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from textir.analysis.sizes.algebra import (
@@ -59,46 +59,45 @@ def declared_signature(graph: Graph) -> Signature:
     return Signature(sizes, {})
 
 
-def checked_signature(graph: Graph, demands_of: Callable[[Signature], list[Demand]]) -> Signature:
-    """Return the signature, after a look at what the graph demands if each claim is left open."""
+def checked_signature(
+    graph: Graph, demands_of: Callable[[Signature], Iterable[Demand]]
+) -> Signature:
+    """Return the signature after a look at what the graph demands if each claim is left open.
+
+    The first demand that ties a dim to others decides, so the rest of the graph is not inferred.
+    """
     claimed = declared_signature(graph)
     if isinstance(graph, Function) or not claimed.has_claims:
         return claimed
     opened = {name: s if is_variable(s) else named(name) for name, s in claimed.sizes.items()}
-    demands = demands_of(Signature(opened, {}))
+    waiting = {opened[name]: name for name, size in claimed.sizes.items() if not is_variable(size)}
     sizes, overruled = dict(claimed.sizes), {}
-    for name, claim in claimed.sizes.items():
-        if is_variable(claim):
-            continue
-        others = {opened[other]: size for other, size in sizes.items() if other != name}
-        variable = opened[name]
-        about = [demand.at(others) for demand in demands if str(variable) in demand.variables]
-        unmet = [demand for demand in about if not demand.holds({variable: claim})]
-        for wanted in _candidates(unmet, variable):
-            if all(demand.holds({variable: wanted}) for demand in unmet if _says(demand)):
-                sizes[name], overruled[name] = wanted, claim
-                break
+    for demand in demands_of(Signature(opened, {})):
+        for variable in [v for v in waiting if _ties(demand, v)]:
+            name = waiting.pop(variable)
+            about = demand.at({opened[other]: s for other, s in sizes.items() if other != name})
+            if not about.holds({variable: sizes[name]}) and (wanted := _solved(about, variable)):
+                overruled[name], sizes[name] = sizes[name], wanted
+        if not waiting:
+            break
     return Signature(sizes, overruled)
 
 
-def _says(demand: Demand) -> bool:
-    """Whether it ties sizes to each other, which a limit such as 512 positions does not."""
-    return len(variables(demand.left) | variables(demand.right)) > 1
+def _ties(demand: Demand, variable: Size) -> bool:
+    """A limit, such as 512 positions, ties a dim to no other."""
+    sides = variables(demand.left) | variables(demand.right)
+    return str(variable) in sides and int not in (type(demand.left), type(demand.right))
 
 
-def _candidates(demands: list[Demand], variable: Size) -> Iterator[Size]:
-    """Yield the sizes that a dim would have if the two sides of a demand were equal."""
-    for demand in demands:
-        gap = demand.left - demand.right
-        choices: tuple[Term, ...] = (variable - gap, variable + gap, demand.left, demand.right)
-        for size in choices:
-            if (
-                isinstance(size, Size)
-                and str(variable) not in size.variables
-                and not is_unnamed(size)
-            ):
-                if size.least >= 0:
-                    yield size
+def _solved(demand: Demand, variable: Size) -> Size | None:
+    """Return the size that a dim has if the two sides of a demand are equal."""
+    gap = demand.left - demand.right
+    choices: tuple[Term, ...] = (variable - gap, variable + gap, demand.left, demand.right)
+    for size in choices:
+        if isinstance(size, Size) and str(variable) not in size.variables and not is_unnamed(size):
+            if size.least >= 0 and demand.holds({variable: size}):
+                return size
+    return None
 
 
 def stands_twice(shape: tuple[Dim, ...]) -> set[Dim]:
