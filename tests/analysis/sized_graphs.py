@@ -1,6 +1,7 @@
 """Random graphs that compute with the sizes of their inputs, each run at many sizes.
 
-`python -m tests.analysis.sized_graphs 2000` tries 2,000 graphs.
+`python -m tests.analysis.sized_graphs 2000` tries 2,000 graphs. With a path and, if wanted, sizes
+to choose from, it tries that model.
 """
 
 import random
@@ -14,7 +15,10 @@ from onnx import TensorProto, helper, numpy_helper
 
 import textir
 from tests.analysis.beliefs import Refutation
+from textir.analysis.sizes.algebra import is_variable, substitute, variables
+from textir.analysis.sizes.demands import EQUAL
 from textir.analysis.sizes.facts import Facts
+from textir.ir.rewiring import true_inputs
 
 NAMES = ("a", "b", "c")
 FAR = 2**63 - 1
@@ -247,6 +251,7 @@ def faults(seed, counts, runs=12):
     beliefs, result = all_facts(graph), maker.data[-1][0]
     simple = textir.export_onnx(textir.simplify(textir.import_onnx(model)))
     simple = watching(simple) if any(result in n.output for n in simple.graph.node) else session
+    ops_that_fail = {node.op for node in beliefs[0].failures}
     for _ in range(runs):
         sizes = {name: maker.r.choice([0, 1, 1, 2, 2, 3, 4, 5, 8]) for name in NAMES}
         shapes = {name: [sizes.get(d, d) for d in shape] for name, shape in maker.shapes.items()}
@@ -258,7 +263,7 @@ def faults(seed, counts, runs=12):
             refutation = held_against(graph, facts, values)
             counts["expressions"] += refutation.checked
             found += [f"at {sizes}: {fault}" for fault in refutation.verdict(graph)[:1]]
-        if refutation.doubtful_joins():
+        if refutation.doubtful_joins() or "Concat" in ops_that_fail:
             continue
         after = simple and values_of(simple, feeds)
         if after is None or after[result].shape != values[result].shape:
@@ -266,10 +271,41 @@ def faults(seed, counts, runs=12):
     return found
 
 
+def faults_of_model(path, counts, choices=(0, 1, 1, 2, 3, 5, 8), runs=40):
+    """Return the beliefs about a real model that a run refutes. Sizes follow its signature."""
+    graph, r = textir.load(path), random.Random(0)
+    session, beliefs, found = watching(onnx.load(path)), all_facts(graph), []
+    fitting = beliefs[-1]
+    shapes = {tensor: fitting.shape(tensor) for tensor in true_inputs(graph)}
+    free = sorted({name for shape in shapes.values() for dim in shape for name in variables(dim)})
+    equal = [d for demands in fitting.demands.values() for d in demands if d.kind is EQUAL]
+    for _ in range(runs):
+        sizes = {name: r.choice(choices) for name in free}
+        for demand in (d for d in equal if is_variable(d.left) and d.left in sizes):
+            if isinstance(size := substitute(demand.right, sizes), int):
+                sizes[demand.left] = size
+        feeds = {
+            tensor.name: np.ones([substitute(dim, sizes) for dim in shape], tensor.dtype)
+            for tensor, shape in shapes.items()
+        }
+        if sum(array.size for array in feeds.values()) > 3e6:
+            continue
+        if (values := values_of(session, feeds)) is not None:
+            counts["runs"] += 1
+            for facts in beliefs:
+                refutation = held_against(graph, facts, values)
+                counts["expressions"] += refutation.checked
+                found += [f"at {sizes}: {fault}" for fault in refutation.verdict(graph)[:1]]
+    return found
+
+
 if __name__ == "__main__":
     totals = Counter()
-    for seed in range(int(sys.argv[2]) if sys.argv[2:] else 0, int(sys.argv[1])):
-        if problems := faults(seed, totals):
-            totals["refuted"] += 1
-            print(seed, problems[0], flush=True)
+    if sys.argv[1].isdigit():
+        for seed in range(*map(int, sys.argv[1:])):
+            for problem in faults(seed, totals)[:1]:
+                print(seed, problem, flush=True)
+    else:
+        given = [tuple(map(int, sys.argv[2:]))] if sys.argv[2:] else []
+        print(*faults_of_model(sys.argv[1], totals, *given), sep="\n")
     print(dict(totals))

@@ -23,11 +23,24 @@ def infer(graph: Graph, *, report: Reporter = ignore) -> Graph:
         report(note(f"restated {names}, which did not fit what is computed"))
     for node, failure in list(facts.failures.items())[:3]:
         report(warning(f"nothing is known after {quoted(node.label)}: {inference_gist(failure)}"))
+    ends = set(graph.outputs)
     for tensor in (tensor for node in nested_nodes(graph) for tensor in node.outputs):
         if isinstance(tensor, Variable) and (found := facts.stated(tensor)):
             stated = None if tensor in facts.conflicts else tensor.value_type
+            if stated and stated.shape and tensor not in ends:
+                stated = _without_counters(stated, found)
             tensor.value_type = refined(stated, found)
     return graph
+
+
+def _without_counters(stated: ValueType, found: ValueType) -> ValueType:
+    """ONNX's own inference calls a size that it cannot compute `unk__` and a number."""
+    if stated.shape is None or found.shape is None or len(stated.shape) != len(found.shape):
+        return stated
+    pairs = zip(stated.shape, found.shape, strict=True)
+    return stated.with_shape(
+        new if new is not None and str(old).startswith("unk__") else old for old, new in pairs
+    )
 
 
 def refined(stated: ValueType | None, found: ValueType) -> ValueType:

@@ -24,7 +24,7 @@ UNNAMED = "\x01"
 _MAX_ATOMS, _MAX_COEFFICIENT = 48, 2**40
 #: A proof of an inequality takes this many atoms apart, each of at most this many operands.
 _PROOF_DEPTH, _PROOF_WIDTH = 4, 3
-_PLAIN_NAME = re.compile(r"[^\W\d](?:[\w.: ]*\w)?")
+PLAIN_NAME = re.compile(r"[^\W\d](?:[\w.: ]*\w)?")
 _CACHED = 1 << 14
 
 
@@ -147,7 +147,7 @@ def _atom(text: str, op: str, operands: Iterable[Term], least: float, most: floa
 
 def named(name: str) -> Size:
     """Return the variable of a name. One that could be read as more than a name is quoted."""
-    size = _atom(name if _PLAIN_NAME.fullmatch(name) else repr(name), "", (), 0, math.inf)
+    size = _atom(name if PLAIN_NAME.fullmatch(name) else repr(name), "", (), 0, math.inf)
     assert isinstance(size, Size)
     return size
 
@@ -256,7 +256,7 @@ def _is_natural(terms: Polynomial, depth: int) -> bool:
 def _one_of(op: str, given: Iterable[Term], hides: Callable[[Term, Term], bool]) -> Term:
     """Return an operation whose result is one of its operands, less those that another hides."""
     kept: list[Term] = []
-    for term in sorted({part: None for each in given for part in _parts(op, each)}, key=_rank):
+    for term in sorted({part: None for each in given for part in operands_of(op, each)}, key=_rank):
         if not any(hides(other, term) for other in kept):
             kept = [other for other in kept if not hides(term, other)] + [term]
     if len(kept) == 1:
@@ -271,7 +271,8 @@ def _rank(term: Term) -> tuple[bool, int, str]:
     return isinstance(term, int), len(str(term)), str(term)
 
 
-def _parts(op: str, term: Term) -> tuple[Term, ...]:
+def operands_of(op: str, term: Term) -> tuple[Term, ...]:
+    """Return the operands of a term that is this operation, and else the term alone."""
     if isinstance(term, Size) and (atom := term.terms[0][0][0]).op == op and atom == str(term):
         return atom.operands
     return (term,)
@@ -305,7 +306,7 @@ def is_zero(term: Term) -> Term:
     """Return what is 1 where a term is 0, and else 0."""
     if isinstance(term, int) or at_least(term, 1) or at_least(-1, term):
         return int(term == 0)
-    term = -term if term.terms[0][1] < 0 else term
+    term //= math.gcd(*(c for _, c in term.terms)) * (-1 if term.terms[0][1] < 0 else 1)
     return _atom(f"({term} == 0)", "==", (term,), 0, 1)
 
 

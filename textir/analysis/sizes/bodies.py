@@ -13,7 +13,7 @@ import numpy as np
 
 from textir.analysis.sizes.algebra import Term, choose, maximum
 from textir.analysis.sizes.demands import AT_LEAST
-from textir.analysis.sizes.given import NOT_KNOWN, Dims, KnownOperands, in_common, preferred
+from textir.analysis.sizes.given import NOT_KNOWN, Dims, KnownOperands, fixed, in_common, preferred
 from textir.analysis.sizes.inference import Inferred
 from textir.analysis.sizes.unreliable import may_deviate_within
 from textir.ir.attributes import AttributeRef
@@ -21,7 +21,7 @@ from textir.ir.dtypes import Array
 from textir.ir.function import Function
 from textir.ir.node import Node
 from textir.ir.tensor import Tensor
-from textir.ir.value_type import TENSOR, Shape, ValueType, is_size
+from textir.ir.value_type import TENSOR, Shape, ValueType
 from textir.ir.walk import nested_nodes
 
 Types = Mapping[Tensor, ValueType]
@@ -165,7 +165,7 @@ def _if_never_run(given: KnownOperands, known: ValueType) -> ValueType:
         stated = (None,) * (len(known.shape) - 1)
     if stated is None:
         return in_common(known, None)
-    return in_common(known, [known.shape[0], *(dim if is_size(dim) else None for dim in stated)])
+    return in_common(known, [known.shape[0], *map(fixed, stated)])
 
 
 _SHAPES = {"If": _of_branches, "Loop": _of_loop, "Scan": _of_scan, "SequenceMap": _of_scan}

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from textir.analysis.calls import has_references
 from textir.analysis.sizes.algebra import is_unnamed
+from textir.analysis.sizes.given import fixed
 from textir.analysis.sizes.reading import is_name
 from textir.ir.node import Node
 from textir.ir.tensor import Tensor
@@ -74,7 +75,7 @@ def _credible(facts: Facts, node: Node | None, declared: Shape | None) -> Shape 
     ):
         return None
     if is_custom(node):  # the declaration is all that defines its result
-        return tuple(dim if is_size(dim) else None for dim in declared)
+        return tuple(map(fixed, declared))
     if None in operands or node.bodies() or has_references(node):
         return None
     return (None,) * len(declared)

@@ -12,6 +12,7 @@ from textir.analysis.sizes.algebra import (
     UNNAMED,
     Term,
     at_least,
+    operands_of,
     size_of,
     substitute,
     terms_of,
@@ -63,6 +64,12 @@ class Demand(NamedTuple):
 
     def simplified(self) -> Demand:
         """Return it without what both sides have in common, and with nothing subtracted."""
+        for whole, clamped in (self[1:3], self[2:0:-1]) if self.kind is not AT_LEAST else ():
+            limits = operands_of("min", clamped)
+            if len(limits) == 2 and whole in limits:
+                limit = limits[limits[0] == whole]
+                if self.kind is EQUAL or at_least(limit, 2):
+                    return self._replace(kind=AT_LEAST, left=limit, right=whole).simplified()
         if self.kind is BROADCASTS or "%" in str(self.left):
             return self
         difference = self.left - self.right

@@ -2,54 +2,45 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
-import numpy as np
-
 from textir.analysis.calls import Calls, has_references
 from textir.analysis.sizes import broadcast_rules, window_rules  # noqa: F401  # they register
-from textir.analysis.sizes.algebra import Size, Term, as_size, bounds, opaque
-from textir.analysis.sizes.bodies import entries_of_branches, handed_in, of_bodies
+from textir.analysis.sizes.algebra import Size, Term, as_size
+from textir.analysis.sizes.bodies import entries_of_branches, of_bodies
 from textir.analysis.sizes.call_sizes import CallSizes
 from textir.analysis.sizes.declared import agreeing_declaration, with_declared
 from textir.analysis.sizes.demands import Demand
+from textir.analysis.sizes.entering import input_type
 from textir.analysis.sizes.entries import (
-    WHOLE_FLOATS,
     computed_entries,
-    constant_entries,
-    is_static,
 )
-from textir.analysis.sizes.given import MAX_ENTRIES, NOT_KNOWN, KnownOperands, ruled
-from textir.analysis.sizes.inference import InferenceFailure, Inferred, NodeInference, is_small
-from textir.analysis.sizes.ramps import Ramp, ramp
+from textir.analysis.sizes.given import NOT_KNOWN, KnownOperands, fixed, ruled
+from textir.analysis.sizes.inference import InferenceFailure, Inferred
+from textir.analysis.sizes.known_values import KnownValues
+from textir.analysis.sizes.ramps import ramp
 from textir.analysis.sizes.reading import is_name
-from textir.analysis.sizes.signature import Signature, checked_signature, stands_twice
+from textir.analysis.sizes.signature import Signature, checked_signature
 from textir.analysis.sizes.turns import carried_types
-from textir.analysis.sizes.unreliable import UnreliableSizes
 from textir.ir import dtypes
-from textir.ir.contents import opset_versions
 from textir.ir.data import TensorData
 from textir.ir.dtypes import Array
-from textir.ir.function import Function
 from textir.ir.graph import Graph
 from textir.ir.names import trained_names
 from textir.ir.node import Node
 from textir.ir.order import CycleError, sorted_nodes
 from textir.ir.rewiring import true_inputs
 from textir.ir.tensor import Constant, Tensor, Variable
-from textir.ir.value_type import TENSOR, Dim, Shape, ValueType, is_size
-from textir.ir.walk import defined, reads, roots
+from textir.ir.value_type import TENSOR, Dim, ValueType
+from textir.ir.walk import bulk_allocation, defined, reads, roots
 from textir.operators.constants import constant_value
 
-#: Operators that hand their body one piece of an input at a time.
-_MAPS = ("Scan", "SequenceMap")
 Watcher = Callable[["Facts", Node, Sequence[Tensor], Tensor, ValueType | None], None]
 
 
-class Facts:
+class Facts(KnownValues):
     """Facts about one main graph or function, gathered node by node in running order.
 
     Each dim of a tensor is a number or a `Size`. By default the facts are exact: they hold on every
@@ -67,37 +58,24 @@ class Facts:
         trusting: bool = False,
         calls: Calls | None = None,
     ) -> None:
-        self.root, self.fitting, self.trusting = root, fitting or trusting, trusting
-        self.opsets = opset_versions(root)
-        self.calls = calls or Calls.of(model)
-        self.types: dict[Tensor, ValueType] = {}
-        self.values: dict[Tensor, TensorData] = {}
-        #: Why inference refused a node, and which outputs it gave a type other than the stated.
+        super().__init__(root, calls or Calls.of(model))
+        self.fitting, self.trusting = fitting or trusting, trusting
+        #: Why inference refused a node.
         self.failures: dict[Node, str] = {}
-        self.conflicts: dict[Tensor, ValueType] = {}
         #: Told of each value's node, operands and inferred type, before its declaration is read.
         self.watcher: Watcher | None = None
         #: Types to take for inputs, whatever they declare.
         self.assumed: dict[Tensor, ValueType] = {}
-        #: Names the nodes that an edit must not see through: only their outputs' types are known.
-        self.opaque: Callable[[Node], bool] | None = None
         #: What each node asks of sizes, unless that holds anyway.
         self.demands: dict[Node, list[Demand]] = {}
-        self.ramps: dict[Tensor, Ramp] = {}
         #: For the inputs of a Loop's body, what holds in every turn.
         self.carried: dict[Tensor, ValueType] = {}
         #: Whether the gaps in that are filled with what the body declares.
         self.trusts_carried = trusting
         #: The Loops whose carried types these facts only put to the test.
         self.on_trial: tuple[Node, ...] = ()
-        self.unreliable = UnreliableSizes()
         self.call_sizes = CallSizes()
-        self._entries: dict[Tensor, Array | None] = {}
-        self._by_content: dict[Hashable, Array | None] = {}
-        self._unknowns: dict[Hashable, Size] = {}
         self._signature: Signature | None = None
-        self._inference = NodeInference(self.opsets, self.calls)
-        self._function = root.key if isinstance(root, Function) else ()
 
     @property
     def signature(self) -> Signature:
@@ -131,73 +109,6 @@ class Facts:
         inner.unreliable.values = outer & self.unreliable.values
         return inner
 
-    @property
-    def opset(self) -> int:
-        return self.opsets.get("", 1)
-
-    def is_opaque(self, node: Node | None) -> bool:
-        return bool(node and self.opaque and self.opaque(node))
-
-    def producer(self, tensor: Tensor) -> Node | None:
-        """Return the node that makes a value, unless that is opaque."""
-        return None if self.is_opaque(tensor.producer) else tensor.producer
-
-    def shape(self, tensor: Tensor) -> Shape | None:
-        known = self.types.get(tensor)
-        return known.shape if known and known.kind == TENSOR else None
-
-    def static_shape(self, tensor: Tensor) -> tuple[int, ...] | None:
-        shape: Any = self.shape(tensor)
-        return (
-            None
-            if shape is None
-            or len(shape) > MAX_ENTRIES
-            or any(type(dim) is not int for dim in shape)
-            else shape
-        )
-
-    def unknown(self, meaning: Hashable, signed: bool = False) -> Size:
-        """Return the one atom for a meaning, so that asking again gives equal facts."""
-        if meaning not in self._unknowns:
-            self._unknowns[meaning] = opaque(len(self._unknowns), *self._function, signed=signed)
-        return self._unknowns[meaning]
-
-    def entries(self, tensor: Tensor) -> Array | None:
-        """Return the content of a small tensor, in terms of sizes. A float's are `Ratio`s."""
-        if tensor not in self._entries:
-            data = self.values.get(tensor)
-            if data is None:
-                return None
-            key = self._inference.content(data) if data.count <= MAX_ENTRIES else None
-            if key not in self._by_content:
-                self._by_content[key] = None if key is None else constant_entries(data)
-            self._entries[tensor] = self._by_content[key]
-        return self._entries[tensor]
-
-    def symbolic_value(self, tensor: Tensor) -> Array | None:
-        """Return the content of a small integer tensor, in terms of sizes."""
-        known = self.types.get(tensor)
-        return None if known and known.elem_type in WHOLE_FLOATS else self.entries(tensor)
-
-    def entries_or_atoms(self, tensor: Tensor) -> Array | None:
-        """Like `symbolic_value`, but with an opaque atom for each entry that data decides."""
-        entries = self.symbolic_value(tensor)
-        if entries is not None or (shape := self.static_shape(tensor)) is None:
-            return entries
-        is_integer = self.types[tensor].elem_type in (dtypes.INT64, dtypes.INT32)
-        if not is_integer or math.prod(shape) > MAX_ENTRIES:
-            return None
-        atoms = [self.unknown(("entry", tensor, i), signed=True) for i in range(math.prod(shape))]
-        return np.array(atoms, object).reshape(shape)
-
-    def whole_number(self, tensor: Tensor) -> Term:
-        """Return the only entry of an integer tensor, or raise one of `NOT_KNOWN`."""
-        entries = self.entries_or_atoms(tensor)
-        if entries is None:
-            raise LookupError
-        number: Term = entries.item()
-        return number
-
     def stated(self, tensor: Tensor) -> ValueType | None:
         """Return the type as a model would state it, without our own atoms."""
         known = self.types.get(tensor)
@@ -211,10 +122,6 @@ class Facts:
             return known
         signature = self.signature if self.fitting else Signature({}, {})
         return known.with_shape(map(signature.spelled, known.shape))
-
-    def learn(self, tensor: Tensor, data: TensorData) -> None:
-        self.values[tensor] = data
-        self.types[tensor] = ValueType(data.elem_type, data.dims)
 
     def settle(self, tensor: Tensor, known: ValueType | None) -> None:
         """Note a type, with a `Size` for each dim that is no number."""
@@ -231,7 +138,7 @@ class Facts:
         elif known.shape:  # the elements of a sequence may differ wherever a dim is not fixed
             stated = (self.as_declared(known).shape or ()) if self.trusting else known.shape
             known = known.with_shape(
-                self._size(dim, tensor, 0) if self.trusting and is_name(name) else _fixed(dim)
+                self._size(dim, tensor, 0) if self.trusting and is_name(name) else fixed(dim)
                 for dim, name in zip(known.shape, stated, strict=True)
             )
         if known.kind != TENSOR or known.elem_type:
@@ -269,27 +176,7 @@ class Facts:
             outer, before = self.types[given], tensor.value_type
             self.watcher(self, owner, [given], tensor, outer.changed(outer[0], None, outer.kind))
             declared = declared if tensor.value_type == before else None
-        known = declared or tensor.value_type
-        # Nothing holds what is passed to a function or a body to the shape that it declares.
-        is_passed = _is_handed_in(owner, index) if owner else bool(self._function)
-        if known and is_passed and not self.trusting:
-            known = known.changed(known.elem_type, None, known.kind)
-        if known and known.shape and not self.trusting:
-            vague = known.shape if owner else stands_twice(known.shape)
-            known = known.with_shape(_fixed(dim) if dim in vague else dim for dim in known.shape)
-        known = self.assumed.get(tensor) or known
-        self.unreliable.values.discard(tensor)
-        if owner and is_passed and not self.unreliable.values.isdisjoint(owner.inputs):
-            self.unreliable.values.add(tensor)
-            known = known and known.changed(known.elem_type, None, known.kind)
-        if owner and owner.standard_op in _MAPS and (known is None or known.kind == TENSOR):
-            given = handed_in(owner, index, self.types, self.opset)
-            if given and (known is None or known.admits(given)):
-                known = with_declared(self, tensor, given)
-        if owner and owner.standard_op == "Loop" and (held := self.carried.get(tensor)):
-            is_stated = known and known.shape is not None and self.trusts_carried
-            known = known if is_stated and owner not in self.on_trial else held
-        self.settle(tensor, known)
+        self.settle(tensor, input_type(self, tensor, declared or tensor.value_type, index, owner))
 
     def visit(self, node: Node) -> None:
         """Take in a node's outputs. Its inputs must have been taken in."""
@@ -345,19 +232,11 @@ class Facts:
             if tensor.name and entries is not None:
                 self._entries[tensor] = entries
 
-    def static_value(self, tensor: Tensor) -> TensorData | None:
-        """Return a value that follows from shapes alone."""
-        entries, known = self._entries.get(tensor), self.types.get(tensor)
-        if entries is None or known is None or known.elem_type in WHOLE_FLOATS:
-            return None
-        if not is_static(entries):
-            return None
-        return TensorData.from_array(entries.astype(dtypes.numpy_dtype(known.elem_type)))
-
     def gather(self, scope: Graph, owner: Node | None = None) -> None:
         """Take in a whole graph, changing nothing."""
-        self.enter(scope, owner)
-        self._gather_nodes(scope)
+        with bulk_allocation():
+            self.enter(scope, owner)
+            self._gather_nodes(scope)
 
     def gather_call(
         self,
@@ -434,20 +313,6 @@ class Facts:
             self._enter_constant(tensor, trained_names(scope))
         return self.of(tensor) != before
 
-    def of(self, tensor: Tensor) -> tuple[Any, ...]:
-        """Return all that is known of a value, in a form to compare. No weight is read for it."""
-        data = self.values.get(tensor)
-        content = data.content_key() if data and is_small(data) else data
-        entries = None if data else self._entries.get(tensor)
-        listed = None if entries is None else [_with_sign(entry) for entry in entries.flat]
-        is_unreliable = tensor in self.unreliable.values
-        return self.types.get(tensor), content, listed, self.ramps.get(tensor), is_unreliable
-
-    def drop(self, tensor: Tensor) -> None:
-        for table in (self.types, self.values, self.conflicts, self._entries, self.ramps):
-            table.pop(tensor, None)
-        self.unreliable.values.discard(tensor)
-
     def _drop_findings(self, node: Node) -> None:
         self.failures.pop(node, None)
         self.demands.pop(node, None)
@@ -468,18 +333,6 @@ def _in_order(scope: Graph) -> list[Node]:
         return sorted_nodes(scope)
     except CycleError:
         return scope.nodes[:]
-
-
-def _fixed(dim: Dim) -> Dim:
-    return dim if is_size(dim) else None
-
-
-def _with_sign(entry: Any) -> Any:
-    return (entry, bounds(entry)[0]) if isinstance(entry, Size) else entry
-
-
-def _is_handed_in(owner: Node, index: int) -> bool:
-    return owner.standard_op in _MAPS or (owner.standard_op == "Loop" and index >= 2)
 
 
 def _passed_in(owner: Node, index: int) -> Any:

@@ -178,6 +178,10 @@ def in_common(known: ValueType, other: Dims) -> ValueType:
     return known.with_shape(ours if ours == theirs else None for ours, theirs in pairs)
 
 
+def fixed(dim: Dim) -> Dim:
+    return dim if is_size(dim) else None
+
+
 def sizes(entries: Sequence[Term]) -> list[Term]:
     """Return the entries of an operand for which the node refuses negative ones."""
     return [as_size(entry) for entry in entries]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import operator
+import re
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
@@ -14,6 +15,9 @@ from textir.analysis.sizes.algebra import Size, Term, is_unnamed, is_variable, n
 from textir.ir.value_type import Dim
 
 _MAX_LENGTH = 1000
+_TOKEN = re.compile(
+    rf"""'(\\.|[^'\\])*'|"(\\.|[^"\\])*"|\d\w*|(?P<name>{algebra.PLAIN_NAME.pattern})(?P<call>\()?"""
+)
 _OPERATORS: dict[type, Callable[[Term, Term], Term]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
@@ -42,18 +46,23 @@ def is_name(dim: Dim) -> bool:
 @lru_cache(maxsize=4096)
 def read_size(text: str) -> Size:
     """Read the name of a dim. Whatever is no expression of names is a variable of its own."""
-    if not text.isidentifier() and len(text) <= _MAX_LENGTH:
+    if not algebra.PLAIN_NAME.fullmatch(text) and len(text) <= _MAX_LENGTH:
         failures = (SyntaxError, ValueError, TypeError, KeyError, ArithmeticError, RecursionError)
         with suppress(*failures), warnings.catch_warnings(action="ignore"):
-            size = _term(ast.parse(text.strip(), mode="eval").body)
+            size = _term(ast.parse(_TOKEN.sub(_quoted, text.strip()), mode="eval").body)
             if isinstance(size, Size) and not is_unnamed(size):
                 return size
     return named(text)
 
 
+def _quoted(token: re.Match[str]) -> str:
+    """Python would not read "p2o.Dim.1" or "batch size" as one name."""
+    return repr(token["name"]) if token["name"] and not token["call"] else token[0]
+
+
 def _term(tree: ast.expr) -> Term:
     match tree:
-        case ast.Name(name) | ast.Constant(str(name)):
+        case ast.Constant(str(name)):
             return named(name)
         case ast.Constant(int(number)):
             return int(number)
