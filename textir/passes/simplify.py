@@ -21,6 +21,7 @@ from textir.rewriting.merging import EqualConstants, EqualNodes
 from textir.rewriting.no_ops import NO_OP_RULES
 from textir.rewriting.peepholes import PEEPHOLE_RULES
 from textir.rewriting.rule import Rule, Site
+from textir.rewriting.sizes import FirstMeasure
 from textir.runtime.evaluate import Evaluator
 
 
@@ -55,7 +56,10 @@ def simplifying_stages(
 ) -> list[Stage]:
     folding = ConstantFolder(facts, root, model, options, evaluator).rules()
     rules = [EqualConstants(), *PEEPHOLE_RULES, *NO_OP_RULES, EqualNodes()]
-    return [Stage([*folding, _Cleanup()]), Stage(rules, partial(_may_change, facts))]
+    accepts = partial(_may_change, facts)
+    # Sizes wait, so that they are not read from a Shape that would have gone.
+    sizes = Stage([FirstMeasure()], accepts, waits=True)
+    return [Stage([*folding, _Cleanup()]), Stage(rules, accepts), sizes]
 
 
 class _Cleanup(Rule):

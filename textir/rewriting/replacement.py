@@ -143,6 +143,15 @@ class Replacement:
                     return False
         return True
 
+    def may_omit(self, name: str, opset: int) -> bool:
+        """Whether a value is an optional output, after its node's first, that no new node reads."""
+        tensor = self.made[name]
+        node = tensor.producer
+        if node is None or tensor.readers or (known := signature_of(node, {"": opset})) is None:
+            return False
+        slot = node.outputs.index(tensor)
+        return slot > 0 and known.outputs.at(slot).option == "Optional"
+
     def plan(self, match: Match, outer: dict[str, Tensor], opset: int) -> Prepared:
         """Raise Unknown if an operand or an attribute cannot be worked out for this match."""
         match, plan = match.copy(), Prepared({**match.context.facts.opsets, "": opset})

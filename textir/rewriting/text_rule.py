@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -18,6 +18,7 @@ from textir.ir.tensor import Tensor, Variable
 from textir.ir.transaction import only_reading
 from textir.ir.walk import defined
 from textir.rewriting.attributes import inherit
+from textir.rewriting.cycles import fed_back
 from textir.rewriting.driver import Driver
 from textir.rewriting.forms import Form
 from textir.rewriting.matching import Match, Pattern, PatternNode
@@ -92,6 +93,7 @@ class _Ready:
 
     match: Match
     plan: Prepared
+    results: dict[str, Tensor]
     nodes: list[Node]  # copies of the template's, not yet connected
     lost: list[tuple[Node, str]]
 
@@ -123,7 +125,8 @@ class TextRule(Rule):
         if needed is None:
             return False
         with only_reading():
-            ready = next(self.search(node, self.form.roots, site.driver, site.scope), None)
+            found = self.search(node, self.form.roots, site.driver, site.scope, None, site.passed)
+            ready = next(found, None)
         if ready is None:
             return False
         if needed > scene.facts.opset:
@@ -141,8 +144,13 @@ class TextRule(Rule):
         driver: Driver,
         scope: Graph,
         on_miss: Callable[[Match, str], None] | None = None,
+        earlier: Collection[Node] | None = None,
     ) -> Iterator[_Ready]:
-        """Yield the matches that can be replaced, in which `node` has one of the `roles`."""
+        """Yield the matches that can be replaced, in which `node` has one of the `roles`.
+
+        `earlier` has all the nodes of `scope` that a match may depend on.
+        """
+        earlier = set(scope.nodes) if earlier is None else earlier
         excluded, place = self._ledger.excluded, self._ledger.place(driver)
 
         def may_take(other: Node) -> bool:
@@ -155,7 +163,7 @@ class TextRule(Rule):
                 continue
             for match in pattern.matches_at(role, node, Match(place.scene)):
                 try:
-                    yield self._prepare(match, driver, place)
+                    yield self._prepare(match, driver, place, earlier)
                 except Unknown as unknown:
                     is_escape = str(unknown).endswith(" is used elsewhere")
                     self._ledger.skipped[node] = _ESCAPES if is_escape else str(unknown)
@@ -164,26 +172,35 @@ class TextRule(Rule):
                     if on_miss:
                         on_miss(match, str(unknown))
 
-    def _prepare(self, match: Match, driver: Driver, place: _Place) -> _Ready:
+    def _prepare(
+        self, match: Match, driver: Driver, place: _Place, earlier: Collection[Node]
+    ) -> _Ready:
         """Raise Unknown to say what stands in the way."""
         form, scene, going = self.form, place.scene, match.owned
         if escaping := match.escaping(form.results.values(), driver.pinned):
             raise Unknown(f"{quoted(escaping.name)} is used elsewhere")
+        opset = self.needed_opset(scene) or scene.facts.opset
+        results: dict[str, Tensor] = {}
         for name, slot in form.results.items():
             result = match.values.get(slot)
-            if not isinstance(result, Tensor) or not any(result.producer is n for n in going):
+            if isinstance(result, Tensor) and any(result.producer is n for n in going):
+                results[name] = result
+            elif result is not None or not form.replacement.may_omit(name, opset):
                 raise Unknown(f"no node that goes makes {quoted(name)}")
         if self._manner == "library" and any(n in scene.facts.failures for n in going):
             raise Unknown("one of the nodes is not valid")
-        plan = form.replacement.plan(
-            match, place.values, self.needed_opset(scene) or scene.facts.opset
-        )
-        for operand in plan.operands.values():
+        plan = form.replacement.plan(match, place.values, opset)
+        sources: dict[Tensor, list[Tensor]] = {}
+        for tensor, operand in plan.operands.items():
             if isinstance(operand, Tensor) and any(operand.producer is n for n in going):
                 raise Unknown(f"the replacement reads {quoted(operand.name)}, which would go")
-            for size in operand if isinstance(operand, list) else ():
-                if isinstance(size, FreeDim):
-                    size_source(size, set(going), scene)
+            if isinstance(operand, list):
+                sizes = [size for size in operand if isinstance(size, FreeDim)]
+                sources[tensor] = [size_source(size, set(going), scene)[0] for size in sizes]
+            elif isinstance(operand, Tensor):
+                sources[tensor] = [operand]
+        if result := fed_back(form.replacement.template, sources, results, going, earlier):
+            raise Unknown(f"{quoted(result.name)} would be computed from itself")
         new: dict[Node, list[object]] = {}
         for template in form.replacement.template.nodes:
             attributes = {**template.attrs, **plan.attributes[template]}
@@ -205,16 +222,16 @@ class TextRule(Rule):
                     element_type(t, plan, scene) if t.name and plan.operands.get(t, t) else None
                     for t in template.inputs
                 ]
-                check_against_schema(node, types, len(template.outputs), plan.opsets[""])
-        return _Ready(match, plan, list(new), lost)
+                check_against_schema(node, types, len(template.outputs), opset)
+        return _Ready(match, plan, results, list(new), lost)
 
     def _replace(self, ready: _Ready, root: Node, site: Site) -> None:
         ledger, place, going = self._ledger, self._ledger.place(site.driver), ready.match.owned
-        template = self.form.replacement.template
-        results = {name: ready.match.values[slot] for name, slot in self.form.results.items()}
+        template, results = self.form.replacement.template, ready.results
+        omitted = {name: Variable("") for name in self.form.results.keys() - results.keys()}
         self._count(ready, [tensor for node in going for tensor in node.outputs], results)
         splice = Splice(site, place.scene, root, going, place.node_names)
-        copier = splice.connect(template, ready.plan, results)
+        copier = splice.connect(template, ready.plan, results | omitted)
         nodes = [copier.connected(node) for node in template.nodes]
         for node, prepared, source in zip(nodes, ready.nodes, template.nodes, strict=True):
             for name, value in prepared.attrs.items():
@@ -222,12 +239,9 @@ class TextRule(Rule):
                     node.attrs[name] = copier.value(value)
             node.attrs = {name: value for name, value in node.attrs.items() if value is not None}
             node.forms = {**(prepared.forms or {}), **(node.forms or {})} or None
-            while (
-                node.inputs
-                and not node.inputs[-1].name
-                and source.inputs[len(node.inputs) - 1].name
-            ):
-                node.inputs.pop()
+            for ports, written in ((node.inputs, source.inputs), (node.outputs, source.outputs)):
+                while ports and not ports[-1].name and written[len(ports) - 1].name:
+                    ports.pop()
         age = max(ledger.generations[result] for result in results.values())
         ledger.generations.update({t: age for node in nodes for t in node.outputs if t.name})
         ledger.made_by.update(dict.fromkeys(nodes, self.name))
