@@ -21,7 +21,7 @@ from textir.rewriting.merging import EqualConstants, EqualNodes
 from textir.rewriting.no_ops import NO_OP_RULES
 from textir.rewriting.peepholes import PEEPHOLE_RULES
 from textir.rewriting.rule import Rule, Site
-from textir.rewriting.sizes import FirstMeasure
+from textir.rewriting.sizes import SharedSizes
 from textir.runtime.evaluate import Evaluator
 
 
@@ -58,7 +58,7 @@ def simplifying_stages(
     rules = [EqualConstants(), *PEEPHOLE_RULES, *NO_OP_RULES, EqualNodes()]
     accepts = partial(_may_change, facts)
     # Sizes wait, so that they are not read from a Shape that would have gone.
-    sizes = Stage([FirstMeasure()], accepts, waits=True)
+    sizes = Stage([SharedSizes()], accepts, waits=True)
     return [Stage([*folding, _Cleanup()]), Stage(rules, accepts), sizes]
 
 

@@ -19,7 +19,16 @@ from textir.ir.attributes import AttributeRef
 from textir.ir.dtypes import CODES, Array
 from textir.ir.tensor import Tensor
 from textir.rewriting.functions import FUNCTIONS, check_count, whole_numbers
-from textir.rewriting.values import ElementCode, Evaluation, FreeDim, Lazy, Unknown, equal
+from textir.rewriting.values import (
+    ElementCode,
+    Evaluation,
+    FreeDim,
+    Lazy,
+    Unknown,
+    equal,
+    has_sizes,
+    with_sizes,
+)
 
 OPSET = "opset"
 #: What a name means unless the rule gives it another meaning.
@@ -41,6 +50,8 @@ _ARITHMETIC: dict[str, Callable[..., Any]] = {
     "negative": operator.neg,
     "positive": operator.pos,
 }
+#: What can be done with sizes that are not fixed.
+_OF_SIZES = ("+", "-", "*", "%", "negative")
 _ORDER = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 _SHOWN = 8
 #: A comment that reads as the rest of an expression.
@@ -195,7 +206,10 @@ class _Calculator:
             ]
             return array(operands[0])[slice(*ends)]
         if kind in _ARITHMETIC:
-            return _ARITHMETIC[kind](*self._broadcastable(operands))
+            arrays = self._broadcastable(operands)
+            if kind in _OF_SIZES and any(map(has_sizes, arrays)):
+                return with_sizes(_ARITHMETIC[kind], arrays)
+            return _ARITHMETIC[kind](*map(self._reading.numbers, arrays))
         if kind in _ORDER:
             return bool(np.all(_ORDER[kind](*self._broadcastable(operands))))
         left, right = map(array, operands)
@@ -204,7 +218,7 @@ class _Calculator:
         return equal(left, right) == (kind == "==")
 
     def _broadcastable(self, operands: list[Any]) -> list[Array]:
-        arrays = list(map(self._reading.numbers, operands))
+        arrays = list(map(self._reading.array, operands))
         count = math.prod(np.broadcast_shapes(*(array.shape for array in arrays)))
         if count > max(array.size for array in arrays):
             check_count(count)

@@ -31,11 +31,10 @@ def size_source(size: FreeDim, going: Collection[Node], scene: RuleScope) -> tup
     """Return an early value that has this size, and at which axis."""
     found = None
     waiting = [size.tensor] if size.tensor else []
-    symbol = (scene.facts.shape(waiting[0]) or ())[size.axis] if waiting else None
     for tensor in waiting:
         shape, node = scene.facts.shape(tensor) or (), tensor.producer
-        if symbol in shape:
-            found = found if node in going else (tensor, shape.index(symbol))
+        if size.term in shape:
+            found = found if node in going else (tensor, shape.index(size.term))
             if node is not None and len(waiting) < _MAX_TRACED:
                 waiting += [t for t in node.inputs if t.name]
     if found is None:

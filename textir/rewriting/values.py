@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from textir.analysis.sizes.algebra import Size, Term
+from textir.analysis.sizes.demands import AT_LEAST, EQUAL, Demand
 from textir.analysis.sizes.facts import Facts
 from textir.analysis.sizes.reading import declared_form
 from textir.errors import clip, quoted
@@ -30,20 +32,55 @@ class Unknown(Exception):
 
 @dataclass(eq=False)
 class FreeDim:
-    """A dim that is known only at run time: `axis` of `tensor`. Equal keys mean equal sizes."""
+    """A size that is known only at run time, and is a dim of `tensor` if that is given.
 
-    key: Hashable
-    label: str
+    Unlike its bare `term`, it is no string to NumPy, and says when a comparison cannot be told.
+    """
+
+    term: Size
     tensor: Tensor | None = None
-    axis: int = 0
 
     def __eq__(self, other: object) -> bool:
-        if isinstance(other, FreeDim) and other.key == self.key:
-            return True
-        raise Unknown(_NOT_FIXED)
+        return self.term == _term(other) or _decided(Demand(EQUAL, self.term, _term(other)))
+
+    def __ge__(self, other: object) -> bool:
+        return _decided(Demand(AT_LEAST, self.term, _term(other)))
+
+    def __le__(self, other: object) -> bool:
+        return _decided(Demand(AT_LEAST, _term(other), self.term))
+
+    def __gt__(self, other: object) -> bool:
+        return not self <= other
+
+    def __lt__(self, other: object) -> bool:
+        return not self >= other
 
     def __repr__(self) -> str:
-        return self.label
+        return clip(str(declared_form(self.term) or "?"))
+
+
+def as_dim(term: Any, tensor: Tensor | None = None) -> int | FreeDim:
+    return FreeDim(term, tensor) if isinstance(term, Size) else term
+
+
+def _term(value: object) -> Term:
+    if isinstance(value, FreeDim):
+        return value.term
+    if isinstance(value, int | float | np.integer | np.floating) and value % 1 == 0:
+        return int(value)
+    raise Unknown(_NOT_FIXED)
+
+
+def _decided(demand: Demand) -> bool:
+    if (holds := demand.holds()) is None:
+        raise Unknown(_NOT_FIXED)
+    return holds
+
+
+def with_sizes(operation: Callable[..., Any], arrays: list[Array]) -> Any:
+    """Apply an operation of the algebra to each element."""
+    elementwise = np.frompyfunc(lambda *dims: as_dim(operation(*map(_term, dims))), len(arrays), 1)
+    return elementwise(*arrays)
 
 
 class ElementCode(int):
@@ -101,13 +138,7 @@ class RuleScope:
             shape = data.dims
         if shape is None:
             raise Unknown(f"the shape of {quoted(tensor.name)} is not known")
-        return [self.size(dim, tensor, axis) for axis, dim in enumerate(shape)]
-
-    def size(self, dim: Any, tensor: Tensor | None = None, axis: int = 0) -> int | FreeDim:
-        if isinstance(dim, int):
-            return dim
-        label = None if dim is None else declared_form(dim)
-        return FreeDim(dim or object(), clip(str(label or "?")), tensor, axis)
+        return [as_dim(dim, tensor) for dim in shape]
 
 
 class Evaluation:
@@ -147,7 +178,7 @@ class Evaluation:
             entries = self.scene.facts.symbolic_value(tensor)
             if entries is None:
                 raise Unknown(f"{quoted(tensor.name)} is no constant")
-            return self.array([self.scene.size(e) for e in entries.flat]).reshape(entries.shape)
+            return self.array(list(map(as_dim, entries.flat))).reshape(entries.shape)
         self.constants.append(tensor)
         is_float = dtypes.ELEMENT_TYPES[data.elem_type].is_float
         return data.array().astype(np.float64) if is_float else data.array()
