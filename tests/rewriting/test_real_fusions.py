@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import warnings
 import zipfile
 from collections import Counter
 
@@ -11,6 +12,7 @@ import pytest
 
 import textir
 from tests.rewriting.fusing import Dice, assert_close
+from tests.rewriting.generating import greedy
 from tests.support import names, ops, run
 
 pytestmark = pytest.mark.real
@@ -81,3 +83,55 @@ def test_a_vision_transformer_with_a_free_batch(dynamo):
     path = exports.export(exports.vit, "m.onnx", 2, dynamo, free=("batch",))
     feeds = [{"x": Dice()(batch, 3, 16, 16)} for batch in (1, 3)]
     assert fused(path, 23, feeds)["Attention"] == 2
+
+
+@pytest.mark.parametrize("dynamo", [True, False])
+def test_pytorchs_own_attention(dynamo):
+    from tests import exports
+
+    path = exports.export(exports.attention, "m.onnx", 2, dynamo, free=("batch",))
+    feeds = [{"x": Dice()(batch, 8, 32)} for batch in (1, 3)]
+    assert fused(path, 23, feeds)["Attention"] == 2
+
+
+def test_smollm_with_a_cache_generates_the_same_tokens(folder):
+    import torch
+    import transformers
+
+    from tests import exports
+
+    name = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    net = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+
+    def step(net, ids, mask, positions, *pasts):
+        cache = transformers.DynamicCache()
+        for layer in range(30):
+            cache.update(*pasts[2 * layer : 2 * layer + 2], layer)
+        logits = net(ids, mask, positions, past_key_values=cache).logits
+        return logits, *(part for layer in cache.layers for part in (layer.keys, layer.values))
+
+    ids = torch.ones(2, 3, dtype=torch.long)
+    inputs = {"input_ids": ids, "attention_mask": ids.repeat(1, 2), "position_ids": ids + 1}
+    axes = {name: {0: "batch", 1: "past + seq" if "mask" in name else "seq"} for name in inputs}
+    for at in range(60):
+        inputs[f"past{at}"], axes[f"past{at}"] = torch.ones(2, 3, 3, 64), {0: "batch", 2: "past"}
+    options = {"input_names": list(inputs), "dynamic_axes": axes, "dynamo": False}
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        torch.onnx.export(exports.Call(step, net).eval(), (*inputs.values(),), "m.onnx", **options)
+    graph = textir.fuse(textir.opset(textir.load("m.onnx"), 23))
+    assert [len(node.outputs) for node in graph.nodes if node.op == "Attention"] == [3] * 30
+    textir.save(graph, "fused.onnx")
+    onnx.checker.check_model("fused.onnx", full_check=True)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name, padding_side="left")
+    texts = ["Once upon a time", "The three largest cities of France are"]
+    prompt = tokenizer(texts, padding=True, return_tensors="np")
+    (tokens, last), (expected, wanted) = (
+        greedy(path, prompt.input_ids, prompt.attention_mask, 24)
+        for path in ("fused.onnx", "m.onnx")
+    )
+    assert tokens.tolist() == expected.tolist()
+    assert "Paris" in tokenizer.decode(tokens[1])
+    assert_close(last, wanted)
+    for path in folder.iterdir():
+        path.unlink()

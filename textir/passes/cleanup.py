@@ -118,6 +118,8 @@ def _drop_optional_outputs(node: Node, needed: set[Tensor], opset: int) -> None:
         return
     optional = [formal.option == "Optional" for formal in known.outputs.listed]
     optional += [False] * len(node.outputs)
+    if node.op == "Attention" and node.input(4):
+        optional[1:3] = False, False  # onnxruntime takes no past without a present
     outputs = [
         Variable.empty() if may_go and tensor not in needed else tensor
         for tensor, may_go in zip(node.outputs, optional, strict=False)
