@@ -18,7 +18,7 @@ from textir.ir.node import DEFAULT_DOMAINS, Node
 from textir.ir.proto import ModelProto
 from textir.operators.schemas import (
     RUNTIME_OPERATORS,
-    Signature,
+    OperatorSignature,
     domain_of,
     find_schema,
     is_runtime_operator,
@@ -116,7 +116,7 @@ def _kind(node: Node, name: str) -> AttributeKind:
         return AttributeKind.UNDEFINED
 
 
-def _check_operands(node: Node, known: Signature, opset: int) -> Iterator[Diagnostic]:
+def _check_operands(node: Node, known: OperatorSignature, opset: int) -> Iterator[Diagnostic]:
     op = node.op
     if known.deprecated:
         yield _at_operator(node, "operator", f"{op} is deprecated in opset {opset}")
@@ -137,7 +137,7 @@ def _check_operands(node: Node, known: Signature, opset: int) -> Iterator[Diagno
         yield _at_operator(node, "count", f"{op} cannot have an omitted input")
 
 
-def _check_attributes(node: Node, known: Signature, opset: int) -> Iterator[Diagnostic]:
+def _check_attributes(node: Node, known: OperatorSignature, opset: int) -> Iterator[Diagnostic]:
     op, misspelt = node.op, ""
     for name in node.attrs:
         wanted, part = known.attributes.get(str(name)), ("attribute", str(name))

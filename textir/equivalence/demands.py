@@ -19,7 +19,7 @@ from textir.operators.constants import stored_value
 from textir.operators.traits import COMPARISONS, LOGICAL
 
 
-class Demand(NamedTuple):
+class Requirement(NamedTuple):
     """A case that must be seen in the old model (side 0) or the new, for the sake of a value."""
 
     side: int
@@ -29,7 +29,7 @@ class Demand(NamedTuple):
 
 def demands(
     divergences: Divergences, pairs: Iterable[Pair], models: tuple[Dependence, Dependence]
-) -> Iterator[Demand]:
+) -> Iterator[Requirement]:
     asked: set[Node | Tensor] = set()
     for pair in pairs:
         old, new = sides = divergences.found[pair].old, divergences.found[pair].new
@@ -41,14 +41,14 @@ def demands(
             for tensor in (pair[side], *(t for node in nodes for t in reads(node))):
                 if model(tensor) == Level.DATA and tensor not in asked and _is_data(tensor):
                     asked.add(tensor)
-                    yield Demand(side, tensor, varies(tensor, tensor not in model.made_up))
+                    yield Requirement(side, tensor, varies(tensor, tensor not in model.made_up))
             for node in nodes[restated:]:
                 if node not in asked and not _reads_same_table(node, sides[1 - side], model):
                     asked.add(node)
                     result = next(tensor for tensor in node.outputs if tensor.name)
                     for case in cases_of(node, settings(node, model.graph), ties):
                         if not _is_settled(node, result, case, model):
-                            yield Demand(side, result, case)
+                            yield Requirement(side, result, case)
 
 
 def _is_settled(node: Node, result: Tensor, case: Case, model: Dependence) -> bool:

@@ -17,7 +17,7 @@ from textir.analysis.boundary_values import AXIS_LOOKUPS, small_constant
 from textir.analysis.dependence import Dependence, Level
 from textir.analysis.numbering import attribute_key
 from textir.equivalence.cases import is_telling
-from textir.equivalence.demands import Demand, demands
+from textir.equivalence.demands import Requirement, demands
 from textir.equivalence.divergences import Divergences, Pair, settings, source
 from textir.equivalence.tables import row_changes, worst_rows
 from textir.equivalence.tracing import Tracer
@@ -155,7 +155,7 @@ class Evidence:
         if not (is_edge or self._tolerance.is_default):
             self._trace(values, now)
         self._unmet = [
-            Demand(side, tensor, case)
+            Requirement(side, tensor, case)
             for side, tensor, case in self._unmet
             if not case.is_met([values[side].get(t, small_constant(t)) for t in case.tensors])
         ]

@@ -64,7 +64,7 @@ class Formals(NamedTuple):
         return self.listed[min(slot, len(self.listed) - 1)]
 
 
-class Signature(NamedTuple):
+class OperatorSignature(NamedTuple):
     """One version of an operator in plain Python, since every access to a schema copies it."""
 
     op: str
@@ -77,7 +77,7 @@ class Signature(NamedTuple):
 
 
 @cache
-def signature(op: str, version: int | None, domain: str = "") -> Signature | None:
+def signature(op: str, version: int | None, domain: str = "") -> OperatorSignature | None:
     schema = find_schema(op, domain, version)
     if schema is None:
         return None
@@ -88,7 +88,7 @@ def signature(op: str, version: int | None, domain: str = "") -> Signature | Non
         types = tuple(allowed.get(given.type_str, [given.type_str]))
         return Formal(given.name, given.type_str, types, given.option.name, given.is_homogeneous)
 
-    return Signature(
+    return OperatorSignature(
         op,
         schema.since_version,
         schema.deprecated,
@@ -99,7 +99,7 @@ def signature(op: str, version: int | None, domain: str = "") -> Signature | Non
     )
 
 
-def signature_of(node: Node, opsets: Mapping[str, int]) -> Signature | None:
+def signature_of(node: Node, opsets: Mapping[str, int]) -> OperatorSignature | None:
     return signature(node.op, opsets.get(domain_of(node)), domain_of(node))
 
 

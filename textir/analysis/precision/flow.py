@@ -22,7 +22,7 @@ from textir.ir.order import sorted_nodes
 from textir.ir.tensor import Constant, Tensor
 from textir.ir.value_type import TENSOR, ValueType
 from textir.operators.constants import constant_value, replaceable_weights
-from textir.operators.schemas import Formal, Signature, signature_of
+from textir.operators.schemas import Formal, OperatorSignature, signature_of
 from textir.operators.traits import CASTS, CONTAINERS, CONTROL_FLOW, MEASURING
 
 FLOAT16 = CODES["float16"]
@@ -167,7 +167,7 @@ class FloatFlow(Flow[Step]):
             self.literals |= dict.fromkeys(step.outputs, value.data)
         self.steps.append(step)
 
-    def _apply_schema(self, step: Step, schema: Signature) -> None:
+    def _apply_schema(self, step: Step, schema: OperatorSignature) -> None:
         node = step.node
         if (node.inputs and not schema.inputs.listed) or not schema.outputs.listed:
             step.obstacle = "unknown"
@@ -223,7 +223,7 @@ class FloatFlow(Flow[Step]):
                 if code := CODES.get(formal.types[0].removeprefix("tensor(")[:-1]):
                     self.types[tensor] = ValueType(code, None)
 
-    def _link(self, link: FlowStep, schema: Signature | None = None) -> None:
+    def _link(self, link: FlowStep, schema: OperatorSignature | None = None) -> None:
         step = Step(link.node, link.op, link.inputs, link.outputs, link.ports, is_passage=True)
         values = [*step.inputs, *step.outputs]
         if not all(map(self.elem_type, values)):

@@ -12,7 +12,7 @@ from textir.ir.node import Node
 from textir.ir.proto import TypeProto
 from textir.ir.value_type import TENSOR
 from textir.operators.schemas import (
-    Signature,
+    OperatorSignature,
     attribute_defaults,
     find_schema,
     is_runtime_operator,
@@ -76,7 +76,7 @@ def refuse_unknown_change(op: str, old: int, new: int) -> None:
             raise Refusal(f"it changed in opset {max(old, new)}, in a way that is not known here")
 
 
-def fit(draft: NodeDraft, old: Signature, new: Signature, target: int) -> None:
+def fit(draft: NodeDraft, old: OperatorSignature, new: OperatorSignature, target: int) -> None:
     """Drop what the new version lacks, if it has no effect, and spell out defaults that change."""
     before, after = (attribute_defaults(each.op, each.since) for each in (old, new))
     for name in [name for name in draft.attrs if name in before and name not in after]:
@@ -106,7 +106,7 @@ def _is_neutral(name: str, value: Any, default: Any) -> bool:
     return bool(value == default)
 
 
-def type_fault(b: OpsetBuilder, draft: NodeDraft, new: Signature) -> str | None:
+def type_fault(b: OpsetBuilder, draft: NodeDraft, new: OperatorSignature) -> str | None:
     """Say which known type this version does not take."""
     bound: dict[str, str] = {}
     if draft.op == "Cast" and isinstance(to := draft.attrs.get("to"), int):
