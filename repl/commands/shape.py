@@ -37,7 +37,19 @@ def _read_setting(text: str) -> Setting:
 @click.argument(
     "settings", metavar="NAME=DIMS...", type=assignments("dim"), nargs=-1, required=True
 )
-@click.option("--follow", is_flag=True, help="Repair what holds the old size, and confirm it.")
+@click.option(
+    "--follow/--no-follow",
+    default=None,
+    help="Repair for dims that are already free too; or only declare the sizes.",
+)
+@click.option("--keep", type=TEXT, multiple=True, metavar="NAME", help="A constant that stays.")
+@click.option(
+    "--adapt",
+    type=TEXT,
+    multiple=True,
+    metavar="NAME[=WAY]",
+    help="A constant that stands for an old size.",
+)
 @click.option(
     "--length",
     "lengths",
@@ -49,8 +61,8 @@ def _read_setting(text: str) -> Setting:
 def dims(session: Session, settings: tuple[tuple[str, str], ...], **options: Any) -> None:
     """Set the dims of inputs or outputs, or the size of a symbol.
 
-    In a list, -1 makes a fresh symbol. All other shapes are inferred afresh. --follow runs the
-    result beside the original, and refuses unless each row of a batch is as it is alone.
+    In a list, -1 makes a fresh symbol. All other shapes are inferred afresh. If a fixed size
+    changes, the constants that hold it are repaired, and the result is run beside the original.
     """
     wanted = {name: _read_setting(text) for name, text in settings}
     session.edit(

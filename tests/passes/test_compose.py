@@ -200,7 +200,7 @@ def test_dims_warns_of_a_fixed_reshape(target, warns):
         f"g (float[1,2,2] x) => (float[1,4] y) <int64[2] s = {{{target}}}> {{ y = Reshape (x, s) }}",
     )
     assert (
-        "Reshape 'y' still has" in cli("apply", "m.onnx", "-c", "dims x=[N, 2, 2]").err
+        "Reshape 'y' still has" in cli("apply", "m.onnx", "-c", "dims x=[N, 2, 2] --no-follow").err
     ) == warns
 
 

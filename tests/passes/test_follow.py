@@ -1,4 +1,4 @@
-"""`dims --follow`. Each model is written for any sizes, so the same text at others is the judge."""
+"""Following sizes. Each model is written for any sizes, so the same text at others is the judge."""
 
 import re
 
@@ -42,7 +42,7 @@ def sized(text, b, s):
 
 def followed(text, b, s, dims, **options):
     graph, said = sized(text, b, s), []
-    textir.dims(graph, x=dims, follow=True, report=said.append, **options)
+    textir.dims(graph, x=dims, report=said.append, **options)
     assert_valid(graph)
     return graph, "\n".join(said)
 
@@ -156,10 +156,11 @@ EITHER = {
 )
 @pytest.mark.parametrize("name", EITHER)
 def test_the_result_is_the_model_as_written_for_other_sizes(name, b, dims, sizes):
-    graph, said = followed(EITHER[name], b, 6, dims)
+    adapt = ["y"] if name == "resize" and "S" in dims else []
+    graph, said = followed(EITHER[name], b, 6, dims, adapt=adapt)
     assert_like_the_text(graph, EITHER[name], *sizes)
     assert "each row is what the original gives for it alone" in said
-    assert "warning" not in said or name == "split"
+    assert "warning" not in said
     assert "N" in graph.outputs[0].shape
 
 
@@ -186,20 +187,6 @@ def test_an_output_that_hides_the_batch_is_a_warning():
     graph, said = followed(text, 1, 6, ["N", 6, 4])
     assert_like_the_text(graph, text, 3, 6)
     assert "'y' has the rows of the batch within its axis 1" in said
-
-
-@pytest.mark.parametrize(
-    ("text", "doubt"),
-    [
-        ("y = Gather <axis = 1> (x, `s-1`)", "the Gather 'y' still reads position 5"),
-        ("y = Gather <axis = 1> (x, 0)", ""),
-        ("t = ReduceSum (x, [1])\ny = Div (t, `s`)", "the Div 'y' still divides a sum by 6"),
-        ("t = ReduceSum (x, [1])\ny = Div (t, 2)", ""),
-    ],
-)
-def test_what_may_be_the_old_length_is_a_warning(text, doubt):
-    _, said = followed(text, 1, 6, [1, "L", 4])
-    assert doubt in said if doubt else "still" not in said
 
 
 def test_another_fixed_size():
@@ -301,10 +288,10 @@ def test_a_first_dim_can_be_a_length():
         ("functions", "the Reshape 'r' still has the fixed target [12, 4]"),
     ],
 )
-def test_without_the_flag_each_is_a_warning(name, warning):
+def test_if_only_declared_each_is_a_warning(name, warning):
     graph, said = sized(EITHER[name], 2, 6), []
     before = ops(graph)
-    textir.dims(graph, x=["N", 6, 4], report=said.append)
+    textir.dims(graph, x=["N", 6, 4], follow=False, report=said.append)
     assert f"warning: {warning}" in said
     assert ops(graph) == before
 

@@ -39,6 +39,10 @@ def unpack(release):
     shutil.copytree(HERE / release, ".", dirs_exist_ok=True)
 
 
+#: Each has its upgrade step in the changelog.
+CHANGED_DEFAULTS = {"textir.dims": {"follow KEYWORD_ONLY False"}}
+
+
 @pytest.mark.parametrize("release", RELEASES)
 def test_names_parameters_commands_and_flags_stay(release):
     present = surface()
@@ -53,7 +57,7 @@ def test_names_parameters_commands_and_flags_stay(release):
         ):
             if old and "KEYWORD_ONLY" not in old[0]:
                 assert new[: len(old)] == old or "VAR_KEYWORD" in old[0], name
-            assert set(old) <= set(new), name
+            assert set(old) - CHANGED_DEFAULTS.get(name, set()) <= set(new), name
             assert not [
                 p for p in set(new) - set(old) if p.endswith("required") and "VAR_" not in p
             ], name

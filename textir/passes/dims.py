@@ -2,27 +2,29 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Collection, Mapping, Sequence
 from numbers import Integral
 
 from textir.analysis.describe import describe_type, inference_gist
 from textir.analysis.keyed import grouped
+from textir.analysis.sizes.algebra import is_variable, named, substitute
 from textir.analysis.sizes.facts import Facts, gather_facts
-from textir.analysis.sizes.inference import is_small
-from textir.diagnostics import Reporter, ignore, note, warning
+from textir.analysis.sizes.reading import declared_form, is_name, names_in, read_size
+from textir.diagnostics import Reporter, ignore, warning
 from textir.errors import Error, clip, listing, plural, quoted, suggestion
 from textir.ir.contents import stated_types
 from textir.ir.graph import Graph
 from textir.ir.node import Node
 from textir.ir.order import sorted_nodes
 from textir.ir.rewiring import true_inputs
-from textir.ir.tensor import Constant, Tensor, Variable
+from textir.ir.tensor import Tensor, Variable
 from textir.ir.transaction import transaction
 from textir.ir.value_type import Dim, Shape, ValueType, as_shape, is_size
 from textir.ir.walk import all_graphs, defined, nested_nodes, reads
-from textir.operators.constants import stored_value
-from textir.passes.following import search
+from textir.passes.following import follow as following
+from textir.passes.following.changes import ChangedDim, changed_dims, with_held_sizes
+from textir.passes.following.choices import Rulings
+from textir.passes.following.trials import random_node
 
 Setting = Sequence[Dim] | int | str
 _MOST_OF_A_KIND = 3
@@ -33,8 +35,10 @@ def dims(
     settings: Mapping[str, Setting] | None = None,
     /,
     *,
-    follow: bool = False,
+    follow: bool | None = None,
     lengths: Collection[str] = (),
+    keep: Collection[str] = (),
+    adapt: Collection[str] = (),
     report: Reporter = ignore,
     **more: Setting,
 ) -> Graph:
@@ -42,38 +46,107 @@ def dims(
 
     In a list, -1 makes a fresh symbol. All other shapes are then inferred afresh.
 
-    With `follow`, the constants that hold an input's old size are repaired, and the result is run
-    to confirm it. `lengths` are the freed dims that must not be taken for the batch.
+    If a fixed size of an input changes, the constants that hold it are repaired, and the result is
+    run to confirm it. `follow=False` only declares; `follow=True` also repairs for the named dims
+    that are already free. `lengths` are the dims that must not be taken for the batch. `keep` and
+    `adapt` settle the constants that may or may not stand for an old size.
     """
     shapes, symbols = _read_settings(graph, {**(settings or {}), **more})
-    inputs: dict[Tensor, Shape] = {
-        tensor: shapes.get(tensor) or _substituted(tuple(tensor.shape), symbols) or ()
-        for tensor in true_inputs(graph)
-        if isinstance(tensor, Variable) and tensor.shape
-    }
-    freed = search.freed_dims(inputs, [lengths] if isinstance(lengths, str) else lengths)
-    if follow and not freed:
-        raise Error("there is nothing to follow: no fixed size of an input changes")
-    with transaction():
-        if follow:
+    labels = _Labels(graph, symbols)
+    inputs = _new_input_shapes(graph, shapes, labels)
+    lengths, keep, adapt = ([w] if isinstance(w, str) else w for w in (lengths, keep, adapt))
+    is_repair = follow and not changed_dims(inputs, (), ())
+    named_axes = [
+        (tensor.name, axis)
+        for tensor in (inputs if is_repair else ())
+        for axis, dim in enumerate(tensor.shape)
+        if tensor in shapes or dim in symbols
+    ]
+    changed = changed_dims(inputs, lengths, named_axes)
+    changed = with_held_sizes(graph, changed) if is_repair else changed
+    is_followed = bool(changed) and follow is not False
+    if (keep or adapt) and follow is False:
+        raise Error("there is nothing to keep or adapt if the sizes are only declared")
+    if (follow or keep or adapt) and not is_followed:
+        raise Error("there is nothing to follow: the graph holds no size that changes")
+    if follow and (random := random_node(graph)):
+        reason = f"{quoted(random.label)} is random, so no run can confirm it"
+        raise Error(f"{following.refusal(changed)}: {reason}")
 
-            def restate(given: Mapping[Tensor, Shape]) -> None:
-                is_final = given is inputs
-                changes = (shapes, symbols, report) if is_final else (given, {}, ignore)
-                _set_dims(graph, *changes)
-
-            search.follow(graph, inputs, freed, restate, report)
+    def restate(given: Mapping[Tensor, Shape] | None) -> None:
+        if given is None:
+            _set_dims(graph, shapes, labels, report)
         else:
-            stale = search.stale_nodes(graph, freed) if freed else {}
-            _warn(*_set_dims(graph, shapes, symbols, report), stale, graph, report)
+            _set_dims(graph, given, _Labels(graph, {}), ignore)
+
+    with transaction():
+        if is_followed:
+            try:
+                following.follow(graph, changed, Rulings(keep, adapt), restate, report)
+                return graph
+            except following.Unrunnable as error:
+                if follow:
+                    raise Error(f"{following.refusal(changed)}: {error}") from None
+                report(warning(f"the new sizes are only declared, and unchecked: {error}"))
+        _declare(graph, shapes, labels, changed, report)
     return graph
 
 
+class _Labels:
+    """What the declared names of dims become when some symbols are set."""
+
+    def __init__(self, graph: Graph, symbols: Mapping[str, Dim]) -> None:
+        self._symbols = symbols
+        self._signature = Facts(graph, graph).signature if symbols else None
+        self._names = _names_of_dims(graph)
+        self._values = {
+            named(name): read_size(new) if isinstance(new, str) else new or 0
+            for name, new in symbols.items()
+        }
+
+    def shape(self, shape: Sequence[Dim]) -> Shape:
+        return tuple(map(self._dim, shape))
+
+    def _dim(self, dim: Dim) -> Dim:
+        if not (self._signature and isinstance(dim, str)):
+            return dim
+        if dim in self._symbols:
+            return self._symbols[dim]
+        size, claimed = self._signature.size(dim), read_size(dim)
+        if is_variable(size) and dim not in self._signature.overruled:
+            size = claimed if names_in(claimed) <= self._names.keys() else size
+        if self._values.keys().isdisjoint(size.variables | claimed.variables):
+            return dim
+        new = substitute(size, self._values)
+        if isinstance(new, int):
+            return new if 0 <= new < 2**63 else None
+        return declared_form(new)
+
+
+def _new_input_shapes(
+    graph: Graph, shapes: Mapping[Tensor, Shape], labels: _Labels
+) -> dict[Tensor, Shape]:
+    found, types = dict[Tensor, Shape](), _end_types(graph)
+    for tensor in true_inputs(graph):
+        if tensor not in types or (old := types[tensor].shape) is None:
+            continue
+        shape = shapes.get(tensor) or labels.shape(old)
+        for before, after in zip(old, () if tensor in shapes else shape, strict=False):
+            if after is None and is_name(before):
+                raise Error(
+                    f"{quoted(str(before))}, a dim of {quoted(tensor.name)}, would be no size"
+                )
+        if isinstance(tensor, Variable):
+            found[tensor] = shape
+        elif tensor.value_type and not tensor.value_type.admits(ValueType(0, shape)):
+            default = describe_type(tensor.value_type)
+            raise Error(f"{quoted(tensor.name)} has a default of {default}, which would not fit")
+    return found
+
+
 def _set_dims(
-    graph: Graph, shapes: Mapping[Tensor, Shape], symbols: Mapping[str, Dim], report: Reporter
-) -> tuple[Facts, Facts]:
-    """Return the facts before and after."""
-    before = gather_facts(graph)
+    graph: Graph, shapes: Mapping[Tensor, Shape], labels: _Labels, report: Reporter
+) -> Facts:
     stated = _end_types(graph)
     resized = [
         tensor
@@ -83,10 +156,10 @@ def _set_dims(
             for old, new in zip(stated[tensor].shape or (), shape, strict=False)
         )
     ]
-    _forget_stale_sizes(graph, [tensor for tensor in resized if not tensor.writers], symbols)
+    _forget_stale_sizes(graph, [tensor for tensor in resized if not tensor.writers], labels)
     for tensor, known in stated.items():
         if tensor in shapes or not tensor.writers:
-            shape = shapes.get(tensor, _substituted(known.shape, symbols))
+            shape = shapes.get(tensor, known.shape and labels.shape(known.shape))
             _restate(graph, tensor, known.changed(known.elem_type, shape, known.kind))
     after = gather_facts(graph)
     for tensor in shapes.keys() & after.conflicts.keys():
@@ -95,7 +168,7 @@ def _set_dims(
     for tensor in (tensor for node in nested_nodes(graph) for tensor in node.outputs):
         if isinstance(tensor, Variable) and tensor not in shapes:
             _update(tensor, after.stated(tensor))
-    return before, after
+    return after
 
 
 def _end_types(graph: Graph) -> dict[Tensor, ValueType]:
@@ -113,8 +186,9 @@ def _restate(graph: Graph, tensor: Tensor, new: ValueType) -> None:
             entry.stated, entry.basis = new, tensor.value_type
 
 
-def _substituted(shape: Shape | None, symbols: Mapping[str, Dim]) -> Shape | None:
-    return shape and tuple(symbols.get(dim, dim) if isinstance(dim, str) else dim for dim in shape)
+def _names_of_dims(graph: Graph) -> dict[str, None]:
+    shapes = (known.shape or () for known in _end_types(graph).values())
+    return {dim: None for shape in shapes for dim in shape if isinstance(dim, str)}
 
 
 def _read_settings(
@@ -122,7 +196,7 @@ def _read_settings(
 ) -> tuple[dict[Tensor, Shape], dict[str, Dim]]:
     ends = {tensor.name: tensor for tensor in (*graph.outputs, *true_inputs(graph))}
     types = _end_types(graph)
-    known = {d: None for t in types.values() for d in t.shape or () if isinstance(d, str)}
+    known = _names_of_dims(graph)
     shapes: dict[Tensor, Shape] = {}
     symbols: dict[str, Dim] = {}
     for name, setting in settings.items():
@@ -151,15 +225,6 @@ def _read_settings(
             _fresh_symbol(f"{name}_{axis}", known) if isinstance(dim, int) and dim < 0 else dim
             for axis, dim in enumerate(given)
         )
-    for tensor in true_inputs(graph):
-        stated = types.get(tensor)
-        if isinstance(tensor, Constant) and stated:
-            shape = shapes.get(tensor, _substituted(stated.shape, symbols))
-            if not tensor.value_type.admits(ValueType(0, shape)):
-                default = describe_type(tensor.value_type)
-                raise Error(
-                    f"{quoted(tensor.name)} has a default of {default}, which would not fit"
-                )
     return shapes, symbols
 
 
@@ -167,7 +232,7 @@ def _fresh_symbol(wanted: str, taken: Mapping[str, None]) -> str:
     return _fresh_symbol(f"{wanted}_", taken) if wanted in taken else wanted
 
 
-def _forget_stale_sizes(graph: Graph, resized: list[Tensor], symbols: Mapping[str, Dim]) -> None:
+def _forget_stale_sizes(graph: Graph, resized: list[Tensor], labels: _Labels) -> None:
     """A declared size may follow from an input's old one, if it lies downstream of that input."""
     stale = set(resized)
     for node in sorted_nodes(graph) if stale else ():
@@ -183,7 +248,7 @@ def _forget_stale_sizes(graph: Graph, resized: list[Tensor], symbols: Mapping[st
                 doubtful = tensor in stale or (bool(stale) and scope is not graph)
                 kept = tuple(None if doubtful and is_size(dim) else dim for dim in tensor.shape)
                 # A function's or a subgraph's names for dims are its own.
-                tensor.shape = list(_substituted(kept, symbols if scope is graph else {}) or ())
+                tensor.shape = list(labels.shape(kept) if scope is graph else kept)
 
 
 def _update(tensor: Variable, found: ValueType | None) -> None:
@@ -197,48 +262,37 @@ def _update(tensor: Variable, found: ValueType | None) -> None:
         tensor.value_type = stated.changed(stated.elem_type, shape, stated.kind)
 
 
-def _warn(
-    before: Facts, after: Facts, stale: Mapping[Node, str], graph: Graph, report: Reporter
+def _declare(
+    graph: Graph,
+    shapes: Mapping[Tensor, Shape],
+    labels: _Labels,
+    changed: list[ChangedDim],
+    report: Reporter,
 ) -> None:
-    """`stale` are the nodes that hold an input's old size, each with what it holds."""
-    stuck = {
-        node: f"the fixed target {target}"
-        for node in nested_nodes(graph)
-        if (target := _outdated_target(node, before, after)) is not None
-    } | dict(stale)
-    for op, nodes in grouped(stuck, lambda node: node.op).items():
-        lines = {f"the {clip(op)} {quoted(n.label)} still has {stuck[n]}": None for n in nodes}
+    """Change the declarations alone, and warn of the nodes that do not go with them."""
+    stale, mixing = following.stale_nodes(graph, changed) if changed else ({}, None)
+    before = _faults(graph, gather_facts(graph))
+    after = _faults(graph, _set_dims(graph, shapes, labels, report))
+    for op, nodes in grouped(stale, lambda node: node.op).items():
+        lines = {f"the {clip(op)} {quoted(n.label)} still has {stale[n]}": None for n in nodes}
         for line in list(lines)[:_MOST_OF_A_KIND]:
             report(warning(line))
         if len(lines) > _MOST_OF_A_KIND:
             report(warning(f"so have {len(lines) - _MOST_OF_A_KIND:,} more {clip(op)}s"))
-    if stale:
-        report(note("`dims … --follow` repairs these, and runs the result to confirm it"))
-    told = {*before.failures, *stuck}
-    for node in [node for node in after.failures if node not in told][:3]:
-        reason = inference_gist(after.failures[node])
-        report(warning(f"{quoted(node.label)} cannot take these sizes: {reason}"))
+    if mixing:
+        report(warning(str(mixing)))
+    for node in [node for node in after if node not in before and node not in stale][
+        :_MOST_OF_A_KIND
+    ]:
+        report(warning(f"{quoted(node.label)} cannot take these sizes: {after[node]}"))
 
 
-def _outdated_target(node: Node, before: Facts, after: Facts) -> list[int] | None:
-    """Return a Reshape's constant target, if it was made for a size that has now changed."""
-    data = stored_value(node.inputs[1]) if node.standard_op == "Reshape" and node.input(1) else None
-    if data is None or not is_small(data):
-        return None
-    target: list[int] = data.array().reshape(-1).tolist()
-    old, new = (_elements(facts.shape(node.inputs[0]), target) for facts in (before, after))
-    fits = new == (math.prod(size for size in target if size > 0), 0)
-    if old == new or fits:
-        return None
-    if -1 not in target:
-        return target
-    # The -1 takes up any change, but a leading size that was the old first dim does not.
-    first = [(facts.shape(node.inputs[0]) or (None,))[0] for facts in (before, after)]
-    return target if target[0] > 0 and target[0] == first[0] != first[1] else None
-
-
-def _elements(shape: Shape | None, target: list[int]) -> tuple[int, int]:
-    """Of the dims that are not copied: the known ones' product, and the others' count."""
-    rest = [dim for axis, dim in enumerate(shape or ()) if target[axis : axis + 1] != [0]]
-    sizes = [dim for dim in rest if isinstance(dim, int)]
-    return math.prod(sizes), len(rest) - len(sizes)
+def _faults(graph: Graph, facts: Facts) -> dict[Node, str]:
+    """Return the nodes that fail whenever they run, each with the reason."""
+    unmet = {
+        node: str(demand)
+        for node in graph.nodes
+        for demand in facts.demands.get(node, ())
+        if demand.is_enforced and demand.holds() is False
+    }
+    return unmet | {node: inference_gist(reason) for node, reason in facts.failures.items()}

@@ -130,6 +130,13 @@ class KnownValues:
         self.values[tensor] = data
         self.types[tensor] = ValueType(data.elem_type, data.dims)
 
+    def hand_over(self, source: Tensor, tensor: Tensor, with_content: bool) -> None:
+        """Take in that a value is another, as a function's input is a call's operand."""
+        tables: list[dict[Tensor, Any]] = [self.types, self.values, self._entries]
+        for table in tables[: None if with_content else 1]:
+            if source in table:
+                table[tensor] = table[source]
+
     def of(self, tensor: Tensor) -> tuple[Any, ...]:
         """Return all that is known of a value, in a form to compare. No weight is read for it."""
         data = self.values.get(tensor)

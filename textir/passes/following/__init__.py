@@ -1,1 +1,1 @@
-"""`dims --follow`: finding and repairing the constants that hold an input's old size."""
+"""`dims`: finding and repairing the constants that hold an input's old size."""

@@ -1,132 +1,108 @@
-"""For each operator that can hold an old size, how it comes to follow the freed one."""
+"""For each operator that can hold an old size, how it comes to follow the new one."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from textir.errors import quoted
+from textir.analysis.sizes.algebra import Term, is_unnamed, is_variable, variables
+from textir.analysis.sizes.layout_rules import OPEN_ENDS, slice_bounds
 from textir.ir.dtypes import INT64
 from textir.ir.node import Node
 from textir.ir.tensor import Tensor, Variable
-from textir.operators.traits import BROADCASTING, RECURRENT
+from textir.operators.traits import RECURRENT
 from textir.passes.following.building import Entry, RepairBuilder
-from textir.passes.following.extents import Extent, Factor, Part, Stuck, growth
-from textir.passes.following.growing import Grower, Wanted
-from textir.passes.following.placing import placings
-
-#: Picks one of so many readings of a question; it gives the same answer to the same question.
-Chooser = Callable[[Hashable, int], int]
-_OPEN_END = 2**63 - 1
+from textir.passes.following.choices import KEEP, Stuck
+from textir.passes.following.growing import SIZED_BY, Grower
+from textir.passes.following.numbers import SizeNumbers
+from textir.passes.following.placing import Regrouping
 
 
 class Repairer:
     """Each method looks at one node, whose operands already follow."""
 
-    def __init__(
-        self, builder: RepairBuilder, grower: Grower, lengths: list[Factor], choose: Chooser
-    ) -> None:
-        self._build, self._grow, self._tracker = builder, grower, builder.tracker
-        self._lengths, self._choose = lengths, choose
-        self._extents = self._tracker.extents
-        self._rules: dict[str, Callable[[Node], list[Extent] | None]] = {
-            **dict.fromkeys((*BROADCASTING, "PRelu"), self._broadcast),
-            **dict.fromkeys(("MatMul", "MatMulInteger"), self._matmul),
+    def __init__(self, builder: RepairBuilder, grower: Grower, numbers: SizeNumbers) -> None:
+        self._build, self._grow, self._numbers = builder, grower, numbers
+        self._tracker, self._choices = builder.tracker, builder.choices
+        self._rules: dict[str, Callable[[Node, list[Term]], list[Term] | None]] = {
             **dict.fromkeys(RECURRENT, self._recurrent),
-            **dict.fromkeys(("GatherND", "ScatterND"), self._by_coordinates),
-            **dict.fromkeys(("GatherElements", "ScatterElements"), self._by_elements),
+            **dict.fromkeys(SIZED_BY, self._generator),
+            **dict.fromkeys(("Gather", "GatherND", "ScatterND"), self._lookup),
             **dict.fromkeys(("AveragePool", "MaxPool"), self._pool),
-            **dict.fromkeys(("Attention", "RotaryEmbedding"), self._attention),
-            "Concat": self._concat,
-            "Div": self._divide,
-            "Expand": self._expand,
-            "Flatten": self._flatten,
-            "Gather": self._gather,
-            "Gemm": self._gemm,
-            "Reshape": self._reshape,
+            **dict.fromkeys(("Reshape", "Flatten"), self._reshape),
             "Resize": self._resize,
             "Slice": self._slice,
             "Split": self._split,
             "Squeeze": self._squeeze,
+            "TopK": self._top,
         }
 
-    def repair(self, node: Node) -> list[Extent] | None:
-        """Return the axes of the result, if their sizes do not tell what they are made of."""
-        rule = self._rules.get(node.standard_op)
-        return rule(node) if rule and node.inputs else None
+    def repair(self, node: Node) -> list[Term] | None:
+        """Return the dims of the result, if they are known better than inference knows them."""
+        if not (node.inputs and node.standard_op):
+            return None
+        self._numbers.repair(node)
+        rule = self._rules.get(node.op)
+        dims = rule(node, self._tracker.dims(node.inputs[0])) if rule else None
+        self._grow.tie(node)
+        return dims
 
-    def _freed(self, *tensors: Tensor | None) -> Wanted:
-        """Return the axes that follow in any of these values, counted from the end."""
-        found: Wanted = {}
-        for extents in map(self._extents, tensors):
-            for axis, extent in enumerate(extents, -len(extents)):
-                if len(extent.parts) > len(found[axis].parts if axis in found else ()):
-                    found[axis] = extent
-        return found
+    def _old_result(self, node: Node) -> list[int]:
+        shape = self._tracker.before.shape(node.outputs[0]) or ()
+        return [dim if isinstance(dim, int) else 0 for dim in shape]
 
-    def _broadcast(self, node: Node) -> None:
-        if wanted := self._freed(*node.inputs):
-            for slot in range(len(node.inputs)):
-                self._grow.operand(node, slot, wanted, broadcasts=True)
+    def _length(self, old: int, axis: int, like: Term = 0) -> Term | None:
+        """Return a length that was this number: best of the variables of `like`, at this axis."""
+        seen = self._numbers.seen.get(old, {})
+        fitting = [size for size in seen if variables(size) == variables(like) or like == 0]
+        return min(fitting, key=lambda size: seen[size] != axis, default=None)
 
-    def _matmul(self, node: Node) -> None:
-        wanted = {axis: e for axis, e in self._freed(*node.inputs[:2]).items() if axis < -2}
-        for slot in (0, 1):
-            self._grow.operand(node, slot, wanted, broadcasts=True)
+    def _ask(self, node: Node, slot: int, held: object, ways: list[Any]) -> Any:
+        """Return what some numbers are to become; None to keep them. Later nodes may decide."""
+        spelled = {_spelled(way).replace(" ", ""): way for way in ways}
+        claim = (
+            f"has {_spelled(held)}, which may stand for {' or '.join(spelled) or 'an old position'}"
+        )
+        question = node.op, str(held)
+        return spelled.get(
+            self._choices.way(node, node.input(slot), claim, [KEEP, *spelled], question)
+        )
 
-    def _gemm(self, node: Node) -> None:
-        if rows := self._freed(node.inputs[0]).get(-1 if node.attrs.get("transA") else -2):
-            self._grow.operand(node, 2, {-2: rows}, broadcasts=True)
-
-    def _concat(self, node: Node) -> None:
-        wanted, rank = self._freed(*node.inputs), max(len(self._extents(t)) for t in node.inputs)
-        wanted.pop(node.attrs.get("axis", 1) % max(rank, 1) - rank, None)
-        for slot in range(len(node.inputs)):
-            self._grow.operand(node, slot, wanted)
-
-    def _recurrent(self, node: Node) -> None:
-        extents, is_batch_first = self._extents(node.inputs[0]), node.attrs.get("layout") == 1
-        if len(extents) != 3:
-            return
-        time, rows = extents[is_batch_first], extents[not is_batch_first]
+    def _recurrent(self, node: Node, source: list[Term]) -> None:
         lengths = self._build.array(node.inputs[4]) if node.input(4) else None
-        if (time.parts or rows.parts) and lengths is not None and (lengths == time.old).all():
-            self._build.replace(node, 4, Variable.empty(), f"lengths {lengths.tolist()}")
-        self._grow.operand(node, 4, {0: rows})
-        for slot in (5, 6):
-            self._grow.operand(node, slot, {int(not is_batch_first): rows})
+        if lengths is not None and any(map(self._tracker.follows, source)):
+            if (lengths == self._tracker.old(source[node.attrs.get("layout", 0)])).all():
+                self._build.replace(node, 4, Variable.empty(), f"lengths {lengths.tolist()}")
 
-    def _attention(self, node: Node) -> None:
-        queries, keys = (self._extents(node.input(slot)) for slot in (0, 1))
-        if len(queries) < 3:
-            return
-        if node.op == "Attention" and len(keys) >= 3:
-            wanted = {-4: queries[0], -2: queries[-2], -1: keys[-2]}
-            self._grow.operand(node, 3, {-4: queries[0]}, broadcasts=True)
-            self._grow.operand(node, 3, {a: e for a, e in wanted.items() if a != -4})
-        elif node.op == "RotaryEmbedding":
-            for slot in (3,) if node.input(3) else (1, 2):
-                self._grow.operand(node, slot, {0: queries[0], 1: queries[-2]})
-
-    def _pool(self, node: Node) -> None:
+    def _pool(self, node: Node, source: list[Term]) -> None:
         """Exporters write an adaptive pool as one whose kernel is the whole image."""
-        image = self._extents(node.inputs[0])[2:]
-        is_whole = [extent.old for extent in image] == node.attrs.get("kernel_shape")
-        is_single = math.prod(self._tracker.old_shape(node)[2:]) == 1 and len(node.outputs) == 1
-        if is_whole and is_single and any(extent.parts for extent in image):
-            if not any(node.attrs.get("pads", ())):
-                self._build.repairs[node] = f"the fixed kernel {node.attrs['kernel_shape']}"
-                node.op, node.attrs, node.forms = f"Global{node.op}", {}, None
-
-    def _squeeze(self, node: Node) -> None:
-        """Without axes, it would also remove a freed dim whenever that is 1."""
-        extents = self._extents(node.inputs[0])
-        if node.input(1) or "axes" in node.attrs or not any(e.parts for e in extents):
+        tracker, kernel = self._tracker, node.attrs.get("kernel_shape", [])
+        whole = [
+            axis
+            for axis, n in enumerate(kernel, 2)
+            if source[2:] and n == tracker.old(source[axis]) > 1
+        ]
+        if any(node.attrs.get("pads", ())) or not any(tracker.follows(source[a]) for a in whole):
             return
-        axes = [axis for axis, extent in enumerate(extents) if extent.old == 1]
+        if (
+            node.attrs.get("auto_pad", "").startswith("SAME")
+            and math.prod(self._old_result(node)[2:]) > 1
+        ):
+            return
+        self._build.repairs[node] = f"the fixed kernel {kernel}"
+        if kernel == tracker.old_dims(node.inputs[0])[2:] and len(node.outputs) == 1:
+            node.op, node.attrs, node.forms = f"Global{node.op}", {}, None
+        else:
+            self._ask(node, 1, f"the kernel {kernel}", [])
+
+    def _squeeze(self, node: Node, source: list[Term]) -> None:
+        """Without axes, it would also remove a freed dim whenever that is 1."""
+        if node.input(1) or "axes" in node.attrs or not any(map(self._tracker.follows, source)):
+            return
+        axes = [axis for axis, dim in enumerate(source) if self._tracker.old(dim) == 1]
         self._build.repairs[node] = "no axes"
         if not axes:
             node.op, node.inputs = "Identity", node.inputs[:1]
@@ -135,259 +111,225 @@ class Repairer:
         else:
             node.inputs = [node.inputs[0], self._build.constant(axes)]
 
-    def _expand(self, node: Node) -> None:
-        sizes = self._tracker.values(node.input(1))
-        if sizes is None:
-            return
-        old, new = (side.reshape(-1).tolist() for side in sizes)
-        axes = range(-len(old), 0)
-        wanted = {a: e for a in axes if (e := self._tracker.known(old[a], new[a]))}
-        self._grow.operand(node, 0, wanted, broadcasts=True)
-        freed = self._freed(node.inputs[0])
-        stale = [a for a in axes if a in freed and freed[a].old == old[a] and new[a] != 1]
-        changes = {len(old) + a: 1 for a in stale if new[a] != freed[a].new}
-        self._build.set_entries(node, 1, changes, "shape")
+    def _generator(self, node: Node, source: list[Term]) -> None:
+        """A node that reads the result may grow it later. If none does, the doubt stays."""
+        tracker, slot = self._tracker, SIZED_BY[node.op]
+        entries = tracker.entries(node.inputs[slot])
+        if node.op == "Expand":
+            self._grow.operand(node, 0, dict(enumerate(entries, -len(entries))), broadcasts=True)
+            source = tracker.dims(node.inputs[0])
+            pairs = enumerate(zip(entries[::-1], source[::-1], strict=False), 1)
+            stale = [i for i, (entry, dim) in pairs if entry != 1 and tracker.is_stale(entry, dim)]
+            self._build.set_entries(node, 1, {len(entries) - i: 1 for i in stale}, "shape")
+            entries = tracker.entries(node.inputs[1])
+        elif node.op == "Range":
+            is_fixed = all(tensor in tracker.after.values for tensor in node.inputs)
+            entries = self._old_result(node) if is_fixed else []
+        given, wanted = [1] * len(entries) + (source if node.op in ("Expand", "Tile") else []), {}
+        for axis, entry in enumerate(entries, -len(entries)):
+            if isinstance(entry, int) and entry > 1 and given[axis] == 1:
+                if (size := self._length(entry, axis)) and is_variable(size):
+                    wanted[axis] = size
+        adapted = [wanted.get(axis, entry) for axis, entry in enumerate(entries, -len(entries))]
+        if wanted and self._ask(node, slot, entries, [adapted]):
+            self._grow.resize(node, wanted)
 
-    def _flatten(self, node: Node) -> list[Extent] | None:
-        extents, axis = self._extents(node.inputs[0]), node.attrs.get("axis", 1)
-        if not extents or not all(extent.old for extent in extents):
-            return None
-        return [_merged(extents[:axis]), _merged(extents[axis:])]
+    def _top(self, node: Node, source: list[Term]) -> None:
+        size = source[node.attrs.get("axis", -1)] if source else 0
+        for count in self._tracker.entries(node.input(1)):
+            if (
+                count != 1
+                and self._tracker.is_stale(count, size)
+                and self._ask(node, 1, count, [size])
+            ):
+                self._build.set_entries(node, 1, {0: size}, "count")
 
-    def _reshape(self, node: Node) -> list[Extent] | None:
-        source, build = self._extents(node.inputs[0]), self._build
-        if not any(extent.parts for extent in source):
+    def _reshape(self, node: Node, source: list[Term]) -> list[Term] | None:
+        tracker, sizes = self._tracker, self._old_result(node)
+        if not any(map(tracker.follows, source)):
             return None
-        build.require("Reshape")
-        target = self._tracker.values(node.input(1))
-        if target is None:
+        if node.op == "Flatten":
+            axis = node.attrs.get("axis", 1)
+            for dims in source[:axis], source[axis:]:
+                tracker.merge(dims)
             return None
-        old, new = (side.reshape(-1).tolist() for side in target)
-        may_copy = 0 not in old or not node.attrs.get("allowzero")
-        sizes = self._tracker.old_shape(node)
-        if not (all(sizes) and all(extent.old for extent in source) and len(sizes) == len(old)):
-            # Some size depends on the data, but the leading dims can still be told.
-            pairs = enumerate(zip(source, old, new, strict=False))
-            leading = [i for i, (e, a, b) in pairs if e.parts and e.old == a == b and may_copy]
-            self._set_target(node, {i: 0 for n, i in enumerate(leading) if n == i})
-            return None
-        present = [source[i].new if n == 0 and may_copy else n for i, n in enumerate(new)]
-        following = {i for i, size in enumerate(present) if size not in (-1, sizes[i])}
-        inferred = old.index(-1) if -1 in old else None
-        ways = placings(source, sizes, following, inferred)
-        if not ways:
-            raise Stuck(node, f"has the target {old}, in which a freed dim has no place")
-        question = tuple(extent.old for extent in source), tuple(old), *map(_kinds, source)
-        result = ways[self._choose(question, len(ways))]
+        self._build.require("Reshape")
+        target = tracker.entries(node.input(1))
+        may_copy = 0 not in target or not node.attrs.get("allowzero")
         changes: dict[int, Entry] = {}
-        for axis, extent in enumerate(result):
-            if present[axis] in (-1, extent.new):
-                continue
-            if may_copy and axis < len(source) and source[axis] == extent:
-                changes[axis] = 0
-            elif inferred is None:
-                changes[axis], inferred = -1, axis
-            elif extent.parts and isinstance(entry := build.entry(node.inputs[1], axis), Tensor):
-                changes[axis] = self._scaled(entry, extent, is_stale=old[axis] == new[axis])
-            else:
-                changes[axis] = build.size(extent)
-        self._set_target(node, changes)
-        return result
-
-    def _scaled(self, entry: Tensor, extent: Extent, is_stale: bool) -> Entry:
-        """A computed entry may hold a dim that was free all along, so it stays a factor."""
-        build, spans = self._build, math.prod(part.factor.old for part in extent.parts)
-        if not is_stale or extent.old == spans:
-            return build.size(extent)
-        product = build.emit("Mul", entry, build.joined([build.size(extent.scaled(spans))]))
-        return product if spans == 1 else build.emit("Div", product, [spans])
-
-    def _set_target(self, node: Node, changes: dict[int, Entry]) -> None:
-        if any(isinstance(entry, int) and entry == 0 for entry in changes.values()):
+        result = None
+        if target and len(sizes) == len(target) and all([*sizes, *map(tracker.old, source)]):
+            target = [source[i] if n == 0 and may_copy else n for i, n in enumerate(target)]
+            result = Regrouping(node, tracker, sizes, target).dims(self._choices)
+            for axis, (entry, size) in enumerate(zip(target, result, strict=True)):
+                if entry == -1 or is_unnamed(entry) or tracker.probe(entry) == tracker.probe(size):
+                    continue
+                if may_copy and source[axis : axis + 1] == [size]:
+                    changes[axis] = 0
+                else:
+                    changes[axis] = size if -1 in (*target, *changes.values()) else -1
+        else:  # some size depends on the data, but the leading dims can still be told
+            for axis, (entry, dim) in enumerate(zip(target, source, strict=False)):
+                if may_copy and axis == len(changes) and tracker.is_stale(entry, dim):
+                    changes[axis] = 0
+        if 0 in changes.values():
             node.attrs.pop("allowzero", None)
         self._build.set_entries(node, 1, changes, "target")
+        return result
 
-    def _resize(self, node: Node) -> None:
-        source, sizes = self._extents(node.inputs[0]), self._tracker.values(node.input(3))
-        if not source or sizes is None:
-            return
-        changes: dict[int, Entry] = {}
-        axes = node.attrs.get("axes", range(len(source)))
-        for index, (axis, old, new) in enumerate(zip(axes, *sizes, strict=False)):
-            if source[axis].parts and old == new:
-                extent = source[axis].scaled(int(old))
-                changes[index] = self._build.size(self._tracker.known(*extent[:2]) or extent)
-        self._build.set_entries(node, 3, changes, "sizes")
+    def _resize(self, node: Node, source: list[Term]) -> None:
+        """Its sizes may be another value's, or in proportion to its operand's, or meant to stay."""
+        tracker, entries = self._tracker, self._tracker.entries(node.input(3)) if source else []
+        sure: dict[int, Entry] = {}
+        unsure: dict[int, Term] = {}
+        axes = [axis % len(source) for axis in node.attrs.get("axes", range(len(source)))]
+        for index, (axis, entry) in enumerate(zip(axes, entries, strict=False)):
+            dim, is_image = source[axis], axis >= len(source) - 2
+            if not isinstance(entry, int) or not tracker.old(dim):
+                continue
+            scaled = dim * entry // tracker.old(dim)
+            if tracker.has_batch(dim):
+                sure[index] = scaled
+            elif tracker.follows(dim):
+                unsure[index] = self._length(entry, axis - len(source), dim) or scaled
+            elif is_image and entry != dim and (size := self._length(entry, axis - len(source))):
+                unsure[index] = size
+        adapted = [(sure | unsure).get(index, entry) for index, entry in enumerate(entries)]
+        is_back = all(  # to the inputs' own size, as a segmentation's result is
+            is_variable(size) and tracker.follows(source[axes[i]]) and source[axes[i]] != size
+            for i, size in unsure.items()
+        )
+        if unsure and is_back:
+            sure |= {} if self._choices.guess(str(entries), 2) else unsure
+        elif unsure and self._ask(node, 3, entries, [adapted]):
+            sure |= unsure
+        self._build.set_entries(node, 3, sure, "sizes")
 
-    def _position(self, extent: Extent, place: int) -> Entry | None:
-        """Return what a place or a count on a freed axis becomes, if that can be told."""
-        if extent.batch and len(extent.parts) == 1:
-            is_between_batches = place % (extent.old // extent.batch.outer) == 0
-            return self._build.size(extent.scaled(place)) if is_between_batches else None
-        same = [factor for factor in self._lengths if factor.old == place > 1]
-        return self._build.factor_size(same[0]) if len(same) == 1 and not extent.batch else None
+    def _position(self, node: Node, slot: int, size: Term, place: int) -> Term | None:
+        """Return what a place on a changing axis becomes, unless it stays."""
+        tracker, old = self._tracker, self._tracker.old(size)
+        if tracker.has_batch(size):
+            first = tracker.factors(size)[0]
+            is_between = isinstance(first, int) and place % (old // first) == 0
+            return size * place // old if is_between else None
+        parts, is_sum = tracker.layouts.get(size, ((), False))
+        for count in range(1, len(parts) if is_sum else 0):
+            if tracker.old(seam := sum(parts[:count])) == abs(place) and place > 0:
+                return seam if tracker.follows(seam) else None
+        ways = [size - (old - place)] * (2 * place > old or place == old - 1 > 0)
+        if abs(place) > 1 and (2 * abs(place) in (old, old - 1) or 3 * place in (old, 2 * old)):
+            ways += [size * place // old if 2 * place != old - 1 else size // 2]
+        if 2 * -place > old > 2:
+            ways += [old + place]
+        if ways and node.op == "Slice" and (length := self._length(place, 0, size)):
+            ways = [length, *(way for way in ways if way != length)]
+        chosen: Term | None = self._ask(node, slot, place, ways) if ways else None
+        return chosen
 
-    def _slice(self, node: Node) -> None:
-        source, build = self._extents(node.inputs[0]), self._build
+    def _slice(self, node: Node, source: list[Term]) -> None:
+        tracker, build = self._tracker, self._build
         changes: list[dict[int, Entry]] = [{}, {}]
-        cuts = zip(self._tracker.cuts(node), self._tracker.cuts(node, new=True), strict=False)
-        for index, (cut, probed) in enumerate(cuts):
-            extent, step = source[cut[0]], cut[3]
-            for side, place in enumerate(cut[1:3]):
-                if not extent.parts or step < 0 or place != probed[1 + side]:
+        cuts = slice_bounds(node, [None, *map(tracker.after.entries_or_atoms, node.inputs[1:])])
+        for index, (axis, *places, step) in enumerate(cuts or () if source else ()):
+            size, old = source[axis], tracker.old(source[axis])
+            for side, place in enumerate(places):
+                if not (tracker.follows(size) and isinstance(place, int) and isinstance(step, int)):
                     continue
-                if side and (
-                    place == extent.old or (extent.batch and extent.old < place < 2**31 - 1)
-                ):
-                    changes[side][index] = _OPEN_END
-                elif 0 < place < extent.old:
-                    if (moved := self._position(extent, place)) is not None:
+                is_beyond = tracker.has_batch(size) and old < place < OPEN_ENDS[0]
+                if side and step > 0 and (place == old or is_beyond):
+                    changes[side][index] = OPEN_ENDS[1]
+                elif 0 < abs(place) < old + (step < 0 or place < 0):
+                    if (moved := self._position(node, 1 + side, size, place)) is not None:
                         changes[side][index] = moved
-                    elif place > 1 and not extent.batch:
-                        build.warnings.append(
-                            f"the Slice {quoted(node.label)} still cuts at {place}"
-                        )
-        if "ends" in node.attrs and not changes[0]:
-            if changes[1] and all(isinstance(end, int) for end in changes[1].values()):
-                build.repairs[node] = f"the fixed ends {node.attrs['ends']}"
-                node.attrs["ends"] = [
-                    changes[1].get(i, e) for i, e in enumerate(node.attrs["ends"])
-                ]
-                return
-        if any(changes):
+        if "ends" in node.attrs and not changes[0] and {*changes[1].values()} == {OPEN_ENDS[1]}:
+            build.repairs[node] = f"the fixed ends {node.attrs['ends']}"
+            node.attrs["ends"] = [changes[1].get(i, e) for i, e in enumerate(node.attrs["ends"])]
+        elif any(changes):
             build.require("Slice")
             build.set_entries(node, 1, changes[0], "starts")
             build.set_entries(node, 2, changes[1], "ends")
             for slot, tensor in enumerate(node.inputs[1:], 1):  # all bounds have one type
-                if tensor.name and self._tracker.old.types[tensor].elem_type != INT64:
-                    build.replace(node, slot, build.emit("Cast", tensor, to=INT64))
+                build.replace(node, slot, build.cast(tensor, INT64) if tensor.name else tensor)
 
-    def _split(self, node: Node) -> None:
-        source, build = self._extents(node.inputs[0]), self._build
-        extent = source[node.attrs.get("axis", 0)] if source else Extent(0, 0)
-        given = self._tracker.values(node.input(1))
-        sizes: list[int] = given[0].tolist() if given else node.attrs.get("split", [])
-        if not (extent.parts and sizes) or (given and given[1].sum() == extent.new):
+    def _split(self, node: Node, source: list[Term]) -> None:
+        tracker, build = self._tracker, self._build
+        size = source[node.attrs.get("axis", 0)] if source else 0
+        sizes = tracker.entries(node.input(1)) or node.attrs.get("split", [])
+        if not (sizes and all(isinstance(n, int) for n in sizes) and tracker.follows(size)):
             return
-        if len(set(sizes)) == 1 and (extent.batch or sizes[0] > 1):
+        parts, is_sum = tracker.layouts.get(size, ((), False))
+        new = list(parts) if is_sum and list(map(tracker.old, parts)) == sizes else None
+        if not new and len(set(sizes)) == 1 and (tracker.has_batch(size) or sizes[0] > 1):
             build.repairs[node] = f"the fixed sizes {sizes}"
-            if given:
+            if node.input(1):
                 build.replace(node, 1, Variable.empty())
             node.inputs = node.inputs[:1]
             node.attrs.pop("split", None)
             if build.model.opset >= 18:
                 node.attrs["num_outputs"] = len(sizes)
-        elif not given:
+            return
+        if not node.input(1):
             raise Stuck(node, "can follow only from opset 13 on; `opset 13` converts", True)
-        elif extent.batch:
-            changes = {i: build.size(extent.scaled(size)) for i, size in enumerate(sizes)}
-            build.set_entries(node, 1, changes, "sizes")
-        elif sizes.count(max(sizes)) == 1:
-            whole = build.measure(node.inputs[0], node.attrs.get("axis", 0) % len(source))
-            rest = build.emit("Add", whole, [max(sizes) - sum(sizes)])
-            build.set_entries(node, 1, {sizes.index(max(sizes)): rest}, "sizes")
-            build.warnings.append(f"the largest piece of {quoted(node.label)} takes up the change")
+        if tracker.has_batch(size):
+            new = [size * n // sum(sizes) for n in sizes]
+        takers = sorted((i for i, n in enumerate(sizes) if n > 1), key=lambda i: -sizes[i])
+        if not new and takers:
+            ways = {f"piece{index}": index for index in takers}
+            claim = f"has the pieces {sizes}, of which any may change"
+            way = takers[1:] and self._choices.way(node, node.inputs[1], claim, [*ways], claim)
+            new = list(sizes)
+            new[ways[way] if way else takers[0]] += size - sum(sizes)
+        build.set_entries(node, 1, dict(enumerate(new or ())), "sizes")
 
-    def _by_elements(self, node: Node) -> None:
-        wanted, rank = self._freed(*node.inputs), len(self._extents(node.inputs[0]))
-        along = wanted.pop(node.attrs.get("axis", 0) % max(rank, 1) - rank, None)
-        for slot in range(len(node.inputs)):
-            self._grow.operand(node, slot, wanted)
-        if along and len(node.inputs) == 3:
-            for slot in (1, 2):
-                self._grow.operand(node, slot, self._freed(*node.inputs[1:]))
-
-    def _gather(self, node: Node) -> None:
-        source = self._extents(node.inputs[0])
-        axis = node.attrs.get("axis", 0)
-        if source and source[axis].parts:
-            self._index(node, axis % len(source), None)
-            last = source[axis].old - 1
-            if not source[axis].batch and last > 0 and self._stays_at(node.inputs[1], last):
-                self._build.warnings.append(
-                    f"the Gather {quoted(node.label)} still reads position {last}, "
-                    "which was the last"
-                )
-
-    def _divide(self, node: Node) -> None:
-        """A mean may be written as a sum that is divided by the length."""
-        self._broadcast(node)
-        total = node.inputs[0].producer
-        if total and total.standard_op == "ReduceSum":
-            for extent in self._extents(total.input(0)):
-                is_length = extent.factor in self._lengths and extent.old > 1
-                if is_length and self._stays_at(node.input(1), extent.old):
-                    text = f"the Div {quoted(node.label)} still divides a sum by {extent.old}"
-                    self._build.warnings.append(text)
-
-    def _stays_at(self, tensor: Tensor | None, number: int) -> bool:
-        sides = self._tracker.values(tensor)
-        return sides is not None and all(side.size == 1 and side.item() == number for side in sides)
-
-    def _by_coordinates(self, node: Node) -> None:
-        source, indices = self._extents(node.inputs[0]), self._extents(node.inputs[1])
-        skipped = node.attrs.get("batch_dims", 0)
-        self._grow.operand(node, 1, dict(enumerate(source[:skipped])))
-        indexed = range(skipped, min(skipped + indices[-1].old, len(source))) if indices else ()
-        for axis in reversed(indexed):  # a length first, while the indices are still a constant
-            self._index(node, axis, np.eye(indices[-1].old, dtype=np.int64)[axis - skipped])
-        if node.op == "ScatterND" and indices:
-            updated = [*self._extents(node.inputs[1])[:-1], *source[indices[-1].old :]]
+    def _lookup(self, node: Node, source: list[Term]) -> None:
+        tracker, indices = self._tracker, self._tracker.dims(node.inputs[1])
+        if node.op == "Gather" and source:
+            self._index(node, source[node.attrs.get("axis", 0)], None)
+        elif node.op != "Gather" and indices and isinstance(depth := indices[-1], int):
+            self._grow.tie(node)
+            skipped = node.attrs.get("batch_dims", 0)
+            # A length first, while the indices are still a constant.
+            for place, size in reversed([*enumerate(source[skipped : skipped + depth])]):
+                self._index(node, size, np.eye(depth, dtype=np.int64)[place])
+            updated = [*tracker.dims(node.inputs[1])[:-1], *source[depth:]]
             self._grow.operand(node, 2, dict(enumerate(updated)))
 
-    def _index(self, node: Node, axis: int, coordinate: Any) -> None:
-        """Extend indices that run along a freed axis. `coordinate` picks it out of an N-d index."""
-        extent, build = self._extents(node.inputs[0])[axis], self._build
-        for part in reversed(extent.parts):
-            indices = node.inputs[1]
-            axes = self._extents(indices)[: None if coordinate is None else -1]
-            if any(p.factor is part.factor for e in axes for p in e.parts):
+    def _index(self, node: Node, size: Term, coordinate: Any) -> None:
+        """Extend indices that run along a changing axis. `coordinate` picks it in an N-d index."""
+        tracker, build, factors = self._tracker, self._build, self._tracker.factors(size)
+        for place, factor in reversed([*enumerate(factors)]):
+            indices, stride = node.inputs[1], math.prod(factors[place + 1 :])
+            dims = tracker.dims(indices)[: None if coordinate is None else -1]
+            if not tracker.follows(factor) or any(variables(factor) & variables(d) for d in dims):
                 continue
-            along = self._running_along(indices, axes, extent, part, coordinate)
-            if along is None:
-                continue
-            whole = Extent.of(part.factor)
-            if not part.factor.is_batch:
-                self._grow.operand(node, 1, {along: whole})
-                continue
-            offsets = self._grow.positions(whole, along, len(self._extents(indices)))
-            if not extent.factor:
-                rows = build.factor_size(part.factor)
-                stride = build.emit("Div", build.measure(node.inputs[0], axis), rows)
-                offsets = build.emit("Mul", offsets, stride)
-            if coordinate is not None:
-                offsets = build.emit("Mul", offsets, coordinate)
-            if (code := self._tracker.old.types[indices].elem_type) != INT64:
-                offsets = build.emit("Cast", offsets, to=code)
-            build.replace(node, 1, build.emit("Add", self._grow.first_row(indices, along), offsets))
+            values = tracker.constant(indices)
+            values = values if coordinate is None or values is None else values @ coordinate
+            along = [axis for axis, dim in enumerate(dims) if dim == tracker.old(factor)]
+            if values is not None and tracker.old(factor) > 1:
+                along = [a for a in along if (np.diff(values, axis=a) == tracker.old(stride)).all()]
+            if not tracker.has_batch(factor):
+                if values is not None and along and tracker.old(factor) > 1:
+                    self._grow.operand(node, 1, {along[0]: factor})
+                elif values is not None and values.size and not tracker.has_batch(size):
+                    self._fixed_index(node, size, values, coordinate is None)
+            elif along and not place:
+                question = "index", *map(tracker.old, dims)
+                axis = along[self._choices.guess(question, len(along))]
+                offsets = build.positions(factor, axis, len(tracker.dims(indices)))
+                offsets = offsets if stride == 1 else build.emit("Mul", offsets, build.size(stride))
+                offsets = offsets if coordinate is None else build.emit("Mul", offsets, coordinate)
+                offsets = build.cast(offsets, tracker.before.types[indices].elem_type)
+                build.replace(node, 1, build.emit("Add", build.first_row(indices, axis), offsets))
 
-    def _running_along(
-        self, indices: Tensor, axes: list[Extent], extent: Extent, part: Part, coordinate: Any
-    ) -> int | None:
-        """Return the axis of the indices on which they step through all of a part."""
-        fitting = [i for i, axis in enumerate(axes) if axis.old == part.span and not axis.parts]
-        if part.span != part.factor.old or (part.factor.is_batch and part.outer != 1):
-            return None
-        if part.span == 1:
-            if not (fitting and part.factor.is_batch):
-                return None
-            return fitting[self._choose(("index", *(axis.old for axis in axes)), len(fitting))]
-        values = self._tracker.values(indices)
-        if values is None:
-            return next(iter(fitting), None) if part.factor.is_batch else None
-        places = values[0] if coordinate is None else values[0] @ coordinate
-        stride = extent.old // (part.outer * part.span)
-        return next((i for i in fitting if (np.diff(places, axis=i) == stride).all()), None)
+    def _fixed_index(self, node: Node, size: Term, values: Any, is_plain: bool) -> None:
+        last, build = int(values.max()), self._build
+        if values.size == 1 and is_plain:
+            if (moved := self._position(node, 1, size, last)) is not None:
+                new: Tensor = build.emit("Reshape", build.size(moved), list(values.shape))
+                build.replace(node, 1, new, f"position {last}")
+        elif 2 * last >= self._tracker.old(size):
+            self._ask(node, 1, f"indices up to {last}", [])
 
 
-def _kinds(extent: Extent) -> tuple[tuple[str, int], ...]:
-    return tuple((part.factor.name, part.outer) for part in extent.parts)
-
-
-def _merged(extents: list[Extent]) -> Extent:
-    parts: list[Part] = []
-    size = 1
-    for extent in extents:
-        parts += [part._replace(outer=size * part.outer) for part in extent.parts]
-        size *= extent.old
-    return Extent(size, int(size * growth(parts)), tuple(parts))
+def _spelled(held: object) -> str:
+    return f"[{','.join(map(str, held))}]" if isinstance(held, list) else str(held)

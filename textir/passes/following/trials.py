@@ -1,10 +1,9 @@
-"""Running the freed model beside the original, to confirm that the repairs are right."""
+"""Running the changed model beside the original, to confirm that the repairs are right."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
-from dataclasses import dataclass
 from functools import partial
 from itertools import cycle, islice
 from typing import Any
@@ -13,15 +12,17 @@ import numpy as np
 
 from textir.analysis.calls import Calls
 from textir.analysis.dataflow import flow_of
-from textir.analysis.sizes.trial_sizes import dim_key
+from textir.analysis.sizes.input_demands import dim_key
 from textir.errors import Error, quoted
 from textir.ir.dtypes import Array
 from textir.ir.graph import Graph
+from textir.ir.node import Node
 from textir.ir.tensor import Tensor
 from textir.ir.walk import all_nodes, defined
-from textir.operators.traits import SATURATING
-from textir.passes.following.extents import Tracker
-from textir.runtime.run import Outputs, Runnable, runnable
+from textir.operators.traits import SATURATING, is_random
+from textir.passes.following.changes import ChangedDim, InputChange
+from textir.passes.following.tracking import Tracker
+from textir.runtime.run import Outputs, runnable
 from textir.sampling.arrays import MASK, Gap, Tolerance, is_float
 from textir.sampling.given import Feed, Given
 from textir.sampling.probes import Probed, probed
@@ -29,7 +30,8 @@ from textir.sampling.sampler import Sampler
 
 #: Which sample each row of a batch holds. It has no period that a misplaced row could hide in.
 _PATTERN = (0, 1, 2, 2, 0, 1, 1)
-_VALUES_AT_ONCE = 100
+_VALUES_AT_ONCE, _MAX_ROWS, _MAX_ELEMENTS = 100, 16, 1 << 26
+_TOO_LARGE = "the model was not run, since its inputs are too large to make up"
 #: Kernels approximate a saturating function to within this, however small the true result is.
 _NEAR_ZERO = 3e-7
 _Run = Callable[[Feed], Outputs | str]
@@ -44,19 +46,8 @@ class _ShareOfLargest(Tolerance):
         return share, max(share * largest, self.atol or 0) * self.slack
 
 
-@dataclass(frozen=True)
-class FreedDim:
-    """One size of the inputs that is set free. `pinned` is a size that it is then to have."""
-
-    name: str
-    old: int
-    axes: tuple[tuple[str, int], ...]  # each input's name, and its axis
-    is_batch: bool
-    pinned: int | None = None
-
-
 class Mismatch(Error):
-    """The freed model fails, or gives other values. `value` names the first, if it is known."""
+    """The changed model fails, or gives other values. `value` names the first, if it is known."""
 
     def __init__(self, message: str, value: str = "") -> None:
         super().__init__(message)
@@ -66,46 +57,45 @@ class Mismatch(Error):
 class Trials:
     """Made before the edit, with the original model, and samples on which that runs."""
 
-    def __init__(self, graph: Graph, freed: list[FreedDim], stack: ExitStack) -> None:
+    def __init__(self, graph: Graph, dims: list[ChangedDim], stack: ExitStack) -> None:
         self._original = graph.copy()
         self._model = stack.enter_context(runnable(graph))
         self._saturated = _saturated(graph)
-        self._batch = next((dim for dim in freed if dim.is_batch), None)
-        self._lengths = [dim for dim in freed if not dim.is_batch]
+        self._is_random = bool(random_node(graph))
         inputs = {tensor.name: tensor for tensor in graph.inputs}
-        fixed: dict[Any, int] = {dim_key(inputs[n], at): d.old for d in freed for n, at in d.axes}
-        sampler = Sampler(graph, Given(sizes=fixed))
+        sizes = {dim_key(inputs[name], at): dim.old for dim in dims for name, at in dim.axes}
+        sampler = Sampler(graph, Given(sizes={key: old for key, old in sizes.items() if old}))
         plan, self.sample, self._expected = sampler.first(self._model.run, "the model as it is")
         self._samples = [self.sample, sampler.make(plan), sampler.make(plan)]
         self._alone: list[Outputs] = []
 
     def confirm(self, graph: Graph, tracker: Tracker, is_suspect: bool) -> list[str]:
         """Return what was and was not checked, or raise a Mismatch."""
-        said: list[str] = []
+        change, batch = tracker.change, tracker.change.batch
         with runnable(graph) as model:
+            if self._is_random:
+                _run(model.run, self._batched(batch, [0, 1, 2]), "at other sizes")
+                return self._try_lengths(change, model.run)
             try:
                 self._compare_at_old_size(model.run)
-                if self._batch:
-                    self._alone = self._alone or self._run_alone(self._batch, self._model.run)
-                    for count in self._counts(self._batch):
+                if batch:
+                    self._alone = self._alone or self._run_alone(batch, self._model.run)
+                    for count in _counts(batch):
                         self._compare_rows(
-                            self._batch, count, model.run, self._alone, graph.outputs, tracker
+                            batch, count, model.run, self._alone, graph.outputs, tracker
                         )
             except Mismatch as mismatch:
-                if self._batch and mismatch.value:
-                    self._compare_inner_values(self._batch, graph, tracker)
+                if batch and mismatch.value:
+                    self._compare_inner_values(batch, graph, tracker)
                 raise
-            said += [self._try_lengths(dim, model) for dim in self._lengths]
-        if self._batch:
+            said = self._try_lengths(change, model.run)
+        if batch:
             # Outputs such as a class can be right by luck, so then the values before them count.
             if is_suspect or not all(self._tells_rows_apart(t.name) for t in graph.outputs):
-                self._compare_inner_values(self._batch, graph, tracker)
-            where = f"at {self._batch.name} = {_listed(self._counts(self._batch))}"
-            said.insert(0, f"{where}, each row is what the original gives for it alone")
-        return said
-
-    def _counts(self, batch: FreedDim) -> list[int]:
-        return sorted({1, 2, 5, batch.old, batch.pinned or 1})
+                self._compare_inner_values(batch, graph, tracker)
+            where = f"at {batch.name} = {_listed(_counts(batch))}"
+            return [f"{where}, each row is what the original gives for it alone", *said]
+        return ["at the old sizes, the outputs are the original's", *said]
 
     def _tells_rows_apart(self, name: str) -> bool:
         rows = [alone[name] for alone in self._alone]
@@ -122,22 +112,22 @@ class Trials:
             if (gap := self._gap(name, expected, got[name])).diverges:
                 raise Mismatch(f"at the old sizes, {quoted(name)} is wrong: {gap.summary}", name)
 
-    def _batched(self, batch: FreedDim, rows: list[int]) -> Feed:
+    def _batched(self, batch: ChangedDim | None, rows: list[int]) -> Feed:
         feed = dict(self.sample)
-        for name, axis in batch.axes:
+        for name, axis in batch.axes if batch else ():
             feed[name] = np.concatenate(
                 [self._samples[r][name].take([0], axis) for r in rows], axis
             )
         return feed
 
-    def _run_alone(self, batch: FreedDim, original: _Run) -> list[Outputs]:
+    def _run_alone(self, batch: ChangedDim, original: _Run) -> list[Outputs]:
         """The original takes only its own batch size, so a row fills all of that."""
         feeds = (self._batched(batch, [row] * batch.old) for row in range(len(self._samples)))
         return [_run(original, feed, "as it was") for feed in feeds]
 
     def _compare_rows(
         self,
-        batch: FreedDim,
+        batch: ChangedDim,
         count: int,
         model: _Run,
         alone: list[Outputs],
@@ -148,10 +138,12 @@ class Trials:
         got = _run(model, self._batched(batch, rows), where)
         for tensor in values:
             name = tensor.name
-            parts = [(i, e.batch.outer) for i, e in enumerate(tracker.extents(tensor)) if e.batch]
+            parts = tracker.rows(tensor)
             place = parts[0] if parts else _batch_axis(got[name], alone[0][name], count, batch.old)
-            if place is None and count == batch.old and not tracker.extents(tensor):
+            if place is None and count == batch.old and not all(tracker.old_dims(tensor) or [0]):
                 continue  # nothing tells where its rows are; the other sizes do
+            if place is None and tensor not in tracker.from_data:
+                continue  # a shape, which is meant to change
             for index, row in enumerate(rows):
                 ours = _row(got[name], place, count, index)
                 theirs = _row(alone[row][name], place, batch.old, 0)
@@ -159,7 +151,7 @@ class Trials:
                     found = f"{where}, {quoted(name)} is the first value that is wrong"
                     raise Mismatch(f"{found}: in row {index}, {gap.summary}", name)
 
-    def _compare_inner_values(self, batch: FreedDim, graph: Graph, tracker: Tracker) -> None:
+    def _compare_inner_values(self, batch: ChangedDim, graph: Graph, tracker: Tracker) -> None:
         theirs = {t.name: t for node in self._original.nodes for t in node.outputs if t.name}
         made = (t for node in graph.nodes for t in node.outputs if t in tracker.from_data)
         if not (twins := {t: theirs[t.name] for t in made if t.name in theirs}):
@@ -175,24 +167,48 @@ class Trials:
                     batch, count, partial(_by_name, freed, some), alone, some, tracker
                 )
 
-    def _try_lengths(self, dim: FreedDim, model: Runnable) -> str:
-        near = {dim.old // 2, dim.old - 1, dim.old + 1, dim.old * 2, dim.pinned or 0}
-        tried, failures = near - {0, dim.old}, {}
-        for size in sorted(tried):
-            feed = self._batched(self._batch, [0, 1, 2]) if self._batch else dict(self.sample)
-            for name, axis in dim.axes:
-                feed[name] = feed[name].take(range(size), axis, mode="wrap")
-            if isinstance(result := model.run(feed), str):
-                failures[size] = result
-        if len(failures) == len(tried) or dim.pinned in failures:
-            size = dim.pinned or min(failures)
-            raise Mismatch(f"at {dim.name} = {size}, the model does not run: {failures[size]}")
-        fails = f", but not at {_listed(list(failures))}" if failures else ""
-        return (
-            f"at {dim.name} = {dim.old}, the outputs are the original's. The model also runs at "
-            f"{_listed(sorted(tried - failures.keys()))}{fails}; its values there were not "
-            "checked, since the original cannot give them"
+    def _try_lengths(self, change: InputChange, model: _Run) -> list[str]:
+        def run(sizes: dict[ChangedDim, int]) -> Outputs | str:
+            feed = self._batched(change.batch, [0, 1])
+            for dim, size in sizes.items():
+                for name, axis in dim.axes:
+                    if feed[name].size // dim.old * size > _MAX_ELEMENTS:
+                        return _TOO_LARGE
+                    feed[name] = feed[name].take(range(size), axis, mode="wrap")
+            return model(feed)
+
+        said, unchecked = (
+            [],
+            "its values there were not checked, since the original cannot give them",
         )
+        pinned = {dim: dim.pinned for dim in change.lengths if dim.pinned is not None}
+        if pinned:
+            where, result = change.describe_pinned(change.pinned)[2:], run(pinned)
+            if isinstance(result, str) and result != _TOO_LARGE:
+                raise Mismatch(f"{where}, the model does not run: {result}")
+            found = result if isinstance(result, str) else f"the model runs; {unchecked}"
+            said.append(f"{where}, {found}")
+        for dim in [dim for dim in change.lengths if dim not in pinned]:
+            tried = sorted({dim.old // 2, dim.old - 1, dim.old + 1, dim.old * 2} - {0, dim.old})
+            results = {size: run({dim: size}) for size in tried}
+            failed = [size for size in tried if isinstance(results[size], str)]
+            if failed == tried:
+                where = f"at {dim.name} = {failed[0]}"
+                raise Mismatch(f"{where}, the model does not run: {results[failed[0]]}")
+            fails = f", but not at {_listed(failed)}" if failed else ""
+            ran = _listed([size for size in tried if size not in failed])
+            said.append(f"with {dim.name} it also runs at {ran}{fails}; {unchecked}")
+        return said
+
+
+def random_node(graph: Graph) -> Node | None:
+    reached = Calls.of(graph).reach(graph.nodes)[0]
+    return next((node for node in reached if is_random(node, graph.opset)), None)
+
+
+def _counts(batch: ChangedDim) -> list[int]:
+    """A large batch would cost much memory, and show no more."""
+    return sorted({1, 2, 5, batch.old} | ({batch.pinned or 1} & set(range(_MAX_ROWS + 1))))
 
 
 def _saturated(graph: Graph) -> set[str]:

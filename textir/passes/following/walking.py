@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, field
-
 from textir.analysis.calls import Calls
-from textir.analysis.describe import inference_gist
+from textir.analysis.sizes.algebra import Size, Term, is_unnamed, variables
 from textir.ir.attributes import AttributeRef
 from textir.ir.dtypes import BOOL, INT64
 from textir.ir.function import Function
@@ -18,24 +15,18 @@ from textir.ir.tensor import Tensor, Variable
 from textir.ir.walk import all_nodes, nested, reads
 from textir.operators.traits import MEASURING
 from textir.passes.following.building import Frame, RepairBuilder
-from textir.passes.following.extents import Extent, Factor, Stuck, Tracker
+from textir.passes.following.choices import Choices, Stuck
 from textir.passes.following.growing import Grower, Wanted
+from textir.passes.following.numbers import SizeNumbers
 from textir.passes.following.repairs import Repairer
+from textir.passes.following.tracking import Tracker
 from textir.passes.merge import encoded
 from textir.passes.prefix import rename_functions
 
 #: Each result depends on a whole axis.
 _ALONG_AN_AXIS = ("Softmax", "LogSoftmax", "LayerNormalization", "RMSNormalization")
-
-
-@dataclass(frozen=True)
-class Guesses:
-    """What one pass takes as given, where only a later node can show what is right."""
-
-    #: The answers that are not the likeliest.
-    answers: Mapping[Hashable, int] = field(default_factory=dict)
-    #: How the first values of a loop's states must grow, by the loop's label and the state's slot.
-    states: dict[tuple[str, int], Wanted] = field(default_factory=dict)
+#: How the first values of a loop's states must grow, by the loop's label and the state's slot.
+LoopStates = dict[tuple[str, int], Wanted]
 
 
 class StateGrew(Exception):
@@ -46,23 +37,15 @@ class Walker:
     """Repairs each node in running order, or raises `Stuck`."""
 
     def __init__(
-        self,
-        model: Graph,
-        tracker: Tracker,
-        inputs: Mapping[Tensor, list[Extent]],
-        guesses: Guesses,
+        self, model: Graph, tracker: Tracker, choices: Choices, states: LoopStates
     ) -> None:
-        self.model, self.tracker, self._inputs, self._guesses = model, tracker, inputs, guesses
-        self.builder = RepairBuilder(model, tracker)
+        self.model, self.tracker, self.choices, self._states = model, tracker, choices, states
+        self.builder = RepairBuilder(model, tracker, choices)
         self._grower = Grower(self.builder, self._visit_plain)
-        factors = {extent.factor: None for extents in inputs.values() for extent in extents}
-        self._lengths = [factor for factor in factors if factor and not factor.is_batch]
-        self._repairer = Repairer(self.builder, self._grower, self._lengths, self._choose)
-        #: How many nodes have been reached, and that count at each value of the main graph.
-        self.steps = 0
+        self._numbers = SizeNumbers(self.builder)
+        self._repairer = Repairer(self.builder, self._grower, self._numbers)
+        #: The step at which each value of the main graph was reached.
         self.step_of: dict[str, int] = {}
-        #: The questions that had several answers, with how many and the step of each asking.
-        self.asked: list[tuple[Hashable, int, int]] = []
         #: The first node that seems to mix the rows of the batch, with its step.
         self.suspect: tuple[int, Stuck] | None = None
         self._functions = {function.key: function for function in model.functions}
@@ -70,18 +53,14 @@ class Walker:
 
     def run(self) -> None:
         self._enter(self.model)
-        for tensor, extents in self._inputs.items():
-            self.tracker.state(tensor, tensor.elem_type, extents)
+        for tensor, dims in self.tracker.change.shapes.items():
+            self.tracker.state(tensor, tensor.elem_type, dims)
             self.builder.note_witnesses(tensor)
+            self._numbers.note(tensor, is_input=True)
         self._walk(self.builder.frame)
         self._close(self.builder.frame)
         self._retire_functions()
         self.builder.drop_replaced()
-
-    def _choose(self, question: Hashable, count: int) -> int:
-        if count > 1:
-            self.asked.append((question, count, self.steps))
-        return min(self._guesses.answers.get(question, 0), count - 1)
 
     def _enter(self, scope: Graph) -> None:
         for facts in self.tracker.both:
@@ -90,7 +69,7 @@ class Walker:
     def _walk(self, frame: Frame) -> None:
         with self.builder.within(frame):
             for node in sorted_nodes(frame.scope):
-                self.steps += 1
+                self.choices.step += 1
                 self.builder.node = node
                 if node.callee in self._functions:
                     self._visit_call(node, self._functions[node.callee])
@@ -102,8 +81,9 @@ class Walker:
                     self._visit_plain(node)
                 for tensor in node.outputs:
                     self.builder.note_witnesses(tensor)
+                    self._numbers.note(tensor)
                     if frame.scope is self.model:
-                        self.step_of[tensor.name] = self.steps
+                        self.step_of[tensor.name] = self.choices.step
 
     def _close(self, frame: Frame) -> None:
         if list(map(id, frame.nodes)) != list(map(id, frame.scope.nodes)):
@@ -113,47 +93,51 @@ class Walker:
         tracker = self.tracker
         # A node that cannot take the old sizes either lies in a branch that does not run.
         is_reached = tracker.fits(node)
-        extents = self._repairer.repair(node) if is_reached else None
+        dims = self._repairer.repair(node) if is_reached else None
         self.builder.add(node)
-        if is_reached and node in tracker.new.failures:
-            reason = inference_gist(tracker.new.failures[node])
-            raise Stuck(node, f"cannot take another size: {reason}")
-        if extents and node.outputs[0] in tracker.old.types:
-            tracker.state(node.outputs[0], tracker.old.types[node.outputs[0]].elem_type, extents)
+        if is_reached and (fault := tracker.fault(node)):
+            raise Stuck(node, f"cannot take another size: {fault}")
+        if dims and node.outputs[0] in tracker.before.types:
+            tracker.state(node.outputs[0], tracker.before.types[node.outputs[0]].elem_type, dims)
+        self._numbers.note_count(node)
         if self.suspect is None and self._mixes_rows(node):
-            self.suspect = self.steps, Stuck(node, "mixes the rows of the batch")
+            self.suspect = self.choices.step, Stuck(node, "mixes the rows of the batch")
 
     def _mixes_rows(self, node: Node) -> bool:
         tracker = self.tracker
-        if node.op in MEASURING | {"CastLike"} or not any(map(tracker.batches, node.inputs)):
+        if node.op in MEASURING | {"CastLike"} or not any(map(tracker.rows, node.inputs)):
             return False
-        extents = tracker.extents(node.inputs[0])
-        if node.standard_op in _ALONG_AN_AXIS and extents and self.model.opset >= 13:
-            return bool(extents[node.attrs.get("axis", -1)].batch)
-        result = node.outputs[0]
-        return tracker.new.static_shape(result) is not None and tracker.batches(result) != 1
+        source, result = tracker.dims(node.inputs[0]), node.outputs[0]
+        if node.standard_op in _ALONG_AN_AXIS and source and self.model.opset >= 13:
+            return tracker.has_batch(source[node.attrs.get("axis", -1)])
+        is_known = tracker.before.static_shape(result) is not None
+        is_known = is_known and not any(map(is_unnamed, tracker.dims(result)))
+        return is_known and len(tracker.rows(result)) != 1
 
     def _visit_if(self, node: Node) -> None:
-        tracker, build = self.tracker, self.builder
+        tracker, build, suspect = self.tracker, self.builder, self.suspect
         branches = [node.attrs["then_branch"], node.attrs["else_branch"]]
         frames = [build.frame.inner(branch) for branch in branches]
-        condition = tracker.values(node.inputs[0])
-        taken = [not side.item() for side in condition] if condition else []
+        # The branch that was taken, if sizes decide that; twice, if it always is.
+        known = (facts.values.get(node.inputs[0]) for facts in tracker.both)
+        taken = [int(not data.array().item()) for data in known if data]
         for index, frame in enumerate(frames):
-            if taken == [not index] * 2:
+            if taken == [1 - index] * 2:
                 frame.nodes = frame.scope.nodes[:]
             else:
                 self._enter(frame.scope)
                 self._walk(frame)
+        if self.suspect and not (suspect or taken):
+            raise self.suspect[1]  # no run may take that branch
         build.node = node
         for index, output in enumerate(node.outputs):
             results = [branch.outputs[index] for branch in branches]
             if taken:
-                tracker.adopt(output, results[taken[0]], with_values=taken[0] == taken[1])
-            elif tracker.old.shape(results[0]) == tracker.old.shape(results[1]):
+                tracker.adopt(output, results[taken[0]], with_values=len(taken))
+            elif tracker.before.shape(results[0]) == tracker.before.shape(results[1]):
                 for frame, other in zip(frames, results[::-1], strict=True):
-                    self._grow_result(frame, index, dict(enumerate(tracker.extents(other))))
-                tracker.adopt(output, branches[0].outputs[index], with_values=False)
+                    self._grow_result(frame, index, dict(enumerate(tracker.dims(other))))
+                tracker.adopt(output, branches[0].outputs[index], with_values=0)
         for frame in frames:
             self._close(frame)
         self.builder.frame.nodes.append(node)
@@ -166,7 +150,7 @@ class Walker:
                 self.builder.repairs[self.builder.node] = "a result of a fixed size"
                 frame.scope.outputs[index] = grown
                 if isinstance(grown, Variable):
-                    grown.elem_type = self.tracker.old.types[result].elem_type
+                    grown.elem_type = self.tracker.before.types[result].elem_type
 
     def _visit_loop(self, node: Node) -> None:
         tracker, body = self.tracker, node.attrs["body"]
@@ -175,80 +159,82 @@ class Walker:
         states = range(first, len(node.inputs) - scanned)
         self._enter(body)
         for slot in states:
-            self._grower.operand(node, slot, self._guesses.states.get((node.label, slot), {}))
-            tracker.adopt(body.inputs[slot], node.inputs[slot], with_values=False)
+            self._grower.operand(node, slot, self._states.get((node.label, slot), {}))
+            tracker.adopt(body.inputs[slot], node.inputs[slot], with_values=0)
         trips = self._trips(node) if is_loop else self._scanned(node, states.stop)
         frame = self.builder.frame.inner(body)
         self._walk(frame)
         self.builder.node = node
         for index, slot in enumerate(states):
             given, result = node.inputs[slot], body.outputs[index + is_loop]
-            if tracker.old.shape(given) == tracker.old.shape(result):
-                before, after = tracker.extents(given), tracker.extents(result)
-                pairs = enumerate(zip(before, after, strict=False))
-                if wanted := {i: b for i, (a, b) in pairs if len(b.parts) > len(a.parts)}:
-                    known = self._guesses.states.setdefault((node.label, slot), {})
+            if tracker.before.shape(given) == tracker.before.shape(result):
+                pairs = enumerate(zip(tracker.dims(given), tracker.dims(result), strict=False))
+                more = {i: (a, b) for i, (a, b) in pairs if variables(b) > variables(a)}
+                if wanted := {i: b for i, (a, b) in more.items() if tracker.is_stale(a, b)}:
+                    known = self._states.setdefault((node.label, slot), {})
                     if wanted.keys() <= known.keys():
                         raise Stuck(node, "has a state whose size changes from trip to trip")
                     known.update(wanted)
                     raise StateGrew
-                self._grow_result(frame, index + is_loop, dict(enumerate(before)))
-                tracker.adopt(node.outputs[index], given, with_values=False)
+                self._grow_result(frame, index + is_loop, dict(enumerate(tracker.dims(given))))
+                tracker.adopt(node.outputs[index], given, with_values=0)
         stacked = zip(
             node.outputs[len(states) :], body.outputs[len(states) + is_loop :], strict=False
         )
         for index, (output, result) in enumerate(stacked):
-            if tracker.old.shape(result) is not None:
-                extents = tracker.extents(result)
+            if tracker.after.shape(result) is not None:
+                dims = tracker.dims(result)
                 axis = node.attrs.get("scan_output_axes", [0] * (index + 1))[index]
-                extents.insert(axis % (len(extents) + 1), trips)
-                tracker.state(output, tracker.old.types[result].elem_type, extents)
+                dims.insert(axis % (len(dims) + 1), trips or tracker.after.unknown(node))
+                tracker.state(output, tracker.after.types[result].elem_type, dims)
+        tracker.from_data.update(node.outputs)
         self._close(frame)
         self.builder.frame.nodes.append(node)
 
-    def _trips(self, loop: Node) -> Extent:
+    def _trips(self, loop: Node) -> Term | None:
         """Return a Loop's count of trips. One for each old position follows the length."""
         tracker, build = self.tracker, self.builder
         for tensor, code in zip(loop.attrs["body"].inputs, (INT64, BOOL), strict=False):
             tracker.state(tensor, code, [])
-        count = tracker.values(loop.input(0))
-        if count is None:
-            return Extent(0, 0)
-        old, new = (int(side.item()) for side in count)
-        read = [extent for tensor in reads(loop) for extent in tracker.extents(tensor)]
-        along = next((e for e in read if e.factor in self._lengths and e.old == old > 1), None)
-        if old == new and along:
-            size = build.emit("Reshape", build.joined([build.size(along)]), [])
-            build.replace(loop, 0, size, f"count of trips {old}")
-            return along
-        return tracker.known(old, new) or (Extent(old, old) if old == new else Extent(0, 0))
+        count: Term | None = next(iter(tracker.entries(loop.input(0))), None)
+        read: list[Term] = [dim for tensor in reads(loop) for dim in tracker.dims(tensor)]
+        for size in read:
+            if (
+                count
+                and count != 1
+                and tracker.is_stale(count, size)
+                and not tracker.has_batch(size)
+            ):
+                build.replace(loop, 0, build.count(size), f"count of trips {count}")
+                return size
+        return count
 
-    def _scanned(self, scan: Node, first: int) -> Extent:
-        """Hand a Scan's body its slices, and return the axis that is scanned."""
-        trips, count = Extent(0, 0), len(scan.inputs) - first
+    def _scanned(self, scan: Node, first: int) -> Term | None:
+        """Hand a Scan's body its slices, and return the size that is scanned."""
+        tracker, trips, count = self.tracker, None, len(scan.inputs) - first
         for slot, axis in enumerate(scan.attrs.get("scan_input_axes", [0] * count), first):
-            if extents := self.tracker.extents(scan.inputs[slot]):
-                trips = extents.pop(axis)
-                code = self.tracker.old.types[scan.inputs[slot]].elem_type
-                self.tracker.state(scan.attrs["body"].inputs[slot], code, extents)
+            if dims := tracker.dims(scan.inputs[slot]):
+                trips, piece = dims.pop(axis), scan.attrs["body"].inputs[slot]
+                tracker.state(piece, tracker.after.types[scan.inputs[slot]].elem_type, dims)
+                tracker.from_data.add(piece)
         return trips
 
     def _visit_call(self, call: Node, function: Function) -> None:
         """Repair a copy for each call, since another call may need other repairs or none."""
         tracker, build, outer = self.tracker, self.builder, self.builder.frame
         copy, repaired = function.copy(), len(build.repairs)
-        namer, passed = Namer.of_values(copy), dict[Factor, Tensor]()
+        namer, passed = Namer.of_values(copy), dict[Size, Tensor]()
 
-        def ask_caller(factor: Factor) -> Tensor:
-            if factor not in passed:
+        def ask_caller(size: Size) -> Tensor:
+            if size not in passed:
                 with build.within(outer):
-                    size = build.factor_size(factor)
+                    measured = build.size(size)
                 call.inputs += [Variable.empty() for _ in copy.inputs[len(call.inputs) :]]
-                call.inputs.append(size)
-                passed[factor] = Variable(namer.fresh(f"{factor.name or 'free'}_dim"))
-                copy.inputs.append(passed[factor])
-                tracker.adopt(passed[factor], size)
-            return passed[factor]
+                call.inputs.append(measured)
+                passed[size] = Variable(namer.fresh(f"{size if size.isidentifier() else 'a'}_dim"))
+                copy.inputs.append(passed[size])
+                tracker.adopt(passed[size], measured)
+            return passed[size]
 
         frame = Frame(copy, namer, ask_caller=ask_caller)
         references = _bind(copy, call)

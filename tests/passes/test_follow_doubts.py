@@ -1,0 +1,171 @@
+"""Another picture size. The judge is the same text, written for that size or with the old numbers."""
+
+import re
+
+import numpy as np
+import pytest
+
+import textir
+from tests.support import assert_allclose, assert_valid, cli, model, run, wire, write
+
+OLD = 8, 10
+
+
+def written(text, h, w, holds=None):
+    """Work out each `expression`. H and W are the input's, and h and w those that it `holds`."""
+
+    def value(match):
+        sizes = dict(zip("HWhw", (h, w, *(holds or (h, w))), strict=True))
+        found = eval(match[1], {**sizes, "np": np, "grid": lambda *n: np.indices(n) + 0.5})
+        if isinstance(found, np.ndarray):
+            kind = "int64" if found.dtype.kind == "i" else "float"
+            return f"{kind}{list(found.shape)} {{{', '.join(map(str, found.ravel().tolist()))}}}"
+        return str(found)
+
+    graph = model(f"g (float[1,2,{h},{w}] x) => (float[] y) {{ y = Identity (x) }}")
+    for line in re.sub(r"`([^`]*)`", value, text).split("; "):
+        textir.put(graph, line)
+    textir.cleanup(graph)
+    graph.outputs[0].shape = list(run(graph, x=np.zeros((1, 2, h, w), "f"))[0].shape)
+    return graph
+
+
+def assert_alike(graph, judge):
+    assert_valid(graph)
+    x = 9 * np.random.default_rng(0).normal(size=judge.inputs[0].shape).astype("f")
+    got, expected = run(graph, x=x)[0], run(judge, x=x)[0]
+    assert got.shape == expected.shape
+    assert_allclose(got, expected, atol=1e-4)
+
+
+HALVED = "p = MaxPool <kernel_shape = [2, 2], strides = [2, 2]> (x); "
+DOUBTFUL = {
+    "mean": "s = ReduceSum (x, [2, 3]); y = Div (s, `h*w`)",
+    "mean by a factor": "s = ReduceSum (x, [2, 3]); y = Mul (s, `1/(h*w)`)",
+    "divided first": "s = Div (x, `h*w`); y = ReduceSum (s, [2, 3])",
+    "mean of all": "s = ReduceSum (x, [1, 2, 3]); y = Div (s, `2*h*w`)",
+    "variance": "s = ReduceSumSquare (x, [2, 3]); y = Div (s, `h*w - 1`)",
+    "root": "s = ReduceL2 (x, [2, 3]); y = Div (s, `(h*w) ** 0.5`)",
+    "mean of a smaller map": HALVED + "s = ReduceSum (p, [3]); y = Div (s, `w//2`)",
+    "computed area": "a = Mul (`h`., `w`); s = ReduceSum (x, [2, 3]); y = Div (s, a)",
+    "sum from a mean": "s = ReduceMean (x, [2, 3]); y = Mul (s, `h*w`)",
+    "clip": "y = Clip (x, 0, `w`)",
+    "clip at the last pixel": "y = Min (x, `w - 1`)",
+    "clip to a smaller map": HALVED + "y = Clip (p, 0, `w//2`)",
+    "boxes": "m = ReduceMax (x, [2, 3]); t = Tile (m, [1, 1, 1, 4]); y = Mul (t, `np.array([w, h, w, h], float)`)",
+    "to a grid": "y = Mul (x, `2 / (w - 1)`)",
+    "column of a peak": "f = Reshape (x, [1, 2, -1]); a = ArgMax <axis = 2> (f); m = Mod (a, `w`); y = Cast <to = float> (m)",
+    "last column": "y = Gather <axis = 3> (x, `w - 1`)",
+    "middle column": "y = Gather <axis = 3> (x, `w // 2`)",
+    "all but a border": "y = Slice (x, [1], [`w - 1`], [3])",
+    "right half": "y = Slice (x, [`w // 2`], [99], [3])",
+    "resize": "y = Resize (x, , , [1, 2, `h // 2`, `w // 2`])",
+    "resize to itself": "y = Resize (x, , , [1, 2, `h`, `w`])",
+    "spread": "m = ReduceMax (x, [2, 3]); y = Expand (m, [1, 2, `h`, `w`])",
+    "sorted": "y, i = TopK (x, [`w`])",
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("is_free", [False, True], ids=["pinned", "free"])
+@pytest.mark.parametrize("name", DOUBTFUL)
+def test_a_doubt_is_refused_with_words_that_settle_it_either_way(name, is_free):
+    text, new = DOUBTFUL[name], (12, 14)
+    dims = [1, 2, "H", "W"] if is_free else [1, 2, *new]
+    graph = written(text, *OLD)
+    before = wire(graph)
+    with pytest.raises(textir.Error, match="may stand for") as refusal:
+        textir.dims(graph, x=dims)
+    assert wire(graph) == before
+    kept, adapted = re.search(
+        r'give --keep (\S+) or --adapt "?([^\s"]+)', str(refusal.value)
+    ).groups()
+    assert_alike(textir.dims(graph.copy(), x=dims, keep=kept), written(text, *new, holds=OLD))
+    assert_alike(textir.dims(graph, x=dims, adapt=adapted), written(text, *new))
+
+
+PLAIN = {
+    "other numbers": "a = Add (x, 3); c = Clip (a, 0, 6); d = Div (c, 6); y = Mul (d, 0.5)",
+    "a sum that is scaled": "s = ReduceSum (x, [2, 3]); y = Div (s, 1000)",
+    "first columns": "s = Slice (x, [1], [3], [3]); y = Gather <axis = 2> (s, 0)",
+    "last column": "y = Gather <axis = 3> (x, -1)",
+    "a head fixes the size": "r = Resize (x, , , [1, 2, 3, 3]); f = Flatten (r); y = MatMul (f, `np.eye(18)`)",
+    "a skip fixes the size": HALVED + "q = MaxPool <kernel_shape = [2, 2]> (p); r = Resize (q, , , [1, 2, `h//2`, `w//2`]); y = Add (r, p)",
+    "back to the input's size": HALVED + "y = Resize (p, , , [1, 2, `h`, `w`])",
+    "from one pixel": "m = GlobalAveragePool (x); r = Resize (m, , , [1, 2, `h`, `w`]); y = Concat <axis = 1> (r, x)",
+    "spread and joined": "m = GlobalAveragePool (x); r = Expand (m, [1, 2, `h`, `w`]); y = Concat <axis = 1> (r, x)",
+    "blocks": "r = Reshape (x, [1, 2, `h//2`, 2, `w//2`, 2]); y = ReduceMax (r, [3, 5])",
+    "halves that meet": "a = Slice (x, [0], [`w//2`], [3]); p = MaxPool <kernel_shape = [1, 2], strides = [1, 2]> (x); y = Add (a, p)",
+    "anchors": HALVED + "a = Reshape (x, [1, 2, `h*w`]); b = Reshape (p, [1, 2, `h*w//4`]); c = Concat <axis = 2> (a, b); "
+        "d = Add (c, `np.concatenate([grid(h, w).reshape(2, -1), grid(h//2, w//2).reshape(2, -1)], 1)`); "
+        "e = Mul (d, `np.repeat([16., 32.], [h*w, h*w//4])`); y, z = Split <axis = 2> (e, [`h*w`, `h*w//4`])",
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("dims", [[1, 2, 12, 14], ["N", 2, "H", "W"]], ids=["pinned", "free"])
+@pytest.mark.parametrize("name", PLAIN)
+def test_what_the_graph_decides_needs_no_word(name, dims):
+    assert_alike(textir.dims(written(PLAIN[name], *OLD), x=dims), written(PLAIN[name], 12, 14))
+
+
+@pytest.mark.parametrize(
+    ("text", "way"),
+    [
+        ("y = Add (x, `np.linspace(-1, 1, w)`)", "y=ends"),
+        ("y = Add (x, `(np.arange(w) + 0.5) / w`)", "y=centres"),
+        ("y = Add (x, `np.arange(1. - w, 1)`)", "y"),
+        ("y = Mul (x, `np.sin(np.arange(w))`)", "y"),
+        ("r = Reshape (x, [1, 2, `h`, 2, `w//2`]); y = ReduceMax (r, [3])", "r=axis4"),
+        ("y, z = Split <axis = 3> (x, [`w - 4`, 4])", "y=piece0"),
+    ],
+)
+def test_one_of_several_ways_is_chosen_by_its_name(text, way):
+    with pytest.raises(textir.Error, match=f"--adapt \\w+{way[1:]}"):
+        textir.dims(written(text, *OLD), x=[1, 2, 8, "W"])
+    assert_alike(textir.dims(written(text, *OLD), x=[1, 2, 8, "W"], adapt=way), written(text, 8, 6))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "y = Gather <axis = 3> (x, `np.arange(w)[::-1]`)",
+        "y = AveragePool <kernel_shape = [1, `w`]> (x)",
+        "f = Reshape (x, [2, -1]); y = Gemm <transB = 1, alpha = `1/(h*w)`> (f, f)",
+    ],
+)
+def test_what_cannot_be_adapted_can_only_be_kept(text):
+    with pytest.raises(textir.Error, match=r"give --keep \w+$"):
+        textir.dims(written(text, *OLD), x=[1, 2, 8, 12])
+    graph = textir.dims(written(text, *OLD), x=[1, 2, 8, 12], keep="*")
+    assert_alike(graph, written(text, 8, 12, holds=OLD))
+
+
+def test_a_square_has_two_sides_to_choose_from():
+    text = "y = Clip (x, 0, `w`)"
+    with pytest.raises(textir.Error, match=r"--adapt \w+=H or --adapt \w+=W"):
+        textir.dims(written(text, 8, 8), x=[1, 2, "H", "W"])
+    graph = textir.dims(written(text, 8, 8), x=[1, 2, "H", "W"], adapt="y=W")
+    assert_alike(graph, written(text, 3, 5))
+
+
+def test_a_size_that_the_graph_forbids_is_named():
+    graph = written(HALVED + "u = Resize (p, , [1., 1, 2, 2]); y = Add (u, x)", *OLD)
+    with pytest.raises(textir.Error, match=r"'y' \(Add\) cannot take .*, at x_3 = 7"):
+        textir.dims(graph, x=[1, 2, 8, 7])
+
+
+def test_the_words_at_the_prompt():
+    write("m.onnx", """g (float[1,2,8,8] x) => (float[1,2] y) <float area = {64}, int64[2] hw = {2, 3}> {
+        s = ReduceSum <keepdims = 0> (x, hw)  y = Div (s, area) }""")  # fmt: skip
+
+    def dims(words, status=0):
+        return cli(
+            "apply", "m.onnx", "-c", f"dims x=[1,2,4,4] {words}", "-o", "o.onnx", status=status
+        )
+
+    assert "give --keep area or --adapt area" in dims("", 2).err
+    assert "no such choice to make: 'aera'" in dims("--keep aera --keep area", 2).err
+    assert "both be kept and adapted" in dims("--keep area --adapt area", 2).err
+    assert "nothing to keep" in dims("--keep area --no-follow", 2).err
+    for words, mean in (("--adapt area", 1), ("--keep area", 0.25), ("--no-follow", 0.25)):
+        dims(words)
+        assert run("o.onnx", x=np.ones((1, 2, 4, 4), "f"))[0].tolist() == [[mean] * 2]
