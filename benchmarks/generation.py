@@ -1,6 +1,6 @@
 """The time for a token of greedy generation: `generation.py DECODER [COMMANDS ...]`.
 
-DECODER is a model with a cache as optimum exports it; an `encoder_model.onnx` beside it is run first.
+DECODER is a model with a cache as optimum exports it; an `encoder_model.onnx` beside it runs first.
 COMMANDS are as for latency.py. Exits with 1 if a version generates other tokens.
 """
 
