@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 import textir
+from tests.analysis.beliefs import Refutation
 from tests.support import cli, model, ops, run, write
-from textir.analysis.sizes.facts import inferred_types
+from textir.analysis.sizes.facts import gather_facts, inferred_types
 from textir.ir.dtypes import element_code
 
 HEADER = '<ir_version: 10, opset_import: ["" : 14, "com.microsoft" : 1]>\n'
@@ -27,6 +28,9 @@ NODES = [
     (Q, "y = QLinearGlobalAveragePool <channels_last = 1> (q, s, z, s, z)"),
     (Q, "y = QLinearAveragePool <kernel_shape = [2,3], strides = [2,1]> (q, s, z, s, z)"),
     (f"{X}, float[5,3,3] w", 'y = FusedConv <activation = "Relu", strides = [2]> (x, w)'),
+    (Q, "y = QLinearAveragePool <kernel_shape = [3,3], strides = [2,2], ceil_mode = 1> (q, s, z, s, z)"),
+    (Q, 'y = QLinearAveragePool <kernel_shape = [2,3], strides = [3,2], auto_pad = "SAME_UPPER"> (q, s, z, s, z)'),
+    (f"{X}, float[5,3,9] w", 'y = FusedConv <activation = "Relu", strides = [3], auto_pad = "SAME_LOWER"> (x, w)'),
     ("float[2,3] a, float[4,3] b", 'y = FusedGemm <activation = "Relu", transB = 1> (a, b)'),
     ("uint8[2,3] a, uint8[3,4] b", "y = QGemm (a, s, z, b, s, z)"),
     ("uint8[2,3] a, uint8[3,4] b", 'y = QGemm (a, s, z, b, s, z, "", s, z)'),
@@ -58,6 +62,16 @@ def test_the_inferred_types_are_what_onnxruntime_gives(inputs, node):
     for tensor, result in zip(graph.outputs, results, strict=True):
         assert types[tensor].elem_type == element_code(result.dtype)
         assert all(a in (b, None) for a, b in zip(types[tensor].shape, result.shape, strict=True))
+
+    arrays = {t: np.ones(t.shape, t.dtype) for t in graph.inputs}
+    for tensor in graph.inputs:
+        tensor.shape = [f"n{size}" for size in tensor.shape]
+    facts = gather_facts(graph)
+    refutation = Refutation(facts)
+    for tensor, array in (arrays | dict(zip(graph.outputs, results, strict=True))).items():
+        refutation.shape(tensor, array.shape)
+    assert refutation.verdict(graph) == []
+    assert None not in facts.stated(graph.outputs[0]).shape
 
 
 def test_sizes_fold_behind_them():

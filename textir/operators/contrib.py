@@ -19,7 +19,7 @@ from textir.ir.value_type import Dim, Shape, ValueType
 #: Infers a standard node of opset 18 from the types of its inputs.
 Standard = Callable[[Node, Mapping[Tensor, ValueType]], Sequence[ValueType | None]]
 Types = Sequence[ValueType | None]
-_WINDOW = ("kernel_shape", "pads", "strides", "dilations", "group")
+_WINDOW = ("kernel_shape", "pads", "strides", "dilations", "group", "auto_pad", "ceil_mode")
 
 
 @dataclass
@@ -155,8 +155,6 @@ def _windows(o: _TypedNode) -> Types:
     if shape and is_last:
         shape = (shape[0], shape[-1], *shape[1:-1])
     shape = o.result(op, shape, *[o.shape(1)] * (op == "Conv"), **o.attrs(*_WINDOW))
-    if shape and (o.attr("ceil_mode") or o.attr("auto_pad", "NOTSET") != "NOTSET"):
-        shape = (*shape[:2], *[None] * (len(shape) - 2))  # ONNX and onnxruntime may disagree
     return [ValueType(o.code(0), (shape[0], *shape[2:], shape[1]) if shape and is_last else shape)]
 
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from textir.analysis.calls import Calls, has_references
@@ -18,7 +19,7 @@ from textir.analysis.sizes.entries import (
     computed_entries,
 )
 from textir.analysis.sizes.given import NOT_KNOWN, KnownOperands, fixed, ruled
-from textir.analysis.sizes.inference import InferenceFailure, Inferred
+from textir.analysis.sizes.inference import InferenceFailure, Inferred, NodeInference
 from textir.analysis.sizes.known_values import KnownValues
 from textir.analysis.sizes.ramps import ramp
 from textir.analysis.sizes.reading import is_name
@@ -36,6 +37,7 @@ from textir.ir.tensor import Constant, Tensor, Variable
 from textir.ir.value_type import TENSOR, Dim, ValueType
 from textir.ir.walk import bulk_allocation, defined, reads, roots
 from textir.operators.constants import constant_value
+from textir.operators.contrib import contrib_types
 
 Watcher = Callable[["Facts", Node, Sequence[Tensor], Tensor, ValueType | None], None]
 
@@ -205,7 +207,10 @@ class Facts(KnownValues):
         by_onnx: Inferred = [None] * len(node.outputs)
         if not has_references(node):
             try:
-                by_onnx = self._inference.infer(node, self.types, self.values)
+                if self._inference.is_contributed(node):
+                    by_onnx = contrib_types(node, self.types, partial(_as_standard, given))
+                else:
+                    by_onnx = self._inference.infer(node, self.types, self.values)
             except InferenceFailure as failure:
                 self.failures[node] = str(failure)
             except UnicodeError:
@@ -326,6 +331,12 @@ class Facts(KnownValues):
                 self.drop(tensor)
             for inner in body.nodes:
                 self._drop_node(inner)
+
+
+def _as_standard(given: KnownOperands, node: Node, types: Mapping[Tensor, ValueType]) -> Inferred:
+    """Infer the standard node that one of onnxruntime's own amounts to, with its demands."""
+    by_onnx = NodeInference({"": 18}, given.facts.calls).infer(node, types, {})
+    return ruled(KnownOperands(node, given.facts, types, given.demands), by_onnx)
 
 
 def _in_order(scope: Graph) -> list[Node]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Any
 
 from textir.analysis.calls import Calls
@@ -18,7 +18,6 @@ from textir.ir.proto import ModelProto, NodeProto, TensorProto, TypeProto
 from textir.ir.tensor import Constant, Tensor
 from textir.ir.value_type import Dim, ValueType
 from textir.ir.walk import reads
-from textir.operators.contrib import contrib_types
 from textir.operators.schemas import domain_of, find_schema, is_runtime_operator, newest_opset
 from textir.operators.traits import is_refused_size
 from textir.storage.light import SMALL_BYTES, LightWriter
@@ -104,6 +103,12 @@ class NodeInference:
             self._contents[data] = data.content_key() if is_small(data) else None
         return self._contents[data]
 
+    def is_contributed(self, node: Node) -> bool:
+        """Whether an operator is onnxruntime's own, so that ONNX cannot be asked."""
+        if node.callee in self._calls.functions:
+            return False
+        return node.domain == "com.microsoft" or is_runtime_operator(node, self._opsets.get("", 1))
+
     def infer(
         self, node: Node, types: Mapping[Tensor, ValueType], values: Mapping[Tensor, TensorData]
     ) -> Inferred:
@@ -116,9 +121,6 @@ class NodeInference:
         domain = domain_of(node)
         schema = find_schema(node.op, domain, self._opsets.get(domain))
         if schema is None:
-            if domain == "com.microsoft" or is_runtime_operator(node, self._opsets.get("", 1)):
-                standard = NodeInference({"": 18}, self._calls)
-                return contrib_types(node, types, partial(standard.infer, values={}))
             return nothing
         numbers: dict[Dim, str] = {}
         operands: list[Any] = []

@@ -255,6 +255,26 @@ def _generated(given: KnownOperands) -> Dims:
     return given.entries(0)
 
 
+@shape_rule("AffineGrid")
+def _grid(given: KnownOperands) -> Dims:
+    batch, _, *image = given.entries(1)
+    return [batch, *image, len(image)]
+
+
+@shape_rule("Col2Im")
+def _folded_back(given: KnownOperands) -> Dims:
+    batch, columns, _ = given.shape(0)
+    return [batch, columns // product(given.entries(2)), *given.entries(1)]
+
+
+@shape_rule("CenterCropPad")
+def _centred(given: KnownOperands) -> Dims:
+    dims = given.shape(0)
+    for axis, size in zip(given.attr("axes") or range(len(dims)), given.entries(1), strict=True):
+        dims[axis] = size
+    return dims
+
+
 @shape_rule("Range", may_deviate=True)
 def _counted(given: KnownOperands) -> Dims:
     """The count depends on the precision of the difference and of the quotient."""
