@@ -95,34 +95,29 @@ class State:
     @cached_property
     def problems(self) -> list[Diagnostic]:
         """From a check of the whole model."""
-        self.known_problems = self._check(trial_sizes=True)
-        return self.known_problems
-
-    @cached_property
-    def _errors(self) -> list[Diagnostic]:
-        """The same, but it may lack warnings."""
-        return self.problems if "problems" in vars(self) else self._check(trial_sizes=False)
-
-    def _check(self, trial_sizes: bool) -> list[Diagnostic]:
         workspace = self.workspace
         if workspace.is_at(self):
-            return all_problems(workspace.graph, workspace.known.facts, trial_sizes=trial_sizes)
-        with workspace.visiting(self) as graph:
-            return all_problems(graph, trial_sizes=trial_sizes)
+            self.known_problems = all_problems(workspace.graph, workspace.known.facts)
+        else:
+            with workspace.visiting(self) as graph:
+                self.known_problems = all_problems(graph)
+        return self.known_problems
 
     def problems_beyond(self, earlier: State) -> list[Diagnostic]:
-        if self is earlier or not newly(self._errors):
+        if self is earlier or not newly(self.problems):
             return []
-        return newly(self._errors, earlier._errors)
+        return newly(self.problems, earlier.problems)
 
     def problems_brought(self, earlier: State) -> list[Diagnostic]:
         """Like `problems_beyond`, but it spares the whole check where the change allows that.
 
-        It also gives the outputs whose declared shapes no longer hold.
+        It also gives the new warnings about sizes.
         """
         ours, theirs = self.known_problems, earlier.known_problems
         ours = self.problems if ours is None else ours
-        shapes = [problem for problem in ours if problem.rule == "shape"]
+        shapes = [
+            problem for problem in ours if problem.rule == "shape" and problem.severity == "warning"
+        ]
         if not newly(ours) and not shapes:
             return []
         theirs = earlier.problems if theirs is None else theirs

@@ -10,14 +10,18 @@ import click
 from textir.analysis.describe import describe_tensor, describe_type
 from textir.analysis.layers.layer import outermost
 from textir.analysis.selection import is_glob, live_values
+from textir.analysis.sizes.demand_words import describe_demands
+from textir.analysis.sizes.input_demands import InputDemands
 from textir.columns import wrap
 from textir.errors import Error, byte_size, clip, first_few, plural, quoted, suggestion
 from textir.ir.contents import opset_versions
 from textir.ir.data import to_str
 from textir.ir.dtypes import CODES, element_code
+from textir.ir.graph import Graph
 from textir.ir.node import Node
+from textir.ir.rewiring import true_inputs
 from textir.ir.tensor import Tensor
-from textir.ir.value_type import ValueType
+from textir.ir.value_type import ValueType, is_size
 from textir.ir.walk import all_graphs, all_nodes, with_nested
 from textir.matching.details import attribute_text
 from textir.operators.constants import stored_value
@@ -25,6 +29,11 @@ from textir.repl.listing import Listing
 from textir.repl.registry import NAME, OPERATOR, TEXT, Word, command
 from textir.repl.script import split
 from textir.repl.session import Session, State
+
+
+def _demands(graph: Graph) -> list[str]:
+    dims = (dim for tensor in true_inputs(graph) for dim in tensor.shape or ())
+    return [] if all(map(is_size, dims)) else [*describe_demands(InputDemands.of(graph))]
 
 
 def _info(state: State) -> Iterator[tuple[str, list[str]]]:
@@ -36,6 +45,7 @@ def _info(state: State) -> Iterator[tuple[str, list[str]]]:
     yield "opsets", [opsets]
     for role, ends in outline.interface.items():
         yield role, [f"{describe_type(known)} {name}" for name, known in ends]
+    yield "demands", first_few(_demands(graph), 8)
     entries = graph.header.metadata_props
     yield "metadata", first_few([f"{to_str(e.key)}: {clip(e.value, 100)}" for e in entries], 12)
     if graph.functions:

@@ -145,7 +145,7 @@ def test_check_reports_an_output_whose_shape_holds_only_by_chance(output, body, 
 def test_an_edit_says_so_when_it_leaves_such_an_output():
     write("m.onnx", DOUBLED.replace("float[?,?] y", "float[2,4] y"))
     said = cli("apply", "m.onnx", "-c", "set x type=float[N,4]; a = Abs (x)").err
-    assert said.count("'y' is declared as float[2,4], but its dim 0 is 6 for float[3,4] x") == 1
+    assert said.count("'y' is declared as float[2,4], but its dim 0 is 6 at N=3") == 1
 
 
 def test_infer_restates_inner_values_that_do_not_fit():

@@ -6,6 +6,7 @@ from textir.analysis.cache import AnalysisCache
 from textir.analysis.sizes.inference import lone_node_model
 from textir.checking.model import attribute_faults, inference_complaint
 from textir.checking.operators import check_nodes
+from textir.checking.sizes import size_problems
 from textir.diagnostics import Diagnostic
 from textir.ir.node import Node
 from textir.ir.onnx_parts import native
@@ -14,17 +15,7 @@ from textir.ir.tensor import Tensor
 from textir.ir.walk import reads
 
 #: What these find about one node can be mended by a change to another.
-_FAR_REACHING = {
-    "undefined",
-    "order",
-    "twice",
-    "cycle",
-    "outer",
-    "unlisted",
-    "label",
-    "onnx",
-    "shape",
-}
+_FAR_REACHING = {"undefined", "order", "twice", "cycle", "outer", "unlisted", "label", "onnx"}
 #: Asking ONNX about more nodes than this one by one is slower than about the whole model.
 _MOST_NODES = 300
 
@@ -41,8 +32,6 @@ def keeps_problems(
         # The checks of the model's ends and of its weights are not made node by node.
         if fields != {"name"} and (tensor in known.structure.ends or not tensor.writers):
             return False
-    if any(_is_resized(node, known) for node in nodes):
-        return False
     written = [tensor for node in change.nodes for tensor in node.outputs if tensor.name]
     if not all(_has_its_own_name(tensor, known) for tensor in (*renamed, *written)):
         return False
@@ -51,7 +40,17 @@ def keeps_problems(
     unfit = check_nodes(change.nodes, known.graph, known.facts.calls, known.facts.opsets)
     if any(unfit) or any(any(attribute_faults(node)) for node in change.nodes):
         return False
-    return all(_is_well_typed(node, known) for node in dict.fromkeys(nodes))
+    if not all(_is_well_typed(node, known) for node in dict.fromkeys(nodes)):
+        return False
+    # A demand anywhere can decide whether an output's sizes hold, so these are all found again.
+    before, after = [p for p in problems if p.rule == "shape"], size_problems(known.facts)
+    return before == after and all(
+        _place(a) is _place(b) for a, b in zip(before, after, strict=True)
+    )
+
+
+def _place(problem: Diagnostic) -> object:
+    return getattr(problem.subject, "tensor", problem.subject)
 
 
 def _touches(problems: list[Diagnostic], nodes: set[Node], change: LocalChange) -> bool:
@@ -65,20 +64,10 @@ def _touches(problems: list[Diagnostic], nodes: set[Node], change: LocalChange) 
                 return True
             if subject.graph is None or subject.bodies():
                 return True
-        elif getattr(subject, "tensor", subject) in values:
+        elif _place(problem) in values:
             return True
     # A node within a subgraph is inferred again with the node that holds it.
     return bool(problems) and any(node.bodies() for node in nodes)
-
-
-def _is_resized(node: Node, known: AnalysisCache) -> bool:
-    """Whether a node makes an output of the model whose declared sizes inference does not give."""
-    for tensor in known.structure.ends.intersection(node.outputs):
-        declared, derivation = tensor.value_type, known.derivations.get(tensor)
-        inferred = derivation.inferred if derivation else None
-        if not (declared and inferred) or inferred.shape != declared.shape:
-            return True
-    return False
 
 
 def _has_its_own_name(tensor: Tensor, known: AnalysisCache) -> bool:

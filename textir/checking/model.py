@@ -12,10 +12,10 @@ from textir.analysis.sizes.inference import infer_model
 from textir.checking.data import oversized_data
 from textir.checking.names import NameCheck
 from textir.checking.operators import check_nodes, set_runtime_operators_apart
-from textir.checking.outputs import outdated_outputs
 from textir.checking.parts import PART_FUNCTIONS, Parts
+from textir.checking.sizes import describe_operands, size_problems
 from textir.diagnostics import Diagnostic
-from textir.errors import clip, first_few, first_line, quoted
+from textir.errors import clip, first_line, quoted
 from textir.ir.contents import ContentsTable, opset_versions
 from textir.ir.function import Function
 from textir.ir.graph import Graph
@@ -54,19 +54,14 @@ def quick_problems(graph: Graph) -> list[Diagnostic]:
     return problems + list(_check_tensors(graph, contents))
 
 
-def all_problems(
-    graph: Graph, facts: Facts | None = None, *, trial_sizes: bool = True
-) -> list[Diagnostic]:
-    """`facts` are the main graph's, if they are at hand.
-
-    Only warnings come of the second inference, at `trial_sizes`.
-    """
+def all_problems(graph: Graph, facts: Facts | None = None) -> list[Diagnostic]:
+    """`facts` are the main graph's, if they are at hand."""
     with bulk_allocation():
         problems = quick_problems(graph)
         errors = [problem for problem in problems if problem.severity == "error"]
         calls = Calls.of(graph)
         reported = {id(problem.subject) for problem in errors}
-        problems += _check_types(graph, calls, reported, facts, trial_sizes)
+        problems += _check_types(graph, calls, reported, facts)
         # ONNX's checker stops at its first problem, so it has the last word only.
         if not any(p.severity == "error" and p.rule != "data" for p in problems):
             problems += _ask_onnx(graph, calls)
@@ -154,7 +149,7 @@ def _bodies_first(scope: Graph) -> Iterator[Node]:
 
 
 def _check_types(
-    graph: Graph, calls: Calls, reported: set[int], known: Facts | None, trial_sizes: bool
+    graph: Graph, calls: Calls, reported: set[int], known: Facts | None
 ) -> Iterator[Diagnostic]:
     contents = ContentsTable()
     for root in roots(graph):
@@ -168,16 +163,15 @@ def _check_types(
             # A node that reads a broken one has nothing to add.
             sources = (tensor.producer or tensor for tensor in node.inputs)
             if id(node) not in reported and not any(id(source) in reported for source in sources):
-                given = [describe_type(facts.stated(t)) for t in node.inputs if t.name]
-                operands = ", ".join(first_few(given, 6))
-                message = f"{clip(node.op)} cannot take ({operands}): {inference_gist(failure)}"
+                operands = describe_operands(node, facts)
+                message = f"{clip(node.op)} cannot take {operands}: {inference_gist(failure)}"
                 yield Diagnostic("type", message, node, ("op", 0))
         for tensor, found in conflicts.items():
             message = describe_conflict(tensor, facts.stated(tensor) or found)
             if (maker := tensor.producer) is not None and id(maker) not in reported:
                 yield Diagnostic("type", message, maker, ("output", maker.outputs.index(tensor)))
-        if trial_sizes and root is graph and not facts.failures and not reported:
-            yield from outdated_outputs(graph, calls, set(facts.conflicts))
+        if root is graph and not reported:
+            yield from size_problems(facts)
     for entry in (*contents[graph].inputs, *contents[graph].outputs, *contents[graph].value_info):
         tensor, stated, own = entry.tensor, entry.type, entry.tensor.value_type
         if tensor.writers or (isinstance(tensor, Constant) and tensor.is_sparse):

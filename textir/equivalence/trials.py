@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 
+import numpy as np
+
 from textir.analysis.dependence import Dependence
 from textir.equivalence.evidence import Evidence
 from textir.equivalence.pairs import ModelPair
@@ -17,9 +19,9 @@ from textir.ir.tensor import Tensor
 from textir.ir.value_type import ValueType
 from textir.runtime.process import RuntimeFailure
 from textir.runtime.run import RUN_SECONDS
-from textir.sampling.arrays import Gap, Tolerance
+from textir.sampling.arrays import Gap, Tolerance, is_float
 from textir.sampling.given import Feed, describe_feed
-from textir.sampling.masks import Masks
+from textir.sampling.masks import VALUES, Masks
 from textir.sampling.probes import Probed, Values, probed
 from textir.sampling.styles import PLAIN, Style
 
@@ -118,6 +120,8 @@ class TrialLog:
     #: The one that differed for its masks alone, with what is odd in each of them.
     masked: Trial | None = None
     odd_masks: dict[str, str] = field(default_factory=dict)
+    #: The masks in which the old model itself takes nothing but 0 and 1.
+    unfit_masks: dict[str, None] = field(default_factory=dict)
 
     @property
     def differ(self) -> bool:
@@ -131,6 +135,9 @@ class TrialLog:
             return results
         tolerance = replace(self.tolerance, slack=_SLACK if style.is_extreme else 1)
         trial = Trial(feed, _gaps(runner.pair, results, tolerance))
+        if trial.diverges and self.masks and (unfit := self._unfit_masks(runner, feed, results[0])):
+            self.unfit_masks |= dict.fromkeys(unfit)
+            return self.make(runner, self.masks.padded(feed), style)
         is_odd = trial.diverges and self._needs_odd_masks(runner, feed, tolerance)
         # What such a mask does is reported, and must not count against the rest.
         at_edge = is_odd or style.edge is not None
@@ -146,6 +153,13 @@ class TrialLog:
         else:
             self.ordinary.append(trial)
         return trial
+
+    def _unfit_masks(self, runner: PairRunner, feed: Feed, old: Values) -> list[str]:
+        """Return the masks that hold more than 0 and 1, if the old model then gives a NaN."""
+        oddities = self.masks.oddities(feed) if self.masks else {}
+        unfit = [name for name, oddity in oddities.items() if oddity == VALUES]
+        outputs = (old[tensor] for tensor in runner.pair.outputs)
+        return unfit if unfit and any(is_float(y) and np.isnan(y).any() for y in outputs) else []
 
     def _needs_odd_masks(self, runner: PairRunner, feed: Feed, tolerance: Tolerance) -> bool:
         """Whether the outputs agree once the feed's masks are usual ones."""

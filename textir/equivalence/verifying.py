@@ -26,6 +26,7 @@ from textir.passes.reaching import layers_by_path
 from textir.runtime.process import WORKER
 from textir.sampling.arrays import DEFAULT, Gap, Tolerance
 from textir.sampling.given import Feed, Given, describe_feed
+from textir.sampling.masks import VALUES
 from textir.sampling.sampler import Sampler
 
 #: A model whose values take more is run a node at a time.
@@ -128,10 +129,14 @@ def _limits_of_trials(search: TrialSearch) -> Iterator[str]:
         worst = max((gap for trial in log.magnified for gap in trial.gaps), key=Gap.severity)
         count = plural(len(log.magnified), "extreme input")
         yield f"on {count} rounding grew beyond the tolerance: {worst}"
+    if log.unfit_masks:
+        yield f"the old model gives NaN, unlike the new, if {listing(log.unfit_masks)} has {VALUES}"
     if search.only_new:
         yield f"only the new model runs on {describe_feed(search.only_new)}"
     if search.evidence.has_divergences and not sampler.are_all_given:
-        yield "no NaN, infinite or empty input was made up"
+        values = (value for trial in log.ordinary for value in trial.feed.values())
+        had_empty = any(getattr(value, "size", 1) == 0 for value in values)
+        yield f"no NaN{' or infinite' if had_empty else ', infinite or empty'} input was made up"
         if full := [tensor.name for tensor in sampler.full_masks]:
             yield f"{listing(full)} had only ones"
         if longest := max(sampler.sizes.longest(trial.feed) for trial in log.ordinary):

@@ -37,18 +37,24 @@ class SizePlan(NamedTuple):
     single: int | None = None
     #: Of an input that declares none.
     rank: int = 1
+    #: The least size of what strides leave of a dim. A single position would hide most faults.
+    inner: int = 1
     #: The subgraphs whose demands count too, such as "then_branch", before those of the others.
     branch: str = ""
     #: The sizes of some variables, whatever the demands are.
     exact: tuple[tuple[Any, int], ...] = ()
 
 
-VARIED_PLANS = (SizePlan(2, 7, 2), SizePlan(3, 16, 4), SizePlan(1, 33, 2))
+VARIED_PLANS = (
+    SizePlan(2, 7, 2, inner=2),
+    SizePlan(3, 16, 4, inner=2),
+    SizePlan(1, 33, 2, inner=3),
+)
 #: For models that take a whole window of samples.
 LONG_PLANS = (SizePlan(2, 256, last_only=True), SizePlan(2, 512, last_only=True))
 #: For demands that inference does not see: equal dims, round sizes, or a window.
 _BLIND_PLANS = (SizePlan(2, 8), SizePlan(1, 64), SizePlan(1, 224), *LONG_PLANS)
-MAX_AIMED_SIZE = 4096
+MAX_AIMED_SIZE, _MAX_ROOMY_SIZE = 4096, 256
 _MAX_AIMED_SIZES, _MAX_SINGLE_DIMS, _MAX_STRIDE, _MAX_COMPARED = 8, 4, 8, 16
 
 
@@ -96,7 +102,9 @@ class InputShapes:
             shapes = self._wished(plan)
             if self._has_choice:
                 demands, preferred, fixed = self._problem(plan, shapes)
-                sizes = fitting_sizes(demands, preferred, fixed | dict(plan.exact))
+                sizes = fitting_sizes(
+                    demands + self._roomy(plan), preferred, fixed | dict(plan.exact)
+                )
                 for (tensor, axis), dim in self._model.dims.items():
                     size = substitute(dim, sizes)
                     if tensor in shapes and axis in self._free_axes(tensor):
@@ -125,6 +133,12 @@ class InputShapes:
             within = sorted(model.placed, key=lambda each: each.body != plan.branch)
             demands += [each.demand for each in within if each.body]
         return demands, preferred, fixed
+
+    def _roomy(self, plan: SizePlan) -> list[Demand]:
+        """Return the wishes for inner dims that small inputs can meet."""
+        strided = (d for d in self._model.inner_dims if len(d.variables) == 1 and "//" in d)
+        wishes = [Demand(AT_LEAST, dim, plan.inner) for dim in strided if plan.inner > 1]
+        return [w for w in wishes if is_met(w, dict.fromkeys(w.variables, _MAX_ROOMY_SIZE))]
 
     def objection(self, feed: Feed) -> str:
         """Say the simplest demand that the sizes of a feed do not meet, if any, and its node."""
@@ -207,20 +221,36 @@ class InputShapes:
         return max(sizes, default=0)
 
     def degenerate_plans(self, plan: SizePlan) -> Iterator[SizePlan]:
-        """Yield plans with other ranks, with all free dims 1, and with one at a time."""
+        """Yield plans with other ranks, all free dims 1 or one at a time, and an empty cache."""
         if None in self._declared.values():
             yield from (SizePlan(3, 4, 1, rank=rank) for rank in (2, 3, 4))
         free = {dim_key(t, axis) for t in self._declared for axis in self._free_axes(t)}
         if free:
             yield SizePlan(1, 1)
         if len(free) > 1:
-            yield from (plan._replace(single=at) for at in range(min(len(free), _MAX_SINGLE_DIMS)))
+            yield from (
+                plan._replace(single=at, inner=1) for at in range(min(len(free), _MAX_SINGLE_DIMS))
+            )
+            yield from self._without_cache(plan)
+
+    def _without_cache(self, plan: SizePlan) -> Iterator[SizePlan]:
+        """As in the first step of generating a text."""
+        fixed = self._problem(plan, self._wished(plan))[2]
+        if empty := [(dim, 0) for dim in self._model.cache_lengths() if dim not in fixed]:
+            yield plan._replace(exact=tuple(empty))
 
     def plans_within_stride(self, plan: SizePlan, stride: int) -> Iterator[SizePlan]:
         """Yield plans whose sizes leave each other remainder."""
         if any(map(self.is_free, self._declared)):
+            sizes = (
+                shape[axis]
+                for t, shape in self.shapes(plan).items()
+                for axis in self._free_axes(t)
+                if axis
+            )
+            first = max(plan.first, next(sizes, 0))  # the plan's own may have been too small
             for more in range(1, min(stride, _MAX_STRIDE)):
-                yield plan._replace(batch=plan.batch + more, first=plan.first + more)
+                yield plan._replace(batch=plan.batch + more, first=first + more)
 
     def plans_around(self, sizes: set[int]) -> Iterator[SizePlan]:
         """Yield plans at these sizes, which the model tests for, and just beyond them."""

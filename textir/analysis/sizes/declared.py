@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from textir.analysis.calls import has_references
-from textir.analysis.sizes.algebra import is_unnamed
+from textir.analysis.sizes.algebra import Size, is_unnamed
 from textir.analysis.sizes.given import fixed
 from textir.analysis.sizes.reading import is_name
 from textir.ir.node import Node
@@ -40,7 +40,13 @@ def with_declared(facts: Facts, tensor: Tensor, known: ValueType | None) -> Valu
         return declared if declared.elem_type or known is None else known
     if declared.shape is None or not facts.trusting:
         return known
-    pairs = zip(known.shape, declared.shape, strict=True)
+    pairs = list(zip(known.shape, declared.shape, strict=True))
+    if hidden := [
+        ours
+        for ours, theirs in pairs
+        if isinstance(ours, Size) and is_unnamed(ours) and is_size(theirs)
+    ]:
+        facts.narrowed[tensor] = hidden
     return known.with_shape(
         theirs if _says_more(facts, tensor, theirs, ours) else ours for ours, theirs in pairs
     )

@@ -9,9 +9,14 @@ import numpy as np
 
 from textir.analysis.sizes.algebra import Term, at_least, size_of_atom, substitute, variables
 from textir.analysis.sizes.demands import AT_LEAST, EQUAL, Demand
+from textir.analysis.sizes.facts import Facts
 from textir.analysis.sizes.input_demands import InputDemands
 from textir.analysis.sizes.polynomials import Atom
 from textir.analysis.sizes.solving import LARGEST, breaking_sizes, is_met
+from textir.errors import clip, quoted
+from textir.ir.contents import declarations
+from textir.ir.declaration import Declaration
+from textir.ir.rewiring import true_inputs
 
 #: A rule for the sizes up to this one, twice the longest usual context, is taken to hold beyond.
 _SCANNED = LARGEST // 4 + 1
@@ -28,11 +33,12 @@ def describe_demand(demand: Demand, model: InputDemands) -> str:
     """Say a demand on one dim as the sizes that it allows, if those are simple."""
     demand = _without_empty_cases(demand)
     allowed = _allowed([demand]) if len(demand.variables) == 1 else None
-    return model.named(allowed or _spelled(demand))
+    return model.named(allowed or spell_demand(demand))
 
 
 def describe_demands(model: InputDemands) -> Iterator[str]:
     """Yield what a user must know to choose sizes. That none is 0 goes without saying."""
+    yield from (words for _, words in describe_overruled(model.facts))
     by_dim: dict[Atom, list[Demand]] = {variable: [] for variable in model.variables}
     ties: list[Demand] = []
     for demand in dict.fromkeys(map(_without_empty_cases, model.usual)):
@@ -51,7 +57,7 @@ def describe_demands(model: InputDemands) -> Iterator[str]:
     for tie in ties[:_MAX_TIES]:
         if breaking_sizes(tie, said, sizes, {}, 1024):
             said.append(tie)
-            yield model.named(_spelled(tie))
+            yield model.named(spell_demand(tie))
 
 
 def _without_empty_cases(demand: Demand) -> Demand:
@@ -75,9 +81,15 @@ def _allowed(demands: Sequence[Demand]) -> str | None:
     return f"{variable} must be {' and '.join(rules)}" if rules else ""
 
 
-def _spelled(demand: Demand) -> str:
+def spell_demand(demand: Demand) -> str:
+    """Say a demand as its node makes it."""
+    demand = _without_empty_cases(demand)
     kind, left, right = demand[:3]
-    if kind is AT_LEAST and isinstance(left, int):
+    if isinstance(left, int) and isinstance(right, int) and kind is AT_LEAST:
+        words = f"a size must be larger by {right - left}"
+    elif isinstance(left, int) and isinstance(right, int):  # the 0 is mostly that of a remainder
+        words = f"a size of {left} {kind.value} {right}" if right else "the sizes must fit evenly"
+    elif kind is AT_LEAST and isinstance(left, int):
         words = f"{right} must be at most {left}"
     else:
         words = f"{left} {kind.value} {right}"
@@ -93,3 +105,13 @@ def _waivers(cases: Term) -> Iterator[str]:
     for one, other in combinations(dims, 2):
         if substitute(cases, {other: size_of_atom(one)}) == 0:
             yield f"{other} is {one}"
+
+
+def describe_overruled(facts: Facts) -> Iterator[tuple[Declaration, str]]:
+    """Yield the first input with each label that the graph contradicts, and what it demands."""
+    for name in facts.signature.overruled:
+        for entry in declarations(facts.root, "input", true_inputs(facts.root)):
+            if name in (shape := (entry.type and entry.type.shape) or ()):
+                dim = f"dim {shape.index(name)} of {quoted(entry.tensor.name)}"
+                yield entry, f"{dim} must be {clip(facts.signature.sizes[name])}, not {clip(name)}"
+                break

@@ -70,7 +70,7 @@ class Demand(NamedTuple):
                 limit = limits[limits[0] == whole]
                 if self.kind is EQUAL or at_least(limit, 2):
                     return self._replace(kind=AT_LEAST, left=limit, right=whole).simplified()
-        if self.kind is BROADCASTS or "%" in str(self.left):
+        if self.kind is BROADCASTS or "%" in str(self.left) or _excludes(*self[:3]):
             return self
         difference = self.left - self.right
         terms = terms_of(difference)

@@ -19,6 +19,7 @@ from textir.analysis.sizes.demands import Demand
 from textir.analysis.sizes.facts import Facts
 from textir.analysis.sizes.polynomials import Atom
 from textir.analysis.sizes.reading import is_name
+from textir.analysis.sizes.solving import summands
 from textir.errors import clip
 from textir.ir.graph import Graph
 from textir.ir.node import Node
@@ -114,6 +115,21 @@ class InputDemands:
         """The certain ones, and then those that inference assumed."""
         assumed = (p.demand for p in self.placed if not (p.demand.is_enforced or p.body))
         return [*self.certain, *assumed]
+
+    @cached_property
+    def inner_dims(self) -> list[Size]:
+        """The sizes of all values that follow from those of the inputs."""
+        dims = {dim: None for known in self.facts.types.values() for dim in known.shape or ()}
+        return [dim for dim in dims if isinstance(dim, Size) and self.decides(dim)]
+
+    def cache_lengths(self) -> list[Atom]:
+        """Return the dims that are added to one that an output has alone, as `past` is to `seq`."""
+        facts = self.facts
+        dims = [*self.inner_dims, *(side for d in self.usual for side in (d.left, d.right))]
+        alone = {dim for tensor in facts.root.outputs for dim in facts.shape(tensor) or ()}
+        sums = [set(summands(dim)) for dim in dims]
+        added = {variable for parts in sums if parts & alone for variable in parts} - alone
+        return [variable for variable in self.variables if variable in added]
 
     def named(self, text: str) -> str:
         """Return the text of a size, with words such as `x.shape[2]` for dims without names."""

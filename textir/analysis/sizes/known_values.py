@@ -40,6 +40,8 @@ class KnownValues:
         self.ramps: dict[Tensor, Ramp] = {}
         #: The inferred types that do not fit the declared ones.
         self.conflicts: dict[Tensor, ValueType] = {}
+        #: The sizes without names that gave way to a value's declared numbers.
+        self.narrowed: dict[Tensor, list[Size]] = {}
         #: Names the nodes that an edit must not see through: only their outputs' types are known.
         self.opaque: Callable[[Node], bool] | None = None
         self.unreliable = UnreliableSizes()
@@ -149,6 +151,7 @@ class KnownValues:
     def drop(self, tensor: Tensor) -> None:
         for table in (self.types, self.values, self.conflicts, self._entries, self.ramps):
             table.pop(tensor, None)
+        self.narrowed.pop(tensor, None)
         self.unreliable.values.discard(tensor)
 
 

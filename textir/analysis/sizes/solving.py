@@ -22,7 +22,7 @@ _BUDGET = 1 << 19
 #: Before a search turns back, it gives a variable so many near sizes, and then round ones.
 _NEAREST = 12
 #: After so many demands that cannot be met, the rest are not tried.
-_MAX_UNMET = 4
+_MAX_UNMET = 6
 
 _OPERATIONS: dict[str, Callable[..., Any]] = {
     "//": np.floor_divide,
@@ -64,12 +64,12 @@ class _Goal(NamedTuple):
 class _Search:
     """Gives one variable after another a size, and tests a goal when it reaches its last one."""
 
-    def __init__(self, goals: Sequence[_Goal], preferred: Sizes, fixed: Sizes) -> None:
-        self._preferred, self.sizes = preferred, preferred | fixed
+    def __init__(self, goals: Sequence[_Goal], preferred: Sizes, fixed: Sizes, now: Sizes) -> None:
+        self._preferred, self.sizes = preferred, dict(now)
         free = {v for goal in goals for v in goal.demand.variables} - fixed.keys()
-        sums = [side for goal in goals for side in _sides(goal.demand) if _summands(side)]
+        sides = [side for goal in goals for side in _sides(goal.demand)]
         #: As a cache is at first. Other sizes of 0 would meet a demand only by making it void.
-        self.parts = {variable for side in sums for variable in _summands(side)} & free
+        self.parts = {variable for side in sides for variable in summands(side)} & free
         totals = {str(total) for goal in goals for total in _totals(goal.demand)}
         self._order = sorted((v for v in preferred if v in free), key=totals.__contains__)
         place = {variable: index for index, variable in enumerate(self._order)}
@@ -109,7 +109,8 @@ class _Search:
         sizes = np.arange(least, self._largest + 1)
         sizes = sizes[self._fits(index, self.sizes | {variable: sizes}) & (sizes != wanted)]
         # Dims that were to differ still should, and 0 and 1 hide what other sizes show.
-        taken = [self.sizes[v] for v in self._order[:index] if self._preferred[v] != wanted]
+        others = self._preferred.keys() - self._order[index:]
+        taken = [self.sizes[v] for v in others if self._preferred[v] != wanted]
         distance = abs(np.log((sizes + 0.5) / (wanted + 0.5)))
         distance += 20 * np.isin(sizes, taken) + 40 * np.maximum(2 - sizes, 0)
         sizes = sizes[np.argsort(distance.round(9), kind="stable")]
@@ -121,7 +122,7 @@ def _sides(demand: Demand) -> tuple[Term, Term]:
     return demand.left, demand.right
 
 
-def _summands(term: Term) -> list[Atom]:
+def summands(term: Term) -> list[Atom]:
     """Return the variables of a sum of several, such as `past + seq`."""
     atoms = [m[0] for m, c in terms_of(term) if len(m) == 1 and c > 0 and not m[0].op]
     return atoms if len(atoms) > 1 else []
@@ -135,14 +136,16 @@ def _totals(demand: Demand) -> Iterator[Size]:
                 yield one
 
 
-def _solved(goals: list[_Goal], preferred: Sizes, fixed: Sizes, largest: int) -> Sizes | None:
+def _solved(
+    goals: list[_Goal], preferred: Sizes, fixed: Sizes, now: Sizes, largest: int
+) -> Sizes | None:
     """Return the sizes of the variables that the last goal is tied to, if all can be reached."""
     tied, count = set(goals[-1].demand.variables - fixed.keys()), -1
     while count < len(tied):
         count = len(tied)
         reached = [goal for goal in goals[:-1] if not tied.isdisjoint(goal.demand.variables)]
         tied.update(v for goal in reached for v in goal.demand.variables if v not in fixed)
-    search = _Search([*reached, goals[-1]], preferred, fixed)
+    search = _Search([*reached, goals[-1]], preferred, fixed, now)
     nearby = min(_NEARBY + 2 * max(search.sizes.values(), default=0), largest)
     is_found = (
         search.run(nearby, False)
@@ -162,7 +165,7 @@ def fitting_sizes(demands: Iterable[Demand], preferred: Sizes, fixed: Sizes) -> 
         goals.append(_Goal(demand, True))
         if is_met(demand, sizes):
             continue
-        if unmet < _MAX_UNMET and (found := _solved(goals, preferred, fixed, LARGEST)):
+        if unmet < _MAX_UNMET and (found := _solved(goals, preferred, fixed, sizes, LARGEST)):
             sizes |= found
         else:
             unmet += not demand.variables <= fixed.keys()
@@ -178,5 +181,5 @@ def breaking_sizes(
     if not all(is_met(demand, sizes) for demand in demands):
         return None
     goals = [*(_Goal(demand, True) for demand in demands), _Goal(broken, False)]
-    found = _solved(goals, preferred, fixed, largest)
+    found = _solved(goals, preferred, fixed, sizes, largest)
     return None if found is None else sizes | found
