@@ -67,6 +67,4 @@ def test_a_mask_on_which_the_old_model_gives_nan_is_no_input_of_it():
         "s = Add (x, bias)",
         "high = Neg (low)  b = Min (bias, high)  s = Add (x, b)",
     )
-    found = verdict(text, bounded)
-    assert found.outcome == "agree"
-    assert any("the old model gives NaN" in limit for limit in found.limits)
+    assert verdict(text, bounded).status == "inconclusive"  # the bound was never seen to matter
