@@ -208,3 +208,11 @@ def test_infer_writes_expressions_in_the_place_of_onnxs_counters():
     assert shapes == ["p + s", "own", "p + s", "total"]
     assert {type(dim) for dim in shapes} == {str}
     assert_valid(graph)
+
+
+@pytest.mark.parametrize(("exclude", "calls"), [([], 0), (["measure"], 1)])
+def test_a_call_is_folded_by_its_sizes_unless_it_runs_an_excluded_node(exclude, calls):
+    function = f'{LOCAL} Dims (a) => (n) {{ ["measure"] n = Shape (a) }}'
+    graph = built("float[3] x", "n = local.Dims (x)  y = Expand (x, n)", "", function)
+    textir.fold(graph, exclude=exclude)
+    assert [node.op for node in graph.nodes].count("Dims") == calls

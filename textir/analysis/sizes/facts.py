@@ -228,11 +228,14 @@ class Facts(KnownValues):
         """Note the entries of the node's outputs, if sizes decide them."""
         node, found = given.node, given.passed_entries
         if node.standard_op and node.outputs[0] in self.types and not found:
-            with suppress(*NOT_KNOWN):
-                if self.types[node.outputs[0]].elem_type == dtypes.INT64 and (ends := ramp(given)):
-                    self.ramps[node.outputs[0]] = ends
-            with suppress(*NOT_KNOWN):
-                found = entries_of_branches(given) if node.op == "If" else computed_entries(given)
+            if self.types[node.outputs[0]].elem_type == dtypes.INT64:
+                with suppress(*NOT_KNOWN):
+                    if ends := ramp(given):
+                        self.ramps[node.outputs[0]] = ends
+            if node.op == "If" or self.static_shape(node.outputs[0]) is not None:
+                follow = entries_of_branches if node.op == "If" else computed_entries
+                with suppress(*NOT_KNOWN):
+                    found = follow(given)
         for tensor, entries in zip(node.outputs, found, strict=False):
             if tensor.name and entries is not None:
                 self._entries[tensor] = entries

@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 from textir.analysis.sizes.algebra import Term, at_least
 from textir.analysis.sizes.given import KnownOperands
-from textir.ir import dtypes
 from textir.operators.traits import VIEWS
 
 #: They leave the entries in their order along each axis.
@@ -25,11 +24,9 @@ class Ramp(NamedTuple):
 
 
 def ramp(given: KnownOperands) -> Ramp | None:
-    """Return what a node's output is, if it is a ramp. May raise one of `NOT_KNOWN`."""
+    """Return what a node's int64 output is, if it is a ramp. May raise one of `NOT_KNOWN`."""
     node, facts = given.node, given.facts
     if node.op != "Range" and facts.ramps.keys().isdisjoint(node.inputs):
-        return None
-    if facts.types[node.outputs[0]].elem_type != dtypes.INT64:
         return None
     if node.op == "Range":
         start, limit, step = map(facts.whole_number, node.inputs)
