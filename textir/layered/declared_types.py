@@ -1,64 +1,90 @@
-"""The map's declared types. One is used only while all that it rested on is unchanged."""
+"""The map's declared types. One is used if it is proved, or all that it rested on is unchanged."""
 
 from __future__ import annotations
 
-import zlib
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import cached_property
 
 from textir.analysis.calls import Calls
-from textir.analysis.sizes.derivations import Derivation, DerivationTable
-from textir.analysis.sizes.facts import Facts
-from textir.analysis.sizes.trial_sizes import SizeChoice
+from textir.analysis.sizes.facts import Facts, Watcher
+from textir.analysis.sizes.reading import is_name
 from textir.ir.graph import Graph
 from textir.ir.node import Node
+from textir.ir.rewiring import true_inputs
 from textir.ir.tensor import Tensor, Variable
-from textir.ir.value_type import ValueType, is_size
-from textir.ir.walk import all_nodes
+from textir.ir.value_type import TENSOR, Dim, ValueType, is_size
+from textir.ir.walk import nested_nodes, roots
+from textir.layered.first_seals import fits_first_seal
+from textir.layered.seals import Seals
+from textir.layered.source_map import Entry, get
+from textir.operators.constants import stored_value
 from textir.passes.declarations import restated
 
-#: Maps hold sums of this text, so it never changes.
-_STORED_SPELLING = "Grounds(inferred={!a}, callee={!a}, shapes={!a}, settings={!a})"
+#: For each trial, the size of a free first dim, and of the next other one. Strides want 64s.
+_TRIALS, _STEP = ((3, 192), (2, 64)), 64
 
 
-def _seal(declared: ValueType | None, derivation: Derivation | None) -> int:
-    spelled = derivation and _STORED_SPELLING.format(*derivation)
-    return zlib.crc32(f"({declared!a}, {spelled})".encode())
+def _watch(graph: Graph, calls: Calls, declared: Collection[Tensor], watcher: Watcher) -> None:
+    for root in roots(graph) if declared else ():
+        if any(tensor in declared for node in nested_nodes(root) for tensor in node.outputs):
+            facts = Facts(root, graph, trusting=True, calls=calls)
+            facts.watcher = watcher
+            facts.gather(root)
 
 
-def _infer(graph: Graph, watcher: DerivationTable) -> None:
+def seals_of(graph: Graph, declared: Collection[Tensor]) -> Seals:
     calls = Calls.of(graph)
-    for root in (graph, *(f for f in graph.functions if _declares_types(f))):
-        facts = Facts(root, graph, trusting=True, calls=calls)
-        facts.watcher = watcher.see
-        facts.gather(root)
+    _watch(graph, calls, declared, (seals := Seals(calls, declared)).see)
+    return seals
 
 
-def _declares_types(function: Graph) -> bool:
-    return any(tensor.value_type for node in all_nodes(function) for tensor in node.outputs)
+class _Claims:
+    """Compares declared dims with inferred ones. One name must stand for one size throughout."""
+
+    def __init__(self, facts: Facts) -> None:
+        self._signature = facts.signature
+        self.bound: dict[Dim, Dim] = {}
+
+    def new_names(self, declared: ValueType, inferred: ValueType | None) -> dict[Dim, Dim]:
+        """Return the names that come up here first and say nothing of the inputs, with sizes."""
+        of_inputs = self._signature.sizes.keys()
+        return {
+            name: size
+            for name, size in _paired(declared, inferred)
+            if is_name(name) and size is not None and name not in self.bound
+            if of_inputs.isdisjoint([name, *self._signature.size(str(name)).variables])
+        }
+
+    def holds(self, dim: Dim, size: Dim) -> bool:
+        if not is_name(dim):
+            return dim == size or not is_size(dim)
+        return size is not None and size in (self._signature.size(str(dim)), self.bound.get(dim))
+
+    def proves(self, declared: ValueType, inferred: ValueType | None) -> bool:
+        if inferred is None or not declared.admits(inferred):
+            return False
+        if inferred.shape is None:
+            return declared.shape is None
+        return all(self.holds(*pair) for pair in _paired(declared, inferred))
 
 
-class TypeSeals:
-    """Sums up each declaration of a flat model with its derivation."""
-
-    def __init__(self, graph: Graph) -> None:
-        self._graph = graph
-
-    @cached_property
-    def _derivations(self) -> DerivationTable:
-        _infer(self._graph, table := DerivationTable())
-        return table
-
-    def of(self, tensor: Tensor, declared: ValueType | None) -> int | None:
-        return _seal(declared, self._derivations.get(tensor)) if tensor.writers else None
+def _paired(declared: ValueType, inferred: ValueType | None) -> Iterator[tuple[Dim, Dim]]:
+    return zip(declared.shape or (), (inferred and inferred.shape) or (), strict=False)
 
 
-class _Restater(DerivationTable):
-    """Restates each value whose seal is broken, just before inference would use its type."""
+def restate_unsealed(graph: Graph, entries: Mapping[Tensor, Entry]) -> None:
+    """Restate what an edit may have outdated, each value just before inference would use it."""
+    calls = Calls.of(graph)
+    _watch(graph, calls, entries, _Restater(entries, Seals(calls, entries)).see)
 
-    def __init__(self, seals: dict[Tensor, int]) -> None:
-        self._seals = seals
+
+class _Restater:
+    def __init__(self, entries: Mapping[Tensor, Entry], seals: Seals) -> None:
+        self._entries, self._seals = entries, seals
+        self._claims: dict[Graph, _Claims] = {}
+        #: The values that show no sign of an edit, and the names that may have a new meaning.
+        self._undisturbed: set[Tensor] = set()
+        self._doubted: set[Dim] = set()
 
     def see(
         self,
@@ -68,69 +94,94 @@ class _Restater(DerivationTable):
         tensor: Tensor,
         inferred: ValueType | None,
     ) -> None:
-        super().see(facts, node, operands, tensor, inferred)
-        declared, derivation = tensor.value_type, self.get(tensor)
-        if declared and tensor in self._seals and isinstance(tensor, Variable):
-            if _seal(declared, derivation) != self._seals[tensor]:
-                tensor.value_type = None
-                if derivation and derivation.inferred:
-                    tensor.value_type = restated(declared, None, derivation)
+        self._seals.see(facts, node, operands, tensor, inferred)
+        declared, entry = tensor.value_type, self._entries.get(tensor)
+        if declared is None or entry is None or not isinstance(tensor, Variable):
+            return
+        if (claims := self._claims.get(facts.root)) is None:
+            claims = self._claims[facts.root] = _Claims(facts)
+        if inferred and inferred.shape:
+            dims = enumerate(inferred.shape)
+            inferred = inferred.with_shape(
+                facts.unknown((tensor, axis)) if dim is None else dim for axis, dim in dims
+            )
+        names, seals = claims.new_names(declared, inferred), get(entry, "seals", list[object]())
+        is_sealed = any(seal in seals for seal in self._seals.of(tensor, declared))
+        if "seal" in entry:
+            is_calm = all(t in self._undisturbed or not t.name or stored_value(t) for t in operands)
+            is_sealed = (is_calm and claims.proves(declared, inferred)) or (
+                all(self._doubted.isdisjoint(t.shape or ()) for t in operands)
+                and fits_first_seal(
+                    get(entry, "seal", -1), facts, node, operands, declared, inferred
+                )
+            )
+            if is_calm and not is_sealed:  # its seal may fail only because more is known now
+                claims.bound |= names
+                self._doubted.update(names)
+                is_sealed = claims.proves(declared, inferred)
+        if is_sealed:
+            claims.bound |= names
+            self._undisturbed.add(tensor)
+        else:
+            pairs = enumerate(_paired(declared, inferred))
+            kept = {axis for axis, (dim, size) in pairs if claims.holds(dim, size)}
+            tensor.value_type = inferred and restated(declared, facts.as_declared(inferred), kept)
 
 
-def restate_unsealed(graph: Graph, seals: dict[Tensor, int]) -> None:
-    """Infer afresh the declared types of those values whose seals no longer fit."""
-    if seals:
-        _infer(graph, _Restater(seals))
-
-
-def unconfirmed(graph: Graph, declared: Collection[Tensor]) -> set[Tensor]:
-    """Return the values whose declared types fail at some sizes of the inputs, or cannot be tried.
+def unconfirmed(graph: Graph, values: Collection[Tensor]) -> set[Tensor]:
+    """Return the values whose declared types are neither proved nor borne out by a trial.
 
     A runtime may take a declared size for the truth, so a map must not be able to slip one in.
     """
+    declared = {t: t.value_type for t in values if isinstance(t, Variable) and t.value_type}
     if not declared:
         return set()
+    with _without_shapes(declared):
+        facts = Facts(graph, graph, fitting=True)
+        facts.gather(graph)
+        claims, unproved = _Claims(facts), set[Tensor]()
+        for tensor, stated in declared.items():
+            claims.bound |= claims.new_names(stated, facts.types.get(tensor))
+            if not claims.proves(stated, facts.types.get(tensor)):
+                unproved.add(tensor)
+        return unproved and unproved & _failing_trials(graph, declared, facts.calls)
+
+
+def _failing_trials(graph: Graph, declared: dict[Variable, ValueType], calls: Calls) -> set[Tensor]:
+    """Exporters declare what holds at usual sizes, as that halving and doubling gives `height`."""
     failed: set[Tensor] = set()
-    untried = {t for t in declared if t.value_type and any(map(is_size, t.value_type.shape or ()))}
-    for trial in (SizeChoice(graph), SizeChoice(graph, leading=2, other=64)):
-        with _without_shapes(declared):
-            facts, sizes = trial.infer(), dict(trial.sizes)
-        for tensor in declared:
-            stated, computed = tensor.value_type, facts.types.get(tensor)
-            if not (stated and computed):
+    untried: set[Tensor] = {t for t, s in declared.items() if any(map(is_size, s.shape or ()))}
+    for leading, other in _TRIALS:
+        facts, sizes = Facts(graph, graph, calls=calls), dict[object, Dim]()
+        for tensor in true_inputs(graph):
+            if isinstance(tensor, Variable) and (known := tensor.value_type) and known.shape:
+                keys = [d if is_name(d) else (tensor, i) for i, d in enumerate(known.shape)]
+                for axis, (key, dim) in enumerate(zip(keys, known.shape, strict=True)):
+                    if is_size(dim):
+                        sizes[key] = dim
+                    elif key not in sizes and known.kind == TENSOR:
+                        sizes[key], other = (other, other + _STEP) if axis else (leading, other)
+                facts.assumed[tensor] = known.with_shape(map(sizes.get, keys))
+        facts.gather(graph)
+        for tensor, stated in declared.items():
+            if (computed := facts.types.get(tensor)) is None:
                 continue
-            if not (stated.admits(computed) and _fits(stated, computed, sizes)):
+            pairs = list(_paired(stated, computed))
+            named = ((name, size) for name, size in pairs if is_name(name) and is_size(size))
+            if not stated.admits(computed) or any(sizes.setdefault(*n) != n[1] for n in named):
                 failed.add(tensor)
-            elif _gives_sizes(computed, stated):
+            elif computed.shape is not None and all(is_size(c) for s, c in pairs if is_size(s)):
                 untried.discard(tensor)
-        if not trial.sizes:
-            break
     return failed | untried
 
 
 @contextmanager
-def _without_shapes(declared: Collection[Tensor]) -> Iterator[None]:
+def _without_shapes(declared: dict[Variable, ValueType]) -> Iterator[None]:
     """Where inference finds nothing it takes the declared shape, which would so confirm itself."""
-    stated = {t: t.value_type for t in declared if isinstance(t, Variable) and t.value_type}
     try:
-        for tensor, known in stated.items():
+        for tensor, known in declared.items():
             tensor.value_type = known.changed(known.elem_type, None, known.kind)
         yield
     finally:
-        for tensor, known in stated.items():
+        for tensor, known in declared.items():
             tensor.value_type = known
-
-
-def _gives_sizes(computed: ValueType, stated: ValueType) -> bool:
-    pairs = zip(stated.shape or (), computed.shape or (), strict=False)
-    return computed.shape is not None and all(is_size(c) for s, c in pairs if is_size(s))
-
-
-def _fits(stated: ValueType, computed: ValueType, sizes: dict[object, int]) -> bool:
-    """One name must stand for one size throughout."""
-    pairs = zip(stated.shape or (), computed.shape or (), strict=False)
-    return all(
-        sizes.setdefault(name, size) == size
-        for name, size in pairs
-        if isinstance(name, str) and name not in ("", "?") and type(size) is int
-    )

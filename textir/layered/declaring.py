@@ -28,7 +28,7 @@ class Declarer:
         self._graph, self._map, self._stale_types = graph, source_map, stale_types
         self._is_verbatim = stale_types and source_map.is_sealed
         self._names = {tensor.name for tensor in all_values(graph)}
-        self._seals: dict[Tensor, int] = {}  # of the values that got their type from the map
+        self._entries: dict[Tensor, Entry] = {}  # of the values that got their type from the map
 
     def declare(self, scope: FlatScope, find: Find) -> None:
         graph = scope.graph
@@ -45,7 +45,7 @@ class Declarer:
                 tensor.value_type = stated
             elif isinstance(tensor, Variable) and tensor.writers and not tensor.value_type:
                 if tensor in own:
-                    tensor.value_type, self._seals[tensor] = stated, get(entry, "seal", -1)
+                    tensor.value_type, self._entries[tensor] = stated, entry
                 elif not self._is_verbatim:
                     continue
             elif stated != tensor.value_type and not self._is_verbatim:
@@ -87,9 +87,9 @@ class Declarer:
     def check(self) -> None:
         """Infer afresh what an edit has outdated, and drop what inference does not bear out."""
         if not self._map.is_sealed:
-            restate_unsealed(self._graph, self._seals)
+            restate_unsealed(self._graph, self._entries)
         if not self._stale_types:
-            for tensor in unconfirmed(self._graph, self._seals):
+            for tensor in unconfirmed(self._graph, self._entries):
                 assert isinstance(tensor, Variable)
                 tensor.value_type = None
 

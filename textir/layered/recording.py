@@ -15,8 +15,9 @@ from textir.ir.proto import GraphProto, NodeProto, ValueInfoProto
 from textir.ir.rewiring import true_inputs
 from textir.ir.tensor import Constant, Tensor
 from textir.layered.constants import is_mere_note
-from textir.layered.declared_types import TypeSeals
+from textir.layered.declared_types import seals_of
 from textir.layered.outlining import Outline, scope_addresses, signature
+from textir.layered.seals import Seals
 from textir.layered.source_map import Entry, checksum, spell_type
 
 
@@ -33,7 +34,14 @@ def _note(extra: bytes, message: type) -> str:
 
 def record(outline: Outline) -> list[Entry]:
     """Return the map's entries, each graph's in the order of the flat file."""
-    flat, seals = outline.flat, TypeSeals(outline.flat)
+    flat = outline.flat
+    declared = {
+        entry.tensor
+        for scope, contents in outline.contents.items()
+        for entry in set(contents.value_info).difference(signature(scope, contents))
+        if entry.tensor.writers
+    }
+    seals = seals_of(flat, declared)
     entries = [_entry("model", ir_version=flat.ir_version, in_text=outline.graph.ir_version)]
     for scope, at in scope_addresses(outline).items():
         entries += _ScopeRecorder(outline, scope, seals).entries(at)
@@ -43,7 +51,7 @@ def record(outline: Outline) -> list[Entry]:
 class _ScopeRecorder:
     """The entries of one graph. They refer to each other by the flat model's names."""
 
-    def __init__(self, outline: Outline, scope: Graph, seals: TypeSeals) -> None:
+    def __init__(self, outline: Outline, scope: Graph, seals: Seals) -> None:
         self._outline, self._scope, self._seals = outline, scope, seals
         self._outlined, self._contents = outline.scopes[scope], outline.contents[scope]
         self._constants = self._outlined.plan.constants
@@ -88,7 +96,7 @@ class _ScopeRecorder:
             name=entry.tensor.name,
             type=spell_type(entry.type),
             note=_note(entry.extra, ValueInfoProto),
-            seal=self._seals.of(entry.tensor, entry.type),
+            seals=self._seals.of(entry.tensor, entry.type) or None,
             loose=(entry.unused and not isinstance(entry.tensor, Constant)) or None,
         )
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager
 from contextvars import copy_context
 
@@ -12,7 +12,7 @@ from textir.analysis.sizes.facts import gather_facts
 from textir.ir.graph import Graph
 from textir.ir.tensor import Tensor, Variable
 from textir.ir.transaction import Transaction, transaction
-from textir.ir.value_type import Shape, ValueType
+from textir.ir.value_type import ValueType
 from textir.ir.walk import all_nodes, defined, nested
 
 
@@ -73,7 +73,7 @@ def _restating(
         declared = tensor.value_type
         if declared is None or not isinstance(tensor, Variable):
             return
-        wanted = restated(declared, old, new)
+        wanted = _restated(declared, old, new)
         if any(tensor is output for output in graph.outputs):
             if not output_elements or wanted.kind != declared.kind:
                 return
@@ -84,32 +84,29 @@ def _restating(
     return restate
 
 
-def restated(declared: ValueType, old: Derivation | None, new: Derivation) -> ValueType:
+def _restated(declared: ValueType, old: Derivation, new: Derivation) -> ValueType:
     """A declaration may know more than inference does, but only while its derivation stays."""
-    found = new.inferred
+    found, before = new.inferred, old.inferred and old.inferred.shape
     if found is None:
-        resized = old is None or (old.callee == new.callee and old.shapes != new.shapes)
+        resized = old.callee == new.callee and old.shapes != new.shapes
         return declared.changed(declared.elem_type, None, declared.kind) if resized else declared
+    if (old[1:], before) == (new[1:], found.shape) and found.kind == declared.kind:
+        return declared.changed(found.elem_type or declared.elem_type, declared.shape, found.kind)
+    dims = enumerate(zip(declared.shape or (), before or (), found.shape or (), strict=False))
+    left_open = {axis for axis, (stated, was, size) in dims if stated is None and was == size}
+    return restated(declared, found, left_open)
+
+
+def restated(declared: ValueType, found: ValueType, kept: Container[int]) -> ValueType:
+    """Return the inferred type, with the declared dims at the axes `kept`. No shape stays none."""
     if found.kind != declared.kind:
         return found
-    shape = declared.shape
-    if shape is not None and (old is None or old[1:] != new[1:] or _shape(old) != found.shape):
-        if found.shape is None or len(found.shape) != len(shape):
-            shape = found.shape
-        else:
-            # A dim that was left open though it could be inferred is its author's choice.
-            before = found.shape if old is None else _shape(old) or ()
-            open_dims = {
-                axis
-                for axis, (stated, dim) in enumerate(zip(shape, before, strict=False))
-                if stated is None and dim is not None
-            }
-            shape = tuple(None if i in open_dims else dim for i, dim in enumerate(found.shape))
+    shape, stated = found.shape, declared.shape
+    if stated is None:
+        shape = None
+    elif shape and len(shape) == len(stated):
+        shape = tuple(stated[axis] if axis in kept else size for axis, size in enumerate(shape))
     return declared.changed(found.elem_type or declared.elem_type, shape, declared.kind)
-
-
-def _shape(derivation: Derivation | None) -> Shape | None:
-    return derivation.inferred.shape if derivation and derivation.inferred else None
 
 
 def _mend_functions(graph: Graph, edit: Transaction) -> None:

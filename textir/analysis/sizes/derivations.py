@@ -41,11 +41,9 @@ class DerivationTable(dict[Tensor, Derivation]):
             return
         if node in facts.failures:
             return  # the edit that mends the node will be compared with the state before
-        if inferred and inferred.shape:
-            inferred = inferred.with_shape(_named(inferred.shape) or ())
         contents = tuple([_sizes_in(operand, facts) for operand in operands])
         new = Derivation(
-            inferred,
+            inferred and facts.as_declared(inferred),
             node.callee,
             tuple([_named(facts.shape(operand)) for operand in operands]),
             (None if node.bodies() else attributes_key(node), contents),
@@ -60,9 +58,12 @@ def _named(shape: Shape | None) -> Shape | None:
 
 
 def _sizes_in(operand: Tensor, facts: Facts) -> Hashable:
-    """Sizes, axes and scales are short lists."""
-    data = facts.values.get(operand)
-    if data and len(data.dims) <= 1 and data.count <= 16 and is_small(data):
-        return data.content_key()
     entries = facts.symbolic_value(operand)
-    return None if entries is None else _named(tuple(entries.flat))
+    return short_list(operand, facts) if entries is None else _named(tuple(entries.flat))
+
+
+def short_list(operand: Tensor, facts: Facts) -> Hashable:
+    """Return a key of the content of a value that could be sizes, axes or scales."""
+    data = facts.values.get(operand)
+    is_short = data and len(data.dims) <= 1 and data.count <= 16 and is_small(data)
+    return data.content_key() if data and is_short else None
