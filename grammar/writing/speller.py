@@ -8,6 +8,7 @@ from typing import Any
 
 from textir.grammar.elements import spell_elements, spell_values
 from textir.grammar.literals import (
+    STRING,
     TYPE_WORDS,
     is_identifier,
     quote,
@@ -44,6 +45,8 @@ FUNCTION_KEYS = ("domain", "overload", "opset_import", "doc_string")
 
 _NO_LITERAL = "sparse_tensors = []"
 _LARGEST_ELEMENT = 16
+_STRING = re.compile(STRING)
+_ARITHMETIC = re.compile(r'"(?=.*[-+*/%(])(?=.*[A-Za-z_])(?:[-\w +*/%()<=]|, )+"', re.ASCII)
 
 
 @lru_cache(maxsize=4096)
@@ -54,6 +57,15 @@ def _spell_tensor_type(code: int, shape: Shape | None) -> str:
         "?" if d is None else spell_name(d) if isinstance(d, str) else str(d) for d in shape or ()
     )
     return f"{dtypes.type_name(code)}[{','.join(dims)}]"
+
+
+def show_type(value_type: ValueType) -> str:
+    """Spell a type for a reader, who needs no quotes around a dim such as `past + seq`."""
+    return _STRING.sub(_unquoted, spell_type(value_type))
+
+
+def _unquoted(name: re.Match[str]) -> str:
+    return name[0][1:-1] if _ARITHMETIC.fullmatch(name[0]) else name[0]
 
 
 def _spell_dotted(name: str) -> str:

@@ -448,3 +448,49 @@ def test_a_comment_is_kept_or_else_quoted(options, is_lost):
     assert is_lost or "two layers deep" in Path("o.onnxtxt").read_text("utf-8")
     said = "left out 1 comment with no line to stand by: 'two layers deep'"
     assert (said in result.out + result.err) == is_lost
+
+
+PLUGGED = """<ir_version: 10, opset_import: ["" : 18, "c" : 1]>
+g (float[N,4] x) => (float[?,?] y) <float[N,3] made>
+{ a = Relu (x)  twice = Concat <axis = 0> (a, a)  made = c.Op (twice)  y = Neg (made) }"""
+
+
+def test_a_map_outlasts_an_inference_that_learns_more(monkeypatch):
+    with monkeypatch.context() as less:
+        less.setattr("textir.analysis.sizes.facts.ruled", lambda given, found: [None] * len(found))
+        textir.save(textir.parse(PLUGGED), TEXT, layered=True)
+    text = TEXT.read_text("utf-8")
+    assert edited(text.replace("= Neg", "= Abs")).tensors()["made"].shape == ["N", 3]
+    assert edited(text.replace("(a, a)", "(a, a, a)")).tensors()["made"].shape is None
+
+
+def test_a_declared_size_outlasts_a_new_node_only_if_its_operands_are_known_to_stay():
+    textir.save(textir.parse(PLUGGED), TEXT, layered=True)
+    inserted = TEXT.read_text("utf-8").replace(
+        "made = c.Op (twice)", "t = Abs (twice) made = c.Op (t)"
+    )
+    assert edited(inserted).tensors()["made"].shape == ["N", 3]
+    textir.save(textir.parse(PLUGGED.replace("Relu", "c.First")), TEXT, layered=True)
+    resized = TEXT.read_text("utf-8").replace("[N,4] x", "[N,5] x")
+    assert edited(resized).tensors()["made"].shape is None
+
+
+CACHED = """<ir_version: 10, opset_import: ["" : 18]>
+g (float[batch,3,past,64] k, float[batch,3,seq,64] new, float[batch,3,"past + seq",64] mask) => (float[?,?,?,?] y)
+{ all = Concat <axis = 2> (k, new)  masked = Mul (all, mask)  twice = Concat <axis = 2> (masked, new)  y = Neg (twice) }"""
+
+
+def test_sums_of_dims_are_shown_plainly_and_proved_and_come_back():
+    graph = textir.infer(textir.parse(CACHED))
+    textir.save(graph, TEXT, layered=True)
+    text = TEXT.read_text("utf-8")
+    assert "#= float[batch,3,past + seq,64]\n" in text
+    assert "#= float[batch,3,past + 2*seq,64]\n" in text
+    assert "stale-types" not in text
+    assert wire(textir.load(TEXT)) == wire(graph)
+    flat = textir.to_text(graph)
+    assert 'float[batch,3,"past + 2*seq",64] twice' in flat
+    assert wire(textir.parse(flat)) == wire(graph)
+    assert list(onnx.parser.parse_model(flat).graph.value_info) == list(
+        textir.export_onnx(graph).graph.value_info
+    )

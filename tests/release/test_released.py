@@ -14,7 +14,6 @@ import pytest
 import textir
 from tests.release.surface import surface
 from tests.support import assert_allclose, cli, ops, run, shell
-from textir.layered.declared_types import TypeSeals
 
 HERE = Path(__file__).parent
 RELEASES = ["0.1", "1af54a0"]
@@ -135,16 +134,3 @@ def test_its_patches_stop_where_they_cannot_tell_which_value_they_read(script):
     said = cli("apply", "chain.onnxtxt", "-f", f"{script}.textir", "-o", "out.onnx", status=2).err
     assert "make the change again with `edit`, and record it with `history`" in said
     assert not Path("out.onnx").exists()
-
-
-def test_declared_types_are_sealed_as_in_its_maps():
-    """Otherwise every type in a stored map would be taken for outdated."""
-    graph = textir.parse(
-        '<ir_version: 8, opset_import: ["" : 18]> g (float[N,4] x) => (float[N,2,2] y)'
-        " <int64[3] s = {0, 2, 2}> { r = Reshape (x, s) y = Softmax <axis = 1> (r) }"
-    )
-    values = [node.outputs[0] for node in graph.nodes]
-    assert [TypeSeals(graph).of(value, value.value_type) for value in values] == [
-        1591100563,
-        805283198,
-    ]

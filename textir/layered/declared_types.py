@@ -4,17 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 from textir.analysis.calls import Calls
 from textir.analysis.sizes.facts import Facts, Watcher
+from textir.analysis.sizes.input_demands import dim_key
 from textir.analysis.sizes.reading import is_name
 from textir.ir.graph import Graph
 from textir.ir.node import Node
+from textir.ir.order import running_order
 from textir.ir.rewiring import true_inputs
 from textir.ir.tensor import Tensor, Variable
 from textir.ir.value_type import TENSOR, Dim, ValueType, is_size
-from textir.ir.walk import nested_nodes, roots
-from textir.layered.first_seals import fits_first_seal
+from textir.ir.walk import nested, nested_nodes, reads, roots
+from textir.layered.first_seals import first_seals
 from textir.layered.seals import Seals
 from textir.layered.source_map import Entry, get
 from textir.operators.constants import stored_value
@@ -82,9 +85,10 @@ class _Restater:
     def __init__(self, entries: Mapping[Tensor, Entry], seals: Seals) -> None:
         self._entries, self._seals = entries, seals
         self._claims: dict[Graph, _Claims] = {}
-        #: The values that show no sign of an edit, and the names that may have a new meaning.
-        self._undisturbed: set[Tensor] = set()
-        self._doubted: set[Dim] = set()
+        # The first maps' seals may fail only because more is known now. These tell that apart:
+        self._intact: set[Tensor] = set()
+        self._changed: set[Tensor] = set()
+        self._doubted: set[Dim] = set()  # names that may stand for another size than they did
 
     def see(
         self,
@@ -97,6 +101,8 @@ class _Restater:
         self._seals.see(facts, node, operands, tensor, inferred)
         declared, entry = tensor.value_type, self._entries.get(tensor)
         if declared is None or entry is None or not isinstance(tensor, Variable):
+            if not self._changed.isdisjoint(operands):
+                self._changed.add(tensor)
             return
         if (claims := self._claims.get(facts.root)) is None:
             claims = self._claims[facts.root] = _Claims(facts)
@@ -108,24 +114,24 @@ class _Restater:
         names, seals = claims.new_names(declared, inferred), get(entry, "seals", list[object]())
         is_sealed = any(seal in seals for seal in self._seals.of(tensor, declared))
         if "seal" in entry:
-            is_calm = all(t in self._undisturbed or not t.name or stored_value(t) for t in operands)
-            is_sealed = (is_calm and claims.proves(declared, inferred)) or (
-                all(self._doubted.isdisjoint(t.shape or ()) for t in operands)
-                and fits_first_seal(
-                    get(entry, "seal", -1), facts, node, operands, declared, inferred
-                )
-            )
-            if is_calm and not is_sealed:  # its seal may fail only because more is known now
+            is_calm = all(t in self._intact or not t.name or stored_value(t) for t in operands)
+            is_sealed = is_calm and claims.proves(declared, inferred)
+            if not is_sealed and all(self._doubted.isdisjoint(t.shape or ()) for t in operands):
+                possible = first_seals(facts, node, operands, (declared, inferred), self._changed)
+                is_sealed = entry["seal"] in possible
+            if is_calm and not is_sealed:
                 claims.bound |= names
                 self._doubted.update(names)
                 is_sealed = claims.proves(declared, inferred)
         if is_sealed:
             claims.bound |= names
-            self._undisturbed.add(tensor)
-        else:
-            pairs = enumerate(_paired(declared, inferred))
-            kept = {axis for axis, (dim, size) in pairs if claims.holds(dim, size)}
-            tensor.value_type = inferred and restated(declared, facts.as_declared(inferred), kept)
+            self._intact.add(tensor)
+            return
+        pairs = enumerate(_paired(declared, inferred))
+        kept = {axis for axis, (dim, size) in pairs if claims.holds(dim, size)}
+        tensor.value_type = inferred and restated(declared, facts.as_declared(inferred), kept)
+        if tensor.value_type != declared:
+            self._changed.add(tensor)
 
 
 def unconfirmed(graph: Graph, values: Collection[Tensor]) -> set[Tensor]:
@@ -151,28 +157,46 @@ def _failing_trials(graph: Graph, declared: dict[Variable, ValueType], calls: Ca
     """Exporters declare what holds at usual sizes, as that halving and doubling gives `height`."""
     failed: set[Tensor] = set()
     untried: set[Tensor] = {t for t, s in declared.items() if any(map(is_size, s.shape or ()))}
-    for leading, other in _TRIALS:
-        facts, sizes = Facts(graph, graph, calls=calls), dict[object, Dim]()
-        for tensor in true_inputs(graph):
-            if isinstance(tensor, Variable) and (known := tensor.value_type) and known.shape:
-                keys = [d if is_name(d) else (tensor, i) for i, d in enumerate(known.shape)]
-                for axis, (key, dim) in enumerate(zip(keys, known.shape, strict=True)):
-                    if is_size(dim):
-                        sizes[key] = dim
-                    elif key not in sizes and known.kind == TENSOR:
-                        sizes[key], other = (other, other + _STEP) if axis else (leading, other)
-                facts.assumed[tensor] = known.with_shape(map(sizes.get, keys))
-        facts.gather(graph)
+    looped = _after_loops(graph)
+    for trial in _TRIALS:
+        facts, sizes = _at_sizes(graph, calls, *trial)
         for tensor, stated in declared.items():
-            if (computed := facts.types.get(tensor)) is None:
+            computed = facts.types.get(tensor)
+            if computed is None or (tensor in looped and tensor not in untried):
                 continue
             pairs = list(_paired(stated, computed))
-            named = ((name, size) for name, size in pairs if is_name(name) and is_size(size))
-            if not stated.admits(computed) or any(sizes.setdefault(*n) != n[1] for n in named):
+            named = [(n, size) for n, size in pairs if is_name(n) and is_size(size)]
+            if not stated.admits(computed) or (
+                tensor not in looped and any(sizes.setdefault(n, s) != s for n, s in named)
+            ):
                 failed.add(tensor)
             elif computed.shape is not None and all(is_size(c) for s, c in pairs if is_size(s)):
                 untried.discard(tensor)
     return failed | untried
+
+
+def _at_sizes(graph: Graph, calls: Calls, leading: int, other: int) -> tuple[Facts, dict[Any, Dim]]:
+    facts, sizes = Facts(graph, graph, calls=calls), dict[Any, Dim]()
+    for tensor in true_inputs(graph):
+        known = tensor.value_type
+        if isinstance(tensor, Variable) and known and known.kind == TENSOR and known.shape:
+            for axis, dim in enumerate(known.shape):
+                if not is_size(dim) and (key := dim_key(tensor, axis)) not in sizes:
+                    sizes[key], other = (other, other + _STEP) if axis else (leading, other)
+            dims = (sizes.get(dim_key(tensor, axis), dim) for axis, dim in enumerate(known.shape))
+            facts.assumed[tensor] = known.with_shape(dims)
+    facts.gather(graph)
+    return facts, sizes
+
+
+def _after_loops(graph: Graph) -> set[Tensor]:
+    """Stored maps rely on it that only fixed sizes are tried within a Loop and after it."""
+    found: set[Tensor] = set()
+    for node in (node for scope in nested(graph) for node in running_order(scope)):
+        if node.standard_op == "Loop" or (found and not found.isdisjoint(reads(node))):
+            found.update(tensor for tensor in node.outputs if tensor.name)
+            found.update(tensor for body in node.bodies() for tensor in body.inputs)
+    return found
 
 
 @contextmanager

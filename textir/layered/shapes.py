@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-import re
-from functools import cached_property
+from functools import cache, cached_property
 
 from textir.analysis.sizes.facts import Facts, gather_facts
+from textir.analysis.sizes.reading import is_name, names_in, read_size
 from textir.errors import plural
-from textir.grammar.writing.speller import spell_type
+from textir.grammar.writing.speller import show_type
 from textir.ir import dtypes
 from textir.ir.tensor import Tensor
 from textir.ir.value_type import TENSOR, Dim, ValueType, is_size
 from textir.layered.outlining import Outline
 
-_WORD = re.compile(r"[A-Za-z_]\w*")
+#: A longer expression tells a reader less than `?` does.
+_LONGEST = 48
 
 
 class Remarks:
@@ -23,29 +24,35 @@ class Remarks:
         self._outline = outline
         shapes = (tensor.shape or () for tensor in outline.graph.inputs)
         self._symbols = {dim for shape in shapes for dim in shape if isinstance(dim, str)}
-        self._shown: dict[ValueType | None, ValueType | None] = {None: None}
+        self._shown = cache(self._without_counters)
 
     @cached_property
     def _facts(self) -> Facts:
         return gather_facts(self._outline.flat)
 
     def _type(self, tensor: Tensor | None) -> ValueType | None:
-        """Names of dims that no input has are the exporter's counters."""
         if tensor is None or not tensor.name:
             return None
-        known = tensor.value_type or self._facts.types.get(tensor)
-        if known not in self._shown:
-            assert known
-            plain = known.kind == TENSOR and known.elem_type and known.shape is not None
-            dims = tuple(map(self._dim, known.shape or ()))
-            self._shown[known] = ValueType(known.elem_type, dims) if plain else None
-        return self._shown[known]
+        declared = self._shown(tensor.value_type)
+        if declared and None not in (declared.shape or ()):
+            return declared
+        inferred = self._shown(self._facts.stated(tensor))
+        if not (declared and inferred and declared.admits(inferred)):
+            return declared or inferred
+        pairs = zip(declared.shape or (), inferred.shape or (), strict=True)
+        return declared.with_shape(found if dim is None else dim for dim, found in pairs)
+
+    def _without_counters(self, known: ValueType | None) -> ValueType | None:
+        """Names of dims that no input has are the exporter's counters."""
+        if not (known and known.kind == TENSOR and known.elem_type) or known.shape is None:
+            return None
+        return ValueType(known.elem_type, tuple(map(self._dim, known.shape)))
 
     def _dim(self, dim: Dim) -> Dim:
-        if isinstance(dim, str):
-            words = _WORD.findall(dim)
-            return dim if dim in self._symbols or (words and self._symbols >= {*words}) else None
-        return dim if is_size(dim) else None
+        if not isinstance(dim, str):
+            return dim if is_size(dim) else None
+        is_plain = len(dim) <= _LONGEST and names_in(read_size(dim)) <= self._symbols
+        return dim if is_name(dim) and (is_plain or dim in self._symbols) else None
 
     def _shape(self, instances: list[tuple[Tensor, Tensor | None]]) -> str:
         result, source = map(self._type, instances[0])
@@ -54,7 +61,7 @@ class Remarks:
         if result.elem_type == dtypes.INT64 and len(result.shape or ()) <= 1:
             return ""  # a shape itself
         is_steady = all(self._type(output) == result for output, _ in instances[1:])
-        return spell_type(result) if is_steady else ""
+        return show_type(result) if is_steady else ""
 
     def all(self) -> dict[object, str]:
         remarks: dict[object, str] = {
