@@ -193,6 +193,12 @@ def test_heads_that_are_stacked_into_the_batch(masking, shapes, is_unstacked):
     assert ("Reshape" not in found) == is_unstacked
 
 
+def test_keys_that_are_turned_before_they_are_split():
+    scores = """t = Transpose <perm = [1,2,0]> (flat)  keys = Reshape (t, '[3, 3, 3, 3]')
+      s = MatMul (q, keys)"""
+    assert "Attention" in fused(attention(scores=scores), heads(Dice()) | {"flat": Dice()(3, 9, 3)})
+
+
 @pytest.mark.parametrize("opset", [10, 21])
 @pytest.mark.parametrize(
     ("old", "new", "left"),
@@ -225,3 +231,34 @@ def test_positions_last(axis, other, is_fused):
       t = Transpose <perm = [0,1,3,2]> (w)  y = MatMul (v, t)"""
     feed = heads(Dice()) | ({other: Dice()(1, 3, 3, 3)} if other else {})
     assert ("Attention" in fused(nodes, feed)) == is_fused
+
+
+@pytest.mark.parametrize(
+    ("nodes", "ranks"),
+    [
+        (attention(scores=SCORES.replace("[0,1,3,2]", "[1,0]")), (2, 2, 2)),
+        (attention(scores=SCORES.replace("[0,1,3,2]", "[0,1,2,4,3]")), (5, 5, 5)),
+        (attention(scores=FLAT), (4, 3, 3)),
+        (
+            attention("b = Less (q, '0.0')  f = Where (b, s, '-1e30')  l = Add (f, k)", 2, FLAT),
+            (3, 3, 3),
+        ),
+    ],
+)
+def test_other_ranks_stay(nodes, ranks):
+    dice = Dice()
+    feed = {name: dice(*[3] * rank) for name, rank in zip("qkv", ranks, strict=True)}
+    assert "Attention" not in fused(nodes, feed)
+
+
+def test_a_cache_of_rank_3_stays_outside():
+    feed = {name: value[0] for name, value in cached().items()}
+    nodes = CACHE.replace("2", "-2") + attention(scores=FLAT)
+    found = fused(nodes, feed, dims={"q": [3, "S", 3]})
+    assert found == ["Concat", "Concat", "Attention"]
+
+
+def test_stacks_of_rank_4_stay():
+    nodes = """l = Reshape (a, '[4, 2, 2, 2]')  r = Reshape (b, '[4, 2, 2, 2]')  p = MatMul (l, r)
+      y = Reshape (p, '[2, 2, 2, 2, 2]')"""
+    assert fused(nodes, {"a": Dice()(*[2] * 5), "b": Dice(1)(*[2] * 5)}).count("Reshape") == 3
