@@ -133,3 +133,11 @@ def test_a_free_batch_that_a_transposed_reshape_holds_is_repaired():
     graph, _ = changed(text, x=["N", 3, 2], follow=True)
     x = np.arange(24, dtype="f").reshape(4, 3, 2)
     np.testing.assert_array_equal(run(graph, x=x)[0], -x)
+
+
+def test_a_label_that_one_branch_refutes_is_not_made_a_number():
+    text = """g (float[past] cache, float[seq] new, bool cached) => (float["past + seq"] y) { y = If (cached) <
+        then_branch = a () => (float[?] p) { p = Concat <axis = 0> (cache, new) },
+        else_branch = b () => (float[?] q) { q = Neg (new) }> }"""
+    assert changed(text, past=16, seq=1)[0].outputs[0].shape == [None]
+    assert changed(text, past=0, seq=3)[0].outputs[0].shape == [3]

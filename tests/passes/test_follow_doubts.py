@@ -48,6 +48,12 @@ DOUBTFUL = {
     "root": "s = ReduceL2 (x, [2, 3]); y = Div (s, `(h*w) ** 0.5`)",
     "mean of a smaller map": HALVED + "s = ReduceSum (p, [3]); y = Div (s, `w//2`)",
     "computed area": "a = Mul (`h`., `w`); s = ReduceSum (x, [2, 3]); y = Div (s, a)",
+    "with an epsilon": "s = ReduceSum (x, [2, 3]); y = Div (s, `h*w + 0.125`)",
+    "percent": "s = ReduceSum (x, [2, 3]); y = Mul (s, `100 / (h*w)`)",
+    "mean of bytes": "a = ReduceSum (x, [2]); s = ReduceSum (a, [3]); y = Div (s, `255*h*w`)",
+    "from the middle": "y = Sub (x, `w / 2`)",
+    "divided long before": HALVED + "d = Div (p, `w//2`); e = Neg (d); y = ReduceSum (e, [3])",
+    "one hot": "a = ArgMax <axis = 2, keepdims = 0> (x); y = OneHot (a, `h`, [0., 1.])",
     "sum from a mean": "s = ReduceMean (x, [2, 3]); y = Mul (s, `h*w`)",
     "clip": "y = Clip (x, 0, `w`)",
     "clip at the last pixel": "y = Min (x, `w - 1`)",
@@ -88,6 +94,9 @@ PLAIN = {
     "a sum that is scaled": "s = ReduceSum (x, [2, 3]); y = Div (s, 1000)",
     "first columns": "s = Slice (x, [1], [3], [3]); y = Gather <axis = 2> (s, 0)",
     "last column": "y = Gather <axis = 3> (x, -1)",
+    "mirrored": "y = Slice (x, [-1], [`-w - 1`], [3], [-1])",
+    "scaled up": "y = Resize (x, , [1., 1, 2, 1.5])",
+    "whole pool": "y = LpPool <kernel_shape = [`h`, `w`], p = 1> (x)",
     "a head fixes the size": "r = Resize (x, , , [1, 2, 3, 3]); f = Flatten (r); y = MatMul (f, `np.eye(18)`)",
     "a skip fixes the size": HALVED + "q = MaxPool <kernel_shape = [2, 2]> (p); r = Resize (q, , , [1, 2, `h//2`, `w//2`]); y = Add (r, p)",
     "back to the input's size": HALVED + "y = Resize (p, , , [1, 2, `h`, `w`])",
@@ -112,7 +121,8 @@ def test_what_the_graph_decides_needs_no_word(name, dims):
     [
         ("y = Add (x, `np.linspace(-1, 1, w)`)", "y=ends"),
         ("y = Add (x, `(np.arange(w) + 0.5) / w`)", "y=centres"),
-        ("y = Add (x, `np.arange(1. - w, 1)`)", "y"),
+        ("y = Add (x, `np.arange(1. - w, 1)`)", "y=last"),
+        ("y = Add (x, `np.arange(w) - w / 2`)", "y=middle"),
         ("y = Mul (x, `np.sin(np.arange(w))`)", "y"),
         ("r = Reshape (x, [1, 2, `h`, 2, `w//2`]); y = ReduceMax (r, [3])", "r=axis4"),
         ("y, z = Split <axis = 3> (x, [`w - 4`, 4])", "y=piece0"),
@@ -129,6 +139,9 @@ def test_one_of_several_ways_is_chosen_by_its_name(text, way):
     [
         "y = Gather <axis = 3> (x, `np.arange(w)[::-1]`)",
         "y = AveragePool <kernel_shape = [1, `w`]> (x)",
+        "y = AveragePool <kernel_shape = [1, `w//2`], strides = [1, `w//2`]> (x)",
+        "y = Conv (x, `np.ones((1, 2, h, w))`)",
+        "y = Resize (x, , [1., 1, 1, `7 / w`])",
         "f = Reshape (x, [2, -1]); y = Gemm <transB = 1, alpha = `1/(h*w)`> (f, f)",
     ],
 )
@@ -169,3 +182,9 @@ def test_the_words_at_the_prompt():
     for words, mean in (("--adapt area", 1), ("--keep area", 0.25), ("--no-follow", 0.25)):
         dims(words)
         assert run("o.onnx", x=np.ones((1, 2, 4, 4), "f"))[0].tolist() == [[mean] * 2]
+
+
+def test_a_range_in_shares_of_the_size_is_in_doubt():
+    graph = written("r = Range (0., 0.999, `1 / w`); y = Add (x, r)", *OLD)
+    with pytest.raises(textir.Error, match="step that may depend on the old size"):
+        textir.dims(graph, x=[1, 2, 8, 12])

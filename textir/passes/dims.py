@@ -168,6 +168,7 @@ def _set_dims(
     for tensor in (tensor for node in nested_nodes(graph) for tensor in node.outputs):
         if isinstance(tensor, Variable) and tensor not in shapes:
             _update(tensor, after.stated(tensor))
+            _forget_refuted_claims(tensor, stated.get(tensor), after)
     return after
 
 
@@ -260,6 +261,20 @@ def _update(tensor: Variable, found: ValueType | None) -> None:
                 old if new is None else new for old, new in zip(stated.shape, shape, strict=True)
             )
         tensor.value_type = stated.changed(stated.elem_type, shape, stated.kind)
+
+
+def _forget_refuted_claims(tensor: Variable, stated: ValueType | None, facts: Facts) -> None:
+    """An exporter may label an If's result `past + seq`, though one branch has no past."""
+    node = tensor.producer
+    if node and node.standard_op == "If" and stated and stated.shape and tensor.shape:
+        index = next(i for i, output in enumerate(node.outputs) if output is tensor)
+        shapes = [facts.shape(body.outputs[index]) or () for body in node.bodies()]
+        dims = list(tensor.shape)
+        for axis, (label, *sizes) in enumerate(zip(stated.shape, *shapes, strict=False)):
+            is_claim = isinstance(label, str) and not is_variable(read_size(label))
+            if is_claim and is_size(dims[axis]) and len({*filter(is_size, sizes)}) > 1:
+                dims[axis] = None
+        tensor.shape = dims
 
 
 def _declare(

@@ -64,6 +64,8 @@ class Demand(NamedTuple):
 
     def simplified(self) -> Demand:
         """Return it without what both sides have in common, and with nothing subtracted."""
+        if not self.variables:
+            return self
         for whole, clamped in (self[1:3], self[2:0:-1]) if self.kind is not AT_LEAST else ():
             limits = operands_of("min", clamped)
             if len(limits) == 2 and whole in limits:

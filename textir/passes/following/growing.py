@@ -15,7 +15,7 @@ from textir.ir.node import Node
 from textir.ir.tensor import Tensor, Variable
 from textir.operators.traits import VIEWS
 from textir.passes.following.building import Entry, RepairBuilder
-from textir.passes.following.choices import Stuck
+from textir.passes.following.choices import KEEP, Stuck
 from textir.passes.following.patterns import continued, is_uniform
 from textir.passes.following.ties import STRETCHING, tied_axes
 
@@ -173,6 +173,10 @@ class Grower:
         build, tracker, source = self._build, self._tracker, self._tracker.dims(node.inputs[0])
         changes: dict[int, Entry] = {}
         if node.op == "Range":
+            start, _, step = map(tracker.constant, node.inputs)
+            if start is not None and step is not None and (start * step < 0 or step % 1):
+                claim = "has a start or a step that may depend on the old size"
+                build.choices.way(node, node.inputs[2], claim, [KEEP])
             count = build.count(wanted[-1], tracker.before.types[node.inputs[0]].elem_type)
             limit = build.emit("Add", node.inputs[0], build.emit("Mul", count, node.inputs[2]))
             build.replace(node, 1, limit)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import math
+from collections.abc import Iterator
 from itertools import islice, product
 from typing import NamedTuple
 
@@ -13,34 +13,35 @@ from textir.analysis.sizes.algebra import Term
 from textir.ir.dtypes import FLOAT, Array, element_code
 from textir.ir.node import Node
 from textir.ir.tensor import Tensor
-from textir.operators.traits import BROADCASTING, COMPARISONS, RANKING
+from textir.operators.traits import BROADCASTING, COMPARISONS, ELEMENTWISE, MOVING, RANKING
 from textir.passes.following.building import RepairBuilder
 from textir.passes.following.choices import KEEP
 
-_SUMS = ("ReduceSum", "ReduceL1", "ReduceL2", "ReduceSumSquare", "ReduceLogSum", "Einsum")
+_SUMS = {"ReduceSum", "ReduceL1", "ReduceL2", "ReduceSumSquare", "ReduceLogSum", "Einsum", "DFT"}
 _BOUNDING = COMPARISONS | {"Clip", "Min", "Max", "Where"}
 _ARITHMETIC = (BROADCASTING | _BOUNDING) - {"Pow"}
 _ATTRIBUTES = {"Clip": "max", "Gemm": "alpha"}
 #: Activations and attention have small factors of their own, such as 6 and 1/8.
 _EVERYDAY = 8
-_MAX_ENTRIES, _MAX_WAYS = 8, 256
+_MAX_ENTRIES, _MAX_WAYS, _LOOK_AHEAD = 8, 256, 4
 
 
 class _Meaning(NamedTuple):
-    """A number as `(size / divisor) ** power`, with a sign."""
+    """A number as `factor * (size + offset) ** power`."""
 
     size: Term
-    divisor: int = 1
+    offset: float = 0
     power: float = 1
-    sign: int = 1
+    factor: float = 1
 
     def __str__(self) -> str:
-        text = str(self.size).replace(" ", "")
-        if self[1:] != (1, 1, 1):
-            text = text if text.isidentifier() else f"({text})"
-            text = f"sqrt({self.size})" if abs(self.power) < 1 else text
-            text = f"{self.divisor}/{text}" if self.power < 0 else text + "/2" * (self.divisor > 1)
-        return "-" * (self.sign < 0) + text
+        text = str(self.size).replace(" ", "") + f"{self.offset:+g}" * bool(self.offset)
+        if self[2:] == (1, 1):
+            return text
+        text = (
+            f"sqrt({text})" if abs(self.power) < 1 else text if text.isidentifier() else f"({text})"
+        )
+        return f"{self.factor:g}{'/' if self.power < 0 else '*'}{text}".removeprefix("1*")
 
 
 class SizeNumbers:
@@ -51,37 +52,40 @@ class SizeNumbers:
         #: With the axis, from the end, at which each was last seen.
         self.seen: dict[int, dict[Term, int]] = {}
         self._inputs: set[Term] = set()
-        #: How many values a sum or a ranking has gone over.
-        self._counted: set[Term] = set()
+        #: For a sum or a position, and what is made of it, how many values it has gone over.
+        self._counts: dict[Tensor, Term] = {}
 
     def note(self, tensor: Tensor, is_input: bool = False) -> None:
         tracker = self._tracker
         dims = [dim for dim in tracker.dims(tensor) if not tracker.has_batch(dim)]
         lengths = list(filter(tracker.follows, dims))
-        if lengths:
-            merged = [algebra.product(lengths), algebra.product(dims)]
-            for axis, size in [(0, size) for size in merged] + [*enumerate(dims, -len(dims))]:
-                if tracker.follows(size):
-                    self.seen.setdefault(tracker.old(size), {})[size] = axis
-            self._inputs.update([*lengths, merged[0]] if is_input else ())
+        merged = [algebra.product(lengths), algebra.product(dims)] if lengths else []
+        for axis, size in [(0, size) for size in merged] + [*enumerate(dims, -len(dims))]:
+            if tracker.follows(size):
+                self.seen.setdefault(tracker.old(size), {})[size] = axis
+        self._inputs.update([*lengths, *merged[:1]] if is_input else ())
+        node = tensor.producer
+        if node and node.inputs and node.standard_op in ELEMENTWISE | MOVING | _SUMS | RANKING:
+            count = self._count(node)
+            if node.op == "DFT":
+                count *= algebra.product(lengths[-1:])
+            elif node.op in _SUMS | RANKING:
+                given, kept = map(algebra.product, map(tracker.dims, (node.inputs[0], tensor)))
+                count *= given // kept
+            if tracker.follows(count) and not tracker.has_batch(count):
+                self._counts[tensor] = count
 
-    def note_count(self, node: Node) -> None:
-        tracker = self._tracker
-        if node.standard_op in (*_SUMS, *RANKING) and node.inputs:
-            given, kept = (algebra.product(tracker.dims(t[0])) for t in (node.inputs, node.outputs))
-            if tracker.follows(count := given // kept) and not tracker.has_batch(count):
-                self._counted.add(count)
-                self.seen.setdefault(tracker.old(count), {}).setdefault(count, 0)
+    def _count(self, node: Node) -> Term:
+        return next((self._counts[t] for t in node.inputs if t in self._counts), 1)
 
     def repair(self, node: Node) -> None:
-        """Ask about each constant operand of a node that computes with data or with positions."""
-        tracker, build = self._tracker, self._build
-        name = _ATTRIBUTES.get(node.standard_op)
-        if name in node.attrs and (found := self._formulas(node, node.attrs[name], 1e-5)):
+        """Ask about each constant operand of a node, unless that only computes with sizes."""
+        tracker, name = self._tracker, _ATTRIBUTES.get(node.standard_op)
+        if name in node.attrs and (found := self._meanings(node, node.attrs[name], 1e-5)):
             claim = f"has {name} = {node.attrs[name]:g}, which may stand for {found[0]}"
-            build.choices.way(node, None, claim, [KEEP])
-        if node.standard_op in _ARITHMETIC and any(
-            t in tracker.from_data or any(map(tracker.follows, tracker.dims(t)))
+            self._build.choices.way(node, None, claim, [KEEP])
+        if node.op in _ARITHMETIC and not all(
+            t in tracker.after.values or tracker.after.symbolic_value(t) is not None
             for t in node.inputs
         ):
             for slot, tensor in enumerate(node.inputs):
@@ -91,64 +95,76 @@ class SizeNumbers:
 
     def _repair_operand(self, node: Node, slot: int, values: Array) -> None:
         build, flat = self._build, values.reshape(-1)
-        flat = flat[:1] if (flat == flat[0]).all() else flat
-        if flat.size > _MAX_ENTRIES:
-            return
+        numbers = (flat[:1] if (flat == flat[0]).all() else flat[: _MAX_ENTRIES + 1]).tolist()
         error = max(float(np.finfo(values.dtype).eps), 1e-5) if values.dtype.kind == "f" else 1e-9
-        found = [self._formulas(node, number, error) for number in flat.tolist()]
+        options = [self._meanings(node, number, error) or [number] for number in numbers]
+        others = {n for n, found in zip(numbers, options, strict=True) if found == [n]}
         # A list of other numbers, such as a bias or a ramp, may have one that fits by chance.
-        if not any(found) or not all(
-            f or n in (0, 1, -1) for f, n in zip(found, flat, strict=True)
-        ):
+        if others == {*numbers} or len(others - {0}) > 1 or len(numbers) > _MAX_ENTRIES:
             return
-        options = [formulas or [n] for formulas, n in zip(found, flat.tolist(), strict=True)]
         ways = {",".join(map(str, way)): way for way in islice(product(*options), _MAX_WAYS)}
-        numbers = ",".join(f"{number:g}" for number in flat.tolist())
-        claim = f"is {numbers}, which may stand for {next(iter(ways))}"
+        held = ",".join(f"{number:g}" for number in numbers)
+        claim = f"is {held}, which may stand for {next(iter(ways))}"
         if way := build.choices.way(node, node.inputs[slot], claim, [KEEP, *ways]):
             parts = [self._computed(entry, values.dtype) for entry in ways[way]]
             new = build.emit("Concat", *parts, axis=0) if parts[1:] else parts[0]
-            new = build.emit("Reshape", new, list(values.shape) if parts[1:] else [])
-            if not parts[1:] and values.ndim:
-                new = build.emit("Expand", new, list(values.shape))
-            build.replace(node, slot, new, f"number {numbers}")
+            op = "Reshape" if len(parts) == values.size else "Expand"
+            build.replace(node, slot, build.emit(op, new, list(values.shape)), f"number {held}")
 
-    def _formulas(self, node: Node, number: float, error: float) -> list[_Meaning]:
-        """Return what a number may stand for. A small one needs more than to equal some size."""
-        if not 1e-12 < abs(number) < 1e12:
-            return []
-        tracker, found = self._tracker, dict[object, _Meaning]()
-        plain, power = (abs(number), 1) if abs(number) > 1 else (1 / abs(number), -1)
-        is_summed = any(reader.standard_op in _SUMS for reader in node.outputs[0].readers)
-        is_rare = plain > _EVERYDAY + error * 10 or abs(plain - round(plain)) > error * plain
-        for divisor, less, root in (1, 0, 1), (1, 1, 1), (2, 0, 1), (2, 1, 1), (1, 0, 2):
-            old = (plain * divisor) ** root + less
-            for size in (
-                self.seen.get(round(old), ()) if abs(old - round(old)) < error * old else ()
-            ):
-                is_whole = (divisor, root) == (1, 1)
-                if size in self._counted and divisor == 1:
-                    is_likely = plain > 2 or (plain > 1 and not less)
-                elif is_whole and (size in self._inputs or is_summed):
-                    is_likely = plain > 2
-                elif is_whole and node.standard_op in _BOUNDING:
-                    is_likely = plain > 2 and number != 6  # ReLU6
-                else:
-                    is_likely = root == 1 and is_rare
-                if is_likely and (probed := tracker.probe(size)) != round(old):
-                    sign = int(math.copysign(1, number))
-                    key = (probed - less) * 2 // divisor, root
-                    found.setdefault(key, _Meaning(size - less, divisor, power / root, sign))
+    def _meanings(self, node: Node, number: float, error: float) -> list[_Meaning]:
+        """Return what a number may stand for, of which no two would give the same."""
+        found: dict[object, _Meaning] = {}
+        if 1e-12 < abs(number) < 1e12 and abs(number) != 1:
+            for size, offset, power in self._readings(node, abs(number), error):
+                old, new = self._tracker.old(size), self._tracker.probe(size)
+                if old + offset > 0 and new != old:
+                    factor = float(f"{number / (old + offset) ** power:.6g}")
+                    ratio = isinstance(new, int) and abs((new + offset) / (old + offset)) ** power
+                    found.setdefault(round(ratio, 6) or new, _Meaning(size, offset, power, factor))
         return list(found.values())
+
+    def _readings(
+        self, node: Node, number: float, error: float
+    ) -> Iterator[tuple[Term, float, float]]:
+        """Yield sizes, offsets and powers. The smaller a number is, the more must speak for one."""
+
+        def is_whole(value: float) -> bool:
+            return abs(value - round(value)) < error * value
+
+        plain, power = (number, 1) if number > 1 else (1 / number, -1)
+        count, is_bound = self._count(node), node.op in _BOUNDING
+        is_rare = plain > _EVERYDAY + 0.1 or not is_whole(plain)
+        is_telling = count != 1 or _is_summed(node) or (is_bound and number != 6)  # ReLU6
+        for times, offset in (1, 0), (1, -1), (1, -0.5), (2, 0), (2, -1):
+            old = plain * times - offset
+            for size in self.seen.get(round(old), ()) if is_whole(old) and plain > 2 else ():
+                is_own = size in self._inputs
+                if is_rare or (is_own or is_telling if times == 1 else is_own and node.op == "Sub"):
+                    yield size, offset, power
+        if count != 1 and node.op in ("Mul", "Div") and (old := self._tracker.old(count)):
+            if abs(plain - old) <= max(0.01 * old, old > 2):  # with an epsilon, or rounded
+                yield count, float(f"{plain - old:.4g}") * (abs(plain - old) > error * old), power
+            elif abs(plain**2 - old) < error * old and plain > 2:
+                yield count, 0, power / 2
+            elif is_whole(plain / old) or not is_whole(plain) and is_whole(number * old):
+                yield count, 0, 1 if node.op == "Div" else -1
 
     def _computed(self, entry: _Meaning | float, dtype: np.dtype) -> Tensor:
         build, code = self._build, element_code(dtype)
         if not isinstance(entry, _Meaning):
             return build.constant(np.array([entry], dtype))
-        value = build.size(entry.size)
-        if entry[1:] != (1, 1, 1):
-            value = build.cast(value, FLOAT)
-            value = build.emit("Sqrt", value) if abs(entry.power) < 1 else value
-            operands = value, np.float32(entry.sign * entry.divisor)
-            value = build.emit("Div", *operands[:: 1 if entry.power > 0 else -1])
+        size, offset, power, factor = entry
+        value = build.cast(build.size(size), FLOAT if entry[1:] != (0, 1, 1) else code)
+        value = build.emit("Add", value, np.float32(offset)) if offset else value
+        value = build.emit("Sqrt", value) if abs(power) < 1 else value
+        if power < 0 or factor != 1:
+            value = build.emit("Div" if power < 0 else "Mul", np.float32(factor), value)
         return build.cast(value, code)
+
+
+def _is_summed(node: Node, reach: int = _LOOK_AHEAD) -> bool:
+    """Whether a node's result is soon added up."""
+    return reach > 0 and any(
+        reader.op in _SUMS or (reader.op in ELEMENTWISE and _is_summed(reader, reach - 1))
+        for reader in node.outputs[0].readers
+    )

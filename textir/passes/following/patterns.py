@@ -42,19 +42,21 @@ def _ramp(
     rebuilt = first + sum(grid[axis] * step for axis, step in steps.items())
     if (np.abs(exact - rebuilt) > error * np.abs(exact).max()).any():
         return None
-    # Only a count in whole steps surely goes on from its first value.
+    # Only a count in whole steps, away from 0, surely goes on from its first value.
     ways = [] if is_whole else ["ends", "centres"]
-    if first.all() and not all(last.any() for last in lasts.values()):
-        ways.append("last")
+    ways += ["last", "middle"] * any((first * step < 0).any() for step in steps.values())
     claim = "goes up in even steps, which may depend on the old size"
     way = ways and build.choices.way(build.node, build.source(tensor), claim, [KEEP, *ways])
-    code, dtype = (INT64, np.int64) if is_whole and not (first % 1).any() else (FLOAT, np.float32)
+    is_integer = is_whole and not (first % 1).any() and way != "middle"
+    code, dtype = (INT64, np.int64) if is_integer else (FLOAT, np.float32)
     result = build.constant(first.astype(dtype))
     for axis, step in steps.items():
         size, old = wanted[axis], values.shape[axis]
         ramp = build.cast(build.positions(size, axis, values.ndim), code)
-        if way == "last":
-            ramp = build.emit("Add", ramp, build.count(old - size, code))
+        if way in ("last", "middle"):
+            shift = build.count(old - size, code)
+            shift = shift if way == "last" else build.emit("Div", shift, np.float32(2))
+            ramp = build.emit("Add", ramp, shift)
         elif way:
             less, half = int(way == "ends"), np.float32((way == "centres") / 2)
             ratio = build.emit("Div", np.float32(old - less), build.count(size - less, code))

@@ -13,7 +13,7 @@ from textir.analysis.sizes.layout_rules import OPEN_ENDS, slice_bounds
 from textir.ir.dtypes import INT64
 from textir.ir.node import Node
 from textir.ir.tensor import Tensor, Variable
-from textir.operators.traits import RECURRENT
+from textir.operators.traits import CONVOLUTIONS, POOLING, RECURRENT, Role, role
 from textir.passes.following.building import Entry, RepairBuilder
 from textir.passes.following.choices import KEEP, Stuck
 from textir.passes.following.growing import SIZED_BY, Grower
@@ -31,13 +31,12 @@ class Repairer:
             **dict.fromkeys(RECURRENT, self._recurrent),
             **dict.fromkeys(SIZED_BY, self._generator),
             **dict.fromkeys(("Gather", "GatherND", "ScatterND"), self._lookup),
-            **dict.fromkeys(("AveragePool", "MaxPool"), self._pool),
+            **dict.fromkeys(("AveragePool", "MaxPool", "LpPool", *CONVOLUTIONS), self._window),
             **dict.fromkeys(("Reshape", "Flatten"), self._reshape),
             "Resize": self._resize,
             "Slice": self._slice,
             "Split": self._split,
             "Squeeze": self._squeeze,
-            "TopK": self._top,
         }
 
     def repair(self, node: Node) -> list[Term] | None:
@@ -45,8 +44,7 @@ class Repairer:
         if not (node.inputs and node.standard_op):
             return None
         self._numbers.repair(node)
-        rule = self._rules.get(node.op)
-        dims = rule(node, self._tracker.dims(node.inputs[0])) if rule else None
+        dims = self._rules.get(node.op, self._sized)(node, self._tracker.dims(node.inputs[0]))
         self._grow.tie(node)
         return dims
 
@@ -60,15 +58,15 @@ class Repairer:
         fitting = [size for size in seen if variables(size) == variables(like) or like == 0]
         return min(fitting, key=lambda size: seen[size] != axis, default=None)
 
-    def _ask(self, node: Node, slot: int, held: object, ways: list[Any]) -> Any:
+    def _ask(self, node: Node, slot: int | None, held: object, ways: list[Any]) -> Any:
         """Return what some numbers are to become; None to keep them. Later nodes may decide."""
         spelled = {_spelled(way).replace(" ", ""): way for way in ways}
-        claim = (
-            f"has {_spelled(held)}, which may stand for {' or '.join(spelled) or 'an old position'}"
-        )
+        claim = f"has {_spelled(held)}, which may stand for {' or '.join(spelled) or 'an old size'}"
         question = node.op, str(held)
         return spelled.get(
-            self._choices.way(node, node.input(slot), claim, [KEEP, *spelled], question)
+            self._choices.way(
+                node, None if slot is None else node.input(slot), claim, [KEEP, *spelled], question
+            )
         )
 
     def _recurrent(self, node: Node, source: list[Term]) -> None:
@@ -77,26 +75,24 @@ class Repairer:
             if (lengths == self._tracker.old(source[node.attrs.get("layout", 0)])).all():
                 self._build.replace(node, 4, Variable.empty(), f"lengths {lengths.tolist()}")
 
-    def _pool(self, node: Node, source: list[Term]) -> None:
-        """Exporters write an adaptive pool as one whose kernel is the whole image."""
-        tracker, kernel = self._tracker, node.attrs.get("kernel_shape", [])
-        whole = [
-            axis
-            for axis, n in enumerate(kernel, 2)
-            if source[2:] and n == tracker.old(source[axis]) > 1
-        ]
-        if any(node.attrs.get("pads", ())) or not any(tracker.follows(source[a]) for a in whole):
-            return
-        if (
-            node.attrs.get("auto_pad", "").startswith("SAME")
-            and math.prod(self._old_result(node)[2:]) > 1
+    def _window(self, node: Node, source: list[Term]) -> None:
+        """Exporters write an adaptive pool as one whose kernel is the image, or a share of it."""
+        tracker, attrs, counts = self._tracker, node.attrs, self._old_result(node)[2:]
+        kernel = attrs.get("kernel_shape") or tracker.old_dims(node.input(1))[2:]
+        if any(map(tracker.follows, source[2:])) and "output_shape" in attrs:
+            self._ask(node, None, attrs["output_shape"], [])
+        most = math.inf if node.op in POOLING else 1  # large patches are weights, and common
+        if any(attrs.get("pads", ())) or not any(
+            tracker.follows(size) and tracker.old(size) == side * count and most >= count < side
+            for size, side, count in zip(source[2:], kernel, counts, strict=False)
         ):
             return
-        self._build.repairs[node] = f"the fixed kernel {kernel}"
-        if kernel == tracker.old_dims(node.inputs[0])[2:] and len(node.outputs) == 1:
-            node.op, node.attrs, node.forms = f"Global{node.op}", {}, None
-        else:
-            self._ask(node, 1, f"the kernel {kernel}", [])
+        if node.op in POOLING and math.prod(counts) == len(node.outputs) == 1:
+            self._build.repairs[node] = f"the fixed kernel {kernel}"
+            node.op, node.forms = f"Global{node.op}", None
+            node.attrs = {name: value for name, value in attrs.items() if name == "p"}
+        elif node.op != "ConvTranspose":
+            self._ask(node, None, f"the kernel {_spelled(kernel)}", [])
 
     def _squeeze(self, node: Node, source: list[Term]) -> None:
         """Without axes, it would also remove a freed dim whenever that is 1."""
@@ -134,15 +130,20 @@ class Repairer:
         if wanted and self._ask(node, slot, entries, [adapted]):
             self._grow.resize(node, wanted)
 
-    def _top(self, node: Node, source: list[Term]) -> None:
-        size = source[node.attrs.get("axis", -1)] if source else 0
-        for count in self._tracker.entries(node.input(1)):
-            if (
-                count != 1
-                and self._tracker.is_stale(count, size)
-                and self._ask(node, 1, count, [size])
-            ):
-                self._build.set_entries(node, 1, {0: size}, "count")
+    def _sized(self, node: Node, source: list[Term]) -> None:
+        """Any other operator may be given a length too, as TopK and OneHot are."""
+        for slot in range(len(node.inputs)) if node.op != "Pad" else ():
+            entries = (
+                self._tracker.entries(node.inputs[slot]) if role(node, slot) is Role.SIZE else []
+            )
+            changes: dict[int, Entry] = {}
+            for index, entry in enumerate(entries):
+                size = self._length(entry, index - len(entries)) if entry != 1 else None
+                if size and (size in source or is_variable(size)):
+                    changes[index] = size
+            adapted = [changes.get(index, entry) for index, entry in enumerate(entries)]
+            if changes and self._ask(node, slot, entries, [adapted]):
+                self._build.set_entries(node, slot, changes, "sizes")
 
     def _reshape(self, node: Node, source: list[Term]) -> list[Term] | None:
         tracker, sizes = self._tracker, self._old_result(node)
@@ -183,6 +184,10 @@ class Repairer:
         sure: dict[int, Entry] = {}
         unsure: dict[int, Term] = {}
         axes = [axis % len(source) for axis in node.attrs.get("axes", range(len(source)))]
+        scales = tracker.constant(node.input(2) or node.input(1)) if not entries else None
+        for axis, scale in zip(axes, () if scales is None else scales.tolist(), strict=False):
+            if tracker.follows(source[axis]) and scale * 8 % 1:  # as 224/300 is
+                self._ask(node, None, f"the scale {scale:g}", [])
         for index, (axis, entry) in enumerate(zip(axes, entries, strict=False)):
             dim, is_image = source[axis], axis >= len(source) - 2
             if not isinstance(entry, int) or not tracker.old(dim):
@@ -238,6 +243,8 @@ class Repairer:
                 is_beyond = tracker.has_batch(size) and old < place < OPEN_ENDS[0]
                 if side and step > 0 and (place == old or is_beyond):
                     changes[side][index] = OPEN_ENDS[1]
+                elif side and step < 0 and place == -old - 1:
+                    changes[side][index] = -OPEN_ENDS[1]
                 elif 0 < abs(place) < old + (step < 0 or place < 0):
                     if (moved := self._position(node, 1 + side, size, place)) is not None:
                         changes[side][index] = moved
@@ -322,12 +329,12 @@ class Repairer:
                 build.replace(node, 1, build.emit("Add", build.first_row(indices, axis), offsets))
 
     def _fixed_index(self, node: Node, size: Term, values: Any, is_plain: bool) -> None:
-        last, build = int(values.max()), self._build
+        last, build = int(max(values.flat, key=abs)), self._build
         if values.size == 1 and is_plain:
             if (moved := self._position(node, 1, size, last)) is not None:
                 new: Tensor = build.emit("Reshape", build.size(moved), list(values.shape))
                 build.replace(node, 1, new, f"position {last}")
-        elif 2 * last >= self._tracker.old(size):
+        elif 2 * abs(last) >= self._tracker.old(size):
             self._ask(node, 1, f"indices up to {last}", [])
 
 

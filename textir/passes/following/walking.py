@@ -99,7 +99,6 @@ class Walker:
             raise Stuck(node, f"cannot take another size: {fault}")
         if dims and node.outputs[0] in tracker.before.types:
             tracker.state(node.outputs[0], tracker.before.types[node.outputs[0]].elem_type, dims)
-        self._numbers.note_count(node)
         if self.suspect is None and self._mixes_rows(node):
             self.suspect = self.choices.step, Stuck(node, "mixes the rows of the batch")
 
