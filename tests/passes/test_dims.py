@@ -141,3 +141,17 @@ def test_a_label_that_one_branch_refutes_is_not_made_a_number():
         else_branch = b () => (float[?] q) { q = Neg (new) }> }"""
     assert changed(text, past=16, seq=1)[0].outputs[0].shape == [None]
     assert changed(text, past=0, seq=3)[0].outputs[0].shape == [3]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "g (seq(float[1,4]) x) => (int64 y) { y = SequenceLength (x) }",
+        "g (float[1,4] x) => (float[1,4] y) { y = Transpose <perm = [7, 7]> (x) }",
+        "g (float[1,4] x) => (float[1,4] y) { y = If (x) }",
+    ],
+)
+def test_what_cannot_be_tried_is_only_declared(text):
+    graph, said = changed(text, x=["N", 4])
+    assert graph.inputs[0].shape == ["N", 4]
+    assert "only declared, and unchecked" in said

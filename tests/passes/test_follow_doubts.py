@@ -94,6 +94,7 @@ PLAIN = {
     "a sum that is scaled": "s = ReduceSum (x, [2, 3]); y = Div (s, 1000)",
     "first columns": "s = Slice (x, [1], [3], [3]); y = Gather <axis = 2> (s, 0)",
     "last column": "y = Gather <axis = 3> (x, -1)",
+    "a measured size": "t = Tile (x, [1, 5, 1, 1]); n = Shape <start = 1, end = 2> (t); c = Cast <to = float> (n); y = Div (x, c)",
     "mirrored": "y = Slice (x, [-1], [`-w - 1`], [3], [-1])",
     "scaled up": "y = Resize (x, , [1., 1, 2, 1.5])",
     "whole pool": "y = LpPool <kernel_shape = [`h`, `w`], p = 1> (x)",
@@ -141,7 +142,7 @@ def test_one_of_several_ways_is_chosen_by_its_name(text, way):
         "y = AveragePool <kernel_shape = [1, `w`]> (x)",
         "y = AveragePool <kernel_shape = [1, `w//2`], strides = [1, `w//2`]> (x)",
         "y = Conv (x, `np.ones((1, 2, h, w))`)",
-        "y = Resize (x, , [1., 1, 1, `7 / w`])",
+        "y = Resize (x, , [1., 1, 1, `224 / 300`])",
         "f = Reshape (x, [2, -1]); y = Gemm <transB = 1, alpha = `1/(h*w)`> (f, f)",
     ],
 )

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 from textir.analysis.calls import Calls
 from textir.analysis.sizes.facts import Facts
+from textir.analysis.sizes.given import NOT_KNOWN
 from textir.diagnostics import Reporter, note, warning
 from textir.errors import Error, clip, first_few, listing, plural, quoted
 from textir.ir.graph import Graph
@@ -35,12 +36,12 @@ class Unrunnable(Error):
 
 def stale_nodes(graph: Graph, dims: list[ChangedDim]) -> tuple[dict[Node, str], Error | None]:
     """Return what `follow` would repair, with what each holds, and what mixes rows."""
-    if Calls.of(graph).excess:
-        return {}, None
-    with transaction() as edit:
-        walker = RepairSearch(graph, _change(graph, dims, {}), Rulings()).run(None).walker
-        edit.roll_back()
-    return walker.builder.repairs, walker.suspect and walker.suspect[1]
+    with suppress(Error, *NOT_KNOWN), transaction() as edit:  # nothing has shown it to be valid
+        if not Calls.of(graph).excess:
+            walker = RepairSearch(graph, _change(graph, dims, {}), Rulings()).run(None).walker
+            edit.roll_back()
+            return walker.builder.repairs, walker.suspect and walker.suspect[1]
+    return {}, None
 
 
 def _change(graph: Graph, dims: list[ChangedDim], sample: Feed) -> InputChange:

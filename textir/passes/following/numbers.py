@@ -71,7 +71,7 @@ class SizeNumbers:
                 count *= algebra.product(lengths[-1:])
             elif node.op in _SUMS | RANKING:
                 given, kept = map(algebra.product, map(tracker.dims, (node.inputs[0], tensor)))
-                count *= given // kept
+                count *= given // (kept or 1)
             if tracker.follows(count) and not tracker.has_batch(count):
                 self._counts[tensor] = count
 
@@ -89,7 +89,7 @@ class SizeNumbers:
             for t in node.inputs
         ):
             for slot, tensor in enumerate(node.inputs):
-                values = tracker.constant(tensor)
+                values = None if tensor in tracker.measured else tracker.constant(tensor)
                 if values is not None and values.size and values.dtype.kind in "iuf":
                     self._repair_operand(node, slot, values)
 
@@ -146,7 +146,7 @@ class SizeNumbers:
                 yield count, float(f"{plain - old:.4g}") * (abs(plain - old) > error * old), power
             elif abs(plain**2 - old) < error * old and plain > 2:
                 yield count, 0, power / 2
-            elif is_whole(plain / old) or not is_whole(plain) and is_whole(number * old):
+            elif is_whole(plain / old) or (not is_whole(plain) and is_whole(number * old)):
                 yield count, 0, 1 if node.op == "Div" else -1
 
     def _computed(self, entry: _Meaning | float, dtype: np.dtype) -> Tensor:

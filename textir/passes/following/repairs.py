@@ -127,7 +127,11 @@ class Repairer:
                 if (size := self._length(entry, axis)) and is_variable(size):
                     wanted[axis] = size
         adapted = [wanted.get(axis, entry) for axis, entry in enumerate(entries, -len(entries))]
-        if wanted and self._ask(node, slot, entries, [adapted]):
+        if (
+            wanted
+            and node.inputs[slot] not in tracker.measured
+            and self._ask(node, slot, entries, [adapted])
+        ):
             self._grow.resize(node, wanted)
 
     def _sized(self, node: Node, source: list[Term]) -> None:
@@ -186,7 +190,7 @@ class Repairer:
         axes = [axis % len(source) for axis in node.attrs.get("axes", range(len(source)))]
         scales = tracker.constant(node.input(2) or node.input(1)) if not entries else None
         for axis, scale in zip(axes, () if scales is None else scales.tolist(), strict=False):
-            if tracker.follows(source[axis]) and scale * 8 % 1:  # as 224/300 is
+            if tracker.follows(source[axis]) and round(scale * 120, 3) % 1:  # as 224/300 is
                 self._ask(node, None, f"the scale {scale:g}", [])
         for index, (axis, entry) in enumerate(zip(axes, entries, strict=False)):
             dim, is_image = source[axis], axis >= len(source) - 2
@@ -307,7 +311,8 @@ class Repairer:
         for place, factor in reversed([*enumerate(factors)]):
             indices, stride = node.inputs[1], math.prod(factors[place + 1 :])
             dims = tracker.dims(indices)[: None if coordinate is None else -1]
-            if not tracker.follows(factor) or any(variables(factor) & variables(d) for d in dims):
+            is_known = tracker.follows(factor) and tracker.old(factor)
+            if not is_known or any(variables(factor) & variables(dim) for dim in dims):
                 continue
             values = tracker.constant(indices)
             values = values if coordinate is None or values is None else values @ coordinate

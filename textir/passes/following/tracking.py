@@ -28,7 +28,7 @@ from textir.ir.node import Node
 from textir.ir.tensor import Tensor
 from textir.ir.value_type import ValueType
 from textir.ir.walk import reads
-from textir.operators.traits import MEASURING, VIEWS, is_custom
+from textir.operators.traits import CASTS, MEASURING, MOVING, VIEWS, is_custom
 from textir.passes.following.changes import InputChange
 from textir.runtime.evaluate import Evaluator, TooLarge
 
@@ -58,6 +58,8 @@ class Tracker:
         self._changing: set[str] = {dim.variable for dim in change.dims}
         #: The values that are made of what the inputs hold.
         self.from_data: set[Tensor] = set(change.shapes)
+        #: The values that are read off shapes alone, and so are right at any size.
+        self.measured: set[Tensor] = set()
         #: The layout that each size had when it was last read, and those of each value's dims.
         self.layouts: dict[Term, AxisLayout] = {}
         self._layouts_of: dict[Tensor, dict[Term, AxisLayout]] = {}
@@ -162,6 +164,9 @@ class Tracker:
         self._compute(node)
         if node.standard_op not in MEASURING and not self.from_data.isdisjoint(reads(node)):
             self.from_data.update(tensor for tensor in node.outputs if tensor.name)
+        is_relayed = node.op in MOVING | CASTS and node.input(0) in self.measured
+        if node.standard_op in MEASURING or (is_relayed and node.op != "Concat"):
+            self.measured.update(node.outputs)
         for tensor in node.outputs:
             if known := self.after.types.get(tensor):
                 dims = self._settled_dims(node, tensor)

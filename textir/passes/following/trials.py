@@ -18,6 +18,7 @@ from textir.ir.dtypes import Array
 from textir.ir.graph import Graph
 from textir.ir.node import Node
 from textir.ir.tensor import Tensor
+from textir.ir.value_type import TENSOR
 from textir.ir.walk import all_nodes, defined
 from textir.operators.traits import SATURATING, is_random
 from textir.passes.following.changes import ChangedDim, InputChange
@@ -63,6 +64,9 @@ class Trials:
         self._saturated = _saturated(graph)
         self._is_random = bool(random_node(graph))
         inputs = {tensor.name: tensor for tensor in graph.inputs}
+        for name in (name for dim in dims for name, _ in dim.axes):
+            if (known := inputs[name].value_type) and known.kind != TENSOR:
+                raise Error(f"{quoted(name)} is no plain tensor")
         sizes = {dim_key(inputs[name], at): dim.old for dim in dims for name, at in dim.axes}
         sampler = Sampler(graph, Given(sizes={key: old for key, old in sizes.items() if old}))
         plan, self.sample, self._expected = sampler.first(self._model.run, "the model as it is")
