@@ -138,3 +138,22 @@ def test_strides_leave_more_than_one_position():
     pool = "MaxPool <kernel_shape = [1,1], strides = [32,32]>"
     found = shapes(f"g (float[1,1,H,W] x) => (float[1,1,?,?] y) {{ y = {pool} (x) }}")
     assert [each["x"][2:] for each in found] == [(33, 34), (33, 34), (65, 66)]
+
+
+def test_a_cache_holds_what_the_model_returned_for_a_prompt():
+    text = """
+    g (float[b,seq] x, float[b,past] k, float[b,past] v)
+        => (float[b,seq,1] u, float[b,?] keys, float[b,?] values) <int64[1] last = {2}> {
+      y = Sigmoid (x)
+      u = Unsqueeze (y, last)
+      n = Neg (y)
+      keys = Concat <axis = 1> (k, y)
+      values = Concat <axis = 1> (v, n)
+    }"""
+    sampler = Sampler(model(text), Given(sizes={"past": 50}))
+    sampler.fill_caches()
+    feed = sampler.make(VARIED_PLANS[0])
+    assert feed["k"].shape == (2, 50)
+    assert (feed["k"] > 0).all()
+    assert (feed["v"] == -feed["k"]).all()
+    assert (feed["k"][0] != feed["k"][1]).any()

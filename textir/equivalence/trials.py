@@ -114,6 +114,8 @@ class TrialLog:
     tolerance: Tolerance
     #: None unless a difference may be put down to a mask that no tokenizer gives.
     masks: Masks | None
+    #: The caches that the old model filled. With unusual inputs beside them, they do not fit.
+    caches: list[str]
     ordinary: list[Trial] = field(default_factory=list)
     #: These differed by rounding, which extreme inputs blew up.
     magnified: list[Trial] = field(default_factory=list)
@@ -133,7 +135,9 @@ class TrialLog:
             feed = self.masks.padded(feed)
         if isinstance(results := runner.both(feed, bool(self.ordinary)), str):
             return results
-        tolerance = replace(self.tolerance, slack=_SLACK if style.is_extreme else 1)
+        has_cache = any(np.size(feed.get(name, ())) for name in self.caches)
+        is_extreme = style.is_extreme or (has_cache and style != PLAIN)
+        tolerance = replace(self.tolerance, slack=_SLACK if is_extreme else 1)
         trial = Trial(feed, _gaps(runner.pair, results, tolerance))
         if trial.diverges and self.masks and (unfit := self._unfit_masks(runner, feed, results[0])):
             self.unfit_masks |= dict.fromkeys(unfit)
@@ -143,7 +147,7 @@ class TrialLog:
         at_edge = is_odd or style.edge is not None
         only_rounding = runner.evidence.take(results, tolerance.slack, at_edge)
         # Far from usual inputs, a model can blow rounding up to any size.
-        may_be_rounding = only_rounding and style.is_extreme and tolerance.is_default
+        may_be_rounding = only_rounding and is_extreme and tolerance.is_default
         if trial.diverges and may_be_rounding and runner.magnifies(trial, results[0]):
             self.magnified.append(trial)
         elif self.masks and is_odd:

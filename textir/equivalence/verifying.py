@@ -85,6 +85,8 @@ def _prepared(
     """Judge the pieces on ordinary inputs. Their cuts then tell the trials where to look."""
     sampler, findings = Sampler(pair.old, pair.given, pair.inputs), Findings()
     divergences = pair.divergences
+    if divergences.found:
+        sampler.fill_caches()
     rows = {} if pair.is_identical else changed_rows(pair.old, pair.new)
     ordinary = OrdinaryFeeds(sampler, pair.given, pair.models[0], rows)
     if divergences.found or (pair.random and not pair.is_identical):
@@ -96,7 +98,8 @@ def _prepared(
     evidence = Evidence(divergences, pair.models, tolerance)
     if rows := rows | evidence.changed_rows():
         sampler.aim_at(rows)
-    log = TrialLog(tolerance, ordinary.masks if findings.feeds and not findings.differ else None)
+    masks = ordinary.masks if findings.feeds and not findings.differ else None
+    log = TrialLog(tolerance, masks, list(sampler.caches))
     aimed = list(filter(ordinary.is_aimed, findings.feeds))
     return TrialSearch(sampler, evidence, log, ordinary.masks, aimed, bool(rows)), findings
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from itertools import count
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -19,6 +20,8 @@ from textir.ir.node import Node
 from textir.ir.rewiring import true_inputs
 from textir.ir.tensor import Constant, Tensor
 from textir.ir.value_type import TENSOR, ValueType
+from textir.runtime.run import runnable
+from textir.sampling.caches import computed_caches, resized
 from textir.sampling.given import Feed, Given, describe_feed
 from textir.sampling.masks import counted_masks
 from textir.sampling.sizes import VARIED_PLANS, InputShapes, SizePlan
@@ -26,6 +29,7 @@ from textir.sampling.styles import ONE_SIDED, PLAIN, Style, any_style, draw
 
 _MAX_ELEMENTS = 1 << 27
 _MAX_AIMED_VALUES = 24
+_PROMPT = SizePlan(3, 40, 1)
 Result = TypeVar("Result")
 
 
@@ -54,7 +58,9 @@ class Sampler:
         made_up = [tensor for tensor in made_up if tensor.name not in given.values]
         self._required = required | {t for t in twins if not isinstance(twins[t], Constant)}
         self._types = {t: _input_type(t, given.shapes.get(t.name)) for t in made_up}
-        self._twins = twins
+        self._graph, self._twins = graph, twins
+        #: What `fill_caches` has found, by the inputs' names.
+        self.caches: Feed = {}
         self.aim_at({})
         #: The masks that are made up as all ones.
         self.full_masks = [t for t in counted_masks(graph) if t.name not in given]
@@ -70,6 +76,16 @@ class Sampler:
         self._boundaries = {
             t: find_boundary_values([t, twins[t]] if t in twins else [t], rows) for t in self._types
         }
+
+    def fill_caches(self) -> None:
+        """From now on, make up a decoder's caches from what it returns for a prompt, if it does."""
+        if not (axes := {t.name: axis for t, axis in self.sizes.cache_axes().items()}):
+            return
+        prompts = Sampler(self._graph, Given())
+        with suppress(Error), runnable(self._graph) as model:
+            for plan in prompts.sizes.without_cache(_PROMPT):
+                if not isinstance(outputs := model.run(feed := prompts.make(plan)), str):
+                    self.caches = computed_caches(axes, feed, outputs)
 
     @property
     def failure(self) -> str:
@@ -93,6 +109,8 @@ class Sampler:
             own = any_style(boundaries, generator) if style.apart else style
             if (fill := self._given.fills.get(tensor.name)) is not None:
                 feed[tensor.name] = np.full([] if known.shape is None else shape, fill, fill.dtype)
+            elif tensor.name in self.caches and not style.is_aimed:
+                feed[tensor.name] = resized(self.caches[tensor.name], shape, seed)
             elif tensor in self.full_masks:
                 feed[tensor.name] = np.ones(shape, tensor.dtype)
             elif tensor not in self._required and _keeps_default(tensor, style, generator):

@@ -231,13 +231,20 @@ class InputShapes:
             yield from (
                 plan._replace(single=at, inner=1) for at in range(min(len(free), _MAX_SINGLE_DIMS))
             )
-            yield from self._without_cache(plan)
+            yield from self.without_cache(plan)
 
-    def _without_cache(self, plan: SizePlan) -> Iterator[SizePlan]:
+    def without_cache(self, plan: SizePlan) -> Iterator[SizePlan]:
         """As in the first step of generating a text."""
         fixed = self._problem(plan, self._wished(plan))[2]
         if empty := [(dim, 0) for dim in self._model.cache_lengths() if dim not in fixed]:
             yield plan._replace(exact=tuple(empty))
+
+    def cache_axes(self) -> dict[Tensor, int]:
+        """Return the made-up inputs that hold what was computed for earlier tokens."""
+        if not (self._has_choice and (lengths := self._model.cache_lengths())):
+            return {}
+        places = (place for place, dim in self._model.dims.items() if str(dim) in lengths)
+        return {tensor: axis for tensor, axis in places if tensor in self._declared}
 
     def plans_within_stride(self, plan: SizePlan, stride: int) -> Iterator[SizePlan]:
         """Yield plans whose sizes leave each other remainder."""

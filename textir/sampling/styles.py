@@ -36,10 +36,14 @@ class Style:
     edge: Literal["zeros", "tiny", "halves", "huge", "masked"] | None = None
 
     @property
+    def is_aimed(self) -> bool:
+        """Whether it goes for a condition in the graph, however unusual the values must be."""
+        return self.mixed or self.apart or self.boundary is not None
+
+    @property
     def is_extreme(self) -> bool:
         """Whether its values may be so far from usual ones that a model magnifies rounding."""
-        is_large = not self.plain and (self.scale > 1 or self.mixed or self.apart)
-        return is_large or self.edge is not None or self.boundary is not None
+        return self.is_aimed or self.edge is not None or (self.scale > 1 and not self.plain)
 
 
 PLAIN = Style()

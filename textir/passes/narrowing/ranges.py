@@ -85,6 +85,7 @@ def _survey(
                 ranges.samples.append(feed)
         return found
 
+    sampler.fill_caches()
     ranges.are_given = sampler.are_all_given
     working = [sample.plan for sample in sampler.sample(take, _SAMPLES)]
     if working and (feed := at_expected_scale(flow, ranges.samples[0], given)):
