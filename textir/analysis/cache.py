@@ -31,6 +31,8 @@ class AnalysisCache:
         #: The nodes inferred again in those steps, or None if one came before the facts did.
         self._revisited: dict[Node, None] | None = {}
         self.derivations = DerivationTable()  # as of the last look at `facts`
+        #: Whether the changes that `take` last gave altered a demand, and whether any has since.
+        self.took_other_demands = self._has_other_demands = False
         self._seen = Changes()  # of the running edit
 
     @cached_property
@@ -100,6 +102,7 @@ class AnalysisCache:
             tensor in change.fields for tensor in self.graph.inputs if isinstance(tensor, Variable)
         )
         for node in change.removed:
+            self._has_other_demands |= node in facts.demands
             facts.forget(node)
         stale = set(change.nodes)
         for tensor in change.values:
@@ -124,13 +127,15 @@ class AnalysisCache:
                     if reader not in stale:
                         stale.add(reader)
                         heapq.heappush(waiting, (structure.rank[reader], id(reader), reader))
-            is_in_doubt |= facts.demands.get(node) != demands
+            if facts.demands.get(node) != demands:
+                is_in_doubt = self._has_other_demands = True
         return is_in_doubt
 
     def take(self) -> tuple[LocalChange, list[Node] | None] | None:
         """Return all that changed since the last call, with the nodes inferred again, if local."""
         steps, revisited = self._steps, self._revisited
         self._steps, self._revisited = [], {}
+        self.took_other_demands, self._has_other_demands = self._has_other_demands, False
         if steps is None:
             return None
         rank = self.structure.rank

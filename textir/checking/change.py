@@ -40,13 +40,18 @@ def keeps_problems(
     unfit = check_nodes(change.nodes, known.graph, known.facts.calls, known.facts.opsets)
     if any(unfit) or any(any(attribute_faults(node)) for node in change.nodes):
         return False
-    if not all(_is_well_typed(node, known) for node in dict.fromkeys(nodes)):
-        return False
-    # A demand anywhere can decide whether an output's sizes hold, so these are all found again.
-    before, after = [p for p in problems if p.rule == "shape"], size_problems(known.facts)
-    return before == after and all(
-        _place(a) is _place(b) for a, b in zip(before, after, strict=True)
-    )
+    is_typed = all(_is_well_typed(node, known) for node in dict.fromkeys(nodes))
+    return is_typed and _keeps_sizes([p for p in problems if p.rule == "shape"], nodes, known)
+
+
+def _keeps_sizes(before: list[Diagnostic], nodes: list[Node], known: AnalysisCache) -> bool:
+    """A demand anywhere can decide whether an output's sizes hold, so all are looked at again."""
+    makes_output = any(not known.structure.ends.isdisjoint(node.outputs) for node in nodes)
+    is_narrowed = any(tensor in known.facts.narrowed for node in nodes for tensor in node.outputs)
+    if not (before or makes_output or is_narrowed or known.took_other_demands):
+        return True
+    after = size_problems(known.facts)
+    return before == after and [*map(_place, before)] == [*map(_place, after)]
 
 
 def _place(problem: Diagnostic) -> object:

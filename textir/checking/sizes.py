@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from itertools import count
 
-from textir.analysis.describe import describe_type
+from textir.analysis.describe import describe_type, restating
 from textir.analysis.sizes.algebra import Size, Term, bounds, substitute, variables
 from textir.analysis.sizes.demand_words import describe_overruled, from_size, spell_demand
 from textir.analysis.sizes.demands import Demand
@@ -130,12 +130,11 @@ def _outdated_outputs(model: InputDemands) -> Iterator[Diagnostic]:
             sizes = _ordinary_sizes(model) if sizes is None else sizes
             if not sizes or substitute(stated, sizes) == substitute(computed, sizes):
                 continue
-            found = describe_type(model.facts.stated(tensor))
+            found = model.facts.as_declared(model.facts.types[tensor])
             message = (
                 f"{quoted(tensor.name)} is declared as {describe_type(tensor.value_type)}, but its "
                 f"dim {axis} is {substitute(computed, sizes)} at "
-                f"{_example(model, (stated, computed), sizes)}; "
-                f"`set {clip(tensor.name, 60)} type={found}` restates it"
+                f"{_example(model, (stated, computed), sizes)}; {restating(tensor, found)}"
             )
             slot = node.outputs.index(tensor)
             yield Diagnostic("shape", message, node, ("output", slot), "warning")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 
+from textir.analysis.keyed import grouped
 from textir.analysis.precision.extremes import MASK, TOO_LARGE, HugeValues
 from textir.analysis.precision.plan import PrecisionPlan
 from textir.diagnostics import Diagnostic, note, warning
@@ -35,6 +36,7 @@ _REASONS = {
     "custom": "of custom operators",
     "unknown": "whose types are not known",
 }
+_MAX_ENDS = 3
 _END_REASONS = {
     "large": "since it could overflow",
     "counts": "since it gives sizes, indices or positions",
@@ -131,7 +133,12 @@ def say_measurement(
 
 def say_ends(plan: PrecisionPlan) -> Iterator[Diagnostic]:
     graph = plan.flow.graph
-    for tensor in filter(plan.flow.is_source, dict.fromkeys([*true_inputs(graph), *graph.outputs])):
-        if why := _END_REASONS.get(plan.pinned.get(tensor, "")):
-            role = "output" if tensor.writers else "input"
-            yield warning(f"the {role} {quoted(tensor.name)} keeps its type, {why}")
+    ends = filter(plan.flow.is_source, dict.fromkeys([*true_inputs(graph), *graph.outputs]))
+    groups = grouped(ends, lambda t: ("output" if t.writers else "input", plan.pinned.get(t, "")))
+    for (role, reason), tensors in groups.items():
+        if why := _END_REASONS.get(reason):
+            names = [tensor.name for tensor in tensors]
+            for name in names[:_MAX_ENDS]:
+                yield warning(f"the {role} {quoted(name)} keeps its type, {why}")
+            if more := names[_MAX_ENDS:]:
+                yield warning(f"likewise {plural(len(more), f'more {role}')}: {listing(more, 2)}")
