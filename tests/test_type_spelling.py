@@ -1,16 +1,18 @@
-"""Messages spell a type as the text does."""
+"""Messages spell a type as the text does, but for the quotes around arithmetic."""
 
 import onnx
 import pytest
 
 from tests.support import HEADER, cli, model, write
 from textir.analysis.describe import describe_type
+from textir.grammar.reading.fragments import read_type
 from textir.ir.value_type import ValueType
 
 TYPES = [
     "float",
     "float[]",
     'float[N,?,"2*N + 1"]',
+    'float["min(n, 512)","(h + 1) // 2"]',
     "map(int64, float)",
     "seq(map(string, float[2]))",
     "optional(seq(int32[N]))",
@@ -27,16 +29,18 @@ def graph_with(spelled):
 def test_info_diff_and_draw(spelled):
     write("a.onnx", graph_with(spelled))
     write("b.onnx", graph_with("bool[7]"))
+    spelled = spelled.replace('"', "")
     assert f"{spelled} x\n" in cli("apply", "a.onnx", "-c", "info").out
     assert f"input {spelled} → bool[7]" in cli("diff", "a.onnx", "b.onnx", status=1).out
     assert f" {spelled} " in cli("draw", "a.onnx").out
 
 
 @pytest.mark.parametrize("spelled", TYPES)
-def test_onnx_reads_a_described_type_back(spelled):
+def test_a_described_type_is_read_back(spelled):
     known = model(graph_with(spelled)).inputs[0].value_type
-    parsed = onnx.parser.parse_model(HEADER + graph_with(describe_type(known)))
+    parsed = onnx.parser.parse_model(HEADER + graph_with(spelled))
     assert parsed.graph.input[0].type == known.to_proto()
+    assert read_type(describe_type(known)) == known
 
 
 def test_a_described_type_is_short_and_printable():

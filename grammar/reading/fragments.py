@@ -75,8 +75,19 @@ def read_literal(text: str) -> Any:
         return Interpreter(Habits(), _unavailable).attribute(parse_syntax(line, "attribute")[0])[0]
 
 
+#: A dim between commas or brackets. Its own commas stand within parentheses.
+_BARE_DIM = re.compile(r"(?<=[\[,])(?:[^][,()]|\((?:[^][()]|\([^][()]*\))*\))+(?=,[^[]*\]|\])")
+
+
+def _quoted_if_arithmetic(dim: re.Match[str]) -> str:
+    is_arithmetic = re.search(r"[-+*/%(]", dim[0]) and re.search("[A-Za-z_]", dim[0])
+    return f'"{dim[0].strip()}"' if is_arithmetic else dim[0]
+
+
 def read_type(text: str) -> ValueType:
+    """It also takes a type as messages show it, without quotes around `past + seq`."""
     text = re.sub(r"^\w+", lambda word: NUMPY_NAMES.get(word[0], word[0]), text)
+    text = text if '"' in text else _BARE_DIM.sub(_quoted_if_arithmetic, text)
     with pointing_into(text):
         found: ValueType = parse_syntax(text, "type")[0].type
     return found

@@ -57,6 +57,8 @@ def is_met(demand: Demand, sizes: Mapping[Atom, Any]) -> Any:
 
 
 class _Goal(NamedTuple):
+    """A demand, and whether it is to hold or to fail."""
+
     demand: Demand
     holds: bool
 
