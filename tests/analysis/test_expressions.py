@@ -210,9 +210,9 @@ def test_infer_writes_expressions_in_the_place_of_onnxs_counters():
     assert_valid(graph)
 
 
-@pytest.mark.parametrize(("exclude", "calls"), [([], 0), (["measure"], 1)])
-def test_a_call_is_folded_by_its_sizes_unless_it_runs_an_excluded_node(exclude, calls):
-    function = f'{LOCAL} Dims (a) => (n) {{ ["measure"] n = Shape (a) }}'
-    graph = built("float[3] x", "n = local.Dims (x)  y = Expand (x, n)", "", function)
-    textir.fold(graph, exclude=exclude)
-    assert [node.op for node in graph.nodes].count("Dims") == calls
+@pytest.mark.parametrize(("exclude", "left"), [([], []), (["kept"], ["If"])])
+def test_an_if_whose_branches_agree_is_folded_unless_it_holds_an_excluded_node(exclude, left):
+    nodes = """n = If (c) <then_branch = p () => (u) { ["kept"] k = Neg (x)  u = Shape (k) },
+      else_branch = q () => (v) { v = Shape (x) }>  y = Expand (x, n)"""
+    graph = textir.fold(built("float[3] x, bool c", nodes), exclude=exclude)
+    assert [node.op for node in graph.nodes] == [*left, "Expand"]

@@ -22,7 +22,7 @@ from textir.ir.function import Function
 from textir.ir.node import Node
 from textir.ir.tensor import Tensor
 from textir.ir.value_type import TENSOR, Shape, ValueType
-from textir.ir.walk import nested_nodes
+from textir.ir.walk import nested_nodes, with_nested
 
 Types = Mapping[Tensor, ValueType]
 
@@ -95,6 +95,8 @@ def _of_branches(given: KnownOperands) -> Dims:
 
 def entries_of_branches(given: KnownOperands) -> list[Array | None]:
     found: list[Array | None] = []
+    if given.facts.opaque and any(map(given.facts.opaque, with_nested([given.node]))):
+        return found
     for index in range(len(given.node.outputs)):
         condition, *returned = _returned(given, index)
         a, b = map(given.facts.symbolic_value, returned)

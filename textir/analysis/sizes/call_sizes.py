@@ -87,8 +87,7 @@ class CallSizes:
             demand = demand.at({a: outward(a) for a in sorted(demand.variables) if is_unnamed(a)})
             if not demand.holds():
                 given.demands[demand] = None
-        if not (facts.opaque and any(map(facts.opaque, facts.calls.reach([call])[0]))):
-            given.passed_entries = [_all_renamed(result.entries, outward) for result in results]
+        given.passed_entries = [_all_renamed(result.entries, outward) for result in results]
         kept = list(by_onnx)
         for index, (known, (shape, _, believes)) in enumerate(zip(by_onnx, results, strict=False)):
             if known:
