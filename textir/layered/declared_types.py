@@ -4,27 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
 
 from textir.analysis.calls import Calls
 from textir.analysis.sizes.facts import Facts, Watcher
-from textir.analysis.sizes.input_demands import dim_key
 from textir.analysis.sizes.reading import is_name
 from textir.ir.graph import Graph
 from textir.ir.node import Node
-from textir.ir.order import running_order
-from textir.ir.rewiring import true_inputs
 from textir.ir.tensor import Tensor, Variable
-from textir.ir.value_type import TENSOR, Dim, ValueType, is_size
-from textir.ir.walk import nested, nested_nodes, reads, roots
+from textir.ir.value_type import Dim, ValueType, is_size
+from textir.ir.walk import nested_nodes, roots
 from textir.layered.first_seals import first_seals
 from textir.layered.seals import Seals
 from textir.layered.source_map import Entry, get
+from textir.layered.trials import failing_trials
 from textir.operators.constants import stored_value
 from textir.passes.declarations import restated
-
-#: For each trial, the size of a free first dim, and of the next other one. Strides want 64s.
-_TRIALS, _STEP = ((3, 192), (2, 64)), 64
 
 
 def _watch(graph: Graph, calls: Calls, declared: Collection[Tensor], watcher: Watcher) -> None:
@@ -150,53 +144,7 @@ def unconfirmed(graph: Graph, values: Collection[Tensor]) -> set[Tensor]:
             claims.bound |= claims.new_names(stated, facts.types.get(tensor))
             if not claims.proves(stated, facts.types.get(tensor)):
                 unproved.add(tensor)
-        return unproved and unproved & _failing_trials(graph, declared, facts.calls)
-
-
-def _failing_trials(graph: Graph, declared: dict[Variable, ValueType], calls: Calls) -> set[Tensor]:
-    """Exporters declare what holds at usual sizes, as that halving and doubling gives `height`."""
-    failed: set[Tensor] = set()
-    untried: set[Tensor] = {t for t, s in declared.items() if any(map(is_size, s.shape or ()))}
-    looped = _after_loops(graph)
-    for trial in _TRIALS:
-        facts, sizes = _at_sizes(graph, calls, *trial)
-        for tensor, stated in declared.items():
-            computed = facts.types.get(tensor)
-            if computed is None or (tensor in looped and tensor not in untried):
-                continue
-            pairs = list(_paired(stated, computed))
-            named = [(n, size) for n, size in pairs if is_name(n) and is_size(size)]
-            if not stated.admits(computed) or (
-                tensor not in looped and any(sizes.setdefault(n, s) != s for n, s in named)
-            ):
-                failed.add(tensor)
-            elif computed.shape is not None and all(is_size(c) for s, c in pairs if is_size(s)):
-                untried.discard(tensor)
-    return failed | untried
-
-
-def _at_sizes(graph: Graph, calls: Calls, leading: int, other: int) -> tuple[Facts, dict[Any, Dim]]:
-    facts, sizes = Facts(graph, graph, calls=calls), dict[Any, Dim]()
-    for tensor in true_inputs(graph):
-        known = tensor.value_type
-        if isinstance(tensor, Variable) and known and known.kind == TENSOR and known.shape:
-            for axis, dim in enumerate(known.shape):
-                if not is_size(dim) and (key := dim_key(tensor, axis)) not in sizes:
-                    sizes[key], other = (other, other + _STEP) if axis else (leading, other)
-            dims = (sizes.get(dim_key(tensor, axis), dim) for axis, dim in enumerate(known.shape))
-            facts.assumed[tensor] = known.with_shape(dims)
-    facts.gather(graph)
-    return facts, sizes
-
-
-def _after_loops(graph: Graph) -> set[Tensor]:
-    """Stored maps rely on it that only fixed sizes are tried within a Loop and after it."""
-    found: set[Tensor] = set()
-    for node in (node for scope in nested(graph) for node in running_order(scope)):
-        if node.standard_op == "Loop" or (found and not found.isdisjoint(reads(node))):
-            found.update(tensor for tensor in node.outputs if tensor.name)
-            found.update(tensor for body in node.bodies() for tensor in body.inputs)
-    return found
+        return unproved and unproved & failing_trials(graph, declared, facts.calls)
 
 
 @contextmanager
