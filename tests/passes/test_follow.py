@@ -136,6 +136,10 @@ EITHER = {
         y, z = Loop (n, , h) <body = a (int64 i, bool on, float[`b`,4] old) => (bool go, float[`b`,4] new, float[`b`,4] seen) {
           go = Identity (on)  e = Gather <axis = 1> (x, i)  r = Reshape (e, to)
           seen = Tanh (old)  new = Add (seen, r) }> }""",
+    "a loop over the rows": """g (float[`b`,`s`,4] x) => (float[`b`,`s`,4] y) <int64 first = {0}> {
+        all = Shape (x)  n = Gather (all, first)
+        y = Loop (n, "") <body = a (int64 i, bool on) => (bool go, float[`s`,4] row) {
+          go = Identity (on)  e = Gather (x, i)  row = Softmax <axis = 0> (e) }> }""",
     "scan": """g (float[`b`,`s`,4] x) => (float[`b`,4] y, float[`b`,`s`,2,2] z)
         <float[`b`,4] h = {`np.zeros(b * 4)`}, int64[3] to = {`b`, 2, 2}> {
         y, z = Scan (h, x) <num_scan_inputs = 1, scan_input_axes = [1], scan_output_axes = [1],
@@ -233,6 +237,9 @@ def test_a_dim_that_was_free_all_along_stays_free():
         (1, "m = CumSum (x, 0)\ng = Greater (m, 1000)\ny = Cast <to = float> (g)", "'m' is the first value that is wrong"),
         (1, "t = Mul (x, 1e-9)\ny = CumSum (t, 0)", "'y' is the first value that is wrong"),
         (1, "m = CumSum (x, 0)\nl = Sub (m, 30)\ny = Sigmoid (l)", "'m' is the first value that is wrong"),
+        # So are the inner values.
+        (1, "l = Sub (x, 40)\nr = Relu (l)\ny = CumSum (r, 0)", "'y' .*mixes the rows"),
+        (1, "l = Sub (x, 40)\nr = Relu (l)\nm = ReduceMax (r)\ny = Add (x, m)", "'m' .*mixes the rows"),
         (1, "r = RandomNormalLike (x)\ny = Add (x, r)", "'r' is random"),
     ],
 )  # fmt: skip

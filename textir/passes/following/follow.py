@@ -40,7 +40,7 @@ def stale_nodes(graph: Graph, dims: list[ChangedDim]) -> tuple[dict[Node, str], 
         if not Calls.of(graph).excess:
             walker = RepairSearch(graph, _change(graph, dims, {}), Rulings()).run(None).walker
             edit.roll_back()
-            return walker.builder.repairs, walker.suspect and walker.suspect[1]
+            return walker.builder.repairs, walker.mixing
     return {}, None
 
 
@@ -59,8 +59,6 @@ def follow(
     said: list[str] = []
 
     def confirm(walker: Walker) -> None:
-        if walker.suspect and random:
-            raise walker.suspect[1]
         free = {tensor: list(tensor.shape or ()) for tensor in walker.tracker.change.shapes}
         by_name = {tensor.name: shape for tensor, shape in free.items()}
         for dim in dims:
@@ -70,6 +68,8 @@ def follow(
             restate({tensor: tuple(shape) for tensor, shape in free.items()})
             said[:] = trials.confirm(graph, walker.tracker, walker.suspect is not None)
             edit.roll_back()
+        if walker.mixing:
+            raise walker.mixing
 
     with ExitStack() as stack:
         try:

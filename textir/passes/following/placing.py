@@ -41,6 +41,8 @@ class Regrouping:
     def dims(self, choices: Choices) -> list[Term]:
         """Return the result's dims. The tracker learns their layouts."""
         tracker, stretches, low = self._tracker, [], 1
+        if reordered := self._reordered():
+            return reordered
         for axis, dim in enumerate(self._source):
             for factor in tracker.factors(dim):
                 stretch = _FactorSpan(factor, low, low := low * tracker.old(factor))
@@ -54,6 +56,17 @@ class Regrouping:
             first = self._choose(stretch, places, (question, index), choices)
             placed[first].append(self._share(stretch, first))
         return [self._merged(axis, shares) for axis, shares in enumerate(placed)]
+
+    def _reordered(self) -> list[Term]:
+        """Return the operand's dims in another order, if the target is that, as in view(W, H)."""
+        tracker, olds = self._tracker, self._tracker.old_dims(self._node.inputs[0])
+        if olds == self._sizes or sorted(olds) != sorted(self._sizes) or olds.count(1) > 1:
+            return []
+        left = sorted(self._source, key=tracker.old)
+        places = sorted(range(len(olds)), key=self._sizes.__getitem__)
+        dims = [left[places.index(axis)] for axis in range(len(olds))]
+        moved = (a for a, b in zip(dims, self._source, strict=True) if a != b)
+        return [] if any(map(tracker.has_batch, moved)) else dims
 
     def _share(self, stretch: _FactorSpan, axis: int) -> _FactorSpan:
         low, high = self._starts[axis : axis + 2]

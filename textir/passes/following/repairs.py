@@ -230,7 +230,8 @@ class Repairer:
             ways += [size * place // old if 2 * place != old - 1 else size // 2]
         if 2 * -place > old > 2:
             ways += [old + place]
-        if ways and node.op == "Slice" and (length := self._length(place, 0, size)):
+        length = self._length(place, 0, size) or self._length(place, 0)
+        if length and node.op == "Slice" and (ways or (is_variable(length) and place > 1)):
             ways = [length, *(way for way in ways if way != length)]
         chosen: Term | None = self._ask(node, slot, place, ways) if ways else None
         return chosen

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from textir.analysis.calls import Calls
 from textir.analysis.sizes.algebra import Size, Term, is_unnamed, variables
 from textir.ir.attributes import AttributeRef
@@ -13,7 +15,7 @@ from textir.ir.node import Node
 from textir.ir.order import sorted_nodes
 from textir.ir.tensor import Tensor, Variable
 from textir.ir.walk import all_nodes, nested, reads
-from textir.operators.traits import MEASURING
+from textir.operators.traits import CUMULATIVE, MEASURING, RECURRENT
 from textir.passes.following.building import Frame, RepairBuilder
 from textir.passes.following.choices import Choices, Stuck
 from textir.passes.following.growing import Grower, Wanted
@@ -23,8 +25,6 @@ from textir.passes.following.tracking import Tracker
 from textir.passes.merge import encoded
 from textir.passes.prefix import rename_functions
 
-#: Each result depends on a whole axis.
-_ALONG_AN_AXIS = ("Softmax", "LogSoftmax", "LayerNormalization", "RMSNormalization")
 #: How the first values of a loop's states must grow, by the loop's label and the state's slot.
 LoopStates = dict[tuple[str, int], Wanted]
 
@@ -48,6 +48,8 @@ class Walker:
         self.step_of: dict[str, int] = {}
         #: The first node that seems to mix the rows of the batch, with its step.
         self.suspect: tuple[int, Stuck] | None = None
+        #: The first that does so with data, even if no run shows it.
+        self.mixing: Stuck | None = None
         self._functions = {function.key: function for function in model.functions}
         self._variants: dict[Function, dict[bytes, Function]] = {}
 
@@ -99,22 +101,38 @@ class Walker:
             raise Stuck(node, f"cannot take another size: {fault}")
         if dims and node.outputs[0] in tracker.before.types:
             tracker.state(node.outputs[0], tracker.before.types[node.outputs[0]].elem_type, dims)
-        if self.suspect is None and self._mixes_rows(node):
-            self.suspect = self.choices.step, Stuck(node, "mixes the rows of the batch")
+        if self._mixes_rows(node):
+            stuck = Stuck(node, "mixes the rows of the batch")
+            self.suspect = self.suspect or (self.choices.step, stuck)
+            if node.outputs[0] in tracker.from_data:
+                self.mixing = self.mixing or stuck
 
     def _mixes_rows(self, node: Node) -> bool:
+        """Whether it works along the batch, or its result has that other than once."""
         tracker = self.tracker
         if node.op in MEASURING | {"CastLike"} or not any(map(tracker.rows, node.inputs)):
             return False
         source, result = tracker.dims(node.inputs[0]), node.outputs[0]
-        if node.standard_op in _ALONG_AN_AXIS and source and self.model.opset >= 13:
-            return tracker.has_batch(source[node.attrs.get("axis", -1)])
+        if source and (axes := self._axes_worked_along(node, len(source))):
+            return any(tracker.has_batch(source[axis]) for axis in axes)
         is_known = tracker.before.static_shape(result) is not None
         is_known = is_known and not any(map(is_unnamed, tracker.dims(result)))
         return is_known and len(tracker.rows(result)) != 1
 
+    def _axes_worked_along(self, node: Node, rank: int) -> Sequence[int]:
+        op, axis = node.standard_op, node.attrs.get("axis", -1)
+        if op in ("Softmax", "LogSoftmax", "Hardmax") and self.model.opset < 13:
+            return range(node.attrs.get("axis", 1) % rank, rank)
+        if op in ("LayerNormalization", "RMSNormalization"):
+            return range(axis % rank, rank)
+        if op in CUMULATIVE:
+            return [n for n in self.tracker.entries(node.input(1)) if isinstance(n, int)]
+        if op in RECURRENT:
+            return [node.attrs.get("layout", 0)]
+        return [axis] * (op in ("Softmax", "LogSoftmax", "Hardmax", "LpNormalization"))
+
     def _visit_if(self, node: Node) -> None:
-        tracker, build, suspect = self.tracker, self.builder, self.suspect
+        tracker, build = self.tracker, self.builder
         branches = [node.attrs["then_branch"], node.attrs["else_branch"]]
         frames = [build.frame.inner(branch) for branch in branches]
         # The branch that was taken, if sizes decide that; twice, if it always is.
@@ -126,8 +144,6 @@ class Walker:
             else:
                 self._enter(frame.scope)
                 self._walk(frame)
-        if self.suspect and not (suspect or taken):
-            raise self.suspect[1]  # no run may take that branch
         build.node = node
         for index, output in enumerate(node.outputs):
             results = [branch.outputs[index] for branch in branches]
@@ -161,8 +177,10 @@ class Walker:
             self._grower.operand(node, slot, self._states.get((node.label, slot), {}))
             tracker.adopt(body.inputs[slot], node.inputs[slot], with_values=0)
         trips = self._trips(node) if is_loop else self._scanned(node, states.stop)
-        frame = self.builder.frame.inner(body)
+        frame, mixing = self.builder.frame.inner(body), self.mixing
         self._walk(frame)
+        if trips and tracker.has_batch(trips):  # it takes one row at a time
+            self.mixing = mixing
         self.builder.node = node
         for index, slot in enumerate(states):
             given, result = node.inputs[slot], body.outputs[index + is_loop]
