@@ -3,7 +3,7 @@
 import onnx
 import pytest
 
-from tests.support import HEADER, cli, model, write
+from tests.support import HEADER, SAMPLES, cli, model, write
 from textir.analysis.describe import describe_type
 from textir.grammar.reading.fragments import read_type
 from textir.ir.value_type import ValueType
@@ -47,3 +47,9 @@ def test_a_described_type_is_short_and_printable():
     described = describe_type(ValueType(1, ("\x1b[2J", *range(500))))
     assert described.startswith('float["␛[2J",0,') and len(described) <= 120
     assert describe_type(None) == describe_type(ValueType.from_proto(onnx.TypeProto())) == "untyped"
+
+
+@pytest.mark.parametrize("command", ["info", "show present", "layers", "draw"])
+def test_a_computed_sum_is_shown(command):
+    said = cli("apply", SAMPLES / "cached.onnxtxt", "-c", command).out
+    assert "float[batch,past + seq,8]" in said

@@ -9,7 +9,7 @@ pytestmark = pytest.mark.slow
 
 PINNED = {
     "control flow": Rates(26, 10, 0, 35, 1, 0, 34, 29),
-    "control flow, rewritten": Rates(22, 14, 0, 36, 0, 0, 32, 27),
+    "control flow, rewritten": Rates(23, 13, 0, 36, 0, 0, 32, 25),
     "functions": Rates(35, 1, 0, 36, 0, 0, 33, 29),
     "functions, rewritten": Rates(27, 9, 0, 36, 0, 0, 35, 21),
     "transformer": Rates(36, 0, 0, 36, 0, 0, 35, 27),

@@ -16,7 +16,8 @@ from textir.columns import cut_end, cut_middle, pad, width
 from textir.drawing.boxes import count_range
 from textir.errors import clip, plural
 from textir.grammar.display.terminal import Screen
-from textir.ir.dtypes import type_name
+from textir.grammar.writing.speller import show_type
+from textir.ir.dtypes import FLOAT, type_name
 from textir.ir.tensor import Tensor
 from textir.ir.value_type import TENSOR, Dim, ValueType, is_size
 
@@ -134,5 +135,6 @@ def _common_dim(dims: Sequence[Dim]) -> str:
     if len(sizes) == len(dims):
         return "-".join(map(str, dict.fromkeys([min(sizes), max(sizes)])))
     name = dims[0] if isinstance(dims[0], str) and len(set(dims)) == 1 else ""
+    shown = show_type(ValueType(FLOAT, (name or None,))).removeprefix("float[")[:-1]
     # A name that a tool made up says no more than "?" does.
-    return name if name.isidentifier() and not name.startswith("unk__") else "?"
+    return "?" if '"' in shown or "unk__" in shown else shown

@@ -114,8 +114,8 @@ class TrialLog:
     tolerance: Tolerance
     #: None unless a difference may be put down to a mask that no tokenizer gives.
     masks: Masks | None
-    #: The caches that the old model filled. With unusual inputs beside them, they do not fit.
-    caches: list[str]
+    #: Whether the old model filled a cache. Unusual inputs then fit it no better than extreme ones.
+    is_decoder: bool
     ordinary: list[Trial] = field(default_factory=list)
     #: These differed by rounding, which extreme inputs blew up.
     magnified: list[Trial] = field(default_factory=list)
@@ -135,8 +135,7 @@ class TrialLog:
             feed = self.masks.padded(feed)
         if isinstance(results := runner.both(feed, bool(self.ordinary)), str):
             return results
-        has_cache = any(np.size(feed.get(name, ())) for name in self.caches)
-        is_extreme = style.is_extreme or (has_cache and style != PLAIN)
+        is_extreme = style.is_extreme or (self.is_decoder and style != PLAIN)
         tolerance = replace(self.tolerance, slack=_SLACK if is_extreme else 1)
         trial = Trial(feed, _gaps(runner.pair, results, tolerance))
         if trial.diverges and self.masks and (unfit := self._unfit_masks(runner, feed, results[0])):

@@ -99,7 +99,7 @@ def _prepared(
     if rows := rows | evidence.changed_rows():
         sampler.aim_at(rows)
     masks = ordinary.masks if findings.feeds and not findings.differ else None
-    log = TrialLog(tolerance, masks, list(sampler.caches))
+    log = TrialLog(tolerance, masks, bool(sampler.caches))
     aimed = list(filter(ordinary.is_aimed, findings.feeds))
     return TrialSearch(sampler, evidence, log, ordinary.masks, aimed, bool(rows)), findings
 
