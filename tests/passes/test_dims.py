@@ -155,3 +155,9 @@ def test_what_cannot_be_tried_is_only_declared(text):
     graph, said = changed(text, x=["N", 4])
     assert graph.inputs[0].shape == ["N", 4]
     assert "only declared, and unchecked" in said
+
+
+def test_a_fault_that_was_there_before_is_not_blamed_on_the_sizes():
+    text = "g (float[N,2] x, float[N,3] z) => (float[N,2] y) { y = Add (x, z) }"
+    graph, said = changed(text, N=3)
+    assert (graph.inputs[0].shape, said) == ([3, 2], "")

@@ -286,8 +286,13 @@ def _declare(
 ) -> None:
     """Change the declarations alone, and warn of the nodes that do not go with them."""
     stale, mixing = following.stale_nodes(graph, changed) if changed else ({}, None)
-    before = _faults(graph, gather_facts(graph))
-    after = _faults(graph, _set_dims(graph, shapes, labels, report))
+    before: dict[Node, str] = {}
+    with transaction() as edit:
+        if after := _faults(graph, _set_dims(graph, shapes, labels, report)):
+            edit.roll_back()  # only now is it worth inferring the model as it was
+    if after:
+        before = _faults(graph, gather_facts(graph))
+        _set_dims(graph, shapes, labels, ignore)
     for op, nodes in grouped(stale, lambda node: node.op).items():
         lines = {f"the {clip(op)} {quoted(n.label)} still has {stale[n]}": None for n in nodes}
         for line in list(lines)[:_MOST_OF_A_KIND]:
