@@ -91,7 +91,7 @@ def follow(
     counts = Counter(node.op for node in walker.builder.repairs)
     kinds = ", ".join(f"{count:,} {clip(op)}" for op, count in counts.most_common())
     repaired = f"repaired {plural(counts.total(), 'node')}: {kinds}"
-    for line in [repaired if counts else "nothing held the old size", *said]:
+    for line in [repaired if counts else "nothing needed a repair", *said]:
         report(note(line))
     if random:
         report(warning(f"the values are unchecked, since {quoted(random.label)} is random"))
