@@ -55,19 +55,24 @@ class Printer:
         functions = Group("functions", [self.function(f) for f in model_functions(graph)])
         return _frame((entries, lines, Nested(main), functions), origin, edits)
 
-    def _is_plain(self, header: ModelProto) -> bool:
+    def _is_plain(self, header: ModelProto | FunctionProto) -> bool:
         """A short cut that spares most models the loading of the grammar."""
-        fields = fields_of(header)
-        plain = {"ir_version", "producer_name", "producer_version", "graph", "opset_import"}
-        unset = self.speller.habits.unset_opset_domain
-        texts: list[Any] = [header.producer_name, header.producer_version]
+        fields, unset = fields_of(header).keys(), self.speller.habits.unset_opset_domain
+        texts: list[Any]
+        if isinstance(header, ModelProto):
+            plain = {"ir_version", "producer_name", "producer_version", "graph", "opset_import"}
+            texts, is_whole = [header.producer_name, header.producer_version], "graph" in fields
+        else:
+            plain, unset = {"name", "domain", "input", "output", "opset_import"}, False
+            texts = [header.name, header.domain, *header.input, *header.output]
+            is_whole = all(texts)
         for entry in header.opset_import:
             wanted = {"version"} if unset and not entry.domain else {"domain", "version"}
             if fields_of(entry).keys() != wanted:
                 return False
             texts.append(entry.domain)
         printable = all(isinstance(text, str) and text.isprintable() for text in texts)
-        return printable and "graph" in fields and fields.keys() <= plain
+        return printable and is_whole and fields <= plain
 
     def graph(
         self, graph: Graph, subject: notes.Subject[GraphProto] = notes.SUBGRAPH_FRAME
@@ -102,9 +107,9 @@ class Printer:
         return _frame(parts, graph.origin, edits)
 
     def function(self, function: Function) -> Item:
-        contents = self._contents[function]
-        edits = self._notes.edits(notes.FUNCTION, function)
-        entries, rest = _header_items(notes.function_header(function), edits, function.origin)
+        contents, header = self._contents[function], notes.function_header(function)
+        edits = [] if self._is_plain(header) else self._notes.edits(notes.FUNCTION, function)
+        entries, rest = _header_items(header, edits, function.origin)
         self.speller.begin()
         title = self._with_subgraphs(self.speller.function_title(function))
         has_weights = self.speller.has_weights

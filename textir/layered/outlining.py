@@ -47,6 +47,7 @@ from textir.layered.plan import EDITION, Apart, RunTree
 from textir.layered.runs import Run
 from textir.layered.templates import Templates
 from textir.layered.weights import Weights
+from textir.operators.constants import stored_value
 from textir.operators.schemas import domain_of
 
 DOMAIN = "layers"
@@ -310,7 +311,7 @@ def can_outline(graph: Graph) -> bool:
 
 def _can_lay_out(function: Function, layers: Layers | None) -> bool:
     """Without `layers`, the model is from a layered text, and what that had as it is stays so."""
-    if not (function in layers.by_graph if layers else any(map(placement_of, function.nodes))):
+    if not (_has_layers(function, layers) if layers else any(map(placement_of, function.nodes))):
         return False
     try:
         for scope in nested(function):
@@ -318,6 +319,15 @@ def _can_lay_out(function: Function, layers: Layers | None) -> bool:
     except CycleError:
         return False
     return not (function.initializers or captured(function)) and _has_clear_names(function)
+
+
+def _has_layers(function: Function, layers: Layers) -> bool:
+    """One that is handed weights counts too, since those are named for its nodes."""
+    return any(
+        any(layer is not call.root or node.bodies() for node, layer in call.of.items())
+        or any(map(stored_value, call.arguments.values()))
+        for call in layers.by_graph.get(function, ())
+    )
 
 
 def _has_clear_names(root: Graph) -> bool:
