@@ -1,11 +1,15 @@
-"""Obeying the old model's demands must hide no difference."""
+"""Models with caches and demands: obeying them must hide no difference, and invent none."""
 
+import numpy as np
 import pytest
 
 from tests.sampling.test_sizes import CACHE, GROUPED
 from tests.support import model
+from textir.equivalence.cases import varies
+from textir.equivalence.pairs import ModelPair
 from textir.equivalence.verifying import verify
 from textir.matching.compare import compare
+from textir.sampling.given import Given
 
 #: It adds a table of positions, of which there are only so many.
 POSITIONS = """
@@ -68,3 +72,51 @@ def test_a_mask_on_which_the_old_model_gives_nan_is_no_input_of_it():
         "high = Neg (low)  b = Min (bias, high)  s = Add (x, b)",
     )
     assert verdict(text, bounded).status == "inconclusive"  # the bound was never seen to matter
+
+
+ATTENDING = """
+<ir_version: 10, opset_import: ["" : 23]>
+g (int64[b,seq] ids, float[b,1,past,4] k, float[b,1,past,4] v, bool[b,1,seq,"past + seq"] mask)
+    => (float[b,1,seq,4] y, float[b,1,?,4] keys, float[b,1,?,4] values)
+    <int64[1] one = {1}, float zero = {0}, float lowest = {-inf}, int64[2] size = {5000, 4}> {
+  table = ConstantOfShape <value = float[1] {0.5}> (size)
+  rows = Gather (table, ids)
+  q = Unsqueeze (rows, one)
+  bias = Where (mask, zero, lowest)
+  BODY
+}"""
+
+
+def test_a_cache_that_attention_returns_does_not_depend_on_its_query():
+    apart = """
+      keys = Concat <axis = 2> (k, x)
+      values = Concat <axis = 2> (v, x)
+      y = Attention (q, keys, values, bias)"""
+    fused = "y, keys, values = Attention (q, x, x, bias, k, v)"
+    text = ATTENDING.replace("int64[b,seq] ids", "int64[b,seq] ids, float[b,1,seq,4] x")
+    old, new = (model(text.replace("BODY", body)) for body in (apart, fused))
+    found = ModelPair(compare(old, new), Given()).divergences.found
+    assert {node.op for each in found.values() for node in each.new} == {"Attention"}
+
+
+def test_a_mask_of_zeros_and_infinities_varies():
+    case = varies(None, alone=False)
+    assert not case.is_met([np.full(3, -np.inf)])
+    assert case.is_met([np.array([0, -np.inf])])
+
+
+@pytest.mark.parametrize(
+    ("scale", "last", "outcome"),
+    [(1, "Add", "agree"), (1, "Max", "no verdict"), (1e-5, "Add", "no verdict")],
+)
+def test_rounding_that_goes_on_just_within_the_tolerance_is_not_hidden(scale, last, outcome):
+    text = f"""
+    g (float[N,64] x) => (float[N,64] y) <float k = {{{scale}}}, float ten = {{10}}> {{
+      t = Tanh (x)
+      a = Mul (t, k)
+      y = {last} (a, ten)
+    }}"""
+    moved = text.replace("a = Mul (t, k)", "m = Mul (t, k)  a = Add (m, d)")
+    moved = moved.replace("float ten", "float d = {0.00005}, float ten")
+    given = Given({"x": np.linspace(-3, 3, 64, dtype=np.float32)[None]})
+    assert verify(compare(model(text), model(moved)), given).outcome == outcome

@@ -72,8 +72,9 @@ def varies(tensor: Tensor, alone: bool) -> Case:
 
     def holds(value: Any) -> bool:
         flat = _numbers(value)
-        if is_float(flat):
-            flat = flat[np.isfinite(flat)]
+        if is_float(flat):  # a mask may well hold nothing but 0 and -inf
+            is_finite = np.isfinite(flat)
+            flat = flat[is_finite | (is_finite.any() & (flat == -np.inf))]
         if not flat.size:
             return False
         if alone:
@@ -83,7 +84,7 @@ def varies(tensor: Tensor, alone: bool) -> Case:
         return (
             not np.isin(flat[:: flat.size // 1024 + 1], earlier[0]).all()
             or (flat.size == earlier[0].size and bool(np.any(flat != earlier[0])))
-            or (flat.dtype.kind in "biu" and bool(np.any(flat != flat[0])))
+            or ((flat.dtype.kind in "biu" or -np.inf in flat) and bool(np.any(flat != flat[0])))
         )
 
     return Case("never ran, or was always empty, NaN or the same", [tensor], holds)

@@ -49,6 +49,13 @@ def source(tensor: Tensor) -> Tensor:
     return tensor
 
 
+def _operands_behind(tensor: Tensor, node: Node) -> list[Tensor]:
+    """Attention's present keys and values come of the new and the past ones alone."""
+    if node.standard_op == "Attention" and (slot := node.outputs.index(tensor)) in (1, 2):
+        return [operand for at in (slot, slot + 3) if (operand := node.input(at))]
+    return node.inputs
+
+
 def _number_of_input(numbering: Numbering, tensor: Tensor) -> int | None:
     return numbering.value(earlier) if (earlier := _returned(tensor)) else None
 
@@ -208,17 +215,18 @@ class Divergences:
     ) -> tuple[list[Node], dict[Hashable, Tensor]]:
         nodes: dict[Node, None] = {}
         reached: dict[Hashable, Tensor] = {}
-        waiting = [end]
+        waiting, seen = [end], set[Tensor]()
         for tensor in waiting:
             tensor = source(tensor)
             node = tensor.producer
-            if node is None or node in nodes or stored_value(tensor):
+            if node is None or tensor in seen or stored_value(tensor):
                 continue
             if (stop := self._stop(tensor)) is not None and stop not in passed:
                 reached[stop] = tensor
                 continue
             nodes[node] = None
+            seen.add(tensor)
             if not self._reads_only_sizes(tensor):
-                waiting += node.inputs
+                waiting += _operands_behind(tensor, node)
                 waiting += [result for body in node.bodies() for result in body.outputs]
         return list(nodes), reached

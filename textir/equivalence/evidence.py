@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -53,6 +54,8 @@ _LAYOUT_ATTRIBUTES = {
     *("kernel_shape", "transA", "transB", "to", "split", "num_outputs", "equation", "start", "end"),
 }
 
+#: As a share of a value's largest element. It is the rtol of float.
+_PILED_ROUNDING = 1e-4
 _OTHER_MASK = "masks with another number, which shows only if a whole row is masked"
 
 
@@ -77,6 +80,8 @@ class Evidence:
         self._telling: set[Pair] = set()
         self._beyond_masks: set[Pair] = set()
         self._tracer = Tracer()
+        #: Whether a value's difference always reached one that reads it at about its full size.
+        self._handed_on: dict[tuple[Pair, Pair], bool] = {}
         #: The ends that would be beyond a given rtol, but for the default atol.
         self._too_small: set[Pair] = set()
         self.watched: dict[Pair, None] = dict.fromkeys(divergences.found)
@@ -152,8 +157,8 @@ class Evidence:
                 if not is_edge:
                     self._note_if_too_small(pair, old, new, slack)
                     self._likeness[pair] = max(now[pair], self._likeness.get(pair, Likeness.SAME))
-        if not (is_edge or self._tolerance.is_default):
-            self._trace(values, now)
+        if not is_edge:
+            (self._follow if self._tolerance.is_default else self._trace)(values, now)
         self._unmet = [
             Requirement(side, tensor, case)
             for side, tensor, case in self._unmet
@@ -168,6 +173,14 @@ class Evidence:
             tolerance = replace(self._tolerance, slack=slack, least_size=0)
             if Gap.between("", old, new, tolerance).diverges:
                 self._too_small.add(pair)
+
+    def _follow(self, values: tuple[Values, Values], now: dict[Pair, Likeness]) -> None:
+        """Rounding piles up until a value is just beyond the tolerance, and the next within."""
+        gap = cache(lambda pair: Gap.between("", values[0][pair[0]], values[1][pair[1]]))
+        for part in (pair for pair in now if now[pair] == Likeness.APART):
+            for user in self._users.get(part, ()):
+                goes_on = now.get(user) == Likeness.CLOSE and _is_as_large(gap(user), gap(part))
+                self._handed_on[part, user] = goes_on and self._handed_on.get((part, user), True)
 
     def _trace(self, values: tuple[Values, Values], now: dict[Pair, Likeness]) -> None:
         def of(pair: Pair) -> tuple[Any, Any]:
@@ -254,6 +267,7 @@ class Evidence:
                 continue
             for user in self._users.get(pair, ()):
                 is_shown = self._differs(user) and not self._tracer.is_hidden(pair, user)
+                is_shown = is_shown or self._handed_on.get((pair, user), False)
                 if not is_shown and not self._is_made_up_for(pair, user):
                     if self._is_other_mask(pair, user):
                         yield f"{_name(pair[1])} {_OTHER_MASK}"
@@ -333,6 +347,13 @@ class Evidence:
                         tables = (np.moveaxis(table, axis, 0) for table in (old, new))
                         found[node] = worst_rows(row_changes(*tables))
         return found
+
+
+def _is_as_large(later: Gap, earlier: Gap) -> bool:
+    """Whether a tiny difference has kept a quarter of its size, in itself or beside its values."""
+    if later.problem or earlier.problem or earlier.relative > _PILED_ROUNDING:
+        return False
+    return 4 * later.max_abs_diff >= earlier.max_abs_diff or 4 * later.relative >= earlier.relative
 
 
 def _stored(tensor: Tensor) -> Any:
