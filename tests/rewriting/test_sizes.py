@@ -1,6 +1,7 @@
 """`simplify` computes each size once, and rules compute with sizes that are not fixed."""
 
 import itertools
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ import pytest
 import textir
 from tests.rewriting.test_rules import branches, build
 from tests.support import assert_same_bits, model, ops, run, wire
+from textir.rewriting.driver import Driver
 
 ONE = "s = Shape (wide) m = Gather (s, {int64 1})"
 SHARED = {
@@ -54,6 +56,14 @@ def test_a_value_that_others_read_keeps_its_shape_node():
     """A new reader of `wide` could keep a rule from fusing its producer."""
     graph = textir.simplify(build("u = Sin (wide) t = Shape (u) v = Cos (u)", outputs="t, v"))
     assert [node.inputs[0].name for node in graph.nodes] == ["wide", "u", "u"]
+
+
+def test_a_long_chain_that_is_only_measured_goes_at_once():
+    chain = " ".join(f"s{i} = Sin (v{i})  v{i + 1} = Add (v{i}, s{i})" for i in range(1000))
+    graph = model(f"g (float[N] v0) => (y) {{ {chain} y = Shape (v1000) }}")
+    with mock.patch.object(Driver, "sweep", autospec=True, side_effect=Driver.sweep) as sweep:
+        assert ops(textir.simplify(graph)) == ["Shape"]
+    assert sweep.call_count < 10
 
 
 def test_a_computed_zero_in_a_target_copies_a_dim():

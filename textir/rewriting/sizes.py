@@ -118,16 +118,18 @@ def _run(sizes: list[Term], value: Tensor, facts: Facts) -> dict[str, int] | Non
 
 def _measure_operand(node: Node, sizes: list[Term], site: Site) -> bool:
     """A value that is only measured need not be computed, if an operand of it has the sizes."""
-    facts, value = site.driver.facts, node.inputs[0]
-    maker = facts.producer(value)
-    if maker is None or len(maker.outputs) > 1 or value in site.driver.pinned:
-        return False
-    if any(reader.standard_op != "Shape" for reader in value.readers):
-        return False
-    for operand in maker.inputs:
-        if (run := _run(sizes, operand, facts)) is not None:
-            return _become(node, "Shape", [operand], run)
-    return False
+    facts, found = site.driver.facts, None
+    going, waiting = set[Node](), [node.inputs[0]]
+    for value in waiting:
+        if (run := _run(sizes, value, facts)) is None:
+            continue
+        found, maker = (value, run), facts.producer(value)
+        if maker is None or maker in going or len(maker.outputs) > 1 or value in site.driver.pinned:
+            continue
+        if all(reader in going or reader.standard_op == "Shape" for reader in value.readers):
+            going.add(maker)
+            waiting += maker.inputs
+    return found is not None and _become(node, "Shape", [found[0]], found[1])
 
 
 def _join(node: Node, sizes: list[Term], pieces: Iterator[Tensor], site: Site) -> bool:
