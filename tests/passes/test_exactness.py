@@ -80,10 +80,10 @@ def test_operator_models_fold_to_their_expected_outputs(operator_cases):
 @pytest.mark.parametrize(
     ("name", "pinned", "after_fold", "after_simplify"),
     [
-        ("minilm", False, 491, 322),
+        ("minilm", False, 491, 321),
         ("minilm", True, 318, 317),
-        ("piper", False, 3063, 2118),
-        ("kokoro_q", False, 3397, 3169),
+        ("piper", False, 2985, 1678),
+        ("kokoro_q", False, 3397, 3155),
     ],
 )
 def test_real_models(real, name, pinned, after_fold, after_simplify):
