@@ -178,8 +178,8 @@ class Evidence:
         """Rounding piles up until a value is just beyond the tolerance, and the next within."""
         gap = cache(lambda pair: Gap.between("", values[0][pair[0]], values[1][pair[1]]))
         for part in (pair for pair in now if now[pair] == Likeness.APART):
-            for user in self._users.get(part, ()):
-                goes_on = now.get(user) == Likeness.CLOSE and _is_as_large(gap(user), gap(part))
+            for user in filter(now.__contains__, self._users.get(part, ())):
+                goes_on = now[user] == Likeness.CLOSE and _is_as_large(gap(user), gap(part))
                 self._handed_on[part, user] = goes_on and self._handed_on.get((part, user), True)
 
     def _trace(self, values: tuple[Values, Values], now: dict[Pair, Likeness]) -> None:
