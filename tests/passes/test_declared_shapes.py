@@ -69,6 +69,6 @@ def test_a_custom_operator_has_only_its_declaration():
     assert {"Shape", "Size"} <= set(ops(textir.simplify(squeezed)))
 
 
-def test_an_operator_without_inference_keeps_its_declared_rank():
+def test_a_runtimes_own_operator_has_its_inferred_shape_and_not_the_declared_one():
     left = ops(textir.simplify(measured("float[2,3] q", "q = com.microsoft.Trilu (x)")))
-    assert left == ["Trilu", "Shape"]
+    assert left == ["Shape"]  # of x
