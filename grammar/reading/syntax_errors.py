@@ -22,6 +22,7 @@ _WORDS = {
 }
 _SAID_BY_OTHERS = {"SEQ", "OPTIONAL", "MAP", "SPARSE", "OPAQUE", "SIZES", "NUMBERS", "PLAIN_NODE"}
 _CONFLICT = re.compile(r"(?:<{7}|={7}|>{7}|\|{7})(?=\s|\Z)")
+_IN_SHAPE = re.compile(r"\w\[[^][]*[-+*/%(]\Z")
 _FOUND = re.compile(r'"[^"\n]*"|[\w.]+|=>|.', re.DOTALL)
 
 
@@ -62,7 +63,9 @@ def explain(
             "this string runs past its line; is a closing quote missing?", previous.start
         )
     message = f"expected {wanted}, found {quoted(found[0])}"
-    if previous.type == "NAME" and is_identifier(previous.text):
+    if _IN_SHAPE.search(text, max(line_start, position - 200), position + 1) and "RSQB" in expected:
+        message += '; a dim such as "past + seq" needs double quotes'
+    elif previous.type == "NAME" and is_identifier(previous.text):
         if (character in "[" or character.isalpha()) and "EQUAL" not in expected:
             if nearest := suggestion(previous.text, TYPE_WORDS):
                 message = f"{quoted(previous.text)} is not a type{nearest}"

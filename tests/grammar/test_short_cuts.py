@@ -4,6 +4,7 @@ import random
 import re
 from functools import cache
 
+import onnx
 import pytest
 
 import textir
@@ -126,3 +127,19 @@ def test_a_form_recovered_after_an_edit_is_the_one_remembered_before(name, tmp_p
     for graph in (early, late):
         graph.nodes.append(textir.Node("Added", outputs=[textir.Variable("added")]))
     assert textir.to_text(late) == textir.to_text(early)
+
+
+@pytest.mark.parametrize("word", ["f", "float", 'a "b" \\ #', "é", "", "\n"])
+def test_a_function_comes_back_whether_or_not_its_head_is_plain(word):
+    for field in ("name", "domain", "input", "output", "opset", "unset", "doc_string"):
+        function = onnx.FunctionProto(name="F", domain="d", input=["p", "p"], output=["p"])
+        function.opset_import.add(domain=word if field == "opset" else "", version=18)
+        if field == "unset":
+            function.opset_import[0].ClearField("domain")
+        elif field in ("input", "output"):
+            getattr(function, field).append(word)
+        elif field != "opset":
+            setattr(function, field, word)
+        proto = onnx.ModelProto(ir_version=10, graph={"name": "g"}, functions=[function])
+        text = textir.to_text(textir.import_onnx(proto))
+        assert wire(textir.parse(text)) == proto.SerializeToString(), field
