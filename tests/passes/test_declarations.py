@@ -51,7 +51,7 @@ def test_it_reaches_subgraphs_and_the_outputs_element_type():
     [
         (
             lambda g: textir.set(g, "x", type="float[N,4]"),
-            'float[N,4] float["2*N",4] float["2*N",4]',
+            "float[N,4] float[2*N,4] float[2*N,4]",
         ),
         (lambda g: textir.set(g, "x", type="float[3,4]"), "float[3,4] float[6,4] float[6,4]"),
         (lambda g: textir.set(g, "b", axis=1), "float[1,4] float[1,8] float[1,8]"),
@@ -84,7 +84,7 @@ def test_what_the_edit_does_not_reach_keeps_what_only_its_declaration_knows():
     before = declared(graph)
     textir.set(textir.put(textir.put(graph, "r = Tanh (x)"), "b = Abs (a)"), "a", doc_string="d")
     assert declared(graph) == before
-    assert declared(textir.set(graph, "x", type="float[N,8]"))["b"] == 'float["8*N"]'
+    assert declared(textir.set(graph, "x", type="float[N,8]"))["b"] == "float[8*N]"
 
 
 def test_sizes_after_a_custom_operator_are_dropped_only_when_its_inputs_change():

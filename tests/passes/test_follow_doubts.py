@@ -69,6 +69,22 @@ DOUBTFUL = {
     "resize": "y = Resize (x, , , [1, 2, `h // 2`, `w // 2`])",
     "resize to itself": "y = Resize (x, , , [1, 2, `h`, `w`])",
     "spread": "m = ReduceMax (x, [2, 3]); y = Expand (m, [1, 2, `h`, `w`])",
+    "root of a side": "y = Div (x, `w ** 0.5`)",
+    "logarithm": "y = Mul (x, `np.log(w)`)",
+    "aspect": "y = Mul (x, `w / h`)",
+    "diagonal": "y = Div (x, `np.hypot(h, w)`)",
+    "one turn": "y = Mul (x, `2 * np.pi / w`)",
+    "one more": "y = Div (x, `w + 1`)",
+    "twice": "y = Mul (x, `2 * w`)",
+    "pairs": "t = Transpose <perm = [0, 1, 3, 2]> (x); m = MatMul (t, x); s = ReduceSum (m, [2, 3]); y = Div (s, `w * (w - 1)`)",
+    "a quarter": "f = Reshape (x, [1, 2, -1]); y = Slice (f, [0], [`h * w // 4`], [2])",
+    "central crop": "y = Slice (x, [`w//2 - 2`], [`w//2 + 2`], [3])",
+    "last element": "y = GatherElements <axis = 3> (x, `np.full((1, 2, 1, 1), w - 1)`)",
+    "filled up": "y = Pad (x, [0, 0, 0, 0, 0, 0, 0, `-w % 8`])",
+    "filled up to patches": "p = Pad (x, [0, 0, 0, 0, 0, 0, 0, `-w % 3`]); y = MaxPool <kernel_shape = [1, 3], strides = [1, 3]> (p)",
+    "adaptive pool": "y = AveragePool <kernel_shape = [`h//2`, `w//2`], strides = [`h//2`, `w//2`]> (x)",
+    "pool of rows": "y = MaxPool <kernel_shape = [1, `w`]> (x)",
+    "two that must agree": "a = Resize (x, , , [1, 2, `h//2`, `w//2`]); m = ReduceMax (x, [1]); b = Resize (m, , , [1, 1, `h//2`, `w//2`]); y = Concat <axis = 1> (a, b)",
     "sorted": "y, i = TopK (x, [`w`])",
 }  # fmt: skip
 
@@ -107,6 +123,9 @@ PLAIN = {
     "spread and joined": "m = GlobalAveragePool (x); r = Expand (m, [1, 2, `h`, `w`]); y = Concat <axis = 1> (r, x)",
     "blocks": "r = Reshape (x, [1, 2, `h//2`, 2, `w//2`, 2]); y = ReduceMax (r, [3, 5])",
     "halves that meet": "a = Slice (x, [0], [`w//2`], [3]); p = MaxPool <kernel_shape = [1, 2], strides = [1, 2]> (x); y = Add (a, p)",
+    "two halves": "b = Slice (x, [`w//2`], [`w`], [3]); a = Slice (x, [0], [`w//2`], [3]); y = Mul (b, a)",
+    "a border": "y = Pad (x, [0, 0, 1, 1, 0, 0, 1, 1])",
+    "padded for a kernel": "p = Pad (x, [0, 0, 0, 1, 0, 0, 0, 2]); y = MaxPool <kernel_shape = [1, 4]> (p)",
     "anchors": HALVED + "a = Reshape (x, [1, 2, `h*w`]); b = Reshape (p, [1, 2, `h*w//4`]); c = Concat <axis = 2> (a, b); "
         "d = Add (c, `np.concatenate([grid(h, w).reshape(2, -1), grid(h//2, w//2).reshape(2, -1)], 1)`); "
         "e = Mul (d, `np.repeat([16., 32.], [h*w, h*w//4])`); y, z = Split <axis = 2> (e, [`h*w`, `h*w//4`])",
@@ -124,6 +143,9 @@ def test_what_the_graph_decides_needs_no_word(name, dims):
     [
         ("y = Add (x, `np.linspace(-1, 1, w)`)", "y=ends"),
         ("y = Add (x, `(np.arange(w) + 0.5) / w`)", "y=centres"),
+        ("y = Add (x, `np.arange(w) / w`)", "y=starts"),
+        ("y = Pad (x, [0, 0, 0, 0, 0, 0, 0, `32 - w`])", "y=size32"),
+        ("y = Pad (x, `np.array([0, 0, 0, (32 - w) // 2] * 2)`)", "y=size32"),
         ("y = Add (x, `np.arange(1. - w, 1)`)", "y=last"),
         ("y = Add (x, `np.arange(w) - w / 2`)", "y=middle"),
         ("y = Mul (x, `np.sin(np.arange(w))`)", "y"),
@@ -141,8 +163,7 @@ def test_one_of_several_ways_is_chosen_by_its_name(text, way):
     "text",
     [
         "y = Gather <axis = 3> (x, `np.arange(w)[::-1]`)",
-        "y = AveragePool <kernel_shape = [1, `w`]> (x)",
-        "y = AveragePool <kernel_shape = [1, `w//2`], strides = [1, `w//2`]> (x)",
+        "y = LpPool <kernel_shape = [1, `w//2`], strides = [1, `w//2`]> (x)",
         "y = Conv (x, `np.ones((1, 2, h, w))`)",
         "y = Resize (x, , [1., 1, 1, `224 / 300`])",
         "f = Reshape (x, [2, -1]); y = Gemm <transB = 1, alpha = `1/(h*w)`> (f, f)",
@@ -153,6 +174,41 @@ def test_what_cannot_be_adapted_can_only_be_kept(text):
         textir.dims(written(text, *OLD), x=[1, 2, 8, 12])
     graph = textir.dims(written(text, *OLD), x=[1, 2, 8, 12], keep="*")
     assert_alike(graph, written(text, 8, 12, holds=OLD))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "y = Conv <strides = [1, 2], pads = [0, `w % 2`, 0, 1]> (x, `np.ones((1, 2, 1, 3))`)",
+        "p = Pad (x, [0, 0, 0, `w % 2`, 0, 0, 0, 1]); y = Conv <strides = [1, 2]> (p, `np.ones((1, 2, 1, 3))`)",
+    ],
+)
+def test_same_padding_is_in_doubt_only_if_the_stride_leaves_another_rest(text):
+    assert_alike(textir.dims(written(text, *OLD), x=[1, 2, 8, 14]), written(text, 8, 14))
+    with pytest.raises(textir.Error, match=r"'x_3' from 10 to 13: .* or --adapt"):
+        textir.dims(written(text, *OLD), x=[1, 2, 8, 13])
+    assert_alike(textir.dims(written(text, *OLD), x=[1, 2, 8, 13], adapt="*"), written(text, 8, 13))
+
+
+def test_what_stays_unchecked_is_said():
+    graph = model("""g (float[1,8] x) => (float[1,8] y, int64[1] length) {
+        y = Relu (x)  length = Constant <value = int64[1] {8}> () }""")
+    said = []
+    textir.dims(graph, x=[1, 12], report=said.append)
+    text = " ".join(line.message for line in said)
+    assert "'length' is a constant" in text
+    assert "folded into other numbers" in text
+
+
+@pytest.mark.parametrize("old", [1, 2])
+def test_an_index_into_each_row_follows_the_batch(old):
+    def picking(n):
+        starts = ", ".join(str(5 * row) for row in range(n))
+        return model(f"""g (float[{n},5] x) => (float[{n}] y) <int64[{n}] starts = {{{starts}}}, int64[1] all = {{-1}}> {{
+            best = ArgMax <axis = 1, keepdims = 0> (x)  flat = Reshape (x, all)
+            places = Add (best, starts)  y = Gather (flat, places) }}""")
+
+    assert_alike(textir.dims(picking(old), x=["N", 5]), picking(7))
 
 
 def test_a_square_has_two_sides_to_choose_from():

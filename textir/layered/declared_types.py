@@ -76,6 +76,8 @@ def restate_unsealed(graph: Graph, entries: Mapping[Tensor, Entry]) -> None:
 
 
 class _Restater:
+    """Keeps each declared type that still holds, and infers the others."""
+
     def __init__(self, entries: Mapping[Tensor, Entry], seals: Seals) -> None:
         self._entries, self._seals = entries, seals
         self._claims: dict[Graph, _Claims] = {}

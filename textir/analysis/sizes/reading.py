@@ -50,7 +50,7 @@ def read_size(text: str) -> Size:
         failures = (SyntaxError, ValueError, TypeError, KeyError, ArithmeticError, RecursionError)
         with suppress(*failures), warnings.catch_warnings(action="ignore"):
             size = _term(ast.parse(_TOKEN.sub(_quoted, text.strip()), mode="eval").body)
-            if isinstance(size, Size) and not is_unnamed(size):
+            if isinstance(size, Size) and not (is_unnamed(size) or is_variable(size)):
                 return size
     return named(text)
 

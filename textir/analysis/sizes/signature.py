@@ -47,7 +47,8 @@ class Signature(NamedTuple):
             for name, size in self.sizes.items():
                 if size == dim and name not in self.overruled:
                     return name
-        return declared_form(dim)
+        form = declared_form(dim)
+        return None if form in self.overruled and dim != self.sizes[str(form)] else form
 
 
 def declared_signature(graph: Graph) -> Signature:

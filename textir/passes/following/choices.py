@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Collection, Hashable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from textir.errors import Error, clip, first_few, listing, quoted
 from textir.ir.node import Node
@@ -13,7 +13,7 @@ from textir.ir.tensor import Tensor
 
 #: The way of a constant that stays as it is. Any other way is spelled as what the constant becomes.
 KEEP = ""
-_MOST_SHOWN = 5
+_MOST_SHOWN, _MOST_WAYS = 5, 8
 
 
 class Stuck(Error):
@@ -35,16 +35,21 @@ class Doubt(NamedTuple):
     question: Hashable
 
     def __str__(self) -> str:
-        adapted = [f"{self.name}={way}" for way in self.ways if way != KEEP][:_MOST_SHOWN]
+        adapted = [f"{self.name}={way}" for way in self.ways if way != KEEP][:_MOST_WAYS]
         words = [f"--keep {_word(self.name)}"] * (KEEP in self.ways)
         words += [f"--adapt {_word(word if adapted[1:] else self.name)}" for word in adapted]
         held = "" if self.name == _result(self.node) else f"{quoted(self.name)} in "
         place = f"{held}the {clip(self.node.op)} {quoted(_result(self.node))}"
-        return f"{place} {self.claim}: give {' or '.join(words)}"
+        limit = ", and cannot be adapted" * (not adapted)
+        return f"{place} {self.claim}{limit}: give {' or '.join(words)}"
 
 
 def _result(node: Node) -> str:
     return next((tensor.name for tensor in node.outputs if tensor.name), node.label)
+
+
+def _spelled(held: object) -> str:
+    return f"[{','.join(map(str, held))}]" if isinstance(held, list) else str(held)
 
 
 def _word(text: str) -> str:
@@ -104,6 +109,13 @@ class Choices:
         if count > 1:
             self.asked.append((question, count, self.step))
         return min(self.answers.get(question, 0), count - 1)
+
+    def ask(self, node: Node, slot: int | None, held: object, ways: list[Any]) -> Any:
+        """Return what some numbers are to become; None to keep them. Later nodes may decide."""
+        named = {_spelled(way).replace(" ", ""): way for way in ways}
+        claim = f"has {_spelled(held)}, which may stand for {' or '.join(named) or 'an old size'}"
+        constant = None if slot is None else node.input(slot)
+        return named.get(self.way(node, constant, claim, [KEEP, *named], (node.op, str(held))))
 
     def way(
         self,

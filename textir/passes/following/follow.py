@@ -91,6 +91,8 @@ def follow(
     counts = Counter(node.op for node in walker.builder.repairs)
     kinds = ", ".join(f"{count:,} {clip(op)}" for op, count in counts.most_common())
     repaired = f"repaired {plural(counts.total(), 'node')}: {kinds}"
+    if walker.tracker.change.lengths:
+        said.append("a size that was folded into other numbers, as in 0.3 * W, is not found")
     for line in [repaired if counts else "nothing needed a repair", *said]:
         report(note(line))
     if random:
@@ -100,8 +102,11 @@ def follow(
 
 
 def refusal(dims: Collection[ChangedDim]) -> str:
-    verb = "free" if all(dim.pinned is None for dim in dims) else "change"
-    return f"cannot {verb} {listing(dim.name for dim in dims)}"
+    if all(dim.pinned is None for dim in dims):
+        return f"cannot free {listing(dim.name for dim in dims)}"
+    # The user has not seen the names that these dims get.
+    changes = [f"{quoted(d.name)} from {d.old} to {d.pinned or 'any size'}" for d in dims]
+    return f"cannot change {', '.join(first_few(changes, _MOST_WARNINGS))}"
 
 
 def _hint(dims: list[ChangedDim]) -> str:
@@ -131,3 +136,5 @@ def _name_outputs(
             report(
                 warning(f"the output {quoted(tensor.name)} has no row for each row of the batch")
             )
+        elif tracker.constant(tensor) is not None:
+            report(warning(f"the output {quoted(tensor.name)} is a constant, and stays as it was"))

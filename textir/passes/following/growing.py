@@ -92,8 +92,10 @@ class Grower:
             shape = [even.get(axis, 1) for axis in range(len(tracker.dims(tensor)))]
             name = f"{tensor.name}_expanded"
             return row if broadcasts else build.emit("Expand", row, build.joined(shape), name=name)
-        if values is not None and lengths == wanted and (more := continued(build, tensor, wanted)):
-            return more
+        # Integers may count the rows, to pick from each. A run shows whether they do.
+        if values is not None and (lengths == wanted or values.dtype.kind == "i"):
+            if more := continued(build, tensor, wanted):
+                return more
         for axis, size in wanted.items():
             if size in tracker.layouts and (values is not None or axis not in lengths):
                 return self.grown(self._in_parts(tensor, axis, size), _without(wanted, {axis: 0}))

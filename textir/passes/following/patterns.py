@@ -43,7 +43,7 @@ def _ramp(
     if (np.abs(exact - rebuilt) > error * np.abs(exact).max()).any():
         return None
     # Only a count in whole steps, away from 0, surely goes on from its first value.
-    ways = [] if is_whole else ["ends", "centres"]
+    ways = [] if is_whole else ["ends", "starts", "centres"]
     ways += ["last", "middle"] * any((first * step < 0).any() for step in steps.values())
     claim = "goes up in even steps, which may depend on the old size"
     way = ways and build.choices.way(build.node, build.source(tensor), claim, [KEEP, *ways])

@@ -13,12 +13,13 @@ from textir.analysis.sizes.layout_rules import OPEN_ENDS, slice_bounds
 from textir.ir.dtypes import INT64
 from textir.ir.node import Node
 from textir.ir.tensor import Tensor, Variable
-from textir.operators.traits import CONVOLUTIONS, POOLING, RECURRENT, Role, role
+from textir.operators.traits import CONVOLUTIONS, RECURRENT, Role, role
 from textir.passes.following.building import Entry, RepairBuilder
-from textir.passes.following.choices import KEEP, Stuck
+from textir.passes.following.choices import Stuck
 from textir.passes.following.growing import SIZED_BY, Grower
-from textir.passes.following.numbers import SizeNumbers
+from textir.passes.following.numbers import EVERYDAY, SizeNumbers
 from textir.passes.following.placing import Regrouping
+from textir.passes.following.windows import WindowRepairer
 
 
 class Repairer:
@@ -27,12 +28,17 @@ class Repairer:
     def __init__(self, builder: RepairBuilder, grower: Grower, numbers: SizeNumbers) -> None:
         self._build, self._grow, self._numbers = builder, grower, numbers
         self._tracker, self._choices = builder.tracker, builder.choices
+        #: What a place on an axis may stand for, so that all who use it get the same answer.
+        self._places: dict[tuple[str, Term, int], list[Term]] = {}
+        windows = WindowRepairer(builder)
         self._rules: dict[str, Callable[[Node, list[Term]], list[Term] | None]] = {
             **dict.fromkeys(RECURRENT, self._recurrent),
             **dict.fromkeys(SIZED_BY, self._generator),
             **dict.fromkeys(("Gather", "GatherND", "ScatterND"), self._lookup),
-            **dict.fromkeys(("AveragePool", "MaxPool", "LpPool", *CONVOLUTIONS), self._window),
+            **dict.fromkeys(("GatherElements", "ScatterElements"), self._elements),
+            **dict.fromkeys(("AveragePool", "MaxPool", "LpPool", *CONVOLUTIONS), windows.window),
             **dict.fromkeys(("Reshape", "Flatten"), self._reshape),
+            "Pad": windows.pad,
             "Resize": self._resize,
             "Slice": self._slice,
             "Split": self._split,
@@ -48,51 +54,17 @@ class Repairer:
         self._grow.tie(node)
         return dims
 
-    def _old_result(self, node: Node) -> list[int]:
-        shape = self._tracker.before.shape(node.outputs[0]) or ()
-        return [dim if isinstance(dim, int) else 0 for dim in shape]
-
     def _length(self, old: int, axis: int, like: Term = 0) -> Term | None:
         """Return a length that was this number: best of the variables of `like`, at this axis."""
         seen = self._numbers.seen.get(old, {})
         fitting = [size for size in seen if variables(size) == variables(like) or like == 0]
         return min(fitting, key=lambda size: seen[size] != axis, default=None)
 
-    def _ask(self, node: Node, slot: int | None, held: object, ways: list[Any]) -> Any:
-        """Return what some numbers are to become; None to keep them. Later nodes may decide."""
-        spelled = {_spelled(way).replace(" ", ""): way for way in ways}
-        claim = f"has {_spelled(held)}, which may stand for {' or '.join(spelled) or 'an old size'}"
-        question = node.op, str(held)
-        return spelled.get(
-            self._choices.way(
-                node, None if slot is None else node.input(slot), claim, [KEEP, *spelled], question
-            )
-        )
-
     def _recurrent(self, node: Node, source: list[Term]) -> None:
         lengths = self._build.array(node.inputs[4]) if node.input(4) else None
         if lengths is not None and any(map(self._tracker.follows, source)):
             if (lengths == self._tracker.old(source[node.attrs.get("layout", 0)])).all():
                 self._build.replace(node, 4, Variable.empty(), f"lengths {lengths.tolist()}")
-
-    def _window(self, node: Node, source: list[Term]) -> None:
-        """Exporters write an adaptive pool as one whose kernel is the image, or a share of it."""
-        tracker, attrs, counts = self._tracker, node.attrs, self._old_result(node)[2:]
-        kernel = attrs.get("kernel_shape") or tracker.old_dims(node.input(1))[2:]
-        if any(map(tracker.follows, source[2:])) and "output_shape" in attrs:
-            self._ask(node, None, attrs["output_shape"], [])
-        most = math.inf if node.op in POOLING else 1  # large patches are weights, and common
-        if any(attrs.get("pads", ())) or not any(
-            tracker.follows(size) and tracker.old(size) == side * count and most >= count < side
-            for size, side, count in zip(source[2:], kernel, counts, strict=False)
-        ):
-            return
-        if node.op in POOLING and math.prod(counts) == len(node.outputs) == 1:
-            self._build.repairs[node] = f"the fixed kernel {kernel}"
-            node.op, node.forms = f"Global{node.op}", None
-            node.attrs = {name: value for name, value in attrs.items() if name == "p"}
-        elif node.op != "ConvTranspose":
-            self._ask(node, None, f"the kernel {_spelled(kernel)}", [])
 
     def _squeeze(self, node: Node, source: list[Term]) -> None:
         """Without axes, it would also remove a freed dim whenever that is 1."""
@@ -120,7 +92,7 @@ class Repairer:
             entries = tracker.entries(node.inputs[1])
         elif node.op == "Range":
             is_fixed = all(tensor in tracker.after.values for tensor in node.inputs)
-            entries = self._old_result(node) if is_fixed else []
+            entries = self._tracker.old_result(node) if is_fixed else []
         given, wanted = [1] * len(entries) + (source if node.op in ("Expand", "Tile") else []), {}
         for axis, entry in enumerate(entries, -len(entries)):
             if isinstance(entry, int) and entry > 1 and given[axis] == 1:
@@ -130,13 +102,13 @@ class Repairer:
         if (
             wanted
             and node.inputs[slot] not in tracker.measured
-            and self._ask(node, slot, entries, [adapted])
+            and self._choices.ask(node, slot, entries, [adapted])
         ):
             self._grow.resize(node, wanted)
 
     def _sized(self, node: Node, source: list[Term]) -> None:
         """Any other operator may be given a length too, as TopK and OneHot are."""
-        for slot in range(len(node.inputs)) if node.op != "Pad" else ():
+        for slot in range(len(node.inputs)):
             entries = (
                 self._tracker.entries(node.inputs[slot]) if role(node, slot) is Role.SIZE else []
             )
@@ -146,11 +118,11 @@ class Repairer:
                 if size and (size in source or is_variable(size)):
                     changes[index] = size
             adapted = [changes.get(index, entry) for index, entry in enumerate(entries)]
-            if changes and self._ask(node, slot, entries, [adapted]):
+            if changes and self._choices.ask(node, slot, entries, [adapted]):
                 self._build.set_entries(node, slot, changes, "sizes")
 
     def _reshape(self, node: Node, source: list[Term]) -> list[Term] | None:
-        tracker, sizes = self._tracker, self._old_result(node)
+        tracker, sizes = self._tracker, self._tracker.old_result(node)
         if not any(map(tracker.follows, source)):
             return None
         if node.op == "Flatten":
@@ -191,7 +163,7 @@ class Repairer:
         scales = tracker.constant(node.input(2) or node.input(1)) if not entries else None
         for axis, scale in zip(axes, () if scales is None else scales.tolist(), strict=False):
             if tracker.follows(source[axis]) and round(scale * 120, 3) % 1:  # as 224/300 is
-                self._ask(node, None, f"the scale {scale:g}", [])
+                self._choices.ask(node, None, f"the scale {scale:g}", [])
         for index, (axis, entry) in enumerate(zip(axes, entries, strict=False)):
             dim, is_image = source[axis], axis >= len(source) - 2
             if not isinstance(entry, int) or not tracker.old(dim):
@@ -210,7 +182,7 @@ class Repairer:
         )
         if unsure and is_back:
             sure |= {} if self._choices.guess(str(entries), 2) else unsure
-        elif unsure and self._ask(node, 3, entries, [adapted]):
+        elif unsure and self._choices.ask(node, 3, entries, [adapted]):
             sure |= unsure
         self._build.set_entries(node, 3, sure, "sizes")
 
@@ -228,12 +200,15 @@ class Repairer:
         ways = [size - (old - place)] * (2 * place > old or place == old - 1 > 0)
         if abs(place) > 1 and (2 * abs(place) in (old, old - 1) or 3 * place in (old, 2 * old)):
             ways += [size * place // old if 2 * place != old - 1 else size // 2]
+        elif place > EVERYDAY and any(place * n % old == 0 for n in (4, 10)):
+            ways += [size * place // old]
         if 2 * -place > old > 2:
             ways += [old + place]
         length = self._length(place, 0, size) or self._length(place, 0)
         if length and node.op == "Slice" and (ways or (is_variable(length) and place > 1)):
             ways = [length, *(way for way in ways if way != length)]
-        chosen: Term | None = self._ask(node, slot, place, ways) if ways else None
+        ways = self._places.setdefault((node.op, size, place), ways)
+        chosen: Term | None = self._choices.ask(node, slot, place, ways) if ways else None
         return chosen
 
     def _slice(self, node: Node, source: list[Term]) -> None:
@@ -242,6 +217,12 @@ class Repairer:
         cuts = slice_bounds(node, [None, *map(tracker.after.entries_or_atoms, node.inputs[1:])])
         for index, (axis, *places, step) in enumerate(cuts or () if source else ()):
             size, old = source[axis], tracker.old(source[axis])
+            if step == 1 and self._is_centred(size, *places):
+                start, end = (size - old) // 2 + places[0], (size - old) // 2 + places[1]
+                ways = [[start, end], [places[0], size - places[0]]]
+                if chosen := self._choices.ask(node, 2, places, ways):
+                    changes[0][index], changes[1][index] = chosen
+                continue
             for side, place in enumerate(places):
                 if not (tracker.follows(size) and isinstance(place, int) and isinstance(step, int)):
                     continue
@@ -262,6 +243,12 @@ class Repairer:
             build.set_entries(node, 2, changes[1], "ends")
             for slot, tensor in enumerate(node.inputs[1:], 1):  # all bounds have one type
                 build.replace(node, slot, build.cast(tensor, INT64) if tensor.name else tensor)
+
+    def _is_centred(self, size: Term, start: Term, end: Term) -> bool:
+        """Whether a cut may be a crop of a fixed size, as well as the removal of a border."""
+        is_length = self._tracker.follows(size) and not self._tracker.has_batch(size)
+        is_wide = isinstance(start, int) and isinstance(end, int) and 1 < start < end
+        return is_length and is_wide and start + end == self._tracker.old(size)
 
     def _split(self, node: Node, source: list[Term]) -> None:
         tracker, build = self._tracker, self._build
@@ -306,6 +293,14 @@ class Repairer:
             updated = [*tracker.dims(node.inputs[1])[:-1], *source[depth:]]
             self._grow.operand(node, 2, dict(enumerate(updated)))
 
+    def _elements(self, node: Node, source: list[Term]) -> None:
+        self._grow.tie(node)
+        size = source[node.attrs.get("axis", 0)] if source else 0
+        values = self._tracker.constant(node.inputs[1])
+        if values is not None and values.size and self._tracker.follows(size):
+            if not self._tracker.has_batch(size):
+                self._fixed_index(node, size, values, True)
+
     def _index(self, node: Node, size: Term, coordinate: Any) -> None:
         """Extend indices that run along a changing axis. `coordinate` picks it in an N-d index."""
         tracker, build, factors = self._tracker, self._build, self._tracker.factors(size)
@@ -313,6 +308,10 @@ class Repairer:
             indices, stride = node.inputs[1], math.prod(factors[place + 1 :])
             dims = tracker.dims(indices)[: None if coordinate is None else -1]
             is_known = tracker.follows(factor) and tracker.old(factor)
+            if is_known and tracker.has_batch(factor) and not place and factor in dims:
+                # Each row may have an index into itself, whose offset the exporter took for 0.
+                if self._choices.guess(("offsets", *dims), 2):
+                    self._add_offsets(node, factor, dims.index(factor), stride, coordinate)
             if not is_known or any(variables(factor) & variables(dim) for dim in dims):
                 continue
             values = tracker.constant(indices)
@@ -328,21 +327,23 @@ class Repairer:
             elif along and not place:
                 question = "index", *map(tracker.old, dims)
                 axis = along[self._choices.guess(question, len(along))]
-                offsets = build.positions(factor, axis, len(tracker.dims(indices)))
-                offsets = offsets if stride == 1 else build.emit("Mul", offsets, build.size(stride))
-                offsets = offsets if coordinate is None else build.emit("Mul", offsets, coordinate)
-                offsets = build.cast(offsets, tracker.before.types[indices].elem_type)
-                build.replace(node, 1, build.emit("Add", build.first_row(indices, axis), offsets))
+                build.replace(node, 1, build.first_row(indices, axis))
+                self._add_offsets(node, factor, axis, stride, coordinate)
+
+    def _add_offsets(self, node: Node, rows: Term, axis: int, stride: Term, place: Any) -> None:
+        """Make the indices along an axis point into one row of the batch after another."""
+        build, indices = self._build, node.inputs[1]
+        offsets = build.positions(rows, axis, len(self._tracker.dims(indices)))
+        offsets = offsets if stride == 1 else build.emit("Mul", offsets, build.size(stride))
+        offsets = offsets if place is None else build.emit("Mul", offsets, place)
+        offsets = build.cast(offsets, self._tracker.before.types[indices].elem_type)
+        build.replace(node, 1, build.emit("Add", indices, offsets))
 
     def _fixed_index(self, node: Node, size: Term, values: Any, is_plain: bool) -> None:
         last, build = int(max(values.flat, key=abs)), self._build
-        if values.size == 1 and is_plain:
+        if is_plain and (values == last).all():
             if (moved := self._position(node, 1, size, last)) is not None:
-                new: Tensor = build.emit("Reshape", build.size(moved), list(values.shape))
+                new: Tensor = build.emit("Expand", build.count(moved), list(values.shape))
                 build.replace(node, 1, new, f"position {last}")
         elif 2 * abs(last) >= self._tracker.old(size):
-            self._ask(node, 1, f"indices up to {last}", [])
-
-
-def _spelled(held: object) -> str:
-    return f"[{','.join(map(str, held))}]" if isinstance(held, list) else str(held)
+            self._choices.ask(node, 1, f"indices up to {last}", [])

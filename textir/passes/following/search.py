@@ -19,6 +19,8 @@ from textir.runtime.evaluate import Evaluator
 Answers = dict[Hashable, int]
 #: How many passes may get no further than the best, how many are run, and how many test doubts.
 _MAX_PASSES, _MAX_RUNS, _MAX_RIVALS = 12, 3, 48
+#: How many other answers are tried together with one that gets stuck.
+_MAX_ALLIES = 3
 
 
 class Attempt(NamedTuple):
@@ -59,15 +61,25 @@ class RepairSearch:
         while isinstance(best.error, Doubtful):
             choices = best.walker.choices
             for question, index in islice(dict.fromkeys(self._rivals(choices)), _MAX_RIVALS):
-                with transaction() as edit:
-                    rival = self._attempt({**choices.answers, question: index}, None)
-                    edit.roll_back()
-                if isinstance(rival.error, Stuck):
+                if self._is_ruled_out({**choices.answers, question: index}, {question}):
                     self._refuted.add((question, index))
             if doubts := self._open_doubts(choices):
                 return best._replace(error=Doubtful(describe_doubts(doubts)))
             best = self._with_guesses(dict(choices.answers), confirm)
         return best
+
+    def _is_ruled_out(self, answers: Answers, given: set[Hashable], reached: int = 0) -> bool:
+        """Whether some answers get stuck, even if the last doubts before that go along."""
+        with transaction() as edit:
+            walker, error, step = self._attempt(answers, None)
+            edit.roll_back()
+        if not isinstance(error, Stuck) or step <= reached:
+            return isinstance(error, Stuck)
+        others = dict.fromkeys(self._rivals(walker.choices)[::-1])
+        return all(
+            self._is_ruled_out(answers | {question: index}, given | {question}, step)
+            for question, index in [pair for pair in others if pair[0] not in given][:_MAX_ALLIES]
+        )
 
     def _rivals(self, choices: Choices, *doubts: Doubt) -> list[tuple[Hashable, int]]:
         """Return the other answers to the doubts' questions that may be right too."""

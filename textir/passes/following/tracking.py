@@ -74,6 +74,9 @@ class Tracker:
     def probe(self, size: Term) -> Term:
         return substitute(size, self.change.probes[0])
 
+    def pinned(self, size: Term) -> Term:
+        return substitute(size, self.change.pinned)
+
     def follows(self, size: Term) -> bool:
         return not self._changing.isdisjoint(variables(size))
 
@@ -92,6 +95,10 @@ class Tracker:
 
     def old_dims(self, tensor: Tensor | None) -> list[int]:
         return [self.old(dim) for dim in self.dims(tensor)]
+
+    def old_result(self, node: Node) -> list[int]:
+        shape = self.before.shape(node.outputs[0]) or ()
+        return [dim if isinstance(dim, int) else 0 for dim in shape]
 
     def factors(self, size: Term) -> tuple[Term, ...]:
         layout = self.layouts.get(size)
