@@ -85,6 +85,8 @@ DOUBTFUL = {
     "adaptive pool": "y = AveragePool <kernel_shape = [`h//2`, `w//2`], strides = [`h//2`, `w//2`]> (x)",
     "pool of rows": "y = MaxPool <kernel_shape = [1, `w`]> (x)",
     "two that must agree": "a = Resize (x, , , [1, 2, `h//2`, `w//2`]); m = ReduceMax (x, [1]); b = Resize (m, , , [1, 1, `h//2`, `w//2`]); y = Concat <axis = 1> (a, b)",
+    "spectrum": "u = Unsqueeze (x, [4]); y = DFT <axis = 3> (u, `w`)",
+    "diagonal of a mask": "y = Trilu <upper = 0> (x, `-w`)",
     "sorted": "y, i = TopK (x, [`w`])",
 }  # fmt: skip
 
@@ -124,6 +126,8 @@ PLAIN = {
     "blocks": "r = Reshape (x, [1, 2, `h//2`, 2, `w//2`, 2]); y = ReduceMax (r, [3, 5])",
     "halves that meet": "a = Slice (x, [0], [`w//2`], [3]); p = MaxPool <kernel_shape = [1, 2], strides = [1, 2]> (x); y = Add (a, p)",
     "two halves": "b = Slice (x, [`w//2`], [`w`], [3]); a = Slice (x, [0], [`w//2`], [3]); y = Mul (b, a)",
+    "normalized whole": "y = LayerNormalization <axis = 2> (x, `np.ones((h, w))`)",
+    "first row filled": "n = Shape (x); s = ScatterElements (n, [2], [1]); i = Expand (0, s); v = Expand (9., s); y = ScatterElements <axis = 2> (x, i, v)",
     "a border": "y = Pad (x, [0, 0, 1, 1, 0, 0, 1, 1])",
     "padded for a kernel": "p = Pad (x, [0, 0, 0, 1, 0, 0, 0, 2]); y = MaxPool <kernel_shape = [1, 4]> (p)",
     "anchors": HALVED + "a = Reshape (x, [1, 2, `h*w`]); b = Reshape (p, [1, 2, `h*w//4`]); c = Concat <axis = 2> (a, b); "
@@ -247,3 +251,9 @@ def test_a_range_in_shares_of_the_size_is_in_doubt():
     graph = written("r = Range (0., 0.999, `1 / w`); y = Add (x, r)", *OLD)
     with pytest.raises(textir.Error, match="step that may depend on the old size"):
         textir.dims(graph, x=[1, 2, 8, 12])
+
+
+def test_two_operands_that_must_both_adapt():
+    text = "a = MaxPool <kernel_shape = [1, `w`], strides = [1, `w`]> (x); "
+    text += "b = MaxPool <kernel_shape = [`h`, 1], strides = [`h`, 1]> (x); y = Add (a, b)"
+    assert_alike(textir.dims(written(text, *OLD), x=[1, 2, "H", "W"]), written(text, 12, 14))

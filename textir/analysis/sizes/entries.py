@@ -222,6 +222,12 @@ def _from_entries(given: KnownOperands, operands: list[Any], shape: tuple[int, .
             return np.concatenate(operands, given.attr("axis"))
         case "Gather":
             return np.take(first, _numbers(operands[1]), given.attr("axis", 0))
+        case "ScatterElements" | "ScatterND" if first.ndim == 1:
+            if given.attr("reduction", "none") != "none":
+                raise ValueError
+            changed = first.copy()
+            changed[_numbers(operands[1]).item()] = operands[2].item()
+            return changed
         case "Slice":
             return _slice(given, operands)
         case "Range":

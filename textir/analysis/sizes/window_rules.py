@@ -141,12 +141,15 @@ def _scaled(given: KnownOperands, dim: Term, scale: float) -> Term:
 @shape_rule("DFT", may_deviate=True)
 def _transformed(given: KnownOperands) -> Dims:
     """ONNX may keep the signal's length where it does not know the one that is asked for."""
-    dims, node = list(given.inferred), given.node
-    if node.input(1) is None or given.is_constant(1):
-        return dims
-    axis = given.array(2).item() if node.input(2) else given.attr("axis")
-    axes = (1, len(dims) - 2) if axis is None else (axis % len(dims),)  # by opset
-    return [None if place in axes else dim for place, dim in enumerate(dims)]
+    dims, node = given.shape(0), given.node
+    axis = given.attr("axis", 1 if given.facts.opset < 20 else -2)
+    axis = int(given.entries(2)[0]) if node.input(2) else axis
+    is_half, is_inverse = given.attr("onesided"), given.attr("inverse")
+    is_real = is_half and is_inverse
+    whole = 2 * (dims[axis] - 1) if is_real else dims[axis]
+    length = given.entries(1)[0] if node.input(1) else whole
+    dims[axis], dims[-1] = length // 2 + 1 if is_half and not is_real else length, 2 - bool(is_real)
+    return dims
 
 
 @shape_rule("STFT")

@@ -203,14 +203,16 @@ class RepairBuilder:
         is_plain = self.stored(sizes) and all(isinstance(entry, int) for entry in entries)
         is_own = list(sizes.readers.values()) == [1] and sizes not in self.shared
         if is_plain and is_own and sizes not in self._replaced and held.dtype == np.int64:
-            data = TensorData.from_array(np.array(entries, np.int64))
+            data = TensorData.from_array(np.array(entries, np.int64).reshape(held.shape))
             store(sizes, data)
             for facts in self.tracker.both:
                 facts.drop(sizes)
                 facts.learn(sizes, data)
             self.repairs.setdefault(node, f"the fixed {what} {held.tolist()}")
         else:
-            self.replace(node, slot, self.joined(entries, sizes), f"{what} {held.tolist()}")
+            new = self.joined(entries, sizes)
+            new = new if held.ndim else self.emit("Reshape", new, [])
+            self.replace(node, slot, new, f"{what} {held.tolist()}")
 
     def replace(self, node: Node, slot: int, new: Tensor, what: str = "") -> None:
         old = node.inputs[slot]

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from textir.analysis.sizes.algebra import Size, Term, is_variable, named
+from textir.analysis.sizes.algebra import Size, Term, is_variable, named, substitute
 from textir.analysis.sizes.demands import AT_LEAST, EQUAL, Demand
 from textir.analysis.sizes.input_demands import InputDemands
 from textir.analysis.sizes.reading import is_name
@@ -53,6 +53,8 @@ class InputChange:
         self.dims, self.batch = dims, next((dim for dim in dims if dim.is_batch), None)
         self.lengths = [dim for dim in dims if not dim.is_batch]
         self.shapes: dict[Tensor, list[Term]] = {}
+        #: The dims that the graph wants to be a size of the others, as a mask's length is.
+        self.tied: dict[Any, Term] = {}
         self.labels: dict[Dim, Size] = dict(signature.sizes.items())
         self.old_sizes: dict[Any, int] = {dim.variable: dim.old for dim in dims}
         changed = {place: dim.variable for dim in dims for place in dim.axes}
@@ -75,6 +77,13 @@ class InputChange:
         shrunk = {dim.variable: dim.old // 2 for dim in self.lengths if dim.old > 1}
         #: Other sizes, at which the model should work. Lengths may have to stay within a table.
         self.probes = [self.old_sizes | grown | more | self.pinned for more in ({}, shrunk)]
+
+    def tie(self, variable: Term, size: Term) -> None:
+        """Put a size in the place of an input's dim."""
+        value = {variable: size}
+        self.tied = {v: substitute(s, value) for v, s in self.tied.items()} | value
+        self.shapes = {t: [substitute(d, value) for d in s] for t, s in self.shapes.items()}
+        self.lengths = [dim for dim in self.lengths if dim.variable != variable]
 
     def describe_pinned(self, among: Collection[str]) -> str:
         sizes = [f"{clip(name)} = {size}" for name, size in self.pinned.items() if name in among]

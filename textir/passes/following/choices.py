@@ -21,7 +21,7 @@ class Stuck(Error):
 
     def __init__(self, node: Node, reason: str, is_final: bool = False) -> None:
         super().__init__(f"{quoted(_result(node))} ({clip(node.op)}) {reason}")
-        self.is_final = is_final
+        self.node, self.is_final = node, is_final
 
 
 class Doubt(NamedTuple):

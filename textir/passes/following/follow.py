@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack, suppress
 
 from textir.analysis.calls import Calls
 from textir.analysis.sizes.facts import Facts
 from textir.analysis.sizes.given import NOT_KNOWN
+from textir.analysis.sizes.reading import name_of, read_size
 from textir.diagnostics import Reporter, note, warning
 from textir.errors import Error, clip, first_few, listing, plural, quoted
 from textir.ir.graph import Graph
@@ -28,6 +30,7 @@ from textir.sampling.given import Feed
 #: Gives the inputs new shapes, or with None all that the user asked for, and infers the rest.
 Restate = Callable[[Mapping[Tensor, Shape] | None], None]
 _MOST_WARNINGS = 5
+_POSITIONS = re.compile("pos|cos|offset", re.IGNORECASE)
 
 
 class Unrunnable(Error):
@@ -78,7 +81,7 @@ def follow(
             trials = Trials(graph, dims, stack)
         except Error as reason:
             raise Unrunnable(str(reason)) from None
-        random = random_node(graph)
+        random, hidden = random_node(graph), list(_hidden_positions(graph, dims))
         walker, error, _ = RepairSearch(graph, _change(graph, dims, trials.sample), rulings).run(
             confirm
         )
@@ -97,8 +100,44 @@ def follow(
         report(note(line))
     if random:
         report(warning(f"the values are unchecked, since {quoted(random.label)} is random"))
+    for line in [*hidden, *_cautions(graph, walker.tracker)]:
+        report(warning(line))
     for line in first_few(list(dict.fromkeys(walker.builder.warnings)), _MOST_WARNINGS):
         report(warning(line))
+
+
+def _cautions(graph: Graph, tracker: Tracker) -> Iterator[str]:
+    """Yield the dims that are tied to others, and the pictures that have not followed."""
+    change = tracker.change
+    for variable, size in change.tied.items():
+        if read_size(name := name_of(variable)) != size:
+            yield f"{clip(name)} must be {tracker.pinned(size)}"
+    olds = {dim.old for dim in change.lengths}
+    for tensor in graph.outputs if len(change.lengths) > 1 else ():
+        if set(dims := tracker.dims(tensor)[-2:]) == olds and len(dims) == 2 and 1 not in olds:
+            yield f"the output {quoted(tensor.name)} stays at the old size, {dims[0]} x {dims[1]}"
+
+
+def _hidden_positions(graph: Graph, dims: list[ChangedDim]) -> Iterator[str]:
+    """What was worked out for one position, or for those after a cache, looks like any weight."""
+    inputs = {tensor.name: tensor for tensor in true_inputs(graph)}
+    for dim in (dim for dim in dims if not dim.is_batch):
+        label = clip(dim.name)
+        if dim.old == 1:
+            yield f"{label} was 1, so positions and masks that were made for it stay"
+        elif not any(map(_POSITIONS.search, inputs)):
+            if all(_is_cache(inputs[name], axis) for name, axis in dim.axes):
+                yield f"if {label} is a cache's length, positions may still start at {dim.old}"
+
+
+def _is_cache(tensor: Tensor, axis: int) -> bool:
+    """Whether an input is only extended along an axis, and never measured."""
+    return bool(tensor.readers) and all(
+        node.op == "Concat"
+        and node.inputs[0] is tensor
+        and node.attrs["axis"] in (axis, axis - len(tensor.shape or ()))
+        for node in tensor.readers
+    )
 
 
 def refusal(dims: Collection[ChangedDim]) -> str:

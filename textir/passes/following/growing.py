@@ -76,7 +76,8 @@ class Grower:
     def _grow(self, tensor: Tensor, wanted: Wanted, broadcasts: bool) -> Tensor:
         build, tracker = self._build, self._tracker
         if any(tensor is other for other in build.model.inputs) and not build.stored(tensor):
-            raise Stuck(build.node, f"also needs the input {quoted(tensor.name)} freed", True)
+            need = f"also needs the input {quoted(tensor.name)} freed"
+            raise Stuck(build.node, self._clash(tensor, wanted) or need, True)
         values = build.array(tensor)
         lengths = {axis: size for axis, size in wanted.items() if not tracker.has_batch(size)}
         if values is None:
@@ -98,12 +99,21 @@ class Grower:
                 return more
         for axis, size in wanted.items():
             if size in tracker.layouts and (values is not None or axis not in lengths):
-                return self.grown(self._in_parts(tensor, axis, size), _without(wanted, {axis: 0}))
+                return self.grown(self._in_parts(tensor, axis, wanted), _without(wanted, {axis: 0}))
         return self._cut(tensor, wanted)
 
-    def _in_parts(self, tensor: Tensor, axis: int, size: Term) -> Tensor:
+    def _clash(self, tensor: Tensor, wanted: Wanted) -> str:
+        """Say that an axis of some data does change, but to another size than is wanted."""
+        tracker = self._tracker
+        for axis, size in wanted.items() if tensor in tracker.from_data else ():
+            if tracker.follows(dim := tracker.dims(tensor)[axis]):
+                place = f"axis {axis} of {quoted(tensor.name)}"
+                return f"needs {tracker.pinned(size)} in {place}, not {tracker.pinned(dim)}"
+        return ""
+
+    def _in_parts(self, tensor: Tensor, axis: int, wanted: Wanted) -> Tensor:
         """Grow an axis that several were merged or joined into, as those."""
-        build, tracker = self._build, self._tracker
+        build, tracker, size = self._build, self._tracker, wanted[axis]
         (parts, is_sum), values = tracker.layouts[size], build.array(tensor)
         olds, dims = list(map(tracker.old, parts)), tracker.dims(tensor)
         if is_sum and values is None:
@@ -111,7 +121,9 @@ class Grower:
         if is_sum and values is not None:
             pieces = np.split(values, list(accumulate(olds[:-1])), axis)
             pairs = zip(pieces, parts, strict=True)
-            grown = [self.grown(build.constant(v, tensor), {axis: part}) for v, part in pairs]
+            grown = [
+                self.grown(build.constant(v, tensor), wanted | {axis: part}) for v, part in pairs
+            ]
             return build.emit("Concat", *grown, name=tensor.name, axis=axis)
         shape = [*dims[:axis], *olds, *dims[axis + 1 :]]
         if values is None:
@@ -124,6 +136,8 @@ class Grower:
     def _cut(self, tensor: Tensor, wanted: Wanted) -> Tensor:
         """A table with a row for each position serves any length up to its own."""
         build, tracker, table = self._build, self._tracker, quoted(self._build.source(tensor).name)
+        if clash := self._clash(tensor, wanted):
+            raise Stuck(build.node, clash)
         for size in wanted.values():
             old = tracker.old(size)
             if tracker.has_batch(size):

@@ -19,7 +19,7 @@ from textir.passes.following.building import RepairBuilder
 from textir.passes.following.choices import KEEP
 
 _SUMS = {"ReduceSum", "ReduceL1", "ReduceL2", "ReduceSumSquare", "ReduceLogSum", "Einsum", "DFT"}
-_BOUNDING = COMPARISONS | {"Clip", "Min", "Max", "Where"}
+_BOUNDING = COMPARISONS | {"Clip", "Min", "Max", "Where", "Trilu"}
 _ARITHMETIC = (BROADCASTING | _BOUNDING) - {"Pow"}
 _ATTRIBUTES = {"Clip": "max", "Gemm": "alpha"}
 #: Activations and attention have small factors of their own, such as 6 and 1/8.

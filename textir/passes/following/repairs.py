@@ -108,13 +108,20 @@ class Repairer:
 
     def _sized(self, node: Node, source: list[Term]) -> None:
         """Any other operator may be given a length too, as TopK and OneHot are."""
+        like: Term = 0
+        if source and node.op in ("DFT", "TopK"):  # of a square, the side that it works along
+            (axis,) = self._tracker.entries(node.input(2)) or [node.attrs.get("axis", -1)]
+            like = source[axis]
         for slot in range(len(node.inputs)):
             entries = (
                 self._tracker.entries(node.inputs[slot]) if role(node, slot) is Role.SIZE else []
             )
             changes: dict[int, Entry] = {}
             for index, entry in enumerate(entries):
-                size = self._length(entry, index - len(entries)) if entry != 1 else None
+                place = index - len(entries)
+                size = entry != 1 and (
+                    self._length(entry, place, like) or self._length(entry, place)
+                )
                 if size and (size in source or is_variable(size)):
                     changes[index] = size
             adapted = [changes.get(index, entry) for index, entry in enumerate(entries)]

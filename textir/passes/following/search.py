@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
-from itertools import islice
+from itertools import combinations, islice
 from typing import NamedTuple
 
 from textir.errors import Error
@@ -54,6 +54,19 @@ class RepairSearch:
 
     def run(self, confirm: Callable[[Walker], None] | None) -> Attempt:
         """If a pass holds, the graph is left as that made it."""
+        best = self._settled(confirm)
+        while isinstance(best.error, Stuck):
+            if not (tie := best.walker.tracker.possible_tie(best.error.node)):
+                break
+            self._change.tie(*tie)
+            self._is_choosy, self._runs, self._refuted = True, 0, set()
+            result = self._settled(confirm)
+            if isinstance(result.error, Stuck) and result.step <= best.step:
+                break
+            best = result
+        return best
+
+    def _settled(self, confirm: Callable[[Walker], None] | None) -> Attempt:
         best = self._with_guesses({}, confirm)
         if best.error and self._is_choosy and self._has_declined:
             self._is_choosy, self._runs = False, 0
@@ -102,15 +115,19 @@ class RepairSearch:
         best = self._attempt(answers, confirm)
         while best.error and not getattr(best.error, "is_final", False):
             asked = {q: n for q, n, step in best.walker.choices.asked[::-1] if step <= best.step}
-            others = ((q, i) for q, n in asked.items() for i in range(n) if i != answers.get(q, 0))
-            for question, index in islice(others, _MAX_PASSES):
+            others = [{q: i} for q, n in asked.items() for i in range(n) if i != answers.get(q, 0)]
+            # Two operands of one node may each need another answer.
+            pairs = [
+                a | b for a, b in combinations(others[:_MAX_ALLIES], 2) if a.keys() != b.keys()
+            ]
+            for other in others[:_MAX_PASSES] + pairs * isinstance(best.error, Stuck):
                 if self._runs >= _MAX_RUNS:
                     return best
-                result = self._attempt(answers | {question: index}, confirm)
+                result = self._attempt(answers | other, confirm)
                 if not result.error or result.step > best.step:
-                    if isinstance(best.error, Stuck):
-                        self._refuted.add((question, answers.get(question, 0)))
-                    best, answers = result, answers | {question: index}
+                    if isinstance(best.error, Stuck) and len(other) == 1:
+                        self._refuted.update((q, answers.get(q, 0)) for q in other)
+                    best, answers = result, answers | other
                     break
             else:
                 break

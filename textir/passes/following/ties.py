@@ -7,8 +7,9 @@ from collections.abc import Hashable, Sequence
 from textir.ir.node import Node
 from textir.operators.traits import BROADCASTING, RECURRENT
 
+_ALIGNED = BROADCASTING | {"PRelu", "LayerNormalization", "RMSNormalization"}
 #: These take a size of 1 for any other.
-STRETCHING = BROADCASTING | {"PRelu", "MatMul", "MatMulInteger", "Gemm", "Einsum", "Attention"}
+STRETCHING = _ALIGNED | {"MatMul", "MatMulInteger", "Gemm", "Einsum", "Attention"}
 #: For each operand, the labels of its last axes. A number is the result's axis, from its end.
 Ties = list[Sequence[Hashable]]
 
@@ -18,7 +19,7 @@ def tied_axes(node: Node, ranks: list[int]) -> Ties:
     op, attrs = node.standard_op, node.attrs
     aligned = [list[Hashable](range(-rank, 0)) for rank in ranks]
     axis = attrs.get("axis", 0) % max(*ranks[:1], 1) if isinstance(attrs.get("axis", 0), int) else 0
-    if op in BROADCASTING or op == "PRelu":
+    if op in _ALIGNED:
         return [*aligned]
     if op in RECURRENT:
         order = -1 if attrs.get("layout") else 1

@@ -87,6 +87,8 @@ class Tracker:
         """Whether a size was the `wanted` one, and does not change with it."""
         if self._changing.isdisjoint(variables(wanted) - variables(size)) or is_unnamed(size):
             return False
+        if is_unnamed(wanted) and self.follows(size):  # nothing says that they part
+            return False
         return self.old(size) == self.old(wanted) and self.probe(size) != self.probe(wanted)
 
     def dims(self, tensor: Tensor | None) -> list[Any]:
@@ -150,6 +152,18 @@ class Tracker:
                 if all(demand.holds(probe) is False for probe in self.change.probes):
                     return f"{demand}{self.change.describe_pinned(demand.variables)}"
         return inference_gist(self.after.failures[node]) if node in self.after.failures else ""
+
+    def possible_tie(self, node: Node) -> tuple[Term, Term] | None:
+        """Return a free dim of an input, and a size that it meets at a node and was equal to."""
+        met = [dim for tensor in node.inputs for dim in self.dims(tensor)]
+        met = [d for d in met if variables(d) and not (self.has_batch(d) or is_unnamed(d))]
+        for shape in reversed(self.change.shapes.values()):
+            free = [d for d in shape if is_variable(d) and d in met and d not in self.change.pinned]
+            for dim, size in ((dim, size) for dim in free for size in met if size not in shape):
+                if self.old(size) == self.old(dim) and str(dim) not in variables(size):
+                    if self.follows(size) or self.follows(dim):
+                        return dim, size
+        return None
 
     def state(self, tensor: Tensor, elem_type: int, dims: Sequence[Term]) -> None:
         self.before.settle(tensor, ValueType(elem_type, tuple(self.old(d) or None for d in dims)))

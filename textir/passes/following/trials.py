@@ -12,6 +12,7 @@ import numpy as np
 
 from textir.analysis.calls import Calls
 from textir.analysis.dataflow import flow_of
+from textir.analysis.sizes.algebra import substitute, variables
 from textir.analysis.sizes.input_demands import dim_key
 from textir.errors import Error, quoted
 from textir.ir.dtypes import Array
@@ -174,11 +175,14 @@ class Trials:
     def _try_lengths(self, change: InputChange, model: _Run) -> list[str]:
         def run(sizes: dict[ChangedDim, int]) -> Outputs | str:
             feed = self._batched(change.batch, [0, 1])
-            for dim, size in sizes.items():
-                for name, axis in dim.axes:
-                    if feed[name].size // dim.old * size > _MAX_ELEMENTS:
-                        return _TOO_LARGE
-                    feed[name] = feed[name].take(range(size), axis, mode="wrap")
+            given = {dim.variable: size for dim, size in sizes.items()}
+            for tensor, shape in change.shapes.items():
+                for axis, dim in enumerate(shape):
+                    if tensor.name in feed and not given.keys().isdisjoint(variables(dim)):
+                        array, size = feed[tensor.name], substitute(dim, change.old_sizes | given)
+                        if array.size // array.shape[axis] * int(size) > _MAX_ELEMENTS:
+                            return _TOO_LARGE
+                        feed[tensor.name] = array.take(range(int(size)), axis, mode="wrap")
             return model(feed)
 
         said, unchecked = (

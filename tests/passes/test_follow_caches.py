@@ -1,0 +1,72 @@
+"""Dims of several inputs that go together, as a cache's, the new tokens' and their mask's do."""
+
+import numpy as np
+import pytest
+
+import textir
+from tests.passes.test_follow import sized
+from tests.support import assert_allclose, assert_valid, model, run
+
+# Here b is the length of the past.
+DECODER = """g (float[1,`s`,4] x, float[1,`b`,4] past, float[1,1,`b+s`] mask) => (float[1,`s`,`b+s`] y)
+    <int64[3] to = {1, `b+s`, 4}, float[`s`,`b+s`] causal = {`np.triu(np.full((s, b+s), -9), b+1)`}> {
+    joined = Concat <axis = 1> (past, x)
+    keys = Reshape (joined, to)
+    turned = Transpose <perm = [0, 2, 1]> (keys)
+    scores = MatMul (x, turned)
+    masked = Add (scores, mask)
+    y = Add (masked, causal)
+}"""
+
+
+def changed(graph, **dims):
+    said = []
+    assert_valid(textir.dims(graph, report=said.append, **dims))
+    return "\n".join(said)
+
+
+@pytest.mark.parametrize("label", ["P + S", "total"])
+def test_a_mask_goes_with_the_cache_and_the_tokens(label):
+    graph = sized(DECODER, 5, 3)
+    said = changed(graph, x=[1, "S", 4], past=[1, "P", 4], mask=[1, 1, label])
+    assert ("warning: total must be P + S" in said) == (label == "total")
+    assert "with P it also runs at 2, 4, 6 and 10;" in said
+    assert "positions may still start at 5" in said
+    judge, r = sized(DECODER, 7, 4), np.random.default_rng(0)
+    feeds = {tensor.name: r.normal(size=tensor.shape).astype("f") for tensor in judge.inputs}
+    assert_allclose(run(graph, **feeds)[0], run(judge, **feeds)[0], atol=1e-5)
+
+
+def test_a_mask_of_another_length_is_refused():
+    with pytest.raises(textir.Error, match="needs 11 in axis 1 of 'joined', not 10"):
+        changed(sized(DECODER, 5, 3), past=[1, 7, 4], mask=[1, 1, 11])
+
+
+def test_lengths_that_are_freed_apart_may_have_to_be_equal():
+    graph = model("g (float[1,6] a, float[1,6] b) => (float[1,6] y) { y = Add (a, b) }")
+    assert "warning: b_1 must be a_1" in changed(graph, a=[1, -1], b=[1, -1])
+
+
+def test_the_sides_of_one_input_are_not_tied():
+    graph = model(
+        "g (float[1,6,6] x) => (float[1,6,6] y) { t = Transpose <perm = [0, 2, 1]> (x) y = Add (x, t) }"
+    )
+    with pytest.raises(textir.Error, match=r"needs [HW] in axis . of 'x', not [HW]"):
+        changed(graph, x=[1, "H", "W"])
+
+
+def test_a_length_of_one_hides_its_positions():
+    graph = model(
+        "g (float[1,1,2] x) => (float[1,1,2] y) <float[1,2] at = {3, 4}> { y = Add (x, at) }"
+    )
+    assert "warning: S was 1" in changed(graph, x=[1, "S", 2])
+
+
+def test_an_output_that_stays_at_the_old_size():
+    graph = sized(
+        "g (float[1,1,3,4] x) => (float[1,1,3,4] y) <float[1,3,4,2] at = {`np.zeros(24)`}>"
+        "{ y = GridSample (x, at) }",
+        1,
+        1,
+    )
+    assert "'y' stays at the old size, 3 x 4" in changed(graph, x=[1, 1, "H", "W"])
