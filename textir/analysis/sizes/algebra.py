@@ -13,6 +13,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache, reduce
 from hashlib import blake2b
+from itertools import chain
 from typing import Any, TypeAlias
 
 from textir.analysis.sizes import polynomials as poly
@@ -255,10 +256,15 @@ def _is_natural(terms: Polynomial, depth: int) -> bool:
 
 def _one_of(op: str, given: Iterable[Term], hides: Callable[[Term, Term], bool]) -> Term:
     """Return an operation whose result is one of its operands, less those that another hides."""
-    kept: list[Term] = []
-    for term in sorted({part: None for each in given for part in operands_of(op, each)}, key=_rank):
-        if not any(hides(other, term) for other in kept):
-            kept = [other for other in kept if not hides(term, other)] + [term]
+    parts = [operands_of(op, each) for each in given]
+    ranked = sorted(dict.fromkeys(chain(*parts)), key=_rank)
+    compared, shown = set(max(parts, key=len)), set[Term]()  # those of one atom have met before
+    for term in ranked:
+        rivals = shown - compared if term in compared else shown
+        if not any(hides(other, term) for other in rivals):
+            shown.difference_update([other for other in rivals if hides(term, other)])
+            shown.add(term)
+    kept = [term for term in ranked if term in shown]
     if len(kept) == 1:
         return kept[0]
     lows, highs = zip(*(bounds(size_of(terms_of(term))) for term in kept), strict=True)
