@@ -65,7 +65,7 @@ def test_pytorchs_zeros_for_a_row_that_is_all_hidden():
     assert "Attention" not in fused(nodes.replace("'0.0'", "'0.1'"), heads(dice) | {"mask": mask})
 
 
-@pytest.mark.parametrize(("rows", "columns"), [(4, 4), (2, 5), (5, 3)])
+@pytest.mark.parametrize(("rows", "columns"), [(4, 4), (2, 5), (5, 3), (1, 4)])
 @pytest.mark.parametrize("diagonal", [0, 1])
 @pytest.mark.parametrize("is_added", [True, False])
 def test_a_constant_causal_mask(rows, columns, diagonal, is_added):
@@ -101,6 +101,30 @@ def test_a_computed_causal_mask(old, new, is_causal):
 def test_other_triangles_are_a_bias(below, above):
     mask = np.where(np.tri(3), below, above).astype("f")
     assert fused(attention("l = Add (s, mask)"), heads(Dice()), mask=mask) == ["Attention"]
+
+
+@pytest.mark.parametrize(
+    ("keep", "filler", "shape"),
+    [
+        (np.tri(3, k=1), -np.inf, (3, 3, 3, 3)),
+        (np.tri(3).reshape(3, 1, 3), -np.inf, (3, 3, 3, 3)),  # a row for each head
+        (np.tri(3), np.full((3, 1, 1), -np.inf), (3, 1, 3, 3)),  # which makes three heads of one
+        (None, np.full((3, 1, 1), -np.inf), (3, 1, 3, 3)),
+    ],
+)
+def test_a_choice_that_only_looks_causal(keep, filler, shape):
+    feed, weights = heads(Dice(), *shape), {"filler": np.float32(filler)}
+    if keep is None:
+        nodes, dims = f"{SQUARE}  {TRIANGLE}  l = Where (up, filler, s)", [3, 1, "S", 3]
+    else:
+        nodes, dims, weights["keep"] = "l = Where (keep, s, filler)", shape, keep > 0
+    fused(attention(nodes), feed, dims=dict.fromkeys("qkv", dims), **weights)
+
+
+@pytest.mark.parametrize("scaling", ["Div (p, '0.0')", "Mul (p, '1e-40')"])
+def test_a_scale_must_be_an_ordinary_float(scaling):
+    proto = fusing.build(attention().replace("Div (p, '1.7')", scaling), heads(Dice()), 23)
+    assert "Attention" not in fusing.ops(textir.fuse(textir.import_onnx(proto)))
 
 
 def far_apart():

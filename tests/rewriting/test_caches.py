@@ -262,3 +262,20 @@ def test_stacks_of_rank_4_stay():
     nodes = """l = Reshape (a, '[4, 2, 2, 2]')  r = Reshape (b, '[4, 2, 2, 2]')  p = MatMul (l, r)
       y = Reshape (p, '[2, 2, 2, 2, 2]')"""
     assert fused(nodes, {"a": Dice()(*[2] * 5), "b": Dice(1)(*[2] * 5)}).count("Reshape") == 3
+
+
+def test_a_cache_that_is_measured_several_times():
+    sizes = "a = Shape <start = 2> (k)  b = Shape <start = 1> (v)  n = Gather (b, '1')  "
+    masking = "r = Range ('0', n, '1')  m = Gather (bias, r)  l = Add (s, m)"
+    dims = {name: [2, 3, "P", 3] for name in ("past_k", "past_v")}
+    nodes = CACHE + sizes + attention(masking)
+    original = build(nodes, cached(2, 1, 1), 23, "y, k, v, a, b", dims, bias=Dice()(9))
+    graph = textir.fuse(textir.import_onnx(original))
+    assert [len(node.outputs) for node in graph.nodes if node.op == "Attention"] == [3]
+    assert_close(run(graph, cached(4, 1, 1)), run(original, cached(4, 1, 1)))
+
+
+@pytest.mark.parametrize("count", [1, 3])
+def test_rank_3_has_no_heads_to_expand(count):
+    feed = {"q": Dice()(2, count, 4), "k": Dice(1)(2, 5, 4), "v": Dice(2)(2, 5, 4)}
+    assert fused(attention(scores=FLAT), feed, dims={"q": [2, "S", 4]}) == ["Attention"]

@@ -25,7 +25,8 @@ from textir.rewriting.rule import Rule, Site
 class Stage:
     """Rules that are tried together, in their order, on the nodes that it `accepts`.
 
-    One that `waits` is swept only when the stages before it have nothing left to do.
+    One that `waits` is swept only when those that do not have nothing left to do. It then keeps
+    its turn until it is done, so that another such stage cannot undo its work step by step.
     """
 
     def __init__(
@@ -89,10 +90,13 @@ class Driver:
             # It needs no record: these rules see no neighbours, and all nodes wait for the others.
             self.sweep(first)
             keep_scopes_apart(self.root)
+        eager = [stage for stage in self._stages if not stage.waits]
+        begun: list[Stage] = []
         while self._is_waiting():
-            for at, stage in enumerate(self._stages):
-                is_early = stage.waits and any(other.worklist for other in self._stages[:at])
+            for stage in self._stages:
+                is_early = stage.waits and any(s.worklist for s in eager + begun if s is not stage)
                 if stage.worklist and not is_early:
+                    begun = [stage] if stage.waits else begun
                     with transaction() as edit:
                         self.sweep(stage)
                         keep_scopes_apart(self.root)  # inference finds a captured value by name
