@@ -163,3 +163,36 @@ def test_info_says_what_the_graph_demands(text, demands):
     write("m.onnx", text)
     found = re.search(r"^demands(.*)^nodes", cli("apply", "m.onnx", "-c", "info").out, re.S | re.M)
     assert [line.strip() for line in (found[1] if found else "").splitlines()] == demands
+
+
+@pytest.mark.parametrize(
+    ("nodes", "words"),
+    [
+        ("u = MatMul (x, five)  y = MatMul (x, six)", "n must be 6, but for 'u' n must be 5"),
+        (
+            "u = MatMul (x, z)  k = Concat <axis = 0> (x, five)  y = MatMul (k, z)",
+            "n + 5 must be m, but for 'u' n must be m",
+        ),
+    ],
+)
+def test_demands_that_clash_only_with_each_other(nodes, words):
+    ends = "(float[n] x, float[m] z, float[5] five, float[6] six) => (float u, float y)"
+    (problem,) = problems(f"g {ends} {{ {nodes} }}")
+    assert problem.endswith(words)
+
+
+@pytest.mark.parametrize(
+    ("label", "nodes", "overruled"),
+    [
+        ("p + n", "y = Mul (mask, other)", ""),
+        ("p + n", "m = Mul (mask, other)  k = Concat <axis = 0> (c, x)  y = Mul (k, m)", ""),
+        ("p + 1", "m = Mul (mask, other)  k = Concat <axis = 0> (c, x)  y = Mul (k, m)", "n + p"),
+        ("n - 1", "s = Slice (x, zero, last)  y = Mul (s, mask)", ""),
+    ],
+)
+def test_a_label_is_overruled_only_by_the_dims_that_it_names(label, nodes, overruled):
+    inputs = f'float[p] c, float[n] x, float["{label}"] mask, float[total] other'
+    weights = "<int64[1] zero = {0}, int64[1] last = {-1}>"
+    found = problems(f"g ({inputs}) => (float[?] y) {weights} {{ {nodes} }}")
+    warning = f"dim 0 of 'mask' must be {overruled}, not {label}, for the graph to run"
+    assert found == [warning] * bool(overruled)

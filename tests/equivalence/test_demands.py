@@ -47,6 +47,28 @@ def test_a_limit_that_only_the_new_model_has():
     assert "the new model cannot run on x[2,701]" in found.reason
 
 
+@pytest.mark.parametrize(("window", "stride"), [(400, 160), (50, 1)])
+def test_a_long_window_gets_several_positions(window, stride):
+    text = f"""
+    g (float[N,1,T] x) => (float[N,1,1] y) {{
+      p = AveragePool <kernel_shape = [{window}], strides = [{stride}]> (x)
+      y = GlobalMaxPool (p)
+    }}"""
+    assert verdict(text, text.replace("GlobalMax", "GlobalAverage")).outcome == "differ"
+
+
+def test_sizes_at_which_the_models_compute_other_sizes_are_tried():
+    text = """
+    g (float[N,T] x) => (float[N,T] y) <int64[1] block = {100}> {
+      t = Shape <start = 1> (x)
+      blocks = Div (t, block)
+      count = Cast <to = 1> (blocks)
+      y = Add (x, count)
+    }"""
+    found = verdict(text, text.replace("100", "200"))
+    assert [t.feed["x"].shape for t in found.trials if t.diverges] == [(2, 100)]
+
+
 def test_a_demand_that_only_the_old_model_has():
     text = (
         "g (float[N,T] x) => (float[N,T] y) <int64[3] pairs = {0, -1, 2}, int64[2] rows = {0, -1}>"

@@ -9,14 +9,22 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
-from itertools import count
+from itertools import count, islice
 
 from textir.analysis.describe import describe_type, restating
-from textir.analysis.sizes.algebra import Size, Term, bounds, substitute, variables
+from textir.analysis.sizes.algebra import (
+    Size,
+    Term,
+    at_least,
+    bounds,
+    is_variable,
+    substitute,
+    variables,
+)
 from textir.analysis.sizes.demand_words import describe_overruled, from_size, spell_demand
-from textir.analysis.sizes.demands import Demand
+from textir.analysis.sizes.demands import EQUAL, Demand
 from textir.analysis.sizes.facts import Facts
-from textir.analysis.sizes.input_demands import InputDemands
+from textir.analysis.sizes.input_demands import InputDemands, PlacedDemand
 from textir.analysis.sizes.polynomials import Atom
 from textir.analysis.sizes.reading import is_name
 from textir.analysis.sizes.solving import Sizes, fitting_sizes, is_met
@@ -40,6 +48,7 @@ def size_problems(facts: Facts) -> list[Diagnostic]:
     if errors or facts.failures:
         return errors
     clashes = list(_clashes(model)) if any(map(_is_clash, enforced)) else []
+    clashes = clashes or list(islice(_joint_clashes(model), 1))
     labels = [
         Diagnostic("shape", f"{words}, for the graph to run", entry, severity="warning")
         for entry, words in describe_overruled(facts)
@@ -109,6 +118,28 @@ def _clashes(model: InputDemands) -> Iterator[Diagnostic]:
         if example := _example(model, dims, sizes):
             message += f"; at {example} it gets {describe_operands(node, model.facts, sizes)}"
         yield Diagnostic("shape", message, node, ("op", 0), "warning")
+
+
+def _joint_clashes(model: InputDemands) -> Iterator[Diagnostic]:
+    """Warn of a demand that clashes once earlier ones have settled some of its dims."""
+    settled: dict[Term, Term] = {}
+    causes: dict[Term, PlacedDemand] = {}
+    for each in (each for each in model.placed if each.is_certain):
+        demand = each.demand.at(settled) if settled else each.demand
+        if demand != each.demand and _is_clash(demand):
+            cause = next(causes[dim] for dim in settled if dim in each.demand.variables)
+            message = (
+                f"{clip(each.node.op)} cannot take {describe_operands(each.node, model.facts)}: "
+                f"{model.named(spell_demand(each.demand))}, but for {quoted(cause.node.label)} "
+                f"{model.named(spell_demand(cause.demand))}"
+            )
+            yield Diagnostic("shape", message, each.node, ("op", 0), "warning")
+        elif demand.kind is EQUAL and at_least(from_size(demand, 1).cases, 1):
+            for dim, size in (demand[1:3], demand[2:0:-1]):
+                if is_variable(dim) and variables(dim).isdisjoint(variables(size)):
+                    settled = {v: substitute(s, {dim: size}) for v, s in settled.items()}
+                    settled[dim], causes[dim] = size, each
+                    break
 
 
 def _example(model: InputDemands, terms: Iterable[Term], sizes: Sizes) -> str:

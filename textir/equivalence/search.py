@@ -82,13 +82,15 @@ class TrialSearch:
         return True
 
     def _try_demands(self, runner: PairRunner) -> None:
-        """Try sizes that only one of the models allows, which other trials may never come upon."""
+        """Try sizes that the models treat differently, which other trials may never come upon."""
         if self.log.differ or self._has_tried_demands:
             return
         self._has_tried_demands = True
-        old_only, new_only = self.sampler.sizes.plans_apart(runner.pair.new)
-        for plan in filter(self.sampler.is_affordable, old_only):
-            self.log.make(runner, self.sampler.make(plan))
+        pair = runner.pair
+        doubtful, new_only = self.sampler.sizes.plans_apart(pair.new, pair.divergences.parts)
+        for plan in filter(self.sampler.is_affordable, doubtful):
+            if not self.log.differ:
+                self.log.make(runner, self.sampler.make(plan))
         feeds = map(self.sampler.make, filter(self.sampler.is_affordable, new_only))
         self.only_new = next(filter(runner.only_new_takes, feeds), None)
 

@@ -8,7 +8,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from textir.analysis.sizes.algebra import Term, is_variable, substitute
+from textir.analysis.sizes.algebra import (
+    Size,
+    Term,
+    at_least,
+    is_variable,
+    size_of_atom,
+    substitute,
+    variables,
+)
 from textir.analysis.sizes.demand_words import describe_demand
 from textir.analysis.sizes.demands import AT_LEAST, EQUAL, Demand
 from textir.analysis.sizes.input_demands import InputDemands, dim_key
@@ -37,7 +45,7 @@ class SizePlan(NamedTuple):
     single: int | None = None
     #: Of an input that declares none.
     rank: int = 1
-    #: The least size of what strides leave of a dim. A single position would hide most faults.
+    #: The least that strides and windows leave of a dim. A single position would hide most faults.
     inner: int = 1
     #: The subgraphs whose demands count too, such as "then_branch", before those of the others.
     branch: str = ""
@@ -54,7 +62,7 @@ VARIED_PLANS = (
 LONG_PLANS = (SizePlan(2, 256, last_only=True), SizePlan(2, 512, last_only=True))
 #: For demands that inference does not see: equal dims, round sizes, or a window.
 _BLIND_PLANS = (SizePlan(2, 8), SizePlan(1, 64), SizePlan(1, 224), *LONG_PLANS)
-MAX_AIMED_SIZE, _MAX_ROOMY_SIZE = 4096, 256
+MAX_AIMED_SIZE, _MAX_LENGTH, _MAX_SIDE = 4096, 8192, 256
 _MAX_AIMED_SIZES, _MAX_SINGLE_DIMS, _MAX_STRIDE, _MAX_COMPARED = 8, 4, 8, 16
 
 
@@ -135,10 +143,13 @@ class InputShapes:
         return demands, preferred, fixed
 
     def _roomy(self, plan: SizePlan) -> list[Demand]:
-        """Return the wishes for inner dims that small inputs can meet."""
-        strided = (d for d in self._model.inner_dims if len(d.variables) == 1 and "//" in d)
-        wishes = [Demand(AT_LEAST, dim, plan.inner) for dim in strided if plan.inner > 1]
-        return [w for w in wishes if is_met(w, dict.fromkeys(w.variables, _MAX_ROOMY_SIZE))]
+        """Return the wishes for shrunk inner dims that a small picture or a short sound meets."""
+        is_flat = all(len(set(self._free_axes(tensor)) - {0}) < 2 for tensor in self._declared)
+        largest = dict.fromkeys(self._model.variables, _MAX_LENGTH if is_flat else _MAX_SIDE)
+        dims = (dim for dim in self._model.inner_dims if len(dim.variables) == 1)
+        shrunk = (dim for dim in dims if not at_least(dim, size_of_atom(min(dim.variables))))
+        wishes = [Demand(AT_LEAST, dim, plan.inner) for dim in shrunk if plan.inner > 1]
+        return [wish for wish in wishes if is_met(wish, largest)]
 
     def objection(self, feed: Feed) -> str:
         """Say the simplest demand that the sizes of a feed do not meet, if any, and its node."""
@@ -162,8 +173,13 @@ class InputShapes:
         found = {v: _size_at(feed, *place) for v, place in self._model.variables.items()}
         return {variable: size for variable, size in found.items() if size is not None}
 
-    def plans_apart(self, other: Graph) -> tuple[list[SizePlan], list[SizePlan]]:
-        """Return plans that only this model allows, and ones that only the `other` does."""
+    def plans_apart(
+        self, other: Graph, pairs: Iterable[tuple[Tensor, Tensor]]
+    ) -> tuple[list[SizePlan], list[SizePlan]]:
+        """Return plans of this model on which the `other` may fail or differ, and the other's own.
+
+        `pairs` are values of both models that should be equal, and so should have equal sizes.
+        """
         if not self._has_choice:
             return [], []
         model, plan = InputDemands.of(other), VARIED_PLANS[0]
@@ -185,7 +201,16 @@ class InputShapes:
             for demands in (model.certain, model.usual)
         )
         labels = [demand for demand in ours if demand not in self._model.usual]
-        return breaking(certain, ours), breaking(self._model.certain, labels + usual)
+        usually = fitting_sizes(ours + self._roomy(plan), preferred, fixed)
+        alike = dict.fromkeys(
+            Demand(EQUAL, size, substitute(twin, meanings))
+            for old, new in pairs
+            for size, twin in zip(_sizes_of(old, self._model), _sizes_of(new, model), strict=False)
+            if self._model.decides(size) and variables(twin) <= meanings.keys()
+        )
+        unseen = [each for each in alike if each.left != each.right and is_met(each, usually)]
+        ours_only = dict.fromkeys(breaking(certain, ours) + breaking(unseen, ours))
+        return list(ours_only), breaking(self._model.certain, labels + usual)
 
     def _wished(self, plan: SizePlan) -> dict[Tensor, list[int]]:
         chosen, found, others = dict(self._fixed), {}, 0
@@ -272,3 +297,13 @@ class InputShapes:
 def _size_at(feed: Feed, tensor: Tensor, axis: int) -> int | None:
     value = feed.get(tensor.name)
     return value.shape[axis] if isinstance(value, np.ndarray) and axis < value.ndim else None
+
+
+def _sizes_of(tensor: Tensor, model: InputDemands) -> list[Term]:
+    """Return a value's dims, and the sizes that it holds."""
+    entries = model.facts.symbolic_value(tensor)
+    sizes: list[Any] = [
+        *(model.facts.shape(tensor) or ()),
+        *(() if entries is None else entries.flat),
+    ]
+    return sizes if all(isinstance(size, int | Size) for size in sizes) else []

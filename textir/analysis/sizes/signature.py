@@ -11,6 +11,7 @@ from textir.analysis.sizes.algebra import (
     Term,
     is_unnamed,
     is_variable,
+    maximum,
     named,
     variables,
 )
@@ -65,7 +66,7 @@ def checked_signature(
 ) -> Signature:
     """Return the signature after a look at what the graph demands if each claim is left open.
 
-    The first demand that ties a dim to others decides, so the rest of the graph is not inferred.
+    The first demand that ties a dim to those in its name decides, so the rest is not inferred.
     """
     claimed = declared_signature(graph)
     if isinstance(graph, Function) or not claimed.has_claims:
@@ -73,12 +74,22 @@ def checked_signature(
     opened = {name: s if is_variable(s) else named(name) for name, s in claimed.sizes.items()}
     waiting = {opened[name]: name for name, size in claimed.sizes.items() if not is_variable(size)}
     sizes, overruled = dict(claimed.sizes), {}
+    twins: dict[Term, Term] = {}
     for demand in demands_of(Signature(opened, {})):
+        demand = demand.at(twins) if twins else demand
         for variable in [v for v in waiting if _ties(demand, v)]:
-            name = waiting.pop(variable)
+            name = waiting[variable]
             about = demand.at({opened[other]: s for other, s in sizes.items() if other != name})
-            if not about.holds({variable: sizes[name]}) and (wanted := _solved(about, variable)):
-                overruled[name], sizes[name] = sizes[name], wanted
+            if about.variables.isdisjoint(sizes[name].variables):
+                # Those dims can follow the claim, so what is asked of them is asked of it.
+                if {about.left, about.right} > {variable}:
+                    twins |= {side: variable for side in about[1:3] if is_variable(side)}
+                continue
+            del waiting[variable]
+            is_right = about.holds({variable: maximum(sizes[name], 0)})
+            if not (is_right or about.holds({variable: sizes[name]})):
+                if wanted := _solved(about, variable):
+                    overruled[name], sizes[name] = sizes[name], wanted
         if not waiting:
             break
     return Signature(sizes, overruled)
