@@ -216,3 +216,33 @@ def test_an_if_whose_branches_agree_is_folded_unless_it_holds_an_excluded_node(e
       else_branch = q () => (v) { v = Shape (x) }>  y = Expand (x, n)"""
     graph = textir.fold(built("float[3] x, bool c", nodes), exclude=exclude)
     assert [node.op for node in graph.nodes] == [*left, "Expand"]
+
+
+@pytest.mark.parametrize("condition", ["Greater (n, one)", "Identity (flag)"])
+@pytest.mark.parametrize("names", [("then", "else"), ("else", "then")])
+def test_only_the_branch_that_makes_a_shape_shows_a_size_not_to_be_negative(condition, names):
+    graph = built(
+        "float[a] x, bool[1] flag",
+        f"""n = Shape (x) d = Sub (n, one) c = {condition}
+        k = If (c) <{names[0]}_branch = t () => (int64[1] p) {{ u = ConstantOfShape (d) p = Shape (u) }},
+            {names[1]}_branch = e () => (int64[1] q) {{ q = Identity (d) }}>
+        y = Abs (k)""",
+    )
+    assert gathered(graph).symbolic_value(graph.outputs[0]).item().startswith("max(")
+
+
+def test_a_size_that_wraps_around_may_be_negative():
+    nodes = "n = Shape (x) m = Mul (n, huge) y = Abs (m)"
+    graph = textir.simplify(built("float[a] x", nodes, f"int64[1] huge = {{{2**62}}}"))
+    assert "Abs" in [node.op for node in graph.nodes]
+
+
+def test_a_loop_may_add_other_shapes_to_a_sequence():
+    graph = built(
+        "float[a] x, float[b] w, int64 n, bool go",
+        """s = SequenceConstruct (x)
+        t = Loop (n, go, s) <body = b (int64 i, bool c, seq(float[?]) h) => (bool d, seq(float[?]) k) {
+            d = Identity (c) k = SequenceInsert (h, w) }>
+        y = SequenceAt (t, n)""",
+    )
+    assert textir.infer(graph).outputs[0].shape != ["a"]

@@ -78,6 +78,6 @@ def test_it_evaluates_as_the_algebra_does():
         )
 
     for _ in range(60):
-        each = demand(f"a + 9*{term(2)}{chance.choice(list(KINDS))}b + 9*{term(1)}")
+        each = demand(f"2*a + 9*{term(2)}{chance.choice(list(KINDS))}2*b + 9*{term(1)}")
         for a, b in itertools.product(range(4), repeat=2):
             assert is_met(each, {"a": a, "b": b}) == bool(each.holds({"a": a, "b": b})), each

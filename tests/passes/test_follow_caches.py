@@ -70,3 +70,16 @@ def test_an_output_that_stays_at_the_old_size():
         1,
     )
     assert "'y' stays at the old size, 3 x 4" in changed(graph, x=[1, 1, "H", "W"])
+
+
+JOINED = """g (float[{},2] p, float[seq,2] x, float["past + seq",2] m) => (float[?,2] y) {{
+    c = Concat <axis = 0> (p, x) y = Add (c, m) }}"""
+
+
+def test_a_new_name_with_a_dash_is_no_difference():
+    graph = textir.dims(model(JOINED.format("past")), past="past-len")
+    assert graph.inputs[2].shape == graph.outputs[0].shape == ["'past-len' + seq", 2]
+
+
+def test_an_empty_cache_is_not_followed():
+    assert "warning: 'p' was empty" in changed(model(JOINED.format(0)), p=["past", 2])

@@ -7,7 +7,7 @@ from numbers import Integral
 
 from textir.analysis.describe import describe_type, inference_gist
 from textir.analysis.keyed import grouped
-from textir.analysis.sizes.algebra import is_variable, named, substitute
+from textir.analysis.sizes.algebra import Term, is_variable, named, substitute
 from textir.analysis.sizes.facts import Facts, gather_facts
 from textir.analysis.sizes.reading import declared_form, is_name, names_in, read_size
 from textir.diagnostics import Reporter, ignore, warning
@@ -79,6 +79,11 @@ def dims(
         else:
             _set_dims(graph, given, _Labels(graph, {}), ignore)
 
+    for tensor, shape in inputs.items() if follow is not False else ():
+        if any(old == 0 != new for old, new in zip(tensor.shape or (), shape, strict=False)):
+            empty = f"{quoted(tensor.name)} was empty"
+            report(warning(f"{empty}, so the constants that hold its size are not repaired"))
+            break
     with transaction():
         if is_followed:
             try:
@@ -99,10 +104,8 @@ class _Labels:
         self._symbols = symbols
         self._signature = Facts(graph, graph).signature if symbols else None
         self._names = _names_of_dims(graph)
-        self._values = {
-            named(name): read_size(new) if isinstance(new, str) else new or 0
-            for name, new in symbols.items()
-        }
+        after = (self._names.keys() - symbols.keys()) | set(symbols.values())
+        self._values = {named(name): _as_term(new, after) for name, new in symbols.items()}
 
     def shape(self, shape: Sequence[Dim]) -> Shape:
         return tuple(map(self._dim, shape))
@@ -121,6 +124,13 @@ class _Labels:
         if isinstance(new, int):
             return new if 0 <= new < 2**63 else None
         return declared_form(new)
+
+
+def _as_term(dim: Dim, names: set[Dim]) -> Term:
+    """A new name such as "past-len" is an expression only if it is made of dims' names."""
+    if not isinstance(dim, str):
+        return dim or 0
+    return size if names_in(size := read_size(dim)) <= names else named(dim)
 
 
 def _new_input_shapes(

@@ -171,7 +171,7 @@ def as_size(term: Term) -> Term:
 
 
 def _signed_like(result: Term, *operands: Term) -> Term:
-    if isinstance(result, int) or result.least >= 0:
+    if isinstance(result, int) or result.least >= 0 or is_variable(result):  # that may have wrapped
         return result
     return as_size(result) if all(bounds(operand)[0] >= 0 for operand in operands) else result
 
@@ -258,7 +258,7 @@ def _one_of(op: str, given: Iterable[Term], hides: Callable[[Term, Term], bool])
     """Return an operation whose result is one of its operands, less those that another hides."""
     parts = [operands_of(op, each) for each in given]
     ranked = sorted(dict.fromkeys(chain(*parts)), key=_rank)
-    compared, shown = set(max(parts, key=len)), set[Term]()  # those of one atom have met before
+    compared, shown = {*max(parts, key=len)}, set[Term]()  # those of one atom have met before
     for term in ranked:
         rivals = shown - compared if term in compared else shown
         if not any(hides(other, term) for other in rivals):
@@ -329,7 +329,10 @@ def is_negative(term: Term) -> Term:
 
 def choose(condition: Term, then: Term, otherwise: Term) -> Term:
     """Return `then` where the condition is 1, and `otherwise` where it is 0."""
-    if isinstance(condition, int) or then == otherwise:
+    plain = size_of(terms_of(otherwise))  # what `as_size` knows holds only where it is chosen
+    if then == otherwise:
+        return _signed_like(plain, then, otherwise)
+    if isinstance(condition, int):
         return then if condition else otherwise
     atom = condition.terms[0][0][0]
     if atom.op == "==" and str(1 - condition) == atom:
@@ -337,7 +340,7 @@ def choose(condition: Term, then: Term, otherwise: Term) -> Term:
     change = then - otherwise
     if atom.op == "==" and str(condition) == atom:
         change = where_zero(atom.operands[0], change)
-    return _signed_like(otherwise + condition * change, then, otherwise)
+    return _signed_like(plain + condition * change, then, otherwise)
 
 
 def where_zero(zero: Term, term: Term) -> Term:

@@ -68,7 +68,10 @@ def of_bodies(given: KnownOperands, by_onnx: Inferred) -> Inferred:
             given.output, given.inferred, dims = index, known.shape, None
             with suppress(*NOT_KNOWN):
                 dims = shape_of(given)
-            results[index] = known = preferred(known, dims, facts.trusting and not is_doubted)
+            # ONNX gives a sequence that a Loop carries the shape of its first elements.
+            is_carried = node.op == "Loop" and known.kind != TENSOR
+            believes = facts.trusting and not (is_doubted or is_carried)
+            results[index] = known = preferred(known, dims, believes)
             if node.op == "Loop" and index >= len(node.inputs) - 2:
                 results[index] = _if_never_run(given, known)
     return results

@@ -97,7 +97,7 @@ def changed_dims(
     groups = _axes_by_change(shapes, suspected)
     names: dict[tuple[Dim, int, object], str] = {}
     for key, axes in groups.items():
-        is_named = isinstance(key[0], str) and key[0] not in names.values()
+        is_named = is_name(key[0]) and key[0] not in names.values()
         names[key] = str(key[0]) if is_named else "{}_{}".format(*axes[0])
     if unknown := set(lengths) - set(names.values()):
         raise Error(f"{listing(sorted(unknown))} is not among the dims that are freed")
@@ -137,9 +137,9 @@ def _axes_by_change(
     groups: dict[tuple[Dim, int, object], list[NamedAxis]] = {}
     for place, (old, new) in fixed.items():
         # A batch and a length may go to one number, and still differ.
-        apart: object = place if new is None else isinstance(new, int) and place[1] == 0
+        apart: object = place[1] == 0 if isinstance(new, int) else not is_name(new) and place
         groups.setdefault((new, old, apart), []).append(place)
-    by_name = {key[0]: axes for key, axes in groups.items() if isinstance(key[0], str)}
+    by_name = {key[0]: axes for key, axes in groups.items() if is_name(key[0])}
     for place, (old, new) in free.items():
         if new in by_name:  # it must be tried at the same sizes
             by_name[new].append(place)

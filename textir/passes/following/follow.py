@@ -144,7 +144,8 @@ def refusal(dims: Collection[ChangedDim]) -> str:
     if all(dim.pinned is None for dim in dims):
         return f"cannot free {listing(dim.name for dim in dims)}"
     # The user has not seen the names that these dims get.
-    changes = [f"{quoted(d.name)} from {d.old} to {d.pinned or 'any size'}" for d in dims]
+    new = ["any size" if dim.pinned is None else dim.pinned for dim in dims]
+    changes = [f"{quoted(d.name)} from {d.old} to {n}" for d, n in zip(dims, new, strict=True)]
     return f"cannot change {', '.join(first_few(changes, _MOST_WARNINGS))}"
 
 
