@@ -194,5 +194,5 @@ def test_a_label_is_overruled_only_by_the_dims_that_it_names(label, nodes, overr
     inputs = f'float[p] c, float[n] x, float["{label}"] mask, float[total] other'
     weights = "<int64[1] zero = {0}, int64[1] last = {-1}>"
     found = problems(f"g ({inputs}) => (float[?] y) {weights} {{ {nodes} }}")
-    warning = f"dim 0 of 'mask' must be {overruled}, not {label}, for the graph to run"
+    warning = f"warning: dim 0 of 'mask' must be {overruled}, not {label}, for the graph to run"
     assert found == [warning] * bool(overruled)

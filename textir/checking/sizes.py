@@ -127,7 +127,7 @@ def _joint_clashes(model: InputDemands) -> Iterator[Diagnostic]:
     for each in (each for each in model.placed if each.is_certain):
         demand = each.demand.at(settled) if settled else each.demand
         if demand != each.demand and _is_clash(demand):
-            cause = next(causes[dim] for dim in settled if dim in each.demand.variables)
+            cause = next(causes[dim] for dim in settled if variables(dim) <= each.demand.variables)
             message = (
                 f"{clip(each.node.op)} cannot take {describe_operands(each.node, model.facts)}: "
                 f"{model.named(spell_demand(each.demand))}, but for {quoted(cause.node.label)} "
