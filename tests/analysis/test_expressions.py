@@ -246,3 +246,18 @@ def test_a_loop_may_add_other_shapes_to_a_sequence():
         y = SequenceAt (t, n)""",
     )
     assert textir.infer(graph).outputs[0].shape != ["a"]
+
+
+def test_an_overruled_label_is_not_used_for_the_size_that_it_spells():
+    graph = built(
+        'float[past] old, float[seq] new, float["past + 1"] mask, float[1] more',
+        """both = Concat <axis = 0> (old, new)  y = Mul (both, mask)
+        longer = Concat <axis = 0> (old, more)""",
+    )
+    assert textir.infer(graph).tensors()["longer"].shape != ["past + 1"]
+
+
+def test_another_spelling_of_one_name_is_a_name_of_its_own():
+    graph = built('float[n] a, float["1*n"] b', "y = Concat <axis = 0> (a, b)")
+    facts = gathered(graph, fitting=True)
+    assert len(facts.shape(graph.outputs[0])[0].variables) == 2

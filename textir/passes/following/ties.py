@@ -8,8 +8,8 @@ from textir.ir.node import Node
 from textir.operators.traits import BROADCASTING, RECURRENT
 
 _ALIGNED = BROADCASTING | {"PRelu", "LayerNormalization", "RMSNormalization"}
-#: These take a size of 1 for any other.
-STRETCHING = _ALIGNED | {"MatMul", "MatMulInteger", "Gemm", "Einsum", "Attention"}
+#: These take a size of 1 for any other. Older versions of onnxruntime stretch no norm's scale.
+STRETCHING = BROADCASTING | {"PRelu", "MatMul", "MatMulInteger", "Gemm", "Einsum", "Attention"}
 #: For each operand, the labels of its last axes. A number is the result's axis, from its end.
 Ties = list[Sequence[Hashable]]
 
