@@ -37,6 +37,19 @@ def test_a_mask_goes_with_the_cache_and_the_tokens(label):
     assert_allclose(run(graph, **feeds)[0], run(judge, **feeds)[0], atol=1e-5)
 
 
+@pytest.mark.parametrize(("past", "new"), [(7, 3), (4, 4), (6, 2), (9, 1)])
+def test_a_causal_mask_that_meets_the_padding_first(past, new):
+    text = DECODER.replace("(scores, mask)", "(causal, mask)").replace(", causal)", ", scores)")
+    text = text.replace("masked = Add (causal, mask)", "")
+    text = text.replace("joined =", "masked = Add (causal, mask) joined =")
+    judge, r = sized(text, past, new), np.random.default_rng(0)
+    feeds = {tensor.name: r.normal(size=tensor.shape).astype("f") for tensor in judge.inputs}
+    pinned = {name: array.shape for name, array in feeds.items()}
+    for dims in pinned, {"x": [1, "S", 4], "past": [1, "P", 4], "mask": [1, 1, "P + S"]}:
+        graph = textir.dims(sized(text, 5, 3), dims)
+        assert_allclose(run(graph, **feeds)[0], run(judge, **feeds)[0], atol=1e-5)
+
+
 def test_a_mask_of_another_length_is_refused():
     with pytest.raises(textir.Error, match="needs 11 in axis 1 of 'joined', not 10"):
         changed(sized(DECODER, 5, 3), past=[1, 7, 4], mask=[1, 1, 11])

@@ -257,3 +257,8 @@ def test_two_operands_that_must_both_adapt():
     text = "a = MaxPool <kernel_shape = [1, `w`], strides = [1, `w`]> (x); "
     text += "b = MaxPool <kernel_shape = [`h`, 1], strides = [`h`, 1]> (x); y = Add (a, b)"
     assert_alike(textir.dims(written(text, *OLD), x=[1, 2, "H", "W"]), written(text, 12, 14))
+
+
+def test_a_picture_that_is_turned_gets_new_anchors_though_it_has_as_many():
+    turned = textir.dims(written(PLAIN["anchors"], 8, 10), x=[1, 2, 10, 8])
+    assert_alike(turned, written(PLAIN["anchors"], 10, 8))

@@ -66,12 +66,18 @@ class Grower:
             axis % len(dims): size
             for axis, size in wanted.items()
             if -len(dims) <= axis < len(dims)
-            and self._tracker.is_stale(dims[axis], size)
+            and self._must_grow(tensor, dims[axis], size)
             and not (broadcasts and self._tracker.old(size) == 1)
         }
         if stale and (key := (id(tensor), *stale.items(), broadcasts)) not in made:
             made[key] = self._grow(tensor, stale, broadcasts)
         return made[key] if stale else tensor
+
+    def _must_grow(self, tensor: Tensor, dim: Term, size: Term) -> bool:
+        """A constant may be as long as it has to be, and still be laid out for the old sizes."""
+        tracker = self._tracker
+        is_made = dim == tracker.old(size) and tensor not in tracker.from_data
+        return tracker.is_stale(dim, size) or (is_made and tracker.has_moved(size))
 
     def _grow(self, tensor: Tensor, wanted: Wanted, broadcasts: bool) -> Tensor:
         build, tracker = self._build, self._tracker

@@ -11,6 +11,7 @@ from textir.ir.dtypes import FLOAT, INT64, Array, element_code
 from textir.ir.tensor import Tensor
 from textir.passes.following.building import RepairBuilder
 from textir.passes.following.choices import KEEP
+from textir.passes.following.tracking import Tracker
 
 
 def is_uniform(values: Array, axis: int) -> bool:
@@ -49,7 +50,7 @@ def _ramp(
     way = ways and build.choices.way(build.node, build.source(tensor), claim, [KEEP, *ways])
     is_integer = is_whole and not (first % 1).any() and way != "middle"
     code, dtype = (INT64, np.int64) if is_integer else (FLOAT, np.float32)
-    result = build.constant(first.astype(dtype))
+    result = build.constant(first.astype(dtype), tensor)
     for axis, step in steps.items():
         size, old = wanted[axis], values.shape[axis]
         ramp = build.cast(build.positions(size, axis, values.ndim), code)
@@ -67,21 +68,38 @@ def _ramp(
 
 
 def _triangle(build: RepairBuilder, values: Array, wanted: Mapping[int, Term]) -> Tensor | None:
-    """A causal mask has one value on either side of the diagonal."""
+    """A causal mask has one value on either side of the diagonal that ends in its last corner."""
     if len(wanted) == 1:  # a mask is met by the keys' padding before it meets the queries
         ((axis, size),) = wanted.items()
         wanted = {other: size for other, n in enumerate(values.shape) if n == values.shape[axis]}
+        wanted = wanted if len(wanted) > 1 else _with_cache(build.tracker, values.shape, axis, size)
     if len(wanted) != 2:
         return None
-    (rows, columns), grid = sorted(wanted), np.indices(values.shape, sparse=True)
+    rows, columns = sorted(wanted)
+    grid: list[Array] = list(np.indices(values.shape, sparse=True))
+    cached = values.shape[columns] - values.shape[rows]
+    if cached < 0 or values.shape[rows] < 3 - bool(cached):
+        return None
+    grid[rows] = grid[rows] + cached
     above = values.take([0], rows).take([-1], columns)
     below = values.take([-1], rows).take([0], columns)
     for low, high, inside, outside in (rows, columns, above, below), (columns, rows, below, above):
-        is_square = values.shape[rows] == values.shape[columns] > 2
-        if is_square and (values == np.where(grid[low] < grid[high], inside, outside)).all():
-            ramps = [build.positions(wanted[axis], axis, values.ndim) for axis in (low, high)]
-            less = build.emit("Less", *ramps)
+        if (values == np.where(grid[low] < grid[high], inside, outside)).all():
+            ramps = {axis: build.positions(wanted[axis], axis, values.ndim) for axis in (low, high)}
+            if cached:
+                shift = build.count(wanted[columns] - wanted[rows])
+                ramps[rows] = build.emit("Add", ramps[rows], shift)
+            less = build.emit("Less", *ramps.values())
             if values.dtype == bool:  # onnxruntime has no Where for bools
                 return build.emit("Xor", build.emit("And", less, inside ^ outside), outside)
             return build.emit("Where", less, inside, outside)
     return None
+
+
+def _with_cache(tracker: Tracker, shape: tuple[int, ...], axis: int, size: Term) -> dict[int, Term]:
+    """Return the new sizes of a mask's last two axes, its queries and its keys, from one."""
+    lengths: dict[int, Term] = {dim.old: dim.variable for dim in tracker.change.lengths}
+    if axis == len(shape) - 1 > 0:
+        return {axis - 1: lengths.get(shape[-2], shape[-2]), axis: size}
+    cache = lengths.get(shape[-1] - shape[axis])
+    return {axis: size, axis + 1: cache + size} if cache and axis == len(shape) - 2 else {}

@@ -91,6 +91,12 @@ class Tracker:
             return False
         return self.old(size) == self.old(wanted) and self.probe(size) != self.probe(wanted)
 
+    def has_moved(self, size: Term) -> bool:
+        """Whether a size or a part of it changes. A picture that is turned keeps its area."""
+        parts = self.layouts[size].parts if size in self.layouts else ()
+        inner = (part for part in parts if part != size and self.follows(part))
+        return self.probe(size) != self.old(size) or any(map(self.has_moved, inner))
+
     def dims(self, tensor: Tensor | None) -> list[Any]:
         """Return a value's dims; none if its rank is not known."""
         return list(self.after.shape(tensor) or ()) if tensor else []
