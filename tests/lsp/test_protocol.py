@@ -103,3 +103,12 @@ def test_the_text_stays_in_step(encoding, newline):
     (edit,) = replies["whole"]["result"]
     assert edit["range"]["end"] == position(text, len(text), encoding)
     assert text[text.index("«") : text.index("»")] in edit["newText"]
+
+
+def test_a_hover_adds_sizes():
+    text = """<ir_version: 10, opset_import: ["" : 18]>
+    g (float[past] old, float[seq] new) => (float[?] y) {
+        both = Concat <axis = 0> (old, new)  y = Neg (both) }"""
+    place = DOCUMENT | {"position": position(text, text.index("both"))}
+    _, replies = talk(opening(text), ("textDocument/hover", place, "value"))
+    assert "float[past + seq] both" in replies["value"]["result"]["contents"]["value"]
