@@ -262,3 +262,11 @@ def test_two_operands_that_must_both_adapt():
 def test_a_picture_that_is_turned_gets_new_anchors_though_it_has_as_many():
     turned = textir.dims(written(PLAIN["anchors"], 8, 10), x=[1, 2, 10, 8])
     assert_alike(turned, written(PLAIN["anchors"], 10, 8))
+
+
+def test_anchors_that_an_earlier_change_computes_follow_the_next():
+    text = PLAIN["anchors"]
+    graph = textir.dims(written(text, *OLD), x=[1, 2, 120, 140])
+    assert_alike(
+        textir.dims(textir.simplify(graph, max_growth=0), x=[1, 2, 12, 14]), written(text, 12, 14)
+    )

@@ -106,6 +106,9 @@ class Grower:
         for axis, size in wanted.items():
             if size in tracker.layouts and (values is not None or axis not in lengths):
                 return self.grown(self._in_parts(tensor, axis, wanted), _without(wanted, {axis: 0}))
+        if values is None and not tracker.layouts.keys().isdisjoint(wanted.values()):
+            if (computed := tracker.evaluated(tensor)) is not None:  # its parts can be taken then
+                return self.grown(build.constant(computed, tensor), wanted, broadcasts)
         return self._cut(tensor, wanted)
 
     def _clash(self, tensor: Tensor, wanted: Wanted) -> str:

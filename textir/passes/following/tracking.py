@@ -25,6 +25,7 @@ from textir.ir.contents import opset_versions
 from textir.ir.dtypes import ELEMENT_TYPES, Array
 from textir.ir.graph import Graph
 from textir.ir.node import Node
+from textir.ir.rewiring import ancestors
 from textir.ir.tensor import Tensor
 from textir.ir.value_type import ValueType
 from textir.ir.walk import reads
@@ -143,6 +144,22 @@ class Tracker:
         """Return a value of moderate size that is the same at any sizes."""
         data = self.after.values.get(tensor) if tensor else None
         return data.array() if data and data.count <= _MAX_INTEGERS and not data.fault() else None
+
+    def evaluated(self, tensor: Tensor) -> Array | None:
+        """Return a value that is computed from constants alone."""
+        nodes, values = ancestors([tensor], self.after.values)
+        known = {t: self.after.values[t] for t in values if t in self.after.values}
+        steps = [n for t in self.after.types if (n := t.producer) in nodes and t is n.outputs[0]]
+        if any(t.name and not t.writers for t in values - known.keys()) or len(steps) < len(nodes):
+            return None
+        with suppress(Error, TooLarge):
+            if steps and not any(
+                self.after.calls.unpredictable(n, self.after.opset) for n in steps
+            ):
+                found = self._evaluator.evaluate(steps, known, self.after.opsets, [], 1 << 24)
+                data = found[[t for t in steps[-1].outputs if t.name].index(tensor)]
+                return data.array() if data else None
+        return None
 
     def fits(self, node: Node) -> bool:
         """Whether a node, which is to be repaired next, can take its operands at the old sizes."""
