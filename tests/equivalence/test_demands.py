@@ -142,3 +142,17 @@ def test_rounding_that_goes_on_just_within_the_tolerance_is_not_hidden(scale, la
     moved = moved.replace("float ten", "float d = {0.00005}, float ten")
     given = Given({"x": np.linspace(-3, 3, 64, dtype=np.float32)[None]})
     assert verify(compare(model(text), model(moved)), given).outcome == outcome
+
+
+def test_a_window_need_not_be_left_on_both_sides_at_once():
+    text = """
+    g (float[N,T] x) => (float[N,T] y) <float low = {-0.5}, float high = {0.5}, bool yes = {1}> {
+      above = Greater (x, low)
+      below = Less (x, high)
+      inside = And (above, below)
+      y = Where (inside, x, low)
+    }"""
+    wrapped = text.replace("y = Where (inside", "same = And (yes, inside)  y = Where (same")
+    wrapped = wrapped.replace("inside = And (above", "a = And (yes, above)  inside = And (a")
+    assert verdict(wrapped, text).outcome == "agree"
+    assert verdict(text.replace("And", "Equal"), text).outcome == "no verdict"

@@ -169,6 +169,13 @@ def test_any_filler_fuses_where_whole_keys_are_hidden(masking, dtype, filler):
     assert "Attention" in fused(nodes, feed, dims=dims, tolerance=tolerance)
 
 
+@pytest.mark.parametrize(("filler", "is_moved"), [("-1e999", False), (LOWEST, True)])
+def test_the_lowest_float_is_looked_for_only_where_it_can_be(filler, is_moved):
+    masking = f"m = Where (keep, '0.0', '{filler}')  t = Transpose (m)  l = Add (s, t)"
+    keep = np.tri(3, k=-is_moved, dtype=bool).T
+    assert ("Equal" in fused(attention(masking), heads(Dice()) | {"keep": keep})) == is_moved
+
+
 def test_a_mild_filler_hides_nothing():
     nodes = attention("l = Where (mask, s, '-2.0')")
     assert "Attention" not in fused(nodes, heads(Dice()), mask=np.tri(3, dtype=bool))

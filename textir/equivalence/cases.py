@@ -146,8 +146,11 @@ def _is_never_negative(tensor: Tensor) -> bool:
     return node is not None and node.op in NONNEGATIVE
 
 
-def cases_of(node: Node, known: dict[str, Any], ties: bool) -> Iterator[Case]:
-    """`known` are its attributes, with defaults. `ties` asks for a comparison of equal values."""
+def cases_of(node: Node, known: dict[str, Any], ties: bool, is_kept: bool) -> Iterator[Case]:
+    """`known` are its attributes, with defaults. `ties` asks for a comparison of equal values.
+
+    It `is_kept` if the other model computes its value with this operator too.
+    """
     op, first = node.op, node.input(0)
     if first is None:
         return
@@ -166,7 +169,9 @@ def cases_of(node: Node, known: dict[str, Any], ties: bool) -> Iterator[Case]:
             yield _against("never compared equal values", np.equal, *node.inputs[:2])
     elif op in LOGICAL and len(node.inputs) == 2:
         for wanted in ((True, True), (True, False), (False, True), (False, False)):
-            if all(small_constant(tensor) is None for tensor in node.inputs):
+            # If both decide, neither's fault shows. A window's two bounds never do that.
+            is_idle = is_kept and (op, *wanted) in (("And", False, False), ("Or", True, True))
+            if not is_idle and all(small_constant(tensor) is None for tensor in node.inputs):
                 yield Case(
                     f"never got {wanted}".lower(),
                     node.inputs[:2],

@@ -34,6 +34,7 @@ def demands(
     for pair in pairs:
         old, new = sides = divergences.found[pair].old, divergences.found[pair].new
         ties = _comparisons(old) != _comparisons(new)
+        kept = {node.op for node in old} & {node.op for node in new}
         bounds = [_bounds(nodes[0]) for nodes in sides if nodes]
         restated = len(bounds) == 2 and bounds[0] is not None and bounds[0] == bounds[1]
         restated = restated and divergences.are_fed_alike(old[0], new[0])
@@ -46,7 +47,8 @@ def demands(
                 if node not in asked and not _reads_same_table(node, sides[1 - side], model):
                     asked.add(node)
                     result = next(tensor for tensor in node.outputs if tensor.name)
-                    for case in cases_of(node, settings(node, model.graph), ties):
+                    is_kept = node.op in kept
+                    for case in cases_of(node, settings(node, model.graph), ties, is_kept):
                         if not _is_settled(node, result, case, model):
                             yield Requirement(side, result, case)
 

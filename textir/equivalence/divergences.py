@@ -99,6 +99,7 @@ class Divergences:
             ours: theirs
             for ours, theirs in hints.items()
             if ours.producer and theirs.producer and ours.producer.op == theirs.producer.op
+            if ours.producer.op != "Shape" or self._alike(ours, theirs)  # or it gives other dims
         }
         self._in_step_back = {theirs: ours for ours, theirs in self._in_step.items()}
 
@@ -147,8 +148,10 @@ class Divergences:
         if a.op == "Where" and not self._corresponds((a.inputs[1], b.inputs[1])):
             if self._corresponds((a.inputs[1], b.inputs[2])):
                 return True
-        hinted = self._in_step.get(ours, theirs)
-        return source(hinted) is not theirs and self._alike(ours, hinted)
+        hinted, back = self._in_step.get(ours, theirs), self._in_step_back.get(theirs, ours)
+        return (source(hinted) is not theirs and self._alike(ours, hinted)) or (
+            source(back) is not ours and self._alike(back, theirs)
+        )
 
     def _reads_only_sizes(self, tensor: Tensor) -> bool:
         """Whether this is a shape that no input's values bear on."""

@@ -28,6 +28,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {}
 _MAX_MADE = 1 << 26
 #: These keep two halves of the last dim equal, if they leave that dim alone.
 _KEEP_ROWS = VIEWS | {"Expand"}
+_PICKING = _KEEP_ROWS | {"Where", "Slice", "Gather", "Transpose"}
 
 
 def _function(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -189,6 +190,23 @@ def _scatter(reading: Evaluation, values: Any, places: Any, length: Any) -> Arra
     result: Array = _full(reading, length, 0).astype(given.dtype)
     result[whole_numbers(reading, places)] = given
     return result
+
+
+@_function
+def _lacks(reading: Evaluation, value: Any, number: Any) -> bool:
+    """Whether a value is only picked from constants, none of which holds the number."""
+    sources = [_graph_value(value)]
+    for tensor in sources:
+        node = tensor.producer
+        if reading.scene.constant(tensor):
+            if np.any(reading.array(tensor) == reading.array(number)):
+                return False
+        elif node and node.standard_op in _PICKING:
+            picked = node.inputs[1:] if node.op == "Where" else node.inputs[:1]
+            sources += [each for each in picked if each not in sources]
+        else:
+            return False
+    return True
 
 
 @_function
