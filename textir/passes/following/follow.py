@@ -113,8 +113,8 @@ def _cautions(graph: Graph, tracker: Tracker) -> Iterator[str]:
         if read_size(name := name_of(variable)) != size:
             yield f"{clip(name)} must be {tracker.pinned(size)}"
     olds = {dim.old for dim in change.lengths}
-    for tensor in graph.outputs if len(change.lengths) > 1 else ():
-        if set(dims := tracker.dims(tensor)[-2:]) == olds and len(dims) == 2 and 1 not in olds:
+    for tensor in graph.outputs:
+        if len(dims := tracker.dims(tensor)[2:]) == 2 and set(dims) == olds and 1 not in olds:
             yield f"the output {quoted(tensor.name)} stays at the old size, {dims[0]} x {dims[1]}"
 
 
