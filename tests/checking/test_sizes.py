@@ -196,3 +196,16 @@ def test_a_label_is_overruled_only_by_the_dims_that_it_names(label, nodes, overr
     found = problems(f"g ({inputs}) => (float[?] y) {weights} {{ {nodes} }}")
     warning = f"warning: dim 0 of 'mask' must be {overruled}, not {label}, for the graph to run"
     assert found == [warning] * bool(overruled)
+
+
+@pytest.mark.parametrize(("other", "count"), [("z", 0), ("x", 1)])
+def test_a_name_that_stands_twice_ties_no_dims(other, count):
+    ends = "(float[any,any] x, float[any,any] z) => (float[?,?] y) <int64[4] pads = {0, 0, 0, 1}>"
+    nodes = f"k = Pad (x, pads)  y = Concat <axis = 0> (k, {other})"
+    assert len(problems(f"g {ends} {{ {nodes} }}")) == count
+
+
+@pytest.mark.parametrize(("start", "end", "count"), [(1, 10**9, 1), (0, 10**9, 0), (0, 77, 0)])
+def test_a_far_end_hides_no_clash(start, end, count):
+    ends = f"(float[n] x) => (float[?] y) <int64[1] a = {{{start}}}, int64[1] b = {{{end}}}>"
+    assert len(problems(f"g {ends} {{ s = Slice (x, a, b)  y = Add (s, x) }}")) == count

@@ -6,7 +6,6 @@ numbers to `seq` numbers, since it cannot tell those sizes apart.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from itertools import count, islice
@@ -27,6 +26,7 @@ from textir.analysis.sizes.facts import Facts
 from textir.analysis.sizes.input_demands import InputDemands, PlacedDemand
 from textir.analysis.sizes.polynomials import Atom
 from textir.analysis.sizes.reading import is_name
+from textir.analysis.sizes.signature import stands_twice
 from textir.analysis.sizes.solving import Sizes, fitting_sizes, is_met
 from textir.diagnostics import Diagnostic
 from textir.errors import clip, first_few, quoted
@@ -38,11 +38,21 @@ from textir.ir.value_type import Dim
 _ROUND = 64
 #: From here on, no usual stride brings a dim down to 1, which would broadcast.
 _LARGE = 4 * _ROUND
+#: Exporters write an open end as a number of this size or more.
+_OPEN = 10**5
 
 
 def size_problems(facts: Facts) -> list[Diagnostic]:
     """Return those of a main graph. Once it is inferred, a sound model takes next to no time."""
-    model = InputDemands(facts)
+    problems = _problems(InputDemands(facts))
+    twice = (dim for tensor in facts.root.inputs for dim in stands_twice(tensor.shape or ()))
+    if problems and not facts.failures and any(map(is_name, twice)):
+        return _problems(InputDemands.of(facts.root))  # which takes such a name for "any"
+    return problems
+
+
+def _problems(model: InputDemands) -> list[Diagnostic]:
+    facts = model.facts
     enforced = {d for demands in facts.demands.values() for d in demands if d.is_enforced}
     errors = list(_impossible(model, set(filter(_never_holds, enforced))))
     if errors or facts.failures:
@@ -79,7 +89,7 @@ def _never_holds(demand: Demand) -> bool:
 @lru_cache(maxsize=4096)
 def _is_clash(demand: Demand) -> bool:
     """Whether only small sizes can meet it. To fix a dim, or to set it a limit, is no clash."""
-    if all(bounds(side)[1] == math.inf for side in (demand.left, demand.right)):
+    if all(variables(side) and bounds(side)[1] >= _OPEN for side in (demand.left, demand.right)):
         return from_size(demand, _LARGE).holds() is False
     return from_size(demand, 1).holds() is False
 
