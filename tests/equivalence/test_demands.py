@@ -47,11 +47,13 @@ def test_a_limit_that_only_the_new_model_has():
     assert "the new model cannot run on x[2,701]" in found.reason
 
 
+@pytest.mark.parametrize("sound", ["x", "both"])
 @pytest.mark.parametrize(("window", "stride"), [(400, 160), (50, 1)])
-def test_a_long_window_gets_several_positions(window, stride):
+def test_a_long_window_gets_several_positions(window, stride, sound):
     text = f"""
-    g (float[N,1,T] x) => (float[N,1,1] y) {{
-      p = AveragePool <kernel_shape = [{window}], strides = [{stride}]> (x)
+    g (float[N,C,T] x, float[N,C,P] before) => (float[N,C,1] y) {{
+      both = Concat <axis = 2> (before, x)
+      p = AveragePool <kernel_shape = [{window}], strides = [{stride}]> ({sound})
       y = GlobalMaxPool (p)
     }}"""
     assert verdict(text, text.replace("GlobalMax", "GlobalAverage")).outcome == "differ"

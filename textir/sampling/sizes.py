@@ -144,10 +144,16 @@ class InputShapes:
 
     def _roomy(self, plan: SizePlan) -> list[Demand]:
         """Return the wishes for shrunk inner dims that a small picture or a short sound meets."""
-        is_flat = all(len(set(self._free_axes(tensor)) - {0}) < 2 for tensor in self._declared)
-        largest = dict.fromkeys(self._model.variables, _MAX_LENGTH if is_flat else _MAX_SIDE)
-        dims = (dim for dim in self._model.inner_dims if len(dim.variables) == 1)
-        shrunk = (dim for dim in dims if not at_least(dim, size_of_atom(min(dim.variables))))
+        model = self._model
+        shrunk = [
+            dim
+            for dim in model.inner_dims
+            if not any(at_least(dim, size_of_atom(variable)) for variable in dim.variables)
+        ]
+        places = {model.variables[variable] for dim in shrunk for variable in dim.variables}
+        sides = [tensor for tensor, axis in places if axis]
+        is_flat = len(sides) == len(set(sides))
+        largest = dict.fromkeys(model.variables, _MAX_LENGTH if is_flat else _MAX_SIDE)
         wishes = [Demand(AT_LEAST, dim, plan.inner) for dim in shrunk if plan.inner > 1]
         return [wish for wish in wishes if is_met(wish, largest)]
 
