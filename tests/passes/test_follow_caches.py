@@ -31,7 +31,6 @@ def test_a_mask_goes_with_the_cache_and_the_tokens(label):
     said = changed(graph, x=[1, "S", 4], past=[1, "P", 4], mask=[1, 1, label])
     assert ("warning: total must be P + S" in said) == (label == "total")
     assert "with P it also runs at 2, 4, 6 and 10;" in said
-    assert "positions may still start at 5" in said
     judge, r = sized(DECODER, 7, 4), np.random.default_rng(0)
     feeds = {tensor.name: r.normal(size=tensor.shape).astype("f") for tensor in judge.inputs}
     assert_allclose(run(graph, **feeds)[0], run(judge, **feeds)[0], atol=1e-5)
@@ -68,11 +67,41 @@ def test_the_sides_of_one_input_are_not_tied():
         changed(graph, x=[1, "H", "W"])
 
 
-def test_a_length_of_one_hides_its_positions():
-    graph = model(
-        "g (float[1,1,2] x) => (float[1,1,2] y) <float[1,2] at = {3, 4}> { y = Add (x, at) }"
-    )
-    assert "warning: S was 1" in changed(graph, x=[1, "S", 2])
+ONE = "g (float[1,1,2] x) => (float[1,1,2] y) <float[%s] at = {0.3, 0.7}> { %s }"
+ALONE = "k = Transpose <perm = [0, 2, 1]> (x) s = MatMul (x, k) w = Softmax (s) y = MatMul (w, x)"
+CACHED = """g (float[1,1,2] x, float[1,5,2] past) => (float[1,6,2] y) <float[%s] at = {0.3, 0.7}> {
+    new = Add (x, at)  y = Concat <axis = 1> (past, new) }"""
+SAMPLED = """g (float[1,1,1,2] x) => (float[1,1,1,2] y) <float[1,1,2,2] at = {-1, 0, 1, 0}> {
+    y = GridSample (x, at) }"""
+
+
+@pytest.mark.parametrize(
+    ("text", "dims", "name"),
+    [
+        (ONE % ("1,2", "y = Add (x, at)"), {"x": [1, "S", 2]}, "S"),
+        (ONE % ("2", ALONE), {"x": [1, "S", 2]}, "S"),
+        (CACHED % "1,2", {"past": [1, "P", 2]}, "P"),
+        (SAMPLED, {"x": [1, 1, 1, "W"]}, "at"),
+    ],
+)
+def test_what_may_be_made_for_the_old_positions_needs_a_word(text, dims, name):
+    graph = model(text)
+    with pytest.raises(textir.Error, match=f"cannot be adapted: give --keep {name}$"):
+        changed(graph, **dims)
+    assert "the outputs are the original's" in changed(graph, keep=[name], **dims)
+
+
+@pytest.mark.parametrize(
+    ("text", "dims"),
+    [
+        (ONE % ("2", "y = Add (x, at)"), {"x": [1, "S", 2]}),
+        (ONE % ("1,2", "y = Add (x, at)"), {"x": ["N", 1, 2]}),
+        (ONE % ("2", "n = LayerNormalization (x, at) y = Softmax (n)"), {"x": [1, "S", 2]}),
+        (CACHED % "2", {"past": [1, "P", 2]}),
+    ],
+)
+def test_a_bias_needs_none(text, dims):
+    assert "warning" not in changed(model(text), **dims)
 
 
 def test_an_output_that_stays_at_the_old_size():
@@ -82,7 +111,7 @@ def test_an_output_that_stays_at_the_old_size():
         1,
         1,
     )
-    assert "'y' stays at the old size, 3 x 4" in changed(graph, x=[1, 1, "H", "W"])
+    assert "'y' stays at the old size, 3 x 4" in changed(graph, x=[1, 1, "H", "W"], keep=["at"])
 
 
 JOINED = """g (float[{},2] p, float[seq,2] x, float["past + seq",2] m) => (float[?,2] y) {{

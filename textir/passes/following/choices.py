@@ -124,9 +124,10 @@ class Choices:
         claim: str,
         ways: Sequence[str],
         question: Hashable = None,
+        name: str = "",
     ) -> str:
         """Pick what a constant becomes. Unless the user has said so, that leaves a doubt."""
-        name = constant.name if constant else _result(node)
+        name = name or (constant.name if constant else _result(node))
         ruled = self._rulings.allowed([_result(node), node.label, name], ways)
         ways = tuple(ruled or ways)
         question = question and (question, ways)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack, suppress
@@ -30,7 +29,6 @@ from textir.sampling.given import Feed
 #: Gives the inputs new shapes, or with None all that the user asked for, and infers the rest.
 Restate = Callable[[Mapping[Tensor, Shape] | None], None]
 _MOST_WARNINGS = 5
-_POSITIONS = re.compile("pos|cos|offset", re.IGNORECASE)
 
 
 class Unrunnable(Error):
@@ -81,7 +79,7 @@ def follow(
             trials = Trials(graph, dims, stack)
         except Error as reason:
             raise Unrunnable(str(reason)) from None
-        random, hidden = random_node(graph), list(_hidden_positions(graph, dims))
+        random = random_node(graph)
         walker, error, _ = RepairSearch(graph, _change(graph, dims, trials.sample), rulings).run(
             confirm
         )
@@ -100,7 +98,7 @@ def follow(
         report(note(line))
     if random:
         report(warning(f"the values are unchecked, since {quoted(random.label)} is random"))
-    for line in [*hidden, *_cautions(graph, walker.tracker)]:
+    for line in _cautions(graph, walker.tracker):
         report(warning(line))
     for line in first_few(list(dict.fromkeys(walker.builder.warnings)), _MOST_WARNINGS):
         report(warning(line))
@@ -116,28 +114,6 @@ def _cautions(graph: Graph, tracker: Tracker) -> Iterator[str]:
     for tensor in graph.outputs:
         if len(dims := tracker.dims(tensor)[2:]) == 2 and set(dims) == olds and 1 not in olds:
             yield f"the output {quoted(tensor.name)} stays at the old size, {dims[0]} x {dims[1]}"
-
-
-def _hidden_positions(graph: Graph, dims: list[ChangedDim]) -> Iterator[str]:
-    """What was worked out for one position, or for those after a cache, looks like any weight."""
-    inputs = {tensor.name: tensor for tensor in true_inputs(graph)}
-    for dim in (dim for dim in dims if not dim.is_batch):
-        label = clip(dim.name)
-        if dim.old == 1:
-            yield f"{label} was 1, so positions and masks that were made for it stay"
-        elif not any(map(_POSITIONS.search, inputs)):
-            if all(_is_cache(inputs[name], axis) for name, axis in dim.axes):
-                yield f"if {label} is a cache's length, positions may still start at {dim.old}"
-
-
-def _is_cache(tensor: Tensor, axis: int) -> bool:
-    """Whether an input is only extended along an axis, and never measured."""
-    return bool(tensor.readers) and all(
-        node.op == "Concat"
-        and node.inputs[0] is tensor
-        and node.attrs["axis"] in (axis, axis - len(tensor.shape or ()))
-        for node in tensor.readers
-    )
 
 
 def refusal(dims: Collection[ChangedDim]) -> str:

@@ -20,6 +20,7 @@ from textir.passes.following.building import Frame, RepairBuilder
 from textir.passes.following.choices import Choices, Stuck
 from textir.passes.following.growing import Grower, Wanted
 from textir.passes.following.numbers import SizeNumbers
+from textir.passes.following.positions import HiddenPositions
 from textir.passes.following.repairs import Repairer
 from textir.passes.following.tracking import Tracker
 from textir.passes.merge import encoded
@@ -44,6 +45,7 @@ class Walker:
         self._grower = Grower(self.builder, self._visit_plain)
         self._numbers = SizeNumbers(self.builder)
         self._repairer = Repairer(self.builder, self._grower, self._numbers)
+        self._positions = HiddenPositions(self.builder)
         #: The step at which each value of the main graph was reached.
         self.step_of: dict[str, int] = {}
         #: The first node that seems to mix the rows of the batch, with its step.
@@ -99,6 +101,8 @@ class Walker:
         self.builder.add(node)
         if is_reached and (fault := tracker.fault(node)):
             raise Stuck(node, f"cannot take another size: {fault}")
+        if is_reached:
+            self._positions.look(node)
         if dims and node.outputs[0] in tracker.before.types:
             tracker.state(node.outputs[0], tracker.before.types[node.outputs[0]].elem_type, dims)
         if self._mixes_rows(node):
