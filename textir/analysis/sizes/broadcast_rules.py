@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from itertools import zip_longest
 from typing import Any
 
-from textir.analysis.sizes.algebra import Term, broadcast, maximum
+from textir.analysis.sizes.algebra import Term, broadcast, is_zero, maximum
 from textir.analysis.sizes.demands import BROADCASTS, EQUAL
-from textir.analysis.sizes.given import Dims, KnownOperands, shape_rule, sizes
+from textir.analysis.sizes.given import Dims, KnownOperands, shape_rule
 from textir.operators.traits import BROADCASTING
 
 
@@ -42,7 +42,7 @@ def _sloped(given: KnownOperands) -> Dims:
 
 @shape_rule("Expand")
 def _expanded(given: KnownOperands) -> Dims:
-    return _broadcast(given, given.shape(0), sizes(given.entries(1)))
+    return _broadcast(given, given.shape(0), given.sizes(1))
 
 
 @shape_rule("MatMul", "MatMulInteger", "QLinearMatMul")
@@ -63,6 +63,15 @@ def _affine(given: KnownOperands) -> Dims:
 @shape_rule("BatchNormalization", "InstanceNormalization")
 def _by_channel(given: KnownOperands) -> Dims:
     given.demand(EQUAL, given.shape(0)[1], given.shape(1)[0])
+    return None
+
+
+@shape_rule("LayerNormalization", "RMSNormalization")
+def _scaled(given: KnownOperands) -> Dims:
+    """Over several axes, versions of onnxruntime take different scales."""
+    dims, scale = given.shape(0), given.shape(1)
+    if len(scale) == len(dims[given.attr("axis", -1) :]) == 1:
+        given.demand(EQUAL, dims[-1], scale[0], cases=1 - is_zero(scale[0] - 1))
     return None
 
 

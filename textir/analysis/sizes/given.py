@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from textir.analysis.sizes.algebra import Term, as_size, is_unnamed
-from textir.analysis.sizes.demands import Demand, Relation
+from textir.analysis.sizes.demands import AT_LEAST, Demand, Relation
 from textir.analysis.sizes.inference import Inferred, is_small
 from textir.ir.dtypes import Array
 from textir.ir.node import Node
@@ -75,6 +75,13 @@ class KnownOperands:
         if entries is None:
             raise LookupError
         return list(entries.flat)
+
+    def sizes(self, index: int) -> list[Term]:
+        """Return the entries of an operand for which the node refuses negative ones."""
+        entries = self.entries(index)
+        for entry in entries:
+            self.demand(AT_LEAST, entry, 0)
+        return [as_size(entry) for entry in entries]
 
     def listed(self, index: int, name: str) -> list[Any] | None:
         """Return what newer opsets take as an input, and older ones as an attribute."""
@@ -180,8 +187,3 @@ def in_common(known: ValueType, other: Dims) -> ValueType:
 
 def fixed(dim: Dim) -> Dim:
     return dim if is_size(dim) else None
-
-
-def sizes(entries: Sequence[Term]) -> list[Term]:
-    """Return the entries of an operand for which the node refuses negative ones."""
-    return [as_size(entry) for entry in entries]

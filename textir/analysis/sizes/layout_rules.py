@@ -25,7 +25,7 @@ from textir.analysis.sizes.algebra import (
     where_zero,
 )
 from textir.analysis.sizes.demands import AT_LEAST, EQUAL
-from textir.analysis.sizes.given import Dims, KnownOperands, shape_rule, sizes
+from textir.analysis.sizes.given import Dims, KnownOperands, shape_rule
 from textir.ir.dtypes import Array
 from textir.ir.node import Node
 
@@ -206,7 +206,7 @@ def _padded(given: KnownOperands) -> Dims:
 
 @shape_rule("Tile")
 def _tiled(given: KnownOperands) -> Dims:
-    return [dim * n for dim, n in zip(given.shape(0), sizes(given.entries(1)), strict=True)]
+    return [dim * n for dim, n in zip(given.shape(0), given.sizes(1), strict=True)]
 
 
 @shape_rule("DepthToSpace", "SpaceToDepth")
@@ -252,13 +252,21 @@ def _one_hot(given: KnownOperands) -> Dims:
 
 @shape_rule("ConstantOfShape", "HannWindow", "HammingWindow", "BlackmanWindow")
 def _generated(given: KnownOperands) -> Dims:
-    return given.entries(0)
+    return given.sizes(0)
 
 
 @shape_rule("AffineGrid")
 def _grid(given: KnownOperands) -> Dims:
     batch, _, *image = given.entries(1)
     return [batch, *image, len(image)]
+
+
+@shape_rule("GridSample")
+def _sampled(given: KnownOperands) -> Dims:
+    picture, grid = given.shape(0), given.shape(1)
+    given.demand(EQUAL, grid[0], picture[0])
+    given.demand(EQUAL, grid[-1], len(picture) - 2)
+    return None
 
 
 @shape_rule("Col2Im")
