@@ -171,7 +171,7 @@ def test_a_cache_holds_what_the_model_returned_for_a_prompt():
 )
 def test_a_scale_a_grid_and_a_computed_size_make_demands(node):
     graph = model(f"""g (float[N,C,H,W] x, float[13] scale) => (y)
-        <int64[1] many = {{100}}, float[1] one = {{1}}> {{
+        <int64[1] many = {{10000}}, float[1] one = {{1}}> {{
         width = Shape <start = 3> (x)  less = Sub (width, many)  y = {node} }}""")
     sampler = Sampler(textir.infer(graph), Given())
     assert run(graph, **sampler.make(VARIED_PLANS[0]))
