@@ -7,9 +7,15 @@ from numbers import Integral
 
 from textir.analysis.describe import describe_type, inference_gist
 from textir.analysis.keyed import grouped
-from textir.analysis.sizes.algebra import Term, is_variable, named, substitute
+from textir.analysis.sizes.algebra import is_variable, named, substitute
 from textir.analysis.sizes.facts import Facts, gather_facts
-from textir.analysis.sizes.reading import declared_form, is_name, names_in, read_size
+from textir.analysis.sizes.reading import (
+    declared_form,
+    is_name,
+    names_in,
+    read_size,
+    read_size_among,
+)
 from textir.diagnostics import Reporter, ignore, warning
 from textir.errors import Error, clip, listing, plural, quoted, suggestion
 from textir.ir.contents import stated_types
@@ -105,7 +111,10 @@ class _Labels:
         self._signature = Facts(graph, graph).signature if symbols else None
         self._names = _names_of_dims(graph)
         after = (self._names.keys() - symbols.keys()) | set(symbols.values())
-        self._values = {named(name): _as_term(new, after) for name, new in symbols.items()}
+        self._values = {
+            named(name): read_size_among(new, after) if isinstance(new, str) else new or 0
+            for name, new in symbols.items()
+        }
 
     def shape(self, shape: Sequence[Dim]) -> Shape:
         return tuple(map(self._dim, shape))
@@ -124,13 +133,6 @@ class _Labels:
         if isinstance(new, int):
             return new if 0 <= new < 2**63 else None
         return declared_form(new)
-
-
-def _as_term(dim: Dim, names: set[Dim]) -> Term:
-    """A new name such as "past-len" is an expression only if it is made of dims' names."""
-    if not isinstance(dim, str):
-        return dim or 0
-    return size if names_in(size := read_size(dim)) <= names else named(dim)
 
 
 def _new_input_shapes(

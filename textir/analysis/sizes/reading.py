@@ -6,7 +6,7 @@ import ast
 import operator
 import re
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from contextlib import suppress
 from functools import lru_cache
 
@@ -53,6 +53,12 @@ def read_size(text: str) -> Size:
             if isinstance(size, Size) and not (is_unnamed(size) or is_variable(size)):
                 return size
     return named(text)
+
+
+def read_size_among(text: str, names: Container[Dim]) -> Size:
+    """A name such as "past-len" is an expression only if it is made of these `names` of dims."""
+    size = read_size(text)
+    return size if all(name in names for name in names_in(size)) else named(text)
 
 
 def _quoted(token: re.Match[str]) -> str:

@@ -16,7 +16,7 @@ from textir.analysis.sizes.algebra import (
     variables,
 )
 from textir.analysis.sizes.demands import Demand
-from textir.analysis.sizes.reading import declared_form, is_name, names_in, read_size
+from textir.analysis.sizes.reading import declared_form, is_name, read_size, read_size_among
 from textir.ir.function import Function
 from textir.ir.graph import Graph
 from textir.ir.rewiring import true_inputs
@@ -39,8 +39,7 @@ class Signature(NamedTuple):
         """Return what a name stands for, wherever in the model it is declared."""
         if name in self.sizes:
             return self.sizes[name]
-        size = read_size(name)
-        return size if names_in(size) <= self.sizes.keys() else named(name)
+        return read_size_among(name, self.sizes)
 
     def spelled(self, dim: Dim) -> Dim:
         """Return a dim as the model would state it: in the inputs' own words, if they have any."""
@@ -56,12 +55,7 @@ def declared_signature(graph: Graph) -> Signature:
     """Return what the inputs claim."""
     dims = (dim for tensor in true_inputs(graph) for dim in tensor.shape or ())
     names = {str(dim): read_size(str(dim)) for dim in dims if is_name(dim)}
-    # "past-len" is a name too, unless `past` and `len` are.
-    plain = {
-        named(name)
-        for name, size in names.items()
-        if size == named(name) or not names_in(size) <= names.keys()
-    }
+    plain = {named(name) for name in names if read_size_among(name, names) == named(name)}
     sizes = {name: s if s.variables <= plain else named(name) for name, s in names.items()}
     return Signature(sizes, {})
 

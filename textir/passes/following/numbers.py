@@ -83,7 +83,7 @@ class SizeNumbers:
             elif node.op in _SUMS | RANKING:
                 given, kept = map(algebra.product, map(tracker.dims, (node.inputs[0], tensor)))
                 count *= given // (kept or 1)
-            if tracker.follows(count) and not tracker.has_batch(count):
+            if tracker.is_length(count):
                 self._counts[tensor] = count
 
     def _count(self, node: Node) -> Term:

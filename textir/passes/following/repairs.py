@@ -253,9 +253,8 @@ class Repairer:
 
     def _is_centred(self, size: Term, start: Term, end: Term) -> bool:
         """Whether a cut may be a crop of a fixed size, as well as the removal of a border."""
-        is_length = self._tracker.follows(size) and not self._tracker.has_batch(size)
         is_wide = isinstance(start, int) and isinstance(end, int) and 1 < start < end
-        return is_length and is_wide and start + end == self._tracker.old(size)
+        return self._tracker.is_length(size) and is_wide and start + end == self._tracker.old(size)
 
     def _split(self, node: Node, source: list[Term]) -> None:
         tracker, build = self._tracker, self._build
@@ -304,9 +303,8 @@ class Repairer:
         self._grow.tie(node)
         size = source[node.attrs.get("axis", 0)] if source else 0
         values = self._tracker.constant(node.inputs[1])
-        if values is not None and values.size and self._tracker.follows(size):
-            if not self._tracker.has_batch(size):
-                self._fixed_index(node, size, values, True)
+        if values is not None and values.size and self._tracker.is_length(size):
+            self._fixed_index(node, size, values, True)
 
     def _index(self, node: Node, size: Term, coordinate: Any) -> None:
         """Extend indices that run along a changing axis. `coordinate` picks it in an N-d index."""

@@ -35,6 +35,7 @@ from textir.runtime.evaluate import Evaluator, TooLarge
 
 #: Indices and masks of up to this many elements are worked out; floats only if they may be scales.
 _MAX_INTEGERS, _MAX_FLOATS = 1 << 16, 16
+_MAX_EVALUATED_BYTES = 1 << 24
 
 
 class AxisLayout(NamedTuple):
@@ -83,6 +84,10 @@ class Tracker:
 
     def has_batch(self, size: Term) -> bool:
         return bool(self.change.batch and str(self.change.batch.variable) in variables(size))
+
+    def is_length(self, size: Term) -> bool:
+        """Whether a size changes, and not with the batch."""
+        return self.follows(size) and not self.has_batch(size)
 
     def is_stale(self, size: Term, wanted: Term) -> bool:
         """Whether a size was the `wanted` one, and does not change with it."""
@@ -156,7 +161,9 @@ class Tracker:
             if steps and not any(
                 self.after.calls.unpredictable(n, self.after.opset) for n in steps
             ):
-                found = self._evaluator.evaluate(steps, known, self.after.opsets, [], 1 << 24)
+                found = self._evaluator.evaluate(
+                    steps, known, self.after.opsets, [], _MAX_EVALUATED_BYTES
+                )
                 data = found[[t for t in steps[-1].outputs if t.name].index(tensor)]
                 return data.array() if data else None
         return None
@@ -236,7 +243,7 @@ class Tracker:
         if math.prod(shape) > most or any(data.count > _MAX_INTEGERS for data in known.values()):
             return
         with suppress(Error, TooLarge):
-            found = self._evaluator.evaluate([node], known, before.opsets, [], 1 << 24)
+            found = self._evaluator.evaluate([node], known, before.opsets, [], _MAX_EVALUATED_BYTES)
             for tensor, value in zip(results, found, strict=True):
                 for facts in self.both if value else ():
                     if value and operands <= facts.values.keys():

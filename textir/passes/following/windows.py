@@ -25,7 +25,7 @@ class WindowRepairer:
     def window(self, node: Node, source: list[Term]) -> None:
         """Exporters write an adaptive pool as one whose kernel is the image, or a share of it."""
         tracker, attrs, counts = self._tracker, node.attrs, self._tracker.old_result(node)[2:]
-        kernel = attrs.get("kernel_shape") or tracker.old_dims(node.input(1))[2:]
+        kernel = self._kernel(node)
         if not any(map(tracker.follows, source[2:])):
             return
         if "output_shape" in attrs:
@@ -54,6 +54,9 @@ class WindowRepairer:
         if self._choices.ask(node, None, f"the kernel {kernel}", ways):
             self._build.repairs[node] = f"the fixed kernel {kernel}"
             self._reduce_blocks(node, [0, 0, *(dim for block in blocks for dim in block)])
+
+    def _kernel(self, node: Node) -> list[int]:
+        return node.attrs.get("kernel_shape") or self._tracker.old_dims(node.input(1))[2:]
 
     def _reduce_blocks(self, pool: Node, shape: list[Term]) -> None:
         """A kernel is an attribute, and so cannot be computed when the model runs."""
@@ -87,7 +90,7 @@ class WindowRepairer:
         axes = tracker.entries(node.input(3)) or range(len(source))
         for index, axis in enumerate(axes if source and len(pads) == 2 * len(axes) else ()):
             size, head, tail = source[axis], pads[index], pads[index + len(axes)]
-            is_length = tracker.follows(size) and not tracker.has_batch(size) and tracker.old(size)
+            is_length = tracker.is_length(size) and tracker.old(size)
             if not (is_length and tail > 0 and head in (0, tail, tail - 1)):
                 continue
             totals = self._fillings(node, source, axis % len(source), head, tail)
@@ -106,7 +109,7 @@ class WindowRepairer:
         tracker, size, total = self._tracker, source[axis], head + tail
         full = tracker.old(size) + total
         for window in pad.outputs[0].readers:
-            kernel = window.attrs.get("kernel_shape") or tracker.old_dims(window.input(1))[2:]
+            kernel = self._kernel(window)
             if window.op in POOLING | CONVOLUTIONS and 2 <= axis < 2 + len(kernel):
                 side, stride, spacing = (
                     (values or [1] * len(kernel))[axis - 2]
