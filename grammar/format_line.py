@@ -6,12 +6,14 @@ import re
 from typing import NamedTuple
 
 from textir.errors import quoted, suggestion
-from textir.grammar.document import Mistake
+from textir.grammar.document import Document, Mistake
 from textir.ir.habits import Habits
+from textir.storage.guard import SOURCE_SUFFIX
 
-FLAT, LAYERED = 1, 2
+FLAT, LAYERED, SOURCE = 1, 2, 3
 LAYERS_DOMAIN = "layers"
 STALE_TYPES = "stale-types"
+_KINDS = {str(LAYERED): "layered", str(SOURCE): "source"}
 _WORDS = [name.replace("_", "-") for name in Habits._fields]
 _LEADING_COMMENT = re.compile(r"\s*+((?:#|//)[^\n]*+)", re.ASCII)
 _START = re.compile(r"#:\s*textir\b")
@@ -25,6 +27,20 @@ class FormatLine(NamedTuple):
     start: int
     layers_domain: str | None  # None for a flat text
     stale_types: bool = False
+    is_source: bool = False
+
+
+def spell_source_line(habits: Habits) -> str:
+    return spell_format_line(habits).replace(str(FLAT), f"{SOURCE} source", 1)
+
+
+def is_source_text(document: Document) -> bool:
+    """The format line decides, or without one, the file's extension."""
+    try:
+        line = find_format_line(document.text)
+    except Mistake as mistake:
+        raise document.error(mistake.diagnostic) from None
+    return line.is_source if line else document.name.lower().endswith(SOURCE_SUFFIX)
 
 
 def spell_format_line(habits: Habits, layers_domain: str | None = None) -> str:
@@ -37,12 +53,13 @@ def spell_format_line(habits: Habits, layers_domain: str | None = None) -> str:
 
 
 def with_stale_types(text: str) -> str:
-    """Return a layered text whose format line has that word."""
+    """Return a layered or a source text whose format line has that word."""
     line = find_format_line(text)
     assert line
     if line.stale_types:
         return text
-    return text[: line.start] + text[line.start :].replace("layered", f"layered {STALE_TYPES}", 1)
+    kind = "source" if line.is_source else "layered"
+    return text[: line.start] + text[line.start :].replace(kind, f"{kind} {STALE_TYPES}", 1)
 
 
 def read_format_line(comment: str, start: int) -> FormatLine:
@@ -51,20 +68,22 @@ def read_format_line(comment: str, start: int) -> FormatLine:
     end, domain, stale_types = start + len(comment), None, False
     if not (version.isascii() and version.isdigit() and version.strip("0")):
         raise Mistake(f"expected a format version, as in '#: textir {FLAT}'", start, end)
-    if version == str(LAYERED):
-        if words[:1] != ["layered"]:
-            raise Mistake(f"format {LAYERED} starts with '#: textir {LAYERED} layered'", start, end)
+    if kind := _KINDS.get(version):
+        if words[:1] != [kind]:
+            raise Mistake(f"format {version} starts with '#: textir {version} {kind}'", start, end)
         stale_types = STALE_TYPES in words
-        words = [word for word in words if word != STALE_TYPES]
-        named = _DOMAIN.fullmatch(words[-1])
-        domain, words = (named[1], words[1:-1]) if named else (LAYERS_DOMAIN, words[1:])
+        words = [word for word in words[1:] if word != STALE_TYPES]
+        if version == str(LAYERED):
+            named = _DOMAIN.fullmatch(words[-1]) if words else None
+            domain, words = (named[1], words[:-1]) if named else (LAYERS_DOMAIN, words)
     elif version != str(FLAT):
-        message = f"this text is in format {version[:9]}, newer than {LAYERED}; upgrade textir"
+        message = f"this text is in format {version[:9]}, newer than {SOURCE}; upgrade textir"
         raise Mistake(message, start, end)
     for word in words:
         if word not in _WORDS:
             raise Mistake(f"unknown habit {quoted(word)}{suggestion(word, _WORDS)}", start, end)
-    return FormatLine(Habits(*(word in words for word in _WORDS)), start, domain, stale_types)
+    habits = Habits(*(word in words for word in _WORDS))
+    return FormatLine(habits, start, domain, stale_types, version == str(SOURCE))
 
 
 def find_format_line(text: str) -> FormatLine | None:

@@ -121,15 +121,19 @@ def formatted(graph: Graph) -> Printed:
     return printed._replace(text=printed.text.replace("\n", graph.layout.document.newline))
 
 
+def inline_limit(inline: Inline) -> int | None:
+    if not (inline in (None, "all") or (isinstance(inline, int) and inline >= 0)):
+        raise Error('inline is a number of elements, or "all"')
+    return sys.maxsize if inline == "all" else inline
+
+
 def _printer(
     graph: Graph,
     inline: Inline,
     layers_domain: str | None = None,
     remarks: Mapping[object, str] | None = None,
 ) -> Printer:
-    if not (inline in (None, "all") or (isinstance(inline, int) and inline >= 0)):
-        raise Error('inline is a number of elements, or "all"')
-    limit = sys.maxsize if inline == "all" else inline
+    limit = inline_limit(inline)
     if layers_domain is None:
         return Printer(graph.habits, limit)
     return PackedPrinter(graph.habits, limit, layers_domain, remarks)

@@ -29,11 +29,15 @@ def read_model(console: Console, path: Path, weights: Path | None = None) -> Gra
 
 
 def show_text(
-    console: Console, read: Callable[[], Graph], inline: Inline = None, layered: bool = False
+    console: Console,
+    read: Callable[[], Graph],
+    inline: Inline = None,
+    layered: bool = False,
+    source: bool = False,
 ) -> None:
     """Print a model: in colour for a terminal, and byte for byte for a pipe."""
     with console.working("print"):
-        text = to_text(read(), inline=inline, layered=layered).removeprefix("\ufeff")
+        text = to_text(read(), inline=inline, layered=layered, source=source).removeprefix("\ufeff")
     screen = replace(console.screen, width=None)
     # A hand-written string may hold control characters, which a terminal must not get.
     if screen.colour or (sys.stdout.isatty() and UNPRINTABLE.search(text.replace("\n", ""))):

@@ -10,6 +10,7 @@ from typing import Any
 from textir.diagnostics import Diagnostic, Reporter, error_at
 from textir.errors import Error, byte_size, clip, plural
 from textir.grammar.document import Document, Mistake, stop_at
+from textir.grammar.format_line import is_source_text
 from textir.grammar.reading.interpreter import MISSING_WEIGHT
 from textir.grammar.text import Inline, Printed, formatted, no_weights, print_model, read_document
 from textir.ir.blob import Blob
@@ -17,6 +18,8 @@ from textir.ir.graph import Graph
 from textir.layered.comments import comments_left_out
 from textir.layered.source_map import SUFFIX
 from textir.layered.text import Layered, flatten, is_layered
+from textir.source.reading import read_source, stored_source
+from textir.source.text import Source
 from textir.storage import binary
 from textir.storage.atomic import AtomicWrite, write_together
 from textir.storage.data_files import DataFiles
@@ -24,6 +27,7 @@ from textir.storage.external import DataFolder
 from textir.storage.git_attributes import stage_attributes
 from textir.storage.guard import (
     MODEL_SUFFIXES,
+    SOURCE_SUFFIX,
     TEXT_SUFFIXES,
     check_not_data,
     holds_binary_model,
@@ -52,6 +56,10 @@ FilePath = str | os.PathLike[str]
 
 def is_text(path: Path) -> bool:
     return path.suffix.lower() in TEXT_SUFFIXES
+
+
+def is_source_path(path: Path) -> bool:
+    return path.suffix.lower() == SOURCE_SUFFIX
 
 
 def read_text(path: Path) -> Document:
@@ -104,7 +112,12 @@ def read_model_text(
     report: Reporter = stop_at,
     find_map: Callable[[], bytes | None] = lambda: None,
 ) -> Graph:
-    """Return the model of a flat or a layered text. Either way the graph is flat."""
+    """Return the model of a text in any format. The graph is always flat."""
+    if is_source_text(document):
+        try:
+            return read_source(document, weights, external, report, find_map())
+        except Mistake as mistake:
+            raise document.error(mistake.diagnostic) from None
     graph = read_document(document, weights, external, report)
     if not is_layered(graph):
         return graph
@@ -125,11 +138,17 @@ def parse(text: str) -> Graph:
     return read_model_text(Document(text))
 
 
-def to_text(graph: Graph, *, inline: Inline = None, layered: bool | None = None) -> str:
+def to_text(
+    graph: Graph, *, inline: Inline = None, layered: bool | None = None, source: bool | None = None
+) -> str:
     """Return a model's text. Tensors of over `inline` elements appear as references.
 
-    By default it is `layered` only if it was read from a layered text.
+    By default it is `layered` only if it was read from a layered text, and `source` likewise.
     """
+    if layered and source:
+        raise Error("a text is layered or source, not both")
+    if source or (source is None and layered is None and stored_source(graph)):
+        return Source(graph, inline=inline).print().text
     if is_layered(graph) if layered is None else layered:
         return Layered(graph).print(inline).text
     return print_model(graph, inline).text
@@ -191,7 +210,7 @@ def check_target(path: Path) -> None:
         if is_taken and not (holds_binary_model(path) or holds_model_in_form(path)):
             raise Error(f"cannot write {path}: it holds something other than a model")
     elif path.suffix.lower() not in MODEL_SUFFIXES and not holds_binary_model(path):
-        raise Error(f"cannot write {path}: a model's name ends in .onnx, .onnxtxt or .onnxtext")
+        raise Error(f"cannot write {path}: a model's name ends in .onnx, .onnxtxt or .onnxsrc")
     if not os.path.isdir(folder := beside(path)):
         raise Error(f"cannot write {path}: the folder {folder} does not exist")
 
@@ -221,7 +240,16 @@ def stage_model(
     said: list[str] = []
     folder, source = beside(path), graph
     data_files = DataFiles(path, writing, said.append)
-    if is_layered(graph) if layered is None else layered:
+    if is_source_path(path):
+        if layered:
+            raise Error(f"cannot write {path} layered: that is a form of text, NAME.onnxtxt")
+        if external_data is not None:
+            graph = data_files.arrange(graph, external_data)
+        source_form = Source(graph, inline=inline, canonical=canonical).confirmed()
+        if source_form.is_sugared:
+            return _stage_source(source_form, graph, path, writing, said)
+        graph, canonical = source_form.standard, True
+    if layered or (layered is None and is_layered(graph) and not is_source_path(path)):
         if external_data is not None:
             graph = data_files.arrange(graph, external_data)
         form = Layered(graph).confirmed()
@@ -240,6 +268,19 @@ def stage_model(
     if count := stage_weights(weights, folder, writing):
         said.append(f"wrote {plural(count, 'file')} in {folder / 'weights'}{os.sep}")
     _confirm(writing.stage(path, [printed.text.encode(printed.encoding)]), printed, graph, path)
+    return said
+
+
+def _stage_source(
+    form: Source, graph: Graph, path: Path, writing: AtomicWrite, said: list[str]
+) -> list[str]:
+    printed, folder = form.print(), beside(path)
+    writing.stage_other(map_path(path), form.map or b"")
+    stage_attributes(map_path(path).parent, _MAP_ATTRIBUTES, writing)
+    said += comments_left_out(graph, printed.text)
+    if count := stage_weights(printed.weights | form.weights, folder, writing):
+        said.append(f"wrote {plural(count, 'file')} in {folder / 'weights'}{os.sep}")
+    writing.stage(path, [printed.text.encode(printed.encoding)])
     return said
 
 

@@ -21,16 +21,28 @@ from textir.grammar.literals import STRING
 from textir.grammar.reading.rule_syntax import RuleSyntaxBuilder
 from textir.grammar.reading.syntax import SyntaxBuilder, Token
 from textir.grammar.reading.syntax_errors import LONE_FUNCTION, explain
+from textir.grammar.source.syntax import SourceSyntaxBuilder, ends_call
 
 Start = Literal[
-    "model", "function", "node", "value", "attribute", "attributes", "type", "node_run", "value_run"
-]
+    "model", "function", "node", "value", "attribute", "attributes", "type", "tensor",
+    "node_run", "value_run",
+]  # fmt: skip
 RuleStart = Literal["rule_file", "statements"]
+SourceStart = Literal["source", "statement_run"]
+#: Each language's file, which continues onnx.lark, and what builds its trees; by its starts.
+_LANGUAGES = {
+    get_args(Start): (None, SyntaxBuilder),
+    get_args(RuleStart): ("rules.lark", RuleSyntaxBuilder),
+    get_args(SourceStart): ("source.lark", SourceSyntaxBuilder),
+}
+#: The terminals that the scanner can be told to withhold.
+_OPTIONAL = {"PLAIN_NODE", "SLASHES", "ARITHMETIC"}
 
 _END = "$END"
 _SPACE = r"[ \t\n\r\v\f]*+"
 _COMMENT = r"(?:#|//)[^\r\n]*+(?:\r(?!\n|\Z)[^\r\n]*+)*+"
 _COMMENT_IN_LITERAL = re.compile(rf"{STRING}|({_COMMENT})")
+_LONE_COMMENT = re.compile(f"(?P<COMMENT>{_COMMENT})")
 _LOOKAHEAD = re.compile(r"(?:\\b|\(\?!).*|\\")
 _MAX_STACK = 4000
 _HEAD_DEPTH = 3  # the parser has seen a header and a name at most
@@ -39,31 +51,32 @@ _HEAD_DEPTH = 3  # the parser has seen a header and a name at most
 class _Grammar:
     """The parser's tables, and a scanner for each of its states, made on first use."""
 
-    def __init__(self, of_rules: bool) -> None:
-        names = ["onnx.lark", "rules.lark"] if of_rules else ["onnx.lark"]
+    def __init__(self, starts: tuple[str, ...]) -> None:
+        continuation, builder = _LANGUAGES[starts]
+        names = filter(None, ["onnx.lark", continuation])
         self.lark = Lark(
             "".join(files("textir.grammar").joinpath(name).read_text("utf-8") for name in names),
             parser="lalr",
             lexer="basic",
-            start=list(get_args(RuleStart if of_rules else Start)),
-            transformer=RuleSyntaxBuilder() if of_rules else SyntaxBuilder(),
+            start=list(starts),
+            transformer=builder(),
             keep_all_tokens=True,
         )
         self.terminals = sorted(
             self.lark.terminals, key=lambda t: (-t.priority, -len(t.pattern.value))
         )
-        #: By whether they offer PLAIN_NODE, and then by state.
+        #: By whether they offer the optional terminals, and then by state.
         self.scanners: dict[bool, dict[Any, Any]] = {True: {}, False: {}}
 
-    def scanner(self, state: Any, acceptable: Any, plain_nodes: bool) -> Any:
+    def scanner(self, state: Any, acceptable: Any, offers_all: bool) -> Any:
         """Return the `match` that finds the next token which this state can take."""
-        if not plain_nodes:
-            acceptable = set(acceptable) - {"PLAIN_NODE"}
+        if not offers_all:
+            acceptable = set(acceptable) - _OPTIONAL
         choices = [
             f"(?P<{t.name}>{t.pattern.to_regexp()})" for t in self.terminals if t.name in acceptable
         ]
         pattern = rf"{_SPACE}(?:{'|'.join([*choices, f'(?P<COMMENT>{_COMMENT})'])}|(?P<OTHER>))"
-        match = self.scanners[plain_nodes][state] = re.compile(pattern, re.ASCII).match
+        match = self.scanners[offers_all][state] = re.compile(pattern, re.ASCII).match
         return match
 
 
@@ -72,17 +85,19 @@ _grammar = cache(_Grammar)
 
 def parse_syntax(
     text: str,
-    start: Start | RuleStart = "model",
+    start: Start | RuleStart | SourceStart = "model",
     begin: int = 0,
     end: int | None = None,
     plain_until: int = sys.maxsize,
 ) -> tuple[Any, list[Token]]:
     """Return the syntax tree and the comments of a text or a span of it, or raise a Mistake.
 
-    From `plain_until` on, nodes are read by the full rules.
+    From `plain_until` on, nodes are read by the full rules, and `//` starts a comment.
     """
     end = len(text) if end is None else end
-    grammar = _grammar(start in get_args(RuleStart))
+    if start == "source" and "//" in text and _is_standard(text):
+        plain_until = 0
+    grammar = _grammar(next(starts for starts in _LANGUAGES if start in starts))
     parser = grammar.lark.parse_interactive(start=start)
     feed: Any = parser.parser_state.feed_token
     stack, scanners = parser.parser_state.state_stack, grammar.scanners
@@ -94,6 +109,8 @@ def parse_syntax(
         scan = scanners[plain].get(state) or grammar.scanner(state, parser.choices(), plain)
         match = scan(text, position, end)
         kind = match.lastgroup
+        if kind == "SLASHES" and ends_call(parser.parser_state.value_stack):
+            match, kind = _LONE_COMMENT.match(text, match.start(kind), end), "COMMENT"
         position = match.end()
         token = Token(kind, match[kind], match.start(kind))
         if kind == "COMMENT":
@@ -121,6 +138,12 @@ def parse_syntax(
     expected = {name for name in parser.choices() if _can_take(parser.parser_state, name)}
     spellings = {t.name: _LOOKAHEAD.sub("", t.pattern.value) for t in grammar.terminals}
     raise explain(text[:end], token.start, previous, expected, spellings)
+
+
+def _is_standard(text: str) -> bool:
+    with suppress(Mistake):
+        return bool(parse_syntax(text))
+    return False
 
 
 def _lone_part(text: str) -> str | None:

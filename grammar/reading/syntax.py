@@ -136,7 +136,7 @@ class GraphSyntax:
     inputs: GroupSyntax[ValueSyntax]
     outputs: GroupSyntax[ValueSyntax]
     declarations: GroupSyntax[ValueSyntax]
-    body: GroupSyntax[NodeSyntax | PlainNodeSyntax]
+    body: GroupSyntax[Any]  # nodes, or the statements of a source text
 
 
 @dataclass(slots=True)
@@ -174,6 +174,8 @@ def slots(parts: list[Any]) -> list[Any]:
 def _dim(token: Token) -> Dim:
     if token.type == "INTEGER":
         return read_integer(token.text, token.start)
+    if token.type == "ARITHMETIC":
+        return token.text.rstrip()
     return token.value if token.type == "NAME" else None
 
 

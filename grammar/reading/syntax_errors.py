@@ -18,11 +18,17 @@ _WORDS = {
     "INTEGER": "a size",
     "ELEMENT": "a type",
     "ELEMENTS": "values in { }",
+    "RANGE": "a range such as 0..29",
+    "WEIGHTS": "the table of weights",
     "$END": "the end of the text",
 }
-_SAID_BY_OTHERS = {"SEQ", "OPTIONAL", "MAP", "SPARSE", "OPAQUE", "SIZES", "NUMBERS", "PLAIN_NODE"}
+_SAID_BY_OTHERS = {
+    *("SEQ", "OPTIONAL", "MAP", "SPARSE", "OPAQUE", "SIZES", "NUMBERS", "PLAIN_NODE"),
+    *("ARITHMETIC", "LABEL", "FOR", "UNSIGNED", "TENSOR", "DOTS"),
+}
 _CONFLICT = re.compile(r"(?:<{7}|={7}|>{7}|\|{7})(?=\s|\Z)")
 _IN_SHAPE = re.compile(r"\w\[[^][]*[-+*/%(]\Z")
+_NAME_AS_INDEX = re.compile(r"(?<=[\w)\]])\[([A-Za-z_][\w.]*)\]")
 _FOUND = re.compile(r'"[^"\n]*"|[\w.]+|=>|.', re.DOTALL)
 
 
@@ -40,7 +46,12 @@ def explain(
         return Mistake("these lines end in CR alone, so a comment runs on; save with LF or CRLF", 0)
     words = [word for name, word in _WORDS.items() if name in expected]
     words += sorted(f"'{spellings[name]}'" for name in expected - _SAID_BY_OTHERS - set(_WORDS))
-    if "DIVIDED" in expected:  # an expression may end here, or go on with any of its operators
+    if "UNSIGNED" in expected:
+        words = ["a value", *(word for word in words if word in ("')'", "']'"))]
+    elif expected & {
+        "DIVIDED",
+        "SLASH",
+    }:  # an expression may end here, or go on with any of its operators
         closing = [word for word in words if word in ("')'", "']'", "'}'", "','", "'else'")]
         words = ["an operator", *closing]
     wanted = " or ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
@@ -54,6 +65,8 @@ def explain(
         return Mistake(cause, position)
     if text.startswith("=>", position - 1):
         return Mistake("'=>' cannot stand here; is a closing bracket missing?", position - 1)
+    if label := _label_for_subscript(text, position, previous, expected):
+        return label
     if character == '"' and expected & {"NAME", "STRING"}:
         return Mistake("this string has no closing quote", position)
     if character == "{" and "ELEMENTS" in expected:
@@ -63,7 +76,11 @@ def explain(
             "this string runs past its line; is a closing quote missing?", previous.start
         )
     message = f"expected {wanted}, found {quoted(found[0])}"
-    if _IN_SHAPE.search(text, max(line_start, position - 200), position + 1) and "RSQB" in expected:
+    if (
+        _IN_SHAPE.search(text, max(line_start, position - 200), position + 1)
+        and "RSQB" in expected
+        and not expected & {"SLASH", "UNSIGNED"}
+    ):
         message += '; a dim such as "past + seq" needs double quotes'
     elif previous.type == "NAME" and is_identifier(previous.text):
         if (character in "[" or character.isalpha()) and "EQUAL" not in expected:
@@ -78,6 +95,23 @@ def explain(
     if "\n" in text[previous.end : position] and "NAME" not in expected and previous.text:
         return Mistake(f"{message} on a later line", previous.end)
     return Mistake(message, position, found.end())
+
+
+def _label_for_subscript(
+    text: str, position: int, previous: Token, expected: set[str]
+) -> Mistake | None:
+    """In the source text, `x[n]` reads as `x`, and then the label of the next statement."""
+    line_start = text.rfind("\n", 0, position) + 1
+    line_start = text.rfind("\n", 0, previous.start) + 1 if previous.type == "LABEL" else line_start
+    found = _NAME_AS_INDEX.search(text, line_start, position + 80)
+    if (
+        not found
+        or found.start() > position
+        or not (expected & {"SLASH"} or previous.type == "LABEL")
+    ):
+        return None
+    message = f"brackets with only a name are a label; to index, write [{found[1]}, ...]"
+    return Mistake(message, found.start(), found.end())
 
 
 def _stray_character(character: str) -> str | None:

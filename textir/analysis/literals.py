@@ -16,10 +16,9 @@ from textir.ir.dtypes import BFLOAT16, BOOL, CODES, ELEMENT_TYPES, STRING, Array
 from textir.ir.node import Node
 from textir.ir.proto import TypeProto
 from textir.ir.tensor import Tensor
+from textir.operators.constants import TYPE_ATTRIBUTES
 from textir.operators.schemas import signature_of
 
-#: The integer attributes that hold an element type.
-TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "stash_type", "softmax_precision", "precision")
 #: Where the schema leaves a choice, by numpy's kind of the literal.
 _PREFERRED = {
     "b": ("bool", "int64", "int32", "float"),

@@ -46,13 +46,16 @@ def repl(model: Path | None = None, weights: Path | None = None) -> int:
 @click.argument("model", type=FILE)
 @inline_option
 @layered_option
+@click.option("--source", is_flag=True, help="Write the source text, as a person would have.")
 @weights_option
-def print_text(model: Path, inline: Any, layered: bool | None, weights: Path | None) -> None:
+def print_text(
+    model: Path, inline: Any, layered: bool | None, source: bool, weights: Path | None
+) -> None:
     """Print a model as text. No file is written."""
     from textir.repl.reading import read_model, show_text
 
     output = console()
-    show_text(output, lambda: read_model(output, model, weights), inline, bool(layered))
+    show_text(output, lambda: read_model(output, model, weights), inline, bool(layered), source)
 
 
 @cli.command()

@@ -60,7 +60,7 @@ class Graph(Body, Recorded):
     _header: ModelProto
 
     habits = Habits()
-    stored_as: object = None  # on the root: the layered form that it was read from
+    stored_as: object = None  # on the root: the layered or source form that it was read from
     loaded = False  # from a file or a proto, so that a missing field stays missing
     hides_weights = False  # `inputs` leaves out the initializers, even where IR 3 lists them
     extra = b""  # every other GraphProto or FunctionProto field, encoded

@@ -108,7 +108,7 @@ class Linker:
         graph.outputs = [entry.tensor for entry in graph.declared["output"]]
         used.update(graph.mentioned())
         graph.initializers = {constant: constant not in used for constant in parts.initializers}
-        _settle_types(graph, scope.own, used)
+        settle_types(graph, scope.own, used)
         return used
 
     def connect(self, nodes: list[LooseNode], graph: Graph, scope: NameTable) -> set[Tensor]:
@@ -128,7 +128,7 @@ class Linker:
         return used
 
 
-def _settle_types(graph: Graph, own: set[Tensor], used: set[Tensor]) -> None:
+def settle_types(graph: Graph, own: set[Tensor], used: set[Tensor]) -> None:
     """Give each variable the first type that its own graph declares for it."""
     entries = [entry for group in graph.declared.values() for entry in group]
     settled: dict[Tensor, ValueType] = {}

@@ -23,11 +23,13 @@ def comments_in(text: str) -> set[str]:
 
 
 def comments_left_out(graph: Graph, text: str) -> list[str]:
-    """Say which comments of the layered text that `graph` was read from are not in `text`."""
-    layout = graph.layout
-    if not (layout and layout.layers_domain and layout.has_comments):
+    """Say which comments of the layered or source text of `graph` are not in `text`."""
+    layout, document = graph.layout, getattr(graph.stored_as, "document", None)
+    if layout and layout.layers_domain and layout.has_comments:
+        document = layout.document
+    if document is None:
         return []
-    lost = sorted(comments_in(layout.document.text) - comments_in(text))
+    lost = sorted(comments_in(document.text) - comments_in(text))
     if not lost:
         return []
     listed = ", ".join(map(quoted, lost[:5])) + ", …" * (len(lost) > 5)

@@ -20,7 +20,7 @@ from textir.layered.placement import Placement, placement_of
 from textir.operators.constants import constant_value
 from textir.storage.messages import fields_of
 
-_STRUCTURAL_TYPES = (dtypes.INT64, dtypes.INT32, dtypes.BOOL)
+STRUCTURAL_TYPES = (dtypes.INT64, dtypes.INT32, dtypes.BOOL)
 #: A longer list of floats that an exporter stored as an initializer is a bias or a scale.
 _MOST_LITERAL_FLOATS = 4
 
@@ -72,7 +72,7 @@ class Constants:
                     self._add_initializer(constant)
             for node in scope.nodes:
                 data = constant_value(node) if node.op == "Constant" else None
-                if data is not None and _is_ordinary(node) and is_plain(data):
+                if data is not None and is_ordinary(node) and is_plain(data):
                     self._add_node(node, data)
 
     def _add_initializer(self, constant: Constant) -> None:
@@ -98,7 +98,7 @@ class Constants:
     def outline(self, literal: Tensor) -> Hashable:
         """Equal for literals that may differ between alike layers: axes and sizes may not."""
         data = self.data[literal]
-        if data.elem_type in _STRUCTURAL_TYPES or data.elem_type == dtypes.STRING:
+        if data.elem_type in STRUCTURAL_TYPES or data.elem_type == dtypes.STRING:
             return self.key(literal)
         return data.elem_type, len(data.dims)
 
@@ -119,7 +119,7 @@ def _has_own_line(node: Node) -> bool:
     return isinstance(node.graph, Function) or any(is_passed_on)
 
 
-def _is_ordinary(node: Node) -> bool:
+def is_ordinary(node: Node) -> bool:
     plain = not (node.forms or node.inputs or node.domain or node.overload is not None)
     return plain and bool(node.outputs[0].name)
 
@@ -132,4 +132,4 @@ def _is_literal(constant: Constant) -> bool:
         return False
     if "." in constant.name and "/" not in constant.name:
         return False  # a parameter's name, such as "head.bias"
-    return data.elem_type in _STRUCTURAL_TYPES or data.count <= _MOST_LITERAL_FLOATS
+    return data.elem_type in STRUCTURAL_TYPES or data.count <= _MOST_LITERAL_FLOATS

@@ -96,6 +96,12 @@ class Use(NamedTuple):
     layer: str
 
 
+def role_of(reader: Node, slot: int) -> str:
+    """Return what a weight at this place is usually called, or nothing."""
+    roles = _ROLES.get(reader.op, ())
+    return roles[slot] if slot < len(roles) else ""
+
+
 def weight_name(weight: Tensor, uses: Sequence[Use], by_path: Mapping[str, Layer]) -> str:
     """Keep a parameter's own name, without the model's wrappers; else name it after its layer.
 
@@ -111,8 +117,7 @@ def weight_name(weight: Tensor, uses: Sequence[Use], by_path: Mapping[str, Layer
         return "unused"
     reader, operand, _ = uses[-1]
     slot = next((i for i, tensor in enumerate(reader.inputs) if tensor is operand), None)
-    roles = _ROLES.get(reader.op, ())
-    role = roles[slot] if slot is not None and slot < len(roles) else ""
+    role = "" if slot is None else role_of(reader, slot)
     paths = [use.layer for use in uses]
     if any(paths):
         return ".".join(filter(None, [*paths, role or operator_word(reader)]))

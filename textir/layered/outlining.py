@@ -306,7 +306,7 @@ def can_outline(graph: Graph) -> bool:
     """Whether every name means one value, and nothing but nodes refers to values by name."""
     if isinstance(graph, Function) or graph.header.configuration:
         return False
-    return all(isinstance(t, Constant) for t in captured(graph)) and _has_clear_names(graph)
+    return all(isinstance(t, Constant) for t in captured(graph)) and has_clear_names(graph)
 
 
 def _can_lay_out(function: Function, layers: Layers | None) -> bool:
@@ -318,7 +318,7 @@ def _can_lay_out(function: Function, layers: Layers | None) -> bool:
             sorted_nodes(scope)
     except CycleError:
         return False
-    return not (function.initializers or captured(function)) and _has_clear_names(function)
+    return not (function.initializers or captured(function)) and has_clear_names(function)
 
 
 def _has_layers(function: Function, layers: Layers) -> bool:
@@ -330,7 +330,7 @@ def _has_layers(function: Function, layers: Layers) -> bool:
     )
 
 
-def _has_clear_names(root: Graph) -> bool:
+def has_clear_names(root: Graph) -> bool:
     for scope in nested(root):
         made = [tensor for node in scope.nodes for tensor in node.outputs if tensor.name]
         sources = {*scope.inputs, *scope.initializers}

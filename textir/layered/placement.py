@@ -31,6 +31,10 @@ class CallSite:
     def label(self) -> str:
         return step_of(self.call)
 
+    @property
+    def kind(self) -> str:
+        return self.function.name
+
     def chain(self) -> list[CallSite]:
         """Return the calls around it and itself, outermost first."""
         return [*self.outer.chain(), self] if self.outer else [self]

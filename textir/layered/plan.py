@@ -19,7 +19,7 @@ from textir.ir.proto import NodeProto
 from textir.ir.tensor import Constant, Tensor
 from textir.ir.walk import reads
 from textir.layered.constants import Constants, is_mere_note
-from textir.layered.placement import CallSite
+from textir.layered.placement import CallSite, placement_of
 from textir.layered.runs import Run, cut_into_runs
 from textir.layered.stored_layers import StoredLayers
 from textir.operators.schemas import domain_of
@@ -95,7 +95,7 @@ class RunTree:
         self.nodes[scope], operands = nodes, {node: reads(node) for node in nodes}
         self._uses[scope] = Counter([t for read in operands.values() for t in read] + scope.outputs)
         if layers is None:
-            placed = StoredLayers(nodes, operands)
+            placed = StoredLayers(nodes, operands, placement_of)
             root, layer_of, nodes = placed.root, placed.of, placed.nodes
             self.sites |= placed.sites
             self._returned |= placed.returned() if self.edition > 1 else {}
@@ -185,7 +185,7 @@ class RunTree:
 
     def _wraps_all(self, run: Run) -> bool:
         is_all = run.size == self.trees[run.scope].size
-        return is_all or _holds_stack(run.runs())
+        return is_all or holds_stack(run.runs())
 
     def _keep_worthy(self, run: Run, repeated: set[Run]) -> None:
         """Put the statements of each run that is not worth a function in its place."""
@@ -219,12 +219,12 @@ class RunTree:
         ports = len(run.inputs) + len(run.outputs)
         # A weight is named once in a call, as it would be in a node, so it makes no call longer.
         weights = sum(t in self.constants.data for t in run.inputs) if self.edition > 1 else 0
-        if len(run.body) < 2 or ports - weights > 2 * run.size or _is_list(run.layer):
+        if len(run.body) < 2 or ports - weights > 2 * run.size or is_list(run.layer):
             return False
         if is_repeated:
             return run.size >= _FEWEST_IF_REPEATED and ports <= _MOST_PORTS_IF_REPEATED
         # A stack of layers, or the model's wrapper, would only hand its weights on.
-        is_frame = _holds_stack(run.body) or 2 * run.size > self.trees[run.scope].size
+        is_frame = holds_stack(run.body) or 2 * run.size > self.trees[run.scope].size
         return run.size >= _FEWEST_IF_SINGLE and ports <= _MOST_PORTS_IF_SINGLE and not is_frame
 
     def _pass_differing_literals(self) -> None:
@@ -241,11 +241,11 @@ class RunTree:
                 constants.literals.difference_update(column)
 
 
-def _holds_stack(statements: Iterable[Node | Run]) -> bool:
+def holds_stack(statements: Iterable[Node | Run]) -> bool:
     return sum(isinstance(s, Run) and s.layer.parts[-1][-1:].isdigit() for s in statements) > 1
 
 
-def _is_list(layer: Layer) -> bool:
+def is_list(layer: Layer) -> bool:
     """Whether a layer only numbers its children, as a Sequential within a block does."""
     children = (child.parts[-1] for child in layer.children)
     is_named = not layer.parts[-1][-1:].isdigit()

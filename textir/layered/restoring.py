@@ -56,12 +56,12 @@ def restore(
     """
     graph = flattening.graph
     _restore_ir_version(graph, source_map)
-    scopes: dict[Graph, _Scope] = {}
+    scopes: dict[Graph, ScopeRestorer] = {}
     for flat in flattening.scopes:
         outer = scopes[flat.outer.graph] if flat.outer else None
-        scopes[flat.graph] = _Scope(flat, outer, source_map)
+        scopes[flat.graph] = ScopeRestorer(flat, outer, source_map)
     # A subgraph's literals may have been constants of a graph around it.
-    for step in (_Scope.match_entries, _Scope.share_literals, _Scope.finish):
+    for step in (ScopeRestorer.match_entries, ScopeRestorer.share_literals, ScopeRestorer.finish):
         for scope in scopes.values():
             step(scope)
     keep_scopes_apart(graph)
@@ -84,18 +84,18 @@ def _restore_ir_version(graph: Graph, source_map: SourceMap) -> None:
             graph.ir_version = version
 
 
-class _Literal(NamedTuple):
+class Held(NamedTuple):
     """The entry of a constant that the text has as a literal."""
 
-    owner: _Scope
+    owner: ScopeRestorer
     place: int
     entry: Entry
 
 
-class _Scope:
+class ScopeRestorer:
     """Restores one graph or function."""
 
-    def __init__(self, flat: FlatScope, outer: _Scope | None, source_map: SourceMap) -> None:
+    def __init__(self, flat: FlatScope, outer: ScopeRestorer | None, source_map: SourceMap) -> None:
         self._flat, self._graph, self._outer, self._map = flat, flat.graph, outer, source_map
         self._entries = source_map.scopes.get(flat.at, [])
         self._in_text = {
@@ -110,9 +110,7 @@ class _Scope:
         self._unread: set[Node] = set()  # the text's literals that holders have replaced
         self._readers: list[tuple[Node, Entry]] = []
         #: The entries of the constants that became literals, here and around, by their names.
-        self._literals: ChainMap[str, _Literal] = (
-            outer._literals.new_child() if outer else ChainMap()
-        )
+        self._literals: ChainMap[str, Held] = outer._literals.new_child() if outer else ChainMap()
         self._taken: set[str] = set()  # the names that its values end up with
         self.external: dict[Constant, Entries] = {}
 
@@ -128,7 +126,7 @@ class _Scope:
                 self._restore_node(node, entry, place)
                 self._readers.append((node, entry))
             elif kind in ("initializer", "constant") and not at:
-                self._literals.maps[0].setdefault(_value_name(entry), _Literal(self, place, entry))
+                self._literals.maps[0].setdefault(value_name(entry), Held(self, place, entry))
             elif kind in ("initializer", "constant", "input") and len(at) == 1:
                 if (tensor := self._in_text.get(at[0])) is not None:
                     self._restore_source(tensor, entry, place)
@@ -175,7 +173,7 @@ class _Scope:
     def _restore_source(self, tensor: Tensor, entry: Entry, place: int) -> None:
         """An input, or a weight that was an initializer or a Constant node."""
         graph = self._graph
-        self._claim(tensor, _value_name(entry))
+        self._claim(tensor, value_name(entry))
         if entry["is"] == "input" or tensor in self._places or not isinstance(tensor, Constant):
             return
         self._places[tensor] = place
@@ -308,7 +306,7 @@ class _Scope:
         for tensor in sorted(values, key=lambda tensor: tensor not in self._names):
             name = namer.fresh(self._names.get(tensor, tensor.name))
             # Calls in a subgraph and around it may have one label, but no runtime takes one name.
-            while "/" in name and tensor not in self._names and self._is_taken_around(name):
+            while self._must_differ(tensor, name) and self._is_taken_around(name):
                 name = namer.fresh(tensor.name)
             tensor.name = name
         self._taken = namer.taken
@@ -316,6 +314,9 @@ class _Scope:
             labels = Namer(())
             for node in sorted(graph.nodes, key=lambda node: node not in self._places):
                 node.name = node.name and labels.fresh(node.name)
+
+    def _must_differ(self, tensor: Tensor, name: str) -> bool:
+        return "/" in name and tensor not in self._names
 
     def _is_taken_around(self, name: str) -> bool:
         outer = self._outer
@@ -326,7 +327,7 @@ class _Scope:
         return self._recorded.get(name) or (self._outer.find(name) if self._outer else None)
 
 
-def _value_name(entry: Entry) -> str:
+def value_name(entry: Entry) -> str:
     if entry.get("is") == "constant":
         return next(iter(texts_in(entry, "outputs")), "")
     return get(entry, "name", "")

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 from google.protobuf.message import DecodeError
 
+from textir.grammar.format_line import LAYERED, SOURCE
 from textir.ir.data import TensorData, to_bytes, to_str
 from textir.ir.graph import Graph
 from textir.ir.proto import TypeProto
@@ -21,7 +22,6 @@ from textir.storage.binary import fingerprint
 
 T = TypeVar("T")
 SUFFIX = ".map"
-VERSION = 2
 #: One line of a map. Its key "is" says what it is about.
 Entry = dict[str, Any]
 
@@ -30,27 +30,35 @@ def _line(entry: Entry) -> str:
     return json.dumps(entry, separators=(",", ":"))
 
 
-def _seal(layered: Graph, lines: str) -> str:
-    return hashlib.sha256(fingerprint(layered) + lines.encode()).hexdigest()[:32]
+def _seal(text: Graph | str, lines: str) -> str:
+    said = text.encode() if isinstance(text, str) else fingerprint(text)
+    return hashlib.sha256(said + lines.encode()).hexdigest()[:32]
 
 
-def encode_map(entries: list[Entry], layered: Graph) -> bytes:
-    """The first line seals the rest together with the text's model."""
+def _format(text: Graph | str) -> int:
+    return SOURCE if isinstance(text, str) else LAYERED
+
+
+def encode_map(entries: list[Entry], text: Graph | str) -> bytes:
+    """The first line seals the rest together with a layered text's model, or a source's code."""
     lines = "".join([f"{_line(entry)}\n" for entry in entries])
-    first = _line({"is": "textir map", "format": VERSION, "seal": _seal(layered, lines)})
+    first = _line({"is": "textir map", "format": _format(text), "seal": _seal(text, lines)})
     return f"{first}\n{lines}".encode()
 
 
 class SourceMap:
     """A map as it was read. `is_sealed` means that neither it nor the text's model has changed."""
 
-    def __init__(self, content: bytes, layered: Graph) -> None:
+    def __init__(self, content: bytes, text: Graph | str) -> None:
         first, *lines = content.decode("utf-8-sig", "replace").splitlines() or [""]
         heading = _parsed(first)
-        self.is_readable = heading.get("is") == "textir map" and heading.get("format") == VERSION
+        self.is_readable = (heading.get("is"), heading.get("format")) == (
+            "textir map",
+            _format(text),
+        )
         self.entries = [*map(_parsed, lines)] if self.is_readable else []
         rest = "".join([f"{line}\n" for line in lines])
-        self.is_sealed = self.is_readable and heading.get("seal") == _seal(layered, rest)
+        self.is_sealed = self.is_readable and heading.get("seal") == _seal(text, rest)
         self.scopes: dict[Address, list[Entry]] = {}
         current: list[Entry] = []
         for entry in self.entries:  # each belongs to the last graph above it

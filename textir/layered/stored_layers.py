@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import reduce
+from typing import Any
 
 from textir.analysis.layers.layer import Layer, common_layer
 from textir.ir.node import Node
@@ -15,15 +16,21 @@ from textir.layered.placement import CallSite, placement_of
 class StoredLayers:
     """Each call of the text is a layer. A new node joins the layer around all its neighbours."""
 
-    def __init__(self, nodes: list[Node], operands: Mapping[Node, list[Tensor]]) -> None:
+    def __init__(
+        self,
+        nodes: list[Node],
+        operands: Mapping[Node, list[Tensor]],
+        place_of: Callable[[Node], Any],
+    ) -> None:
+        """`place_of` gives a node's `site` and `rank` in a layered or a source text, or None."""
         self.root = Layer(())
-        self.sites: dict[Layer, CallSite] = {}
+        self.sites: dict[Layer, Any] = {}
         self.of: dict[Node, Layer] = {}
         self._layers: dict[CallSite | None, Layer] = {None: self.root}
         ranks: dict[Node, int] = {}
         rank = -1
         for node in nodes:
-            if placement := placement_of(node):
+            if placement := place_of(node):
                 self.of[node], rank = self._layer(placement.site), placement.rank
             ranks[node] = rank
         placed = dict(self.of)
@@ -60,7 +67,7 @@ class StoredLayers:
         if site is not None and site not in self._layers:
             parent = self._layer(site.outer)
             parts = (*parent.parts, site.label)
-            layer = self._layers[site] = Layer(parts, kind=site.function.name, parent=parent)
+            layer = self._layers[site] = Layer(parts, kind=site.kind, parent=parent)
             layer.plain, layer.common_name = parts, layer.path
             self.sites[layer] = site
         return self._layers[site]

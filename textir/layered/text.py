@@ -66,13 +66,13 @@ def flatten(
             if in_place is None:
                 restore_files(external, source_map, weights)
             else:
-                _keep_in_place(external, in_place)
+                keep_in_place(external, in_place)
         graph = flattening.graph
         graph.stored_as = Stored(stored, map_content, fingerprint(graph))
     return graph
 
 
-def _keep_in_place(external: Mapping[Constant, Entries], blobs: Mapping[Entries, Blob]) -> None:
+def keep_in_place(external: Mapping[Constant, Entries], blobs: Mapping[Entries, Blob]) -> None:
     for constant, entries in external.items():
         ours, theirs = constant.data.blob, blobs.get(entries)
         if ours and theirs and ours.digest == theirs.digest:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from textir.ir import dtypes
 from textir.ir.attributes import AttributeRef
 from textir.ir.data import TensorData
 from textir.ir.graph import Graph
@@ -15,6 +16,12 @@ from textir.ir.rewiring import true_inputs
 from textir.ir.tensor import Constant, Tensor
 from textir.ir.walk import all_graphs
 
+#: The integer attributes that hold an element type.
+TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "stash_type", "softmax_precision", "precision")
+#: The element types of the lists that an attribute can be.
+LIST_TYPES = {dtypes.FLOAT: float, dtypes.INT64: int, dtypes.STRING: str}
+#: An attribute with more entries than this is kept apart, as a weight is.
+LONGEST_LIST = 16
 _CONSTANT_FORMS: dict[str, Any] = {
     "value_float": np.float32,
     "value_floats": np.float32,
@@ -41,6 +48,17 @@ def constant_value(node: Node) -> TensorData | None:
             return TensorData.from_array(np.array(value, _CONSTANT_FORMS[name]))
     except (ValueError, TypeError, OverflowError):
         return None
+
+
+def long_list(value: object) -> TensorData | None:
+    """Return a long attribute, such as a forest's thresholds, as a tensor."""
+    if type(value) is list and len(value) > LONGEST_LIST:
+        for code, kind in LIST_TYPES.items():
+            if all(type(item) is kind for item in value):
+                dtype = object if kind is str else dtypes.numpy_dtype(code)
+                with np.errstate(all="ignore"):
+                    return TensorData.from_array(np.array(value, dtype))
+    return None
 
 
 def stored_value(tensor: Tensor) -> TensorData | None:

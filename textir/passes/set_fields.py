@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from textir.analysis.cache import analysis_cache
-from textir.analysis.literals import TYPE_ATTRIBUTES, element_named
+from textir.analysis.literals import element_named
 from textir.analysis.selection import Found
 from textir.diagnostics import Reporter, ignore
 from textir.errors import Error, clip, listing, quoted, suggestion
@@ -20,6 +20,7 @@ from textir.ir.rewiring import raise_ir_version
 from textir.ir.tensor import Constant, Tensor, Variable
 from textir.ir.value_type import ValueType
 from textir.ir.wire import set_text
+from textir.operators.constants import TYPE_ATTRIBUTES
 from textir.operators.schemas import schema_attributes, type_references
 from textir.passes.declarations import declarations_following
 from textir.passes.reaching import say_shared

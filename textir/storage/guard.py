@@ -20,7 +20,8 @@ from textir.storage.paths import link_chain
 from textir.storage.skeleton import Markers
 from textir.storage.source_file import SourceFile, file_stamp
 
-TEXT_SUFFIXES = (".onnxtxt", ".onnxtext")
+SOURCE_SUFFIX = ".onnxsrc"
+TEXT_SUFFIXES = (".onnxtxt", ".onnxtext", SOURCE_SUFFIX)
 MODEL_SUFFIXES = (".onnx", *TEXT_SUFFIXES)
 
 _HEAD_BYTES = 1 << 16

@@ -28,6 +28,8 @@ def agreeing_declaration(facts: Facts, tensor: Tensor, known: ValueType) -> Valu
 
 def with_declared(facts: Facts, tensor: Tensor, known: ValueType | None) -> ValueType | None:
     """Return the inferred type, with what the declared one may add to it."""
+    if tensor.writers and not facts.reads_declared:
+        return known
     declared = agreeing_declaration(facts, tensor, known) if known else tensor.value_type
     if declared is None:
         return known

@@ -76,7 +76,7 @@ def _truncated(a: Term, b: Term) -> Term:
         if not at_least(0, b):
             raise ValueError
         return -_truncated(a, -b)
-    return a // b if at_least(a, 0) else maximum(a, 0) // b - maximum(-a, 0) // b
+    return a // b if at_least(a, 0) or a % b == 0 else maximum(a, 0) // b - maximum(-a, 0) // b
 
 
 def _less(a: Term, b: Term) -> Term:

@@ -77,6 +77,8 @@ class Facts(KnownValues):
         #: The Loops whose carried types these facts only put to the test.
         self.on_trial: tuple[Node, ...] = ()
         self.call_sizes = CallSizes()
+        #: Whether the types that are declared for the results of nodes count at all.
+        self.reads_declared = True
         self._signature: Signature | None = None
 
     @property
@@ -92,6 +94,7 @@ class Facts(KnownValues):
     def _demands_under(self, signature: Signature) -> Iterator[Demand]:
         probe = Facts(self.root, self.root, fitting=True, calls=self.calls)
         probe._signature, probe._inference = signature, self._inference
+        probe.reads_declared = self.reads_declared
         probe.enter(self.root)
         for node in _in_order(self.root):
             probe._gather_node(node)
@@ -102,6 +105,7 @@ class Facts(KnownValues):
         inner = Facts(self.root, self.root, trusting=self.trusting, calls=self.calls)
         inner.fitting, inner.opaque, inner.call_sizes = self.fitting, self.opaque, self.call_sizes
         inner.trusts_carried, inner.on_trial = self.trusts_carried, (*self.on_trial, owner)
+        inner.reads_declared = self.reads_declared
         inner._signature = self.signature if self.fitting else None
         inner._unknowns, inner._inference = self._unknowns, self._inference
         outer = set(reads(owner))

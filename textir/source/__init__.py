@@ -1,0 +1,1 @@
+"""Flat graph ⇄ source text and map."""

@@ -1,0 +1,273 @@
+"""Writing the statements of one graph or one layer's function."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, NamedTuple
+
+from textir.grammar.source.places import LayerCall, written_as
+from textir.grammar.writing.render import STEP
+from textir.ir.graph import Graph
+from textir.ir.node import Node
+from textir.ir.tensor import Tensor
+from textir.layered import naming
+from textir.layered.runs import Run
+from textir.source.bindings import Bindings
+from textir.source.layout import spell_label, spell_path, wrapped
+from textir.source.loops import find_loops, in_families
+from textir.source.parts import StoredUse, Use
+from textir.source.statements import Statements
+from textir.source.subjects import STREAM
+
+if TYPE_CHECKING:
+    from textir.source.writer import SourceWriter
+
+#: A value of the stream that is still read this many statements later gets a name of its own.
+_LONG_LIVED = 6
+#: What the stream is called while its first name is in use.
+_SPARE = "h"
+_SUBGRAPH = "\0"
+
+
+@dataclass(eq=False)
+class LayerFunction:
+    """The function of alike runs. Its ends are places in a run's `inputs` and `outputs`."""
+
+    name: str
+    runs: list[Run]
+    inputs: list[int] = field(default_factory=list)
+    outputs: list[int] = field(default_factory=list)
+    results: list[str] = field(default_factory=list)  # the names of its outputs
+    lines: list[str] = field(default_factory=list)
+    #: For each statement of a run and each of its results, the name that the text gives it.
+    names: dict[tuple[int, int], str] = field(default_factory=dict)
+
+
+class _Written(NamedTuple):
+    """A statement on one line, with a mark where each of its subgraphs goes."""
+
+    text: str
+    remark: str = ""
+    subgraphs: tuple[list[str], ...] = ()
+
+
+class BodyWriter:
+    """`given` are the names of what comes in, and `fixed` those that results must have."""
+
+    def __init__(
+        self,
+        writer: SourceWriter,
+        run: Run,
+        returned: list[Tensor],
+        given: Mapping[Tensor, str],
+        fixed: Mapping[Tensor, str],
+        site: LayerCall | None = None,
+    ) -> None:
+        self._writer, self._plan, self._subjects = writer, writer.plan, writer.subjects
+        self._run, self._returned, self._fixed, self._site = run, returned, fixed, site
+        self._is_call = run is not writer.plan.trees[run.scope]
+
+        def width_of(tensor: Tensor) -> int:
+            return len(re.sub(r"\d+", "0", given.get(tensor) or self._subjects[tensor]))
+
+        self._statements = statements = Statements(self._plan, run, returned, width_of, site)
+        self._last_use: dict[Tensor, float] = {}
+        for now, root in enumerate(statements.roots):
+            self._last_use |= dict.fromkeys(statements.reads(root), now)
+        self._last_use |= dict.fromkeys(returned, math.inf)
+        self._bindings = Bindings(self._last_use, writer.reserved)
+        self.names = self._bindings.names
+        for tensor, name in given.items():
+            self._bindings.bind(tensor, name, -1)
+        self._written: list[_Written] = []
+        self._stacks = self._find_stacks()
+        self._results: dict[Run, list[str]] = {}
+
+    def _find_stacks(self) -> dict[Run, Run]:
+        """Return, for each call in a stack, the one before it."""
+        before: dict[Run, Run] = {}
+        calls: dict[tuple[int, str], Run] = {}
+        for run in (item for item in self._statements.roots if isinstance(item, Run)):
+            label = self._plan.label(run, self._run)
+            calls[run.likeness, label] = run
+            for number in re.finditer(r"\d{1,9}", label):
+                former = f"{label[: number.start()]}{int(number[0]) - 1}{label[number.end() :]}"
+                if (run.likeness, former) in calls:
+                    before[run] = calls[run.likeness, former]
+        long = {r for run, former in before.items() if former in before for r in (run, former)}
+        return {run: former for run, former in before.items() if run in long}
+
+    def lines(self, indent: str) -> list[str]:
+        following = {former: run for run, former in self._stacks.items()}
+        for now, root in enumerate(self._statements.roots):
+            if isinstance(root, Run):
+                self._call(root, now, following.get(root))
+            else:
+                self._node(root, now, indent)
+        for tensor in dict.fromkeys(self._returned):
+            if use := self._plan.returned.get(tensor):
+                name = self._name(tensor, len(self._statements.roots), [])
+                self._written.append(_Written(f"{spell_path(name)} = {use.literal or use.name}"))
+        return self._laid_out(indent)
+
+    def _hint(self, tensor: Tensor) -> str:
+        maker = tensor.producer
+        written = written_as(maker) if maker else None
+        if maker is None or written is None:
+            return ""
+        slot = next(at for at, output in enumerate(maker.outputs) if output is tensor)
+        return written.results[slot].get(self._site, "") if slot < len(written.results) else ""
+
+    def _is_long_lived(self, tensor: Tensor, now: int) -> bool:
+        last = self._last_use.get(tensor, now)
+        return not self._is_call and now + _LONG_LIVED <= last < math.inf
+
+    def _name(self, tensor: Tensor, now: int, anchors: list[str]) -> str:
+        """`anchors` tell this value from others of its subject."""
+        if not tensor.name:
+            return ""
+        if (name := self._fixed.get(tensor)) and self._bindings.can_take(name, now):
+            return self._bindings.bind(tensor, name, now)
+        subject = self._subjects[tensor]
+        anchors = [anchor for anchor in anchors if anchor and anchor != subject]
+        if subject != STREAM:
+            wishes = [subject, *(f"{subject}_{anchor}" for anchor in anchors[-1:])]
+        elif tensor in self._returned:
+            wishes = ["y", *anchors]
+        else:
+            wishes = [*anchors] * self._is_long_lived(tensor, now) + [STREAM, _SPARE, *anchors]
+        hint = self._hint(tensor)
+        if hint and self._bindings.is_free(hint, now):
+            wishes = [hint]
+        return self._bindings.choose(tensor, wishes, now)
+
+    def _expression(self, item: Node | Run, needs: int = 0) -> str:
+        if isinstance(item, Run):
+            function = self._writer.function(item, self.names)
+            arguments = [self._operand(Use(item.inputs[place])) for place in function.inputs]
+            settings = ", ".join(self._plan.arguments(item))
+            return f"{function.name}{settings and f' <{settings}>'} ({', '.join(arguments)})"
+        shown, words = self._plan.shown[item], []
+        for piece in shown.pieces():
+            if isinstance(piece, StoredUse):
+                words.append(piece.literal or piece.name)
+            elif isinstance(piece, Use):
+                words.append(self._operand(piece))
+            else:
+                words.append(piece if isinstance(piece, str) else _SUBGRAPH)
+        return "".join(words) if shown.binds >= needs else f"({''.join(words)})"
+
+    def _operand(self, use: Use) -> str:
+        if inner := self._statements.nested.get(use.tensor):
+            return self._expression(inner, use.needs)
+        return spell_path(self.names[use.tensor])
+
+    def _assign(self, label: str | None, names: list[str], expression: str) -> str:
+        entries = [("", spell_path(name)) for name in names]
+        targets = ", ".join(in_families(entries, self._writer.variable, may_loop=False))
+        head = "" if label is None else spell_label(label)
+        return " ".join(filter(None, [head, targets, "=", expression]))
+
+    def _node(self, node: Node, now: int, indent: str) -> None:
+        expression, subgraphs = self._expression(node), []
+        seen = {
+            tensor: self.names[tensor] for tensor in self._plan.reads(node) if tensor in self.names
+        }
+        word = naming.operator_word(node)
+        names = [
+            self._name(t, now, [self._subjects.anchors.get(t, ""), word]) for t in node.outputs
+        ]
+        for piece in self._plan.shown[node].pieces():
+            if isinstance(piece, Graph):
+                inner = indent + STEP
+                subgraphs.append(self._writer.subgraph(piece, seen, names, inner, self._site))
+        written = written_as(node)
+        label = written.label if written and written.site is self._site else None
+        remark = "" if subgraphs else self._remark(node)
+        self._written.append(
+            _Written(self._assign(label, names, expression), remark, (*subgraphs,))
+        )
+
+    def _remark(self, root: Node | Run) -> str:
+        results = self._writer.function(root, {}).outputs[:1] if isinstance(root, Run) else [0]
+        source = next(iter(self._statements.reads(root)), None)
+        return self._writer.remark(self._run, root, results[0], source) if root.outputs else ""
+
+    def _call(self, run: Run, now: int, following: Run | None) -> None:
+        """The calls of a stack get the same names, so that they can be a loop."""
+        function, bindings = self._writer.function(run, self.names), self._bindings
+        label, former = self._plan.label(run, self._run), self._stacks.get(run)
+        anchor = naming.identifier(label) if label else ""
+        results = [run.outputs[place] for place in function.outputs]
+        names, leaving = [], []
+        for slot, tensor in enumerate(results):
+            usual = self._results[former][slot] if former else ""
+            if usual and bindings.is_free(usual, now) and not (following and tensor in self._fixed):
+                names.append(bindings.bind(tensor, usual, now))
+                if tensor in self._fixed or (not following and self._is_long_lived(tensor, now)):
+                    leaving.append(tensor)
+            else:
+                names.append(self._name(tensor, now, [anchor]))
+        self._results[run] = names
+        own = self._enter_stack(run, following) if following and not former else {}
+        text = self._assign(label or None, names, self._expression(run))
+        self.names.update(own)
+        self._written.append(_Written(text, self._remark(run)))
+        for tensor in leaving:
+            was, stack = self.names[tensor], re.sub(r"(?:_layers?|_blocks?)?_\d+$", "", anchor)
+            if not self._hint(tensor) or tensor in self._fixed:
+                self._rename(was, self._name(tensor, now, [f"{stack}_out"]))
+                bindings.release(was)
+
+    def _rename(self, old: str, new: str) -> None:
+        self._written.append(_Written(f"{spell_path(new)} = {spell_path(old)}"))
+
+    def _enter_stack(self, first: Run, second: Run) -> dict[Tensor, str]:
+        """Lend what the first call takes the name under which the calls hand it on.
+
+        Return the names that those values have otherwise.
+        """
+        own: dict[Tensor, str] = {}
+        for tensor, carried in zip(first.inputs, second.inputs, strict=True):
+            is_carried = any(carried is result for result in first.outputs)
+            if is_carried and tensor in self.names and carried not in self._fixed:
+                if self.names[carried] not in map(self.names.get, self._statements.reads(first)):
+                    own[tensor], self.names[tensor] = self.names[tensor], self.names[carried]
+                    self._rename(own[tensor], self.names[tensor])
+        return own
+
+    def _laid_out(self, indent: str) -> list[str]:
+        written, variable = self._written, self._writer.variable
+        loops = find_loops([None if w.subgraphs else w.text for w in written], variable, 2)
+        lines: list[str] = []
+        position = 0
+        for loop in loops:
+            if (loop.stop - loop.start - len(loop.body)) < 3 and len(loop.trips) < 3:
+                continue
+            lines += [line for w in written[position : loop.start] for line in _lines(w, indent)]
+            lines.append(f"{indent}{loop.heading(variable)} {{")
+            for at, text in enumerate(loop.body):
+                remarks = {w.remark for w in written[loop.start + at : loop.stop : len(loop.body)]}
+                lines += wrapped(text, indent + STEP, remarks.pop() if len(remarks) == 1 else "")
+            lines.append(f"{indent}}}")
+            position = loop.stop
+        return [*lines, *(line for w in written[position:] for line in _lines(w, indent))]
+
+
+def _lines(written: _Written, indent: str) -> list[str]:
+    """Each attribute that is a subgraph starts a line."""
+    if not written.subgraphs:
+        return wrapped(written.text, indent, written.remark)
+    head, _, rest = written.text.partition(") <")
+    lines = wrapped(f"{head}) <", indent)
+    *leads, tail = rest.split(_SUBGRAPH)
+    for place, (lead, (heading, *inner)) in enumerate(zip(leads, written.subgraphs, strict=True)):
+        if place:
+            closing, _, lead = lead.partition(", ")
+            lines[-1] += f"{closing},"
+        lines += [*wrapped(lead + heading, indent + STEP), *inner]
+    lines[-1] += tail.removesuffix(">")
+    return [*lines, f"{indent}>"]
