@@ -11,7 +11,7 @@ from textir.repl.registry import COMMANDS
 #: In the order in which `help` lists their commands.
 _MODULES = (
     *("file", "helping", "survey", "look", "judge", "profile"),
-    *("tidy", "rules", "compose", "shape", "precision", "ends", "change"),
+    *("tidy", "rules", "compose", "shape", "precision", "ends", "change", "patch"),
 )
 
 
