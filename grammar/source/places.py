@@ -61,6 +61,8 @@ class Written(Origin):
     results: Sequence[Aliases] = ()
     #: For each operand, how the text spells it if it is a weight, as in `self.bias`.
     weights: Sequence[str] = ()
+    #: What each operand was when the model had been read, to tell whether it has changed since.
+    read_as: Sequence[object] = ()
     #: The span of each operand that the text spells out.
     spans: Sequence[Spanned | None] = ()
 

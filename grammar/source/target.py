@@ -97,7 +97,7 @@ class Target:
             case None:
                 return Variable.empty()
             case Numbers():
-                waiting = Variable("constant")
+                waiting = Variable("number")
                 self.expansion.untyped[waiting] = content
                 return waiting
             case SizeValue():

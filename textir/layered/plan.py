@@ -219,7 +219,7 @@ class RunTree:
         ports = len(run.inputs) + len(run.outputs)
         # A weight is named once in a call, as it would be in a node, so it makes no call longer.
         weights = sum(t in self.constants.data for t in run.inputs) if self.edition > 1 else 0
-        if len(run.body) < 2 or ports - weights > 2 * run.size or is_list(run.layer):
+        if len(run.body) < 2 or ports - weights > 2 * run.size or _is_list(run.layer):
             return False
         if is_repeated:
             return run.size >= _FEWEST_IF_REPEATED and ports <= _MOST_PORTS_IF_REPEATED
@@ -245,7 +245,7 @@ def holds_stack(statements: Iterable[Node | Run]) -> bool:
     return sum(isinstance(s, Run) and s.layer.parts[-1][-1:].isdigit() for s in statements) > 1
 
 
-def is_list(layer: Layer) -> bool:
+def _is_list(layer: Layer) -> bool:
     """Whether a layer only numbers its children, as a Sequential within a block does."""
     children = (child.parts[-1] for child in layer.children)
     is_named = not layer.parts[-1][-1:].isdigit()

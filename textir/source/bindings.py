@@ -40,8 +40,9 @@ class Bindings:
         name = next((wish for wish in wanted if self.is_free(wish, now)), None)
         if name is None:
             # Only the first few numbers are tried again, so that wide graphs take linear time.
-            highest = self._counts.get(wanted[0], 9)
+            stem = wanted[0]
+            highest = self._counts.get(stem, 9)
             numbers = chain(range(2, 10), count(highest + 1))
-            number = next(n for n in numbers if self.is_free(f"{wanted[0]}_{n}", now))
-            name, self._counts[wanted[0]] = f"{wanted[0]}_{number}", max(highest, number)
+            number = next(n for n in numbers if self.is_free(f"{stem}_{n}", now))
+            name, self._counts[stem] = f"{stem}_{number}", max(highest, number)
         return self.bind(tensor, name, now)

@@ -6,9 +6,10 @@ import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from itertools import accumulate
 from typing import TYPE_CHECKING, NamedTuple
 
-from textir.grammar.source.places import LayerCall, written_as
+from textir.grammar.source.places import LayerCall, Written, written_as
 from textir.grammar.writing.render import STEP
 from textir.ir.graph import Graph
 from textir.ir.node import Node
@@ -17,18 +18,16 @@ from textir.layered import naming
 from textir.layered.runs import Run
 from textir.source.bindings import Bindings
 from textir.source.layout import spell_label, spell_path, wrapped
-from textir.source.loops import find_loops, in_families
+from textir.source.loops import Loop, find_loops, in_families
 from textir.source.parts import StoredUse, Use
 from textir.source.statements import Statements
-from textir.source.subjects import STREAM
+from textir.source.subjects import SPARES, STREAM
 
 if TYPE_CHECKING:
     from textir.source.writer import SourceWriter
 
-#: A value of the stream that is still read this many statements later gets a name of its own.
-_LONG_LIVED = 6
-#: What the stream is called while its first name is in use.
-_SPARE = "h"
+#: A value of the stream that outlives so many others gets a name of its own.
+_LONG_LIVED = 4
 _SUBGRAPH = "\0"
 
 
@@ -40,6 +39,7 @@ class LayerFunction:
     runs: list[Run]
     inputs: list[int] = field(default_factory=list)
     outputs: list[int] = field(default_factory=list)
+    parameters: list[str] = field(default_factory=list)  # the names of its inputs
     results: list[str] = field(default_factory=list)  # the names of its outputs
     lines: list[str] = field(default_factory=list)
     #: For each statement of a run and each of its results, the name that the text gives it.
@@ -52,6 +52,7 @@ class _Written(NamedTuple):
     text: str
     remark: str = ""
     subgraphs: tuple[list[str], ...] = ()
+    is_rolled: bool | None = None  # whether a stored text had it in a loop
 
 
 class BodyWriter:
@@ -69,11 +70,11 @@ class BodyWriter:
         self._writer, self._plan, self._subjects = writer, writer.plan, writer.subjects
         self._run, self._returned, self._fixed, self._site = run, returned, fixed, site
         self._is_call = run is not writer.plan.trees[run.scope]
-
-        def width_of(tensor: Tensor) -> int:
-            return len(re.sub(r"\d+", "0", given.get(tensor) or self._subjects[tensor]))
-
-        self._statements = statements = Statements(self._plan, run, returned, width_of, site)
+        statements = Statements(self._plan, run, returned, self._subjects, given, site)
+        self._statements = statements
+        is_stream = (any(self._subjects[t] == STREAM for t in r.outputs) for r in statements.roots)
+        #: How many statements, up to each, give a value of the stream.
+        self._streams = list(accumulate(map(int, is_stream)))
         self._last_use: dict[Tensor, float] = {}
         for now, root in enumerate(statements.roots):
             self._last_use |= dict.fromkeys(statements.reads(root), now)
@@ -95,10 +96,11 @@ class BodyWriter:
             calls[run.likeness, label] = run
             for number in re.finditer(r"\d{1,9}", label):
                 former = f"{label[: number.start()]}{int(number[0]) - 1}{label[number.end() :]}"
-                if (run.likeness, former) in calls:
-                    before[run] = calls[run.likeness, former]
+                earlier = calls.get((run.likeness, former))
+                if earlier and not set(earlier.outputs).isdisjoint(run.inputs):
+                    before[run] = earlier
         long = {r for run, former in before.items() if former in before for r in (run, former)}
-        return {run: former for run, former in before.items() if run in long}
+        return {run: former for run, former in before.items() if run in long or run.outputs[1:]}
 
     def lines(self, indent: str) -> list[str]:
         following = {former: run for run, former in self._stacks.items()}
@@ -109,8 +111,11 @@ class BodyWriter:
                 self._node(root, now, indent)
         for tensor in dict.fromkeys(self._returned):
             if use := self._plan.returned.get(tensor):
-                name = self._name(tensor, len(self._statements.roots), [])
+                name = self._name(tensor, len(self._statements.roots))
                 self._written.append(_Written(f"{spell_path(name)} = {use.literal or use.name}"))
+        for tensor, name in self._fixed.items() if self._run.scope in self._plan.roots else ():
+            if self.names[tensor] != name:  # a stored text had another value under that name
+                self._rename(self.names[tensor], name)
         return self._laid_out(indent)
 
     def _hint(self, tensor: Tensor) -> str:
@@ -123,26 +128,26 @@ class BodyWriter:
 
     def _is_long_lived(self, tensor: Tensor, now: int) -> bool:
         last = self._last_use.get(tensor, now)
-        return not self._is_call and now + _LONG_LIVED <= last < math.inf
+        if self._is_call or not now < last < math.inf:
+            return False
+        return self._streams[int(last)] - self._streams[now] >= _LONG_LIVED
 
-    def _name(self, tensor: Tensor, now: int, anchors: list[str]) -> str:
-        """`anchors` tell this value from others of its subject."""
+    def _name(self, tensor: Tensor, now: int, anchor: str = "", is_call: bool = False) -> str:
+        """The `anchor` tells a value of the stream from others."""
+        bindings, subject = self._bindings, self._subjects[tensor]
         if not tensor.name:
             return ""
-        if (name := self._fixed.get(tensor)) and self._bindings.can_take(name, now):
-            return self._bindings.bind(tensor, name, now)
-        subject = self._subjects[tensor]
-        anchors = [anchor for anchor in anchors if anchor and anchor != subject]
-        if subject != STREAM:
-            wishes = [subject, *(f"{subject}_{anchor}" for anchor in anchors[-1:])]
-        elif tensor in self._returned:
-            wishes = ["y", *anchors]
-        else:
-            wishes = [*anchors] * self._is_long_lived(tensor, now) + [STREAM, _SPARE, *anchors]
-        hint = self._hint(tensor)
-        if hint and self._bindings.is_free(hint, now):
-            wishes = [hint]
-        return self._bindings.choose(tensor, wishes, now)
+        for name in filter(None, (self._fixed.get(tensor), self._hint(tensor))):
+            if bindings.can_take(name, now):
+                return bindings.bind(tensor, name, now)
+        wishes = [subject, SPARES.get(subject, "")]
+        if tensor in self._returned and (subject == STREAM or len(self._returned) == 1):
+            wishes.insert(0, "y")
+        elif subject == STREAM and self._is_long_lived(tensor, now):
+            wishes.insert(0, anchor)
+        if (own := self._subjects.chosen.get(tensor)) and not (self._is_call or is_call):
+            wishes.insert(0, own)
+        return bindings.choose(tensor, wishes, now)
 
     def _expression(self, item: Node | Run, needs: int = 0) -> str:
         if isinstance(item, Run):
@@ -176,20 +181,18 @@ class BodyWriter:
         seen = {
             tensor: self.names[tensor] for tensor in self._plan.reads(node) if tensor in self.names
         }
-        word = naming.operator_word(node)
-        names = [
-            self._name(t, now, [self._subjects.anchors.get(t, ""), word]) for t in node.outputs
-        ]
+        names = [self._name(t, now, self._subjects.anchors.get(t, "")) for t in node.outputs]
         for piece in self._plan.shown[node].pieces():
             if isinstance(piece, Graph):
                 inner = indent + STEP
                 subgraphs.append(self._writer.subgraph(piece, seen, names, inner, self._site))
         written = written_as(node)
         label = written.label if written and written.site is self._site else None
-        remark = "" if subgraphs else self._remark(node)
-        self._written.append(
-            _Written(self._assign(label, names, expression), remark, (*subgraphs,))
+        text, remark = (
+            self._assign(label, names, expression),
+            "" if subgraphs else self._remark(node),
         )
+        self._written.append(_Written(text, remark, tuple(subgraphs), _is_rolled(written)))
 
     def _remark(self, root: Node | Run) -> str:
         results = self._writer.function(root, {}).outputs[:1] if isinstance(root, Run) else [0]
@@ -205,22 +208,29 @@ class BodyWriter:
         names, leaving = [], []
         for slot, tensor in enumerate(results):
             usual = self._results[former][slot] if former else ""
-            if usual and bindings.is_free(usual, now) and not (following and tensor in self._fixed):
+            is_usual = self._hint(tensor) in ("", usual) and not (
+                following and tensor in self._fixed
+            )
+            if usual and is_usual and bindings.can_take(usual, now):
                 names.append(bindings.bind(tensor, usual, now))
                 if tensor in self._fixed or (not following and self._is_long_lived(tensor, now)):
                     leaving.append(tensor)
             else:
-                names.append(self._name(tensor, now, [anchor]))
+                names.append(self._name(tensor, now, anchor, bool(following)))
         self._results[run] = names
         own = self._enter_stack(run, following) if following and not former else {}
         text = self._assign(label or None, names, self._expression(run))
         self.names.update(own)
-        self._written.append(_Written(text, self._remark(run)))
+        self._written.append(
+            _Written(text, self._remark(run), (), _is_rolled(self._plan.sites.get(run.layer)))
+        )
         for tensor in leaving:
             was, stack = self.names[tensor], re.sub(r"(?:_layers?|_blocks?)?_\d+$", "", anchor)
-            if not self._hint(tensor) or tensor in self._fixed:
-                self._rename(was, self._name(tensor, now, [f"{stack}_out"]))
-                bindings.release(was)
+            if (name := self._fixed.get(tensor)) and bindings.can_take(name, now):
+                self._rename(was, bindings.bind(tensor, name, now))
+            else:
+                self._rename(was, bindings.choose(tensor, [f"{stack}_out"], now))
+            bindings.release(was)
 
     def _rename(self, old: str, new: str) -> None:
         self._written.append(_Written(f"{spell_path(new)} = {spell_path(old)}"))
@@ -241,11 +251,11 @@ class BodyWriter:
 
     def _laid_out(self, indent: str) -> list[str]:
         written, variable = self._written, self._writer.variable
-        loops = find_loops([None if w.subgraphs else w.text for w in written], variable, 2)
+        texts = [None if w.subgraphs or w.is_rolled is False else w.text for w in written]
         lines: list[str] = []
         position = 0
-        for loop in loops:
-            if (loop.stop - loop.start - len(loop.body)) < 3 and len(loop.trips) < 3:
+        for loop in find_loops(texts, variable, 1):
+            if not (_reads_better(loop, variable) or written[loop.start].is_rolled):
                 continue
             lines += [line for w in written[position : loop.start] for line in _lines(w, indent)]
             lines.append(f"{indent}{loop.heading(variable)} {{")
@@ -255,6 +265,17 @@ class BodyWriter:
             lines.append(f"{indent}}}")
             position = loop.stop
         return [*lines, *(line for w in written[position:] for line in _lines(w, indent))]
+
+
+def _reads_better(loop: Loop, variable: str) -> bool:
+    """A loop does if it saves lines, or is a stack: of three layers, or of two with caches."""
+    numbered = [text.count(f"{{{variable}}}") for text in loop.body if text.startswith("[")]
+    is_stack = max(numbered, default=0) > (0 if len(loop.trips) > 2 else 1)
+    return is_stack or loop.stop - loop.start - len(loop.body) > 2
+
+
+def _is_rolled(place: Written | LayerCall | None) -> bool | None:
+    return None if place is None else bool(place.trip)
 
 
 def _lines(written: _Written, indent: str) -> list[str]:

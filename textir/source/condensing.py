@@ -27,10 +27,10 @@ from textir.operators.traits import MEASURING
 from textir.source import parts as p
 from textir.source.layout import spell_path
 from textir.source.literals import LiteralSpeller
-from textir.source.parts import Attributes, Part, ShownNode, SizeEntry, StoredUse, Use
+from textir.source.parts import Attributes, Manner, Part, ShownNode, SizeEntry, StoredUse, Use
 from textir.source.size_forms import Finder, SizeSpeller
 from textir.source.size_nodes import Bounds, computes_sizes, sizes_in, slice_bounds
-from textir.source.stored_values import NoSugar, StoredValues
+from textir.source.stored_values import NoSugar, StoredValues, own_words
 
 #: Each operator with a sign: how tightly it binds, and what its operands need.
 _INFIX = {
@@ -48,7 +48,7 @@ _WITH_BROADCASTING = 7
 
 
 class Condenser:
-    """Of the main graph or a function. If `is_cautious`, nothing rests on inference."""
+    """Of the main graph or a function."""
 
     def __init__(
         self,
@@ -56,9 +56,10 @@ class Condenser:
         calls: Calls,
         nodes: dict[Graph, list[Node]],
         stored: StoredValues,
-        is_cautious: bool,
+        manner: Manner,
     ) -> None:
-        self.stored, self._is_cautious = stored, is_cautious
+        is_cautious = manner is Manner.CAUTIOUS
+        self.stored, self._is_cautious, self._quotes = stored, is_cautious, manner is Manner.QUOTING
         # The reader has no declared types yet when it proves sizes, so they do not count here.
         self.facts = facts = Facts(root, root, fitting=True, calls=calls)
         facts.reads_declared = False
@@ -139,6 +140,8 @@ class Condenser:
         for slot, tensor in enumerate(node.inputs):
             if not tensor.name:
                 operands.append(['""'])
+            elif self._quotes and not self.flows(tensor) and (words := own_words(node, slot)):
+                operands.append([words])
             elif tensor in stored.data:
                 use = self.stored_use(tensor, node, slot)
                 operands.append([use])
@@ -176,16 +179,13 @@ class Condenser:
     def _subscript(self, node: Node, nearby: Finder) -> list[Part] | None:
         """Spell a Slice as NumPy would, if its bounds are all sizes."""
         inputs, facts = node.inputs, self.facts
-        if (
-            self._is_cautious
-            or facts.opset < SLICE_OPERANDS
-            or not inputs
-            or not self.flows(inputs[0])
-        ):
+        if self._is_cautious or facts.opset < SLICE_OPERANDS or not inputs:
             return None
-        if not all(
-            not t.name or t.producer in self.hidden or self.stored.is_literal(t) for t in inputs[1:]
-        ):
+        is_weight = inputs[0] in self.stored.data and not self.stored.is_literal(inputs[0])
+        given = (tensor for tensor in inputs[1:] if tensor.name)
+        if not all(t.producer in self.hidden or self.stored.is_literal(t) for t in given):
+            return None
+        if not (is_weight or self.flows(inputs[0])):
             return None
         bounds = slice_bounds(inputs, facts) or []
         axes = [int(each[0]) for each in bounds]
@@ -205,7 +205,8 @@ class Condenser:
         places = range(min(axes), 0) if min(axes) < 0 else range(max(axes) + 1)
         indices: list[list[Part]] = [["..."]] * (min(axes) < 0)
         indices += [ranges.get(axis, [":"]) for axis in places]
-        return [Use(inputs[0], p.ATOM), "[", *_joined(indices), "]"]
+        sliced = self.stored_use(inputs[0], node, 0) if is_weight else Use(inputs[0], p.ATOM)
+        return [sliced, "[", *_joined(indices), "]"]
 
     def _range(self, node: Node, index: int, bounds: Bounds, nearby: Finder) -> list[Part]:
         _, start, end, step = bounds

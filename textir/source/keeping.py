@@ -52,7 +52,7 @@ def _merged(ours: Block, base: Block, theirs: Block) -> Block:
         old = from_base.get(new)
         if old in in_ours:
             above = in_ours[old]
-        elif old is None or old.code != new.code:
+        elif old is None or (old.code != new.code and theirs.is_ordered):
             added.setdefault(above, []).append(new)
     units = added.get(None, [])
     for unit in ours.units:

@@ -15,10 +15,11 @@ _TYPES = "|".join(CODES)
 #: Strings, types and families, which stay whole; brackets; and the places where a line may end.
 _MARKS = re.compile(
     rf"{STRING}|(?<=[\w.])\{{[^{{}}]*\}}|=>|\b(?:{_TYPES})\[[^][]*\]|(?P<opens>[(\[{{<])|(?P<closes>[)\]}}>])"
-    r"|(?P<gap>(?<=[,=]) (?=[^ ])|(?<=>) (?=\()| (?=(?:[-+*/@%]|//|\*\*) ))"
+    r"|(?P<gap>(?<=[,=]) (?=[^ ])|(?<=\d \{) |(?<=\]) (?=[\w\"])"
+    r"|(?<=>) (?=\()| (?=(?:[-+*/@%]|//|\*\*) ))"
 )
 #: A line is not broken before it has this many columns, unless there is no later place.
-_FULL_ENOUGH = 50
+_FULL_ENOUGH = 32
 
 
 def is_path(name: str) -> bool:
@@ -66,6 +67,8 @@ def _gaps(text: str) -> list[tuple[int, int]]:
         depth += (mark.lastgroup == "opens") - (mark.lastgroup == "closes")
         if mark.lastgroup == "gap":
             before = text[mark.start() - 1]
+            is_within_entry = before == "]" and text[mark.end()] not in "+-*/@%"
             if before != "=" or not depth:
-                gaps.append((mark.start(), 2 * depth + (before == "," and not depth)))
+                badness = 2 * depth + (before == "," and not depth) + 99 * is_within_entry
+                gaps.append((mark.start(), badness))
     return gaps

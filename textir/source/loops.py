@@ -37,16 +37,18 @@ class _Line(NamedTuple):
 
     around: tuple[str, ...]
     numbers: tuple[int, ...]
+    names: tuple[int, ...] = ()  # where the name of each number starts
 
     @classmethod
     def of(cls, text: str, start: int = 0) -> _Line:
-        around, numbers, position = [], [], 0
+        around, numbers, names, position = [], [], [], 0
         for name in (match for match in _NAMES.finditer(text, start) if match.lastgroup):
             for number in _NUMBER.finditer(text, *name.span()):
                 around.append(text[position : number.start()])
                 numbers.append(int(number[0]))
+                names.append(name.start())
                 position = number.end()
-        return cls((*around, text[position:]), tuple(numbers))
+        return cls((*around, text[position:]), tuple(numbers), tuple(names))
 
 
 def find_loops(
@@ -91,6 +93,9 @@ def _trips(lines: list[_Line], start: int, period: int) -> int:
             break
         step = tuple(new - old for new, old in zip(line.numbers, former.numbers, strict=True))
         if not set(step) <= {0, 1} or (len(steps) >= period and step != steps[-period]):
+            break
+        rising = [name for name, rises in zip(line.names, step, strict=True) if rises]
+        if len(set(rising)) < len(rising):  # `layer{i}.{i}` would be mere chance
             break
         steps.append(step)
     return len(steps) // period + 1

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from typing import NamedTuple, TypeAlias
 
 from textir.analysis.sizes.algebra import Term
@@ -91,3 +92,18 @@ class ShownNode:
                 yield from part.parts()
             else:
                 yield part
+
+
+class Manner(Enum):
+    """The ways to write a model, from the closest to its stored text to the plainest."""
+
+    #: As STORED, with numbers and sizes in the stored text's own words. Such a text is not whole
+    #: in itself, and serves only to carry changes into the stored one.
+    QUOTING = auto()
+    STORED = auto()  # with the layers, the names and the statements of the stored text
+    FRESH = auto()
+    CAUTIOUS = auto()  # nothing rests on inference: no size is hidden, and literals have types
+
+    @property
+    def is_stored(self) -> bool:
+        return self in (Manner.QUOTING, Manner.STORED)

@@ -21,12 +21,12 @@ from textir.ir.tensor import Tensor
 from textir.ir.walk import defined, reads
 from textir.layered import naming
 from textir.layered.placement import written_scopes
-from textir.layered.plan import holds_stack, is_list
+from textir.layered.plan import holds_stack
 from textir.layered.runs import Run, cut_into_runs
 from textir.layered.stored_layers import StoredLayers
 from textir.source import sharing
 from textir.source.condensing import Condenser
-from textir.source.parts import ShownNode, StoredUse, Use
+from textir.source.parts import Manner, ShownNode, StoredUse, Use
 from textir.source.stored_values import StoredValues
 
 _FEWEST_IF_SINGLE, _MOST_PORTS = 8, 16
@@ -38,14 +38,12 @@ Piece = str | Use | StoredUse
 class SourcePlan:
     """Each graph as a tree of runs, in which every run but the root is a call.
 
-    With `is_stored`, the layers are the calls of the text that the model was read from. The layers
-    whose paths are in `apart` get functions of their own.
+    In a stored `manner`, the layers are the calls of the text that the model was read from. The
+    layers whose paths are in `apart` get functions of their own.
     """
 
-    def __init__(
-        self, model: Graph, is_stored: bool, apart: Collection[str], is_cautious: bool
-    ) -> None:
-        self.model, self.is_stored, self._apart = model, is_stored, apart
+    def __init__(self, model: Graph, manner: Manner, apart: Collection[str] = ()) -> None:
+        self.model, self.is_stored, self._apart = model, manner.is_stored, apart
         self.contents = ContentsTable()
         self.roots: list[Graph] = [model, *model_functions(model)]
         self.root_of = {scope: root for root in self.roots for scope in written_scopes(root)}
@@ -61,7 +59,7 @@ class SourcePlan:
         self.layer_of: dict[Node, Layer] = {}  # before anything is moved to its caller
         self.sites: dict[Layer, LayerCall] = {}
         self.trees: dict[Graph, Run] = {}
-        self.layers = None if is_stored else layer_tree(model)
+        self.layers = None if self.is_stored else layer_tree(model)
         #: The stored values that a graph gives as outputs.
         self.returned: dict[Tensor, StoredUse] = {}
         self._homes: dict[Graph, dict[Node, Layer]] = {}
@@ -70,7 +68,7 @@ class SourcePlan:
         calls = Calls.of(model)
         for root in self.roots:
             scopes = {scope: ordered[scope] for scope in written_scopes(root)}
-            condenser = Condenser(root, calls, scopes, self.stored, is_cautious)
+            condenser = Condenser(root, calls, scopes, self.stored, manner)
             for scope, nodes in scopes.items():
                 self.condensers[scope] = condenser
                 self._condense(scope, [node for node in nodes if condenser.is_shown(node)])
@@ -80,6 +78,8 @@ class SourcePlan:
         repeated = self._repeated()
         for tree in self.trees.values():
             self._keep_worthy(tree, repeated)
+        for run in (*self.trees.values(), *self.runs()):
+            self._limit_passing(run)
         self._compare(final=True)
 
     def flowing(self, node: Node) -> list[Tensor]:
@@ -101,11 +101,8 @@ class SourcePlan:
             sharing.hoist_shared(homes, self.flowing)
             sharing.hoist_leading(homes, top, self.flowing)
         self.nodes[scope], self._homes[scope], self._tops[scope] = nodes, homes, top
-        sizes = Counter(homes.values())
-        for node in nodes:
-            around = (x for x in homes[node].outwards() if sizes[x] >= sharing.FEWEST_NODES)
-            nearby = partial(self._nearby, node, next(around, top))
-            self.shown[node] = condenser.shown(node, nearby)
+        for node, home in sharing.substantial_layers(homes, top).items():
+            self.shown[node] = condenser.shown(node, partial(self._nearby, node, home))
         for members in sharing.alike_layers(homes, top):
             shown = [[self.shown[node] for node in own] for own in members]
             sharing.level_differences(shown, condenser.sizes, self.is_stored)
@@ -272,12 +269,18 @@ class SourcePlan:
             if isinstance(statement, Run):
                 self._keep_worthy(statement, repeated)
                 if not self._is_worthy(statement, statement in repeated):
-                    for node in (node for node in statement.body if isinstance(node, Node)):
-                        self.shown[node].attributes.passed = ()
                     body += statement.body
                     continue
             body.append(statement)
         run.body = body
+
+    def _limit_passing(self, run: Run) -> None:
+        """Attributes come from a call only if their small layer has become a function."""
+        own = [self.shown[node].attributes for node in run.body if isinstance(node, Node)]
+        is_small = run is not self.trees[run.scope] and run.size <= sharing.MOST_WITH_ATTRIBUTES
+        if not is_small or sum(bool(attributes.passed) for attributes in own) > 1:
+            for attributes in own:
+                attributes.passed = ()
 
     def _is_worthy(self, run: Run, is_repeated: bool) -> bool:
         if not run.outputs:
@@ -285,8 +288,13 @@ class SourcePlan:
         if run.layer in self.sites or run.layer.path in self._apart:
             return True
         ports = len(run.inputs) + len(run.outputs)
-        if len(run.body) < 2 or ports > min(run.size + 1, _MOST_PORTS) or is_list(run.layer):
+        if len(run.body) < 2 or ports > min(run.size + 1, _MOST_PORTS) or _only_numbers(run.layer):
             return False
         if is_repeated:
             return run.size >= sharing.FEWEST_NODES
         return run.size >= _FEWEST_IF_SINGLE and not self._is_frame(run)
+
+
+def _only_numbers(layer: Layer) -> bool:
+    """Whether a layer is a mere list, as a Sequential is, whose items have no names."""
+    return not layer.own and all(child.parts[-1][:1].isdigit() for child in layer.children)

@@ -11,12 +11,14 @@ from textir.diagnostics import Reporter
 from textir.grammar.document import Document, stop_at
 from textir.grammar.format_line import find_format_line
 from textir.grammar.literals import STRING
+from textir.grammar.source.places import written_as
 from textir.ir.blob import Blob
 from textir.ir.graph import Graph
-from textir.ir.walk import bulk_allocation
+from textir.ir.walk import all_nodes, bulk_allocation
 from textir.layered.data_layout import restore_files
 from textir.layered.source_map import SourceMap
 from textir.layered.text import keep_in_place
+from textir.source.stored_values import operand_mark
 from textir.storage.binary import fingerprint
 from textir.storage.reader import Entries, ExternalResolver
 from textir.storage.weights import WeightResolver
@@ -86,6 +88,9 @@ def apply_map(
             restore_files(external, source_map, weights)
         else:
             keep_in_place(external, in_place)
+        for node in all_nodes(graph):
+            if written := written_as(node):
+                written.read_as = list(map(operand_mark, node.inputs))
         rows = (weight.data for weight in expansion.table.values())
         blobs = {data.blob.digest: data.blob for data in rows if data.inline is False and data.blob}
         graph.stored_as = StoredSource(document, map_content, blobs, fingerprint(graph))

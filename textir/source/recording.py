@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Hashable, Iterator
 from typing import Any
 
@@ -16,11 +17,12 @@ from textir.ir.node import Node
 from textir.ir.proto import FunctionProto, ValueInfoProto
 from textir.ir.rewiring import true_inputs
 from textir.ir.tensor import Constant, Tensor
+from textir.ir.walk import defined
 from textir.layered.placement import Address, body_steps, function_address
 from textir.layered.recording import ScopeRecorder, declared_seals, entry_of, note_of
 from textir.layered.seals import Seals
 from textir.layered.source_map import Entry, spell_type
-from textir.operators.constants import constant_value
+from textir.operators.constants import constant_value, stored_value
 from textir.source.pairing import Pairing
 from textir.source.places import places_of
 from textir.source.stored_values import NoSugar, passes_on
@@ -67,6 +69,9 @@ class _TableNames:
             if weight := expansion.weights.get(given):
                 self._names.setdefault(tensor, weight.name)
         self._spare: dict[Hashable, list[str]] = {}
+        stored = (t for scope in pairing.scopes for t in defined(scope) if not t.readers)
+        unread = (stored_value(tensor) for tensor in stored if tensor not in self.seen)
+        self._waiting = Counter(data.content_key() for data in unread if data)
         read = set(self._names.values())
         for weight in reversed(dict.fromkeys(expansion.table.values())):
             if weight.name not in read:
@@ -75,10 +80,12 @@ class _TableNames:
     def name(self, tensor: Tensor) -> str | None:
         return self._names.get(tensor)
 
-    def spare(self, data: TensorData) -> str | None:
-        """Return a line with these values that no statement reads."""
-        names = self._spare.get(data.content_key())
-        return names.pop() if names else None
+    def spare(self, tensor: Tensor, data: TensorData) -> str | None:
+        """Return a line with these values that no statement reads. Unread values come first."""
+        key = data.content_key()
+        names = self._spare.get(key, [])
+        self._waiting[key] -= not tensor.readers
+        return names.pop() if len(names) > self._waiting[key] * bool(tensor.readers) else None
 
 
 class _SourceRecorder(ScopeRecorder):
@@ -123,7 +130,7 @@ class _SourceRecorder(ScopeRecorder):
         fields: Entry = {"table": self._table.name(tensor)}
         nodes = self._pairing.nodes
         is_for_sizes = any(r not in nodes or r.op == "Slice" for r in tensor.readers)
-        if tensor not in self._table.seen and (spare := self._table.spare(data)):
+        if tensor not in self._table.seen and (spare := self._table.spare(tensor, data)):
             return {"table": spare, "unread": True}
         if is_for_sizes and not fields["table"] and data.count <= MAX_ENTRIES:
             fields["values"] = _spelled(data)

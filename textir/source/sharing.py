@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from functools import reduce
+from itertools import takewhile
 
 from textir.analysis.keyed import grouped
 from textir.analysis.layers.layer import Layer, common_layer
@@ -18,7 +19,7 @@ from textir.source.size_forms import SizeSpeller
 #: A layer with fewer nodes reads better where it is used.
 FEWEST_NODES = 3
 #: Up to this size, layers that differ in one node's attributes take those from their calls.
-_MOST_WITH_ATTRIBUTES = 5
+MOST_WITH_ATTRIBUTES = 5
 Flowing = Callable[[Node], list[Tensor]]
 
 
@@ -59,28 +60,46 @@ def _lift(node: Node, layer: Layer, layer_of: dict[Node, Layer], flowing: Flowin
 def hoist_leading(layer_of: dict[Node, Layer], root: Layer, flowing: Flowing) -> None:
     """Move out a layer's first node, such as a Cast, if the caller reads its result too."""
 
+    homes = substantial_layers(layer_of, root)
+
     def is_inside(node: Node | None, layer: Layer) -> bool:
         return node is not None and node in layer_of and lies_in(layer_of[node], layer)
 
     def leads(node: Node) -> bool:
         operands = flowing(node)
-        is_fed = not any(is_inside(tensor.producer, layer_of[node]) for tensor in operands)
+        is_fed = not any(is_inside(tensor.producer, homes[node]) for tensor in operands)
         return is_fed and len(operands) == len(node.inputs) == len(node.outputs) == 1
 
     def is_read_outside(node: Node) -> bool:
         readers = (reader for reader in node.outputs[0].readers if reader in layer_of)
-        return len({is_inside(reader, layer_of[node]) for reader in readers}) > 1
+        return len({is_inside(reader, homes[node]) for reader in readers}) > 1
 
     for members in alike_layers(layer_of, root):
         firsts = [nodes[0] for nodes in members if len(nodes) >= FEWEST_NODES and leads(nodes[0])]
         if 2 * sum(map(is_read_outside, firsts)) > len(members):
             for node in firsts:
-                layer_of[node] = layer_of[node].parent or root
+                layer_of[node] = homes[node].parent or root
+
+
+def substantial_layers(layer_of: Mapping[Node, Layer], root: Layer) -> dict[Node, Layer]:
+    """Return the innermost layer around each node that could be worth a function, or the root."""
+    sizes: Counter[Layer] = Counter()
+    chains = {
+        layer: [*takewhile(lambda x: x is not root, layer.outwards())]
+        for layer in set(layer_of.values())
+    }
+    for layer, count in Counter(layer_of.values()).items():
+        sizes.update(dict.fromkeys(chains[layer], count))
+    homes = {
+        layer: next((x for x in chain if sizes[x] >= FEWEST_NODES), root)
+        for layer, chain in chains.items()
+    }
+    return {node: homes[layer] for node, layer in layer_of.items()}
 
 
 def alike_layers(layer_of: Mapping[Node, Layer], root: Layer) -> Iterator[list[list[Node]]]:
-    """Yield the own nodes of the layers that have the same operators. Small ones go by role too."""
-    own = grouped(layer_of, layer_of.__getitem__)
+    """Yield the nodes of the layers that have the same operators, small inner ones included."""
+    own = grouped(layer_of, substantial_layers(layer_of, root).__getitem__)
     own.pop(root, None)
 
     def key(layer: Layer) -> Hashable:
@@ -102,7 +121,7 @@ def level_differences(members: list[list[ShownNode]], sizes: SizeSpeller, is_sto
                     _measure_differing([p for p in parts if isinstance(p, SizeEntry)], sizes)
                 elif isinstance(parts[0], StoredUse) and not is_stored:
                     _store_differing([p for p in parts if isinstance(p, StoredUse)])
-    if FEWEST_NODES <= len(columns) <= _MOST_WITH_ATTRIBUTES:
+    if FEWEST_NODES <= len(columns) <= MOST_WITH_ATTRIBUTES:
         _pass_attributes(columns)
 
 

@@ -85,10 +85,13 @@ def signature_lines(
     whole = f"{title} ({', '.join(inputs)}) => ({', '.join(outputs)})"
     if len(whole) <= WIDTH:
         return wrapped(whole, "", remark)
-    lines = [*wrapped(f"{title} (", ""), *_packed(inputs), ") => ("]
-    if len(f") => ({', '.join(outputs)})") <= WIDTH:
-        return [*lines[:-1], *wrapped(f") => ({', '.join(outputs)})", "", remark)]
-    return [*lines, *_packed(outputs), *wrapped(")", "", remark)]
+    head = f"{title} ({', '.join(inputs)}) => ("
+    if len(head) <= WIDTH:
+        return [head, *_packed(outputs), *wrapped(")", "", remark)]
+    lines, tail = [*wrapped(f"{title} (", ""), *_packed(inputs)], f") => ({', '.join(outputs)})"
+    if len(tail) <= WIDTH:
+        return [*lines, *wrapped(tail, "", remark)]
+    return [*lines, ") => (", *_packed(outputs), *wrapped(")", "", remark)]
 
 
 def _packed(entries: Sequence[str]) -> list[str]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from textir.grammar.source.places import LayerCall, written_as
@@ -12,11 +12,15 @@ from textir.ir.graph import Graph
 from textir.ir.node import Node
 from textir.ir.tensor import Tensor
 from textir.layered.runs import Run
+from textir.operators.traits import ACTIVATIONS, CONVOLUTIONS, NORMALIZATIONS, qualified_op
 from textir.source.parts import StoredUse, Use
 from textir.source.plan import SourcePlan
+from textir.source.subjects import STREAM, Subjects
 
 #: An expression is easy to read up to this many columns, and brackets this deep.
-_WIDEST, _DEEPEST = 108, 4
+_WIDEST, _DEEPEST = 114, 4
+#: A line ends well after one of these, or at the end of a layer: it is worth so many columns.
+_LANDMARKS, _WORTH_OF_AN_END = ACTIVATIONS | CONVOLUTIONS | NORMALIZATIONS, 40
 _NUMBERS = re.compile(r"\d+")
 
 
@@ -36,12 +40,12 @@ class Statements:
         plan: SourcePlan,
         run: Run,
         returned: list[Tensor],
-        width_of: Callable[[Tensor], int],
+        subjects: Subjects,
+        given: Mapping[Tensor, str],
         site: LayerCall | None,
     ) -> None:
-        self._plan, self._width_of, self._site = plan, width_of, site
+        self._plan, self._subjects, self._given, self._site = plan, subjects, given, site
         self.nested: dict[Tensor, Node | Run] = {}
-        self._extents: dict[Tensor, _Extent] = {}
         uses: Counter[Tensor] = Counter(returned * 2)
         for item in run.body:
             if isinstance(item, Run):  # its arguments have names, so that a stack is a loop
@@ -51,9 +55,9 @@ class Statements:
                 uses.update(use.tensor for use in self._uses(item) if use.is_measured)
         self._ready: dict[Tensor, Node | Run] = {}
         for item in run.body:
-            extent = self._gather(item)
+            self._gather(item)
             if len(item.outputs) == 1 and uses[item.outputs[0]] == 1 and self._may_nest(item):
-                self._ready[item.outputs[0]], self._extents[item.outputs[0]] = item, extent
+                self._ready[item.outputs[0]] = item
         inner = set(self.nested.values())
         self.roots = [item for item in run.body if item not in inner]
 
@@ -71,23 +75,59 @@ class Statements:
             return not any(self._site in aliases for aliases in written.results)
         return not item.bodies() and item.overload is None
 
-    def _gather(self, item: Node | Run) -> _Extent:
-        """Take in the operands, and give the largest a name until the rest is easy to read."""
-        inner = [use.tensor for use in self._uses(item) if use.tensor in self._ready]
-        self.nested |= {tensor: self._ready[tensor] for tensor in inner}
-        # A stored text keeps its expressions, however long.
-        loose = [t for t in inner if isinstance(m := self._ready[t], Node) and not written_as(m)]
-        if isinstance(item, Run):
-            for tensor in loose:
+    def _gather(self, item: Node | Run) -> None:
+        """Take in the operands, and then give parts a name until the rest is easy to read."""
+        for tensor in (use.tensor for use in self._uses(item) if use.tensor in self._ready):
+            self.nested[tensor] = maker = self._ready[tensor]
+            if self._is_loose(maker) and (
+                isinstance(item, Run) or self._deserves_name(tensor, item)
+            ):
                 del self.nested[tensor]
-            return _Extent(0, 0)
-        while True:
-            extent = self._extent(item)
-            if not loose or (extent.width <= _WIDEST and extent.depth <= _DEEPEST):
-                return extent
-            is_wide = extent.width > _WIDEST
-            loose.sort(key=lambda t: self._extents[t].width if is_wide else self._extents[t].depth)
-            del self.nested[loose.pop()]
+        has_loose = isinstance(item, Node) and any(self._parts(item))
+        while has_loose and isinstance(item, Node) and not self._fits(item):
+            cuts = {
+                tensor: self._merit(tensor, reader, item) for tensor, reader in self._parts(item)
+            }
+            if not cuts:
+                break
+            del self.nested[max(cuts, key=cuts.__getitem__)]
+
+    def _is_loose(self, maker: Node | Run) -> bool:
+        """A stored text keeps its expressions, however long."""
+        return isinstance(maker, Node) and not written_as(maker)
+
+    def _parts(self, node: Node) -> Iterator[tuple[Tensor, Node]]:
+        """Yield each value within an expression that could get a name, with its reader."""
+        for tensor in (use.tensor for use in self._uses(node)):
+            if isinstance(maker := self.nested.get(tensor), Node) and self._is_loose(maker):
+                yield tensor, node
+                yield from self._parts(maker)
+
+    def _deserves_name(self, tensor: Tensor, reader: Node) -> bool:
+        """A longer expression does where it turns into something else, as `q` into `scores`."""
+        maker, subject = self.nested[tensor], self._subjects[tensor]
+        assert isinstance(maker, Node)
+        size = 1 + len(list(self._parts(maker)))
+        if qualified_op(reader) in CONVOLUTIONS:
+            return size > 1
+        turns = any(self._subjects[result] != subject for result in reader.outputs[:1])
+        return (
+            turns and subject not in (STREAM, "mean") and size >= (2 if subject == "scores" else 3)
+        )
+
+    def _fits(self, node: Node) -> bool:
+        extent = self._extent(node)
+        target = sum(len(self._subjects[tensor]) + 2 for tensor in node.outputs)
+        return target + extent.width <= _WIDEST and extent.depth <= _DEEPEST
+
+    def _merit(self, tensor: Tensor, reader: Node, root: Node) -> tuple[bool, int]:
+        """The best cut leaves a rest that fits, takes much with it, and is where a layer ends."""
+        maker = self.nested.pop(tensor)
+        assert isinstance(maker, Node)
+        is_enough, self.nested[tensor] = self._fits(root), maker
+        layer_of = self._plan.layer_of
+        is_end = layer_of[maker] is not layer_of[reader] or qualified_op(maker) in _LANDMARKS
+        return is_enough, self._extent(maker).width + _WORTH_OF_AN_END * is_end
 
     def _extent(self, node: Node) -> _Extent:
         width = depth = level = 0
@@ -99,13 +139,15 @@ class Statements:
             elif isinstance(piece, StoredUse):
                 # Layer 10 must come out as layer 9 does.
                 width += len(piece.literal or _NUMBERS.sub("0", piece.name))
-            elif isinstance(piece, Use) and piece.tensor in self.nested:
-                inner, maker = self._extents[piece.tensor], self.nested[piece.tensor]
-                is_loose = isinstance(maker, Node) and self._plan.shown[maker].binds < piece.needs
+            elif isinstance(piece, Graph):
+                continue
+            elif isinstance(maker := self.nested.get(piece.tensor), Node):
+                inner, is_loose = self._extent(maker), self._plan.shown[maker].binds < piece.needs
                 width += inner.width + 2 * is_loose
                 depth = max(depth, level + inner.depth + is_loose)
-            elif not isinstance(piece, Graph):
-                width += self._width_of(piece.tensor)
+            else:
+                name = self._given.get(piece.tensor) or self._subjects[piece.tensor]
+                width += len(_NUMBERS.sub("0", name))
         return _Extent(width, depth)
 
     def items(self, root: Node | Run) -> Iterator[Node | Run]:

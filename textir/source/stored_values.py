@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Hashable
 
+from textir.analysis.layers.alike import stored_source
 from textir.grammar.source.places import written_as
 from textir.ir import dtypes
 from textir.ir.contents import ContentsTable
@@ -13,7 +14,7 @@ from textir.ir.node import Node
 from textir.ir.rewiring import true_inputs
 from textir.ir.tensor import Constant, Tensor
 from textir.layered.constants import STRUCTURAL_TYPES, is_ordinary, is_plain
-from textir.operators.constants import constant_value
+from textir.operators.constants import constant_value, stored_value
 
 #: Longer ones are hard to read within an expression, and go to the table.
 _MOST_INTEGERS, _MOST_OTHERS = 16, 4
@@ -27,6 +28,27 @@ def passes_on(node: Node) -> bool:
     """Whether a node is the plain Identity with which exporters share a weight."""
     is_bare = len(node.inputs) == len(node.outputs) == 1 and not (node.attrs or node.overload)
     return node.standard_op == "Identity" and is_bare
+
+
+def operand_mark(tensor: Tensor) -> Hashable:
+    data = stored_value(stored_source(tensor))
+    return data.content_key() if data else tensor.name
+
+
+def own_words(node: Node, slot: int) -> str | None:
+    """Return how a stored text spells an unchanged operand, unless by a weight's name."""
+    written = written_as(node)
+    if written is None or not len(node.inputs) == len(written.read_as) == len(written.spans):
+        return None
+    span = written.spans[slot]
+    if span is None or written.read_as[slot] != operand_mark(node.inputs[slot]):
+        return None
+    words = written.document.text[span.start : span.end]
+    is_named = words.startswith("self.") or (
+        written.weights[slot] and ("." in words or not written.site)
+    )
+    is_plain = words.isprintable() and "#" not in words and ".." not in words
+    return words if is_plain and not is_named else None
 
 
 class StoredValues:

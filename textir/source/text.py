@@ -23,6 +23,7 @@ from textir.layered.data_layout import record_files
 from textir.layered.outlining import can_outline, has_clear_names
 from textir.layered.source_map import encode_map
 from textir.layered.text import external_blobs
+from textir.source.parts import Manner
 from textir.source.plan import SourcePlan
 from textir.source.reading import StoredSource, apply_map, code_of, expand, stored_source
 from textir.source.stored_values import NoSugar
@@ -102,7 +103,7 @@ class Source:
         tensors = [constant.data for constant in all_constants(self._flat)]
         files = list(record_files(tensors, self.weights))
         if self._stored and self._is_as_stored:
-            self.map = self._stored.map or encode_map([], code_of(self._stored.document.text))
+            self.map = self._stored.map or encode_map([], "")  # which changes nothing
             return self
         wanted, self.map = fingerprint(self._flat), b""
         for attempt in self._attempts():
@@ -136,52 +137,42 @@ class Source:
         if not _has_sugar(self._flat):
             return
         stored = self._stored
-        ways = [(True, False)] * bool(stored) + [(False, False), (False, True)]
-        for is_stored, is_cautious in ways:
-            attempt = self._write(self._flat, is_stored, is_cautious, self._apart)
-            if attempt and stored:
-                yield from self._kept(attempt, stored, is_stored)
-            elif attempt:
-                yield attempt
+        for manner in Manner:
+            if (stored or not manner.is_stored) and (
+                attempt := self._write(self._flat, manner, self._apart)
+            ):
+                yield from self._kept(attempt, stored, manner) if stored else [attempt]
 
-    def _write(
-        self, graph: Graph, is_stored: bool, is_cautious: bool, apart: Collection[str]
-    ) -> _Attempt | None:
+    def _write(self, graph: Graph, manner: Manner, apart: Collection[str] = ()) -> _Attempt | None:
         speller = Speller(graph.habits, self._limit)
         with bulk_allocation(), suppress(NoSugar, CycleError):
-            writer = SourceWriter(SourcePlan(graph, is_stored, apart, is_cautious), speller)
+            writer = SourceWriter(SourcePlan(graph, manner, apart), speller)
             return _Attempt(Printed(writer.text(), speller.weights), writer)
         return None
 
-    def _kept(self, attempt: _Attempt, stored: StoredSource, is_alike: bool) -> Iterator[_Attempt]:
+    @cached_property
+    def _as_read(self) -> Graph | None:
+        assert self._stored
+        document, weights = self._stored.document, _lookup(self._stored.weights)
+        with suppress(Mistake, Error):
+            expansion = expand(Document(document.text, document.name), weights, report=ignore)
+            return apply_map(expansion, self._stored.map, weights, {})
+        return None
+
+    def _kept(self, attempt: _Attempt, stored: StoredSource, manner: Manner) -> Iterator[_Attempt]:
         """Yield the stored text with what has changed, and then a fresh one with its comments."""
         from textir.source.keeping import with_changes
 
         document, fresh = stored.document, attempt.printed
         weights = stored.weights | fresh.weights
-
-        def printed(text: str) -> _Attempt:
-            used = {
-                digest: weights[digest] for digest in _DIGEST.findall(text) if digest in weights
-            }
-            return attempt._replace(printed=Printed(text, used, document.encoding))
-
-        if is_alike:
-            with suppress(Mistake, Error):
-                as_read = expand(
-                    Document(document.text, document.name), _lookup(weights), report=ignore
-                )
-                before = self._write(
-                    apply_map(as_read, stored.map, _lookup(weights), {}), True, False, ()
-                )
-                if before:
-                    yield printed(
-                        with_changes(
-                            document.text, before.printed.text, fresh.text, document.newline
-                        )
-                    )
-        yield printed(with_changes(document.text, document.text, fresh.text, document.newline))
-        if not is_alike:
+        before = manner.is_stored and self._as_read and self._write(self._as_read, manner)
+        bases = [before.printed.text] if before else []
+        for base in bases if manner is Manner.QUOTING else [*bases, document.text]:
+            with suppress(Mistake):
+                text = with_changes(document.text, base, fresh.text, document.newline)
+                used = {each: weights[each] for each in _DIGEST.findall(text) if each in weights}
+                yield attempt._replace(printed=Printed(text, used, document.encoding))
+        if not manner.is_stored:
             yield attempt
 
 

@@ -21,6 +21,7 @@ from textir.source.stored_values import NoSugar
 SELF = "self."
 #: A weight that passes through these is named for the node that reads their result.
 _PREPARING = {"DequantizeLinear": ("", "_scale", "_zero_point"), "Transpose": ("",), "Cast": ("",)}
+_ROLES = {"Div": "divisor", "Sub": "offset", "Pow": "exponent"}
 
 
 def _identity(use: StoredUse) -> Hashable:
@@ -74,7 +75,15 @@ class WeightNames:
             return False
         if column[0].name:
             return not column[0].name.startswith(SELF)
-        return len({self.prefixes[run] for run in runs}) > 1
+        if any(self._own_name(use, run) for use, run in zip(column, runs, strict=True)):
+            return False
+        is_named = column[0].holder is not None and naming.is_chosen(column[0].holder.name)
+        return len({self.prefixes[run] for run in runs}) > 1 or (
+            is_named and self._is_common(column[0])
+        )
+
+    def _is_common(self, use: StoredUse) -> bool:
+        return use.holder is not None and sum(r in self._plan.shown for r in use.holder.readers) > 1
 
     def _own(self, column: tuple[StoredUse, ...], runs: list[Run]) -> None:
         """Name one place of a function, by what most of its layers call that weight."""
@@ -116,7 +125,7 @@ class WeightNames:
             if later := next((r for r in result.readers if r in self._plan.shown), None):
                 suffix, reader = suffixes[slot], later
                 slot = next(at for at, tensor in enumerate(later.inputs) if tensor is result)
-        return reader, (naming.role_of(reader, slot) or naming.operator_word(reader)) + suffix
+        return reader, (naming.role_of(reader, slot) or _ROLES.get(reader.op, "constant")) + suffix
 
     def _by_full_name(self, use: StoredUse) -> None:
         holder, known = use.holder, self._first_name.get(_identity(use))
@@ -131,12 +140,7 @@ class WeightNames:
                 and not isinstance(self._plan.root_of[reader.graph], Function)
             )
             path = naming.short_path(self._plan.layer_of[reader]) if reader and is_placed else ""
-            if (
-                reader
-                and not path
-                and role != naming.operator_word(reader)
-                and isinstance(use.slot, int)
-            ):
+            if reader and not path and isinstance(use.slot, int):
                 role = f"{naming.operator_word(reader)}_{role}"
             wanted = f"{_steps(path)}.{role}" if path else role
         if use.holder is None and not is_path(wanted):  # an attribute takes no quoted name

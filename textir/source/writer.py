@@ -34,8 +34,6 @@ from textir.source.subjects import STREAM, Subjects, word_of
 from textir.source.weight_names import WeightNames
 
 _KEYWORDS = {*WORDS, "self", "None", "for", "min", "max"}
-#: A longer dim tells a reader less than `?` does.
-_LONGEST_DIM = 48
 
 
 class SourceWriter:
@@ -92,7 +90,7 @@ class SourceWriter:
         )
         given = {tensor: tensor.name for tensor in fed}
         fixed = {tensor: tensor.name for tensor in root.outputs}
-        around, self.reserved = self.reserved, self.reserved | {*given.values(), *fixed.values()}
+        around, self.reserved = self.reserved, self.reserved | {*fixed.values()}
         self._within_layers = around
         body = BodyWriter(self, self.plan.trees[root], root.outputs, given, fixed)
         lines = body.lines(STEP)
@@ -149,7 +147,8 @@ class SourceWriter:
             self.functions.append(function)
             function.runs.sort(key=lambda other: other is not run)
             around, self.reserved = self.reserved, self._within_layers
-            self._write(function, run, outer)
+            with self.subjects.agreed(function.runs):
+                self._write(function, run, outer)
             self.reserved = around
         return function
 
@@ -172,7 +171,8 @@ class SourceWriter:
         passed = (self.plan.shown[n].attributes.passed for n in run.body if isinstance(n, Node))
         settings = ", ".join(name for names in passed for name in names)
         title = f"{function.name}{settings and f' <{settings}>'}"
-        inputs = [spell_path(given[run.inputs[at]]) for at in function.inputs]
+        function.parameters = [given[run.inputs[at]] for at in function.inputs]
+        inputs = list(map(spell_path, function.parameters))
         outputs = list(map(spell_path, function.results))
         remark = plural(len(function.runs), "layer") if function.runs[1:] else ""
         function.lines = [
@@ -191,20 +191,23 @@ class SourceWriter:
         def is_shared(at: int) -> bool:
             return len(alike) > 1 and len({other.inputs[at] for other in alike}) == 1
 
+        def subject(at: int) -> str:
+            return self.subjects[run.inputs[at]]
+
         def rank(at: int) -> tuple[bool, bool, bool]:
-            tensor = run.inputs[at]
-            is_stream = self.subjects[tensor] == STREAM
-            return not (is_stream or tensor.writers or is_shared(at)), is_shared(at), not is_stream
+            is_own_input = not (is_shared(at) or alike[-1].inputs[at].writers)
+            return is_own_input and subject(at) != STREAM, is_shared(at), subject(at) != STREAM
 
         function.inputs = sorted(range(len(run.inputs)), key=rank)
         namer, given = Namer(self.reserved), dict[Tensor, str]()
         for at in function.inputs:
             tensor = run.inputs[at]
-            wanted = word_of(outer.get(tensor) or self.subjects[tensor])
-            if self.subjects[tensor] == STREAM and STREAM not in namer.taken:
+            wanted = word_of(outer.get(tensor) or subject(at))
+            is_input = not (tensor.writers or function.runs[1:])
+            if subject(at) == STREAM and STREAM not in namer.taken and not is_input:
                 wanted = STREAM
-            elif tensor.writers and not is_shared(at) and self.subjects[tensor] != STREAM:
-                wanted = self.subjects[tensor]
+            elif tensor.writers and subject(at) != STREAM:
+                wanted = wanted if subject(at) in namer.taken else subject(at)
             given[tensor] = namer.fresh((site and self._hint(tensor, site)) or wanted)
         if site:
             _sort_as(function.inputs, [given[t] for t in run.inputs], site.function.inputs.items)
@@ -227,13 +230,8 @@ class SourceWriter:
         return show_type(result)
 
     def _type(self, tensor: Tensor, scope: Graph) -> ValueType | None:
-        facts = self.plan.condensers[scope].facts
-        known = facts.stated(tensor)
-        if known is None or known.kind != TENSOR or known.shape is None:
-            return None
-        return known.with_shape(
-            None if len(str(dim)) > _LONGEST_DIM else dim for dim in known.shape
-        )
+        known = self.plan.condensers[scope].facts.stated(tensor)
+        return known if known and known.kind == TENSOR and known.shape is not None else None
 
     def _table_lines(self) -> Iterator[str]:
         model = self.plan.model

@@ -107,6 +107,7 @@ class CallSizes:
         if any(map(has_references, function.nodes)):
             function = bound(function, call)
         inner = type(facts)(function, function, fitting=facts.fitting, calls=facts.calls)
+        inner.reads_declared = facts.reads_declared
         inner.call_sizes = self
         inner.gather_call(function, types, values, entries)
         # ONNX believes what the function and its subgraphs declare.

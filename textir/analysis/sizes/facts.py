@@ -79,6 +79,8 @@ class Facts(KnownValues):
         self.call_sizes = CallSizes()
         #: Whether the types that are declared for the results of nodes count at all.
         self.reads_declared = True
+        #: Told of each node just before it is inferred, in a trial too, and may still complete it.
+        self.preparer: Callable[[Facts, Node], None] | None = None
         self._signature: Signature | None = None
 
     @property
@@ -105,7 +107,7 @@ class Facts(KnownValues):
         inner = Facts(self.root, self.root, trusting=self.trusting, calls=self.calls)
         inner.fitting, inner.opaque, inner.call_sizes = self.fitting, self.opaque, self.call_sizes
         inner.trusts_carried, inner.on_trial = self.trusts_carried, (*self.on_trial, owner)
-        inner.reads_declared = self.reads_declared
+        inner.reads_declared, inner.preparer = self.reads_declared, self.preparer
         inner._signature = self.signature if self.fitting else None
         inner._unknowns, inner._inference = self._unknowns, self._inference
         outer = set(reads(owner))
@@ -186,6 +188,8 @@ class Facts(KnownValues):
 
     def visit(self, node: Node) -> None:
         """Take in a node's outputs. Its inputs must have been taken in."""
+        if self.preparer:
+            self.preparer(self, node)
         if (data := constant_value(node)) is not None:
             if self.watcher:
                 self.watcher(self, node, (), node.outputs[0], ValueType(data.elem_type, data.dims))
