@@ -8,34 +8,34 @@ from pathlib import Path
 from typing import Any
 
 from textir.diagnostics import Diagnostic, Reporter, error_at
-from textir.errors import Error, byte_size, clip, plural
+from textir.errors import Error, byte_size, clip
 from textir.grammar.document import Document, Mistake, stop_at
 from textir.grammar.format_line import is_source_text
 from textir.grammar.reading.interpreter import MISSING_WEIGHT
 from textir.grammar.text import Inline, Printed, formatted, no_weights, print_model, read_document
 from textir.ir.blob import Blob
 from textir.ir.graph import Graph
-from textir.layered.comments import comments_left_out
-from textir.layered.source_map import SUFFIX
 from textir.layered.text import Layered, flatten, is_layered
 from textir.source.reading import read_source, stored_source
+from textir.source.staging import TextStaging, confirm_text
 from textir.source.text import Source
 from textir.storage import binary
 from textir.storage.atomic import AtomicWrite, write_together
-from textir.storage.data_files import DataFiles
 from textir.storage.external import DataFolder
-from textir.storage.git_attributes import stage_attributes
 from textir.storage.guard import (
     MODEL_SUFFIXES,
     SOURCE_SUFFIX,
+    STANDARD_SUFFIXES,
     TEXT_SUFFIXES,
     check_not_data,
+    check_not_map,
     holds_binary_model,
     holds_model_in_form,
 )
 from textir.storage.marking import Marking
 from textir.storage.other_forms import form_of
-from textir.storage.paths import beside, real_path
+from textir.storage.paths import beside
+from textir.storage.paths import map_path as map_path
 from textir.storage.reader import ExternalResolver
 from textir.storage.saving import stage_binary
 from textir.storage.source_file import SourceFile
@@ -45,11 +45,9 @@ from textir.storage.weights import (
     WeightResolver,
     folder_weights,
     model_weights,
-    stage_weights,
 )
 
 MAX_TEXT_BYTES = 4 << 30
-_MAP_ATTRIBUTES = [f"*{text}{SUFFIX} linguist-generated -diff -text" for text in TEXT_SUFFIXES]
 
 FilePath = str | os.PathLike[str]
 
@@ -91,11 +89,6 @@ def _load(path: Path, weights: Graph | FilePath | None, report: Reporter) -> Gra
     document, folder = read_text(path), DataFolder(path)
     resolver = weight_resolver(folder, weights)
     return read_model_text(document, resolver, folder.resolve, report, lambda: read_map(path))
-
-
-def map_path(text: Path) -> Path:
-    """Through a link, the map belongs to the real file."""
-    return Path(f"{real_path(text) if text.is_symlink() else text}{SUFFIX}")
 
 
 def read_map(text: Path) -> bytes | None:
@@ -188,7 +181,8 @@ def save(
 
     `external_data` moves large tensors into one data file (True) or into the model (False). By
     default each stays where it is, unless the model would pass protobuf's 2 GB limit.
-    A `layered` text gets its map beside it. By default, a text is as the one that was read.
+    A source text (.onnxsrc) and a `layered` one get a map beside them. By default, a .onnxtxt is
+    as the one that was read.
     """
     write_model(graph, as_path(path), inline=inline, external_data=external_data, layered=layered)
 
@@ -204,6 +198,7 @@ def as_path(path: FilePath) -> Path:
 def check_target(path: Path) -> None:
     """Refuse a path that a model cannot be saved to, before any work is done."""
     check_not_data(path)
+    check_not_map(path)
     if form_of(path):
         # Such a name may as well be that of a model's config.json or tokenizer.json.
         is_taken = os.path.isfile(path) and path.stat().st_size
@@ -233,85 +228,48 @@ def stage_model(
     """Stage a model's files, itself last, and return what the user should know of the others."""
     check_target(path)
     marking = Marking(path, _without_weights)
+    if layered and (is_source_path(path) or not is_text(path)):
+        raise Error(f"cannot write {path} layered: that is a form of text, NAME.onnxtxt")
     if not is_text(path):
-        if layered:
-            raise Error(f"cannot write {path} layered: that is a form of text, NAME.onnxtxt")
         return stage_binary(graph, path, writing, external_data, marking)
-    said: list[str] = []
-    folder, source = beside(path), graph
-    data_files = DataFiles(path, writing, said.append)
-    if is_source_path(path):
-        if layered:
-            raise Error(f"cannot write {path} layered: that is a form of text, NAME.onnxtxt")
-        if external_data is not None:
-            graph = data_files.arrange(graph, external_data)
-        source_form = Source(graph, inline=inline, canonical=canonical).confirmed()
-        if source_form.is_sugared:
-            return _stage_source(source_form, graph, path, writing, said)
-        graph, canonical = source_form.standard, True
-    if layered or (layered is None and is_layered(graph) and not is_source_path(path)):
-        if external_data is not None:
-            graph = data_files.arrange(graph, external_data)
-        form = Layered(graph).confirmed()
-        graph = form.graph = data_files.arrange(form.graph, None)
-        said += marking.stage(graph, writing)
-        printed = form.print(inline, canonical)
-        weights = printed.weights | form.weights
-        writing.stage_other(map_path(path), form.map)
-        stage_attributes(map_path(path).parent, _MAP_ATTRIBUTES, writing)
+    staging = TextStaging(path, writing, marking, inline, canonical)
+    if is_source_path(path) or (layered is None and _is_source_by_its_line(graph)):
+        staging.source(graph, external_data)
+    elif is_layered(graph) if layered is None else layered:
+        staging.layered(graph, external_data)
     else:
-        graph = data_files.arrange(graph, external_data)
-        said += marking.stage(graph, writing)
-        printed = print_model(graph, inline, canonical)
-        weights = printed.weights
-    said += comments_left_out(source, printed.text)
-    if count := stage_weights(weights, folder, writing):
-        said.append(f"wrote {plural(count, 'file')} in {folder / 'weights'}{os.sep}")
-    _confirm(writing.stage(path, [printed.text.encode(printed.encoding)]), printed, graph, path)
-    return said
+        staging.flat(graph, external_data)
+    return staging.said
 
 
-def _stage_source(
-    form: Source, graph: Graph, path: Path, writing: AtomicWrite, said: list[str]
-) -> list[str]:
-    printed, folder = form.print(), beside(path)
-    writing.stage_other(map_path(path), form.map or b"")
-    stage_attributes(map_path(path).parent, _MAP_ATTRIBUTES, writing)
-    said += comments_left_out(graph, printed.text)
-    if count := stage_weights(printed.weights | form.weights, folder, writing):
-        said.append(f"wrote {plural(count, 'file')} in {folder / 'weights'}{os.sep}")
-    writing.stage(path, [printed.text.encode(printed.encoding)])
-    return said
+def _is_source_by_its_line(graph: Graph) -> bool:
+    """Whether it was read from a source text under another extension, which it may keep."""
+    stored = stored_source(graph)
+    return stored is not None and Path(stored.document.name).suffix.lower() in STANDARD_SUFFIXES
 
 
 def format_file(path: Path, write: bool) -> bool:
     """Return whether a text departs from the canonical layout, and with `write`, mend that."""
     if not is_text(path):
-        raise Error(f"cannot format {path}: it is not a .onnxtxt file")
-    folder = DataFolder(path)
-    graph = read_document(
-        read_text(path), folder_weights(folder), folder.resolve, allow_absent_weights
-    )
-    assert graph.layout
-    printed, document = formatted(graph), graph.layout.document
+        raise Error(f"cannot format {path}: it is not a .onnxtxt or .onnxsrc file")
+    document, graph = read_text(path), None
+    if is_source_text(document):
+        from textir.source.formatting import formatted_source
+
+        printed = Printed(formatted_source(document), {})
+    else:
+        folder = DataFolder(path)
+        graph = read_document(
+            document, folder_weights(folder), folder.resolve, allow_absent_weights
+        )
+        printed = formatted(graph)
+
+    def stage(writing: AtomicWrite) -> None:
+        staged = writing.stage(path, [printed.text.encode()])
+        if graph is not None:
+            confirm_text(staged, printed, graph, path)
+
     differs = printed.text != document.text or document.encoding != printed.encoding
     if differs and write:
-        content = printed.text.encode()
-        write_together(
-            lambda writing: _confirm(writing.stage(path, [content]), printed, graph, path)
-        )
+        write_together(stage)
     return differs
-
-
-def _confirm(staged: Path, printed: Printed, graph: Graph, path: Path) -> None:
-    """Read a text back, and refuse it unless it is the same model."""
-    from textir.grammar.reading.builder import Builder
-
-    document = Document.decode(staged.read_bytes(), str(path))
-    try:
-        again = Builder(document, printed.weights.__getitem__, None, stop_at).model()
-    except Mistake as mistake:
-        line = document.place(mistake.diagnostic.start)[0]
-        raise Error(f"cannot write {path}: line {line} would not read back: {mistake}") from None
-    if binary.fingerprint(again) != binary.fingerprint(graph):
-        raise Error(f"cannot write {path}: the text would not read back as the same model")

@@ -89,10 +89,12 @@ def parse_syntax(
     begin: int = 0,
     end: int | None = None,
     plain_until: int = sys.maxsize,
+    tokens: list[Token] | None = None,
 ) -> tuple[Any, list[Token]]:
     """Return the syntax tree and the comments of a text or a span of it, or raise a Mistake.
 
-    From `plain_until` on, nodes are read by the full rules, and `//` starts a comment.
+    From `plain_until` on, nodes are read by the full rules, and `//` starts a comment. All
+    else that is read is added to `tokens`.
     """
     end = len(text) if end is None else end
     if start == "source" and "//" in text and _is_standard(text):
@@ -130,6 +132,8 @@ def parse_syntax(
         elif len(stack) > _MAX_STACK:
             raise Mistake("this is nested too deeply", token.start)
         previous, previous_from = token, match.start()
+        if tokens is not None:
+            tokens.append(token)
     if previous.type == "PLAIN_NODE":
         # Only the full rules know what could have followed that node, such as its attributes.
         return parse_syntax(text, start, begin, end, previous_from)

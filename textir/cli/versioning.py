@@ -30,7 +30,8 @@ def install(everywhere: bool) -> None:
     from textir.git.install import install, install_hook, obstacle
 
     files = " and ".join(map(str, install(everywhere)))
-    console().say(f"git now diffs and merges .onnx and .onnxtxt files with textir, by {files}")
+    kinds = ".onnx, .onnxtxt and .onnxsrc"
+    console().say(f"git now diffs and merges {kinds} files with textir, by {files}")
     if everywhere:
         console().say(
             "where Git LFS holds the models, also run `textir git install` in that repository"

@@ -6,7 +6,7 @@ from collections.abc import Container, Sequence
 from pathlib import Path
 
 from textir.errors import plural, printable, shell_word
-from textir.files import is_text
+from textir.files import is_source_path, is_text
 from textir.git.three_way import BETWEEN, OURS, THEIRS, merge_lines
 from textir.grammar.writing.lines import Line, lines_of, pieces_of
 from textir.grammar.writing.printer import Printer
@@ -14,6 +14,7 @@ from textir.grammar.writing.render import Renderer
 from textir.ir.blob import Blob
 from textir.ir.graph import Graph
 from textir.storage.atomic import AtomicWrite, write_together
+from textir.storage.guard import SOURCE_SUFFIX
 from textir.storage.weights import stage_weights
 
 _REASONS_SHOWN = 8
@@ -50,13 +51,14 @@ def reason_lines(reasons: Sequence[str], where_the_rest_is: str = "") -> list[st
 def leave_for_a_person(model: Path, text: str, weights: dict[str, Blob], reasons: list[str]) -> str:
     """Write the text beside the model, and return why and how to finish the merge."""
     content = text.encode(errors="replace")
+    suffix = SOURCE_SUFFIX if is_source_path(model) else ".onnxtxt"
 
     def stage(writing: AtomicWrite) -> Path:
-        path, number = model.with_suffix(".conflict.onnxtxt"), 1
+        path, number = model.with_suffix(f".conflict{suffix}"), 1
         # An earlier one may hold someone's half-finished work.
         while writing.look(path).exists() and path.read_bytes() != content:
             number += 1
-            path = model.with_suffix(f".conflict-{number}.onnxtxt")
+            path = model.with_suffix(f".conflict-{number}{suffix}")
         stage_weights(weights, path.parent, writing)
         writing.stage(path, [content], make_folder=True)
         return path

@@ -11,24 +11,24 @@ from pathlib import Path
 
 from textir.errors import Error, quoted
 from textir.git.merge_data import DATA_PATTERNS
-from textir.layered.source_map import SUFFIX
 from textir.storage.atomic import write_together
 from textir.storage.git_command import git
 from textir.storage.guard import MODEL_SUFFIXES, TEXT_SUFFIXES
+from textir.storage.paths import MAP_SUFFIX
 from textir.storage.spill import scratch_folder
 
 #: A text needs no textconv, which would take a second for each version in `git log -p`.
 _DRIVERS = {
     "*.onnx": "diff=textir merge=textir",
     **{f"*{suffix}": "diff=textir-text merge=textir" for suffix in TEXT_SUFFIXES},
-    **{f"*{suffix}{SUFFIX}": "merge=textir" for suffix in TEXT_SUFFIXES},
+    **{f"*{suffix}{MAP_SUFFIX}": "merge=textir" for suffix in TEXT_SUFFIXES},
     **dict.fromkeys(DATA_PATTERNS, "merge=textir"),
 }
 #: The filter is left alone, so Git LFS goes on storing the files.
 _ATTRIBUTES = [
     f"{spelling} {drivers}".encode()
     for pattern, drivers in _DRIVERS.items()
-    for spelling in (pattern, pattern.upper().replace(SUFFIX.upper(), SUFFIX))
+    for spelling in (pattern, pattern.upper().replace(MAP_SUFFIX.upper(), MAP_SUFFIX))
 ]
 _HOOK_START = b"#!/bin/sh\n# Written by `textir git install`.\n"
 
@@ -106,7 +106,7 @@ def obstacle(environment: Mapping[str, str] | None = None) -> str | None:
         if (found := git("config", key, check=False, environment=environment)) != wanted:
             return f"another setting makes {key} {quoted(found)}"
     where = environment["GIT_WORK_TREE"] if environment else "."
-    for name in ("m.onnx", "m.onnxtxt"):
+    for name in ("m.onnx", "m.onnxtxt", "m.onnxsrc"):
         for kind, _, wanted in (word.partition("=") for word in _DRIVERS[f"*{name[1:]}"].split()):
             said = git("-C", where, "check-attr", kind, "--", name, environment=environment)
             if (found := said.rpartition(": ")[2]) != wanted:

@@ -20,13 +20,14 @@ from textir.grammar.text import print_lines
 from textir.grammar.writing.printer import Printer
 from textir.ir.graph import Graph
 from textir.ir.walk import all_constants
-from textir.layered.source_map import SUFFIX
 from textir.layered.text import is_layered
 from textir.merging.common_names import give_common_names
 from textir.merging.merge import Merge, computes_alike, merge
+from textir.source.reading import stored_source
 from textir.storage.atomic import write_together
 from textir.storage.binary import PROTOBUF_LIMIT, encode, read_binary
 from textir.storage.external import DataFolder
+from textir.storage.paths import MAP_SUFFIX
 from textir.storage.skeleton import piece_chunks, total_size
 from textir.storage.source_file import FileBlob, SourceFile
 
@@ -51,7 +52,7 @@ class MergeDriver:
 
     def run(self) -> str | None:
         """If the merge cannot be done, return why, and how to finish it."""
-        if self._name.lower().endswith(SUFFIX):
+        if self._name.lower().endswith(MAP_SUFFIX):
             self._replace([merge_maps(*(file.read_bytes() for file in self._files))])
             return None
         if is_data_file(self._name):
@@ -126,7 +127,7 @@ class MergeDriver:
     def _give_up(self, reasons: list[str]) -> str:
         graphs, model = self._graphs, Path(self._name)
         disputed: set[str] = set()
-        is_flat = bool(graphs) and not any(map(is_layered, graphs))
+        is_flat = bool(graphs) and not any(is_layered(g) or stored_source(g) for g in graphs)
         if self._merge and is_flat:
             versions = self._merge.versions
             give_common_names(versions)

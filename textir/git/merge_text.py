@@ -9,6 +9,7 @@ from contextlib import suppress
 from textir.checking.model import new_problems
 from textir.errors import Error
 from textir.files import allow_absent_weights, read_model_text
+from textir.git.merge_source import joined_source, source_drafts
 from textir.git.three_way import merge_lines, plain_lines
 from textir.grammar.display.line_diff import align
 from textir.grammar.document import BOM, Document
@@ -21,6 +22,8 @@ from textir.layered.comments import comments_in
 from textir.layered.text import Layered, Stored, is_layered
 from textir.merging.joining import pick
 from textir.merging.merge import Merge, computes_alike, merge
+from textir.source.reading import stored_source
+from textir.source.text import Source
 from textir.storage.weights import MissingWeight
 
 _WHOLE_LINE_COMMENT = re.compile(r"\s*(#|//)")
@@ -60,11 +63,40 @@ def merge_texts(graphs: Sequence[Graph]) -> Merge:
     if {conflict.kind for conflict in result.conflicts} == {"copy"}:
         if (stored := _stored(graphs)) and stored.graph:
             result.graph, result.conflicts = read(Document(_printed(stored.graph, graphs))), []
+        elif graph := _as_written(graphs):
+            result.graph, result.conflicts = graph, []
     return result
+
+
+def _as_written(graphs: Sequence[Graph]) -> Graph | None:
+    """Return the model of three source texts that join by their lines, if it passes `check`."""
+    documents = [stored.document for stored in map(stored_source, graphs) if stored]
+    if len(documents) == len(graphs) and (text := joined_source([d.text for d in documents])):
+        with suppress(Error):
+            graph = read(Document(text, documents[1].name))
+            return None if _has_new_problems(graph, *graphs[1:]) else graph
+    return None
+
+
+def _has_new_problems(graph: Graph, *others: Graph) -> bool:
+    return any(problem.rule != "data" for problem in new_problems(graph, *others))
+
+
+def _says(found: Graph, wanted: Graph) -> bool:
+    """A source text leaves the nodes of its sizes, and which literals are shared, to textir."""
+    if computes_alike(wanted, found):
+        return True
+    if not stored_source(found):
+        return False
+    afresh = (Source(graph, canonical=True).confirmed().print() for graph in (wanted, found))
+    return computes_alike(*(read(Document(printed.text)) for printed in afresh))
 
 
 def _drafts(merged: Graph, graphs: Sequence[Graph], texts: Sequence[str]) -> Iterator[str]:
     """Yield texts that may say `merged`, first those that keep the most of both sides' form."""
+    if any(map(stored_source, graphs[1:])):
+        yield from source_drafts(merged, graphs, texts)
+        return
     lines, conflicts = merge_lines(*map(plain_lines, texts))
     if not conflicts:
         yield "\n".join(lines)
@@ -84,11 +116,17 @@ def merged_text(merged: Graph, graphs: Sequence[Graph], documents: Sequence[Docu
     for draft in _drafts(merged, graphs, texts):
         text = newline.join(_with_comments(draft, texts))
         with suppress(Error):
-            found = read(Document(text))
-            problems = (p for p in new_problems(found, wanted) if p.rule != "data")
-            if computes_alike(wanted, found) and not any(problems):
+            found = read(Document(text, documents[1].name))
+            if _says(found, wanted) and not _has_new_problems(found, wanted):
                 return (mark + text).encode(encoding)
     raise Error("the merged text would not read back as the merged model")
+
+
+def _comments_of_line(line: str) -> set[str]:
+    """One line does not tell whether its `//` divides."""
+    return comments_in(line) | comments_in(
+        line.replace("//", "/", line.partition("#")[0].count("//"))
+    )
 
 
 def _with_comments(draft: str, texts: Sequence[str]) -> list[str]:
@@ -102,7 +140,7 @@ def _with_comments(draft: str, texts: Sequence[str]) -> list[str]:
     for side in map(plain_lines, texts[1:] if missing else ()):
         place = 0
         for old, new, _ in align(side, lines):
-            found = comments_in(side[old]) & missing if old is not None else set()
+            found = _comments_of_line(side[old]) & missing if old is not None else set()
             place = max(new if new is not None else place, lines[0].startswith("#: textir"))
             for comment in found:
                 assert old is not None

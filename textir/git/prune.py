@@ -11,17 +11,20 @@ from pathlib import Path
 from textir.diagnostics import ignore
 from textir.errors import Error
 from textir.files import is_text, map_path, read_text
+from textir.grammar.document import Document, Mistake
+from textir.grammar.format_line import is_source_text
 from textir.grammar.text import read_document
+from textir.ir.blob import Blob
 from textir.ir.graph import Graph
 from textir.ir.walk import all_constants
-from textir.layered.source_map import SUFFIX
+from textir.source.reading import expand
 from textir.storage.binary import read_binary
 from textir.storage.external import DataFolder
 from textir.storage.folder_lock import locked
 from textir.storage.guard import MODEL_SUFFIXES, TEXT_SUFFIXES
-from textir.storage.paths import link_chain, real_path
+from textir.storage.paths import MAP_SUFFIX, link_chain, real_path
 from textir.storage.source_file import file_stamp
-from textir.storage.weights import FOLDER
+from textir.storage.weights import FOLDER, MissingWeight
 
 _DIGEST = re.compile("[0-9a-f]{32}")
 #: In protobuf, a length stands where a text has its quote.
@@ -141,7 +144,7 @@ def _locations(path: Path) -> set[str]:
     """Any hash in a text or a map counts, even in a comment or between conflict markers."""
     if path.suffix.lower() in MODEL_SUFFIXES and not is_text(path):
         return _references(read_binary(path))
-    if not is_text(path) and not path.name.endswith(SUFFIX):
+    if not is_text(path) and not path.name.endswith(MAP_SUFFIX):
         content = path.read_bytes() if path.is_file() else b""
         return _hashes(content.decode("latin-1").replace("\0", ""))
     document = read_text(path)
@@ -154,7 +157,21 @@ def _locations(path: Path) -> set[str]:
         found |= _locations(map_path(path))
     if _MARKER.search(document.text):
         return found
+    if is_source_text(document):
+        return found | _source_references(document)
     return found | _references(read_document(document, report=ignore))
+
+
+def _source_references(document: Document) -> set[str]:
+    """Beyond its table, whose hashes stand bare, a source text may name files as any text does."""
+
+    def missing(digest: str) -> Blob:
+        raise MissingWeight(digest)
+
+    try:
+        return _references(expand(document, missing, report=ignore).graph)
+    except Mistake as mistake:
+        raise document.error(mistake.diagnostic) from None
 
 
 def _hashes(text: str) -> set[str]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Container, Sequence
+from collections.abc import Callable, Container, Sequence
 
 from textir.grammar.display.line_diff import align
 from textir.grammar.document import BOM
@@ -55,10 +55,12 @@ def merge_lines(
     ours: Sequence[Line],
     theirs: Sequence[Line],
     disputed: Container[str] = (),
+    settle: Callable[[str, str, str], str | None] = lambda *versions: None,
 ) -> tuple[list[str], int]:
     """Return the joined lines, with markers around each conflict, and the number of those.
 
-    Any difference in a line whose name is `disputed` is a conflict.
+    Any difference in a line whose name is `disputed` is a conflict. `settle` may join the three
+    versions of a line that both sides changed.
     """
     mine, other = _Edits(base, ours), _Edits(base, theirs)
     merged: list[str] = []
@@ -86,6 +88,8 @@ def merge_lines(
                 merged += a + b
             elif all(line.kind == "value" for line in a + b):
                 merged += a and b and a  # only declared types
+            elif was and a and b and (joined := settle(was[0], a[0], b[0])):
+                merged.append(joined)
             else:
                 merged += _conflict(a, b)
     return merged, merged.count(OURS)

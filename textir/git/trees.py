@@ -11,12 +11,12 @@ from textir.files import allow_absent_weights, is_text, read_model_text, read_te
 from textir.git.commands import with_content
 from textir.ir.blob import Blob
 from textir.ir.graph import Graph
-from textir.layered.source_map import SUFFIX
 from textir.storage.binary import read_binary
 from textir.storage.external import DataFolder, check_location
 from textir.storage.git_command import git
 from textir.storage.guard import MODEL_SUFFIXES
 from textir.storage.other_forms import form_of
+from textir.storage.paths import MAP_SUFFIX
 from textir.storage.source_file import SourceFile
 from textir.storage.weights import FOLDER, MissingWeight, folder_weights
 
@@ -99,7 +99,7 @@ class Tree:
             return beside(digest)
 
         def find_map() -> bytes | None:
-            found = self.fetch(f"{real}{SUFFIX}")
+            found = self.fetch(f"{real}{MAP_SUFFIX}")
             return found.read_bytes() if found.is_file() else None
 
         return read_model_text(document, weight, folder.resolve, allow_absent_weights, find_map)

@@ -21,7 +21,6 @@ from textir.layered.placement import Address
 from textir.storage.binary import fingerprint
 
 T = TypeVar("T")
-SUFFIX = ".map"
 #: One line of a map. Its key "is" says what it is about.
 Entry = dict[str, Any]
 

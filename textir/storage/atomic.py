@@ -14,7 +14,7 @@ from typing import TypeVar
 
 from textir.errors import Error
 from textir.storage.folder_lock import locked
-from textir.storage.guard import check_other_file
+from textir.storage.guard import check_not_map, check_other_file
 from textir.storage.paths import real_path
 from textir.storage.source_file import FileStamp, SourceFile, file_error, file_stamp
 
@@ -131,7 +131,9 @@ class AtomicWrite:
         return temporary
 
     def stage_other(self, path: Path, content: bytes) -> None:
-        """Stage a file that is no model, unless that would cost a model or its data."""
+        """Stage a file that is no model, unless that would cost a model, its data or its map."""
+        if content and b'"textir map"' not in content[:32]:
+            check_not_map(path)
         check_other_file(path, self.future(path))
         self.stage(path, [content])
 

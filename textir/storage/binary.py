@@ -46,6 +46,7 @@ _OTHER_FORMATS = {
     b"....TFL3": "it is a TensorFlow Lite model, not an ONNX model",
     b"<!": "it is a web page, not an ONNX model",
     b"<html": "it is a web page, not an ONNX model",
+    b"#: textir 3": "it is a source text; give it the extension .onnxsrc",
     b"#: textir": "it is text; give it the extension .onnxtxt",
 }
 

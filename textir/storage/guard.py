@@ -16,12 +16,13 @@ from textir.ir.blob import MemoryBlob
 from textir.ir.proto import ModelProto
 from textir.ir.wire import read_varint
 from textir.storage.other_forms import FORMS, MAX_BYTES, form_of, read_form
-from textir.storage.paths import link_chain
+from textir.storage.paths import MAP_SUFFIX, link_chain
 from textir.storage.skeleton import Markers
 from textir.storage.source_file import SourceFile, file_stamp
 
 SOURCE_SUFFIX = ".onnxsrc"
-TEXT_SUFFIXES = (".onnxtxt", ".onnxtext", SOURCE_SUFFIX)
+STANDARD_SUFFIXES = (".onnxtxt", ".onnxtext")
+TEXT_SUFFIXES = (*STANDARD_SUFFIXES, SOURCE_SUFFIX)
 MODEL_SUFFIXES = (".onnx", *TEXT_SUFFIXES)
 
 _HEAD_BYTES = 1 << 16
@@ -78,6 +79,14 @@ def holds_model_in_form(path: Path, content: Path | None = None) -> bool:
     except Error:
         return False
     return True
+
+
+def check_not_map(path: Path) -> None:
+    """Refuse the map of a text that exists. Nothing else has that model's names."""
+    for name in (name for name in link_chain(path) if name.suffix == MAP_SUFFIX):
+        text = name.with_suffix("")
+        if text.suffix.lower() in TEXT_SUFFIXES and os.path.isfile(text) and _head(path):
+            raise Error(f"cannot write {path}: it is the map of {text.name}")
 
 
 def check_other_file(path: Path, content: Path | None = None) -> None:

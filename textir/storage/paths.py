@@ -8,6 +8,9 @@ from pathlib import Path
 _MAX_LINKS = 40  # as in Linux
 
 
+MAP_SUFFIX = ".map"
+
+
 def real_path(path: Path) -> Path:
     return Path(os.path.realpath(path))
 
@@ -24,3 +27,8 @@ def link_chain(path: Path) -> list[Path]:
 def beside(path: Path) -> Path:
     """Return the folder for the files that belong to this one: that of the file, not of a link."""
     return real_path(path).parent if os.path.islink(path) else path.parent
+
+
+def map_path(text: Path) -> Path:
+    """Through a link, the map belongs to the real file."""
+    return Path(f"{real_path(text) if text.is_symlink() else text}{MAP_SUFFIX}")
