@@ -10,12 +10,13 @@ from textir.checking.layered import FindMap, layered_problems
 from textir.checking.model import all_problems
 from textir.checking.places import locate
 from textir.checking.recovery import BrokenLine, parse_recovering
+from textir.checking.source import check_source
 from textir.checking.traps import traps
 from textir.diagnostics import Diagnostic
 from textir.errors import clip
 from textir.files import is_text, read_map, read_text, weight_resolver
 from textir.grammar.document import Document, Mistake, SourceError
-from textir.grammar.format_line import find_format_line
+from textir.grammar.format_line import find_format_line, is_source_text
 from textir.grammar.reading.builder import Builder
 from textir.ir.graph import Graph
 from textir.ir.walk import bulk_allocation
@@ -82,6 +83,8 @@ class Reading:
 def check_text(path: Path, weights: Path | None = None) -> tuple[Document, list[Diagnostic]]:
     document, folder = read_text(path), DataFolder(path)
     resolver = weight_resolver(folder, weights)
+    if is_source_text(document):
+        return document, check_source(document, resolver, folder.resolve, read_map(path)).problems
     reading = Reading.of(document, resolver, folder.resolve)
     return document, reading.all_diagnostics(resolver, lambda: read_map(path))
 

@@ -53,7 +53,8 @@ def layered_problems(
         map_content = find_map()
     except Error as error:
         return [*found, error_at(str(error), 0, text.find("\n"))]
-    found += _map_problems(map_content, stored, text)
+    if map_content is not None:
+        found += map_problems(SourceMap(map_content, stored), text)
     try:
         flat = flatten(stored, map_content, weights)
     except Mistake as mistake:
@@ -80,10 +81,8 @@ def _as_error(problem: Diagnostic) -> Diagnostic:
     return error_at(problem.message, problem.start, problem.end, problem.rule)
 
 
-def _map_problems(content: bytes | None, stored: Graph, text: str) -> Iterator[Diagnostic]:
-    if content is None:
-        return
-    source_map, end = SourceMap(content, stored), len(text.partition("\n")[0].rstrip())
+def map_problems(source_map: SourceMap, text: str) -> Iterator[Diagnostic]:
+    end = len(text.partition("\n")[0].rstrip())
     if not source_map.is_readable:
         message = "the map beside this text is unreadable, so the original names and notes are lost"
         yield warning_at(message, 0, end)

@@ -28,7 +28,7 @@ _TRICKY = {BOOL, *(code for code, element in ELEMENT_TYPES.items() if element.is
 def traps(graph: Graph, text: str) -> Iterator[Diagnostic]:
     """Yield what is misleading in the text that `graph` was read from."""
     if "\\" in text:
-        yield from _escape_traps(text)
+        yield from escape_traps(text)
     for scope in all_graphs(graph):
         holders = [(c.origin, [c.data]) for c in scope.initializers if c.origin]
         previous_end = -1
@@ -50,7 +50,7 @@ def traps(graph: Graph, text: str) -> Iterator[Diagnostic]:
                 yield from _literal_traps(readable, text[origin.start : origin.end], origin)
 
 
-def _escape_traps(text: str) -> Iterator[Diagnostic]:
+def escape_traps(text: str) -> Iterator[Diagnostic]:
     for match in _STRING_OR_COMMENT.finditer(text):
         if not match[1]:
             continue
