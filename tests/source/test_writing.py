@@ -97,8 +97,8 @@ def test_one_change_is_one_line(style):
     assert changed(Normed(style, 7).graph()) == {"for i in 0..6 {"}
     graph = Normed(style, 6).graph()
     for node in (node for node in graph.nodes if node.op == "Relu"):
-        node.op = "Gelu"
-    assert ["Gelu" in line for line in changed(graph)] == [True]
+        node.op = "Tanh"
+    assert ["Tanh" in line for line in changed(graph)] == [True]
 
 
 def test_what_the_first_layer_computes_for_all_stands_in_the_caller():

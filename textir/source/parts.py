@@ -83,15 +83,21 @@ class ShownNode:
     parts: list[Part]
     binds: int = ATOM
     attributes: Attributes = field(default_factory=lambda: Attributes({}))
+    _pieces: list[str | Use | StoredUse | Graph] | None = None
 
-    def pieces(self) -> Iterator[str | Use | StoredUse | Graph]:
-        for part in self.parts:
-            if isinstance(part, SizeEntry):
-                yield from part.phrase.parts
-            elif isinstance(part, Attributes):
-                yield from part.parts()
-            else:
-                yield part
+    def pieces(self) -> list[str | Use | StoredUse | Graph]:
+        """Its sizes must have been spelled for good."""
+        if self._pieces is None:
+            self._pieces = []
+            for part in self.parts:
+                if isinstance(part, SizeEntry):
+                    self._pieces += part.phrase.parts
+                else:
+                    self._pieces += part.parts() if isinstance(part, Attributes) else [part]
+        return self._pieces
+
+    def pass_attributes(self, names: tuple[str, ...]) -> None:
+        self.attributes.passed, self._pieces = names, None
 
 
 class Manner(Enum):

@@ -276,11 +276,11 @@ class SourcePlan:
 
     def _limit_passing(self, run: Run) -> None:
         """Attributes come from a call only if their small layer has become a function."""
-        own = [self.shown[node].attributes for node in run.body if isinstance(node, Node)]
+        own = (self.shown[node] for node in run.body if isinstance(node, Node))
+        passing = [shown for shown in own if shown.attributes.passed]
         is_small = run is not self.trees[run.scope] and run.size <= sharing.MOST_WITH_ATTRIBUTES
-        if not is_small or sum(bool(attributes.passed) for attributes in own) > 1:
-            for attributes in own:
-                attributes.passed = ()
+        for shown in passing if passing[1:] or not is_small else ():
+            shown.pass_attributes(())
 
     def _is_worthy(self, run: Run, is_repeated: bool) -> bool:
         if not run.outputs:

@@ -169,4 +169,4 @@ def _pass_attributes(columns: list[tuple[ShownNode, ...]]) -> None:
         is_plain = all(isinstance(part, str) and "@" not in part for part in parts)
         if is_plain and all(map(str.isidentifier, names)) and _is_varied(rows):
             for shown in column:
-                shown.attributes.passed = tuple(names)
+                shown.pass_attributes(tuple(names))

@@ -21,6 +21,7 @@ from textir.source.subjects import STREAM, Subjects
 _WIDEST, _DEEPEST = 114, 4
 #: A line ends well after one of these, or at the end of a layer: it is worth so many columns.
 _LANDMARKS, _WORTH_OF_AN_END = ACTIVATIONS | CONVOLUTIONS | NORMALIZATIONS, 40
+_MOST_PARTS = 32
 _NUMBERS = re.compile(r"\d+")
 
 
@@ -83,7 +84,11 @@ class Statements:
                 isinstance(item, Run) or self._deserves_name(tensor, item)
             ):
                 del self.nested[tensor]
-        has_loose = isinstance(item, Node) and any(self._parts(item))
+        parts = list(self._parts(item)) if isinstance(item, Node) else []
+        if len(parts) > _MOST_PARTS:  # no line could hold them, so weighing each would be in vain
+            for tensor in (tensor for tensor, reader in parts if reader is item):
+                del self.nested[tensor]
+        has_loose = 0 < len(parts) <= _MOST_PARTS
         while has_loose and isinstance(item, Node) and not self._fits(item):
             cuts = {
                 tensor: self._merit(tensor, reader, item) for tensor, reader in self._parts(item)

@@ -39,6 +39,7 @@ class WeightNames:
     def __init__(self, plan: SourcePlan, taken: Collection[str]) -> None:
         self._plan, self._taken = plan, taken
         self._claims: dict[str, Hashable] = {}
+        self._numbers: dict[str, Iterator[int]] = {}
         self._first_name: dict[Hashable, str] = {}
         self._full: dict[StoredUse, str] = {}
         self._by_path = {
@@ -95,7 +96,7 @@ class WeightNames:
             {self.prefixes[r] for r in runs}
         ):
             raise NoSugar
-        for name in _numbered(wanted):
+        for name in chain([wanted], self._numbered(wanted, self.prefixes[runs[0]])):
             if all(self._is_free(self.prefixes[run] + name, use) for use, run in pairs):
                 for use, run in pairs:
                     self._claim(self.prefixes[run] + name, use)
@@ -145,9 +146,16 @@ class WeightNames:
             wanted = f"{_steps(path)}.{role}" if path else role
         if use.holder is None and not is_path(wanted):  # an attribute takes no quoted name
             wanted = f"list.{_steps(wanted)}"
-        name = next(n for n in _numbered(wanted or known or "") if self._is_free(n, use))
+        name = wanted or known or ""
+        if not self._is_free(name, use):
+            name = next(n for n in self._numbered(name) if self._is_free(n, use))
         self._claim(name, use)
         use.name = spell_path(name)
+
+    def _numbered(self, wanted: str, prefix: str = "") -> Iterator[str]:
+        """No number is tried twice."""
+        numbers = self._numbers.setdefault(prefix + wanted, count(2))
+        return (f"{wanted}_{number}" for number in numbers)
 
     def _is_free(self, name: str, use: StoredUse) -> bool:
         if not name.isprintable():
@@ -190,10 +198,6 @@ class WeightNames:
     def holders(self) -> dict[str, StoredUse]:
         """Return a use of each name of the table."""
         return {name: use for use, name in self._full.items()}
-
-
-def _numbered(wanted: str) -> Iterator[str]:
-    return chain([wanted], (f"{wanted}_{number}" for number in count(1)))
 
 
 def _is_list(use: StoredUse) -> bool:
