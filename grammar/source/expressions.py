@@ -23,7 +23,9 @@ from textir.grammar.source.patterns import family_size, name_of, names_of
 from textir.grammar.source.places import Written
 from textir.grammar.source.subscripts import selections
 from textir.grammar.source.syntax import (
+    SIGNS,
     SIZE_FUNCTIONS,
+    WORDS,
     CallSyntax,
     Expression,
     ListSyntax,
@@ -37,10 +39,6 @@ from textir.grammar.source.target import Expansion
 from textir.grammar.source.values import Numbers, SizeValue, Value, Weight
 from textir.ir.node import Node
 
-#: The node of each sign. Between sizes, `+`, `-` and `*` are arithmetic of sizes instead.
-SIGNS = {"+": "Add", "-": "Sub", "*": "Mul", "/": "Div", "@": "MatMul", "**": "Pow"}
-#: Values may have these names too, so they are literals only where none does.
-WORDS: dict[str, Any] = {"true": True, "false": False, "inf": np.inf, "nan": np.nan}
 _OF_NUMBERS: dict[str, Callable[..., Any]] = {
     "+": operator.add,
     "-": operator.sub,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -18,6 +19,10 @@ from textir.grammar.reading.syntax import (
     slots,
 )
 
+#: The node of each sign. Between sizes, `+`, `-` and `*` are arithmetic of sizes instead.
+SIGNS = {"+": "Add", "-": "Sub", "*": "Mul", "/": "Div", "@": "MatMul", "**": "Pow"}
+#: Values may have these names too, so they are literals only where none does.
+WORDS: dict[str, Any] = {"true": True, "false": False, "inf": math.inf, "nan": math.nan}
 #: The functions of sizes. ONNX's own operators start with a capital.
 SIZE_FUNCTIONS = {"min": "Min", "max": "Max"}
 

@@ -61,3 +61,8 @@ def messages() -> ModuleType:
 def native() -> Any:
     """Return the compiled `defs`, `checker` and `shape_inference`, which take encoded messages."""
     return _part("onnx.onnx_cpp2py_export")
+
+
+def default_value(attribute: Any) -> Any:
+    """Return an AttributeProto, as a schema's `default_value` does once all of onnx is loaded."""
+    return messages().AttributeProto.FromString(attribute._default_value)

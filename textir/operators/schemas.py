@@ -12,7 +12,7 @@ from textir.ir.contents import opset_versions
 from textir.ir.dtypes import type_name
 from textir.ir.graph import Graph
 from textir.ir.node import Node
-from textir.ir.onnx_parts import native
+from textir.ir.onnx_parts import default_value, native
 
 if TYPE_CHECKING:
     from onnx.defs import OpSchema
@@ -131,8 +131,6 @@ def schema_attributes(node: Node, root: Graph) -> dict[str, tuple[AttributeKind,
 def _schema_attributes(
     op: str, domain: str, version: int | None
 ) -> dict[str, tuple[AttributeKind, Any]] | None:
-    import onnx.defs  # noqa: F401  It gives attributes their `default_value`.
-
     schema = find_schema(op, domain, version)
     if schema is None:
         return None
@@ -141,10 +139,11 @@ def _schema_attributes(
 
 def _default(attribute: OpSchema.Attribute) -> Any:
     """The standard's defaults are numbers, strings and lists of them."""
-    kind = AttributeKind(attribute.default_value.type)
+    default = default_value(attribute)
+    kind = AttributeKind(default.type)
     if not kind:
         return None
-    stored = getattr(attribute.default_value, VALUE_FIELDS[kind])
+    stored = getattr(default, VALUE_FIELDS[kind])
     values = stored if kind in SINGULAR else [stored]
     values = [value.decode() if isinstance(value, bytes) else value for value in values]
     return values if kind in SINGULAR else values[0]

@@ -68,7 +68,12 @@ class BodyWriter:
         site: LayerCall | None = None,
     ) -> None:
         self._writer, self._plan, self._subjects = writer, writer.plan, writer.subjects
-        self._run, self._returned, self._fixed, self._site = run, dict.fromkeys(returned), fixed, site
+        self._run, self._returned, self._fixed, self._site = (
+            run,
+            dict.fromkeys(returned),
+            fixed,
+            site,
+        )
         self._is_call = run is not writer.plan.trees[run.scope]
         statements = Statements(self._plan, run, returned, self._subjects, given, site)
         self._statements = statements
@@ -113,7 +118,9 @@ class BodyWriter:
             if use := self._plan.returned.get(tensor):
                 name = self._name(tensor, len(self._statements.roots))
                 self._written.append(_Written(f"{spell_path(name)} = {use.literal or use.name}"))
-        for tensor, name in self._fixed.items() if self._plan.root_of[self._run.scope] is self._run.scope else ():
+        for tensor, name in (
+            self._fixed.items() if self._plan.root_of[self._run.scope] is self._run.scope else ()
+        ):
             if self.names[tensor] != name:  # a stored text had another value under that name
                 self._rename(self.names[tensor], name)
         return self._laid_out(indent)

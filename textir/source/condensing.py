@@ -10,11 +10,10 @@ from textir.analysis.calls import Calls
 from textir.analysis.sizes.algebra import Size, Term, is_variable
 from textir.analysis.sizes.facts import Facts
 from textir.grammar.literals import is_identifier, quote, spell_name
-from textir.grammar.source.expressions import SIGNS
 from textir.grammar.source.places import written_as
 from textir.grammar.source.sizes import SLICE_OPERANDS
 from textir.grammar.source.subscripts import BEFORE_FIRST, LAST, NEGATIVE_AXES
-from textir.grammar.source.syntax import SIZE_FUNCTIONS
+from textir.grammar.source.syntax import SIGNS, SIZE_FUNCTIONS
 from textir.ir.contents import stated_types
 from textir.ir.data import TensorData
 from textir.ir.function import Function

@@ -129,7 +129,9 @@ class Subjects(dict[Tensor, str]):
         subjects = [self[tensor] for tensor in flowing if tensor not in self._fixed]
         if node.op == "Range" and self._counts_rows(node, facts):
             return "rows"
-        if turned := _TURNING_POINTS.get(node.op) or _TURNS_OF.get((node.op, "".join(subjects[:1]))):
+        if turned := _TURNING_POINTS.get(node.op) or _TURNS_OF.get(
+            (node.op, "".join(subjects[:1]))
+        ):
             return turned
         if node.op in ("MatMul", "Einsum") and len(subjects) == 2:
             if "probs" in subjects:

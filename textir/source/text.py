@@ -6,7 +6,7 @@ import re
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from functools import cached_property
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from textir.diagnostics import ignore
 from textir.errors import Error
@@ -24,12 +24,13 @@ from textir.layered.outlining import can_outline, has_clear_names
 from textir.layered.source_map import encode_map
 from textir.layered.text import external_blobs
 from textir.source.parts import Manner
-from textir.source.plan import SourcePlan
 from textir.source.reading import StoredSource, apply_map, code_of, expand, stored_source
 from textir.source.stored_values import NoSugar
-from textir.source.writer import SourceWriter
 from textir.storage.binary import fingerprint
 from textir.storage.weights import MissingWeight, WeightResolver
+
+if TYPE_CHECKING:
+    from textir.source.writer import SourceWriter
 
 #: A saved patch names lines of a text that is made anew, so each way to make it has a number.
 EDITION = 1
@@ -144,6 +145,9 @@ class Source:
                 yield from self._kept(attempt, stored, manner) if stored else [attempt]
 
     def _write(self, graph: Graph, manner: Manner, apart: Collection[str] = ()) -> _Attempt | None:
+        from textir.source.plan import SourcePlan  # every command loads this file
+        from textir.source.writer import SourceWriter
+
         speller = Speller(graph.habits, self._limit)
         with bulk_allocation(), suppress(NoSugar, CycleError):
             writer = SourceWriter(SourcePlan(graph, manner, apart), speller)

@@ -9,8 +9,8 @@ from textir.analysis.keyed import grouped
 from textir.errors import plural
 from textir.grammar.format_line import spell_source_line
 from textir.grammar.literals import spell_name, subgraph_name
-from textir.grammar.source.expressions import WORDS
 from textir.grammar.source.places import LayerCall, written_as
+from textir.grammar.source.syntax import WORDS
 from textir.grammar.writing.render import STEP
 from textir.grammar.writing.speller import Speller, show_type
 from textir.ir import dtypes
