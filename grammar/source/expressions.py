@@ -50,6 +50,7 @@ _OF_NUMBERS: dict[str, Callable[..., Any]] = {
     "min": min,
     "max": max,
 }
+_MOST_NUMBERS = 1_000_000
 _SELF, _SHAPE = "self.", ".shape"
 
 
@@ -226,6 +227,9 @@ class Evaluator:
         if len(numbers) == len(values):
             if len({array.shape for array in numbers}) > 1 or any(a.ndim > 7 for a in numbers):
                 raise Mistake("these lists are not of one length", syntax.start, syntax.end)
+            if sum(array.size for array in numbers) > _MOST_NUMBERS:
+                message = f"a list may have {_MOST_NUMBERS:,} numbers; use the table of weights"
+                raise Mistake(message, syntax.start, syntax.start + 1)
             return Value(Numbers(np.array(numbers, None if numbers else np.int64), syntax))
         for value, item in zip(values, syntax.items, strict=True):
             if value.content is None or (isinstance(value.content, Numbers) and not value.is_size):

@@ -13,6 +13,7 @@ from textir.grammar.source.syntax import (
     AliasSyntax,
     AssignmentSyntax,
     CallSyntax,
+    Expression,
     ListSyntax,
     LoopSyntax,
     OperationSyntax,
@@ -33,7 +34,7 @@ class Budget:
         self._layers = layers
         self._known: dict[str, tuple[int, int]] = {}  # each layer's nodes and depth
         self._open: list[str] = []
-        self._deepest = 0
+        self._deepest = self._nesting = 0
 
     def total(self, parts: list[Any]) -> int:
         total = 0
@@ -48,7 +49,14 @@ class Budget:
         inner = [*inner_parts(syntax)]
         if isinstance(syntax, GraphSyntax):
             inner += [*syntax.inputs.items, *syntax.outputs.items, *syntax.declarations.items]
-        count = self.total(inner)
+        around, self._nesting = (
+            self._nesting,
+            self._nesting + 1 if isinstance(syntax, Expression) else 0,
+        )
+        if self._nesting > MAX_DEPTH:
+            message = f"this expression is nested over {MAX_DEPTH} deep; give a part of it a name"
+            raise Mistake(message, syntax.start, syntax.start + 1)
+        count, self._nesting = self.total(inner), around
         match syntax:
             case LoopSyntax():
                 return max(count, 1) * count_of(syntax.trips)

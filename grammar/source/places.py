@@ -63,6 +63,8 @@ class Written(Origin):
     weights: Sequence[str] = ()
     #: What each operand was when the model had been read, to tell whether it has changed since.
     read_as: Sequence[object] = ()
+    #: Its operator and the names of its results then. A replacement that has neither is new.
+    known_as: Sequence[str] = ()
     #: The span of each operand that the text spells out.
     spans: Sequence[Spanned | None] = ()
 

@@ -227,3 +227,11 @@ def test_the_map_cannot_exchange_the_bounds_of_a_slice():
         assert_same_bits(
             run(stored.read(map_content=stored.map.replace(old, new)), x=X), [X[..., 1:3]]
         )
+
+
+def test_the_map_cannot_make_a_literal_read_an_inputs_default():
+    text = "g (float[2] x, float k = {2}) => (y, z) <float two = {2}> { y = Mul (x, two)  z = Neg (k) }"
+    stored = Stored(model(text))
+    assert b'"1":"two"' in stored.map
+    graph = stored.read(map_content=stored.map.replace(b'"1":"two"', b'"1":"k"'))
+    assert run(graph, x=np.ones(2, "f"), k=np.array(5, "f"))[0].tolist() == [2, 2]

@@ -226,7 +226,8 @@ def test_an_error_points_at_its_characters(body, message, at):
         ("g (float x.{0..99999}.{0..99999}) => (y) {}", "limit of"),
         ("g (x) => (y) { y = Sum (a.{0..999999999}) }", "limit of"),
         ("g (x) => (y) { y = x } weights { float w.{0..999999999} = {1} }", "limit of"),
-        ("g (x) => (y) { y = " + "x + " * 5000 + "x }", "nested too deeply"),
+        ("g (x) => (y) { y = " + "x + " * 5000 + "x }", "nested over 100 deep"),
+        ("g (x) => (y) { y = 1  for i in 0..7 { y = [" + "y, " * 50 + "] } }", "1,000,000 numbers"),
         (
             "g (x) => (y) { y = F0 (x) }"
             + "".join(f"F{i} (x) => (y) {{ y = F{i + 1} (F{i + 1} (x)) }}" for i in range(40)),

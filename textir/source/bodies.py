@@ -128,7 +128,7 @@ class BodyWriter:
     def _hint(self, tensor: Tensor) -> str:
         maker = tensor.producer
         written = written_as(maker) if maker else None
-        if maker is None or written is None:
+        if maker is None or written is None or {maker.op, tensor.name}.isdisjoint(written.known_as):
             return ""
         slot = next(at for at, output in enumerate(maker.outputs) if output is tensor)
         return written.results[slot].get(self._site, "") if slot < len(written.results) else ""

@@ -51,7 +51,7 @@ class HolderRestorer(ScopeRestorer):
         expansion: Expansion,
     ) -> None:
         super().__init__(flat, outer, source_map)
-        self._expansion = expansion
+        self._expansion, self._fed = expansion, set(flat.graph.inputs)
         #: The holders that nothing read before either.
         self.unread: set[Tensor] = set()
         self._hidden: ChainMap[str, Hidden] = outer._hidden.new_child() if outer else ChainMap()
@@ -79,8 +79,10 @@ class HolderRestorer(ScopeRestorer):
         self._claim(tensor, value_name(entry))
         if entry["is"] == "input" or not isinstance(tensor, Constant):
             return
-        self._places[tensor], self._contents[tensor] = place, tensor.data.content_key()
-        if entry["is"] == "initializer" or any(tensor is given for given in graph.inputs):
+        self._places[tensor], is_default = place, tensor in self._fed
+        if not is_default:  # which a caller can override, so no literal may come to read it
+            self._contents[tensor] = tensor.data.content_key()
+        if entry["is"] == "initializer" or is_default:
             self._store(tensor, entry)
             return
         data, declared = tensor.data, [e for e in graph.declared["output"] if e.tensor is tensor]

@@ -97,8 +97,8 @@ class SourcePlan:
             top, nodes, self.sites = placed.root, placed.nodes, self.sites | placed.sites
             homes = {node: placed.of[node] for node in nodes}
         self.layer_of |= homes
+        sharing.hoist_shared(homes, self.flowing)
         if not self.is_stored:
-            sharing.hoist_shared(homes, self.flowing)
             sharing.hoist_leading(homes, top, self.flowing)
         self.nodes[scope], self._homes[scope], self._tops[scope] = nodes, homes, top
         for node, home in sharing.substantial_layers(homes, top).items():

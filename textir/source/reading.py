@@ -91,6 +91,7 @@ def apply_map(
         for node in all_nodes(graph):
             if written := written_as(node):
                 written.read_as = list(map(operand_mark, node.inputs))
+                written.known_as = [node.op, *(tensor.name for tensor in node.outputs)]
         rows = (weight.data for weight in expansion.table.values())
         blobs = {data.blob.digest: data.blob for data in rows if data.inline is False and data.blob}
         graph.stored_as = StoredSource(document, map_content, blobs, fingerprint(graph))

@@ -15,6 +15,7 @@ from textir.layered.runs import Run
 from textir.operators.traits import ACTIVATIONS, CONVOLUTIONS, NORMALIZATIONS, qualified_op
 from textir.source.parts import StoredUse, Use
 from textir.source.plan import SourcePlan
+from textir.source.stored_values import is_as_read
 from textir.source.subjects import STREAM, Subjects
 
 #: An expression is easy to read up to this many columns, and brackets this deep.
@@ -80,11 +81,12 @@ class Statements:
         """Take in the operands, and then give parts a name until the rest is easy to read."""
         for tensor in (use.tensor for use in self._uses(item) if use.tensor in self._ready):
             self.nested[tensor] = maker = self._ready[tensor]
-            if self._is_loose(maker) and (
-                isinstance(item, Run) or self._deserves_name(tensor, item)
-            ):
+            is_new = isinstance(maker, Node) and not written_as(maker)
+            if is_new and (isinstance(item, Run) or self._deserves_name(tensor, item)):
                 del self.nested[tensor]
         parts = list(self._parts(item)) if isinstance(item, Node) else []
+        if parts and all(map(is_as_read, {item, *(self.nested[tensor] for tensor, _ in parts)})):
+            return  # a stored text keeps its expressions, however long
         if len(parts) > _MOST_PARTS:  # no line could hold them, so weighing each would be in vain
             for tensor in (tensor for tensor, reader in parts if reader is item):
                 del self.nested[tensor]
@@ -97,14 +99,10 @@ class Statements:
                 break
             del self.nested[max(cuts, key=cuts.__getitem__)]
 
-    def _is_loose(self, maker: Node | Run) -> bool:
-        """A stored text keeps its expressions, however long."""
-        return isinstance(maker, Node) and not written_as(maker)
-
     def _parts(self, node: Node) -> Iterator[tuple[Tensor, Node]]:
         """Yield each value within an expression that could get a name, with its reader."""
         for tensor in (use.tensor for use in self._uses(node)):
-            if isinstance(maker := self.nested.get(tensor), Node) and self._is_loose(maker):
+            if isinstance(maker := self.nested.get(tensor), Node):
                 yield tensor, node
                 yield from self._parts(maker)
 

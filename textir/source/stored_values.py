@@ -35,6 +35,13 @@ def operand_mark(tensor: Tensor) -> Hashable:
     return data.content_key() if data else tensor.name
 
 
+def is_as_read(node: object) -> bool:
+    """Whether a stored text has this node, with these operands."""
+    if not isinstance(node, Node) or (written := written_as(node)) is None:
+        return False
+    return list(map(operand_mark, node.inputs)) == written.read_as
+
+
 def own_words(node: Node, slot: int) -> str | None:
     """Return how a stored text spells an unchanged operand, unless by a weight's name."""
     written = written_as(node)

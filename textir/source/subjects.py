@@ -15,7 +15,7 @@ from textir.ir.tensor import Constant, Tensor
 from textir.layered import naming
 from textir.layered.runs import Run
 from textir.operators.schemas import signature_of
-from textir.operators.traits import CONVOLUTIONS, LOOKUPS, PRODUCTS, qualified_op
+from textir.operators.traits import ATTENTION, CONVOLUTIONS, LOOKUPS, PRODUCTS, qualified_op
 from textir.source.parts import SizeEntry, StoredUse
 from textir.source.plan import SourcePlan
 
@@ -138,6 +138,8 @@ class Subjects(dict[Tensor, str]):
                 return "context"
             if self._reaches_softmax(node):
                 return "scores"
+        if node.op.endswith("Attention") and qualified_op(node) in ATTENTION:
+            return "context"
         known = facts.types.get(node.outputs[0]) if node.outputs else None
         if known and known.elem_type == dtypes.BOOL:
             return "mask"
@@ -171,12 +173,14 @@ class Subjects(dict[Tensor, str]):
         return next((use for use in uses if not use.literal), None)
 
     def _branch(self, node: Node, flowing: list[Tensor]) -> str:
-        """One of several projections of a value is named for its layer, as `q` is."""
-        layer_of, layer = self._plan.layer_of, self._plan.layer_of[node]
-        readers = (r for r in flowing[0].readers if r.op == node.op and r in layer_of)
-        word = _FILLERS.sub("", layer.parts[-1].split(".")[0]) if layer.parent else ""
-        is_telling = len(set(map(layer_of.__getitem__, readers))) > 1
-        is_telling |= word.lower() in (*SPARES, *SPARES.values())
+        """One of several projections of a value is named for its weight or its layer, as `q` is."""
+        use, layer = self._weight_of(node), self._plan.layer_of[node]
+        steps = re.findall(r"[A-Za-z]\w*", use.name.removeprefix("self.") if use else "")
+        steps = [step for step in steps if not re.match(r"weight|MatMul", step)]
+        step = steps[-1] if steps else layer.parts[-1].split(".")[0] if layer.parent else ""
+        word = _FILLERS.sub("", step)
+        readers = (r for r in flowing[0].readers if r.op == node.op and r in self._plan.shown)
+        is_telling = len(list(readers)) > 1 or word.lower() in (*SPARES, *SPARES.values())
         is_word = word[:1].isalpha() and qualified_op(node) not in CONVOLUTIONS
         return naming.identifier(word) if is_telling and is_word else ""
 
