@@ -41,10 +41,18 @@ def test_python(code, samples):
     assert Path("model.onnx").exists()
 
 
-@pytest.mark.parametrize("code", blocks("onnxtxt"))
-def test_text(code):
-    Path("m.onnxtxt").write_text(code, "utf-8")
-    assert cli("check", "m.onnxtxt").out + cli("fmt", "--check", "m.onnxtxt").out == ""
+@pytest.mark.parametrize(
+    ("name", "code"),
+    [(f"m.{kind}", code) for kind in ("onnxtxt", "onnxsrc") for code in blocks(kind)],
+)
+def test_text(name, code):
+    Path(name).write_text(code, "utf-8")
+    assert cli("check", name).out + cli("fmt", "--check", name).out == ""
+
+
+def test_the_readme_quotes_the_sample():
+    quoted = (ROOT / "README.md").read_text("utf-8").split("```\n")[1]
+    assert quoted in (ROOT / "samples/transformer.onnxsrc").read_text("utf-8")
 
 
 def test_links_lead_somewhere():
