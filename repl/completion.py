@@ -5,6 +5,7 @@ from __future__ import annotations
 import heapq
 import os
 import re
+import string
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from itertools import pairwise
@@ -25,17 +26,21 @@ from textir.ir.dtypes import ELEMENT_TYPES
 from textir.ir.node import Node
 from textir.ir.rewiring import true_inputs
 from textir.lsp.expectation import attribute_names, expected_in_node, operator_names
+from textir.operators.constants import TYPE_ATTRIBUTES
 from textir.passes.prefix import KINDS
 from textir.passes.set_fields import HEADER_FIELDS, MODEL
 from textir.repl.registry import COMMANDS, Command
 from textir.repl.runner import is_node
-from textir.repl.script import as_word, lexemes, split, unquoted
+from textir.repl.script import Lexeme, as_word, lexemes, split, unquoted
 from textir.repl.session import Session
+from textir.source.layout import spell_path
 from textir.storage.source_file import FileStamp, file_stamp
 
 _MOST = 200
 _TAKING_LAYERS = ("show", "find", "draw", "expose", "extract", "remove")
 _FUZZY = ("name", "names", "layer", "our value", "spelled value", "their input", "rule or name")
+_NAME_CHARACTERS = f"{string.ascii_letters}{string.digits}_."
+_TAKING_SHOWN = ("name", "names", "our value", "operand")
 _BEFORE_EQUALS = ("our value", "their output", "key", "dim", "frozen", "retyped")
 Choices = dict[str, str]  # each with a remark
 
@@ -55,8 +60,10 @@ def expectation(text: str) -> Expectation:
     )
     text = text[start:].lstrip()
     name = text.split(" ", 1)[0]
-    if is_node(text) or (name in ("rewrite", "put") and name != text):
-        found = expected_in_node(text.removeprefix("put ").rpartition("\n")[2])
+    if is_node(text) or (name == "put" and name != text):
+        return _in_statement(text)
+    if name == "rewrite" and name != text:
+        found = expected_in_node(text.rpartition("\n")[2])
         if not found:
             return Expectation("", "")
         kind = {"operator": "any operator", "value": "spelled value"}.get(found.kind, "attribute")
@@ -67,6 +74,32 @@ def expectation(text: str) -> Expectation:
     words = split(text if open_quote is None else f'{text}"')[1:]
     typed = "" if text[-1].isspace() and open_quote is None else words.pop()
     return _argument(COMMANDS[name], words, typed if open_quote is None else typed[:-1])
+
+
+def _in_statement(text: str) -> Expectation:
+    """Return what belongs at the end of an unfinished statement."""
+    opened: list[Lexeme] = []  # the brackets
+    start, last = len(text), None
+    for lexeme in lexemes(f"{text}a="):  # so that a last "<" opens attributes
+        if lexeme.start >= len(text):
+            break
+        opened[lexeme.depth :] = []
+        opened += [lexeme] * (lexeme.depth - len(opened))
+        start, last = min(start, lexeme.start) if lexeme.text == '"' else start, lexeme
+    if start == len(text):
+        start = len(text.rstrip(_NAME_CHARACTERS))
+    before, typed = text[:start].rstrip(), text[start:]
+    if (last and last.kind == "comment") or typed[:1].isdigit():
+        return Expectation("", "")
+    if opened and opened[-1].text == "<":
+        if before[-1] not in "<,":
+            is_type = re.search(rf"\b(?:{'|'.join(TYPE_ATTRIBUTES)})\s*=$", before)
+            return Expectation("type" if is_type else "", typed)
+        # The attributes stand before the operands, or after them.
+        head = [each for each in lexemes(text[: opened[-1].start]) if each.depth < len(opened)]
+        operator = "".join(each.text for each in head).rstrip(") ")
+        return Expectation("attribute", typed, operator[len(operator.rstrip(_NAME_CHARACTERS)) :])
+    return Expectation("operand" if before[-1:] in tuple("=([,:+-*/@%") else "", typed)
 
 
 def _options(command: Command) -> list[click.Option]:
@@ -154,11 +187,16 @@ class CommandCompleter(Completer):
     ) -> Iterator[Completion]:
         try:
             kind, typed, context = expectation(document.text_before_cursor)
+            wanted = typed.replace('"', "")
             choices = self._choices(kind, typed.lstrip('"'), context)
+            if kind in _TAKING_SHOWN and not any(wanted.lower() in c.lower() for c in choices):
+                choices |= self._session.state.index.shown_names.starting_with(wanted)
         except (Error, OSError, RuntimeError):
             return
-        for choice in _ranked(typed.replace('"', ""), choices, kind in _FUZZY):
-            if kind == "spelled value":
+        for choice in _ranked(wanted, choices, kind in (*_FUZZY, "operand")):
+            if kind == "operand":
+                spelled = choice if choices[choice] == "operator" else spell_path(choice)
+            elif kind == "spelled value":
                 spelled = spell_name(choice)
             else:
                 spelled = choice if kind == "option" else as_word(choice)
@@ -198,6 +236,13 @@ class CommandCompleter(Completer):
                 return {op: f"{count:,}" for op, count in state.outline.operators.most_common()}
             case "any operator":
                 return dict.fromkeys(operator_names(graph), "")
+            case "operand":
+                dims = (dim for tensor in true_inputs(graph) for dim in tensor.shape or ())
+                return (
+                    self._from_the_model("spelled value", context)
+                    | {dim: "dim" for dim in dims if isinstance(dim, str) and dim.isidentifier()}
+                    | dict.fromkeys(operator_names(graph), "operator")
+                )
             case "attribute":
                 return attribute_names(graph, context)
             case "key" if context == MODEL:

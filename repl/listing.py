@@ -47,14 +47,11 @@ class Listing:
         else:
             yield screen.code(text, sign, spare=width(remark)) + screen.paint(remark, "dim")
 
-    def node(self, node: Node, sign: str = " ", brief: bool = False) -> Iterator[str]:
-        """Yield a node with its outputs' types; if `brief`, on one line."""
+    def node(self, node: Node, sign: str = " ") -> Iterator[str]:
+        """Yield a node with its outputs' types."""
         item, renderer = self._printer.node(node), Renderer()
         text = renderer.item(item, "") + renderer.line_end(item)
         first, *rest = text.split("\n")
-        if brief:
-            yield from self._line(first + " …" * bool(rest), self._result_types(node), sign, False)
-            return
         for comment in filter(None, renderer.lines_above(item)):
             yield from self._line(comment)
         yield from self._line(first, self._result_types(node), sign)

@@ -17,8 +17,10 @@ from textir.repl.session import Session
 from textir.storage.paths import real_path
 from textir.storage.source_file import file_error
 
-_NAME = rf"(?:\w+|{STRING})"
-_NODE_START = re.compile(rf"(?:\[{_NAME}?\]\s*)?(?:{_NAME}?\s*,\s*)*{_NAME}\s*=(?!>)")
+_NAME = rf"(?:(?:[\w.]|\{{[-+\w., ]*\}})++|{STRING})"
+_NODE_START = re.compile(
+    rf"(?:\[{_NAME}?\]\s*)?(?:{_NAME}?\s*,\s*)*{_NAME}\s*=(?!>)|for\s+\w+\s+in\b"
+)
 _ALIASES = {"exit": "quit", "?": "help"}
 
 

@@ -11,7 +11,7 @@ from importlib import import_module
 from types import FunctionType
 from typing import TYPE_CHECKING
 
-from textir import ir
+from textir import analysis, ir
 
 __version__ = "0.1.0"
 
@@ -22,6 +22,8 @@ if os.path.isfile(os.path.join(_CHECKOUT, "grammar", "onnx.lark")):
 
 # This runs before any module of the package can load, so `Graph` never lacks its methods.
 ir.method_body = lambda name: getattr(import_module("textir.api.graph_methods"), name)
+# The texts are written in later folders, but `Index` takes the names that they show.
+analysis.text_names = lambda graph: import_module("textir.source.shown").shown_names(graph)
 
 _HOMES = {
     "Change": "api.comparing",

@@ -1,9 +1,9 @@
-"""Pieces of the syntax that a person types into a command: nodes, literals and types."""
+"""Pieces of the syntax that a person types into a command: a rule's nodes, literals and types."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -11,48 +11,35 @@ from textir.errors import Error
 from textir.grammar.document import Document, Mistake, stop_at
 from textir.grammar.reading.builder import Builder
 from textir.grammar.reading.interpreter import Interpreter
-from textir.grammar.reading.operands import NUMPY_NAMES, Respelled, read_numbers
 from textir.grammar.reading.parser import parse_syntax
 from textir.grammar.reading.rule_syntax import Block
 from textir.grammar.reading.syntax import GroupSyntax, Token
-from textir.ir.data import TensorData
-from textir.ir.dtypes import Array
 from textir.ir.graph import Graph
 from textir.ir.habits import Habits
 from textir.ir.linking import LooseGraph
 from textir.ir.value_type import ValueType
 from textir.ir.walk import all_nodes
 
+NUMPY_NAMES = {"float32": "float", "float64": "double"}
+
 
 @contextmanager
-def pointing_into(text: str, place: Callable[[int], int] = int) -> Iterator[None]:
+def pointing_into(text: str) -> Iterator[None]:
     try:
         yield
     except Mistake as mistake:
         span = mistake.diagnostic.start, mistake.diagnostic.end
-        excerpt = Document(text).excerpt(*(min(place(edge), len(text)) for edge in span))
+        excerpt = Document(text).excerpt(*(min(edge, len(text)) for edge in span))
         raise Error(f"{mistake}\n{excerpt}") from None
 
 
-def _unavailable(_: object) -> Any:
+def unavailable(_: object) -> Any:
     raise Error("that cannot be typed here; use `edit`")
-
-
-def read_nodes_with_literals(text: str) -> tuple[Graph, dict[str, Array | TensorData]]:
-    """Read nodes whose operands may be literals. Each is returned under the name that the
-    graph reads in its place: plain numbers as an array, and one with a type as a tensor."""
-    respelled = Respelled(text)
-    with pointing_into(text, respelled.place):
-        graph = build_nodes(Document(respelled.text), *parse_syntax(respelled.text, "node_run"))
-    return graph, {
-        name: read_literal(literal).data if literal[0].isalpha() else read_numbers(literal)
-        for name, literal in respelled.literals.items()
-    }
 
 
 def build_nodes(document: Document, parsed: list[Any], comments: Sequence[Token] = ()) -> Graph:
     """Return parsed nodes as a graph in which the names that they only read have no producer."""
-    builder = Builder(document, _unavailable, None, stop_at, (parsed, list(comments)))
+    builder = Builder(document, unavailable, None, stop_at, (parsed, list(comments)))
     nodes, linker = builder.nodes(GroupSyntax(0, len(document.text), parsed))
     graph = Graph()
     linker.parts[graph] = LooseGraph(nodes)
@@ -72,7 +59,7 @@ def read_literal(text: str) -> Any:
     if "".join(text.split()) == "[]":
         return []
     with pointing_into(line := f"value = {text}"):
-        return Interpreter(Habits(), _unavailable).attribute(parse_syntax(line, "attribute")[0])[0]
+        return Interpreter(Habits(), unavailable).attribute(parse_syntax(line, "attribute")[0])[0]
 
 
 #: A dim between commas or brackets. Its own commas stand within parentheses.

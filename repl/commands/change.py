@@ -12,12 +12,13 @@ import numpy as np
 
 import textir
 from textir.analysis.describe import describe_tensor
+from textir.analysis.selection import Index
 from textir.analysis.statistics import describe_weight, histogram
 from textir.errors import Error, clip, quoted
 from textir.ir.data import TensorData
 from textir.ir.dtypes import STRING
 from textir.passes.set_fields import HEADER_FIELDS, MODEL
-from textir.passes.weight import add_weight, find_weight, is_new_name, zeros_of
+from textir.passes.weight import add_weight, find_weight, is_new_name, is_shown_weight, zeros_of
 from textir.repl.registry import NAME, SOURCE, TARGET, TEXT, Word, command
 from textir.repl.script import lexemes, split, split_assignment, unquoted
 from textir.repl.session import Session
@@ -110,6 +111,11 @@ def _histogram_lines(data: TensorData, width: int) -> list[str]:
     return lines
 
 
+def _is_no_full_name(index: Index, name: str) -> bool:
+    """Zeros would wipe out a weight whose name merely ends so."""
+    return not (index.named_in_full(name) or is_shown_weight(index, name))
+
+
 @command("weight", "Change", "weight word_embeddings.weight --save table.npy")
 @click.argument("name", type=NAME)
 @click.option("--load", type=SOURCE, metavar="FILE", help="A .npy, .npz, .json or .pb file.")
@@ -132,9 +138,8 @@ def weight(
         raise click.UsageError("give --load or --zeros, not both")
     values = read_array(load, name) if load else zeros_of(zeros) if zeros else None
     index = session.state.index
-    # Zeros would wipe out a weight whose name merely ends so.
-    is_new = not index.named_in_full(name) if zeros else is_new_name(index, name)
-    if values is not None and is_new and save is None:
+    is_new = _is_no_full_name if zeros else is_new_name
+    if values is not None and save is None and is_new(index, name):
         session.edit(lambda graph: add_weight(graph, name, values, session.remark))
         return
     tensor, data = find_weight(session.state.index, name)
@@ -183,12 +188,17 @@ def rewrite(session: Session, text: str) -> None:
 
 
 @command("put", "Change", "y = Tanh (soft)", raw=True)
-@click.argument("text", metavar="NODE", type=Word("nodes", str))
+@click.argument("text", metavar="STATEMENT", type=Word("nodes", str))
 def put(session: Session, text: str) -> None:
-    """Add a node, or replace the one that made its output.
+    """Add a statement, or replace the node that made its result.
 
-    The word `put` can be left out. A node that reads its own output, as in `y = Relu (y)`, goes
-    after the old one, or after the input of that name. An operand may be a literal, as in
-    `Mul (x, 0.5)` or `TopK (p, [5])`, and `to` takes a type's name.
+    The word `put` can be left out. One that reads its own result, as in `y = Relu (y)`, goes after
+    the old node, or after the input of that name. Expressions are those of the source text:
+
+    \b
+    logits = logits[:, -1:]
+    p = Softmax (logits / 0.7)
+    x = Transpose <perm = [0, 3, 1, 2]> (Cast <to = float> (x)) / 255
+    y = Reshape (h, [batch, h.shape[1], -1]) @ fc.weight
     """
     session.edit(lambda graph: textir.put(graph, text), risky=True)

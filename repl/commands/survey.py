@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 import click
 
 from textir.analysis.describe import describe_tensor, describe_type
-from textir.analysis.layers.layer import outermost
+from textir.analysis.layers.layer import Layer, outermost
 from textir.analysis.selection import is_glob, live_values
 from textir.analysis.sizes.demand_words import describe_demands
 from textir.analysis.sizes.input_demands import InputDemands
@@ -25,7 +25,7 @@ from textir.ir.value_type import ValueType, is_size
 from textir.ir.walk import all_graphs, all_nodes, with_nested
 from textir.matching.details import attribute_text
 from textir.operators.constants import stored_value
-from textir.repl.listing import Listing
+from textir.repl.found_rows import FoundRows
 from textir.repl.registry import NAME, OPERATOR, TEXT, Word, command
 from textir.repl.script import split
 from textir.repl.session import Session, State
@@ -128,9 +128,13 @@ def _nodes_of_layers(
     state: State, pattern: str, is_named: Callable[[list[str]], bool]
 ) -> set[Node]:
     """Return the nodes of the layers that a pattern names, or else of those whose paths hold it."""
-    layers = [layer for meaning in state.index.layer_meanings(pattern) for layer in meaning]
+    layers = [layer for meaning in state.index.own_layers(pattern) for layer in meaning]
     if not layers:
         layers = [layer for layer in state.index.tree.root.walk()[1:] if is_named([layer.path])]
+    return _nodes_within(layers)
+
+
+def _nodes_within(layers: list[Layer]) -> set[Node]:
     within = (inner for layer in outermost(layers) for inner in layer.walk())
     return {*with_nested(node for x in within for nodes in x.held.values() for node in nodes)}
 
@@ -153,7 +157,8 @@ def find(
 ) -> None:
     """List nodes, inputs and weights.
 
-    PATTERN is a glob, a part of a name, or an operator; if no node has it, a layer.
+    PATTERN is a glob, a part of a name, or an operator; if no node has it, a layer or a name
+    that a text shows. Attributes at their defaults are left out.
     """
     state, fits = session.state, _type_test(dtype, shape)
 
@@ -172,23 +177,31 @@ def find(
     meant = set(filter(is_meant, all_nodes(state.graph)))
     if pattern and not meant:
         meant = _nodes_of_layers(state, pattern, is_named)
-    listing = Listing(state.graph, state.types, session.console.screen)
+    values = (tensor for scope in all_graphs(state.graph) for tensor in live_values(scope))
+    named = {tensor for tensor in values if not tensor.writers and is_named([tensor.name])}
+    if pattern and not (meant or named):
+        meant = _nodes_within(state.index.layers_matching(pattern))
+        shown = [] if meant else state.index.shown(pattern)
+        meant |= {found.node for found in shown if found.node}
+        named = {tensor for found in shown if not found.node for tensor in found.values}
+    asked = {wanted.partition("=")[0] for wanted in attr}
+    rows = FoundRows(state.index, state.types, session.console.screen, asked)
     lines: list[str] = []
     count = 0
     for scope in all_graphs(state.graph):
         start = len(lines)
         if not (op or attr):
             for tensor in live_values(scope):
-                if not tensor.writers and is_named([tensor.name]) and fits(type_of(tensor)):
+                if tensor in named and fits(type_of(tensor)):
                     count += 1
-                    lines += listing.value(tensor, brief=True)
+                    lines.append(rows.value(tensor))
         for node in scope.nodes:
             is_op = op is None or fnmatchcase(node.op.lower(), op.lower())
             if node in meant and is_op and all(_has_attribute(node, wanted) for wanted in attr):
                 if any(map(fits, [*map(type_of, node.outputs)] or [None])):
                     count += 1
-                    lines += listing.node(node, brief=True)
+                    lines.append(rows.node(node, scope))
         if lines[start:] and scope is not state.graph:
-            lines.insert(start, listing.heading(scope))
+            lines.insert(start, rows.heading(scope))
     hint = suggestion(op, state.outline.operators) if op and not count else ""
     session.console.page([*lines, session.console.screen.paint(f"{count:,} found{hint}", "dim")])

@@ -76,7 +76,7 @@ def test_edits(commands, present, absent):
         ("remove x", "'x' is still read"),
         ("gate = Neg (soft)", "form a cycle"),
         ("z = Neg (sfot)", "did you mean 'soft'"),
-        ("z = Neg (soft", "expected ')' or ','"),
+        ("z = Neg (soft", "but the text ends"),
         ("rewrite { y = Elu (x) } => { z = Relu (x) }", "must make 'y'"),
         ("rewrite { y = Elu (x) } => { y = Add (x, q) }", "'q' is in neither"),
         ("fold --max-growth lots", "expected a size"),

@@ -71,7 +71,7 @@ def test_show_and_find(style):
     assert " = Reshape" in apply(style, "show layers.2.mlp --depth 1").out
     for pattern in ("*layers.2*", "layers.2.mlp", "layers.[2-2]", "ayers.2.ml"):
         assert "\n2 found" in apply(style, f"find {pattern} --op MatMul").out
-    assert "means a layer" in apply(style, "set layers.2 axis=1", 2).err
+    assert "Add has no attribute" in apply(style, "set layers.2 axis=1", 2).err
     assert "did you mean 'layers.2.mlp'" in apply(style, "show layers.2.mpl", 2).err
 
 
@@ -253,7 +253,11 @@ def test_an_edit_by_name_finds_no_layers(monkeypatch):
 
 @pytest.mark.parametrize(
     ("typed", "first"),
-    [("show layers.2.m", ["layers.2.mlp"]), ("layers hea", ["head"]), ("weight layers.2.m", [])],
+    [
+        ("show layers.2.m", ["layers.2.mlp"]),
+        ("layers hea", ["head"]),
+        ("weight layers.2.m", ["layers.2.mlp.up.weight"]),
+    ],
 )
 def test_completion(typed, first):
     offers = CommandCompleter(opened("dynamo")).get_completions(Document(typed), CompleteEvent())

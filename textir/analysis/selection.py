@@ -1,28 +1,29 @@
-"""Finding what a NAME means: a node's or a value's name, a unique ending, a glob, or a layer."""
+"""Finding what a NAME means: a name, a unique ending, a glob, a layer, or what textir shows."""
 
 from __future__ import annotations
 
 import re
 from bisect import bisect_left, insort
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from fnmatch import translate
 from functools import cached_property
-from itertools import chain, combinations, permutations, zip_longest
+from itertools import chain, zip_longest
 from typing import NamedTuple
 
 from textir.analysis.keyed import grouped
-from textir.analysis.layers.branches import SEPARATOR, subgraphs_named
+from textir.analysis.layers.branches import SEPARATOR, exclude_each_other, subgraphs_named
 from textir.analysis.layers.inlined import Inlined
 from textir.analysis.layers.layer import Layer, spell_layers
 from textir.analysis.layers.lookup import LayerNames
 from textir.analysis.layers.tree import Layers, layer_tree
+from textir.analysis.shown_names import ShownNames, is_in_stored_source, results_of, shortened
 from textir.errors import Error, clip, quoted, suggestion
 from textir.ir.function import Function
 from textir.ir.graph import Graph
 from textir.ir.node import Node
 from textir.ir.structure import LocalChange, Structure
 from textir.ir.tensor import Constant, Tensor
-from textir.ir.walk import all_graphs, all_nodes, defined, nested, reads, roots
+from textir.ir.walk import all_graphs, defined, nested, reads, roots
 from textir.operators.constants import stored_value
 
 
@@ -70,6 +71,14 @@ class Index:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self._names: dict[Node | Tensor, str] = {}  # under which each is in `_by_name`
+        self._whole = self  # of which this may show only a part
+
+    def within(self, scopes: Container[Graph]) -> Index:
+        """Return an index of what lies in some of the graphs."""
+        view = Index(self.graph)
+        view.everything = [found for found in self.everything if found.scope in scopes]
+        view._whole = self
+        return view
 
     @cached_property
     def everything(self) -> list[Found]:
@@ -93,7 +102,7 @@ class Index:
         return sorted([name[::-1] for name in self._by_name])
 
     def update(self, change: LocalChange, structure: Structure) -> None:
-        for part in ("everything", "tree", "inlined", "_layer_names"):
+        for part in ("everything", "tree", "inlined", "_layer_names", "shown_names"):
             vars(self).pop(part, None)
         if "_by_name" in vars(self):
             for node in (*change.removed, *change.nodes):
@@ -136,8 +145,10 @@ class Index:
         return found
 
     def all(self, name: str) -> list[Found]:
-        """Return everything that a glob matches, or what another name means in each branch."""
+        """Return all that a glob or a shown name means, or what another means in each branch."""
         exact = self.named(name)
+        if not exact and (shown := self.shown(name)):
+            return self._one_of_each_branch(name, shown) if "…" in name else shown
         if exact or not is_glob(name):
             exact = exact or self.within_branch(name)
             return self._in_each_branch(name, exact) or [self._single(name, exact)]
@@ -147,11 +158,71 @@ class Index:
         raise Error(self._only_layers(name) or f"no name matches {quoted(name)}")
 
     def one(self, name: str) -> Found:
-        return self._single(name, self.all(name))
+        found = self.all(name)
+        return self._single(name, found) if is_glob(name) else self._only(name, found)
 
     def one_per_branch(self, name: str) -> list[Found]:
         """Return the one thing that a name or a glob means, or the one so named in each branch."""
-        return [self.one(name)] if is_glob(name) and not self.named(name) else self.all(name)
+        if is_glob(name) and not self.named(name):
+            return [self.one(name)]
+        return self._one_of_each_branch(name, self.all(name))
+
+    def _one_of_each_branch(self, name: str, found: list[Found]) -> list[Found]:
+        scopes = {each.scope for each in found}
+        is_apart = len(found) == len(scopes) > 1 and exclude_each_other(self.graph, scopes)
+        return found if is_apart else [self._only(name, found)]
+
+    def _only_ending(self, ending: str) -> str:
+        """Return the one name that an ending means, if there is one."""
+        found = self._narrowed(ending, [])
+        return found[0].item.name if len(found) == 1 or self._in_each_branch(ending, found) else ""
+
+    def ends_a_name(self, ending: str) -> bool:
+        """Whether it is the last steps of just one name, as "fc.bias" is, but not "c.bias"."""
+        name = self._only_ending(ending)
+        return bool(name) and not re.match(r"\w\w", name[-len(ending) - 1 :])
+
+    def _is_own(self, name: str) -> bool:
+        """Whether the model's own names settle what a name means.
+
+        The source text's names are plain words, and "mask" ends "attention_mask" by mere chance.
+        """
+        if self.named(name) or self.within_branch(name):
+            return True
+        is_ending = self.ends_a_name if re.fullmatch("[a-z_]+", name) else self._only_ending
+        return bool(is_ending(name)) and not is_in_stored_source(self.graph, name)
+
+    @cached_property
+    def shown_names(self) -> ShownNames:
+        return ShownNames(self.graph) if self._whole is self else self._whole.shown_names
+
+    def shown(self, name: str, in_full: bool = False) -> list[Found]:
+        """Return what a name stands for where textir shows it, if it is not the model's own.
+
+        A layer stands for its result. `in_full` leaves out what a function calls its values.
+        """
+        if not name or self._is_own(name):
+            return []
+        if is_glob(name) and any(map(glob_matcher(name).match, self._by_name)):
+            return []
+        if found := self._spelled_otherwise(name):
+            return found
+        meanings = [] if self._only_ending(name) else self.own_layers(name)
+        values = self.shown_names.values(name, in_full) if len(meanings) != 1 else []
+        if not (values or in_full or len(meanings) > 1):
+            layers = meanings[0] if meanings else self.shown_names.layers(name, self._whole.tree)
+            values = results_of(layers, self.graph) if layers else self.shown_names.results(name)
+        homes = {each.item: each for each in self.everything} if values else {}
+        return [homes[tensor] for tensor in values if tensor in homes]
+
+    def _spelled_otherwise(self, name: str) -> list[Found]:
+        """Read an own name that is cut short, stands for several, or follows its function's."""
+        for function in (f for f in self.graph.functions if name.startswith(f"{f.name}.")):
+            named = self.named(name.removeprefix(f"{function.name}."))
+            if found := [each for each in named if each.scope in set(nested(function))]:
+                return self._narrowed(name, found)
+        pattern = shortened(name)
+        return [f for f in self.everything if pattern.fullmatch(f.item.name)] if pattern else []
 
     def within_branch(self, name: str) -> list[Found]:
         """Return what BRANCH.NAME may mean, unless all of it is the ending of a name."""
@@ -195,19 +266,12 @@ class Index:
         meant = [each for same in by_scope.values() for each in self._narrowed(name, same)]
         if len(meant) > len(by_scope) or len({each.item.name for each in meant}) > 1:
             return []
-        sides = [
-            [set(nested(body)) for body in node.bodies()]
-            for node in all_nodes(self.graph)
-            if node.standard_op == "If"
-        ]
-        exclusive = all(
-            any(a in one and b in other for pair in sides for one, other in permutations(pair, 2))
-            for a, b in combinations(by_scope, 2)
-        )
-        return meant if exclusive else []
+        return meant if exclude_each_other(self.graph, by_scope) else []
 
     def _single(self, name: str, found: list[Found]) -> Found:
-        found = self._narrowed(name, found)
+        return self._only(name, self._narrowed(name, found))
+
+    def _only(self, name: str, found: list[Found]) -> Found:
         if len(found) == 1:
             return found[0]
         if not found:
@@ -235,7 +299,11 @@ class Index:
     def _describe(self, found: Found) -> str:
         what = found.item.op if isinstance(found.item, Node) else "value"
         where = "" if found.scope is self.graph else f" in {clip(found.scope.name)}"
-        return f"{clip(found.item.name)}  ({clip(what)}{where})"
+        is_shared = isinstance(found.scope, Function) and any(
+            other.scope is not found.scope for other in self.named(found.item.name)
+        )
+        lead = f"{found.scope.name}." * is_shared
+        return f"{clip(lead + found.item.name)}  ({clip(what)}{where})"
 
     @cached_property
     def tree(self) -> Layers:
@@ -286,6 +354,13 @@ class Index:
 
     def layer_meanings(self, name: str) -> list[list[Layer]]:
         """Return the layers for each way to read a name."""
+        if (own := self.own_layers(name)) or is_glob(name) or self._is_own(name):
+            return own
+        layers = self.shown_names.layers(name, self.tree)
+        return [layers] if layers else []
+
+    def own_layers(self, name: str) -> list[list[Layer]]:
+        """Like `layer_meanings`, but by their paths alone."""
         return self._layer_names.meanings(name) or self._as_in_a_diff(name)
 
     def _as_in_a_diff(self, name: str) -> list[list[Layer]]:
@@ -302,7 +377,7 @@ class Index:
         return [layers] if layers else []
 
     def _only_layers(self, name: str) -> str:
-        if not self.layer_meanings(name):
+        if not self.layers_matching(name):
             return ""
         return f"{quoted(name)} means a layer, but a node or a value is needed here"
 
@@ -321,7 +396,8 @@ class Index:
 
     def value_name_or_as_given(self, name: str) -> str:
         """For an edit that has a better message of its own for an unknown name."""
-        values = self.one(name).values if name and self.ending_in(name) else []
+        is_known = name and (self.ending_in(name) or self.shown(name))
+        values = self.one(name).values if is_known else []
         return values[0].name if len(values) == 1 else name
 
 

@@ -63,15 +63,17 @@ def excluder(
 
     if not patterns:
         return None
-    index, layers = Index(graph), list[Layer]()
+    index, layers, shown = Index(graph), list[Layer](), list[Node]()
     for pattern in patterns:
         if not any(matches(node, pattern) for node in all_nodes(graph)):
             layers += (found := index.layers_matching(pattern))
-            if not found:
+            makers = [] if found else [each.node for each in index.shown(pattern) if each.node]
+            shown += makers
+            if not (found or makers):
                 known = [name for node in all_nodes(graph) for name in names(node)]
                 hint = suggestion(pattern, [*known, *index.layer_names()])
                 raise Error(f"no node matches {quoted(pattern)}{hint}")
-    named = set(unshared_nodes(index, layers, report))
+    named = {*unshared_nodes(index, layers, report), *shown}
     named |= {node for node in all_nodes(graph) if any(matches(node, each) for each in patterns)}
     calls = Calls.of(graph)
     holders = [node for node in all_nodes(graph) if node.bodies() or node.callee in calls.functions]

@@ -1,84 +1,108 @@
-"""Storing the literal operands of a typed node as constants."""
+"""Connecting a typed statement's nodes to the model: its operands, literals and inner values."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from functools import cache
+from collections.abc import Callable, Mapping
 
-import numpy as np
-
-from textir.analysis.cache import AnalysisCache
-from textir.analysis.literals import converted, literal_type
-from textir.analysis.sizes.facts import Facts, gather_facts
-from textir.errors import Error, clip, quoted
+from textir.analysis.literals import literal_type
+from textir.grammar.document import stop_at
+from textir.grammar.source.target import Expansion
+from textir.grammar.source.typed import Reference, StatementNodes
 from textir.ir.contents import opset_versions
-from textir.ir.data import TensorData
-from textir.ir.dtypes import Array
 from textir.ir.graph import Graph
-from textir.ir.names import unused_name
+from textir.ir.names import Namer
 from textir.ir.node import Node
-from textir.ir.rewiring import new_constant
-from textir.ir.tensor import Tensor, Variable
-from textir.ir.walk import nested, reads, roots
-
-#: By the name that a node reads in its place. An array has no element type yet.
-Literals = Mapping[str, Array | TensorData]
-_OPSET_WITH_CAST_LIKE = 15
+from textir.ir.rewiring import drop_habits, new_constant, redirect_everywhere
+from textir.ir.tensor import Constant, Tensor, Variable
+from textir.ir.value_type import TENSOR, ValueType
+from textir.ir.walk import defined, nested, nested_nodes
+from textir.passes.desugaring import type_literals
 
 
-def store_literals(
-    known: AnalysisCache, scope: Graph, node: Node, stem: str, literals: Literals
-) -> list[Node]:
-    """Connect a node that is bound for `scope` to its literals. Return what must come before it."""
-    if not any(tensor.name in literals for tensor in reads(node)):
-        return []
-    model, taken = known.graph, set[str]()
-    root = next(root for root in roots(model) if scope in set(nested(root)))
+def give_types(
+    made: StatementNodes,
+    operands: Mapping[Reference, Tensor],
+    inferred: Callable[[Reference], ValueType | None],
+) -> None:
+    """Type the literals. Only the statement is inferred, and the model only if they need it."""
+    stand_ins = made.runner.stand_ins
+    for reference, stand_in in stand_ins.items():
+        _declare(stand_in, operands[reference].value_type)
+    if _lacks_types(made.expansion):
+        for reference, stand_in in stand_ins.items():
+            if not stand_in.elem_type:
+                _declare(stand_in, inferred(reference))
+    type_literals(made.expansion, stop_at)
+    if made.is_literal:
+        (constant,) = made.last.inputs
+        assert isinstance(constant, Constant)
+        made.last.op, made.last.attrs = "Constant", {"value": Constant("", constant.data)}
+        made.last.inputs = []
 
-    @cache
-    def facts() -> Facts:
-        return known.facts if root is model else gather_facts(root, model)
+
+def _declare(stand_in: Variable, known: ValueType | None) -> None:
+    """Without sizes, so that a clash among those does not hide an element type."""
+    if known and known.kind == TENSOR:
+        known = known.changed(known.elem_type, None, TENSOR)
+    stand_in.value_type = known
+
+
+def _lacks_types(expansion: Expansion) -> bool:
+    asked: list[Tensor] = []
 
     def elem_type(tensor: Tensor) -> int:
-        if tensor.elem_type:
-            return tensor.elem_type
-        return facts().types[tensor].elem_type if tensor in facts().types else 0
+        asked.append(tensor)
+        return tensor.elem_type
 
-    def fresh() -> str:
-        name = unused_name(f"{stem}_operand", lambda n: n in taken or known.index.values_named(n))
-        taken.add(name)
-        return name
+    untyped, opsets = expansion.untyped, opset_versions(expansion.graph)
+    for node in nested_nodes(expansion.graph):
+        arrays = {slot: untyped[t].array for slot, t in enumerate(node.inputs) if t in untyped}
+        for slot in arrays:
+            literal_type(node, slot, arrays, opsets, elem_type)
+    return not all(tensor.elem_type for tensor in asked)
 
-    def stored(data: TensorData, before: list[Node]) -> Tensor:
-        constant, nodes = new_constant(scope, model, fresh(), data)
-        before += nodes
-        return constant
 
-    def connect(reader: Node, before: list[Node]) -> list[Node]:
-        """Return the nodes that must stand right before the reader."""
-        given = {i: literals[t.name] for i, t in enumerate(reader.inputs) if t.name in literals}
-        plain = {slot: value for slot, value in given.items() if isinstance(value, np.ndarray)}
-        for slot, value in given.items():
-            if isinstance(value, TensorData):
-                reader.inputs[slot] = stored(value, before)
-        casts = []
-        for slot, value in plain.items():
-            like = literal_type(reader, slot, plain, opset_versions(root), elem_type)
-            if isinstance(like, int):
-                value = converted(value, like, f"operand {slot + 1} of {clip(reader.op)}")
-            elif root.opset < _OPSET_WITH_CAST_LIKE:
-                raise Error(
-                    f"the type of {quoted(like.name)} is not known, so give the literal's, "
-                    "as in float {0.5}"
-                )
-            reader.inputs[slot] = operand = stored(TensorData.from_array(value), before)
-            if isinstance(like, Tensor):
-                reader.inputs[slot] = Variable(fresh())
-                casts.append(Node("CastLike", "", {}, [operand, like], [reader.inputs[slot]]))
-        for body in reader.bodies():
-            body.nodes = [each for n in body.nodes[:] for each in (*connect(n, before), n)]
-        return casts
+def connected_nodes(
+    made: StatementNodes,
+    operands: Mapping[Reference, Tensor],
+    scope: Graph,
+    model: Graph,
+    fresh: Callable[[str], str],
+) -> list[Node]:
+    """Return the nodes, bound for `scope`. `fresh` names a value after a word for what it is."""
+    expansion, scratch = made.expansion, made.expansion.graph
+    drop_habits(scratch)
+    scopes, holders = nested(scratch), list[Node]()
+    for inner in scopes:
+        own = {*expansion.declared, *inner.outputs}
+        for literal in [constant for constant in inner.initializers if constant not in own]:
+            del inner.initializers[literal]
+            if literal.readers:
+                stored, nodes = new_constant(scope, model, fresh("operand"), literal.data)
+                redirect_everywhere((), literal, stored)
+                holders += nodes
+        for node in inner.nodes:
+            if node in expansion.size_nodes or (inner is scratch and node is not made.last):
+                node.outputs[0].name = fresh(node.op.lower())
+            node.origin, node.loaded_domain = None, False  # it is new, so its domain gets imported
+        if inner is not scratch:
+            _name_once(inner)
+    for reference, stand_in in made.runner.stand_ins.items():
+        redirect_everywhere(scopes, stand_in, operands[reference])
+    nodes = scratch.nodes[:]
+    scratch.nodes, scratch.inputs, scratch.outputs = [], [], []
+    return [*holders, *nodes]
 
-    constants: list[Node] = []
-    casts = connect(node, constants)
-    return constants + casts
+
+def _name_once(body: Graph) -> None:
+    """A subgraph may bind a name again. Its ends keep theirs, and else the last binding does."""
+    values = dict.fromkeys([*body.inputs, *body.outputs, *reversed(defined(body))])
+    namer, seen = Namer(tensor.name for tensor in values), set[str]()
+    for tensor in (tensor for tensor in values if tensor.name):
+        if tensor.name in seen:
+            tensor.name = namer.fresh(tensor.name)
+        seen.add(tensor.name)
+    for entry in (entry for entries in body.declared.values() for entry in entries):
+        entry.origin = None
+    for constant in body.initializers:
+        constant.origin = None

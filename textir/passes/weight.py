@@ -37,7 +37,14 @@ def find_weight(index: Index, name: str) -> tuple[Tensor, TensorData]:
 
 
 def is_new_name(index: Index, name: str) -> bool:
-    return bool(name) and not (is_glob(name) or index.ending_in(name) or index.within_branch(name))
+    is_taken = is_glob(name) or index.ending_in(name) or index.within_branch(name)
+    return bool(name) and not (is_taken or is_shown_weight(index, name))
+
+
+def is_shown_weight(index: Index, name: str) -> bool:
+    """Whether a text lists a weight under just this name."""
+    shown = index.shown(name, in_full=True)
+    return any(stored_value(tensor) for found in shown for tensor in found.values)
 
 
 def zeros_of(type: str) -> Array:

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Collection
+from itertools import combinations, permutations
 
 from textir.ir.graph import Graph
 from textir.ir.node import Node
+from textir.ir.walk import all_nodes, nested
 
 #: These mean the attribute, whatever graph has such a name.
 ATTRIBUTES = ("then_branch", "else_branch", "body")
@@ -36,3 +39,16 @@ def subgraphs_named(name: str, scope: Graph) -> list[Graph]:
             elif name.startswith(word) and (gap := SEPARATOR.match(name, len(word))):
                 found += subgraphs_named(name[gap.end() :], body)
     return found or [inner for body in bodies for inner in subgraphs_named(name, body)]
+
+
+def exclude_each_other(model: Graph, scopes: Collection[Graph]) -> bool:
+    """Whether any two of these lie in different branches of an If."""
+    sides = [
+        [set(nested(body)) for body in node.bodies()]
+        for node in all_nodes(model)
+        if node.standard_op == "If"
+    ]
+    return all(
+        any(a in one and b in other for pair in sides for one, other in permutations(pair, 2))
+        for a, b in combinations(scopes, 2)
+    )

@@ -14,7 +14,15 @@ from textir.analysis.layers.naming import endings
 _NUMBERS = r"[0-9]{1,9}(?:-[0-9]{1,9})?(?:,[0-9]{1,9}(?:-[0-9]{1,9})?)*"
 #: "[4-11]", or a step's end such as "0,2-5", as `layers` prints it.
 _RANGE = re.compile(rf"\[({_NUMBERS})\]|(?<![0-9,-])(?=[0-9]+[-,])({_NUMBERS})(?![^.])")
+#: A loop's number in a name of the source text.
+ANY_TRIP = r"\{[A-Za-z_]\w*(?: ?[-+] ?[0-9]+)?\}"
 _MARK = "\0"  # stands for a range while the rest is translated
+
+
+def _as_ranges(name: str) -> str:
+    """Read the source text's "{0..3}", and "{i}" as any number."""
+    name = re.sub(r"\{([0-9]+)\.\.([0-9]+)\}", r"[\1-\2]", name)
+    return re.sub(ANY_TRIP, "[0-999999999]", name)
 
 
 class LayerNames:
@@ -48,11 +56,14 @@ class LayerNames:
 
     def meanings(self, name: str) -> list[list[Layer]]:
         """Return the layers that a name selects: one list for each way in which it can be read."""
-        name = name.strip("/").replace("/", ".")
+        name = _as_ranges(name).strip("/").replace("/", ".")
         if not name or _MARK in name:
             return []
         if name in self._exactly:
             return [[self._exactly[name]]]
+        if "…" in name:  # it was cut to fit, and stands for one row or box
+            layers = self._outermost(x for _, x in self._ending_in(name.replace("…", "*")))
+            return [layers] if layers and _RANGE.search(name) else [[x] for x in layers]
         found = self._ending_in(name)
         if not found and len(self._words) > 1:
             found = self._within_branches(name)
