@@ -1,4 +1,4 @@
-"""The open model as a text to be edited, flat or layered, and the way back from that text."""
+"""The open model as a text to be edited, and the way back from that text."""
 
 from __future__ import annotations
 
@@ -32,7 +32,8 @@ from textir.passes.reaching import unshared_nodes
 from textir.repl.kept_form import counterparts, keep_form
 from textir.repl.patches import apply_patch, as_command, edition_of
 from textir.repl.session import Session, State
-from textir.review.layer_view import LayerView
+from textir.source.reading import stored_source
+from textir.source.text import Source
 from textir.storage.atomic import AtomicWrite, write_together
 from textir.storage.binary import fingerprint
 from textir.storage.external import DataFolder
@@ -50,13 +51,14 @@ class EditedText(NamedTuple):
 class Draft:
     """The flat text. Its tensors are found where the open model has them, so none is copied."""
 
+    suffix = ".onnxtxt"
+
     def __init__(self, session: Session, state: State | None = None) -> None:
         assert session.path
         self._session, self._state = session, state or session.state
         self._folder = DataFolder(session.path)
         self._beside = folder_weights(self._folder)
-        tensors = (constant.data for constant in all_constants(self._state.graph))
-        self._external = {data.external: data.blob for data in tensors if data.external}
+        self._external = external_blobs(self._state.graph)
 
     @cached_property
     def printed(self) -> Printed:
@@ -132,6 +134,8 @@ class Draft:
     def take(self, edited: EditedText, command: str | None = None) -> None:
         """Go on with an edited text. One that a `command` made has not been checked yet."""
         recorded = command or as_command(self._written, edited.written)
+        if stored_source(self._state.graph) and not is_layered(edited.model):
+            keep_form(edited.model, self._state.graph)
         self._session.accept(State(edited.model, recorded), risky=command is not None)
 
     def patched(self, patch: str) -> Document:
@@ -149,23 +153,21 @@ class Draft:
         """Put beside an edited text what it takes to make a model of it later."""
 
 
-class LayeredDraft(Draft):
-    """The layered text, with its map in memory. If `name` means layers, they are written apart."""
+class MappedDraft(Draft):
+    """A text whose map is in memory. If `name` means layers, they are written apart."""
 
-    def __init__(self, session: Session, name: str | None = None, edition: int = EDITION) -> None:
+    form: Layered | Source
+
+    def __init__(self, session: Session, name: str | None, unshares: bool = True) -> None:
         super().__init__(session)
         self._layers = self._state.index.layers_named(name) if name is not None else []
         self._apart, self._notes = name if self._layers else None, list[Diagnostic]()
-        if self._layers and self._state.graph.functions and edition > 1:
+        if self._layers and self._state.graph.functions and unshares:
             self._unshare()
-        apart = [place for layer in self._layers for place in self._place(layer, edition)]
-        self.form = Layered(self._state.graph, apart, edition).confirmed()
 
-    def _place(self, layer: Layer, edition: int) -> Sequence[str | CallSite]:
-        """The layers of a stored text are its calls."""
-        if is_layered(self._state.graph):
-            return _sites_around(layer.nodes(), self._state.graph)[0][-1:]
-        return [layer.path if edition > 1 else ".".join(layer.plain)]
+    @cached_property
+    def printed(self) -> Printed:
+        return self.form.print()
 
     def _unshare(self) -> None:
         """Start from a model in which no other call runs the functions that the layers lie in."""
@@ -174,12 +176,11 @@ class LayeredDraft(Draft):
         unshared_nodes(index, self._layers_in(index, old), notes.append)
         if len(graph.functions) == len(old.graph.functions):
             return
-        if is_layered(graph):  # a copy needs lines of its own, since those tell its layers
-            self.form = Layered(graph).confirmed()
-            graph = self._unedited
-            del self.printed, self._written, self._unedited
-        self._state, self._notes = State(graph), notes
+        self._state, self._notes = State(self._with_own_lines(graph)), notes
         self._layers = self._layers_in(self._state.index, old)
+
+    def _with_own_lines(self, graph: Graph) -> Graph:
+        return graph
 
     def _layers_in(self, copy: Index, original: Index) -> list[Layer]:
         """They go by their places, since a name may mention a function that has been copied."""
@@ -189,15 +190,54 @@ class LayeredDraft(Draft):
     def _layers_named(self, name: str) -> list[Layer]:
         return self._layers
 
+    def _accept(self, new: State, is_checked: bool, typed: Collection[str]) -> None:
+        """`typed` are the new comments that the model's own form may have no place for."""
+        for remark in self._notes:
+            self._session.remark(remark)
+        self._session.accept(new, risky=not is_checked)
+        kept = "\n".join(new.lines) if typed else ""
+        for comment in sorted(comment for comment in typed if comment not in kept):
+            self._session.console.warn(f"the flat model has no place for {quoted(comment)}")
+
+    def keep(self, path: Path) -> None:
+        saved = {id(c.data.blob) for c in all_constants(self._session.saved.graph)}
+        weights = {k: blob for k, blob in self.printed.weights.items() if id(blob) not in saved}
+
+        def stage(writing: AtomicWrite) -> None:
+            stage_weights(weights | self.form.weights, path.parent, writing)
+            writing.stage_other(map_path(path), self.form.map or b"")
+
+        write_together(stage)
+
+
+class LayeredDraft(MappedDraft):
+    """The layered text."""
+
+    form: Layered
+
+    def __init__(self, session: Session, name: str | None = None, edition: int = EDITION) -> None:
+        super().__init__(session, name, unshares=edition > 1)
+        apart = [place for layer in self._layers for place in self._place(layer, edition)]
+        self.form = Layered(self._state.graph, apart, edition).confirmed()
+
+    def _place(self, layer: Layer, edition: int) -> Sequence[str | CallSite]:
+        """The layers of a stored text are its calls."""
+        if is_layered(self._state.graph):
+            return _sites_around(layer.nodes(), self._state.graph)[0][-1:]
+        return [layer.path if edition > 1 else ".".join(layer.plain)]
+
+    def _with_own_lines(self, graph: Graph) -> Graph:
+        if is_layered(graph):  # a copy needs lines of its own, since those tell its layers
+            self.form = Layered(graph).confirmed()
+            graph = self._unedited
+            del self.printed, self._written, self._unedited
+        return graph
+
     def outcome(self, patch: str) -> bytes | None:
         """Return the fingerprint of the patched model, if the patch applies."""
         with suppress(Error):
             return fingerprint(self.read(self.patched(patch)).model)
         return None
-
-    @cached_property
-    def printed(self) -> Printed:
-        return self.form.print()
 
     @cached_property
     def _unedited(self) -> Graph:
@@ -207,8 +247,7 @@ class LayeredDraft(Draft):
         if not written.layout or written.layout.layers_domain != self.form.domain:
             first = self.printed.text.removeprefix("\ufeff").splitlines()[0]
             raise Mistake(f"this layered text must start with the line {quoted(first)}", 0)
-        in_place = external_blobs(self._state.graph)
-        return flatten(written, self.form.map, self._weight, in_place)
+        return flatten(written, self.form.map, self._weight, self._external)
 
     def line_of(self, name: str | None) -> int | None:
         places = [node.origin for node in self._written.nodes[:1]]
@@ -241,29 +280,12 @@ class LayeredDraft(Draft):
     def take(self, edited: EditedText, command: str | None = None) -> None:
         (written, graph), old = edited, self._state.graph
         assert written.layout
-        views = LayerView(self._written, self.form.domain), LayerView(written, self.form.domain)
         typed = comments_in(written.layout.document.text) - comments_in(self.printed.text)
         if not is_layered(old):
             has_comments = typed or (old.layout and old.layout.has_comments)
             keep_form(graph, old, self._unedited if has_comments else None)
         new = State(graph, command or as_command(self._written, written, self._apart))
-        for remark in self._notes:
-            self._session.remark(remark)
-        self._session.accept(new, risky=command is not None, views=views)
-        if typed and not is_layered(old):
-            kept = "\n".join(new.lines)
-            for comment in sorted(comment for comment in typed if comment not in kept):
-                self._session.console.warn(f"the flat model has no place for {quoted(comment)}")
-
-    def keep(self, path: Path) -> None:
-        saved = {id(c.data.blob) for c in all_constants(self._session.saved.graph)}
-        weights = {k: blob for k, blob in self.printed.weights.items() if id(blob) not in saved}
-
-        def stage(writing: AtomicWrite) -> None:
-            stage_weights(weights | self.form.weights, path.parent, writing)
-            writing.stage_other(map_path(path), self.form.map)
-
-        write_together(stage)
+        self._accept(new, command is None, () if is_layered(old) else typed)
 
 
 def patch_layered(session: Session, name: str | None, patch: str) -> None:
@@ -287,19 +309,6 @@ def patch_layered(session: Session, name: str | None, patch: str) -> None:
             "this patch was applied to edition 1 of the layered text, and would do otherwise in"
             f' the text that `edit` opens; start it with "edition 1" or "edition {EDITION}"'
         )
-
-
-def open_draft(session: Session, name: str | None, layered: bool | None) -> Draft:
-    """A layered text opens as itself. By default, on a terminal, what has layers opens layered."""
-    if is_layered(session.graph):
-        if layered is False:
-            raise Error("a layered text is edited as it stands; `convert` makes a flat one of it")
-        return LayeredDraft(session, name)
-    if layered or (layered is None and session.console.interactive):
-        draft = LayeredDraft(session, name)
-        if layered or draft.form.has_layers:
-            return draft
-    return Draft(session)
 
 
 def _sites_around(nodes: Collection[Node], graph: Graph) -> tuple[list[CallSite], bool]:

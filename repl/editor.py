@@ -11,12 +11,15 @@ from pathlib import Path
 
 from textir.diagnostics import Diagnostic
 from textir.errors import Error, shell_word
-from textir.files import is_text, map_path, read_text
+from textir.files import is_source_path, is_text, map_path, read_text
 from textir.grammar.document import SourceError
 from textir.layered.text import is_layered
-from textir.repl.drafts import Draft, EditedText, open_draft
+from textir.repl.drafts import Draft, EditedText, LayeredDraft
 from textir.repl.programs import NOT_RUN, Program, wait_for
 from textir.repl.session import Session
+from textir.repl.shared_options import TextForm
+from textir.repl.source_draft import SourceDraft
+from textir.source.reading import stored_source
 from textir.storage.weights import DRAFT_PREFIX
 
 _VI_FAMILY = {"vi", "vim", "nvim", "gvim", "view"}
@@ -80,7 +83,7 @@ def _reviewed(
 
 
 def where_kept(session: Session, path: Path, target: Path | None = None) -> str:
-    """Say where an edited text is. A layered one needs its map, so say how to finish too."""
+    """Say where an edited text is. If it needs its map, say how to finish too."""
     said = f"your text is kept in {path}"
     if not map_path(path).exists():
         return said
@@ -89,27 +92,50 @@ def where_kept(session: Session, path: Path, target: Path | None = None) -> str:
     kept, wanted, weights = map(shell_word, (path, target, session.path))
     command = f"textir convert {kept} {wanted} --weights {weights}"
     caveat = ""
-    if is_text(target) and is_layered(session.graph):
+    if is_text(target) and not is_source_path(target) and is_layered(session.graph):
         command += " --layered"
-    elif is_text(target) and session.graph.layout:
+        is_own_form = not is_source_path(path)
+    else:
+        is_own_form = is_source_path(path) and is_source_path(target)
+    if (
+        is_text(target)
+        and not is_own_form
+        and (session.graph.layout or stored_source(session.graph))
+    ):
         caveat = ", but with a fresh layout and only the kept text's comments"
     return f"{said}\nwith its map; once it is mended, this finishes{caveat}:\n  {command}"
+
+
+def open_draft(
+    session: Session, name: str | None, form: TextForm | None, target: Path | None = None
+) -> Draft:
+    """The default is source on a terminal. In a script, a stored text opens as itself."""
+    graph = session.graph
+    if form == "flat" and is_layered(graph):
+        raise Error("a layered text is edited as it stands; `convert` makes a flat one of it")
+    if form == "source" or (not form and (session.console.interactive or stored_source(graph))):
+        draft = SourceDraft(session, name, is_kept=bool(target and is_source_path(target)))
+        if draft.form.is_sugared:
+            return draft
+    if form == "layered" or is_layered(graph):
+        return LayeredDraft(session, name)
+    return Draft(session)
 
 
 def edit_as_text(
     session: Session,
     name: str | None = None,
     force: bool = False,
-    layered: bool | None = None,
+    form: TextForm | None = None,
     target: Path | None = None,
 ) -> bool:
     """Return whether anything was changed. On failure, the edited text is kept for `target`."""
-    draft, console = open_draft(session, name, layered), session.console
+    draft, console = open_draft(session, name, form, target), session.console
     line, original = draft.line_of(name), draft.printed.text.encode(draft.printed.encoding)
     assert session.path
     # Windows hands the name to an editor's .cmd file through cmd, which acts on & and %.
     stem = re.sub(r"[^\w.-]", "_", session.path.stem[:50])
-    path = Path(tempfile.mkdtemp(prefix=DRAFT_PREFIX), f"{stem}.onnxtxt")
+    path = Path(tempfile.mkdtemp(prefix=DRAFT_PREFIX), stem + draft.suffix)
     path.write_bytes(original)
     try:
         while True:

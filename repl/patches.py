@@ -19,7 +19,7 @@ from textir.repl.script import as_word
 from textir.repl.statements import GRAPH, Statement, TextSection, sections_of, squeezed
 from textir.repl.value_marks import Marks
 
-_HEADING, _EDITION = "in ", "edition "
+HEADING, EDITION_LINE = "in ", "edition "
 _LINE = re.compile(rf"\s*({STRING})\s*")
 #: The notes in which exporters keep stack traces and paths.
 _TELLS_ORIGIN = re.compile(r"#:\s*(metadata_props|doc_string)\b")
@@ -41,9 +41,13 @@ def as_command(old: Graph, new: Graph, apart: str | None = None) -> str:
         section, texts = before.get(name, _NO_SECTION), after.get(name, _NO_SECTION).texts
         if section.texts != texts:
             if recorded := _record(section.texts, texts, Marks(section.roots, _domain(old))):
-                lines += [f"{_HEADING}{name}", *recorded] if has_headings else recorded
+                lines += [f"{HEADING}{name}", *recorded] if has_headings else recorded
     options = ["--layered", *([as_word(apart)] if apart else [])] if _domain(old) else []
-    lines[:0] = [f"{_EDITION}{EDITION}"] if _domain(old) else []
+    lines[:0] = [f"{EDITION_LINE}{EDITION}"] if _domain(old) else []
+    return spell_patch(options, lines)
+
+
+def spell_patch(options: Sequence[str], lines: Sequence[str]) -> str:
     spelled = (f"  {json.dumps(line, ensure_ascii=False)}" for line in lines)
     return "\n".join([" ".join(["patch", *options, "{"]), *spelled, "}"])
 
@@ -120,7 +124,7 @@ class _Anchors:
         return [statement.place for statement in statements[top:start]]
 
 
-def _read_lines(body: str) -> list[str]:
+def read_lines(body: str) -> list[str]:
     body = body.strip()
     if not (body.startswith("{") and body.endswith("}")) or _LINE.sub("", body[1:-1]).strip():
         raise Error("a patch is a list of quoted lines in { }")
@@ -130,20 +134,21 @@ def _read_lines(body: str) -> list[str]:
             line = json.loads(match[1], strict=False)
         except ValueError:
             line = ""
-        if not line.startswith(("@", "-", "+", GUARD, _HEADING, _EDITION)):
+        if not line.startswith(("@", "-", "+", GUARD, HEADING, EDITION_LINE)):
             raise Error(f"a line of a patch starts with @, - or +, unlike {quoted(match[1])}")
         lines.append(line)
     return lines
 
 
-def edition_of(body: str) -> int | None:
-    """Return the edition of the layered text that a patch says it was made on."""
-    said = [line for line in _read_lines(body) if line.startswith(_EDITION)]
-    known = {f"{_EDITION}{number}": number for number in range(1, EDITION + 1)}
+def edition_of(body: str, latest: int = EDITION) -> int | None:
+    """Return the edition of the text that a patch says it was made on."""
+    said = [line for line in read_lines(body) if line.startswith(EDITION_LINE)]
+    known = {f"{EDITION_LINE}{number}": number for number in range(1, latest + 1)}
     if len(said) > 1:
         raise Error("a patch is of one edition")
     if said and said[0] not in known:
-        raise Error(f"the patch is of {quoted(said[0])}, but this textir knows 1 to {EDITION}")
+        known_ones = f"1 to {latest}" if latest > 1 else "only 1"
+        raise Error(f"the patch is of {quoted(said[0])}, but this textir knows {known_ones}")
     return known[said[0]] if said else None
 
 
@@ -151,14 +156,14 @@ def apply_patch(written: Graph, body: str) -> str:
     """Return a text, which has been read as `written`, with the patch applied."""
     assert written.layout
     patches: dict[str, list[str]] = {}
-    name, lines = GRAPH, [line for line in _read_lines(body) if not line.startswith(_EDITION)]
+    name, lines = GRAPH, [line for line in read_lines(body) if not line.startswith(EDITION_LINE)]
     for line in lines:
-        if line.startswith(_HEADING):
-            name = line.removeprefix(_HEADING).strip()
+        if line.startswith(HEADING):
+            name = line.removeprefix(HEADING).strip()
         else:
             patches.setdefault(name, []).append(line)
     # Without headings, a flat patch may be about any line of the text.
-    as_one = not (_domain(written) or any(line.startswith(_HEADING) for line in lines))
+    as_one = not (_domain(written) or any(line.startswith(HEADING) for line in lines))
     sections = sections_of(written, as_one)
     # A weight that comes back under another name must not bring an earlier export's values.
     adds_weights = any(line[0] == "+" and Statement(line[1:]).names("weight") for line in lines)

@@ -9,29 +9,23 @@ from typing import Any, NamedTuple
 
 from textir.diagnostics import Diagnostic, as_diagnostic, warning
 from textir.errors import Error, plural
-from textir.files import check_target, stage_model
-from textir.grammar.display.sample import sampled_diff
+from textir.files import stage_model
 from textir.grammar.writing.live_text import Excerpts
 from textir.ir.graph import Graph
 from textir.ir.transaction import uninterrupted
 from textir.ir.walk import bulk_allocation
-from textir.layered.text import is_layered
 from textir.repl.console import Console
+from textir.repl.edit_diff import describe_step, rewording
 from textir.repl.journal import Journal
-from textir.repl.layer_diff import diff_by_layers, may_repeat
-from textir.repl.pairing import align_edit
-from textir.repl.reading import read_model
+from textir.repl.reading import check_form, read_model
+from textir.repl.shared_options import TextForm
 from textir.repl.workspace import Difference, State
-from textir.review.layer_view import LayerView
 from textir.storage.atomic import AtomicWrite, write_together
 from textir.storage.guard import check_other_file
 from textir.storage.paths import real_path
 from textir.storage.source_file import FileStamp, file_stamp
 
 __all__ = ["Session", "State"]
-Views = tuple[LayerView, LayerView]
-#: With more, finding the layers of both versions would hold up an edit's diff for many seconds.
-_MOST_NODES_BY_LAYERS = 20_000
 
 
 class _Output(NamedTuple):
@@ -125,20 +119,16 @@ class Session:
             difference = workspace.compare(lambda: workspace.edit(change, self.statement))
             self._take(workspace.state, difference, risky)
 
-    def accept(self, new: State, risky: bool = False, views: Views | None = None) -> None:
-        """Go on with another graph, read from an edited text. A layered one has `views`."""
+    def accept(self, new: State, risky: bool = False) -> None:
+        """Go on with another graph, read from an edited text."""
         with self._staying_put():
-            self._take(new, self._move(new), risky, views)
+            self._take(new, self._move(new), risky)
 
-    def _take(
-        self, new: State, difference: Difference, risky: bool, views: Views | None = None
-    ) -> None:
-        # A layered text has comments and names that its flat lines do not show.
-        is_reworded = views is not None and is_layered(new.graph)
-        if difference.text.old == difference.text.new and not is_reworded:
+    def _take(self, new: State, difference: Difference, risky: bool) -> None:
+        if difference.text.old == difference.text.new and not rewording(self.state, new):
             self.console.say(f"{difference.old.summary(difference.old)} · no change", "dim")
         else:
-            shown = self._describe(new, difference, views)
+            shown = describe_step(self.state, new, difference, self.console.screen)
             if risky:
                 for problem in new.problems_brought(self.state)[:5]:
                     self.remark(warning(f"new problem: {problem.description}"))
@@ -201,19 +191,6 @@ class Session:
         commands += [state.command for state in self.states[self.states.index(start) + 1 :]]
         self.journal.record(self.path, commands)
 
-    def _describe(
-        self, new: State, difference: Difference, edited: Views | None = None
-    ) -> list[str]:
-        screen, views = self.console.screen, edited
-        summary = screen.paint(difference.old.summary(difference.new), "bold")
-        rows = align_edit(*difference.text)
-        is_small = not views and len(new.graph.nodes) <= _MOST_NODES_BY_LAYERS
-        if is_small and may_repeat(rows, *difference.text):
-            if (before := self.state.layer_view) and (after := new.layer_view):
-                views = before, after
-        shown = views and diff_by_layers(views, (rows, *difference.text), screen, bool(edited))
-        return [summary, *(shown or sampled_diff(*difference.text, screen, rows))]
-
     def undo(self) -> None:
         old = self.state
         if len(self.states) < 2:
@@ -228,7 +205,8 @@ class Session:
 
     def _step(self, states: list[State], undone: list[State], said: str) -> None:
         with self._staying_put():
-            shown = self._describe(states[-1], self._move(states[-1]))
+            new = states[-1]
+            shown = describe_step(self.state, new, self._move(new), self.console.screen)
             self._become(states, undone)
         self.console.say(said, "dim")
         self.console.lines(shown)
@@ -267,10 +245,18 @@ class Session:
             action()
         return bool(self._postponed or self._actions)
 
-    def save(self, path: Path | None = None, force: bool = False, **options: Any) -> None:
+    def save(
+        self,
+        path: Path | None = None,
+        force: bool = False,
+        form: TextForm | None = None,
+        **options: Any,
+    ) -> None:
         state, target = self.state, path or self.path
         assert target
-        check_target(target)
+        check_form(target, form)
+        if form:
+            options["layered"] = form == "layered"
         if not force and (problems := state.problems_beyond(self.opened)):
             listed = "".join(f"\n  {problem}" for problem in problems[:5])
             count = plural(len(problems), "new problem")

@@ -2,9 +2,36 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Literal, TypeVar
 
 import click
+
+TextForm = Literal["source", "layered", "flat"]
+_Command = TypeVar("_Command", bound=Callable[..., Any])
+_FORMS = {
+    "source": "The source text, as a person would have written it.",
+    "layered": "Standard text with each kind of layer once, as a function.",
+    "flat": "Standard text with every node.",
+}
+
+
+def _read_form(context: click.Context, parameter: click.Parameter, is_given: bool) -> None:
+    chosen = context.params.setdefault("form", None)
+    if is_given and chosen:
+        raise click.UsageError(f"give --{chosen} or --{parameter.name}, not both")
+    if is_given:
+        context.params["form"] = parameter.name
+
+
+def form_option(command: _Command) -> _Command:
+    """Add --source, --layered and --flat. The command gets the choice, or None, as `form`."""
+    for form, said in reversed(_FORMS.items()):
+        flag = click.option(
+            f"--{form}", is_flag=True, expose_value=False, callback=_read_form, help=said
+        )
+        command = flag(command)
+    return command
 
 
 def _read_inline(context: click.Context, parameter: click.Parameter, value: str | None) -> Any:
@@ -20,16 +47,6 @@ inline_option = click.option(
     metavar="N|all",
     callback=_read_inline,
     help="Write tensors of up to N elements into a text (default 32).",
-)
-layered_option = click.option(
-    "--layered/--flat",
-    default=None,
-    help="Write a text with each kind of layer once, as a function; or with every node.",
-)
-edit_form_option = click.option(
-    "--layered/--flat",
-    default=None,
-    help="Edit each kind of layer once (the default on a terminal), or every node.",
 )
 external_data_option = click.option(
     "--external-data/--embed",

@@ -20,11 +20,13 @@ from textir.grammar.writing.live_text import Excerpts, LiveText
 from textir.ir.changes import Changes
 from textir.ir.graph import Graph
 from textir.ir.settling import settle
+from textir.ir.structure import LocalChange
 from textir.ir.tensor import Tensor
 from textir.ir.transaction import Record, Transaction, only_reading, transaction, uninterrupted
 from textir.ir.value_type import ValueType
 from textir.ir.walk import bulk_allocation
-from textir.review.layer_view import LayerView
+from textir.repl.source_statements import SourceNames
+from textir.repl.source_view import SourceLines, SourceView
 
 _MANY_OBJECTS = 1000
 
@@ -35,6 +37,7 @@ class Difference(NamedTuple):
     old: ModelSummary
     new: ModelSummary
     text: Excerpts
+    local: LocalChange | None = None
 
 
 class State:
@@ -88,9 +91,25 @@ class State:
         return self._present.types
 
     @cached_property
-    def layer_view(self) -> LayerView | None:
-        with self.workspace.visiting(self) as graph:
-            return LayerView.of(graph)
+    def source(self) -> SourceLines | None:
+        """Its source text, unless only the flat text can say it."""
+        view = self.source_view()
+        return view.lines if view else None
+
+    @cached_property
+    def source_names(self) -> SourceNames | None:
+        """A local edit hands them on, so they are those of the last text that was planned."""
+        view = self.source_view()
+        return view.names if view else None
+
+    def source_view(self) -> SourceView | None:
+        if self.workspace.is_at(self):
+            view = self.workspace.source_view()
+        else:
+            with self.workspace.visiting(self) as graph:
+                view = SourceView.of(graph)
+        self.source, self.source_names = (view.lines, view.names) if view else (None, None)
+        return view
 
     @cached_property
     def problems(self) -> list[Diagnostic]:
@@ -136,6 +155,8 @@ class Workspace:
         self._text: LiveText | None = None
         self._census: Census | None = None
         self._types: dict[Tensor, ValueType] | None = None
+        self._local: LocalChange | None = None  # what the views last followed
+        self._source: SourceView | None = None
 
     def is_at(self, state: State) -> bool:
         return self.state is state and self._running is None
@@ -162,18 +183,26 @@ class Workspace:
             self._types = inferred_types(self.graph, self.known.facts)
         return self._types
 
+    def source_view(self) -> SourceView | None:
+        self._refresh()
+        with only_reading():
+            self._source = self._source or SourceView.of(self.graph)
+        return self._source
+
     def _refresh(self) -> Excerpts | None:
         """Bring the views to the present version. If the text could follow, return its change."""
         if self._shown is self.state:
             return None
         # They are put back only once they are right, so Ctrl-C cannot leave one half-way.
         text, census, problems = self._text, self._census, self._shown.known_problems
-        self._text = self._census = self._types = None
+        self._text = self._census = self._types = self._source = None
         self._shown = self.state
         taken = self.known.take()
         if taken is None:
+            self._local = None
             return None
         change, revisited = taken
+        self._local = change
         excerpts = text.update(change, self.known.structure) if text else None
         if excerpts:
             self._text = text
@@ -189,9 +218,10 @@ class Workspace:
         """Return what `move` does, which takes the graph to another version."""
         summary, text = self.summary, self.text
         self.known.prepare()
+        self._local = None
         move()
         excerpts = self._refresh() or Excerpts(text.lines, self.text.lines)
-        return Difference(summary, self.summary, excerpts)
+        return Difference(summary, self.summary, excerpts, self._local)
 
     def edit(self, change: Callable[[Graph], object], command: str) -> None:
         """Make a new version. After an error or Ctrl-C, the graph is as it was."""

@@ -14,10 +14,10 @@ from textir.repl.runner import Quit, run_script
 from textir.repl.script import as_word
 from textir.repl.session import Session
 from textir.repl.shared_options import (
-    edit_form_option,
+    TextForm,
     external_data_option,
+    form_option,
     inline_option,
-    layered_option,
 )
 
 
@@ -46,7 +46,7 @@ def open_model(session: Session, file: Path, weights: Path | None) -> None:
 @command("save", "File", "save out.onnx")
 @click.argument("file", type=TARGET, required=False)
 @inline_option
-@layered_option
+@form_option
 @external_data_option
 @click.option(
     "--force", is_flag=True, help="Save despite new problems or another program's change."
@@ -81,16 +81,17 @@ def quit_session(session: Session, force: bool) -> None:
 
 @command("edit", "File", "edit layer.0/attention/self/Softmax")
 @click.argument("name", type=NAME, required=False)
-@edit_form_option
+@form_option
 @click.option("--force", is_flag=True, help="Take the text even if it has new problems.")
-def edit(session: Session, name: str | None, force: bool, layered: bool | None) -> None:
+def edit(session: Session, name: str | None, force: bool, form: TextForm | None) -> None:
     """Edit the text in $VISUAL or $EDITOR, at NAME.
 
-    In the layered text, a layer NAME gets a function of its own, so that it alone changes.
+    On a terminal that is the source text, and in a script the flat one. Except in the flat
+    text, a layer NAME gets a function of its own, so that it alone changes.
     """
     from textir.repl.editor import edit_as_text
 
-    edit_as_text(session, name, force, layered)
+    edit_as_text(session, name, force, form)
 
 
 @command("history", "File", "history edits.textir")

@@ -14,14 +14,14 @@ from textir.analysis.describe import describe_tensor
 from textir.analysis.statistics import describe_weight
 from textir.equivalence import verifying
 from textir.errors import clip, printable
-from textir.grammar.display.sample import full_diff
 from textir.ir.data import TensorData
 from textir.ir.graph import Graph
 from textir.matching.compare import compare
+from textir.repl.edit_diff import whole_diff
 from textir.repl.registry import SOURCE, TARGET, TEXT, command
 from textir.repl.script import as_word, unquoted
 from textir.repl.session import Session, State
-from textir.repl.shared_options import INPUTS_HELP, shape_option
+from textir.repl.shared_options import INPUTS_HELP, TextForm, form_option, shape_option
 from textir.review.report import Report
 from textir.sampling import running
 from textir.sampling.arrays import Tolerance
@@ -54,16 +54,24 @@ def _baseline(session: Session, file: Path | None) -> Graph:
 @click.argument("file", type=SOURCE, required=False)
 @click.option("--full", is_flag=True, help="Page through every changed line of the exact text.")
 @click.option("--names", is_flag=True, help="List what was renamed.")
-def diff(session: Session, file: Path | None, full: bool, names: bool) -> None:
-    """Show what has changed since the model was opened, or from FILE."""
+@form_option
+def diff(
+    session: Session, file: Path | None, full: bool, names: bool, form: TextForm | None
+) -> None:
+    """Show what has changed since the model was opened, or from FILE.
+
+    With a form of text, it pages through every changed line of that. --full alone means --flat.
+    """
     screen = session.console.screen
-    if not full:
+    if not (full or form):
         report = Report(compare(_baseline(session, file), session.graph), names=names)
         session.console.page(report.text(screen))
         return
     old = State(session.read(file)) if file else session.opened
     session.console.say(old.outline.summary(session.state.outline), "bold")
-    session.console.page(full_diff(old.lines, session.state.lines, replace(screen, width=None)))
+    session.console.page(
+        whole_diff(old, session.state, form or "flat", replace(screen, width=None))
+    )
 
 
 @command("verify", "Judge", "verify sr=16000 batch=4")

@@ -10,23 +10,39 @@ import click
 
 from textir.analysis.selection import is_glob, nodes_of
 from textir.errors import clip
+from textir.grammar.display.line_diff import split_lines
 from textir.repl.listing import Listing
+from textir.repl.reading import text_in
 from textir.repl.registry import NAME, TARGET, command
 from textir.repl.session import Session
-from textir.repl.shared_options import depth_option, rankdir_option
+from textir.repl.shared_options import TextForm, depth_option, form_option, rankdir_option
+from textir.repl.text_parts import layered_part, source_part
 
 
 @command("show", "Look", "show layer.0/attention/self/Softmax --depth 2")
 @click.argument("name", type=NAME, required=False)
 @depth_option
-@click.option("--full", is_flag=True, help="Give the exact text, with nothing left out.")
-def show(session: Session, name: str | None, depth: int | None, full: bool) -> None:
-    """Print the model, a function, a layer, or a node and its neighbours."""
+@click.option("--full", is_flag=True, help="Cut no line short; alone, give the exact flat text.")
+@form_option
+def show(
+    session: Session, name: str | None, depth: int | None, full: bool, form: TextForm | None
+) -> None:
+    """Print the model, a function, a layer, or a node and its neighbours.
+
+    It is shown as source. What has no statement there, such as a weight, is shown flat.
+    """
     state, screen = session.state, session.console.screen
+    screen = replace(screen, width=None) if full else screen
+    form = form or ("flat" if full else "source")
     if name is None:
-        screen = replace(screen, width=None) if full else screen
-        session.console.page(map(screen.code, state.lines))
+        lines = state.lines if form == "flat" else split_lines(text_in(state.graph, form))
+        session.console.page(map(screen.code, lines))
         return
+    if form != "flat":
+        show_part = source_part if form == "source" else layered_part
+        if shown := show_part(state, name, depth, screen):
+            session.console.page(shown)
+            return
     listing = Listing(state.graph, state.types, screen, full)
     if functions := state.index.functions(name):
         session.console.page(line for function in functions for line in listing.function(function))

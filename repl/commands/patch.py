@@ -11,24 +11,28 @@ from textir.repl.session import Session
 
 
 @command("patch", "Change", 'patch { "-y = Relu (x)" "+y = Tanh (x)" }', raw=True)
-@click.argument("text", metavar="[--layered [LAYER]] { LINES }", type=Word("text", str))
+@click.argument("text", metavar="[--source|--layered [LAYER]] { LINES }", type=Word("text", str))
 def patch(session: Session, text: str) -> None:
     """Change lines of the text; `history` records editor edits so.
 
     Each line is in quotes: "-old", "+new", or "@the line above", which starts a run of changes.
     Spacing, notes and the locations of weights need not match. "in NAME" says which function's
     lines follow, and "=" lines say how a value is computed, since its name may change. With
-    --layered, they are statements of the text that `edit --layered [LAYER]` opens.
+    --source or --layered, they are statements of the text that `edit` opens with those words.
     """
     from textir.repl.drafts import Draft, patch_layered
+    from textir.repl.source_draft import patch_source
 
     *options, lines = split(text) if text.startswith("--") else [text]
+    forms = {"--source": patch_source, "--layered": patch_layered}
     if not options:
         Draft(session).patch(text)
-    elif options[0] == "--layered" and len(options) <= 2:
+    elif options[0] in forms and len(options) <= 2:
         layer = unquoted(options[1]) if options[1:] else None
         if layer is not None and not session.state.index.layers_named(layer):
             raise Error(f"the patch does not apply: no layer is named {quoted(layer)}")
-        patch_layered(session, layer, lines)
+        forms[options[0]](session, layer, lines)
     else:
-        raise Error("a patch is a list of quoted lines in { }, after --layered [LAYER] at most")
+        raise Error(
+            "a patch is a list of quoted lines in { }, after --source or --layered [LAYER] at most"
+        )

@@ -143,7 +143,7 @@ def test_find(query, count):
 
 
 def test_info_and_show():
-    shown = apply("info; show Elu").out
+    shown = apply("info; show Elu --flat").out
     for expected in (
         "float[N,2] x",
         "Add 2",
@@ -153,7 +153,7 @@ def test_info_and_show():
     ):
         assert expected in shown
     assert "Sigmoid (" not in shown
-    assert "Sigmoid (" in apply("show Elu --depth 2").out
+    assert "Sigmoid (" in apply("show Elu --depth 2 --flat").out
 
 
 def test_a_failed_script_is_taken_back():

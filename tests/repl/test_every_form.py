@@ -110,6 +110,12 @@ ROWS = {
     "edit LAYER": Row(
         "edit layers.1.mlp --layered", [stream(relu, abs, relu, relu) @ Masked.HEAD], {"Abs": 1}
     ),
+    "edit SOURCE": Row("edit --source", [ALL_ABS], {"Abs": 4}),
+    "edit SOURCE LAYER": Row(
+        "edit layers.1.mlp --source", [stream(relu, abs, relu, relu) @ Masked.HEAD], {"Abs": 1}
+    ),
+    "patch SOURCE": Row("edit --source; history s.textir; undo; source s.textir", [ALL_ABS]),
+    "diff SOURCE": Row(f"{RELU_TO_ABS}; diff --source", [ALL_ABS], says=[r"(?s)\+.*Abs.*\+.*Abs"]),
     "history": Row("remove layers.1; history s.textir; undo; source s.textir", [WITHOUT_1]),
     "source": Row("source script.textir", [WITHOUT_1]),
     "patch": Row("edit --layered; history s.textir; undo; source s.textir", [ALL_ABS]),
@@ -117,7 +123,10 @@ ROWS = {
     "info": Row("info", says=[r"float\[N,8\] x", "MatMul"]),
     "layers": Row("layers layers.1", says=[r"layers\.1 .* 192 ", r"up .* 96 "]),
     "find": Row("find layers.1.mlp --op Relu", says=[r"(?s)\A(?!.*= MatMul).*Relu"]),
-    "show": Row("show layers.1.mlp", says=["onnx::MatMul_15", "Relu"]),
+    "show": Row("show layers.1.mlp", says=[r"layers\.1\.mlp\.up\.weight", r"Relu \(.* @ self"]),
+    "show FLAT": Row("show layers.1.mlp --flat", says=["onnx::MatMul_15", "Relu"]),
+    "show LAYERED": Row("show layers.1.mlp --layered", says=["= Relu"]),
+    "show NODE": Row("show /net/Tanh", says=[r"> .* = Tanh \(m\)"]),
     "draw": Row(
         "draw layers.1.mlp -o m.dot",
         also=lambda *_: "Relu" in (text := Path("m.dot").read_text()) and "MatMul" in text,
@@ -246,7 +255,7 @@ def relu_to_abs(session, path, line):
     lines = path.read_text().splitlines(keepends=True)
     start, count = (line - 1, 1) if "layers" in session.statement else (0, -1)
     path.write_text(
-        "".join(lines[:start]) + "".join(lines[start:]).replace("= Relu", "= Abs", count)
+        "".join(lines[:start]) + "".join(lines[start:]).replace(" Relu (", " Abs (", count)
     )
 
 
@@ -273,9 +282,28 @@ def assert_holds(row, path):
 
 
 @pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("form", ["flat"], indirect=True)
+def test_a_command_on_a_stored_source(name, form):
+    """Its result is stored as source too, with the comment that the text had."""
+    cli("convert", "m.onnx", path := Path("m.onnxsrc"))
+    path.write_text(path.read_text("utf-8").replace("\n", "\n# Mine.\n", 1), "utf-8")
+    row = ROWS[name]
+    script = f"{row.commands}; save out.onnxsrc --force".replace("; ", "\n")
+    result = cli(path, stdin=script, status=row.status)
+    assert "error" not in result.err
+    for pattern in row.says:
+        assert re.search(pattern, result.out + result.err), result.out
+    if name not in ("open", "save", "quit"):  # which go on with another file, or not at all
+        assert "# Mine." in Path("out.onnxsrc").read_text("utf-8")
+    if name != "quit":
+        cli("convert", "out.onnxsrc", "out.onnx")
+    assert_holds(row, "out.onnx")
+
+
+@pytest.mark.parametrize("name", NAMES)
 def test_a_command(name, form):
     row = ROWS[name]
-    assert name.split()[0] in row.commands or name in ("put", "patch")
+    assert name.split()[0] in row.commands or name.split()[0] in ("put", "patch")
     script = f"{row.commands}; save out.onnx --force".replace("; ", "\n")
     result = cli("m.onnx", stdin=script, status=row.status)
     assert "error" not in result.err

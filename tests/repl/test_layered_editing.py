@@ -1,4 +1,4 @@
-"""`edit` in the layered text, its patches, and diffs that show alike changes once."""
+"""`edit` in the layered text, and its patches."""
 
 import re
 import shlex
@@ -13,9 +13,6 @@ import textir
 from tests.stacks import STYLES, Normed, export
 from tests.support import assert_same_bits, cli, files, ops, run, write
 from textir.repl.console import Console
-from textir.repl.session import Session
-from textir.review.layer_view import LayerView
-from textir.storage.external import ExternalBlob
 
 TANH = ("= Relu", "= Tanh")
 DROP = (r'  \["blocks.1"\].*?\)[^\n]*\n', "", r"\(blocks_1,", "(blocks_0,")
@@ -81,7 +78,7 @@ def test_a_change_in_a_function_reaches_every_layer_and_nothing_else(editor, sty
     editor.will(TANH)
     said = cli("edit", "--layered", "m.onnx").out
     assert "· 4 layers\n" in said
-    assert said.count("= Tanh") == 1
+    assert said.count("Tanh (") == 1
     assert files() == before | {"m.onnx": expected.SerializeToString()}
 
 
@@ -123,20 +120,15 @@ def test_where_the_editor_opens(editor):
     assert [line[: len(s)] for line, s in zip(editor.lines, starts, strict=True)] == starts
 
 
-def test_which_form_opens(editor, monkeypatch):
+def test_which_form_opens(editor):
     def is_layered(*arguments):
         cli("edit", *arguments)
         return editor.texts[-1].startswith("#: textir 2 layered")
 
-    write("plain.onnx", "g (float x) => (float y) { y = Neg (x) }")
     assert is_layered(stored())
     assert editor.texts[-1] == Path("t.onnxtxt").read_text("utf-8")
     assert "edited as it stands" in cli("edit", "--flat", "t.onnxtxt", status=2).err
     assert not is_layered("m.onnx")
-    monkeypatch.setattr(Console, "interactive", True)
-    assert is_layered("m.onnx")
-    assert not is_layered("m.onnx", "--flat")
-    assert not is_layered("plain.onnx")
 
 
 @pytest.mark.parametrize(
@@ -156,7 +148,7 @@ def test_a_mistake_is_shown_once_at_its_line(editor, terminal, monkeypatch, chan
     before, answers = files(), [True, False]
     monkeypatch.setattr(Console, "confirm", lambda *_: answers.pop(0))
     editor.will(change)
-    said = cli("edit", "m.onnx", status=2).err
+    said = cli("edit", "--layered", "m.onnx", status=2).err
     assert message in said
     places = re.findall(r"onnxtxt:(\d+):\d+: error", said)
     assert places
@@ -300,7 +292,7 @@ def test_a_patch_keeps_a_stored_texts_other_lines():
         ('--layered { "-#: textir 2 layered" }', "must start with the line"),
         ('--layered { "?" }', "starts with @, - or +"),
         ('{ "in MLP" "-relu = Relu (up)" }', "no function is named 'MLP'"),
-        ("--flat { }", "after --layered [LAYER] at most"),
+        ("--flat { }", "after --source or --layered [LAYER] at most"),
         ("--layered", "a list of quoted lines"),
     ],
 )
@@ -314,106 +306,6 @@ def test_a_renamed_weight_does_not_bring_old_values(editor):
     np.save("w.npy", np.ones(8, np.float32))
     commands = "weight embed.bias --load w.npy; source s.textir"
     assert "does not apply" in cli("apply", "m.onnx", "-c", commands, status=2).err
-
-
-REWRITE = "rewrite { y = Relu (x) } => { y = Tanh (x) }"
-
-
-@pytest.mark.parametrize("style", STYLES)
-def test_alike_changes_are_shown_once(style):
-    export(style)
-    steps = re.sub(".*did `.*", "", cli("m.onnx", stdin=f"{REWRITE}\nundo\nredo").out)
-    assert steps.count("\nnodes ") == 3
-    for said in steps.split("\nnodes ")[1:]:
-        assert "· 4 layers\n" in said
-        assert said.count("= Tanh") == said.count("= Relu") == 1
-    assert cli("apply", "m.onnx", "-c", f"{REWRITE}; diff --full").out.count("= Tanh") == 5
-
-
-def test_nodes_that_are_only_rewired_alike_are_shown_once():
-    rule = "rewrite { y = Div (a, b) } => { y = Div (b, a) }"
-    said = cli("apply", export("dynamo"), "-c", rule).out
-    assert "Norm · 4 layers\n" in said
-    assert said.count("= Div") == 2
-
-
-def test_no_data_file_is_hashed_for_a_diff(monkeypatch):
-    monkeypatch.setattr(ExternalBlob, "compute_digest", None)
-    view = LayerView.of(textir.load(export("dynamo")))
-    assert sum('"m.onnx.data"' in line for line in view.lines()[""]) == 13
-
-
-def test_a_layer_that_changed_differently_is_shown_as_such():
-    def change(graph):
-        for node in graph.nodes:
-            if re.fullmatch(r"/blocks.\d/Add", node.name):
-                node.op = "Max" if "blocks.3" in node.name else "Sub"
-                node.name += "_new"
-
-    session, said = Session(Console(), batch=True), []
-    session.console.lines = said.extend
-    session.open(Path(export("legacy", blocks=6)))
-    session.edit(change)
-    shown = [line for line in said[1:] if not line.startswith(" ")]
-    assert [line.split(" (")[0] for line in shown] == [
-        "Block · 5 layers",
-        "-   y = Add",
-        "+   y = Sub",
-        "Block_3 · blocks.3",
-        "-   y = Add",
-        "+   y = Max",
-        "… in the flat text, 6 names; see `diff --full`",
-    ]
-
-
-def test_made_up_names_do_not_shift_in_a_diff():
-    def block(i):
-        names = [f"v{i}", *(f"t_{i}_{step}" for step in range(5)), f"v{i + 1}"]
-        return " ".join(
-            f'["/block.{i}/n{step}"] {names[step + 1]} = {op} ({names[step]})'
-            for step, op in enumerate(["Abs", "Neg", "Sin", "Neg", "Neg", "Cos"])
-        )
-
-    write("m.onnx", f"g (float v0) => (float v3) {{ {' '.join(map(block, range(3)))} }}")
-    shown = cli("apply", "m.onnx", "-c", "remove */n1").out.splitlines()
-    assert [line for line in shown if line[0] in "+-"] == [
-        "-   neg = Neg (abs)",
-        "-   sin = Sin (neg)",
-        "+   sin = Sin (abs)",
-    ]
-
-
-def test_what_only_the_flat_text_has_is_counted():
-    rule = "rewrite { a = Sqrt (x) y = Div (z, a) } => { y = Mul (z, x) }"
-    said = cli("apply", export("dynamo"), "-c", rule).out
-    assert "Norm · 4 layers" in said
-    assert re.search("… in the flat text, .*4 declared types; see", said)
-
-
-@pytest.mark.parametrize(
-    "command",
-    ["set /blocks.1/norm/ReduceMean keepdims=0", "rename x input", "rename /blocks.1/Add_output_0 t", "remove /blocks.1/norm/Pow",
-     "prefix p_"],
-)  # fmt: skip
-def test_layers_are_not_looked_for_where_that_cannot_pay(monkeypatch, command):
-    monkeypatch.setattr(LayerView, "of", None)
-    assert "\n- " in cli("apply", export("legacy"), "-c", command).out
-
-
-def test_removed_layers_are_shown_as_their_calls():
-    shown = cli("apply", export("dynamo"), "-c", "remove blocks.[1-2]").out
-    assert re.search(r'^- +\["blocks.2"\] blocks_2 = layers.Block', shown, re.MULTILINE)
-    assert "= Relu" not in shown
-
-
-def test_a_very_large_model_shows_its_flat_lines(monkeypatch):
-    monkeypatch.setattr("textir.repl.session._MOST_NODES_BY_LAYERS", 5)
-    assert cli("apply", export("legacy"), "-c", REWRITE).out.count("= Tanh") == 4
-
-
-def test_a_model_without_layers_shows_its_flat_lines():
-    write("m.onnx", "g (float x) => (float y) { t = Relu (x) y = Relu (t) }")
-    assert cli("apply", "m.onnx", "-c", REWRITE).out.count("= Tanh") == 2
 
 
 @pytest.fixture(scope="module", params=["dynamo", "legacy"])

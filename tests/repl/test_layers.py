@@ -65,10 +65,10 @@ def test_a_model_without_layers_says_so():
 
 @pytest.mark.parametrize("style", ["dynamo", "legacy"])
 def test_show_and_find(style):
-    shown = apply(style, "show layers.2.mlp").out
+    shown = apply(style, "show layers.2.mlp --flat").out
     assert (shown.count(" = MatMul"), shown.count("  # input")) == (2, 1)
     assert ("net.py:11" in shown, "name_scopes" in shown) == (style == "dynamo", False)
-    assert " = Reshape" in apply(style, "show layers.2.mlp --depth 1").out
+    assert " = Reshape" in apply(style, "show layers.2.mlp --depth 1 --flat").out
     for pattern in ("*layers.2*", "layers.2.mlp", "layers.[2-2]", "ayers.2.ml"):
         assert "\n2 found" in apply(style, f"find {pattern} --op MatMul").out
     assert "Add has no attribute" in apply(style, "set layers.2 axis=1", 2).err

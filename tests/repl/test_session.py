@@ -60,9 +60,10 @@ def test_apply_writes_nothing_if_a_command_fails():
     assert files() == before
 
 
-def test_a_long_diff_is_sampled_with_each_kind_of_change():
+def test_a_long_diff_is_sampled_with_each_kind_of_change(monkeypatch):
     chain = "\n".join(f"v{i + 1} = Relu (v{i})" for i in range(200))
     write("m.onnx", f"g (float v0) => (float y) <float k = {{1}}> {{ {chain} y = Add (v200, k) }}")
+    monkeypatch.setattr("textir.repl.edit_diff._MOST_NODES", 100)  # so it shows flat lines
     lines = cli("apply", "m.onnx", "-c", "prefix p_").out.splitlines()
     assert len(lines) <= 41
     for expected in (

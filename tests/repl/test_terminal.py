@@ -126,7 +126,7 @@ def test_leaving_asks_and_history_lasts():
 def test_a_mistake_reopens_the_editor_with_the_work_intact():
     script = "import sys, pathlib; p = pathlib.Path(sys.argv[1]); t = p.read_text(); p.write_text(t.replace('Rleu', 'Relu') if 'Rleu' in t else t.replace('Sqrt', 'Rleu'))"
     terminal = Terminal(EDITOR=shlex.join([sys.executable, "-c", script]))
-    terminal.type("edit\r", r"= Rleu \(variance\)[\s\S]*Edit it again\?")
+    terminal.type("edit\r", r"Rleu'[\s\S]*Edit it again\?")
     terminal.type("\r", r"\+   deviation = Relu")
 
 

@@ -1,6 +1,7 @@
 """Edits in place, with what is kept between them, against copying, editing and starting afresh."""
 
 import contextlib
+import gc
 import inspect
 import io
 import pickle
@@ -160,6 +161,10 @@ def assert_kept_is_fresh(session, expected):
 def test_random_edits_failures_undos_and_redos(seed, monkeypatch):
     if seed % 4 == 3:  # every edit counts as sweeping, and keeps a rough record
         monkeypatch.setattr(Transaction, "objects_set", lambda self: sys.maxsize)
+    if is_flat := seed % 8 < 4:
+        monkeypatch.setattr("textir.repl.edit_diff._MOST_NODES", -1)
+    else:
+        monkeypatch.setattr("textir.repl.edit_diff._MOST_BY_HAND", -1)
     chance, session = random.Random(seed), Session(Console(), batch=True)
     path = saved_somehow(seed)
     session.open(path)
@@ -195,7 +200,8 @@ def test_random_edits_failures_undos_and_redos(seed, monkeypatch):
         assert_kept_is_fresh(session, versions[-1])
         if shown is not None:
             texts = print_lines(old), print_lines(versions[-1])
-            assert shown == list(sampled_diff(*texts, session.console.screen, align_edit(*texts)))
+            flat = list(sampled_diff(*texts, session.console.screen, align_edit(*texts)))
+            assert shown == flat if is_flat else bool(shown) == bool(flat)
     earlier = chance.randrange(len(versions))
     assert wire(session.states[earlier].graph) == wire(versions[earlier])
     assert wire(session.graph) == wire(versions[-1])
@@ -229,6 +235,7 @@ def test_a_one_node_edit_prints_checks_and_keeps_only_what_it_changes(name):
     assert "+   [n70] v71 = Elu <alpha = 1.0> (seventy)" in shown
     tracemalloc.start()
     said(lambda: run_commands(session, "set n500 alpha=2.0; v900 = Tanh (v899)"))
+    gc.collect()
     kept = tracemalloc.get_traced_memory()[0]
     tracemalloc.stop()
     assert kept < 100_000

@@ -9,14 +9,14 @@ import click
 
 from textir.cli.group import FILE, cli, console, files_argument, force_option, weights_option
 from textir.errors import Error, printable
-from textir.repl.shared_options import edit_form_option
+from textir.repl.shared_options import TextForm, form_option
 
 
 @cli.command()
 @click.argument("model", type=FILE)
 @click.argument("name", required=False)
 @click.option("-o", "--output", type=FILE, metavar="OUT", help="Save here instead.")
-@edit_form_option
+@form_option
 @weights_option
 @force_option
 def edit(
@@ -25,9 +25,12 @@ def edit(
     output: Path | None,
     weights: Path | None,
     force: bool,
-    layered: bool | None,
+    form: TextForm | None,
 ) -> None:
-    """Edit a model's text in $VISUAL or $EDITOR, at NAME. A layer NAME changes alone."""
+    """Edit a model's text in $VISUAL or $EDITOR, at NAME. A layer NAME changes alone.
+
+    On a terminal that is the source text, and in a script the flat one.
+    """
     from textir.files import check_target, is_text
     from textir.repl.editor import edit_as_text, where_kept
     from textir.repl.session import Session
@@ -36,7 +39,7 @@ def edit(
     session = Session(console(), batch=True)
     check_target(output or model)
     session.open(model, weights)
-    changed = edit_as_text(session, name, force, layered, output)
+    changed = edit_as_text(session, name, force, form, output)
     loses_layout = changed and not is_text(output or model)
     if loses_layout and fingerprint(session.graph) == fingerprint(session.opened.graph):
         session.console.say("the model is the same; a .onnx file keeps no comments or layout")

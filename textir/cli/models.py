@@ -13,11 +13,12 @@ import click
 from textir.cli.group import FILE, cli, console, force_option, weights_option
 from textir.repl.shared_options import (
     INPUTS_HELP,
+    TextForm,
     by_option,
     depth_option,
     external_data_option,
+    form_option,
     inline_option,
-    layered_option,
     no_timing_option,
     rankdir_option,
     shape_option,
@@ -45,36 +46,35 @@ def repl(model: Path | None = None, weights: Path | None = None) -> int:
 @cli.command("print")
 @click.argument("model", type=FILE)
 @inline_option
-@layered_option
-@click.option("--source", is_flag=True, help="Write the source text, as a person would have.")
+@form_option
 @weights_option
-def print_text(
-    model: Path, inline: Any, layered: bool | None, source: bool, weights: Path | None
-) -> None:
+def print_text(model: Path, inline: Any, form: TextForm | None, weights: Path | None) -> None:
     """Print a model as text. No file is written."""
     from textir.repl.reading import read_model, show_text
 
     output = console()
-    show_text(output, lambda: read_model(output, model, weights), inline, bool(layered), source)
+    show_text(output, lambda: read_model(output, model, weights), inline, form or "flat")
 
 
 @cli.command()
-@click.argument("source", metavar="IN", type=FILE)
+@click.argument("model", metavar="IN", type=FILE)
 @click.argument("target", metavar="OUT", type=FILE)
 @inline_option
-@layered_option
+@form_option
 @weights_option
 @external_data_option
-def convert(source: Path, target: Path, weights: Path | None, **options: Any) -> None:
-    """Convert between .onnx and .onnxtxt, losing nothing."""
-    from textir.files import check_target, write_model
-    from textir.repl.reading import read_model
+def convert(
+    model: Path, target: Path, weights: Path | None, form: TextForm | None, **options: Any
+) -> None:
+    """Convert between .onnx, .onnxtxt and .onnxsrc, losing nothing."""
+    from textir.files import write_model
+    from textir.repl.reading import check_form, read_model
 
     output = console()
-    check_target(target)
-    options["layered"] = bool(options["layered"])
+    check_form(target, form)
+    options["layered"] = form == "layered"
     with output.working("convert"):
-        for message in write_model(read_model(output, source, weights), target, **options):
+        for message in write_model(read_model(output, model, weights), target, **options):
             output.say(message)
 
 
@@ -84,7 +84,7 @@ def convert(source: Path, target: Path, weights: Path | None, **options: Any) ->
 @click.option("-f", "script", type=FILE, metavar="SCRIPT", help="A file of commands.")
 @click.option("-o", "--output", type=FILE, metavar="OUT", help="Where to save the result.")
 @inline_option
-@layered_option
+@form_option
 @weights_option
 @external_data_option
 @force_option
@@ -99,7 +99,7 @@ def apply(
     """Run REPL commands and show their diffs. Nothing is written if one fails."""
     if bool(commands) == (script is not None):
         raise click.UsageError("give either -c COMMANDS or -f SCRIPT")
-    from textir.files import check_target
+    from textir.repl.reading import check_form
     from textir.repl.runner import Quit, run_commands, run_script
     from textir.repl.session import Session
 
@@ -107,7 +107,7 @@ def apply(
     gc.set_threshold(1_000_000)
     session = Session(console(), batch=True)
     if output is not None:
-        check_target(output)
+        check_form(output, options["form"])
     with session.console.working("open"):
         session.open(model, weights)
     with suppress(Quit):
