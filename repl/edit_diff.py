@@ -13,13 +13,13 @@ from textir.grammar.writing.live_text import Excerpts
 from textir.ir.graph import Graph
 from textir.ir.structure import LocalChange
 from textir.layered.text import is_layered
+from textir.repl.layer_comparison import changed_layers
 from textir.repl.pairing import align_edit
 from textir.repl.reading import text_in
 from textir.repl.shared_options import TextForm
 from textir.repl.source_diff import (
     LayerChange,
     all_changes,
-    changed_layers,
     changed_statements,
     changed_text,
     left_out,
@@ -60,10 +60,7 @@ def describe_step(old: State, new: State, difference: Difference, screen: Screen
     changes: list[LayerChange] = []
     sizes: set[str] = set()
     if _suits_source(old, new):
-        if local:
-            changes, sizes = _local_changes(old, new, local)
-        elif (before := old.source) and (after := new.source):
-            changes, sizes = changed_layers(before.layers, after.layers), before.sizes | after.sizes
+        changes, sizes = _local_changes(old, new, local) if local else _whole_changes(old, new)
     if not changes:
         return [summary, *sampled_diff(*difference.text, screen, rows)]
     shown = [summary, *sampled_changes(changes, screen)]
@@ -83,8 +80,8 @@ def whole_diff(old: State, new: State, form: TextForm, screen: Screen) -> Iterab
     sizes: set[str] = set()
     if form == "layered":
         changes = changed_text(*(split_lines(text_in(s.graph, form)) for s in (old, new)))
-    elif form == "source" and (before := old.source) and (after := new.source):
-        changes, sizes = changed_layers(before.layers, after.layers), before.sizes | after.sizes
+    elif form == "source":
+        changes, sizes = _whole_changes(old, new)
     if not changes:
         return full_diff(old.lines, new.lines, screen)
     counts = left_out(align_edit(old.lines, new.lines), old.lines, new.lines, sizes)
@@ -99,6 +96,16 @@ def _suits_source(old: State, new: State) -> bool:
     if is_flat_text and len(graph.nodes) <= _MOST_BY_HAND:
         return any(text and len(text.layers) > 1 for text in (old.source, new.source))
     return True
+
+
+def _whole_changes(old: State, new: State) -> tuple[list[LayerChange], set[str]]:
+    if new.typed and new.typed[0] is old:
+        return new.typed[1], set()
+    if old.typed and old.typed[0] is new:
+        return [change.reversed() for change in old.typed[1]], set()
+    if (before := old.source) and (after := new.source):
+        return changed_layers(before.layers, after.layers), before.sizes | after.sizes
+    return [], set()
 
 
 def _local_changes(

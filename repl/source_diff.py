@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import itertools
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache
 
 from textir.analysis.keyed import grouped
 from textir.analysis.layers.alike import spell_names
@@ -19,16 +17,9 @@ from textir.grammar.literals import STRING
 from textir.grammar.writing.lines import Line
 from textir.grammar.writing.render import STEP
 from textir.repl.source_statements import SpelledStatement
-from textir.repl.source_view import MAIN, LayerKey, LayerLines
 
 _LABEL = re.compile(rf"\s*(\[(?:{STRING}|[^\]])*\])?")
 _TARGETS = re.compile(rf'((?:{STRING}|[^="])*)= ')
-_LOOP = re.compile(r"( +)for (\w+) in (\d+)\.\.(\d+) \{")
-_CALLEE = re.compile(r"(?<== )\w+(?= [(<])|^\w+(?= [(<])")
-#: A value's name, but no label, weight, attribute or callee.
-_VALUE = re.compile(
-    rf"^\s*\[[^\]]*\](?= )|{STRING}|<[^<>]*>|(?<![\w.])([A-Za-z_]\w*+)(?! [(<]|\.(?!shape\b))"
-)
 _FEWEST_ROWS, _MOST_GROUPS = 4, 8
 
 
@@ -43,9 +34,15 @@ class LayerChange:
     rows: list[LinePair]
 
     @classmethod
-    def of(cls, function: str, path: str, old: Iterable[str], new: Iterable[str]) -> LayerChange:
+    def of(
+        cls, function: str, paths: list[str], old: Iterable[str], new: Iterable[str]
+    ) -> LayerChange:
         before, after = [*map(_line, old)], [*map(_line, new)]
-        return cls(function, [path], before, after, align_for_reading(before, after))
+        return cls(function, paths, before, after, align_for_reading(before, after))
+
+    def reversed(self) -> LayerChange:
+        rows = [LinePair(row.new, row.old, row.changed) for row in self.rows]
+        return LayerChange(self.function, self.paths, self.new, self.old, rows)
 
     @property
     def changed(self) -> tuple[tuple[str, str], ...]:
@@ -70,7 +67,7 @@ def _line(text: str) -> Line:
     return line
 
 
-def _together(changes: Iterable[LayerChange]) -> list[LayerChange]:
+def together(changes: Iterable[LayerChange]) -> list[LayerChange]:
     found = []
     for key, (first, *others) in grouped(changes, lambda c: (not c.function, c.changed)).items():
         first.paths = [path for change in (first, *others) for path in change.paths]
@@ -82,100 +79,14 @@ def changed_statements(
     old: Sequence[SpelledStatement], new: Sequence[SpelledStatement]
 ) -> list[LayerChange]:
     before, after = (grouped(listed, lambda statement: statement.scope) for listed in (old, new))
-    return _together(
+    return together(
         LayerChange.of(
             scope.function,
-            scope.path,
+            [scope.path],
             *([STEP + each.text for each in side.get(scope, ())] for side in (before, after)),
         )
         for scope in before | after
     )
-
-
-def changed_layers(
-    old: Mapping[LayerKey, LayerLines], new: Mapping[LayerKey, LayerLines]
-) -> list[LayerChange]:
-    """Compare each layer with itself, whichever function it has and whether it is in a loop."""
-    kept = [(old[key].function, new[key].function) for key in new if key in old]
-    kinds = _kinds(kept)
-    pairs: dict[tuple[LayerLines | None, LayerLines], list[str]] = {}
-    known = {layer.lines[1:] for layer in old.values()}
-    for key, layer in new.items():
-        if key in old or layer.lines[1:] not in known:
-            pairs.setdefault((old.get(key), layer), []).append(key[0])
-
-    @cache
-    def by_kind(lines: tuple[str, ...], version: int) -> tuple[str, ...]:
-        return tuple(_CALLEE.sub(lambda m: kinds.get((version, m[0]), m[0]), x) for x in lines)
-
-    changes = []
-    for (was, now), paths in pairs.items():
-        texts = by_kind(was.lines if was else (), 0), by_kind(now.lines, 1)
-        is_same = texts[0] == texts[1] or (
-            now.function and _nameless(texts[0]) == _nameless(texts[1])
-        )
-        ways = [] if is_same else [texts, tuple(map(_unrolled, texts))]
-        found = [LayerChange.of((was or now).function, "", *way) for way in ways]
-        if change := min(found, key=lambda each: len(each.changed), default=None):
-            change.paths = [] if now is new[MAIN] else paths
-            changes.append(change)
-    return _together(changes)
-
-
-def _kinds(pairs: Iterable[tuple[str, str]]) -> dict[tuple[int, str], str]:
-    """Give one name to all the functions, old (0) or new (1), that share a layer."""
-    families: dict[tuple[int, str], set[tuple[int, str]]] = {}
-    for was, now in set(pairs):
-        family = families.get((0, was), {(0, was)}) | families.get((1, now), {(1, now)})
-        families.update(dict.fromkeys(family, family))
-    return {
-        member: min((len(name), name) for _, name in family)[1]
-        for member, family in families.items()
-    }
-
-
-def _nameless(lines: Sequence[str]) -> list[str]:
-    """Number a function's values, since an edit elsewhere can change their made-up names."""
-    if not lines or any(line.endswith(("<", "{")) and line != "{" for line in lines):
-        return list(lines)  # in a loop or a subgraph, a name's last binding is not the one above
-    numbers: dict[str, int] = {}
-    count = itertools.count()
-
-    def bound(text: str) -> str:
-        numbers.update({name: next(count) for name in _VALUE.findall(text) if name})
-        return read(text)
-
-    def read(text: str) -> str:
-        return _VALUE.sub(lambda m: f"%{numbers[m[1]]}" if m[1] in numbers else m[0], text)
-
-    start = lines.index("{")
-    inputs, _, outputs = "".join(lines[:start]).partition("=>")
-    found = [bound(inputs)]
-    for line in lines[start:]:
-        targets, sign, value = line.partition(" = ")
-        found += [read(value), bound(targets) + sign]
-    return [*found, read(outputs)]
-
-
-def _unrolled(lines: Sequence[str]) -> list[str]:
-    found, position = list[str](), 0
-    while position < len(lines):
-        loop = _LOOP.fullmatch(lines[position])
-        closing = f"{loop[1]}}}" if loop else ""
-        if loop is None or closing not in lines[position:]:
-            found.append(lines[position])
-            position += 1
-            continue
-        end = lines.index(closing, position)
-        place = re.compile(rf"\{{{loop[2]}(?: ?([-+]) ?(\d+))?\}}")
-        for number in range(int(loop[3]), int(loop[4]) + 1):
-
-            def fill(match: re.Match[str], number: int = number) -> str:
-                return str(number + int("".join(match.groups("")) or 0))
-
-            found += [place.sub(fill, x.removeprefix(STEP)) for x in lines[position + 1 : end]]
-        position = end + 1
-    return found
 
 
 def left_out(
@@ -252,4 +163,4 @@ def _heading(change: LayerChange, changes: list[LayerChange], screen: Screen) ->
 
 def changed_text(old: Iterable[str], new: Iterable[str]) -> list[LayerChange]:
     """Return the difference of two texts as they stand."""
-    return _together([LayerChange.of("", "", old, new)])
+    return together([LayerChange.of("", [], old, new)])

@@ -12,7 +12,7 @@ from textir.errors import Error, quoted
 from textir.grammar.document import Document, Mistake
 from textir.grammar.format_line import find_format_line, spell_source_line
 from textir.grammar.reading.interpreter import MISSING_WEIGHT
-from textir.grammar.source.places import LayerCall, written_as
+from textir.grammar.source.places import LayerCall, labels_of, written_as
 from textir.ir.blob import Blob
 from textir.ir.graph import Graph
 from textir.ir.node import Node
@@ -23,7 +23,8 @@ from textir.repl.kept_form import counterparts, keep_form
 from textir.repl.patches import EDITION_LINE, edition_of, read_lines, spell_patch
 from textir.repl.script import as_word
 from textir.repl.session import Session, State
-from textir.repl.source_patches import record_changes, replay_changes
+from textir.repl.source_diff import LayerChange, together
+from textir.repl.source_patches import record_changes, replay_changes, statements_by_function
 from textir.source.reading import apply_map, expand, stored_source
 from textir.source.text import EDITION, Source
 from textir.source.units import units_of
@@ -122,11 +123,14 @@ class SourceDraft(MappedDraft):
         graph, old = edited.model, self.printed.text
         stored = stored_source(graph)
         assert stored
-        new, typed = stored.document.text, set[str]()
+        new, comments = stored.document.text, set[str]()
+        changes = _typed_changes(old, new, graph)
         if not self._is_kept:
-            typed = comments_in(new) - comments_in(old)
+            comments = comments_in(new) - comments_in(old)
             keep_form(graph, self._state.graph)
-        self._accept(State(graph, command or self._as_command(new)), command is None, typed)
+        state = State(graph, command or self._as_command(new))
+        state.typed = self._session.state, changes
+        self._accept(state, command is None, comments)
 
     def _as_command(self, text: str) -> str:
         options = ["--source", *([as_word(self._apart)] if self._apart else [])]
@@ -145,6 +149,23 @@ def patch_source(session: Session, name: str | None, patch: str) -> None:
     if not draft.form.is_sugared:
         raise Error("the patch does not apply: only the flat text can say this model")
     draft.patch(patch)
+
+
+def _typed_changes(old: str, new: str, model: Graph) -> list[LayerChange]:
+    """Return what was typed in each function, with the layers that `model` has of it."""
+    sites = dict.fromkeys(written.site for n in all_nodes(model) if (written := written_as(n)))
+    calls = dict.fromkeys(call for site in sites if site for call in site.chain())
+    paths = grouped(calls, lambda call: call.kind)
+    before, after = statements_by_function(old), statements_by_function(new)
+    return together(
+        LayerChange.of(
+            name,
+            [".".join(labels_of(call)) for call in paths.get(name, ())],
+            before.get(name, ()),
+            after.get(name, ()),
+        )
+        for name in before | after
+    )
 
 
 def _calls_around(nodes: Iterable[Node], graph: Graph) -> tuple[list[LayerCall], bool]:

@@ -27,6 +27,7 @@ _TARGETS = re.compile(rf'(?:\[(?:{STRING}|[^\]])*\])?((?:{STRING}|[^="<(])*)=')
 _RANGE = re.compile(r"\d+\.\.\d+")
 _GUARD = re.compile(rf"\s*({STRING}|\S+) is (.*)", re.DOTALL)
 _ROW = re.compile(rf'\s*(?:\w+\s*(?:\[[^\]]*\]\s*|\s))??({STRING}|[^\s="]+)\s*=(.*)', re.DOTALL)
+_END = "the end"
 _GIVEN, _UNBOUND = "given", "new"
 _AGAIN = "make the change again with `edit`, and record it with `history`"
 
@@ -132,7 +133,19 @@ def _sections(text: str) -> dict[str, list[_Passage]]:
         end = (head + "\n").index("\n", min(line.start, len(head)))
         pieces = head[: line.start], head[line.start : end], head[end:]
         sections[HEADER] = [_Passage(piece) for piece in pieces if piece]
-    return sections | {"the end": [_Passage(whole.closing)]}
+    return sections | {_END: [_Passage(whole.closing)]}
+
+
+def statements_by_function(text: str) -> dict[str, list[str]]:
+    """Return the lines of each function, and under "" all the others, a statement on each."""
+    found: dict[str, list[str]] = {}
+    for name, passages in _sections(text).items():
+        lines = found.setdefault("" if name in (HEADER, GRAPH, TABLE, _END) else name, [])
+        for passage in passages:
+            own = [line for line in passage.lines if line]
+            is_wrapped = len(own) > 1 and not passage.comments and "=>" not in passage.code
+            lines += [" ".join([own[0], *map(str.strip, own[1:])])] if is_wrapped else own
+    return found
 
 
 def _meaning(name: str, passages: Sequence[_Passage], position: int) -> str:
@@ -245,7 +258,7 @@ def replay_changes(text: str, lines: Sequence[str]) -> str:
         if name in sections and is_new and name != HEADER:
             raise _refusal(f"the function {quoted(name)} is there already")
         sections[name] = _replay(sections.get(name, []), _changes(own), name)
-    order = sorted(sections, key=lambda name: (name == "the end", name == TABLE))
+    order = sorted(sections, key=lambda name: (name == _END, name == TABLE))
     patched = "".join(passage.text for name in order for passage in sections[name])
     return "\ufeff" * text.startswith("\ufeff") + patched.replace("\n", Document(text).newline)
 

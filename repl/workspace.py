@@ -25,6 +25,7 @@ from textir.ir.tensor import Tensor
 from textir.ir.transaction import Record, Transaction, only_reading, transaction, uninterrupted
 from textir.ir.value_type import ValueType
 from textir.ir.walk import bulk_allocation
+from textir.repl.source_diff import LayerChange
 from textir.repl.source_statements import SourceNames
 from textir.repl.source_view import SourceLines, SourceView
 
@@ -47,6 +48,8 @@ class State:
     parent: State | None = None
     depth = 0
     record: Record | None = None
+    #: If an edit of another version's source text made it: that version, and what was typed.
+    typed: tuple[State, list[LayerChange]] | None = None
     #: Its problems, if they were found, or follow from an earlier version's by `keeps_problems`.
     known_problems: list[Diagnostic] | None = None
 

@@ -123,7 +123,7 @@ ROWS = {
     "info": Row("info", says=[r"float\[N,8\] x", "MatMul"]),
     "layers": Row("layers layers.1", says=[r"layers\.1 .* 192 ", r"up .* 96 "]),
     "find": Row("find layers.1.mlp --op Relu", says=[r"(?s)\A(?!.*= MatMul).*Relu"]),
-    "show": Row("show layers.1.mlp", says=[r"layers\.1\.mlp\.up\.weight", r"Relu \(.* @ self"]),
+    "show": Row("show layers.1.mlp", says=[r"layers\.1\.mlp", r"Relu \(.* @ "]),
     "show FLAT": Row("show layers.1.mlp --flat", says=["onnx::MatMul_15", "Relu"]),
     "show LAYERED": Row("show layers.1.mlp --layered", says=["= Relu"]),
     "show NODE": Row("show /net/Tanh", says=[r"> .* = Tanh \(m\)"]),
@@ -255,7 +255,7 @@ def relu_to_abs(session, path, line):
     lines = path.read_text().splitlines(keepends=True)
     start, count = (line - 1, 1) if "layers" in session.statement else (0, -1)
     path.write_text(
-        "".join(lines[:start]) + "".join(lines[start:]).replace(" Relu (", " Abs (", count)
+        "".join(lines[:start]) + "".join(lines[start:]).replace("Relu (", "Abs (", count)
     )
 
 

@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 from unittest import mock
 
+import numpy as np
 import onnx
 import pytest
 
@@ -57,7 +58,7 @@ def test_diff_takes_each_form():
     assert count("--source", r"Tanh \(.* @ self") == 1
     assert count("--layered", r"= Tanh \(up\)") == 1
     assert count("--flat", "= Tanh") == count("--full", "= Tanh") == 4
-    assert any("(t, " in x for x in shown("m.onnx", "rename relu_13 t\ndiff --source"))
+    assert any("(t, " in x for x in shown("m.onnx", "rename relu_15 t\ndiff --source"))
 
 
 @pytest.mark.parametrize("is_local", [True, False])
@@ -100,12 +101,12 @@ def test_a_layer_that_changed_differently_is_shown_as_such():
 @pytest.mark.parametrize(
     ("commands", "expected"),
     [
-        ("y = Abs (y)", ["-   y = Neg (h)", "+   y = Abs (Neg (h))"]),
-        ("y = Abs (y)\nundo", ["-   y = Abs (Neg (h))", "+   y = Neg (h)"]),
-        ("y = Mul (y, 2)\ny = Sub (x, y)", ["-   y = Neg (h) * 2.0", "+   y = x - Neg (h) * 2.0"]),
-        ("y = Abs (y)\nshow y\nundo\nredo", ["-   y = Neg (h)", "+   y = Abs (Neg (h))"]),
+        ("y = Abs (y)", ["-   y = -h", "+   y = Abs (-h)"]),
+        ("y = Abs (y)\nundo", ["-   y = Abs (-h)", "+   y = -h"]),
+        ("y = Mul (y, x)\ny = Sub (x, y)", ["-   y = -h * x", "+   y = x - -h * x"]),
+        ("y = Abs (y)\nshow y\nundo\nredo", ["-   y = -h", "+   y = Abs (-h)"]),
         # By now `h` means another value.
-        ("rename h first\ny = Sin (first)", ["-   y = Neg (h)", "+   y = Sin (first)"]),
+        ("rename h first\ny = Sin (first)", ["-   y = -h", "+   y = Sin (first)"]),
         ("remove blocks.[2-3]", ["-   for i in 0..3 {", "+   for i in 0..1 {"]),
     ],
 )
@@ -123,8 +124,8 @@ def test_sizes_and_literals_stand_in_a_changed_statement():
 
 def test_a_renamed_end_shows_in_its_statement_and_its_signature():
     lines = shown(by_hand(), "rename y out")
-    assert lines[:2] == ["-   y = Neg (h)", "+   out = Neg (h)"]
-    assert "float[batch,2] out" in lines[-1]
+    assert lines[:2] == ["-   y = -h", "+   out = -h"]
+    assert "float[batch,2] out" in lines[-2]
 
 
 @pytest.mark.parametrize(
@@ -165,7 +166,9 @@ def test_what_only_the_flat_text_has_is_counted():
 
 
 def test_a_long_diff_fits_a_screen():
-    chain = "\n".join(f"v{i + 1} = Add (v{i}, v{i})" for i in range(200))
+    chain = "\n".join(
+        f"t{i} = Elu <alpha = {i}.5> (v{i}) v{i + 1} = Add (t{i}, t{i})" for i in range(200)
+    )
     write("m.onnx", f"g (float v0) => (float v200) {{ {chain} }}")
     rule = "rewrite { y = Add (a, b) } => { y = Mul (a, b) }"
     lines = shown("m.onnx", rule)
@@ -189,9 +192,15 @@ def test_a_very_large_model_shows_its_flat_lines(monkeypatch):
 
 
 def test_no_data_file_is_hashed_for_a_diff(monkeypatch):
-    export("dynamo")
+    write(
+        "small.onnx", "g (float[N,2] x) => (float[N,M] y) <float[2] w = {1, 2}> { y = Mul (x, w) }"
+    )
+    graph = textir.load("small.onnx")
+    textir.weight(graph, "w", np.ones((5000, 1, 2), np.float32), reshape=True)
+    textir.save(graph, "m.onnx", external_data=True)
     monkeypatch.setattr(ExternalBlob, "compute_digest", None)
-    assert any("blocks.3.mlp.up.weight" in line for line in shown("m.onnx", "remove blocks.3"))
+    lines = shown("m.onnx", "y = Neg (y)\nprefix p_")
+    assert any("p_w = …  # location m.onnx.data" in line for line in lines)
 
 
 def test_a_local_edit_plans_only_its_own_statements():
