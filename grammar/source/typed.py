@@ -113,9 +113,12 @@ class _PromptRunner(StatementRunner):
                 shape = sizes.shape_of(frame.target, self._stand_in(tensor))
                 index = Value(Numbers(np.array(axis), self._span))
                 return Value(sizes.entry_of(frame.target, shape, index))
-            is_measured = name.endswith(".shape") and not self._ends_in_quotes()
-            if is_measured or (name in WORDS and not is_quoted):
+            if name.endswith(".shape") and not self._ends_in_quotes():
                 return None
+            # A list may be pasted from Python or JSON, as in [True, False] or [NaN, -Infinity].
+            word = (name.lower() if self._in_brackets else name).replace("infinity", "inf")
+            if word in WORDS and not is_quoted:
+                return Value(Numbers(np.array(WORDS[word]), self._span))
         return Value(self._stand_in(name))
 
     def _ends_in_quotes(self) -> bool:

@@ -51,6 +51,7 @@ def at(opset, text=TEXT, ir=8):
         ("y = y @ fc.weight", Y @ W),
         ("fc.weight = fc.weight * 2", Y * 2),
         ("y = h", H),
+        ("y = Where ([True, False, true, false], h, -infinity)", np.where([1, 0] * 2, H, -np.inf)),
         ("k = float[4] {1, 2, 3, 4}  y = y * k", Y * [1, 2, 3, 4]),
         ("h = [[[1, -1]]]", [[[1, 0]]]),
         ("for i in 1..3 { y = y + i }", Y + 6),
