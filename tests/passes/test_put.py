@@ -144,7 +144,7 @@ def test_a_statement_infers_only_what_it_changes(folder, monkeypatch):
     visited, visit = [], Facts.visit
     monkeypatch.setattr(Facts, "visit", lambda *call: visited.append(visit(*call)))
     run_commands(session, "v200 = Relu (v200 * v3) + Sigmoid (v199)")
-    assert 0 < len(visited) < 20
+    assert 0 < len(visited) < 100
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ from functools import partial
 
 from textir.analysis.shown_names import Naming, ShownCall, TextNames
 from textir.grammar.source.places import labels_of, written_as
+from textir.grammar.writing.speller import Speller
 from textir.ir.graph import Graph
 from textir.ir.names import all_values
 from textir.ir.node import Node
@@ -20,8 +21,11 @@ from textir.layered.runs import Run
 from textir.layered.templates import Templates
 from textir.layered.text import Stored
 from textir.source.bodies import LayerFunction
+from textir.source.parts import Manner
+from textir.source.plan import SourcePlan
 from textir.source.reading import stored_source
-from textir.source.text import Source
+from textir.source.stored_values import NoSugar
+from textir.source.text import _has_sugar
 from textir.source.weight_names import SELF
 from textir.source.writer import SourceWriter
 from textir.storage.binary import fingerprint
@@ -52,8 +56,25 @@ def _homes(graph: Graph) -> dict[Tensor, str]:
     return {tensor: f.name for f in graph.functions for tensor in all_values(f)}
 
 
+class _NamingWriter(SourceWriter):
+    """Leaves the table out, since its hashes would read every weight."""
+
+    def _table_lines(self) -> Iterator[str]:
+        return iter(())
+
+
+def _written(graph: Graph) -> SourceWriter | None:
+    manners = [Manner.STORED] * bool(stored_source(graph)) + [Manner.FRESH, Manner.CAUTIOUS]
+    for manner in manners if _has_sugar(graph) else ():
+        with bulk_allocation(), suppress(NoSugar, CycleError):
+            writer = _NamingWriter(SourcePlan(graph, manner, ()), Speller(graph.habits))
+            writer.text()
+            return writer
+    return None
+
+
 def _in_source(graph: Graph) -> TextNames:
-    names, writer = TextNames(), Source(graph).writer
+    names, writer = TextNames(), _written(graph)
     if writer is None:
         return names
     homes = _homes(graph)
