@@ -9,6 +9,7 @@ from itertools import chain
 from textir.grammar.display.line_diff import LinePair, split_lines
 from textir.grammar.display.sample import full_diff, sampled_diff, sampled_rows
 from textir.grammar.display.terminal import Screen
+from textir.grammar.writing.lines import Line
 from textir.grammar.writing.live_text import Excerpts
 from textir.ir.graph import Graph
 from textir.ir.structure import LocalChange
@@ -33,7 +34,7 @@ from textir.source.stored_values import NoSugar
 _MOST_NODES = 20_000
 #: Up to this size, a flat text without layers may well be one that its reader has written.
 _MOST_BY_HAND = 200
-_MOST_OTHER_ROWS = 12
+_FEW_ROWS = 24
 
 
 def rewording(old: State, new: State) -> list[LayerChange]:
@@ -56,7 +57,8 @@ def describe_step(old: State, new: State, difference: Difference, screen: Screen
     summary = screen.paint(difference.old.summary(difference.new), "bold")
     if difference.text.old == difference.text.new:
         return [summary, *sampled_changes(rewording(old, new), screen)]
-    rows, local = align_edit(*difference.text), difference.local
+    rows = align_edit(*difference.text)
+    local = difference.local or _with_new_literals(old, new, rows, difference.text)
     changes: list[LayerChange] = []
     sizes: set[str] = set()
     if _suits_source(old, new):
@@ -96,6 +98,37 @@ def _suits_source(old: State, new: State) -> bool:
     if is_flat_text and len(graph.nodes) <= _MOST_BY_HAND:
         return any(text and len(text.layers) > 1 for text in (old.source, new.source))
     return True
+
+
+def _with_new_literals(
+    old: State, new: State, rows: list[LinePair], text: Excerpts
+) -> LocalChange | None:
+    """Return the change of a few nodes that only its new weights keep from being local."""
+    is_undone = old.parent is new
+    record, changed = (old if is_undone else new).record, [row for row in rows if row.changed]
+    if record is None or old.workspace is not new.workspace or len(changed) > _FEW_ROWS:
+        return None
+    for row in changed:
+        line = _line_of(row, text)
+        is_added = (row.new if is_undone else row.old) is None
+        is_inner = line.role in ("node", "value_info") or line.strip() in ("<", ">")
+        if not (is_added if line.kind == "weight" else is_inner):
+            return None
+    changes, structure = record.changes(), new.workspace.known.structure
+    if not structure.is_sound or any(
+        n.bodies() or n.graph not in (None, new.graph) for n in changes.nodes
+    ):
+        return None
+    present = sorted(
+        filter(structure.rank.__contains__, changes.nodes), key=structure.rank.__getitem__
+    )
+    return LocalChange(
+        present, [n for n in changes.nodes if n not in structure.rank], [], changes.tensors
+    )
+
+
+def _line_of(row: LinePair, text: Excerpts) -> Line:
+    return text.old[row.old or 0] if row.new is None else text.new[row.new]
 
 
 def _whole_changes(old: State, new: State) -> tuple[list[LayerChange], set[str]]:
@@ -140,9 +173,11 @@ def _ends_and_weights(rows: list[LinePair], text: Excerpts, screen: Screen) -> I
     """These are in no statement, and read much the same in the flat text."""
 
     def is_wanted(row: LinePair) -> bool:
-        line = text.old[row.old or 0] if row.new is None else text.new[row.new]
-        return line.role in ("input", "output") or line.kind == "weight"
+        line = _line_of(row, text)
+        # A weight that comes or goes is seen in the statement that reads it.
+        is_altered = line.kind == "weight" and None not in (row.old, row.new)
+        return is_altered or line.role in ("input", "output")
 
     if wanted := [row for row in rows if row.changed and is_wanted(row)]:
         yield screen.paint("in the flat text", "type")
-        yield from sampled_rows(wanted, *text, screen, _MOST_OTHER_ROWS)
+        yield from sampled_rows(wanted, *text, screen, _FEW_ROWS // 2)

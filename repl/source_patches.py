@@ -234,7 +234,7 @@ def _record_rows(old: list[_Passage], new: list[_Passage]) -> Iterator[str]:
         if row not in removed and _row(row)[1] in written:
             yield f"={row.said}"
     yield from (f"-{row.said}" if written else f"-{_row(row)[0]} =" for row in removed)
-    yield from (f"+  {row.said}" for row in added)
+    yield from ("  ".join(["+", row.said, *row.comments]) for row in added)
 
 
 def replay_changes(text: str, lines: Sequence[str]) -> str:
@@ -341,7 +341,9 @@ def _replay_rows(table: list[_Passage], lines: Sequence[str]) -> list[_Passage]:
         if sign == "+":
             if name in rows and name not in gone:
                 raise _refusal(f"the weight {quoted(name)} is there already")
-            rows[name] = row
+            own = rows[name].comments if name in rows else []
+            above = (f"\n  {comment}" for comment in own if comment not in row.text)
+            rows[name] = _Passage("".join(above) + row.text)
             gone.discard(name)
         elif name not in rows:
             raise _refusal(f"no weight is named {quoted(name)}")

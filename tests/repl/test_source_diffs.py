@@ -103,6 +103,7 @@ def test_a_layer_that_changed_differently_is_shown_as_such():
     [
         ("y = Abs (y)", ["-   y = -h", "+   y = Abs (-h)"]),
         ("y = Abs (y)\nundo", ["-   y = Abs (-h)", "+   y = -h"]),
+        ("y = Mul (y, 2)\ny = Sub (x, y)\nundo\nundo", ["-   y = -h * 2.0", "+   y = -h"]),
         ("y = Mul (y, x)\ny = Sub (x, y)", ["-   y = -h * x", "+   y = x - -h * x"]),
         ("y = Abs (y)\nshow y\nundo\nredo", ["-   y = -h", "+   y = Abs (-h)"]),
         # By now `h` means another value.
@@ -199,8 +200,8 @@ def test_no_data_file_is_hashed_for_a_diff(monkeypatch):
     textir.weight(graph, "w", np.ones((5000, 1, 2), np.float32), reshape=True)
     textir.save(graph, "m.onnx", external_data=True)
     monkeypatch.setattr(ExternalBlob, "compute_digest", None)
-    lines = shown("m.onnx", "y = Neg (y)\nprefix p_")
-    assert any("p_w = …  # location m.onnx.data" in line for line in lines)
+    lines = shown("m.onnx", "y = Neg (x)\ncleanup\ndiff --source")
+    assert any("w = …  # location m.onnx.data" in line for line in lines)
 
 
 def test_a_local_edit_plans_only_its_own_statements():
@@ -211,7 +212,8 @@ def test_a_local_edit_plans_only_its_own_statements():
             SourcePlan, "__init__", autospec=True, side_effect=SourcePlan.__init__
         ) as planned:
             run_commands(
-                session, "set /blocks.7/norm/ReduceMean keepdims=0; undo; redo; undo; undo"
+                session,
+                "set /blocks.7/norm/ReduceMean keepdims=0; undo; redo; y = Mul (y, 2); undo",
             )
     assert "· blocks.7.norm\n" in said.getvalue()
     assert 0 < max(len(call.args[1].nodes) for call in planned.call_args_list) < 15

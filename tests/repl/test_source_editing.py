@@ -335,6 +335,7 @@ KEPT = ("  # The", "  k = Cos (x)\n  # The")
         ((r"(Sin \(h\)\n  h = )Abs", r"\1Exp"), TWICE, TWICE, "Abs (h)\n  h = Sin (h)\n  h = Exp"),
         (("  y = Neg", "  h = Sin (h)\n  y = Neg"), (), ("0..3", "0..2"), "  }\n  h = Sin (h)\n"),
         ((r"0\.\.3", "0..2", r"  [^\n]*3\.gain.*?\n", ""), (), ("5.0", "7.0"), "4.0}\n}"),
+        (("1.5", "9.5"), (), ("1.5}", "1.5}  # mine"), "  # mine\n  float[2] blocks.0.gain = {0.5, 9.5}"),
         (("18", "19"), (), ("Abs", "Cos"), f'{SOURCE_LINE}\n<ir_version: 10, opset_import: ["" : 19'),
     ],
 )  # fmt: skip
