@@ -14,7 +14,14 @@ from textir.grammar.literals import STRING
 _NAME = rf"[A-Za-z_]\w*|{STRING}"
 _TYPE = (
     r"(?:u?int\d+|b?float(?:\d\w*)?|double|bool|string|complex\d+|undefined"
-    r"|(?:seq|map|optional|sparse_tensor|opaque)(?= *\())\b"  # `seq` alone is a usual dim
+    r"|(?:seq|map|optional|sparse_tensor|opaque)(?= *\())\b(?!\.)"  # `seq` alone is a usual dim
+)
+_BRACES = r"\{[\w.,+ -]+\}"
+_LABEL = rf"(?=[\d.]*+[A-Za-z_{{])(?:[\w.]|{_BRACES})++|{STRING}"
+#: A `//` between sizes. One word at the end of a line is a comment only after a bracket.
+_DIVIDES = (
+    r"(?:(?<=[\w)\]])|(?<=[\w)\]] ))//(?= *(?:\(|-?\d+ *(?:[-+*/%,:)\]#]|$)"
+    r"|[\w.]++ *(?:[-+*/%,:(\[].*)?[)\]]))|(?:(?<=[\w\]])|(?<=[\w\]] ))//(?= *[\w.]+ *(?:#|$))"
 )
 
 
@@ -22,38 +29,44 @@ class OnnxTextLexer(RegexLexer):
     """Colours the text for Pygments. It needs no parse, so broken text gets colours too."""
 
     name = "ONNX text"
-    aliases = ("onnxtxt", "onnxtext", "textir")
-    filenames = ("*.onnxtxt", "*.onnxtext")
+    aliases = ("onnxtxt", "onnxtext", "onnxsrc", "textir")
+    filenames = ("*.onnxtxt", "*.onnxtext", "*.onnxsrc")
 
     tokens = {  # noqa: RUF012
         "root": [
             (r"\s+", Text.Whitespace),
             (r"#[:=].*", Comment.Special),
+            (_DIVIDES, Operator),
             (r"(?:#|//).*", Comment.Single),
             (
-                rf"(\[)({_NAME})(\])(?= +[\w\"=][^=\n]*= *[\w\".:]+ *[<(])",
+                rf"(?<![\w)\]=])(\[)({_LABEL})(\])(?= +[\w\"=,])",
                 bygroups(Punctuation, Name.Label, Punctuation),
             ),
-            (  # a label whose node is wrapped before its operator
-                rf"(?<!\w)(\[)({_NAME})(\])(?= +[\w\"][^=\n]*[,=] *$)",
-                bygroups(Punctuation, Name.Label, Punctuation),
+            (
+                r"(for)( +)(\w+)( +)(in)\b",
+                bygroups(Keyword, Text.Whitespace, Name, Text.Whitespace, Keyword),
             ),
+            (r"self(?=\.)|weights(?= *\{)", Keyword),
+            # The rest of a name with dots is neither a number nor a type.
+            (r"(?<=[\w}])\.(?:\w+|(?=\{))|(?<=\})\w+", Name),
+            (rf"(?<=[._]){_BRACES}|(?<=\w)(?=\{{[A-Za-z_]){_BRACES}", String.Interpol),
+            (rf"(=)( *)(@(?:{_NAME}))", bygroups(Operator, Text.Whitespace, Name.Decorator)),
             (r"=>", Operator),
             (
                 rf"(=)( *)(?!{_TYPE})([A-Za-z_][\w.]*(?::\w+)?)(?= *[<(])",
                 bygroups(Operator, Text.Whitespace, Name.Function),
             ),
             (r"(<)(?= *[A-Za-z_]\w* *(?:=|: *\w+ *=))", Punctuation, "attributes"),
-            (r"[A-Za-z_]\w*(?=: *[\d\"\[])", Name.Attribute),
+            (r"[A-Za-z_]\w*(?=: +\d|: *[\"\[])", Name.Attribute),
             (_TYPE, Keyword.Type),
-            (r"-?(?:\d+\.?\d*(?:[eE][+-]?\d+)?|(?i:infinity|inf|nan)\b)", Number),
+            (r"\d+\.\.\d+|(?:true|false)\b(?!\.)", Number),
+            (r"(?:(?<![\w)\]])-)?(?:\d+\.?\d*(?:[eE][+-]?\d+)?|(?i:infinity|inf|nan)\b)", Number),
             (STRING, String),
-            (rf"@(?:{_NAME})", Name.Decorator),
             # A function's definition, and the operator and attributes on a node's later line.
-            (r"[A-Za-z_][\w.]*+(?= [<(])", Name.Function),
+            (r"[A-Za-z_][\w.]*+(?= ?[<(])", Name.Function),
             (r"[A-Za-z_]\w*+(?= = [-\d\[\"][^<\n]*> \()", Name.Attribute),
             (r"[A-Za-z_]\w*", Name),
-            (r"=", Operator),
+            (r"[-+*/@%=]", Operator),
             (r"[][(){}<>,.:?]", Punctuation),
             (r".", Text),
         ],
@@ -68,12 +81,14 @@ class OnnxTextLexer(RegexLexer):
 
 _ROLES = {
     Comment: "comment",
-    Keyword: "type",
+    Keyword.Type: "type",
+    Keyword: "keyword",
     Name.Function: "operator",
     Name.Label: "label",
     Name.Attribute: "attribute",
     Name.Decorator: "attribute",
     Number: "number",
+    String.Interpol: "number",
     String: "string",
 }
 _LONGEST_COLOURED = 2000

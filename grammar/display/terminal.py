@@ -17,6 +17,7 @@ _PLAIN = {
     "type": "36",
     "operator": "1;34",
     "attribute": "35",
+    "keyword": "35",
     "number": "33",
     "string": "32",
     "dim": "2",
@@ -28,10 +29,10 @@ _PLAIN = {
     "~": "33",
 }
 #: A tinted line sets both its colours, so it is readable even if the theme is guessed wrong.
-_ROLES = ("", "comment", "label", "type", "operator", "attribute", "number", "string")
+_ROLES = ("", "comment", "label", "type", "operator", "attribute", "number", "string", "keyword")
 _ON_TINT = {
-    False: dict(zip(_ROLES, (253, 248, 248, 116, 153, 219, 222, 187), strict=True)),
-    True: dict(zip(_ROLES, (234, 241, 241, 23, 19, 90, 94, 236), strict=True)),
+    False: dict(zip(_ROLES, (253, 248, 248, 116, 153, 219, 222, 187, 219), strict=True)),
+    True: dict(zip(_ROLES, (234, 241, 241, 23, 19, 90, 94, 236, 90), strict=True)),
 }
 _TINTS = {False: {"-": (52, 124), "+": (22, 28)}, True: {"-": (224, 217), "+": (194, 120)}}
 

@@ -8,6 +8,7 @@ import unicodedata
 from textir.errors import quoted, suggestion
 from textir.grammar.document import Mistake
 from textir.grammar.literals import TYPE_WORDS, is_identifier
+from textir.grammar.reading.python_slips import python_slip, unclosed_bracket
 from textir.grammar.reading.syntax import Token
 
 LONE_FUNCTION = "a lone function, not a whole model; put it after a model's graph"
@@ -28,7 +29,6 @@ _SAID_BY_OTHERS = {
 }
 _CONFLICT = re.compile(r"(?:<{7}|={7}|>{7}|\|{7})(?=\s|\Z)")
 _IN_SHAPE = re.compile(r"\w\[[^][]*[-+*/%(]\Z")
-_NAME_AS_INDEX = re.compile(r"(?<=[\w)\]])\[([A-Za-z_][\w.]*)\]")
 _FOUND = re.compile(r'"[^"\n]*"|[\w.]+|=>|.', re.DOTALL)
 
 
@@ -44,14 +44,13 @@ def explain(
         return Mistake("this is a Git LFS pointer, not the model; run `git lfs pull`", 0, 7)
     if "\r" in text and "\n" not in text and position == len(text):
         return Mistake("these lines end in CR alone, so a comment runs on; save with LF or CRLF", 0)
+    is_source = "LABEL" in spellings
     words = [word for name, word in _WORDS.items() if name in expected]
     words += sorted(f"'{spellings[name]}'" for name in expected - _SAID_BY_OTHERS - set(_WORDS))
     if "UNSIGNED" in expected:
         words = ["a value", *(word for word in words if word in ("')'", "']'"))]
-    elif expected & {
-        "DIVIDED",
-        "SLASH",
-    }:  # an expression may end here, or go on with any of its operators
+    elif expected & {"DIVIDED", "SLASH"} or (is_source and "PLUS" in expected):
+        # An expression may end here, or go on with any of its operators.
         closing = [word for word in words if word in ("')'", "']'", "'}'", "','", "'else'")]
         words = ["an operator", *closing]
     wanted = " or ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
@@ -65,8 +64,15 @@ def explain(
         return Mistake(cause, position)
     if text.startswith("=>", position - 1):
         return Mistake("'=>' cannot stand here; is a closing bracket missing?", position - 1)
-    if label := _label_for_subscript(text, position, previous, expected):
-        return label
+    if is_source:
+        unclosed = unclosed_bracket(text, position) if expected & {"RPAR", "RSQB"} else None
+        if slip := unclosed or python_slip(text, position, previous.start):
+            return slip
+        if "UNSIGNED" in expected and "\n" in text[previous.end : position]:
+            message = f"expected a value after this {quoted(previous.text)}"
+            return Mistake(message, previous.start, previous.end)
+        if character in ")]" and "RBRACE" in expected:
+            return Mistake(f"this '{character}' closes nothing", position)
     if character == '"' and expected & {"NAME", "STRING"}:
         return Mistake("this string has no closing quote", position)
     if character == "{" and "ELEMENTS" in expected:
@@ -80,6 +86,7 @@ def explain(
         _IN_SHAPE.search(text, max(line_start, position - 200), position + 1)
         and "RSQB" in expected
         and not expected & {"SLASH", "UNSIGNED"}
+        and not is_source
     ):
         message += '; a dim such as "past + seq" needs double quotes'
     elif previous.type == "NAME" and is_identifier(previous.text):
@@ -95,23 +102,6 @@ def explain(
     if "\n" in text[previous.end : position] and "NAME" not in expected and previous.text:
         return Mistake(f"{message} on a later line", previous.end)
     return Mistake(message, position, found.end())
-
-
-def _label_for_subscript(
-    text: str, position: int, previous: Token, expected: set[str]
-) -> Mistake | None:
-    """In the source text, `x[n]` reads as `x`, and then the label of the next statement."""
-    line_start = text.rfind("\n", 0, position) + 1
-    line_start = text.rfind("\n", 0, previous.start) + 1 if previous.type == "LABEL" else line_start
-    found = _NAME_AS_INDEX.search(text, line_start, position + 80)
-    if (
-        not found
-        or found.start() > position
-        or not (expected & {"SLASH"} or previous.type == "LABEL")
-    ):
-        return None
-    message = f"brackets with only a name are a label; to index, write [{found[1]}, ...]"
-    return Mistake(message, found.start(), found.end())
 
 
 def _stray_character(character: str) -> str | None:

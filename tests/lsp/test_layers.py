@@ -149,6 +149,6 @@ def test_the_colours_of_wrapped_lines_and_definitions():
     assert roles("  float[seq] x, seq(bool) y,").keys() == {"float", "seq", "bool"}
     assert roles("  float[seq] x,") == {"float": "type"}
     grammar = json.loads((ROOT / "editors/vscode/onnxtxt.tmLanguage.json").read_text())
-    (types,) = (p["match"] for p in grammar["patterns"] if p["name"].startswith("storage.type"))
+    (types,) = (p["match"] for p in grammar["patterns"] if "storage.type" in p.get("name", ""))
     found = re.finditer(types, "float[seq] float_0p5, seq(bool) y")
     assert [match[0] for match in found] == ["float", "seq", "bool"]

@@ -118,8 +118,7 @@ def _unused(reading: SourceReading, source_map: SourceMap) -> Iterator[Diagnosti
         message = f"nothing calls the layer {quoted(name.value)}, so it is not part of the model"
         yield warning_at(message, name.start, name.end)
     rows = syntax.table.items if syntax.table else []
-    used = {name for names in reading.reads.values() for name in names}
-    used |= {tensor.name for tensor in expansion.graph.inputs}
+    used = reading.reads | {tensor.name for tensor in expansion.graph.inputs}
     used |= {get(e, "table", "") for e in source_map.entries if get(e, "unread", False)}
     used |= {row.target.value for row in rows if isinstance(row, AliasSyntax)}
     spare = [(n, r.name) for r in rows if r.name for n in names_of(r.name, {}) if n not in used]

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from textir.checking.source_recovery import BrokenStatement, parse_source
@@ -13,15 +12,17 @@ from textir.errors import quoted, suggestion
 from textir.grammar.document import Document, Mistake
 from textir.grammar.format_line import find_format_line
 from textir.grammar.reading.interpreter import UNREADABLE
-from textir.grammar.reading.syntax import Token
+from textir.grammar.reading.syntax import Token, ValueSyntax
 from textir.grammar.source.expander import Expander, Parsed
 from textir.grammar.source.expressions import callee_of
 from textir.grammar.source.frames import Frame
 from textir.grammar.source.patterns import name_of
+from textir.grammar.source.places import labels_of
 from textir.grammar.source.statements import StatementRunner
 from textir.grammar.source.syntax import (
     AssignmentSyntax,
     CallSyntax,
+    LoopSyntax,
     OperationSyntax,
     PathSyntax,
     SourceSyntax,
@@ -41,6 +42,7 @@ ValueWatcher = Callable[[Spanned | Token, Value, Frame], None]
 _MISSING_NAME = re.compile(
     r"'(.*?)' is not defined|(?:nothing computes the|the table has no|no line gives)[\w ]* '(.*?)'"
 )
+_NO_OTHER = ", nor any other of "
 _PYTHON_WORDS = {
     "True": "write true",
     "False": "write false",
@@ -58,13 +60,28 @@ def _stand_in() -> Value:
 
 
 class _PatientRunner(StatementRunner):
-    """Goes on past an unknown name, and notes which lines of the table are read where."""
+    """Goes on past an unknown name, and notes which lines of the table are read."""
 
     def __init__(self, usual: StatementRunner, watch: ValueWatcher | None) -> None:
         super().__init__(usual.expansion, usual.interpreter, usual.layers)
         self.watcher = self._watch = watch
-        self.reads: dict[int, dict[str, None]] = defaultdict(dict)
-        self._place = -1  # of the name that is being looked up
+        self.reads: set[str] = set()
+        self._is_layer_missed = False
+        self._entered: set[Frame] = set()
+
+    def run(self, statements: Iterable[AssignmentSyntax | LoopSyntax], frame: Frame) -> None:
+        if self._watch and frame not in self._entered:
+            self._entered.add(frame)
+            for value, token in frame.bindings.values():
+                if token:
+                    self._watch(token, value, frame)
+        super().run(statements, frame)
+
+    def result(self, name: str, entry: ValueSyntax, frame: Frame) -> Value:
+        value = super().result(name, entry, frame)
+        if self._watch and entry.name:
+            self._watch(entry.name, value, frame)
+        return value
 
     def _assigned(
         self, statement: AssignmentSyntax, targets: list[tuple[str, Token | None]], frame: Frame
@@ -80,32 +97,40 @@ class _PatientRunner(StatementRunner):
     def lookup(self, name: str, frame: Frame, is_quoted: bool = False) -> Value | None:
         value = super().lookup(name, frame, is_quoted)
         if value and isinstance(value.content, Weight) and not frame.find(name):
-            self._note_read(self._place, name, frame, is_quoted)
+            self._note_read(name, frame, is_quoted)
         return value
 
-    def _note_read(self, place: int, name: str, frame: Frame, is_quoted: bool = False) -> None:
+    def _note_read(self, name: str, frame: Frame, is_quoted: bool = False) -> None:
         if name.startswith("self.") and not is_quoted:
             name = frame.owned(name.removeprefix("self."))
-        if name in self.expansion.table:
-            self.reads[place][name] = None
+        self.reads.add(name)
 
     def _named(self, name: str, syntax: PathSyntax, frame: Frame) -> Value:
-        self._place = syntax.parts[0].start
         try:
             return super()._named(name, syntax, frame)
         except Mistake as mistake:
             self.complain(mistake.diagnostic, frame)
             return _stand_in()
-        finally:
-            self._place = -1
 
     def unknown(self, name: str, frame: Frame, is_quoted: bool) -> str:
+        layer = ".".join(labels_of(frame.site)[:1])
+        if name.startswith("self.") and layer and not is_quoted:
+            if not any(known.startswith(f"{layer}.") for known in self.expansion.table):
+                full = frame.owned(name.removeprefix("self."))
+                return f"the table has no weight {quoted(full)}{_NO_OTHER}{quoted(layer)}"
         hint, owner = _PYTHON_WORDS.get(name), name.rpartition(".")[0]
         if frame.find(owner):
             hint = "a value has only .shape; all else is an operator, as in Transpose (x)"
         if hint and not is_quoted:
             return f"{quoted(name)} is not defined here; {hint}"
         return super().unknown(name, frame, is_quoted)
+
+    def complain(self, problem: Diagnostic, frame: Frame) -> None:
+        """A loop that is too long misses the weights of whole layers, which is one fault."""
+        layer = problem.message.partition(_NO_OTHER)[2]
+        if not (layer and self._is_layer_missed):
+            self._is_layer_missed |= bool(layer)
+            super().complain(problem, frame)
 
     def _operation(
         self, sign: str, values: list[Value], syntax: OperationSyntax | CallSyntax, frame: Frame
@@ -124,7 +149,7 @@ class _PatientRunner(StatementRunner):
             raise Mistake(message, syntax.callee.start, syntax.callee.end)
         for attribute in syntax.attributes.items if syntax.attributes else ():
             if isinstance(given := attribute.value, Token) and given.type == "NAME":
-                self._note_read(given.start, name_of(given, frame.trip), frame)
+                self._note_read(name_of(given, frame.trip), frame)
         return super().call(syntax, frame, results, label)
 
 
@@ -137,8 +162,7 @@ class SourceReading:
     broken: list[BrokenStatement] = field(default_factory=list)
     errors: list[Diagnostic] = field(default_factory=list)  # other than of syntax
     expansion: Expansion | None = None
-    #: The table's names that are read, by the offset of the name that reads them.
-    reads: dict[int, dict[str, None]] = field(default_factory=dict)
+    reads: set[str] = field(default_factory=set)  # the names of the table that are read
 
     @classmethod
     def parse(cls, document: Document) -> SourceReading:

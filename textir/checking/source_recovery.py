@@ -29,7 +29,10 @@ _PIECE = re.compile(rf"#[^\n]*+|(?<!\S)//(?! *\w+ *[-+*/%,:)\]])[^\n]*+|{LOOSE_N
 _TARGETS = re.compile(rf"(?:^|[\]{{])\s*+((?:{LOOSE_NAME}|[\s,])++)[-+*/@]?=(?![=>])", re.MULTILINE)
 _LINE = re.compile(r"\n([ \t]*+)([^\n]*+)")
 _CONFLICT_MARKER = re.compile(r"[<=>|]{7}")
-_NAME_AFTER_BREAK = re.compile(rf"([-+*/@%=])[ \t\r]*(?:#[^\n]*)?\n\s*{LOOSE_NAME}[ \t]*\Z")
+#: A sign that ends its line, and then a name or a label, which was taken for its operand.
+_AFTER_BREAK = re.compile(
+    rf"([-+*/@%=])[ \t\r]*(?:#[^\n]*)?\n\s*(?:(\[){LOOSE_NAME}\]|{LOOSE_NAME})[ \t]*\Z"
+)
 
 
 @dataclass(slots=True)
@@ -80,8 +83,10 @@ def parse_source(text: str) -> tuple[Parsed | None, list[BrokenStatement]]:
 def _refuse_run_on(syntax: SourceSyntax, text: str) -> None:
     """A line that ends in a sign takes the next statement's first name for its operand."""
     for part in all_parts(syntax):
-        if isinstance(part, AssignmentSyntax) and text[part.start] in ",=":
-            if found := _NAME_AFTER_BREAK.search(text, max(part.start - 400, 0), part.start):
+        if isinstance(part, AssignmentSyntax):
+            above = text.rfind("\n", 0, max(text.rfind("\n", 0, part.start), 0))
+            found = _AFTER_BREAK.search(text, max(above, part.start - 400, 0), part.start)
+            if found and (found[2] or text[part.start] in ",="):
                 raise Mistake(f"expected a value after this '{found[1]}'", found.start())
 
 
@@ -112,7 +117,7 @@ def _statement_around(text: str, position: int) -> tuple[int, int] | None:
     start = statement_start(text, position)
     if start is None:
         return None
-    end = _statement_end(text, start, position)
+    end = position if text.startswith("}", position) else _statement_end(text, start, position)
     return (start, end) if text[start:end].strip() else None
 
 

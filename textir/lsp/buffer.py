@@ -17,13 +17,10 @@ from textir.checking.operators import check_nodes
 from textir.checking.places import origin_of
 from textir.checking.recovery import parse_recovering
 from textir.diagnostics import Diagnostic
-from textir.files import read_map
 from textir.grammar.document import Document, Mistake
 from textir.grammar.reading.builder import Builder
-from textir.grammar.reading.interpreter import MISSING_WEIGHT
 from textir.grammar.reading.parser import Start
 from textir.grammar.reading.syntax import GroupSyntax, Token
-from textir.ir.blob import Blob
 from textir.ir.contents import ContentsTable
 from textir.ir.declaration import Declaration
 from textir.ir.graph import Graph
@@ -35,9 +32,7 @@ from textir.ir.value_type import ValueType
 from textir.ir.walk import all_graphs, bulk_allocation, nested_nodes, roots
 from textir.layered.text import is_layered
 from textir.lsp.layer_types import layered_types
-from textir.storage.external import DataFolder
-from textir.storage.reader import Entries
-from textir.storage.weights import DRAFT_PREFIX, FOLDER, AbsentWeight, folder_weights
+from textir.lsp.neighbours import Neighbours
 
 
 def _common_length(fits: Any, limit: int) -> int:
@@ -60,9 +55,7 @@ class Buffer:
     """One open text, and as much of its model as can be read."""
 
     def __init__(self, path: Path, text: str) -> None:
-        self._path, self._folder = path, DataFolder(path)
-        self._weights = folder_weights(self._folder)
-        self._is_draft = path.parent.name.startswith(DRAFT_PREFIX)
+        self._files = Neighbours(path)
         self.reading = self.read(text)
         #: The last model that could be read, for completion while the text is broken.
         self.last_graph = self.reading.graph
@@ -85,25 +78,18 @@ class Buffer:
 
     def all_diagnostics(self, text: str) -> list[Diagnostic]:
         """Check a text as `check` does. This changes nothing, so it can run in another thread."""
-        return self.read(text).all_diagnostics(self._weights, lambda: read_map(self._path))
+        return self.read(text).all_diagnostics(self._files.weights, self._files.read_map)
 
     def read(self, text: str) -> Reading:
         """Read a whole text. This changes nothing, so it can run in another thread."""
-        reading = Reading.of(Document(text, self._path.name), self._weights, self._external)
-        reading.errors = list(filter(self._matters, reading.errors))
+        reading = Reading.of(
+            Document(text, self._files.name), self._files.weights, self._files.external
+        )
+        reading.errors = list(filter(self._files.matters, reading.errors))
         for scope in all_graphs(reading.graph) if reading.graph else ():
             # A weight that is in the text stays defined, even once nothing reads it.
             scope.initializers = dict.fromkeys(scope.initializers, True)
         return reading
-
-    def _external(self, entries: Entries, size: int) -> Blob:
-        if self._is_draft:  # `edit` has the data, and checks the references when it takes the text
-            return AbsentWeight("", size, "the data is with the model that is being edited")
-        return self._folder.resolve(entries, size)
-
-    def _matters(self, error: Diagnostic) -> bool:
-        # `textir edit` and `textir print` give a text without its weights.
-        return error.rule != MISSING_WEIGHT or self._folder.locate(FOLDER) is not None
 
     def change(self, text: str) -> None:
         vars(self).pop("types", None)
@@ -162,17 +148,19 @@ class Buffer:
         if role != "node" and last < len(items) and ends_in_item:
             return False  # a comma is missing
         syntax = GroupSyntax(start, stop + shift, [p for p in parsed[0] if type(p) is not Token])
-        document = Document(text, self._path.name)
+        document = Document(text, self._files.name)
         errors: list[Diagnostic] = []
         try:
-            builder = Builder(document, self._weights, self._external, errors.append, parsed)
+            builder = Builder(
+                document, self._files.weights, self._files.external, errors.append, parsed
+            )
             fresh: Any = builder.nodes(syntax) if role == "node" else builder.declarations(syntax)
         except Mistake:
             return False
         gone = set(items[first:last])
         self._shift(start, stop, shift, document)
         self.reading.broken += broken
-        self.reading.errors += filter(self._matters, errors)
+        self.reading.errors += filter(self._files.matters, errors)
         place = _replace_nodes if role == "node" else _replace_declarations
         items[first:last] = place(root, gone, first, fresh)
         return True

@@ -17,6 +17,7 @@ LEGEND = {
     "attribute": "property",
     "number": "number",
     "string": "string",
+    "keyword": "keyword",
 }
 _NUMBERS = {role: number for number, role in enumerate(LEGEND)}
 

@@ -11,13 +11,12 @@ from textir.analysis.statistics import describe_weight
 from textir.errors import clip, printable
 from textir.grammar.literals import spell_name
 from textir.ir.contents import opset_versions
-from textir.ir.node import Node
 from textir.ir.tensor import Tensor
 from textir.ir.value_type import ValueType
 from textir.lsp.navigation import Spot, function_at
 from textir.matching.details import attribute_text
 from textir.operators.constants import stored_value
-from textir.operators.schemas import domain_of, find_schema, schema_attributes
+from textir.operators.schemas import attributes_of, domain_of, find_schema
 
 
 class Markup(NamedTuple):
@@ -46,27 +45,29 @@ def describe(spot: Spot, types: Mapping[Tensor, ValueType], markup: Markup) -> s
             f"{function.name} {signature}  # {clip(function.doc_string, 300)}".removesuffix("  # ")
         )
     if spot.node is not None:
-        return _operator(spot, spot.node, markup)
+        opsets, domain = opset_versions(spot.root), domain_of(spot.node)
+        return operator_manual(spot.node.op, domain, opsets, spot.attribute, markup)
     assert spot.tensor is not None
     known, data = types.get(spot.tensor) or spot.tensor.value_type, stored_value(spot.tensor)
     heading = markup.block(f"{describe_type(known)} {spell_name(spot.tensor.name)}")
     return f"{heading}\n\n{describe_weight(data)}" if data else heading
 
 
-def _operator(spot: Spot, node: Node, markup: Markup) -> str | None:
-    domain = domain_of(node)
-    schema = find_schema(node.op, domain, opset_versions(spot.root).get(domain))
+def operator_manual(
+    op: str, domain: str, opsets: Mapping[str, int], attribute: str | None, markup: Markup
+) -> str | None:
+    schema = find_schema(op, domain, opsets.get(domain))
     if schema is None:
         return None
     attributes = {}
     for name, known in schema.attributes.items():
-        kind, default = (schema_attributes(node, spot.root) or {})[name]
+        kind, default = (attributes_of(op, domain, opsets.get(domain)) or {})[name]
         usually = "" if default is None else f", default {attribute_text(default)}"
         words = kind.name.lower() + usually
         attributes[name] = f"{markup.code(name)} ({words}): {' '.join(known.description.split())}"
-    if spot.attribute is not None:
-        return attributes.get(spot.attribute)
-    heading = f"{markup.bold(node.op)}, as of opset {schema.since_version}"
+    if attribute is not None:
+        return attributes.get(attribute)
+    heading = f"{markup.bold(op)}, as of opset {schema.since_version}"
     parts = [heading, inspect.cleandoc(schema.doc or "")]
     sections = {
         title: [f"{markup.code(f.name)}: {' '.join(f.description.split())}" for f in formals]

@@ -122,13 +122,13 @@ def operator_versions(domain: str) -> dict[str, int]:
 def schema_attributes(node: Node, root: Graph) -> dict[str, tuple[AttributeKind, Any]] | None:
     """Return each attribute of a node's operator with its type and default, if ONNX knows it."""
     domain = domain_of(node)
-    return _schema_attributes(
+    return attributes_of(
         node.op, domain, root.opset if not domain else opset_versions(root).get(domain)
     )
 
 
 @cache
-def _schema_attributes(
+def attributes_of(
     op: str, domain: str, version: int | None
 ) -> dict[str, tuple[AttributeKind, Any]] | None:
     schema = find_schema(op, domain, version)
@@ -155,7 +155,7 @@ def attribute_default(node: Node, name: str, root: Graph) -> Any:
 
 def attribute_defaults(op: str, version: int) -> dict[str, Any]:
     """Return each attribute of one of ONNX's own operators with its default, or None."""
-    return {name: known[1] for name, known in (_schema_attributes(op, "", version) or {}).items()}
+    return {name: known[1] for name, known in (attributes_of(op, "", version) or {}).items()}
 
 
 def is_runtime_operator(node: Node, opset: int) -> bool:

@@ -1,1 +1,1 @@
-autocmd BufRead,BufNewFile *.onnxtxt,*.onnxtext set filetype=onnxtxt
+autocmd BufRead,BufNewFile *.onnxtxt,*.onnxtext,*.onnxsrc set filetype=onnxtxt
