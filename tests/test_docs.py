@@ -41,13 +41,15 @@ def test_python(code, samples):
     assert Path("model.onnx").exists()
 
 
-@pytest.mark.parametrize(
-    ("name", "code"),
-    [(f"m.{kind}", code) for kind in ("onnxtxt", "onnxsrc") for code in blocks(kind)],
-)
-def test_text(name, code):
+@pytest.mark.parametrize("code", blocks("onnxtxt"))
+def test_text(code, name="m.onnxtxt"):
     Path(name).write_text(code, "utf-8")
     assert cli("check", name).out + cli("fmt", "--check", name).out == ""
+
+
+@pytest.mark.parametrize("code", blocks("onnxsrc"))
+def test_source_text(code):
+    test_text(code, "m.onnxsrc")
 
 
 def test_the_readme_quotes_the_sample():
