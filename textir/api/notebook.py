@@ -23,7 +23,7 @@ def graph_html(graph: Graph) -> str:
             if layers := Layers(graph):
                 table = "\n".join(map(safe, repr(layers).split("\n")))
                 parts.append(f"<details open><summary>Layers</summary><pre>{table}</pre></details>")
-            parts.append(_text(to_text(graph, layered=True).rstrip("\n").split("\n")[1:]))
+            parts.append(_text(to_text(graph, source=True).rstrip("\n").split("\n")[1:]))
     return fragment(parts)
 
 
@@ -35,4 +35,4 @@ def _text(lines: list[str]) -> str:
         shown.append(f"… {plural(len(lines) - len(shown), 'more line')}; `to_text` has all")
     is_open = " open" * (len(lines) <= _OPEN_LINES)
     text = "\n".join(shown)
-    return f"<details{is_open}><summary>Layered text</summary><pre>{text}</pre></details>"
+    return f"<details{is_open}><summary>Source text</summary><pre>{text}</pre></details>"

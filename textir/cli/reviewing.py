@@ -29,6 +29,9 @@ _REPORT_OPTIONS = (
     click.option("--names", is_flag=True, help="List what was renamed."),
     click.option("--full", is_flag=True, help="Leave nothing out of the list or the text."),
     click.option(
+        "--layered/--flat", default=None, help="Show that text instead of the source text."
+    ),
+    click.option(
         "--fail-on",
         multiple=True,
         callback=_classes,

@@ -10,12 +10,10 @@ from textir.storage.binary import fingerprint
 
 
 def history_text(graph: Graph) -> str:
-    """Return the source text. What that leaves out ends it as checksums, so no change is unseen.
-
-    The graph is used up.
-    """
-    whole, stand_ins = fingerprint(graph).hex(), StandIns(graph)
-    lines = [stand_ins.worded(Source(graph).print().text)]
+    """Return the source text. What that leaves out ends it as checksums, so no change is unseen."""
+    whole = fingerprint(graph).hex()
+    with StandIns(graph) as stand_ins:
+        lines = [stand_ins.worded(Source(graph).print().text)]
     if places := stand_ins.places:
         files = sorted({dict(entries).get("location", "") for entries in places})
         listed = ", ".join(map(quoted, files[:3])) + ", …" * (len(files) > 3)

@@ -29,6 +29,7 @@ class Options:
     format: str = "text"
     full: bool = False
     names: bool = False
+    layered: bool | None = None
     run: bool = False
     inputs: Path | None = None
     settings: tuple[str, ...] = ()
@@ -78,7 +79,8 @@ class Revision:
 
             given = read_given(self.old, options.inputs, options.settings, options.shapes)
             verdict = verify(result, given, tolerance)
-        return Report(result, self.title if titled else "", options.full, options.names, verdict)
+        title = self.title if titled else ""
+        return Report(result, title, options.full, options.names, verdict, options.layered)
 
     def patch(self, screen: Screen) -> Iterator[str]:
         """Yield a unified diff of the canonical texts."""

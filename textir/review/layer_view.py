@@ -95,7 +95,7 @@ class LayerView:
 
     def _find_calls(self, body: LayerText) -> None:
         """Where several graphs have calls, a label starts with its branch."""
-        self._branches |= _branch_names(body.scope)
+        self._branches |= branch_names(body.scope)
         calls = [
             (scope, node)
             for scope in nested(body.scope)
@@ -198,7 +198,7 @@ class LayerView:
         return lines
 
 
-def _branch_names(scope: Graph, own: str = "") -> dict[Graph, str]:
+def branch_names(scope: Graph, own: str = "") -> dict[Graph, str]:
     """A subgraph goes by its name if that tells it from its siblings, or else by its attribute."""
     found = {scope: own}
     for node in scope.nodes:
@@ -206,7 +206,7 @@ def _branch_names(scope: Graph, own: str = "") -> dict[Graph, str]:
             names = [own_name(body) for body in bodies]
             steps = names if all(names) and len(set(names)) == len(names) else body_steps(node)
             for body, step in zip(bodies, steps, strict=False):
-                found |= _branch_names(body, f"{own}.{step}".lstrip("."))
+                found |= branch_names(body, f"{own}.{step}".lstrip("."))
     return found
 
 

@@ -14,9 +14,10 @@ from textir.errors import clip, plural, printable
 from textir.grammar.display.terminal import Screen, height
 from textir.matching.changes import CATEGORIES, NAME, Change, Comparison, with_names
 from textir.review.entries import Entry, Rank, shortened
+from textir.review.forms import texts_of
 from textir.review.places import spell
 from textir.review.review import Review
-from textir.review.texts import Texts, texts_of
+from textir.review.texts import Texts
 from textir.review.weights.wording import fewer
 
 #: A report takes a screen, or one and a half if its list is long.
@@ -44,6 +45,8 @@ class Report:
     full: bool = False
     names: bool = False
     verdict: Verdict | None = None
+    #: Shows the layered text, or if False the flat one, instead of the source text.
+    layered: bool | None = None
 
     @cached_property
     def review(self) -> Review:
@@ -56,7 +59,7 @@ class Report:
     @cached_property
     def texts(self) -> Texts:
         _ = self.entries, self.data  # these need the new model's own names and notes
-        return texts_of(self.result, self.review.places, with_notes=self.full)
+        return texts_of(self.result, self.review.places, self.full, self.layered)
 
     def fails_on(self, classes: Sequence[str]) -> bool:
         """Whether one of these classes has changed, or is not known to be unchanged."""

@@ -1,29 +1,21 @@
-"""The two texts of a comparison, layered if the model has layers, and which lines show what."""
+"""The two texts of a comparison, flat or layered, and which lines show what."""
 
 from __future__ import annotations
 
 from bisect import bisect_right
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from dataclasses import replace
 
 from textir.analysis.layers.alike import only_stores
 from textir.errors import clip
-from textir.grammar.display.line_diff import LinePair, align_for_reading, hunks
+from textir.grammar.display.line_diff import LinePair, hunks
 from textir.grammar.display.terminal import Screen
-from textir.grammar.text import print_lines
 from textir.grammar.writing.lines import Line
 from textir.ir.node import Node
-from textir.ir.rewiring import drop_habits
 from textir.ir.tensor import Tensor
-from textir.ir.walk import all_constants, all_graphs, all_nodes, nested_nodes
-from textir.matching.aligned import adopt_old_names
-from textir.matching.changes import Change, Comparison, NodeOrValue, nodes_among
+from textir.matching.changes import Change, NodeOrValue, nodes_among
 from textir.review.layer_view import GRAPH, LayerText, LayerView
-from textir.review.places import Places
 from textir.review.sections import earlier_bodies, sections
 
-#: Laying out a larger model by layers would take longer than comparing it.
-_MOST_NODES = 20_000
 _MOST_READERS = 2
 
 
@@ -37,13 +29,28 @@ class Texts:
     is_layered = False
 
     def __init__(self, old: list[Line], new: list[Line], rows: list[LinePair]) -> None:
-        self.old: Sequence[str] = old
-        self.new: Sequence[str] = new
+        self.old: list[str] = [*old]
+        self.new: list[str] = [*new]
         self.rows = rows
         #: The rows at which a section starts, each with its heading.
         self.headings: list[int] = []
         self._changed: dict[Hashable, list[int]] = {}
         self._index(rows, (old, new), 0, 0)
+
+    def add_section(
+        self, title: str, rows: Sequence[LinePair], old: Sequence[str], new: Sequence[str]
+    ) -> int:
+        """Return the place of its first row, which follows the heading."""
+        self.headings.append(len(self.rows))
+        self.rows.append(LinePair(len(self.old), len(self.new), False))
+        a, b = len(self.old) + 1, len(self.new) + 1
+        self.old += [f"# {title}", *old]
+        self.new += [f"# {title}", *new]
+        self.rows += [
+            LinePair(None if i is None else a + i, None if j is None else b + j, changed)
+            for i, j, changed in rows
+        ]
+        return self.headings[-1] + 1
 
     def _index(
         self, rows: list[LinePair], texts: tuple[list[Line], list[Line]], section: int, start: int
@@ -108,22 +115,10 @@ class LayeredTexts(Texts):
         super().__init__([], [], [])
         self._views = old, new
         self._sections: dict[str, int] = {}  # by the path of a call
-        texts: tuple[list[str], list[str]] = [], []
         for number, section in enumerate(sections(old, new)):
             self._sections |= dict.fromkeys(section.paths, number)
-            self.headings.append(len(self.rows))
-            self.rows.append(LinePair(len(texts[0]), len(texts[1]), False))
-            for text in texts:
-                text.append(f"# {section.named_heading}")
-            self._index(section.rows, (section.old, section.new), number, len(self.rows))
-            a, b = map(len, texts)
-            self.rows += [
-                LinePair(None if i is None else a + i, None if j is None else b + j, changed)
-                for i, j, changed in section.rows
-            ]
-            texts[0].extend(section.old)
-            texts[1].extend(section.new)
-        self.old, self.new = texts
+            start = self.add_section(section.named_heading, section.rows, section.old, section.new)
+            self._index(section.rows, (section.old, section.new), number, start)
         with new.named_as(earlier_bodies(old, new)):
             self._names = {
                 tensor: tensor.name
@@ -182,36 +177,3 @@ class LayeredTexts(Texts):
 
 def _call_results(body: LayerText) -> Iterator[Tensor]:
     return (call.result for call in body.calls.values() if call.result)
-
-
-def _share_layers(result: Comparison, places: Places) -> None:
-    """Make the new model's nodes say where they belong as the old one's do."""
-    own, paired = places.layers[1].of, set(result.nodes.values())
-    for ours, theirs in result.nodes.items():
-        theirs.extra = ours.extra
-    for node in nested_nodes(result.new):
-        layer = places.of(node)
-        if layer and node not in paired and layer.plain != own[node].plain:
-            node.name, node.extra = "/".join(["", *layer.plain, node.op]), b""
-
-
-def texts_of(result: Comparison, places: Places, with_notes: bool) -> Texts:
-    """The new model gets the old one's names and order, so this comes after all other uses."""
-    adopt_old_names(result)
-    models = result.old, result.new
-    for constant in (constant for model in models for constant in all_constants(model)):
-        if constant.data.external and not constant.data.fault():  # its place says nothing
-            constant.data = replace(constant.data, external=())
-    for model in () if with_notes else models:
-        drop_habits(model)  # nor does a note on an encoding, for which the grammar would be loaded
-    size = max(sum(len(scope.nodes) for scope in all_graphs(model)) for model in models)
-    if places.found and places.is_old and size <= _MOST_NODES:
-        if places.layers[0].found_by != "structure":
-            _share_layers(result, places)
-        result.old.stored_as = result.new.stored_as = None
-        if (before := LayerView.of(result.old)) and (after := LayerView.of(result.new)):
-            return LayeredTexts(before, after)
-    for node in () if with_notes else (node for model in models for node in all_nodes(model)):
-        node.extra = b""
-    old, new = (print_lines(model, inline=32, canonical=True) for model in models)
-    return Texts(old, new, align_for_reading(old, new))

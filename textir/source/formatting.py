@@ -55,7 +55,11 @@ class _SourceFormatter:
             if not at or self._tokens[at - 1].end <= comment.start:
                 self._comments.setdefault(at, []).append(comment)
         #: All that formatting must keep.
-        self.said = self._words, [(self._at(c.start), c.text.rstrip()) for c in comments]
+        edges = [0, *self._comments, len(self._tokens)]
+        self.said = (
+            [self._joined(*span) for span in pairwise(edges)],
+            [c.text.rstrip() for c in comments],
+        )
 
     def _at(self, position: int) -> int:
         return bisect_left(self._starts, position)
@@ -85,12 +89,14 @@ class _SourceFormatter:
 
     def _header(self, stop: int) -> list[str]:
         """The model's header is cut into lines as the layered text's is."""
-        if not self._is_commented(0, stop):
-            with suppress(Error):
-                header = self._joined(0, stop)
-                lines = header_lines(read_document(Document(f"{header} g () => () {{}}")))
-                if " ".join(map(str.strip, lines)) == header:
-                    return lines
+        header = self._text[self._starts[0] : self._tokens[stop - 1].end]
+        with suppress(Error):
+            lines = header_lines(read_document(Document(f"{header} g () => () {{}}")))
+            versions = (
+                _SourceFormatter(f"{text} g () => () {{}}") for text in (header, "\n".join(lines))
+            )
+            if next(versions).said == next(versions).said:
+                return lines
         return self._stretch(0, stop, "")
 
     def _between(

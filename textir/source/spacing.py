@@ -26,6 +26,8 @@ def spelled(token: Token) -> str:
         return text.strip()
     if token.type not in ("TENSOR", "ELEMENTS", "NUMBERS") or any(_COMMENTED.findall(text)):
         return text
+    if "\n" in text and token.type != "NUMBERS":
+        return text  # values that were set out in rows
     head, brace, rest = text.partition("{") if token.type == "TENSOR" else ("", "", text)
     rest = _ELEMENT_GAPS.sub(lambda gap: gap[1] or (", " if gap[2] else ""), rest)
     return f"{''.join(head.split())}{brace and ' {'}{re.sub(r', }$', ',}', rest)}"

@@ -23,20 +23,28 @@ def checksum(content: object) -> str:
 
 
 class StandIns:
-    """Makes weights of the graph's external tensors that cannot be read. The graph is used up."""
+    """Within a `with`, the external tensors that cannot be read count as weights."""
 
     def __init__(self, graph: Graph) -> None:
+        self._unread = {
+            c: c.data for c in all_constants(graph) if c.data.external and c.data.fault()
+        }
         #: Where those tensors are, which their lines do not say.
-        self.places: list[Entries] = []
+        self.places: list[Entries] = [data.external for data in self._unread.values()]
         self._words: dict[str, str] = {}
-        for constant in dict.fromkeys(all_constants(graph)):
-            if (data := constant.data).external and data.fault():
-                blob = AbsentWeight(checksum(data.external), data.nbytes, f"it is {_ELSEWHERE}")
-                steady = [entry for entry in data.external if entry[0] not in _PLACE_KEYS]
-                external = (("location", _ELSEWHERE), *steady)
-                constant.data = replace(data, blob=blob, external=external)
-                self._words[blob.digest] = quote(", ".join([_ELSEWHERE, *map(" ".join, steady)]))
-                self.places.append(data.external)
+
+    def __enter__(self) -> StandIns:
+        for constant, data in self._unread.items():
+            blob = AbsentWeight(checksum(data.external), data.nbytes, f"it is {_ELSEWHERE}")
+            steady = [entry for entry in data.external if entry[0] not in _PLACE_KEYS]
+            external = (("location", _ELSEWHERE), *steady)
+            constant.data = replace(data, blob=blob, external=external)
+            self._words[blob.digest] = quote(", ".join([_ELSEWHERE, *map(" ".join, steady)]))
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        for constant, data in self._unread.items():
+            constant.data = data
 
     def worded(self, text: str) -> str:
         """Return the graph's source text with words for the hashes that nobody knows."""

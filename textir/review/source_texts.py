@@ -1,0 +1,195 @@
+"""Two source texts side by side: each layer against itself, whatever its function is called."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+from textir.analysis.keyed import grouped
+from textir.analysis.layers.alike import only_stores
+from textir.errors import clip
+from textir.grammar.display.line_diff import LinePair, align_for_reading
+from textir.grammar.literals import STRING, unquote
+from textir.grammar.writing.lines import Line
+from textir.ir.node import Node
+from textir.ir.tensor import Tensor
+from textir.matching.changes import Change, NodeOrValue
+from textir.review.sections import Section
+from textir.review.source_lines import MAIN, SourceBody, SourceVersion, Spot, unrolled
+from textir.review.texts import Texts
+
+_NAME = rf"{STRING}|[\w.{{}}+-]+"
+_STATEMENT = re.compile(rf" +(?:\[(?P<label>{_NAME})\] )?(?P<target>{_NAME})(?:[{{,][^=]*)? = ")
+_ROW = re.compile(rf'({STRING}|[^ "]+) = ')
+_CALLEE = re.compile(rf"{STRING}|(\w+)(?= [(<])")
+_NUMBER = re.compile(r"\d+|\{\w+(?:[-+]\d+|\.\.\d+)?\}")
+#: How many nodes below a size or a constant are looked at for the statements that show it.
+_MOST_BELOW = 64
+
+
+def _line(text: str, kind: str, name: str = "") -> Line:
+    line = Line(text)
+    line.role, line.kind, line.name, line.note = "", kind, name, ""
+    return line
+
+
+def _statements(texts: Iterable[str]) -> list[Line]:
+    lines, is_signature = [], True
+    for text in texts:
+        is_signature &= text != "{"
+        if is_signature:
+            lines.append(_line(text, "header" if text.startswith("<") else "signature"))
+        elif found := _STATEMENT.match(text):
+            kind = "call" if found["label"] else "statement"
+            lines.append(_line(text, kind, unquote(found["label"] or found["target"])))
+        else:
+            lines.append(_line(text, "loop" if text.lstrip().startswith("for ") else ""))
+    return lines
+
+
+def _table(texts: Iterable[str]) -> list[Line]:
+    found = ((text, _ROW.search(text)) for text in texts)
+    return [_line(text, "weight", unquote(row[1]) if row else "") for text, row in found]
+
+
+def _kinds(old: SourceVersion, new: SourceVersion) -> list[dict[str, str]]:
+    """Give one name to all the functions, old and new, that have a layer in common."""
+    families: dict[tuple[int, str], set[tuple[int, str]]] = {}
+    for path in old.bodies.keys() & new.bodies.keys():
+        pair = (0, old.bodies[path].function), (1, new.bodies[path].function)
+        family = families.get(pair[0], {pair[0]}) | families.get(pair[1], {pair[1]})
+        families.update(dict.fromkeys(family, family))
+    names: list[dict[str, str]] = [{}, {}]
+    for (side, name), family in families.items():
+        names[side][name] = min((len(other), other) for _, other in family)[1]
+    return names
+
+
+def _sections(old: SourceVersion, new: SourceVersion) -> list[Section]:
+    kinds = _kinds(old, new)
+
+    def by_kind(body: SourceBody | None, side: int) -> list[str]:
+        lines = body.lines if body else ()
+        return [_CALLEE.sub(lambda found: kinds[side].get(found[1], found[0]), x) for x in lines]
+
+    # A layer that came or went is compared with its kind, if the other model has that.
+    of_kind = [
+        {kinds[side].get(b.function, b.function): b for b in reversed(version.bodies.values())}
+        for side, version in enumerate((old, new))
+    ]
+
+    def bodies(path: str) -> tuple[SourceBody | None, SourceBody | None]:
+        was, now = old.bodies.get(path), new.bodies.get(path)
+        if was is None and now:
+            was = of_kind[0].get(kinds[1].get(now.function, now.function))
+        elif was and now is None:
+            now = of_kind[1].get(kinds[0].get(was.function, was.function))
+        return was, now
+
+    groups: dict[object, Section] = {}
+    pairs = grouped(old.bodies | new.bodies, bodies).items()
+    for (was, now), paths in sorted(pairs, key=lambda pair: -len(pair[1])):
+        side, body = (1, now) if now else (0, was)
+        assert body
+        name, texts = (
+            kinds[side].get(body.function, body.function),
+            (by_kind(was, 0), by_kind(now, 1)),
+        )
+        # One layer that differs breaks its loop in three, which is no change of the caller's.
+        ways = [[*map(_statements, way)] for way in (texts, map(unrolled, texts))]
+        found = [Section([name], paths, align_for_reading(a, b), a, b) for a, b in ways]
+        section = min(found, key=lambda each: len(each.changed))
+        same = groups.setdefault((name == MAIN, section.change or name), section)
+        if same is not section:
+            same.paths += paths
+            same.functions += [name] * (name not in same.functions)
+    return sorted(groups.values(), key=lambda each: (each.functions == [MAIN], -len(each.paths)))
+
+
+class SourceTexts(Texts):
+    """The functions, the graph and the table; then the `flat` lines of what those do not show."""
+
+    is_layered = True
+
+    def __init__(
+        self,
+        versions: Sequence[SourceVersion],
+        changes: Iterable[Change],
+        flat: Callable[[], Texts],
+    ) -> None:
+        super().__init__([], [], [])
+        self._versions = old, new = versions
+        self._sections: dict[str, int] = {}
+        self._lines: dict[tuple[int, int], list[tuple[int, Line]]] = {}
+        for section in _sections(old, new):
+            self._sections |= dict.fromkeys(section.paths, len(self.headings))
+            self._add(section.named_heading, section.rows, section.old, section.new)
+        self._weights: dict[tuple[int, str], int] = {}
+        if old.table or new.table:
+            before, after = _table(old.table), _table(new.table)
+            self._add("the weights", align_for_reading(before, after), before, after)
+            for side in (0, 1):
+                changed = self._lines.get((side, len(self.headings) - 1), ())
+                self._weights |= {(side, line.name): row for row, line in changed}
+        self._flat_rows: dict[Change, list[int]] = {}
+        if unseen := [c for c in changes if (c.old or c.new) and not self.rows_of(c)]:
+            self._add_flat(unseen, flat())
+
+    def _add(self, title: str, rows: list[LinePair], old: list[Line], new: list[Line]) -> None:
+        number, start = len(self.headings), self.add_section(title, rows, old, new)
+        for index, row in enumerate(rows, start):
+            for side, (lines, at) in enumerate(((old, row.old), (new, row.new))):
+                if row.changed and at is not None:
+                    self._lines.setdefault((side, number), []).append((index, lines[at]))
+
+    def _add_flat(self, changes: list[Change], flat: Texts) -> None:
+        found = {change: flat.rows_of(change) for change in changes}
+        if wanted := sorted({row for rows in found.values() for row in rows}):
+            rows = [flat.rows[row] for row in wanted]
+            title = "what the source text leaves out, in the flat text"
+            start = self.add_section(title, rows, flat.old, flat.new)
+            places = {row: index for index, row in enumerate(wanted, start)}
+            self._flat_rows = {c: [places[row] for row in rows] for c, rows in found.items()}
+
+    def rows_of(self, change: Change) -> list[int]:
+        return self._flat_rows.get(change) or super().rows_of(change)
+
+    def _rows(self, side: int, item: NodeOrValue) -> list[int]:
+        version = self._versions[side]
+        if isinstance(item, Node) and item in version.spots:
+            spots = reversed(version.spots[item])
+            return next(filter(None, (self._rows_at(side, spot) for spot in spots)), [])
+        tensors = [item] if isinstance(item, Tensor) else item.outputs
+        names = (version.weights.get(tensor, tensor.name) for tensor in tensors)
+        found = [self._weights[side, name] for name in names if (side, name) in self._weights]
+        if isinstance(item, Tensor) and item in version.ends:
+            changed = self._lines.get((side, self._sections[MAIN]), ())
+            return found + [row for row, line in changed if line.kind == "signature"]
+        if found or (isinstance(item, Tensor) and item.producer in version.spots):
+            return found
+        return [row for reader in self._below(version, tensors) for row in self._rows(side, reader)]
+
+    @staticmethod
+    def _below(version: SourceVersion, tensors: Iterable[Tensor]) -> Iterator[Node]:
+        """A size or a small constant is written where it is read."""
+        waiting = [reader for tensor in tensors for reader in tensor.readers]
+        for count, node in enumerate(waiting):
+            if count == _MOST_BELOW:
+                return
+            if node in version.spots and not only_stores(node):
+                yield node
+            else:
+                waiting += (reader for tensor in node.outputs for reader in tensor.readers)
+
+    def _rows_at(self, side: int, spot: Spot) -> list[int]:
+        """A name may be bound again, so several statements can answer to one."""
+        changed = self._lines.get((side, self._sections.get(spot.path, -1)), ())
+        name = _NUMBER.sub("0", spot.name)
+        named = (row for row, line in changed if not name or _NUMBER.sub("0", line.name) == name)
+        return [*named] or [row for row, line in changed if spot.is_call and line.kind == "loop"]
+
+    def names(self, change: Change, values: Sequence[Tensor]) -> list[str]:
+        known = ([v.weights.get(t) or v.names.get(t) for v in self._versions] for t in values)
+        names = [clip(a or b or t.name, 60) for t, (a, b) in zip(values, known, strict=True)]
+        is_clear = len(set(names)) == len({id(tensor) for tensor in values})
+        return names if is_clear else super().names(change, values)
