@@ -163,9 +163,13 @@ def test_what_is_cut_is_counted():
 def test_the_list_and_the_text_use_the_same_names():
     text = "g (float[2] x) => (float[2] y) { a = Neg (x) b = Abs (a) c = Tanh (b) y = Sub (c, b) }"
     new = disguise(model(text.replace("(c, b)", "(c, a)")), random.Random(0))
-    lines = report(model(text), new)
+    lines = report(model(text), new, layered=False)
     assert listed(lines) == ["~ y: Sub input 2: b → a"]
     assert "+   y = Sub (c, a)" in lines
+    lines = report(model(text), new)
+    was, now = listed(lines)[0].removeprefix("~ y: Sub input 2: ").split(" → ")
+    assert any(line.startswith("-") and line.endswith(f" - {was}") for line in lines)
+    assert any(line.startswith("+") and line.endswith(f" - {now}") for line in lines)
 
 
 def test_a_note_goes_before_code_does():

@@ -67,9 +67,27 @@ def test_a_size_that_changed_is_shown_where_it_is_read():
     assert before[1:].replace("4", "2") == after[1:]
 
 
+def test_a_long_attribute_is_shown_in_the_table():
+    text = "g (float[1,40] x) => (float[1,40] y) { y = ai.onnx.ml.Scaler <scale = [%s]> (x) }"
+    text = '<ir_version: 10, opset_import: ["" : 18, "ai.onnx.ml" : 1]>' + text
+    old, new = (textir.parse(text % ", ".join([last] + ["1.0"] * 39)) for last in ("2.0", "3.0"))
+    heading, _, after = changed(shown(old, new))
+    assert heading == "# the weights"
+    assert "{3.0, 1.0" in after
+
+
+def test_a_branchs_result_keeps_the_name_of_the_output():
+    text = """g (bool c, float[2] x) => (float[2] y) { y = If (c) <
+      then_branch = a () => (float[2] y) { y = Relu (x) },
+      else_branch = b () => (float[2] y) { y = Abs (x) }> }"""
+    for option in ([], ["--flat"]):
+        lines = changed(shown(model(text), model(text.replace("Abs", "Exp")), "--full", *option))
+        assert [line for line in lines if line[0] != "#"] == ["- y = Abs (x)", "+ y = Exp (x)"]
+
+
 def test_names_and_notes_are_still_reported():
     new = model(CHAIN.replace("[second]", "[other]").replace("Relu (x)", "Tanh (x)"))
-    new.nodes[2].doc_string = "a note of mine"
+    new.doc_string = "a note of mine"
     shown(model(CHAIN), new)
     said = cli("diff", "old.onnx", "new.onnx", "--full", "--names", status=1).out
     assert "renamed second → other" in said

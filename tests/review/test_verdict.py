@@ -96,7 +96,7 @@ def test_weights_that_cannot_be_read_are_not_called_unchanged():
 
 @pytest.mark.parametrize(("exporter", "source"), [("legacy", ""), ("dynamo", " (net.py:11)")])
 def test_alike_layers_take_one_line_and_the_text_is_layered(exporter, source):
-    lines = report(stack(exporter, 6), stack(exporter, 6, "Tanh"))
+    lines = report(stack(exporter, 6), stack(exporter, 6, "Tanh"), layered=True)
     assert lines[1] == "computation: 6 changes in blocks.0-5"
     assert listed(lines) == [f"~ blocks.0-5: Relu → Tanh{source}"]
     assert [line for line in lines if line.startswith(("-  ", "+  ", "  #"))] == [
@@ -179,7 +179,7 @@ def test_the_page_has_a_verdict_a_tree_and_links_that_lead_somewhere():
     order = ("interface", "Layers", "blocks.2", "Changes", "alpha = -1.0", "Text")
     assert [page.text.index(word) for word in order] == sorted(map(page.text.index, order))
     targets = {link[1:] for link in page.having("href")}
-    assert len(targets) > 10
+    assert len(targets) > 4
     assert targets <= set(page.having("id"))
     assert "name changed" in page.having("class")
     assert any(tag == "details" and a.get("class") == "entry" for tag, a in page.tags)

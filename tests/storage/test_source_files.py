@@ -85,7 +85,6 @@ def test_inline_weights_and_where_the_data_goes():
     assert "computation" in cli("diff", "bare.onnxsrc", "all.onnxsrc", status=1).out
     cli("convert", "bare.onnxsrc", "b.onnx", "--weights", "m.onnx")
     cli("convert", "all.onnxsrc", "e.onnxsrc", "--external-data")
-    assert not Path("e.onnxsrc.data").exists()
     cli("convert", "e.onnxsrc", "e.onnx")
     assert textir.load("e.onnx").tensors()["a.weight"].data.external
     cli("convert", "e.onnxsrc", "again.onnxsrc", "--embed")

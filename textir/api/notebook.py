@@ -8,8 +8,10 @@ from html import escape
 from textir.api.layering import Layers
 from textir.errors import Error, plural
 from textir.files import to_text
+from textir.grammar.display.line_diff import split_lines
 from textir.grammar.display.markup import fragment, highlighted, safe
 from textir.ir.graph import Graph
+from textir.source.stand_ins import StandIns
 
 #: A notebook keeps every output in its file, and shows one at each look.
 _MOST_NODES, _MOST_LINES, _LONGEST = 20_000, 600, 400
@@ -23,7 +25,9 @@ def graph_html(graph: Graph) -> str:
             if layers := Layers(graph):
                 table = "\n".join(map(safe, repr(layers).split("\n")))
                 parts.append(f"<details open><summary>Layers</summary><pre>{table}</pre></details>")
-            parts.append(_text(to_text(graph, source=True).rstrip("\n").split("\n")[1:]))
+            with StandIns(twin := graph.copy()) as stand_ins:
+                lines = split_lines(stand_ins.worded(to_text(twin, source=True)))
+            parts.append(_text([line for line in lines if not line.startswith("#: textir")]))
     return fragment(parts)
 
 

@@ -31,7 +31,8 @@ def adopt_old_names(result: Comparison) -> None:
     new = result.new
     ends = {*new.inputs, *new.outputs}
     names = {b: a.name for a, b in (result.results | result.values).items() if b not in ends}
-    reserved = {tensor.name for tensor in ends}
+    # A branch's result may have the name of an output, if it had that in the old model.
+    reserved = {t.name for t in ends} - {t.name for t in (*result.old.inputs, *result.old.outputs)}
     for root in roots(new):
         tensors = all_values(root)
         claimed = {names[tensor] for tensor in tensors if tensor in names}

@@ -63,6 +63,8 @@ class SourceVersion:
         #: The statements around each node that is shown, outermost first.
         self.spots: dict[Node, tuple[Spot, ...]] = {}
         self.ends = {*model.inputs, *model.outputs}
+        #: Those whose name means nothing else in the graph, or in their layer.
+        self.clear_in_graph, self.clear_in_layer = _bound_once(self.names), set[Tensor]()
         self._seen: Counter[str] = Counter()
         self._branches = {g: name for r in roots(model) for g, name in branch_names(r).items()}
         for root in plan.roots:
@@ -72,9 +74,13 @@ class SourceVersion:
                 self.bodies[path] = SourceBody(path, next(parts))
             self._visit(plan.trees[root], path, ())
         self.table = next(parts, ())[1:-1]
+        #: The lines of the table that hold a node's long attributes, by their names.
+        self.attributes: dict[Node, dict[str, str]] = {}
         for name, use in writer.weights.holders().items():
             if use.holder is not None:
                 self.weights.setdefault(use.holder, name)
+            elif use.reader is not None:
+                self.attributes.setdefault(use.reader, {})[str(use.slot)] = name
         for tensor, holder in plan.stored.holder.items():
             if holder in self.weights:
                 self.weights.setdefault(tensor, self.weights[holder])
@@ -94,8 +100,10 @@ class SourceVersion:
         plan = self._writer.plan
         if function := self._of_run.get(run):
             self.bodies[path] = self._functions[function]
-            for (place, slot), name in function.names.items():
-                self.names[run.body[place].outputs[slot]] = name
+            own = {run.body[at].outputs[slot]: name for (at, slot), name in function.names.items()}
+            self.names |= own
+            self.clear_in_graph -= own.keys()
+            self.clear_in_layer |= _bound_once(own)
         for item in run.body:
             if isinstance(item, Run):
                 label = plan.label(item, run)
@@ -116,6 +124,11 @@ class SourceVersion:
                 return ""
             node = reader
         return self.names[node.outputs[0]] if node.outputs else ""
+
+
+def _bound_once(names: dict[Tensor, str]) -> set[Tensor]:
+    counts = Counter(names.values())
+    return {tensor for tensor, name in names.items() if counts[name] == 1}
 
 
 def _top_level(text: str) -> Iterator[tuple[str, ...]]:

@@ -13,7 +13,7 @@ from textir.grammar.literals import STRING, unquote
 from textir.grammar.writing.lines import Line
 from textir.ir.node import Node
 from textir.ir.tensor import Tensor
-from textir.matching.changes import Change, NodeOrValue
+from textir.matching.changes import Change, NodeOrValue, nodes_among
 from textir.review.sections import Section
 from textir.review.source_lines import MAIN, SourceBody, SourceVersion, Spot, unrolled
 from textir.review.texts import Texts
@@ -109,15 +109,15 @@ def _sections(old: SourceVersion, new: SourceVersion) -> list[Section]:
 class SourceTexts(Texts):
     """The functions, the graph and the table; then the `flat` lines of what those do not show."""
 
-    is_layered = True
-
     def __init__(
         self,
         versions: Sequence[SourceVersion],
         changes: Iterable[Change],
         flat: Callable[[], Texts],
+        is_layered: bool,
     ) -> None:
         super().__init__([], [], [])
+        self.is_layered = is_layered  # whether the list says which layer a change is in
         self._versions = old, new = versions
         self._sections: dict[str, int] = {}
         self._lines: dict[tuple[int, int], list[tuple[int, Line]]] = {}
@@ -152,7 +152,13 @@ class SourceTexts(Texts):
             self._flat_rows = {c: [places[row] for row in rows] for c, rows in found.items()}
 
     def rows_of(self, change: Change) -> list[int]:
-        return self._flat_rows.get(change) or super().rows_of(change)
+        found = self._flat_rows.get(change) or super().rows_of(change)
+        for side, items in enumerate((change.old, change.new)):
+            for node in nodes_among(items):
+                held = self._versions[side].attributes.get(node, {}).items()
+                names = (name for attribute, name in held if f"{attribute}:" in change.text)
+                found = found + self._table_rows(side, names)
+        return sorted(set(found))
 
     def _rows(self, side: int, item: NodeOrValue) -> list[int]:
         version = self._versions[side]
@@ -160,14 +166,16 @@ class SourceTexts(Texts):
             spots = reversed(version.spots[item])
             return next(filter(None, (self._rows_at(side, spot) for spot in spots)), [])
         tensors = [item] if isinstance(item, Tensor) else item.outputs
-        names = (version.weights.get(tensor, tensor.name) for tensor in tensors)
-        found = [self._weights[side, name] for name in names if (side, name) in self._weights]
+        found = self._table_rows(side, (version.weights.get(t, t.name) for t in tensors))
         if isinstance(item, Tensor) and item in version.ends:
             changed = self._lines.get((side, self._sections[MAIN]), ())
             return found + [row for row, line in changed if line.kind == "signature"]
         if found or (isinstance(item, Tensor) and item.producer in version.spots):
             return found
         return [row for reader in self._below(version, tensors) for row in self._rows(side, reader)]
+
+    def _table_rows(self, side: int, names: Iterable[str]) -> list[int]:
+        return [self._weights[side, name] for name in names if (side, name) in self._weights]
 
     @staticmethod
     def _below(version: SourceVersion, tensors: Iterable[Tensor]) -> Iterator[Node]:
@@ -189,7 +197,16 @@ class SourceTexts(Texts):
         return [*named] or [row for row, line in changed if spot.is_call and line.kind == "loop"]
 
     def names(self, change: Change, values: Sequence[Tensor]) -> list[str]:
-        known = ([v.weights.get(t) or v.names.get(t) for v in self._versions] for t in values)
-        names = [clip(a or b or t.name, 60) for t, (a, b) in zip(values, known, strict=True)]
+        """A value keeps its own name where that of the text would not tell which is meant."""
+        names = [clip(self._name(tensor), 60) for tensor in values]
         is_clear = len(set(names)) == len({id(tensor) for tensor in values})
         return names if is_clear else super().names(change, values)
+
+    def _name(self, tensor: Tensor) -> str:
+        for version in self._versions:
+            if tensor in version.weights:
+                return version.weights[tensor]
+            is_placed = self.is_layered and tensor in version.clear_in_layer
+            if is_placed or tensor in version.clear_in_graph:
+                return version.names[tensor]
+        return tensor.name
