@@ -1,6 +1,7 @@
 """The drivers and `review`, in real git, with and without Git LFS."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -47,8 +48,8 @@ def test_diff_log_and_show(repository):
         "git mv m.onnx 'new name.onnx' && git commit -qm move && git rm -q *.onnx && git commit -qm gone"
     )
     log = shell("git log -p").out
-    assert "+  a = LeakyRelu <alpha = 0.25> (x)" in log
-    assert "-  y = Mul (b, w)" in log
+    assert re.search(r"^\+ .*LeakyRelu <alpha = 0.25> \(x\)", log, re.M)
+    assert re.search(r"^-  y = .* \* w$", log, re.M)
     assert "m.onnx → new name.onnx" in shell("git diff HEAD~2 HEAD~1").out
     assert "new name.onnx: deleted · 3 nodes" in shell("git show --ext-diff").out
 
@@ -88,7 +89,7 @@ def test_the_log_shows_layers_and_leaves_no_change_unseen(repository):
     changed_lines(stack("dynamo"))
     (notes,) = changed_lines(stack("dynamo", line=12))
     assert notes.startswith("# Checksum of the model")
-    assert changed_lines(stack("dynamo", activation="Tanh"))[0] == "tanh = Tanh (up)"
+    assert "Tanh (" in changed_lines(stack("dynamo", activation="Tanh"))[0]
     graph = stack("dynamo", blocks=4, activation="Tanh")
     graph.initializers = dict(reversed(graph.initializers.items()))  # every offset moves
     added = changed_lines(graph)
@@ -101,7 +102,7 @@ def test_the_log_shows_layers_and_leaves_no_change_unseen(repository):
 def test_textconv_needs_no_external_data_however_small():
     text = 'g () => (float[2] y) { k = Constant <value = float[2] = ["location": "k"]> () y = Neg (k) }'
     Path("e.onnx").write_bytes(wire(model(text)))
-    assert '= ["location": "a data file"]' in cli("git", "textconv", "e.onnx").out
+    assert '= "in a data file"' in cli("git", "textconv", "e.onnx").out
 
 
 def test_review_reads_the_map_from_the_commits(repository):

@@ -55,6 +55,7 @@ def merge_lines(
     ours: Sequence[Line],
     theirs: Sequence[Line],
     disputed: Container[str] = (),
+    *,
     settle: Callable[[str, str, str], str | None] = lambda *versions: None,
 ) -> tuple[list[str], int]:
     """Return the joined lines, with markers around each conflict, and the number of those.

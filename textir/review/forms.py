@@ -61,8 +61,9 @@ def texts_of(result: Comparison, places: Places, with_notes: bool, layered: bool
     if layered is None:
         is_stored = all(map(stored_source, models))
         if len(versions := [v for m in models if (v := SourceVersion.of(m, is_stored))]) == 2:
-            changes = (c for c in result.changes if with_notes or c.category != "cosmetic")
-            return SourceTexts(versions, changes, lambda: shown or flat(), has_layers)
+            return SourceTexts(
+                versions, result.changes, lambda: shown or flat(), has_layers, with_notes
+            )
     result.old.stored_as = result.new.stored_as = None
     if has_layers and (before := LayerView.of(result.old)) and (after := LayerView.of(result.new)):
         return LayeredTexts(before, after)

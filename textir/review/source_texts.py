@@ -17,6 +17,7 @@ from textir.matching.changes import Change, NodeOrValue, nodes_among
 from textir.review.sections import Section
 from textir.review.source_lines import MAIN, SourceBody, SourceVersion, Spot, unrolled
 from textir.review.texts import Texts
+from textir.source.stand_ins import checksum
 
 _NAME = rf"{STRING}|[\w.{{}}+-]+"
 _STATEMENT = re.compile(rf" +(?:\[(?P<label>{_NAME})\] )?(?P<target>{_NAME})(?:[{{,][^=]*)? = ")
@@ -25,6 +26,7 @@ _CALLEE = re.compile(rf"{STRING}|(\w+)(?= [(<])")
 _NUMBER = re.compile(r"\d+|\{\w+(?:[-+]\d+|\.\.\d+)?\}")
 #: How many nodes below a size or a constant are looked at for the statements that show it.
 _MOST_BELOW = 64
+_LONGEST_ROW = 1000
 
 
 def _line(text: str, kind: str, name: str = "") -> Line:
@@ -47,8 +49,15 @@ def _statements(texts: Iterable[str]) -> list[Line]:
     return lines
 
 
-def _table(texts: Iterable[str]) -> list[Line]:
-    found = ((text, _ROW.search(text)) for text in texts)
+def _shortened(row: str) -> str:
+    """A forest's array would fill the screen. Its checksum still tells whether it changed."""
+    if len(row) <= _LONGEST_ROW:
+        return row
+    return f"{row[:80].rpartition(', ')[0] or row[:80]}, …}}  # checksum {checksum(row)[:12]}"
+
+
+def _table(texts: Iterable[str], full: bool) -> list[Line]:
+    found = ((text if full else _shortened(text), _ROW.search(text)) for text in texts)
     return [_line(text, "weight", unquote(row[1]) if row else "") for text, row in found]
 
 
@@ -115,6 +124,7 @@ class SourceTexts(Texts):
         changes: Iterable[Change],
         flat: Callable[[], Texts],
         is_layered: bool,
+        full: bool,
     ) -> None:
         super().__init__([], [], [])
         self.is_layered = is_layered  # whether the list says which layer a change is in
@@ -126,13 +136,14 @@ class SourceTexts(Texts):
             self._add(section.named_heading, section.rows, section.old, section.new)
         self._weights: dict[tuple[int, str], int] = {}
         if old.table or new.table:
-            before, after = _table(old.table), _table(new.table)
+            before, after = _table(old.table, full), _table(new.table, full)
             self._add("the weights", align_for_reading(before, after), before, after)
             for side in (0, 1):
                 changed = self._lines.get((side, len(self.headings) - 1), ())
                 self._weights |= {(side, line.name): row for row, line in changed}
         self._flat_rows: dict[Change, list[int]] = {}
-        if unseen := [c for c in changes if (c.old or c.new) and not self.rows_of(c)]:
+        listed = (c for c in changes if (c.old or c.new) and (full or c.category != "cosmetic"))
+        if unseen := [change for change in listed if not self.rows_of(change)]:
             self._add_flat(unseen, flat())
 
     def _add(self, title: str, rows: list[LinePair], old: list[Line], new: list[Line]) -> None:
