@@ -93,10 +93,10 @@ def test_the_log_shows_layers_and_leaves_no_change_unseen(repository):
     graph = stack("dynamo", blocks=4, activation="Tanh")
     graph.initializers = dict(reversed(graph.initializers.items()))  # every offset moves
     added = changed_lines(graph)
-    assert [line for line in added if "location" in line and "blocks.1" in line] == []
-    assert 'float[16,32] "blocks.3.up.weight" = ["location": "a data file"],' in added
+    assert [line for line in added if "blocks.1" in line] == []
+    assert 'float[16,32] blocks.3.up.weight = "in a data file"' in added
     assert any("places in them" in line for line in added)
-    assert "layers.Block (blocks_2" in shell("git blame HEAD -- s.onnx").out
+    assert "for i in 0..3" in shell("git blame HEAD -- s.onnx").out
 
 
 def test_textconv_needs_no_external_data_however_small():

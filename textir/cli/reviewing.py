@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from textir.cli.group import FILE, cli, console, scratch, weights_option
-from textir.repl.shared_options import INPUTS_HELP, shape_option
+from textir.repl.shared_options import INPUTS_HELP, form_option, shape_option
 
 _CLASSES = ("interface", "computation", "weights", "cosmetic", "outputs")
 
@@ -28,9 +28,7 @@ _REPORT_OPTIONS = (
     ),
     click.option("--names", is_flag=True, help="List what was renamed."),
     click.option("--full", is_flag=True, help="Leave nothing out of the list or the text."),
-    click.option(
-        "--layered/--flat", default=None, help="Show that text instead of the source text."
-    ),
+    form_option,
     click.option(
         "--fail-on",
         multiple=True,
@@ -67,6 +65,7 @@ def _report(revisions: Any, several: bool, output: Path | None, **options: Any) 
     from textir.storage.atomic import write_file
 
     terminal = console()
+    options["layered"] = {"layered": True, "flat": False}.get(options.pop("form"))
     with terminal.working("compare"):
         screen = Screen() if output else terminal.screen
         lines, differs = render(revisions, Options(**options), screen, several)
