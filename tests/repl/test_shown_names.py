@@ -181,6 +181,17 @@ def test_a_shown_value_can_be_excluded():
     assert [node.op for node in textir.fold(graph, exclude=["k"]).nodes] == ["Neg", "Mul"]
 
 
+def test_a_long_attribute_stands_for_its_node():
+    listed = ", ".join(f"{number}.5" for number in range(200))
+    node = f"y = ai.onnx.ml.Scaler <offset = [{listed}], scale = [1.0]> (x)"
+    header = '<ir_version: 10, opset_import: ["" : 18, "ai.onnx.ml" : 1]>'
+    graph = textir.parse(f"{header} g (float[200] x) => (float[200] y) {{ {node} }}")
+    (name,) = shown.in_text(textir.to_text(graph, source=True)) - {"x", "y"}
+    assert Index(graph).one(name).item is graph.nodes[0]
+    with pytest.raises(textir.Error, match="is an attribute"):
+        textir.put(graph, f"z = {name} * 2")
+
+
 def test_a_layer_within_a_function_is_no_value():
     graph = textir.import_onnx(Masked("legacy", form="calls").proto())
     with pytest.raises(textir.Error, match="means a layer"):

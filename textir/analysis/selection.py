@@ -213,7 +213,8 @@ class Index:
             layers = meanings[0] if meanings else self.shown_names.layers(name, self._whole.tree)
             values = results_of(layers, self.graph) if layers else self.shown_names.results(name)
         homes = {each.item: each for each in self.everything} if values else {}
-        return [homes[tensor] for tensor in values if tensor in homes]
+        homes |= {x: Found(x.graph, x) for x in values if isinstance(x, Node) and x.graph}
+        return [homes[item] for item in values if item in homes]
 
     def _spelled_otherwise(self, name: str) -> list[Found]:
         """Read an own name that is cut short, stands for several, or follows its function's."""

@@ -64,7 +64,8 @@ class ShownCall(NamedTuple):
 class TextNames:
     """What one text calls the model's values and layers."""
 
-    values: list[Naming[Tensor]] = field(default_factory=list)
+    #: A line of the table that is a long attribute stands for its node.
+    values: list[Naming[Tensor | Node]] = field(default_factory=list)
     calls: list[Naming[ShownCall]] = field(default_factory=list)
 
 
@@ -83,7 +84,7 @@ class ShownNames:
                     self._made.append(make())
             yield self._made[place]
 
-    def _meant(self, name: str, in_full: bool) -> tuple[list[Tensor], list[ShownCall]]:
+    def _meant(self, name: str, in_full: bool) -> tuple[list[Tensor | Node], list[ShownCall]]:
         for text in self.texts() if _MADE_UP.fullmatch(name) else ():
             for is_full in (True,) if in_full else (True, False):
                 values = {x.meaning: None for x in text.values if x.is_called(name, is_full)}
@@ -93,7 +94,7 @@ class ShownNames:
                     return list(values), calls
         return [], []
 
-    def values(self, name: str, in_full: bool = False) -> list[Tensor]:
+    def values(self, name: str, in_full: bool = False) -> Sequence[Tensor | Node]:
         return self._meant(name, in_full)[0]
 
     def starting_with(self, start: str) -> dict[str, str]:

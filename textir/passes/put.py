@@ -115,6 +115,9 @@ def _value(index: Index, name: Reference, span: Spanned, around: Sequence[Graph]
     with _at(span):
         named = {x.scope: x for x in index.values_named(name) or index.one_per_branch(name)}
         found = next((named[s] for s in reversed(around) if s in named), None) or index.one(name)
+        is_shown_node = isinstance(found.item, Node) and index.shown(name)
+        if is_shown_node and index.shown_names.values(name):
+            raise Error(f"{quoted(name)} is an attribute, not a value; `set` changes it")
         if len(found.values) != 1:
             raise Error(f"{quoted(found.item.name)} has several outputs; name one of them")
     return Found(found.scope, found.values[0])

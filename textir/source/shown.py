@@ -81,8 +81,8 @@ def _in_source(graph: Graph) -> TextNames:
     for tensor, name in writer.names.items():
         names.values.append(Naming(name, tensor, "", homes.get(tensor, graph.name)))
     for name, use in writer.weights.holders().items():
-        if use.holder is not None:
-            names.values.append(Naming(name, use.holder, "", graph.name))
+        if (held := use.reader if use.holder is None else use.holder) is not None:
+            names.values.append(Naming(name, held, "", graph.name))
     functions = {run: function for function in writer.functions for run in function.runs}
     for run in (*writer.plan.trees.values(), *functions):
         labels = writer.weights.prefixes[run]
