@@ -13,7 +13,7 @@ from textir.lsp.hover import Markup
 from textir.lsp.symbols import Symbol, TextRange
 
 
-class Choice(NamedTuple):
+class Offer(NamedTuple):
     """A completion, as it is spelled in the text."""
 
     text: str
@@ -21,11 +21,11 @@ class Choice(NamedTuple):
     detail: str = ""
 
 
-class Choices(NamedTuple):
+class Offers(NamedTuple):
     """The completions that take the place of what has been typed."""
 
     typed: str
-    listed: list[Choice]
+    listed: list[Offer]
 
 
 class OpenText(Protocol):
@@ -46,7 +46,7 @@ class OpenText(Protocol):
 
     def hints(self, start: int, end: int) -> Iterable[tuple[int, str]]: ...
 
-    def choices(self, offset: int) -> Choices: ...
+    def choices(self, offset: int) -> Offers: ...
 
     def definitions(self, offset: int) -> list[Token]: ...
 

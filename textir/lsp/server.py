@@ -31,7 +31,7 @@ from textir.lsp.standard_text import StandardText
 #: How long the text must rest before the slow checks start.
 _PAUSE_SECONDS = 0.4
 _MOST_COMPLETIONS = 500
-_CONTENT_MODIFIED, _REQUEST_FAILED = -32801, -32803
+_REQUEST_FAILED = -32803
 _SEVERITIES = {"error": lsp.DiagnosticSeverity.Error, "warning": lsp.DiagnosticSeverity.Warning}
 #: The kinds of symbol that a client knows if it names none.
 _OLDEST_KINDS = range(lsp.SymbolKind.File, lsp.SymbolKind.Array + 1)
@@ -61,16 +61,6 @@ class Server(LanguageServer):
         if self._lines.text is not buffer.text:
             self._lines = Lines(buffer.text, self.protocol.units)
         return buffer, self._lines
-
-    async def prepared(self, params: Any, pause: float = 0) -> tuple[OpenText, Lines]:
-        """Return the same once its types are known. Other messages are served meanwhile."""
-        buffer, lines = self.opened(params)
-        if isinstance(buffer, SourceText):
-            await asyncio.sleep(pause)
-            if self.buffers.get(params.text_document.uri) is not buffer and pause:
-                raise JsonRpcException("the text has changed", _CONTENT_MODIFIED)
-            await asyncio.to_thread(buffer.prepare)
-        return buffer, lines
 
     def client_has(self, capability: str, default: Any = None) -> Any:
         try:
@@ -145,15 +135,21 @@ def shut_down(params: None) -> None:
 async def show_hover(params: lsp.HoverParams) -> lsp.Hover | None:
     kind = next(iter(server.client_has("hover.content_format", ())), lsp.MarkupKind.PlainText)
     markup = hover.MARKDOWN if kind == lsp.MarkupKind.Markdown else hover.PLAIN_TEXT
-    buffer, lines = await server.prepared(params)
+    buffer, lines = server.opened(params)
+    if isinstance(buffer, SourceText):  # other messages are served meanwhile
+        await asyncio.to_thread(buffer.prepare)
     found = buffer.hover(lines.offset(params.position), markup)
     return lsp.Hover(lsp.MarkupContent(kind, found[0]), lines.range(found[1])) if found else None
 
 
 @server.feature(lsp.TEXT_DOCUMENT_INLAY_HINT)
 async def inlay_hints(params: lsp.InlayHintParams) -> list[lsp.InlayHint]:
-    # Editors ask at every keystroke.
-    buffer, lines = await server.prepared(params, _PAUSE_SECONDS)
+    buffer, lines = server.opened(params)
+    if isinstance(buffer, SourceText):
+        await asyncio.sleep(_PAUSE_SECONDS)  # editors ask again at every keystroke
+        if server.buffers.get(params.text_document.uri) is not buffer:
+            return []
+        await asyncio.to_thread(buffer.prepare)
     found = buffer.hints(lines.offset(params.range.start), lines.offset(params.range.end))
     return [
         lsp.InlayHint(lines.position(offset), label, lsp.InlayHintKind.Type, padding_left=True)

@@ -41,13 +41,13 @@ _LOOP_NUMBER = re.compile(r"\{([A-Za-z_]\w*)[-+ \d]*\}")
 
 
 @dataclass(eq=False)
-class Mention:
+class NameSite:
     """A name at one place. In a loop or a layer, it may refer to several definitions."""
 
     token: Token
     kind: Kind
     defines: bool
-    targets: dict[Mention, None] = field(default_factory=dict)
+    targets: dict[NameSite, None] = field(default_factory=dict)
     #: For a definition, from where to where a statement can read it.
     reach: tuple[int, int] = (0, 0)
 
@@ -63,14 +63,14 @@ def _has_dims(function: GraphSyntax) -> bool:
     return not isinstance(function, FunctionSyntax) or is_layer(function)
 
 
-class SourceNames:
+class NameLinks:
     """Follows the statements as the reader does, but each layer once, whether called or not."""
 
     def __init__(self, syntax: SourceSyntax, text: str) -> None:
         self._text, self._steps = text, 0
-        self._found: dict[int, Mention] = {}
-        self.table: dict[str, Mention] = {}
-        self.dims: dict[str, Mention] = {}
+        self._found: dict[int, NameSite] = {}
+        self.table: dict[str, NameSite] = {}
+        self.dims: dict[str, NameSite] = {}
         self.functions: dict[tuple[str, str], FunctionSyntax] = {}
         #: By the start of a function: its calls with their labels, and what it reads of `self`.
         self._calls: dict[int, dict[tuple[int, str], None]] = defaultdict(dict)
@@ -78,9 +78,9 @@ class SourceNames:
         #: By the same, each thing that `self.` stands for.
         self.selves: dict[int, dict[str, None]] = defaultdict(dict)
         self._root: GraphSyntax = syntax.graph
-        self._loops: dict[str, Mention] = {}
+        self._loops: dict[str, NameSite] = {}
         self._trip: dict[str, int] = {}
-        self._later: list[tuple[str, Token, ChainMap[str, Mention]]] = []
+        self._later: list[tuple[str, Token, ChainMap[str, NameSite]]] = []
         for function in syntax.functions:
             stated = (e.value for e in function.header.items if e.key.value == "domain")
             domain = next((each.value for each in stated if isinstance(each, Token)), "")
@@ -92,14 +92,14 @@ class SourceNames:
             self._follow_calls(root.start, "", 0)
         self.mentions = [self._found[start] for start in sorted(self._found)]
 
-    def at(self, offset: int) -> Mention | None:
+    def at(self, offset: int) -> NameSite | None:
         """The number in `present.{i}` is a name within a name, and the inner one counts."""
         around = (m for m in reversed(self.mentions) if m.token.start <= offset <= m.token.end)
         return next(around, None)
 
-    def related(self, mention: Mention) -> list[Mention]:
+    def related(self, mention: NameSite) -> list[NameSite]:
         """Return all that must be spelled alike: a definition, its uses, and theirs in turn."""
-        links: dict[Mention, list[Mention]] = defaultdict(list)
+        links: dict[NameSite, list[NameSite]] = defaultdict(list)
         for use in self.mentions:
             for target in use.targets:
                 links[use].append(target)
@@ -111,11 +111,11 @@ class SourceNames:
             waiting += fresh
         return [each for each in self.mentions if each in group]
 
-    def _define(self, token: Token, kind: Kind) -> Mention:
-        return self._found.setdefault(token.start, Mention(token, kind, True))
+    def _define(self, token: Token, kind: Kind) -> NameSite:
+        return self._found.setdefault(token.start, NameSite(token, kind, True))
 
-    def _use(self, token: Token, target: Mention) -> None:
-        use = self._found.setdefault(token.start, Mention(token, target.kind, False))
+    def _use(self, token: Token, target: NameSite) -> None:
+        use = self._found.setdefault(token.start, NameSite(token, target.kind, False))
         use.targets[target] = None
 
     def _names(self, token: Token) -> list[str]:
@@ -173,7 +173,7 @@ class SourceNames:
             elif states_dims:
                 self.dims[found[0]] = self._define(token, "dim")
 
-    def _graph(self, graph: GraphSyntax, outer: ChainMap[str, Mention]) -> None:
+    def _graph(self, graph: GraphSyntax, outer: ChainMap[str, NameSite]) -> None:
         scope = outer.new_child()
         is_main = graph is self._root and not isinstance(graph, FunctionSyntax)
         for entry in self._entries(graph.inputs.items, is_main):
@@ -191,7 +191,7 @@ class SourceNames:
                 self._read(entry.name, scope)
 
     def _bind(
-        self, token: Token | None, scope: ChainMap[str, Mention], since: int, graph: GraphSyntax
+        self, token: Token | None, scope: ChainMap[str, NameSite], since: int, graph: GraphSyntax
     ) -> list[str]:
         if token is None or not token.value or token.text.startswith(SELF):
             return []
@@ -201,7 +201,7 @@ class SourceNames:
         return names
 
     def _statements(
-        self, items: Iterable[Any], scope: ChainMap[str, Mention], graph: GraphSyntax
+        self, items: Iterable[Any], scope: ChainMap[str, NameSite], graph: GraphSyntax
     ) -> None:
         for item in items:
             if isinstance(item, AssignmentSyntax):
@@ -213,7 +213,7 @@ class SourceNames:
                 for _ in self._trips(item):
                     self._statements(item.body.items, scope, graph)
 
-    def _expression(self, whole: Any, scope: ChainMap[str, Mention], label: str) -> None:
+    def _expression(self, whole: Any, scope: ChainMap[str, NameSite], label: str) -> None:
         waiting = [whole]
         while waiting:
             part = waiting.pop()
@@ -231,7 +231,7 @@ class SourceNames:
                 inner = [each for each in inner if id(each) not in skipped]
             waiting += inner
 
-    def _read(self, token: Token, scope: ChainMap[str, Mention]) -> None:
+    def _read(self, token: Token, scope: ChainMap[str, NameSite]) -> None:
         if token.text.endswith(".shape") and not (token.text in scope or token.text in self.table):
             token = Token("NAME", token.text.removesuffix(".shape"), token.start)
         dims = self.dims if _has_dims(self._root) else {}

@@ -11,14 +11,14 @@ from textir.errors import Error, quoted
 from textir.grammar.literals import TYPE_WORDS, quote, unquote
 from textir.grammar.reading.syntax import Token, ValueSyntax
 from textir.grammar.source.syntax import SourceSyntax
-from textir.lsp.source_names import SELF, Mention, SourceNames, spelled_out
+from textir.lsp.source_names import SELF, NameLinks, NameSite, spelled_out
 
 _STEP = re.compile(r"(?:\{[^}]*\}|[^.])+")
 _PLAIN = re.compile(r"[A-Za-z_](?:\w|\.(?=[\w{])|\{[\w.,+ -]+\})*", re.ASCII)
 
 
 def renamed(
-    syntax: SourceSyntax, names: SourceNames, text: str, mention: Mention, name: str
+    syntax: SourceSyntax, names: NameLinks, text: str, mention: NameSite, name: str
 ) -> list[tuple[Token, str]]:
     """Return each token that changes with its new spelling, or raise an Error."""
     if mention.token.text.startswith(SELF) and not name.startswith(SELF):
@@ -35,13 +35,13 @@ def renamed(
     parsed, broken = parse_source(changed)
     if broken or not parsed:
         raise Error(f"{quoted(name)} cannot stand in all the places of this name")
-    after = SourceNames(parsed[0], changed)
+    after = NameLinks(parsed[0], changed)
     if _meaning(parsed[0], after) != _meaning(syntax, names):
         raise Error(f"the name {quoted(name)} is taken, so this would change the model")
     return edits
 
 
-def _respelled(token: Token, chosen: Mention, name: str) -> str:
+def _respelled(token: Token, chosen: NameSite, name: str) -> str:
     """Change the same steps in another spelling, as in `self.up` and `layers.{0..3}.up`."""
     old, new, steps = map(_STEP.findall, (chosen.token.value, name, token.value))
     first = last = 0
@@ -58,7 +58,7 @@ def _respelled(token: Token, chosen: Mention, name: str) -> str:
     return quote(unquote(spelling)) if token.text[0] == '"' else spelling
 
 
-def _meaning(syntax: SourceSyntax, names: SourceNames) -> Any:
+def _meaning(syntax: SourceSyntax, names: NameLinks) -> Any:
     """Return what refers to what, and how many names there are where none may stand twice."""
     rank = {mention: number for number, mention in enumerate(names.mentions)}
     links = [(m.kind, m.defines, [rank[target] for target in m.targets]) for m in names.mentions]

@@ -29,12 +29,12 @@ from textir.grammar.source.syntax import (
 )
 from textir.ir.data import TensorData
 from textir.ir.value_type import ValueType
-from textir.lsp.answers import Choices
+from textir.lsp.answers import Offers
 from textir.lsp.hover import Markup, operator_manual
 from textir.lsp.layer_types import comment_says
 from textir.lsp.neighbours import Neighbours
 from textir.lsp.source_completion import opsets_of, root_at, source_choices
-from textir.lsp.source_names import SourceNames, callee_token, spelled_out
+from textir.lsp.source_names import NameLinks, NameSite, callee_token, spelled_out
 from textir.lsp.source_rename import renamed
 from textir.lsp.source_types import UNKNOWN, SourceTypes
 from textir.lsp.symbols import Symbol, TextRange
@@ -85,8 +85,8 @@ class SourceText:
             return self._inferred
 
     @cached_property
-    def _names(self) -> SourceNames | None:
-        return SourceNames(self._syntax, self.text) if self._syntax else None
+    def _names(self) -> NameLinks | None:
+        return NameLinks(self._syntax, self.text) if self._syntax else None
 
     def _parts(self) -> Iterator[Any]:
         return all_parts(self._syntax) if self._syntax else iter(())
@@ -95,28 +95,33 @@ class SourceText:
         if not (self._syntax and self._names):
             return None
         types, mention = self._types(), self._names.at(offset)
-        if mention and mention.defines and mention.kind == "weight" and types.expansion:
-            table, names = types.expansion.table, spelled_out(mention.token, {})
-            rows = [(name, table[name].data) for name in names if name in table]
-            return ("\n\n".join(_of_weights(rows, markup)), mention.token) if rows else None
         span, about = self._manual(offset, markup)
-        if (
-            span is None
-            and mention
-            and (mention.token.start, mention.token.end) in types.evaluations
-        ):
-            span = mention.token
-        elif span is None and mention and mention.kind in ("dim", "layer"):
-            function = root_at(self._syntax, offset)
-            said = f"{mention.token.text}  # a dim of the inputs"
-            return markup.block(
-                said if mention.kind == "dim" else self._title(function)
-            ), mention.token
+        if span is None and mention and offset < mention.token.end:
+            if said := self._of_definition(mention, markup):
+                return "\n\n".join(said), mention.token
+            span = mention.token if types.types(mention.token) else None
         span = span or types.innermost(offset)
         if span is None:
             return None
-        parts = _of_weights(types.stored(span), markup) or self._of_types(span, markup)
+        statements = (part for part in self._parts() if isinstance(part, AssignmentSyntax))
+        results = next((s.targets for s in statements if s.value is span and s.targets[1:]), [span])
+        parts = _of_weights(types.stored(span), markup) or [
+            line for result in results if result for line in self._of_types(result, markup)
+        ]
         return ("\n\n".join([*parts, *about]), span) if parts or about else None
+
+    def _of_definition(self, mention: NameSite, markup: Markup) -> list[str]:
+        """Describe a name that is no expression: a dim, a layer or a line of the table."""
+        assert self._syntax
+        token, expansion = mention.token, self._types().expansion
+        if mention.kind == "dim":
+            return [markup.block(f"{token.text}  # a dim of the inputs")]
+        if mention.kind == "layer":
+            return [markup.block(self._title(root_at(self._syntax, token.start)))]
+        table = expansion.table if expansion and mention.kind == "weight" else {}
+        is_in_table = self._syntax.table and token.start > self._syntax.table.start
+        names = spelled_out(token, {}) if is_in_table else []
+        return _of_weights([(name, table[name].data) for name in names if name in table], markup)
 
     def _of_types(self, span: Any, markup: Markup) -> list[str]:
         found = self._types().types(span)
@@ -129,7 +134,8 @@ class SourceText:
                 lines.append(markup.block(f"{known}  # in {where}"))
             else:
                 where = f"  # in all {len(places):,} places" if places[1:] else ""
-                lines.append(markup.block(f"{spelled}: {known}{where}"))
+                said = known if known.endswith(f": {spelled}") else f"{spelled}: {known}"
+                lines.append(markup.block(said + where))
         heading = [markup.block(f"{spelled}  # its type differs")] if lines[1:] else []
         return heading + first_few(lines, _MOST_TYPES)
 
@@ -163,10 +169,10 @@ class SourceText:
                 if set(known) - {UNKNOWN} and not comment_says(self.text, part.end, known[0]):
                     yield part.end, ", ".join(known)
 
-    def choices(self, offset: int) -> Choices:
+    def choices(self, offset: int) -> Offers:
         known = self._fallback or self
         if not (known._syntax and known._names):
-            return Choices("", [])
+            return Offers("", [])
         return source_choices(known._syntax, known._names, self.text, offset)
 
     def definitions(self, offset: int) -> list[Token]:

@@ -28,7 +28,7 @@ from textir.storage.weights import WeightResolver
 UNKNOWN = "?"
 
 
-class Evaluation(NamedTuple):
+class WatchedValue(NamedTuple):
     """One value of an expression. `where` is its layer, or else its trip."""
 
     value: Value
@@ -43,7 +43,7 @@ class SourceTypes:
         self, reading: SourceReading, weights: WeightResolver, external: ExternalResolver
     ) -> None:
         #: By the span of an expression, or of a name that is bound.
-        self.evaluations: dict[tuple[int, int], list[Evaluation]] = defaultdict(list)
+        self.evaluations: dict[tuple[int, int], list[WatchedValue]] = defaultdict(list)
         self._facts: dict[Graph, Facts] = {}
         self.expansion = expansion = reading.expand(weights, external, self._watch).expansion
         if expansion:
@@ -57,7 +57,7 @@ class SourceTypes:
         layer = ".".join(labels_of(frame.site)) or (frame.site.kind if frame.site else "")
         where = ", ".join(filter(None, [layer, trip]))
         self.evaluations[span.start, span.end].append(
-            Evaluation(value, where, frame.target.root.graph)
+            WatchedValue(value, where, frame.target.root.graph)
         )
 
     def innermost(self, offset: int) -> Spanned | None:
@@ -77,7 +77,7 @@ class SourceTypes:
             list({c.name: c.data for c in stored}.items()) if len(stored) == len(contents) else []
         )
 
-    def _type(self, evaluation: Evaluation) -> str:
+    def _type(self, evaluation: WatchedValue) -> str:
         content, facts = evaluation.value.content, self._facts.get(evaluation.root)
         if isinstance(content, Numbers):
             return "a list of numbers" if content.array.ndim else "a number"

@@ -16,7 +16,7 @@ from textir.grammar.text import formatted
 from textir.ir.names import all_values
 from textir.ir.walk import all_nodes
 from textir.lsp import expectation, navigation, symbols
-from textir.lsp.answers import Choice, Choices
+from textir.lsp.answers import Offer, Offers
 from textir.lsp.buffer import Buffer
 from textir.lsp.hover import Markup, describe
 from textir.lsp.layer_types import comment_says
@@ -46,11 +46,11 @@ class StandardText(Buffer):
                 if known and not comment_says(self.text, offset, known[0]):
                     yield offset, ", ".join(known)
 
-    def choices(self, offset: int) -> Choices:
+    def choices(self, offset: int) -> Offers:
         graph, line = self.last_graph, self.text[self.text.rfind("\n", 0, offset) + 1 : offset]
         expected = expectation.expected_in_node(line)
         if expected is None:
-            return Choices("", [])
+            return Offers("", [])
         root = navigation.scopes_at(graph, offset)[0] if graph else None
         if expected.kind == "operator":
             kind, found = Kinds.Function, dict.fromkeys(expectation.operator_names(root), "")
@@ -63,7 +63,7 @@ class StandardText(Buffer):
             types = {spell_name(tensor.name): tensor.value_type for tensor in values}
             kind = Kinds.Variable
             found = {name: describe_type(known) if known else "" for name, known in types.items()}
-        return Choices(expected.typed, [Choice(name, kind, about) for name, about in found.items()])
+        return Offers(expected.typed, [Offer(name, kind, about) for name, about in found.items()])
 
     def _places(self, offset: int, definitions: bool, uses: bool) -> list[Token]:
         spot, graph = self._spot(offset), self.graph
