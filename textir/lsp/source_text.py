@@ -19,8 +19,9 @@ from textir.diagnostics import Diagnostic, error_at
 from textir.errors import Error, clip, first_few, plural
 from textir.grammar.document import Document
 from textir.grammar.reading.syntax import FunctionSyntax, GraphSyntax, Token, ValueSyntax
-from textir.grammar.source.expressions import SIGNS, callee_of
+from textir.grammar.source.expressions import callee_of
 from textir.grammar.source.syntax import (
+    SIGNS,
     AssignmentSyntax,
     CallSyntax,
     LoopSyntax,
