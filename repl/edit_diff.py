@@ -73,7 +73,7 @@ def describe_step(old: State, new: State, difference: Difference, screen: Screen
 
 def _counted(counts: list[str], screen: Screen) -> Iterator[str]:
     if counts:
-        yield screen.paint(f"… in the flat text, {', '.join(counts)}; see `diff --flat`", "dim")
+        yield screen.paint(f"… in the flat text, {', '.join(counts)}; see `diff --full`", "dim")
 
 
 def whole_diff(old: State, new: State, form: TextForm, screen: Screen) -> Iterable[str]:

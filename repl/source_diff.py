@@ -134,7 +134,7 @@ def sampled_changes(changes: list[LayerChange], screen: Screen) -> Iterator[str]
     if rest:
         lines = plural(sum(len(change.changed) for change in rest), "more changed line")
         places = clip(", ".join(change.function or "the graph" for change in rest), 60)
-        yield screen.paint(printable(f"… {lines} in {places}; see `diff --source`"), "dim")
+        yield screen.paint(printable(f"… {lines} in {places}; see `diff --full --source`"), "dim")
 
 
 def _sampled(change: LayerChange, screen: Screen, room: int) -> Iterator[str]:
@@ -147,7 +147,9 @@ def _sampled(change: LayerChange, screen: Screen, room: int) -> Iterator[str]:
             break
     yield from screen.hunks(rows, runs, change.old, change.new)
     if left := len(changed) - count:
-        yield screen.paint(f"… {plural(left, 'more changed line')}; see `diff --source`", "dim")
+        yield screen.paint(
+            f"… {plural(left, 'more changed line')}; see `diff --full --source`", "dim"
+        )
 
 
 def all_changes(changes: list[LayerChange], screen: Screen) -> Iterator[str]:

@@ -24,6 +24,7 @@ from textir.source.units import GRAPH, HEADER, TABLE, Block, Unit, units_of
 _COMMENT = re.compile(rf"({STRING})|(#[^\r\n]*)")
 _NAME = re.compile(rf"{STRING}|(?<![\w.])[A-Za-z_](?:[\w.]|\{{[^{{}}]*\}}(?<=[\w]\}}))*")
 _TARGETS = re.compile(rf'(?:\[(?:{STRING}|[^\]])*\])?((?:{STRING}|[^="<(])*)=')
+_FORMAT_LINE = re.compile(r"^ *#: *textir\b.*", re.MULTILINE)
 _RANGE = re.compile(r"\d+\.\.\d+")
 _GUARD = re.compile(rf"\s*({STRING}|\S+) is (.*)", re.DOTALL)
 _ROW = re.compile(rf'\s*(?:\w+\s*(?:\[[^\]]*\]\s*|\s))??({STRING}|[^\s="]+)\s*=(.*)', re.DOTALL)
@@ -40,7 +41,8 @@ class _Passage:
 
     @cached_property
     def code(self) -> str:
-        return code_of(self.text) or self.text.strip() * self.text.lstrip().startswith("#: textir")
+        line = _FORMAT_LINE.search(self.text)
+        return code_of(self.text) or (line[0].strip() if line else "")
 
     @cached_property
     def comments(self) -> list[str]:
@@ -131,8 +133,7 @@ def _sections(text: str) -> dict[str, list[_Passage]]:
     if line := find_format_line(text):  # which is more than a comment
         head = "".join(passage.text for passage in sections[HEADER])
         end = (head + "\n").index("\n", min(line.start, len(head)))
-        pieces = head[: line.start], head[line.start : end], head[end:]
-        sections[HEADER] = [_Passage(piece) for piece in pieces if piece]
+        sections[HEADER] = [_Passage(piece) for piece in (head[:end], head[end:]) if piece]
     return sections | {_END: [_Passage(whole.closing)]}
 
 
@@ -171,6 +172,11 @@ def _places(
     ]
 
 
+def _stands_at(passages: Sequence[_Passage], start: int, added: Sequence[_Passage]) -> bool:
+    code = "".join(passage.code for passage in added)
+    return bool(code) and "".join(passage.code for passage in passages[start:]).startswith(code)
+
+
 def record_changes(old: str, new: str) -> list[str]:
     """Return the lines of the patch from one source text to another."""
     before, after, lines = _sections(old), _sections(new), []
@@ -186,6 +192,8 @@ def _record(old: list[_Passage], new: list[_Passage]) -> Iterator[str]:
     start = other = runs = 0
     for stop, other_stop in [*common(*keys), (len(old), len(new))]:
         removed, added = old[start:stop], new[other:other_stop]
+        if added and not removed and _stands_at(old, start, added):
+            removed, added = old[start : stop + 1], new[other : other_stop + 1]  # it is doubled
         if removed or added:
             top = start
             while top and _places(old, old[top:start], removed) != [start]:
@@ -286,8 +294,7 @@ def _replay(passages: list[_Passage], changes: list[_Splice], where: str) -> lis
         for guard in change.guards:
             _check_name(guard, passages, start, where)
         added = _Passage("".join(f"\n{line}" for line in change.added))
-        following = "".join(passage.code for passage in passages[start:])
-        if not removed and added.code and following.startswith(added.code):
+        if not removed and _stands_at(passages, start, [added]):
             raise _refusal(f"{quoted(added.said)} is in {where} already")
         # A comment that the patch does not mention is this text's own.
         mentioned = {said for passage in (*change.removed, added) for said in passage.comments}

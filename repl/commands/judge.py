@@ -52,7 +52,7 @@ def _baseline(session: Session, file: Path | None) -> Graph:
 
 @command("diff", "Judge", "diff old.onnx --names")
 @click.argument("file", type=SOURCE, required=False)
-@click.option("--full", is_flag=True, help="Page through every changed line of the exact text.")
+@click.option("--full", is_flag=True, help="Page through every changed line.")
 @click.option("--names", is_flag=True, help="List what was renamed.")
 @form_option
 def diff(
@@ -60,11 +60,14 @@ def diff(
 ) -> None:
     """Show what has changed since the model was opened, or from FILE.
 
-    With a form of text, it pages through every changed line of that. --full alone means --flat.
+    The lines are of the source text, but with --full of the exact flat one, unless you choose.
     """
     screen = session.console.screen
-    if not (full or form):
-        report = Report(compare(_baseline(session, file), session.graph), names=names)
+    if not full:
+        layered = {"layered": True, "flat": False}.get(form or "")
+        report = Report(
+            compare(_baseline(session, file), session.graph), names=names, layered=layered
+        )
         session.console.page(report.text(screen))
         return
     old = State(session.read(file)) if file else session.opened

@@ -115,7 +115,9 @@ ROWS = {
         "edit layers.1.mlp --source", [stream(relu, abs, relu, relu) @ Masked.HEAD], {"Abs": 1}
     ),
     "patch SOURCE": Row("edit --source; history s.textir; undo; source s.textir", [ALL_ABS]),
-    "diff SOURCE": Row(f"{RELU_TO_ABS}; diff --source", [ALL_ABS], says=[r"(?s)\+.*Abs.*\+.*Abs"]),
+    "diff SOURCE": Row(
+        f"{RELU_TO_ABS}; diff --full --source", [ALL_ABS], says=[r"(?s)\+.*Abs.*\+.*Abs"]
+    ),
     "history": Row("remove layers.1; history s.textir; undo; source s.textir", [WITHOUT_1]),
     "source": Row("source script.textir", [WITHOUT_1]),
     "patch": Row("edit --layered; history s.textir; undo; source s.textir", [ALL_ABS]),

@@ -55,10 +55,12 @@ def test_diff_takes_each_form():
     def count(flags, pattern):
         return len(re.findall(pattern, "\n".join(shown("m.onnx", f"{REWRITE}\ndiff {flags}"))))
 
-    assert count("--source", r"Tanh \(.* @ self") == 1
-    assert count("--layered", r"= Tanh \(up\)") == 1
-    assert count("--flat", "= Tanh") == count("--full", "= Tanh") == 4
-    assert any("(t, " in x for x in shown("m.onnx", "rename relu_15 t\ndiff --source"))
+    assert count("--layered", r"= Tanh \(up\)") > 0 and count("", r"Tanh \(.* @ self") > 0
+    assert count("--flat", r"= Tanh \(add_") > 0
+    assert count("--full --source", r"Tanh \(.* @ self") == 1
+    assert count("--full --layered", r"= Tanh \(up\)") == 1
+    assert count("--full --flat", "= Tanh") == count("--full", "= Tanh") == 4
+    assert any("(t, " in x for x in shown("m.onnx", "rename relu_15 t\ndiff --full --source"))
 
 
 @pytest.mark.parametrize("is_local", [True, False])
@@ -93,7 +95,7 @@ def test_a_layer_that_changed_differently_is_shown_as_such():
     assert [line for line in lines if line[0] not in "+-"] == [
         "Block · 5 layers",
         "Block · blocks.3",
-        "… in the flat text, 6 names; see `diff --flat`",
+        "… in the flat text, 6 names; see `diff --full`",
     ]
     assert (" - " in lines[2], "Max (" in lines[5]) == (True, True)
 
@@ -154,7 +156,7 @@ def test_what_only_the_flat_text_has_is_counted():
     rule = "rewrite { a = Sqrt (x) y = Div (z, a) } => { y = Mul (z, x) }"
     lines = shown(export("dynamo"), rule)
     assert lines[0].endswith("Norm · 4 layers")
-    assert re.fullmatch("… in the flat text, .*4 declared types; see `diff --flat`", lines[-1])
+    assert re.fullmatch("… in the flat text, .*4 declared types; see `diff --full`", lines[-1])
 
     def change(graph):
         nodes = {node.name: node for node in graph.nodes}
@@ -175,8 +177,8 @@ def test_a_long_diff_fits_a_screen():
     lines = shown("m.onnx", rule)
     assert len(lines) <= 40
     added = sum(line[0] == "+" for line in lines)
-    everything = sum(line[0] == "+" for line in shown("m.onnx", f"{rule}\ndiff --source"))
-    assert lines[-1] == f"… {everything - added} more changed lines; see `diff --source`"
+    everything = sum(line[0] == "+" for line in shown("m.onnx", f"{rule}\ndiff --full --source"))
+    assert lines[-1] == f"… {everything - added} more changed lines; see `diff --full --source`"
 
 
 def test_a_small_flat_text_shows_its_own_lines():
@@ -200,7 +202,7 @@ def test_no_data_file_is_hashed_for_a_diff(monkeypatch):
     textir.weight(graph, "w", np.ones((5000, 1, 2), np.float32), reshape=True)
     textir.save(graph, "m.onnx", external_data=True)
     monkeypatch.setattr(ExternalBlob, "compute_digest", None)
-    lines = shown("m.onnx", "y = Neg (x)\ncleanup\ndiff --source")
+    lines = shown("m.onnx", "y = Neg (x)\ncleanup\ndiff --full --source")
     assert any("w = …  # location m.onnx.data" in line for line in lines)
 
 
