@@ -58,10 +58,21 @@ LONGER = [("0..2", "0..3"), ("weights {\n", "weights {\n  float[4] blocks.3.gain
         ([("1.5> (x) * self.gain", "2.5> (x) * self.gain  # ours")], [("Abs (x)", "Neg (x)  # b")]),
         ([("alpha = 0.5", "alpha = 0.25")], [("gamma = 2.0", "gamma = 3.0")]),
         ([("Abs (x)", "Abs (Tanh (x))")], LONGER),
+        (
+            [("0..2", "0..1"), ("  float[4] blocks.2.gain = {9, 8, 7, 6}\n", "")],
+            [("Abs (x)", "Abs (Exp (x))")],
+        ),
         ([("{1, 2, 3, 4}", "{1, 2, 3, 5}")], [("# in pairs", "# two by two"), ("Elu", "Celu")]),
         ([("  # The gate.\n", "")], [("  y = h", "  # At last.\n  h = Exp (h)\n  y = h")]),
     ],
-    ids=["two statements", "one statement", "a longer loop", "a weight", "comments"],
+    ids=[
+        "two statements",
+        "one statement",
+        "a longer loop",
+        "a shorter loop",
+        "a weight",
+        "comments",
+    ],
 )
 def test_both_edits_and_all_else_stay_as_written(repository, ours, theirs):
     branches(store, TEXT, edited(TEXT, *ours), edited(TEXT, *theirs))
@@ -94,6 +105,12 @@ def test_a_real_conflict_leaves_a_source_text_to_finish(repository):
     Path("m.conflict.onnxsrc").write_text(head + kept + rest.partition("theirs\n")[2])
     store(edited(ours, ("Abs", "Neg")))
     assert not textir.diff("m.onnxsrc", "m.conflict.onnxsrc")
+
+
+def test_a_new_layer_cannot_follow_an_edit_that_changed_the_weights_with_the_function():
+    halved = [(", ".join("1234"), "0.5, 1, 1.5, 2"), ("* self.gain", "* self.gain * 2.0")]
+    ours, theirs = edited(TEXT, *halved), edited(TEXT, *LONGER)
+    assert "conflict" in driver("m.onnxsrc", TEXT, ours, theirs, status=1)[1]
 
 
 def test_lines_that_join_into_a_model_that_neither_side_meant_conflict():
@@ -206,6 +223,23 @@ def test_prune_keeps_what_a_source_text_and_its_map_refer_to():
     Path("t/m.onnxsrc").write_text(text)
     cli("convert", "t/m.onnxsrc", "t/m.onnx")
     assert Path("t/m.onnx.data").read_bytes() == Path("m.onnx.data").read_bytes()
+
+
+@pytest.mark.parametrize("is_ignored", [True, False])
+def test_prune_costs_no_commit_a_weight(is_ignored):
+    Path(".gitignore").write_text("weights/\n" * is_ignored)
+    Path("t").mkdir()
+    textir.save(weighted("a"), "t/m.onnxsrc")
+    text = Path("t/m.onnxsrc").read_text()
+    Path("t/m.onnxsrc").write_text(text.replace("=>", "=> ("))
+    commit()
+    for name in "cb":
+        textir.save(weighted(name), "t/m.onnxsrc")
+    commit()
+    assert f"removed {1 if is_ignored else 2} of 3" in cli("prune", "t", "--delete").out
+    shell("git checkout -q HEAD~ -- t")
+    Path("t/m.onnxsrc").write_text(text)
+    assert textir.load("t/m.onnxsrc").tensors()["a.weight"].values[0] == ord("a")
 
 
 def test_an_earlier_install_gets_the_new_patterns(repository):

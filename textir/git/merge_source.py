@@ -14,9 +14,11 @@ from textir.ir.graph import Graph
 from textir.source.keeping import with_changes
 from textir.source.reading import stored_source
 from textir.source.text import Source
+from textir.source.units import TABLE, Block, units_of
 
 #: A remark is one word, and ends where a person's comment starts.
 _WORD = re.compile(rf"#=[^#]*|#.*|{STRING}|[\w.]+|\s+|.")
+_RANGE = re.compile(rf"({STRING})|\d+\.\.\d+")
 
 
 def _words(line: str) -> list[Line]:
@@ -38,6 +40,31 @@ def joined_source(texts: Sequence[str]) -> str | None:
     base, ours, theirs = map(plain_lines, texts)
     lines, conflicts = merge_lines(base, ours, theirs, settle=_by_words)
     return None if conflicts else "\n".join(lines)
+
+
+def _but_for_ranges(text: str) -> tuple[list[str], set[str]]:
+    """Return a text's code without the ends of its ranges, and the lines of its table."""
+    code, rows = [], set[str]()
+    for unit in units_of(text).units:
+        if unit.key == TABLE:
+            rows = {
+                row.code for part in unit.parts if isinstance(part, Block) for row in part.units
+            }
+        else:
+            code.append(_RANGE.sub(lambda found: found[1] or "..", unit.code))
+    return code, rows
+
+
+def only_recounts(texts: Sequence[str]) -> bool:
+    """Whether one side only made loops longer or shorter, so that the other's edit serves each trip.
+
+    It does not serve a new layer if it changed weights, which that layer's would have to follow.
+    """
+    (base, weights), *sides = map(_but_for_ranges, texts)
+    return any(
+        code == base and (rows <= weights or (rows > weights and others == weights))
+        for (code, rows), (_, others) in (sides, sides[::-1])
+    )
 
 
 def source_drafts(merged: Graph, graphs: Sequence[Graph], texts: Sequence[str]) -> Iterator[str]:

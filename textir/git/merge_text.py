@@ -9,7 +9,7 @@ from contextlib import suppress
 from textir.checking.model import new_problems
 from textir.errors import Error
 from textir.files import allow_absent_weights, read_model_text
-from textir.git.merge_source import joined_source, source_drafts
+from textir.git.merge_source import joined_source, only_recounts, source_drafts
 from textir.git.three_way import merge_lines, plain_lines
 from textir.grammar.display.line_diff import align
 from textir.grammar.document import BOM, Document
@@ -60,18 +60,19 @@ def merge_texts(graphs: Sequence[Graph]) -> Merge:
     if result.graph and is_layered(graphs[0]) == is_layered(graphs[1]) != is_layered(graphs[2]):
         result.graph = merge(graphs[0], graphs[2], graphs[1]).graph or result.graph  # their form
     # A change to a layer's function holds for all of its calls, and so for a new one.
-    if {conflict.kind for conflict in result.conflicts} == {"copy"}:
-        if (stored := _stored(graphs)) and stored.graph:
-            result.graph, result.conflicts = read(Document(_printed(stored.graph, graphs))), []
-        elif graph := _as_written(graphs):
-            result.graph, result.conflicts = graph, []
+    is_about_copies = {conflict.kind for conflict in result.conflicts} == {"copy"}
+    if is_about_copies and (stored := _stored(graphs)) and stored.graph:
+        result.graph, result.conflicts = read(Document(_printed(stored.graph, graphs))), []
+    elif result.conflicts and (graph := _as_written(graphs)):
+        result.graph, result.conflicts = graph, []
     return result
 
 
 def _as_written(graphs: Sequence[Graph]) -> Graph | None:
-    """Return the model of three source texts that join by their lines, if it passes `check`."""
+    """Return the model of three source texts, if one side only changed how many layers it has."""
     documents = [stored.document for stored in map(stored_source, graphs) if stored]
-    if len(documents) == len(graphs) and (text := joined_source([d.text for d in documents])):
+    texts = [document.text for document in documents]
+    if len(texts) == len(graphs) and only_recounts(texts) and (text := joined_source(texts)):
         with suppress(Error):
             graph = read(Document(text, documents[1].name))
             return None if _has_new_problems(graph, *graphs[1:]) else graph

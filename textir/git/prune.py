@@ -11,6 +11,7 @@ from pathlib import Path
 from textir.diagnostics import ignore
 from textir.errors import Error
 from textir.files import is_text, map_path, read_text
+from textir.git.committed_weights import only_on_disk
 from textir.grammar.document import Document, Mistake
 from textir.grammar.format_line import is_source_text
 from textir.grammar.text import read_document
@@ -52,6 +53,7 @@ class Pruning:
             for path in self.weights.iterdir()
             if _DIGEST.fullmatch(path.name) and not path.is_dir()
         )
+        used |= only_on_disk(folder, {path.name for path in self.files} - used)
         self.unused = [path for path in self.files if path.name not in used]
 
     def _files(self) -> Iterator[tuple[Path, list[str]]]:
