@@ -108,8 +108,8 @@ def test_a_real_conflict_leaves_a_source_text_to_finish(repository):
 
 
 def test_a_new_layer_cannot_follow_an_edit_that_changed_the_weights_with_the_function():
-    halved = [(", ".join("1234"), "0.5, 1, 1.5, 2"), ("* self.gain", "* self.gain * 2.0")]
-    ours, theirs = edited(TEXT, *halved), edited(TEXT, *LONGER)
+    both = [("1, 2, 3, 4", "0.5, 1, 1.5, 2"), ("Abs", "Neg")]
+    ours, theirs = edited(TEXT, *both), edited(TEXT, *LONGER)
     assert "conflict" in driver("m.onnxsrc", TEXT, ours, theirs, status=1)[1]
 
 
