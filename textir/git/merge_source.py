@@ -56,7 +56,7 @@ def _but_for_ranges(text: str) -> tuple[list[str], set[str]]:
 
 
 def only_recounts(texts: Sequence[str]) -> bool:
-    """Whether one side only made loops longer or shorter, so that the other's edit serves each trip.
+    """Whether one side only changed the length of loops, so the other's edit serves each trip.
 
     It does not serve a new layer if it changed weights, which that layer's would have to follow.
     """
