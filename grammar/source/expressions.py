@@ -208,8 +208,7 @@ class Evaluator:
             tensor = parse_syntax(text, "tensor", token.start, token.end)[0]
             return Value(self.interpreter.tensor(tensor).data)
         if token.text.isdigit():
-            # The most negative int64 is the negation of a number that is none itself.
-            number = read_integer(token.text, token.start, range(INT64_RANGE.stop + 1))
+            number = read_integer(token.text, token.start, range(2**64))
             return Value(Numbers(np.array(number), syntax))
         return Value(Numbers(np.array(read_float(token.text, token.start, True)), syntax))
 
@@ -230,7 +229,11 @@ class Evaluator:
             if sum(array.size for array in numbers) > _MOST_NUMBERS:
                 message = f"a list may have {_MOST_NUMBERS:,} numbers; use the table of weights"
                 raise Mistake(message, syntax.start, syntax.start + 1)
-            return Value(Numbers(np.array(numbers, None if numbers else np.int64), syntax))
+            kinds = {array.dtype.kind for array in numbers}
+            # NumPy would make floats of int64 and uint64 together.
+            is_unsigned = kinds == {"i", "u"} and all((array >= 0).all() for array in numbers)
+            dtype = np.uint64 if is_unsigned else None if numbers else np.int64
+            return Value(Numbers(np.array(numbers, dtype), syntax))
         for value, item in zip(values, syntax.items, strict=True):
             if value.content is None or (isinstance(value.content, Numbers) and not value.is_size):
                 message = "a list with sizes or values holds only whole numbers"
@@ -289,7 +292,12 @@ def _as_weight(value: Value, frame: Frame) -> str:
 def _folded(sign: str, numbers: list[Any], place: Token | PathSyntax) -> Any:
     """Return what a sign makes of plain numbers, as Python has it; or None if it takes a node."""
     if sign == "-" and len(numbers) == 1 and numbers[0].dtype.kind != "b":
-        return np.array(-numbers[0].astype(object)).astype(numbers[0].dtype.str.replace("u", "i"))
+        negated = np.array(-numbers[0].astype(object))
+        if numbers[0].dtype.kind == "f":
+            return negated.astype(float)
+        if not all(int(number) in INT64_RANGE for number in negated.flat):
+            raise Mistake("this gives an integer of over 64 bits", place.start, place.end)
+        return negated.astype(np.int64)
     if sign not in _OF_NUMBERS or any(a.ndim or a.dtype.kind == "b" for a in numbers):
         return None
     try:

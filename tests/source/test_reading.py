@@ -75,6 +75,14 @@ def test_a_literal_takes_its_type_from_each_call():
     assert [n.inputs[1].values.dtype.name for n in graph.nodes] == ["float16", "float64", "int32"]
 
 
+def test_the_ends_of_the_integers():
+    graph = source(
+        """g (uint64[2] a, int64 b) => (x, y)
+        { x = a + [1, 18446744073709551615]  y = b + -9223372036854775808 }"""
+    )
+    assert [node.inputs[1].values.tolist() for node in graph.nodes] == [[1, 2**64 - 1], -(2**63)]
+
+
 def test_a_literal_beside_an_unknown_type_is_cast_like_it():
     assert ops(of("my.Op (x) * 0.5")) == ["Op", "CastLike", "Mul"]
     with pytest.raises(textir.Error, match="type is not known"):
@@ -184,6 +192,7 @@ LAYER = "\nBlock (x) => (y) {\n  y = x * self.gain\n}\nweights { float b.0.gain 
         ("y = x[:n // 0]", "divides by zero", "//"),
         ("y = x * (1 / 0)", "gives no number", "/"),
         ("y = x * 10 ** 30", "over 64 bits", "**"),
+        ("y = x + -9223372036854775809", "over 64 bits", "-"),
         ("y = x[::0]", "a step cannot be 0", "::0"),
         ("y = x[:1.5]", "one whole number", "1.5"),
         ("y = x[::n - m]", "needs both of its ends", "::n - m"),

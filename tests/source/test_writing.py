@@ -54,6 +54,12 @@ def test_an_expression_is_written_as_it_was_read(expression):
     assert assert_round_trip(textir.export_onnx(graph))
 
 
+def test_a_far_end_is_an_open_one():
+    graph = as_binary("g (float[n] x) => (y) { y = x[:-9223372036854775807:-1] }")
+    assert "y = x[::-1]" in lines(graph)
+    assert assert_round_trip(textir.export_onnx(graph))
+
+
 def test_a_size_without_a_name_is_a_values_dim():
     graph = as_binary("g (float[?,4] x) => (y) { y = Reshape (x, [x.shape[0] * 2, 2]) }")
     assert "y = Reshape (x, [2 * x.shape[0], 2])" in lines(graph)

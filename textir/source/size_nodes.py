@@ -10,6 +10,7 @@ from functools import lru_cache
 
 from textir.analysis.sizes.algebra import Size, Term, at_least, terms_of
 from textir.analysis.sizes.facts import Facts
+from textir.grammar.source.subscripts import BEFORE_FIRST, LAST
 from textir.ir import dtypes
 from textir.ir.attributes import AttributeRef, classify
 from textir.ir.node import Node
@@ -109,7 +110,14 @@ def slice_bounds(operands: Sequence[Tensor], facts: Facts) -> list[Bounds] | Non
         if not all(-len(shape) <= int(axis) < len(shape) for axis in axes):
             return None
         axes = [int(axis) % len(shape) for axis in axes]
-    return list(zip(axes, starts, ends, steps, strict=True))
+    return list(zip(axes, starts, map(_open_if_far, ends, steps), steps, strict=True))
+
+
+def _open_if_far(end: Term, step: Term) -> Term:
+    """Exporters spell an open end in several ways, as PyTorch's flip does with -(2**63 - 1)."""
+    if isinstance(end, int) and isinstance(step, int) and end * step > 0 and abs(end) > 2**62:
+        return LAST if step > 0 else BEFORE_FIRST
+    return end
 
 
 def slice_key(operands: Sequence[Tensor], facts: Facts) -> Hashable:

@@ -41,7 +41,7 @@ _TURNS_OF = {
 }
 #: These only shape another value, which keeps its subject. The last gives way first.
 _ASIDES = [
-    *("probs", "residual", "mean", "embedding", "cos", "sin", "bias", "scale", "zero_point"),
+    *("noise", "probs", "residual", "mean", "embedding", "cos", "sin", "bias", "scale", "zero_point"),
     *("positions", "rows", "lengths", "index", "indices", "shape", "mask"),
 ]
 #: The further results of onnxruntime's operators, for which onnx has no schema.
@@ -127,6 +127,8 @@ class Subjects(dict[Tensor, str]):
 
     def _subject(self, node: Node, flowing: list[Tensor], facts: Facts) -> str:
         subjects = [self[tensor] for tensor in flowing if tensor not in self._fixed]
+        if node.op.startswith("Random"):
+            return "noise"
         if node.op == "Range" and self._counts_rows(node, facts):
             return "rows"
         if turned := _TURNING_POINTS.get(node.op) or _TURNS_OF.get(
