@@ -139,9 +139,9 @@ class SizeRestorer(HolderRestorer):
         for node, entry in self._readers:
             names = get(entry, "operands", dict[str, object]())
             before = [self._known(tensor, facts) for tensor in node.inputs]
-            if node.standard_op == "Slice" and names and "0" not in names:
+            if node.standard_op == "Slice" and len(names) > 1:
                 # The same bounds can be given in several ways, as with or without steps of 1.
-                slots = range(1, min(len(names), 4) + 1)
+                slots = range(1, 1 + sum(str(slot) in names for slot in range(1, 5)))
                 found = [self._operand(get(names, str(slot), ""), facts) for slot in slots]
                 operands = [before[0], *(tensor for tensor in found if tensor is not None)]
                 is_same = (key := slice_key(operands, facts)) and key == slice_key(before, facts)
