@@ -12,7 +12,7 @@ from textir.grammar.document import Document, Mistake, stop_at
 from textir.grammar.reading.builder import Builder
 from textir.grammar.reading.interpreter import Interpreter
 from textir.grammar.reading.parser import parse_syntax
-from textir.grammar.reading.rule_syntax import Block
+from textir.grammar.reading.rule_syntax import RuleBlock
 from textir.grammar.reading.syntax import GroupSyntax, Token
 from textir.ir.graph import Graph
 from textir.ir.habits import Habits
@@ -49,9 +49,9 @@ def build_nodes(document: Document, parsed: list[Any], comments: Sequence[Token]
     return graph
 
 
-def read_statements(text: str, start: int, end: int) -> tuple[Block, Document]:
+def read_statements(text: str, start: int, end: int) -> tuple[RuleBlock, Document]:
     """Parse a span that holds one half of a rule, without its braces."""
-    return Block(start, end, parse_syntax(text, "statements", start, end)[0]), Document(text)
+    return RuleBlock(start, end, parse_syntax(text, "statements", start, end)[0]), Document(text)
 
 
 def read_literal(text: str) -> Any:

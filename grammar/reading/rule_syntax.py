@@ -69,7 +69,7 @@ class Where:
 
 
 @dataclass(slots=True)
-class Block:
+class RuleBlock:
     """Statements in braces."""
 
     start: int
@@ -81,7 +81,7 @@ class Block:
 class Alternatives:
     """`{ … } or { … }`."""
 
-    blocks: list[Block]
+    blocks: list[RuleBlock]
 
 
 Statement = NodeStatement | Alias | Let | Where | Alternatives
@@ -104,8 +104,8 @@ class RuleSyntax:
     name: Token
     summary: str
     optional: bool
-    pattern: Block
-    replacement: Block
+    pattern: RuleBlock
+    replacement: RuleBlock
 
 
 def _made(kind: str, parts: list[Any], value: Any = None) -> Expression:
@@ -138,8 +138,8 @@ class RuleSyntaxBuilder(SyntaxBuilder):
     def choice(self, parts: list[Any]) -> Alternatives:
         return Alternatives(parts[::2])
 
-    def block(self, parts: list[Any]) -> Block:
-        return Block(parts[0].start, parts[2].end, parts[1])
+    def block(self, parts: list[Any]) -> RuleBlock:
+        return RuleBlock(parts[0].start, parts[2].end, parts[1])
 
     def rule_node(self, parts: list[Any]) -> NodeStatement:
         shared, label, outputs, sign, operator, before, left, operands, right, after = parts

@@ -28,7 +28,7 @@ from textir.grammar.source.statements import StatementRunner, unrolled
 from textir.grammar.source.syntax import AssignmentSyntax, SourceSyntax, Spanned
 from textir.grammar.source.table import read_table
 from textir.grammar.source.target import Expansion, Target
-from textir.grammar.source.values import Numbers, Value, Weight
+from textir.grammar.source.values import Numbers, TableWeight, Value
 from textir.grammar.text import no_weights
 from textir.ir.data import TensorData
 from textir.ir.declaration import Declaration
@@ -203,7 +203,7 @@ class Expander:
         if isinstance(value.content, Numbers):
             elem_type = entry.type.type.elem_type if entry.type else 0
             value = Value(value.content._replace(elem_type=elem_type))
-        stored = value.content.data if isinstance(value.content, Weight) else value.content
+        stored = value.content.data if isinstance(value.content, TableWeight) else value.content
         is_input = not frame.outer and any(given.name == name for given in graph.inputs)
         if isinstance(stored, TensorData) and not is_input:
             return frame.target.stored(name, stored)

@@ -36,7 +36,7 @@ from textir.grammar.source.syntax import (
     SubscriptSyntax,
 )
 from textir.grammar.source.target import Expansion
-from textir.grammar.source.values import Numbers, SizeValue, Value, Weight
+from textir.grammar.source.values import Numbers, SizeValue, TableWeight, Value
 from textir.ir.node import Node
 
 _OF_NUMBERS: dict[str, Callable[..., Any]] = {
@@ -64,7 +64,7 @@ def callee_of(syntax: CallSyntax) -> tuple[str, str]:
     return ".".join(filter(None, steps[:-1])), steps[-1]
 
 
-class Evaluator:
+class NodeMaker:
     """Adds the nodes of expressions to their frame's graph, operands first, from left to right."""
 
     def __init__(self, expansion: Expansion, interpreter: Interpreter) -> None:
@@ -283,7 +283,7 @@ class Evaluator:
 
 
 def _as_weight(value: Value, frame: Frame) -> str:
-    if not isinstance(value.content, Weight):
+    if not isinstance(value.content, TableWeight):
         return ""
     site, spelled = next(iter(value.aliases.items()))
     return spelled if site is frame.site else value.content.name

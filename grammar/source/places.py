@@ -11,7 +11,7 @@ from textir.grammar.source.patterns import Trip
 from textir.grammar.source.syntax import Spanned
 from textir.ir.graph import Graph
 from textir.ir.node import Node
-from textir.ir.origin import Origin, Source
+from textir.ir.origin import Origin, OriginText
 from textir.ir.tensor import Tensor
 
 
@@ -69,7 +69,7 @@ class Written(Origin):
     spans: Sequence[Spanned | None] = ()
 
     def __init__(
-        self, document: Source, syntax: Spanned, site: LayerCall | None, trip: Trip, rank: int
+        self, document: OriginText, syntax: Spanned, site: LayerCall | None, trip: Trip, rank: int
     ) -> None:
         super().__init__(document, syntax.start, syntax.end)
         self.syntax, self.site, self.trip, self.rank = syntax, site, trip, rank

@@ -11,7 +11,7 @@ from textir.grammar.document import Mistake
 from textir.grammar.reading.interpreter import UNREADABLE, Interpreter
 from textir.grammar.reading.syntax import FunctionSyntax, Token, ValueSyntax
 from textir.grammar.source.attributes import Argument, read_attributes
-from textir.grammar.source.expressions import Evaluator, callee_of
+from textir.grammar.source.expressions import NodeMaker, callee_of
 from textir.grammar.source.frames import Frame
 from textir.grammar.source.patterns import name_of, names_of
 from textir.grammar.source.places import LayerCall, labels_of, whereabouts, written_as
@@ -38,7 +38,7 @@ def unrolled(entries: Iterable[Any], trip: dict[str, int]) -> list[tuple[str, Va
     return found
 
 
-class StatementRunner(Evaluator):
+class StatementRunner(NodeMaker):
     """A mistake within a statement is reported once, and its targets get stand-ins."""
 
     def __init__(

@@ -12,7 +12,7 @@ from textir.grammar.reading.interpreter import Interpreter
 from textir.grammar.reading.syntax import EntrySyntax, GroupSyntax, Token, ValueSyntax
 from textir.grammar.source.patterns import names_of
 from textir.grammar.source.syntax import AliasSyntax
-from textir.grammar.source.values import Weight
+from textir.grammar.source.values import TableWeight
 from textir.ir import dtypes
 from textir.ir.data import TensorData
 from textir.storage.weights import FOLDER
@@ -22,9 +22,9 @@ DIGEST = re.compile(r'"([0-9a-f]{32})"')
 
 def read_table(
     rows: list[ValueSyntax | AliasSyntax], interpreter: Interpreter
-) -> dict[str, Weight]:
+) -> dict[str, TableWeight]:
     """Return the weight of each name. All the names of a shared one give the same."""
-    table: dict[str, Weight] = {}
+    table: dict[str, TableWeight] = {}
     aliases: dict[str, Token] = {}
     for row in rows:
         assert row.name
@@ -37,7 +37,7 @@ def read_table(
                 if isinstance(row, AliasSyntax):
                     aliases[name] = row.target
                 elif data:
-                    table[name] = Weight(name, data, row.name)
+                    table[name] = TableWeight(name, data, row.name)
         except Mistake as mistake:
             interpreter.report(mistake.diagnostic)
     for name in list(aliases):

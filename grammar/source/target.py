@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from textir.grammar.source.values import Numbers, SizeValue, Value, Weight
+from textir.grammar.source.values import Numbers, SizeValue, TableWeight, Value
 from textir.ir.contents import IR_WITH_DEFAULTS
 from textir.ir.data import TensorData
 from textir.ir.graph import Graph
 from textir.ir.node import Node
-from textir.ir.origin import Origin, Source
+from textir.ir.origin import Origin, OriginText
 from textir.ir.tensor import Constant, Tensor, Variable
 
 
@@ -22,14 +22,14 @@ class Expansion:
     """A text's model under textir's own names, with what the text left to textir."""
 
     graph: Graph
-    document: Source
+    document: OriginText
     #: Operands that still wait for their type, which only inference can tell.
     untyped: dict[Tensor, Numbers] = field(default_factory=dict)
     #: The nodes that compute sizes, which no statement names.
     size_nodes: set[Node] = field(default_factory=set)
     #: The line of the table that each weight is from.
-    weights: dict[Tensor, Weight] = field(default_factory=dict)
-    table: dict[str, Weight] = field(default_factory=dict)
+    weights: dict[Tensor, TableWeight] = field(default_factory=dict)
+    table: dict[str, TableWeight] = field(default_factory=dict)
     #: The initializers that are declared in the standard way, and so stay as they are.
     declared: set[Tensor] = field(default_factory=set)
     has_layers: bool = False
@@ -84,7 +84,7 @@ class Target:
     def integers(self, values: Any) -> Tensor:
         return self.constant(TensorData.from_array(np.array(values, np.int64)))
 
-    def weight(self, weight: Weight) -> Tensor:
+    def weight(self, weight: TableWeight) -> Tensor:
         root = self.root
         if weight not in root._made:
             tensor = root._made[weight] = root.stored(weight.name, weight.data)
@@ -104,6 +104,6 @@ class Target:
                 return content.tensor
             case TensorData():
                 return self.constant(content)
-            case Weight():
+            case TableWeight():
                 return self.weight(content)
         return content

@@ -30,7 +30,7 @@ class SizeValue(NamedTuple):
 
 
 @dataclass(eq=False)
-class Weight:
+class TableWeight:
     """A line of the table."""
 
     name: str
@@ -42,7 +42,7 @@ class Weight:
 class Value:
     """One result. Its content is None for an operand that is left out."""
 
-    content: Tensor | Numbers | TensorData | SizeValue | Weight | None
+    content: Tensor | Numbers | TensorData | SizeValue | TableWeight | None
     aliases: Aliases = field(default_factory=dict)
 
     @property

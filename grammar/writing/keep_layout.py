@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from textir.grammar.writing.items import STYLES, Group, Item, Nested
 from textir.grammar.writing.render import ListWriter, Renderer
-from textir.ir.origin import GroupOrigin, Origin, Source
+from textir.ir.origin import GroupOrigin, Origin, OriginText
 
 _LINE_END = re.compile(r"\r?\n")
 _COMMA_OR_COMMENT = re.compile(r"((?:#|//)[^\n]*)|,")
@@ -48,7 +48,7 @@ def _same_frame(now: Item, then: Item) -> bool:
 class LayoutKeeper(Renderer):
     """Copies each unchanged item from its text, and lays out the others afresh."""
 
-    def __init__(self, document: Source) -> None:
+    def __init__(self, document: OriginText) -> None:
         super().__init__(document.newline)
         self._document = document
         self._text = document.text

@@ -121,3 +121,12 @@ def test_real_models(real, name):
         Path("text/m.onnxsrc.map").unlink()
         feed = real_feed(name)
         assert_same_bits(run(textir.load("text/m.onnxsrc"), feed), run(real(name), feed))
+
+
+def test_a_slice_of_a_weight_keeps_its_own_bounds():
+    graph = model(
+        """g (float[n] x) => (y)
+        <float[5] w = {1, 2, 3, 4, 5}, int64[1] zero = {0}, int64[1] one = {1}>
+        { s = Shape (x)  y = Slice (w, zero, s, zero, one) }"""
+    )
+    assert "[:n]" in Stored(graph).text

@@ -29,7 +29,7 @@ from textir.grammar.source.syntax import (
     Spanned,
 )
 from textir.grammar.source.target import Expansion
-from textir.grammar.source.values import Value, Weight
+from textir.grammar.source.values import TableWeight, Value
 from textir.ir.contents import opset_versions
 from textir.ir.tensor import Variable
 from textir.ir.walk import bulk_allocation
@@ -96,7 +96,7 @@ class _PatientRunner(StatementRunner):
 
     def lookup(self, name: str, frame: Frame, is_quoted: bool = False) -> Value | None:
         value = super().lookup(name, frame, is_quoted)
-        if value and isinstance(value.content, Weight) and not frame.find(name):
+        if value and isinstance(value.content, TableWeight) and not frame.find(name):
             self._note_read(name, frame, is_quoted)
         return value
 

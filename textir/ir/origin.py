@@ -9,7 +9,7 @@ from typing import NamedTuple, Protocol
 from textir.diagnostics import Diagnostic
 
 
-class Source(Protocol):
+class OriginText(Protocol):
     """The text that origins point into."""
 
     text: str
@@ -49,7 +49,7 @@ class Origin:
 
     is_layered = False  # its text is
 
-    def __init__(self, document: Source, start: int, end: int) -> None:
+    def __init__(self, document: OriginText, start: int, end: int) -> None:
         self.document = document
         self.start = start
         self.end = end
@@ -69,7 +69,7 @@ class GroupOrigin:
 class Layout:
     """The text that a model was read from. Copies of the model share it."""
 
-    document: Source
+    document: OriginText
     origin: Origin
     has_format_line: bool
     has_comments: bool  # other than notes

@@ -88,7 +88,7 @@ def _number_word(number: complex) -> str:
     return re.sub(r"\W", "", text.replace("-", "neg").replace(".", "p"))
 
 
-class Use(NamedTuple):
+class WeightReader(NamedTuple):
     """A node that reads a value, the value as it knows it, and the name of its layer."""
 
     reader: Node
@@ -102,7 +102,7 @@ def role_of(reader: Node, slot: int) -> str:
     return roles[slot] if slot < len(roles) else ""
 
 
-def weight_name(weight: Tensor, uses: Sequence[Use], by_path: Mapping[str, Layer]) -> str:
+def weight_name(weight: Tensor, uses: Sequence[WeightReader], by_path: Mapping[str, Layer]) -> str:
     """Keep a parameter's own name, without the model's wrappers; else name it after its layer.
 
     `uses` lead through the calls that hand it on, to the node that reads it.

@@ -84,7 +84,7 @@ def _restore_ir_version(graph: Graph, source_map: SourceMap) -> None:
             graph.ir_version = version
 
 
-class Held(NamedTuple):
+class HeldLiteral(NamedTuple):
     """The entry of a constant that the text has as a literal."""
 
     owner: ScopeRestorer
@@ -110,7 +110,9 @@ class ScopeRestorer:
         self._unread: set[Node] = set()  # the text's literals that holders have replaced
         self._readers: list[tuple[Node, Entry]] = []
         #: The entries of the constants that became literals, here and around, by their names.
-        self._literals: ChainMap[str, Held] = outer._literals.new_child() if outer else ChainMap()
+        self._literals: ChainMap[str, HeldLiteral] = (
+            outer._literals.new_child() if outer else ChainMap()
+        )
         self._taken: set[str] = set()  # the names that its values end up with
         self.external: dict[Constant, Entries] = {}
 
@@ -126,7 +128,9 @@ class ScopeRestorer:
                 self._restore_node(node, entry, place)
                 self._readers.append((node, entry))
             elif kind in ("initializer", "constant") and not at:
-                self._literals.maps[0].setdefault(value_name(entry), Held(self, place, entry))
+                self._literals.maps[0].setdefault(
+                    value_name(entry), HeldLiteral(self, place, entry)
+                )
             elif kind in ("initializer", "constant", "input") and len(at) == 1:
                 if (tensor := self._in_text.get(at[0])) is not None:
                     self._restore_source(tensor, entry, place)

@@ -58,11 +58,11 @@ class Weights:
                     readers.setdefault(tensor, node)
         return self._readers[scope]
 
-    def _uses(self, tensor: Tensor, scope: Graph) -> list[naming.Use]:
+    def _uses(self, tensor: Tensor, scope: Graph) -> list[naming.WeightReader]:
         """Return a value's first use, and if that is a call, those within the function."""
-        uses: list[naming.Use] = []
+        uses: list[naming.WeightReader] = []
         while (reader := self._first_readers(scope).get(tensor)) and len(uses) < MAX_DEPTH:
-            uses.append(naming.Use(reader, tensor, self._layer_name(reader, scope)))
+            uses.append(naming.WeightReader(reader, tensor, self._layer_name(reader, scope)))
             if (callee := self._functions.get(reader.callee)) is None:
                 break
             pairs = zip(reader.inputs, callee.inputs, strict=False)

@@ -15,7 +15,7 @@ from textir.grammar.reading.syntax import Token
 from textir.grammar.source.frames import Frame
 from textir.grammar.source.places import labels_of
 from textir.grammar.source.syntax import Spanned
-from textir.grammar.source.values import Numbers, SizeValue, Value, Weight
+from textir.grammar.source.values import Numbers, SizeValue, TableWeight, Value
 from textir.ir.data import TensorData
 from textir.ir.graph import Graph
 from textir.ir.tensor import Constant, Tensor
@@ -72,7 +72,7 @@ class SourceTypes:
     def stored(self, span: Spanned | Token) -> list[tuple[str, TensorData]]:
         """Return the weights that an expression is, unless it is something else somewhere."""
         contents = [each.value.content for each in self.evaluations.get((span.start, span.end), [])]
-        stored = [each for each in contents if isinstance(each, Weight | Constant)]
+        stored = [each for each in contents if isinstance(each, TableWeight | Constant)]
         return (
             list({c.name: c.data for c in stored}.items()) if len(stored) == len(contents) else []
         )
@@ -81,8 +81,8 @@ class SourceTypes:
         content, facts = evaluation.value.content, self._facts.get(evaluation.root)
         if isinstance(content, Numbers):
             return "a list of numbers" if content.array.ndim else "a number"
-        if isinstance(content, Weight | TensorData):
-            data = content.data if isinstance(content, Weight) else content
+        if isinstance(content, TableWeight | TensorData):
+            data = content.data if isinstance(content, TableWeight) else content
             return describe_type(ValueType(data.elem_type, data.dims))
         if isinstance(content, SizeValue):
             kind = "sizes" if content.is_list else "a size"

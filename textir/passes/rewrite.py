@@ -9,7 +9,7 @@ from textir.diagnostics import Reporter, ignore, note, warning
 from textir.errors import plural, quoted, suggestion
 from textir.grammar.document import Mistake
 from textir.grammar.reading.fragments import pointing_into, read_statements
-from textir.grammar.reading.rule_syntax import Block
+from textir.grammar.reading.rule_syntax import RuleBlock
 from textir.ir.graph import Graph
 from textir.ir.names import keep_scopes_apart
 from textir.ir.walk import all_nodes, nested
@@ -56,7 +56,7 @@ def rewrite(graph: Graph, pattern: str, replacement: str, *, report: Reporter = 
     return graph
 
 
-def _likely_cause(graph: Graph, form: Form, pattern: Block) -> str:
+def _likely_cause(graph: Graph, form: Form, pattern: RuleBlock) -> str:
     """A misspelling is no error, since the model may have it too."""
     present = set(map(qualified_op, all_nodes(graph)))
     for wanted in form.goals:

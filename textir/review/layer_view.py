@@ -29,7 +29,7 @@ GRAPH = ""  # stands where a function's name would
 FlatName = tuple[str, str]
 
 
-class LayerCall(NamedTuple):
+class ViewedCall(NamedTuple):
     """How a body leads to another."""
 
     function: str
@@ -41,7 +41,7 @@ class LayerText:
     """The graph, a layer's function, or a function of the model's own that has layers."""
 
     scope: Graph
-    calls: dict[str, LayerCall] = field(default_factory=dict)  # by their labels
+    calls: dict[str, ViewedCall] = field(default_factory=dict)  # by their labels
     #: Its values, by the flat name that each has in any of its layers.
     values: dict[FlatName, Tensor] = field(default_factory=dict)
 
@@ -82,7 +82,7 @@ class LayerView:
             if is_layer or any(node.domain == domain for node in all_nodes(function)):
                 self.bodies[name] = LayerText(function)
             if name in self.bodies and not is_layer:
-                self.bodies[GRAPH].calls[name] = LayerCall(name, None)
+                self.bodies[GRAPH].calls[name] = ViewedCall(name, None)
         for body in self.bodies.values():
             self._find_calls(body)
 
@@ -107,7 +107,7 @@ class LayerView:
             branch = self._branches[scope] * is_branched
             label = labels.fresh(f"{branch}.{step_of(node)}" if branch else step_of(node))
             self._labels.setdefault((scope, step_of(node)), label)
-            body.calls[label] = LayerCall(node.op, next(iter(node.outputs), None))
+            body.calls[label] = ViewedCall(node.op, next(iter(node.outputs), None))
 
     @classmethod
     def of(cls, flat: Graph) -> LayerView | None:

@@ -38,7 +38,7 @@ class SourceBody(NamedTuple):
     lines: tuple[str, ...]
 
 
-class Spot(NamedTuple):
+class SourceSpot(NamedTuple):
     """A statement: the path of its layer, and its label or else the name of its first result."""
 
     path: str
@@ -61,7 +61,7 @@ class SourceVersion:
         self.names = dict(writer.names)
         self.weights: dict[Tensor, str] = {}
         #: The statements around each node that is shown, outermost first.
-        self.spots: dict[Node, tuple[Spot, ...]] = {}
+        self.spots: dict[Node, tuple[SourceSpot, ...]] = {}
         self.ends = {*model.inputs, *model.outputs}
         #: Those whose name means nothing else in the graph, or in their layer.
         self.clear_in_graph, self.clear_in_layer = _bound_once(self.names), set[Tensor]()
@@ -96,7 +96,7 @@ class SourceVersion:
         self._seen[path] += 1
         return path if path and self._seen[path] == 1 else f"{path} ({self._seen[path]})".lstrip()
 
-    def _visit(self, run: Run, path: str, around: tuple[Spot, ...]) -> None:
+    def _visit(self, run: Run, path: str, around: tuple[SourceSpot, ...]) -> None:
         plan = self._writer.plan
         if function := self._of_run.get(run):
             self.bodies[path] = self._functions[function]
@@ -109,9 +109,9 @@ class SourceVersion:
                 label = plan.label(item, run)
                 branch = "" if function else self._branches.get(run.scope, "")
                 inner = ".".join(filter(None, [path, branch, label or self._of_run[item].name]))
-                self._visit(item, self._unique(inner), (*around, Spot(path, label, True)))
+                self._visit(item, self._unique(inner), (*around, SourceSpot(path, label, True)))
                 continue
-            self.spots[item] = (*around, Spot(path, self._statement(item)))
+            self.spots[item] = (*around, SourceSpot(path, self._statement(item)))
             for body in item.bodies():
                 self._visit(plan.trees[body], path, around)
 

@@ -15,7 +15,7 @@ from textir.ir.node import Node
 from textir.ir.tensor import Tensor
 from textir.matching.changes import Change, NodeOrValue, nodes_among
 from textir.review.sections import Section
-from textir.review.source_lines import MAIN, SourceBody, SourceVersion, Spot, unrolled
+from textir.review.source_lines import MAIN, SourceBody, SourceSpot, SourceVersion, unrolled
 from textir.review.texts import Texts
 from textir.source.stand_ins import checksum
 
@@ -200,7 +200,7 @@ class SourceTexts(Texts):
             else:
                 waiting += (reader for tensor in node.outputs for reader in tensor.readers)
 
-    def _rows_at(self, side: int, spot: Spot) -> list[int]:
+    def _rows_at(self, side: int, spot: SourceSpot) -> list[int]:
         """A name may be bound again, so several statements can answer to one."""
         changed = self._lines.get((side, self._sections.get(spot.path, -1)), ())
         name = _NUMBER.sub("0", spot.name)

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable
 
 from textir.errors import Error, listing, quoted
 from textir.grammar.document import Document
-from textir.grammar.reading.rule_syntax import Block, Expression, Where
+from textir.grammar.reading.rule_syntax import Expression, RuleBlock, Where
 from textir.operators.schemas import newest_opset
 from textir.rewriting.compiling import Compiler, Named
 from textir.rewriting.expressions import OPSET, Formula
@@ -29,8 +29,8 @@ class Form:
 
     def __init__(
         self,
-        pattern: tuple[Block, Document],
-        replacement: tuple[Block, Document],
+        pattern: tuple[RuleBlock, Document],
+        replacement: tuple[RuleBlock, Document],
         named: Named,
         reads_model: bool = False,
     ) -> None:

@@ -12,7 +12,7 @@ from textir.analysis.literals import converted, literal_type, number_type_attrib
 from textir.errors import Error, clip, quoted
 from textir.grammar.document import Document, Mistake
 from textir.grammar.reading.fragments import build_nodes
-from textir.grammar.reading.rule_syntax import Alias, Block, Expression, Let, NodeStatement
+from textir.grammar.reading.rule_syntax import Alias, Expression, Let, NodeStatement, RuleBlock
 from textir.grammar.reading.syntax import NodeSyntax, Operator, Token
 from textir.ir.attributes import AttributeKind, AttributeRef
 from textir.ir.data import TensorData
@@ -76,7 +76,7 @@ class Replacement:
     """A template of nodes. With `reads_model`, a name that the pattern lacks is the model's."""
 
     def __init__(
-        self, block: Block, document: Document, slots: dict[str, Slot], reads_model: bool
+        self, block: RuleBlock, document: Document, slots: dict[str, Slot], reads_model: bool
     ) -> None:
         self._slots, self._document = dict(slots), document
         self._lets: list[Test] = []

@@ -46,7 +46,7 @@ class LayerFunction:
     names: dict[tuple[int, int], str] = field(default_factory=dict)
 
 
-class _Written(NamedTuple):
+class _Spelled(NamedTuple):
     """A statement on one line, with a mark where each of its subgraphs goes."""
 
     text: str
@@ -88,7 +88,7 @@ class BodyWriter:
         self.names = self._bindings.names
         for tensor, name in given.items():
             self._bindings.bind(tensor, name, -1)
-        self._written: list[_Written] = []
+        self._written: list[_Spelled] = []
         self._stacks = self._find_stacks()
         self._results: dict[Run, list[str]] = {}
 
@@ -117,7 +117,7 @@ class BodyWriter:
         for tensor in self._returned:
             if use := self._plan.returned.get(tensor):
                 name = self._name(tensor, len(self._statements.roots))
-                self._written.append(_Written(f"{spell_path(name)} = {use.literal or use.name}"))
+                self._written.append(_Spelled(f"{spell_path(name)} = {use.literal or use.name}"))
         for tensor, name in (
             self._fixed.items() if self._plan.root_of[self._run.scope] is self._run.scope else ()
         ):
@@ -199,7 +199,7 @@ class BodyWriter:
             self._assign(label, names, expression),
             "" if subgraphs else self._remark(node),
         )
-        self._written.append(_Written(text, remark, tuple(subgraphs), _is_rolled(written)))
+        self._written.append(_Spelled(text, remark, tuple(subgraphs), _is_rolled(written)))
 
     def _remark(self, root: Node | Run) -> str:
         results = self._writer.function(root, {}).outputs[:1] if isinstance(root, Run) else [0]
@@ -229,7 +229,7 @@ class BodyWriter:
         text = self._assign(label or None, names, self._expression(run))
         self.names.update(own)
         self._written.append(
-            _Written(text, self._remark(run), (), _is_rolled(self._plan.sites.get(run.layer)))
+            _Spelled(text, self._remark(run), (), _is_rolled(self._plan.sites.get(run.layer)))
         )
         for tensor in leaving:
             was, stack = self.names[tensor], re.sub(r"(?:_layers?|_blocks?)?_\d+$", "", anchor)
@@ -240,7 +240,7 @@ class BodyWriter:
             bindings.release(was)
 
     def _rename(self, old: str, new: str) -> None:
-        self._written.append(_Written(f"{spell_path(new)} = {spell_path(old)}"))
+        self._written.append(_Spelled(f"{spell_path(new)} = {spell_path(old)}"))
 
     def _enter_stack(self, first: Run, second: Run) -> dict[Tensor, str]:
         """Lend what the first call takes the name under which the calls hand it on.
@@ -285,7 +285,7 @@ def _is_rolled(place: Written | LayerCall | None) -> bool | None:
     return None if place is None else bool(place.trip)
 
 
-def _lines(written: _Written, indent: str) -> list[str]:
+def _lines(written: _Spelled, indent: str) -> list[str]:
     """Each attribute that is a subgraph starts a line."""
     if not written.subgraphs:
         return wrapped(written.text, indent, written.remark)

@@ -14,7 +14,7 @@ from textir.ir.node import Node
 from textir.ir.tensor import Constant, Tensor, Variable
 from textir.layered.constants import bare
 from textir.layered.flattening import FlatScope
-from textir.layered.restoring import Held, ScopeRestorer, value_name
+from textir.layered.restoring import HeldLiteral, ScopeRestorer, value_name
 from textir.layered.source_map import Entry, SourceMap, address_in, checksum, get, texts_in
 
 
@@ -64,7 +64,7 @@ class HolderRestorer(ScopeRestorer):
             if kind in ("initializer", "constant", "input") and len(at) == 1:
                 self._restore_named(at[0], entry, place)
             elif kind in ("initializer", "constant") and (name := value_name(entry)):
-                self._literals.maps[0].setdefault(name, Held(self, place, entry))
+                self._literals.maps[0].setdefault(name, HeldLiteral(self, place, entry))
                 if line := get(entry, "table", ""):
                     self._lines.maps[0].setdefault(line, []).append(name)
             elif kind == "hidden":

@@ -32,7 +32,7 @@ class Loop(NamedTuple):
         return f"for {variable} in {self.trips[0]}..{self.trips[-1]}"
 
 
-class _Line(NamedTuple):
+class _Numbered(NamedTuple):
     """A line as the numbers in its names, and what lies around them."""
 
     around: tuple[str, ...]
@@ -40,7 +40,7 @@ class _Line(NamedTuple):
     names: tuple[int, ...] = ()  # where the name of each number starts
 
     @classmethod
-    def of(cls, text: str, start: int = 0) -> _Line:
+    def of(cls, text: str, start: int = 0) -> _Numbered:
         around, numbers, names, position = [], [], [], 0
         for name in (match for match in _NAMES.finditer(text, start) if match.lastgroup):
             for number in _NUMBER.finditer(text, *name.span()):
@@ -59,7 +59,7 @@ def find_loops(
     `fixed` gives, for each line, how much of its start holds no names.
     """
     lines = [
-        _Line((str(at),), ()) if text is None else _Line.of(text, fixed[at] if fixed else 0)
+        _Numbered((str(at),), ()) if text is None else _Numbered.of(text, fixed[at] if fixed else 0)
         for at, text in enumerate(texts)
     ]
     following: list[int | None] = [None] * len(lines)
@@ -84,7 +84,7 @@ def find_loops(
     return loops
 
 
-def _trips(lines: list[_Line], start: int, period: int) -> int:
+def _trips(lines: list[_Numbered], start: int, period: int) -> int:
     """Count the trips in which each number stays, or rises by one, as it did at first."""
     steps: list[tuple[int, ...]] = []
     for at in range(start + period, len(lines)):
@@ -101,7 +101,7 @@ def _trips(lines: list[_Line], start: int, period: int) -> int:
     return len(steps) // period + 1
 
 
-def _rolled(lines: list[_Line], start: int, period: int, count: int, variable: str) -> Loop:
+def _rolled(lines: list[_Numbered], start: int, period: int, count: int, variable: str) -> Loop:
     pairs = [(lines[at], lines[at + period]) for at in range(start, start + period)]
     rising = (
         a for old, new in pairs for a, b in zip(old.numbers, new.numbers, strict=True) if b > a

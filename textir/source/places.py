@@ -17,7 +17,7 @@ from textir.ir.tensor import Constant, Tensor
 from textir.layered.source_map import Entry, get, texts_in
 
 
-class Place(NamedTuple):
+class NodePlace(NamedTuple):
     """A node's layer and rank in the text, and what tells it from its neighbours there."""
 
     labels: tuple[str, ...]
@@ -28,7 +28,7 @@ class Place(NamedTuple):
     operands: int  # a sum of what it reads
 
     @classmethod
-    def read(cls, entry: Entry) -> Place:
+    def read(cls, entry: Entry) -> NodePlace:
         words, numbers = texts_in(entry, "as"), get(entry, "sums", list[object]())
         op, name = [*words, "", ""][:2]
         rank, settings, operands = [*(n for n in numbers if type(n) is int), 0, 0, 0][:3]
@@ -39,7 +39,7 @@ class Place(NamedTuple):
         return {"in": self.labels, "as": [self.op, self.name], "sums": sums}
 
 
-def places_of(nodes: Iterable[Node], expansion: Expansion) -> dict[Node, Place]:
+def places_of(nodes: Iterable[Node], expansion: Expansion) -> dict[Node, NodePlace]:
     """Of the nodes of one graph that a text names, as the text has just given them."""
 
     def source(tensor: Tensor) -> object:
@@ -49,7 +49,7 @@ def places_of(nodes: Iterable[Node], expansion: Expansion) -> dict[Node, Place]:
             return tensor.data.content_key() if tensor.data.count <= 64 else ""
         return "" if expansion.is_given(tensor) or not tensor.producer else tensor.producer.op
 
-    places: dict[Node, Place] = {}
+    places: dict[Node, NodePlace] = {}
     counts: dict[tuple[str, ...], int] = {}
     for node in nodes:
         if (written := written_as(node)) is not None:
@@ -59,7 +59,7 @@ def places_of(nodes: Iterable[Node], expansion: Expansion) -> dict[Node, Place]:
             )
             rank = counts[labels] = counts.get(labels, -1) + 1
             sums = _sum(attributes_key(node, lambda _: None)), _sum([*map(source, node.inputs)])
-            places[node] = Place(labels, rank, node.op, name, *sums)
+            places[node] = NodePlace(labels, rank, node.op, name, *sums)
     return places
 
 
@@ -67,7 +67,7 @@ def _sum(content: object) -> int:
     return zlib.crc32(ascii(content).encode()) & 0xFFFFFF
 
 
-Likeness = Callable[[Place], Hashable]
+Likeness = Callable[[NodePlace], Hashable]
 #: From the surest sign of being the same node to the weakest.
 _SIGNS: list[Likeness] = [
     lambda place: place[2:],
@@ -77,7 +77,7 @@ _SIGNS: list[Likeness] = [
 ]
 
 
-def match_places(old: Sequence[Place], new: Sequence[Place]) -> dict[int, int]:
+def match_places(old: Sequence[NodePlace], new: Sequence[NodePlace]) -> dict[int, int]:
     """Return the index in `old` of each place in `new` that has a counterpart.
 
     Each layer is aligned with its former self. What is left may have moved to another layer.
@@ -95,8 +95,8 @@ def match_places(old: Sequence[Place], new: Sequence[Place]) -> dict[int, int]:
 def _aligned(
     ours: list[int],
     theirs: list[int],
-    new: Sequence[Place],
-    old: Sequence[Place],
+    new: Sequence[NodePlace],
+    old: Sequence[NodePlace],
     signs: list[Likeness],
     by_place: bool,
 ) -> Iterator[tuple[int, int]]:

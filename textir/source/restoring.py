@@ -26,7 +26,7 @@ from textir.layered.placement import Address, body_steps, function_address
 from textir.layered.source_map import Entry, SourceMap, address_in, get, note_in, texts_in, type_in
 from textir.passes.desugaring import drop_unread
 from textir.source.literals import default_of
-from textir.source.places import Place, match_places, places_of
+from textir.source.places import NodePlace, match_places, places_of
 from textir.source.recording import inner_address
 from textir.source.size_proofs import SizeRestorer, gathered, restore_sizes
 from textir.storage.reader import Entries
@@ -109,7 +109,9 @@ class _SourceRestorer(SizeRestorer):
         recorded = [(at, e) for at, e in enumerate(self._entries) if e.get("is") == "node"]
         places = places_of(graph.nodes, self._expansion) if recorded else {}
         nodes = list(places)
-        found = match_places([Place.read(entry) for _, entry in recorded], list(places.values()))
+        found = match_places(
+            [NodePlace.read(entry) for _, entry in recorded], list(places.values())
+        )
         for ours, theirs in sorted(found.items()):
             node, (place, entry) = nodes[ours], recorded[theirs]
             if (written := written_as(node)) and written.label is None:
@@ -130,7 +132,7 @@ class _SourceRestorer(SizeRestorer):
                 if stated and (spell_type(ours) if ours else "") == spell_type(stated):
                     port.stated = stated
 
-    def _name_new_nodes(self, places: dict[Node, Place]) -> None:
+    def _name_new_nodes(self, places: dict[Node, NodePlace]) -> None:
         """A new node is named as its neighbours are, so that it is found in their layer."""
         by_layer = grouped(places, lambda node: places[node].labels)
         known = [

@@ -41,7 +41,18 @@ _TURNS_OF = {
 }
 #: These only shape another value, which keeps its subject. The last gives way first.
 _ASIDES = [
-    *("noise", "probs", "residual", "mean", "embedding", "cos", "sin", "bias", "scale", "zero_point"),
+    *(
+        "noise",
+        "probs",
+        "residual",
+        "mean",
+        "embedding",
+        "cos",
+        "sin",
+        "bias",
+        "scale",
+        "zero_point",
+    ),
     *("positions", "rows", "lengths", "index", "indices", "shape", "mask"),
 ]
 #: The further results of onnxruntime's operators, for which onnx has no schema.

@@ -37,7 +37,7 @@ EDITION = 1
 _DIGEST = re.compile(r'(?<=["/])[0-9a-f]{32}(?=")')
 
 
-class _Attempt(NamedTuple):
+class _Writing(NamedTuple):
     """One way to write a model."""
 
     printed: Printed
@@ -70,7 +70,7 @@ class Source:
         )
 
     @cached_property
-    def _chosen(self) -> _Attempt | None:
+    def _chosen(self) -> _Writing | None:
         return next(self._attempts(), None)
 
     @property
@@ -133,7 +133,7 @@ class Source:
         assert model
         return model.flat
 
-    def _attempts(self) -> Iterator[_Attempt]:
+    def _attempts(self) -> Iterator[_Writing]:
         """Yield the best text first; the last is one that rests on no inference."""
         if not _has_sugar(self._flat):
             return
@@ -144,14 +144,14 @@ class Source:
             ):
                 yield from self._kept(attempt, stored, manner) if stored else [attempt]
 
-    def _write(self, graph: Graph, manner: Manner, apart: Collection[str] = ()) -> _Attempt | None:
+    def _write(self, graph: Graph, manner: Manner, apart: Collection[str] = ()) -> _Writing | None:
         from textir.source.plan import SourcePlan  # every command loads this file
         from textir.source.writer import SourceWriter
 
         speller = Speller(graph.habits, self._limit)
         with bulk_allocation(), suppress(NoSugar, CycleError):
             writer = SourceWriter(SourcePlan(graph, manner, apart), speller)
-            return _Attempt(Printed(writer.text(), speller.weights), writer)
+            return _Writing(Printed(writer.text(), speller.weights), writer)
         return None
 
     @cached_property
@@ -163,7 +163,7 @@ class Source:
             return apply_map(expansion, self._stored.map, weights, {})
         return None
 
-    def _kept(self, attempt: _Attempt, stored: StoredSource, manner: Manner) -> Iterator[_Attempt]:
+    def _kept(self, attempt: _Writing, stored: StoredSource, manner: Manner) -> Iterator[_Writing]:
         """Yield the stored text with what has changed, and then a fresh one with its comments."""
         from textir.source.keeping import with_changes
 

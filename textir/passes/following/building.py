@@ -35,7 +35,7 @@ _SINCE = {"Expand": 8, "Slice": 10, "Range": 11, "Where": 9, "Less": 9, "Add": 7
 
 
 @dataclass
-class Frame:
+class BodyFrame:
     """A graph that is being walked, with what its next node can read."""
 
     scope: Graph
@@ -47,9 +47,9 @@ class Frame:
     ask_caller: Callable[[Size], Tensor] | None = None
     nodes: list[Node] = field(default_factory=list)
 
-    def inner(self, body: Graph) -> Frame:
+    def inner(self, body: Graph) -> BodyFrame:
         chains = self.made.new_child(), self.witnesses.new_child()
-        return Frame(body, self.namer, *chains, self.ask_caller)
+        return BodyFrame(body, self.namer, *chains, self.ask_caller)
 
 
 class RepairBuilder:
@@ -59,7 +59,7 @@ class RepairBuilder:
 
     def __init__(self, model: Graph, tracker: Tracker, choices: Choices) -> None:
         self.model, self.tracker, self.choices = model, tracker, choices
-        self.frame = Frame(model, Namer.of_values(model))
+        self.frame = BodyFrame(model, Namer.of_values(model))
         #: Each node that was changed, with what it held.
         self.repairs: dict[Node, str] = {}
         #: What a run cannot confirm.
@@ -71,7 +71,7 @@ class RepairBuilder:
         self._replaced: dict[Tensor, Tensor] = {}
 
     @contextmanager
-    def within(self, frame: Frame) -> Iterator[None]:
+    def within(self, frame: BodyFrame) -> Iterator[None]:
         outer, self.frame = self.frame, frame
         try:
             yield

@@ -16,7 +16,7 @@ from textir.ir.order import sorted_nodes
 from textir.ir.tensor import Tensor, Variable
 from textir.ir.walk import all_nodes, nested, reads
 from textir.operators.traits import CUMULATIVE, MEASURING, RECURRENT
-from textir.passes.following.building import Frame, RepairBuilder
+from textir.passes.following.building import BodyFrame, RepairBuilder
 from textir.passes.following.choices import Choices, Stuck
 from textir.passes.following.growing import Grower, Wanted
 from textir.passes.following.numbers import SizeNumbers
@@ -70,7 +70,7 @@ class Walker:
         for facts in self.tracker.both:
             facts.enter(scope)
 
-    def _walk(self, frame: Frame) -> None:
+    def _walk(self, frame: BodyFrame) -> None:
         with self.builder.within(frame):
             for node in sorted_nodes(frame.scope):
                 self.choices.step += 1
@@ -89,7 +89,7 @@ class Walker:
                     if frame.scope is self.model:
                         self.step_of[tensor.name] = self.choices.step
 
-    def _close(self, frame: Frame) -> None:
+    def _close(self, frame: BodyFrame) -> None:
         if list(map(id, frame.nodes)) != list(map(id, frame.scope.nodes)):
             frame.scope.nodes = frame.nodes
 
@@ -161,7 +161,7 @@ class Walker:
             self._close(frame)
         self.builder.frame.nodes.append(node)
 
-    def _grow_result(self, frame: Frame, index: int, wanted: Wanted) -> None:
+    def _grow_result(self, frame: BodyFrame, index: int, wanted: Wanted) -> None:
         with self.builder.within(frame):
             result = frame.scope.outputs[index]
             grown = self._grower.grown(result, wanted)
@@ -257,7 +257,7 @@ class Walker:
                 tracker.adopt(passed[size], measured)
             return passed[size]
 
-        frame = Frame(copy, namer, ask_caller=ask_caller)
+        frame = BodyFrame(copy, namer, ask_caller=ask_caller)
         references = _bind(copy, call)
         build.shared.update(t for node, *_ in references for t in node.outputs)
         build.shared.update(t for scope in nested(copy) for t in scope.outputs)
