@@ -32,6 +32,7 @@ from textir.passes.reaching import unshared_nodes
 from textir.repl.kept_form import counterparts, keep_form
 from textir.repl.patches import apply_patch, as_command, edition_of
 from textir.repl.session import Session, State
+from textir.repl.source_diff import LayerChange
 from textir.source.reading import stored_source
 from textir.source.text import Source
 from textir.storage.atomic import AtomicWrite, write_together
@@ -190,11 +191,17 @@ class MappedDraft(Draft):
     def _layers_named(self, name: str) -> list[Layer]:
         return self._layers
 
-    def _accept(self, new: State, is_checked: bool, typed: Collection[str]) -> None:
+    def _accept(
+        self,
+        new: State,
+        is_checked: bool,
+        typed: Collection[str],
+        views: list[LayerChange] | None = None,
+    ) -> None:
         """`typed` are the new comments that the model's own form may have no place for."""
         for remark in self._notes:
             self._session.remark(remark)
-        self._session.accept(new, risky=not is_checked)
+        self._session.accept(new, not is_checked, views)
         kept = "\n".join(new.lines) if typed else ""
         for comment in sorted(comment for comment in typed if comment not in kept):
             self._session.console.warn(f"the flat model has no place for {quoted(comment)}")

@@ -19,6 +19,7 @@ from textir.repl.edit_diff import describe_step, rewording
 from textir.repl.journal import Journal
 from textir.repl.reading import check_form, read_model
 from textir.repl.shared_options import TextForm
+from textir.repl.source_diff import LayerChange
 from textir.repl.workspace import Difference, State
 from textir.storage.atomic import AtomicWrite, write_together
 from textir.storage.guard import check_other_file
@@ -119,8 +120,11 @@ class Session:
             difference = workspace.compare(lambda: workspace.edit(change, self.statement))
             self._take(workspace.state, difference, risky)
 
-    def accept(self, new: State, risky: bool = False) -> None:
-        """Go on with another graph, read from an edited text."""
+    def accept(
+        self, new: State, risky: bool = False, views: list[LayerChange] | None = None
+    ) -> None:
+        """Go on with another graph, read from an edited text. A source has `views` of the edit."""
+        new.typed = None if views is None else (self.state, views)
         with self._staying_put():
             self._take(new, self._move(new), risky)
 

@@ -129,8 +129,7 @@ class SourceDraft(MappedDraft):
             comments = comments_in(new) - comments_in(old)
             keep_form(graph, self._state.graph)
         state = State(graph, command or self._as_command(new))
-        state.typed = self._session.state, changes
-        self._accept(state, command is None, comments)
+        self._accept(state, command is None, comments, changes)
 
     def _as_command(self, text: str) -> str:
         options = ["--source", *([as_word(self._apart)] if self._apart else [])]
