@@ -28,7 +28,7 @@ from textir.grammar.source.syntax import (
 )
 from textir.grammar.source.target import Expansion, Target
 from textir.grammar.source.values import Numbers, Value
-from textir.ir.contents import IR_WITH_DEFAULTS, opset_imports
+from textir.ir.contents import IR_WITH_DEFAULTS
 from textir.ir.data import TensorData
 from textir.ir.graph import Graph
 from textir.ir.node import Node
@@ -148,7 +148,7 @@ class StatementNodes(Expander):
         dims: Mapping[str, tuple[Tensor, int]],
     ) -> None:
         graph = Graph(
-            opset=root.opset, import_domains=opset_imports(root), ir_version=IR_WITH_DEFAULTS
+            opset=root.opset, import_domains=root.import_domains, ir_version=IR_WITH_DEFAULTS
         )
         self._document, syntax = statement.document, statement.syntax
         self.expansion = Expansion(graph, self._document)

@@ -130,3 +130,4 @@ def test_a_slice_of_a_weight_keeps_its_own_bounds():
         { s = Shape (x)  y = Slice (w, zero, s, zero, one) }"""
     )
     assert "[:n]" in Stored(graph).text
+    assert assert_round_trip(textir.export_onnx(graph))

@@ -15,7 +15,7 @@ from typing import Any
 from textir.analysis.keyed import grouped
 from textir.layered.source_map import Entry
 from textir.merging.joining import merged_order, pick
-from textir.source.places import Place
+from textir.source.places import NodePlace
 
 #: Records are found again by the first of these that they have.
 _IDENTIFYING = ("at", "location", "outputs", "name")
@@ -53,12 +53,12 @@ def _kept_apart(base: _Records, ours: _Records, theirs: _Records) -> _Records:
     clashing = {
         key
         for key in (ours.keys() & theirs.keys()) - base.keys()
-        if len({Place.read(side[key])._replace(rank=0) for side in (ours, theirs)}) > 1
+        if len({NodePlace.read(side[key])._replace(rank=0) for side in (ours, theirs)}) > 1
     }
     return {(*key, "theirs") if key in clashing else key: entry for key, entry in theirs.items()}
 
 
-def _by_layer(places: dict[tuple[Any, ...], Place]) -> dict[Any, list[tuple[Any, ...]]]:
+def _by_layer(places: dict[tuple[Any, ...], NodePlace]) -> dict[Any, list[tuple[Any, ...]]]:
     ranked = sorted(places, key=lambda key: places[key].rank)
     return grouped(ranked, lambda key: (key[0], places[key].labels))
 
@@ -66,16 +66,20 @@ def _by_layer(places: dict[tuple[Any, ...], Place]) -> dict[Any, list[tuple[Any,
 def _rank_anew(merged: _Records, tables: list[_Records]) -> None:
     """A source text's nodes are numbered within each layer, and each side counted only its own."""
     places = [
-        {key: Place.read(entry) for key, entry in table.items() if "sums" in entry}
+        {key: NodePlace.read(entry) for key, entry in table.items() if "sums" in entry}
         for table in tables
     ]
     layers = list(map(_by_layer, places))
     for layer in layers[1] | layers[2]:
         orders = (side.get(layer, []) for side in layers)
         kept = (key for key in merged_order(*orders) if key in merged)
-        for rank, key in enumerate(k for k in kept if Place.read(merged[k]).labels == layer[1]):
+        for rank, key in enumerate(k for k in kept if NodePlace.read(merged[k]).labels == layer[1]):
             versions = [side[key] for side in places if key in side]
-            place = Place(*map(pick, *versions)) if len(versions) == 3 else Place.read(merged[key])
+            place = (
+                NodePlace(*map(pick, *versions))
+                if len(versions) == 3
+                else NodePlace.read(merged[key])
+            )
             merged[key] |= {k: v for k, v in place._replace(rank=rank).fields().items() if v}
 
 
