@@ -16,7 +16,7 @@ from textir.ir.node import Node
 from textir.layered.runs import Run
 from textir.repl.source_view import SourceView
 from textir.repl.workspace import State
-from textir.review.layer_view import GRAPH, LayerView
+from textir.review.layer_view import GRAPH
 
 
 def source_part(state: State, name: str, depth: int | None, screen: Screen) -> list[str]:
@@ -106,7 +106,7 @@ def layered_part(state: State, name: str, depth: int | None, screen: Screen) -> 
     index = state.index
     layers = index.layers_named(name)
     found = nodes_of(layers) if layers or index.functions(name) else index.all(name)
-    view = LayerView.of(state.graph) if found else None
+    view = state.layer_view if found else None
     if view is None:
         return []
     functions: dict[str, None] = {}

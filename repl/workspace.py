@@ -28,6 +28,7 @@ from textir.ir.walk import bulk_allocation
 from textir.repl.source_diff import LayerChange
 from textir.repl.source_statements import SourceNames
 from textir.repl.source_view import SourceLines, SourceView
+from textir.review.layer_view import LayerView
 
 _MANY_OBJECTS = 1000
 
@@ -92,6 +93,11 @@ class State:
     @property
     def types(self) -> dict[Tensor, ValueType]:
         return self._present.types
+
+    @cached_property
+    def layer_view(self) -> LayerView | None:
+        with self.workspace.visiting(self) as graph:
+            return LayerView.of(graph)
 
     @cached_property
     def source(self) -> SourceLines | None:
