@@ -127,7 +127,7 @@ def test_the_commands_take_a_layer_of_both_branches():
         "with_past.layers.1",
         "no_past.layers.1",
     ]
-    for command in ("show", "draw", "find"):
+    for command in ("show --flat", "draw", "find"):
         shown = cli("apply", path, "-c", f"{command} layers.1").out
         assert set(re.findall(r"\b[te](?:0|1b)\b", shown)) == {"t1b", "e1b"}
         shown = cli("apply", path, "-c", f"{command} no_past.layers.1").out
@@ -297,7 +297,7 @@ def test_a_layer_within_a_function_is_that_of_one_call():
     weight = instance.arguments[node.inputs[1]]
     assert weight is not node.inputs[1] and list(weight.readers) == list(instance.calls)
     textir.save(graph, "m.onnx")
-    shown = cli("apply", "m.onnx", "-c", "show layers.2.mlp.up").out
+    shown = cli("apply", "m.onnx", "-c", "show layers.2.mlp.up --flat").out
     assert "(3 calls):" in shown and f"here {weight.name}" in shown and "float[N,12]" in shown
 
 

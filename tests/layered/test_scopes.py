@@ -174,8 +174,8 @@ def test_a_layer_of_one_call_is_edited_alone(monkeypatch, is_stored, labels, nam
         feed = {"x": x, "c": np.array(taken == 0), "d": np.array(taken == 1)}
         np.testing.assert_allclose(run(onnx.load("a.onnx"), feed)[0], expected, 1e-5)
     assert cli("layers", "a.onnx", name).out  # as before, though its function has another name
-    heading = re.search(r"· (my\.\S+)", said)[1]
-    assert "= Cos" in cli("apply", "a.onnx", "-c", f"show {heading}").out
+    assert re.search(r"^\+.*Cos \(", said, re.MULTILINE)
+    assert "Cos (" in cli("apply", "a.onnx", "-c", f"show {name}").out
     cli("apply", source, "-f", "s.textir", "-o", "b.onnx")
     assert Path("a.onnx").read_bytes() == Path("b.onnx").read_bytes()
 
