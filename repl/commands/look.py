@@ -54,7 +54,7 @@ def show(
             session.console.page(line for x in layers for line in listing.layer(x, state.index))
         return
     depth = int(not is_glob(name)) if depth is None else depth
-    session.console.page(listing.around(state.index.all(name), depth))
+    session.console.page(listing.around(state.index.all(name, only_looks=True), depth))
 
 
 @command("draw", "Look", "draw layer.0/attention/self/Softmax --depth 3 -o softmax.svg")

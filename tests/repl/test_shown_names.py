@@ -152,6 +152,15 @@ def test_an_ending_within_a_word_yields_only_to_a_shown_name():
     assert index.one("n_mask").item.name == "attention_mask"
 
 
+def test_a_word_that_is_shown_and_ends_another_name_is_refused_for_a_change():
+    graph = renamed()
+    graph.stored_as = None
+    assert Index(graph).all("mask", only_looks=True)[0].node.op == "Mul"
+    with pytest.raises(textir.Error, match=r"could mean 'attention_mask'.* as in g\.mask"):
+        textir.rename(graph, "mask", "other")
+    assert Index(graph).one("g.mask").node.op == "Mul"
+
+
 def test_a_new_name_never_replaces_a_shown_one():
     graph = textir.import_onnx(Masked("legacy").proto())
     taken = shown.in_text(textir.to_text(graph, source=True)) - {*graph.tensors()}

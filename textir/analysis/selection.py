@@ -144,10 +144,10 @@ class Index:
             position += 1
         return found
 
-    def all(self, name: str) -> list[Found]:
+    def all(self, name: str, only_looks: bool = False) -> list[Found]:
         """Return all that a glob or a shown name means, or what another means in each branch."""
         exact = self.named(name)
-        if not exact and (shown := self.shown(name)):
+        if not exact and (shown := self.shown(name, only_looks=only_looks)):
             return self._one_of_each_branch(name, shown) if "…" in name else shown
         if exact or not is_glob(name):
             exact = exact or self.within_branch(name)
@@ -196,10 +196,11 @@ class Index:
     def shown_names(self) -> ShownNames:
         return ShownNames(self.graph) if self._whole is self else self._whole.shown_names
 
-    def shown(self, name: str, in_full: bool = False) -> list[Found]:
+    def shown(self, name: str, in_full: bool = False, only_looks: bool = False) -> list[Found]:
         """Return what a name stands for where textir shows it, if it is not the model's own.
 
         A layer stands for its result. `in_full` leaves out what a function calls its values.
+        Unless the caller `only_looks`, a word that is also the last of another name is refused.
         """
         if not name or self._is_own(name):
             return []
@@ -214,7 +215,16 @@ class Index:
             values = results_of(layers, self.graph) if layers else self.shown_names.results(name)
         homes = {each.item: each for each in self.everything} if values else {}
         homes |= {x: Found(x.graph, x) for x in values if isinstance(x, Node) and x.graph}
-        return [homes[item] for item in values if item in homes]
+        found, other = [homes[item] for item in values if item in homes], self._only_ending(name)
+        is_rivalled = bool(found) and other.endswith(f"_{name}") and not only_looks
+        if is_rivalled and not is_in_stored_source(self.graph, name):
+            if [each.item.name for each in found] != [other]:
+                title = self.graph.name if self.graph.name.isidentifier() else "FUNCTION"
+                raise Error(
+                    f"{quoted(name)} could mean {quoted(other)}, or what the source text calls so; "
+                    f"for that, put its function or its layer first, as in {title}.{name}"
+                )
+        return found
 
     def _spelled_otherwise(self, name: str) -> list[Found]:
         """Read an own name that is cut short, stands for several, or follows its function's."""
