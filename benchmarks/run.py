@@ -115,6 +115,9 @@ def layered() -> None:
         )
         ratio = by_layers.seconds / flat.seconds
         print(f"print --layered {Path(path).name}: {by_layers}: {ratio:.1f}× the flat {flat}")
+        as_source = ours("print", "--source", path, repeats=2)
+        ratio = as_source.seconds / by_layers.seconds
+        print(f"print --source {Path(path).name}: {as_source}: {ratio:.1f}× the layered")
 
 
 @job
@@ -181,6 +184,7 @@ def scaling() -> None:
     commands = [
         ("print", "N.onnx"),
         ("print", "--layered", "N.onnx"),
+        ("print", "--source", "N.onnx"),
         ("convert", "N.onnxtxt", "a.onnx"),
         ("check", "N.onnxtxt"),
         ("diff", "N.onnx", "N.new.onnx"),

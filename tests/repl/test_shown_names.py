@@ -153,8 +153,8 @@ def test_an_ending_within_a_word_yields_only_to_a_shown_name():
 
 
 def test_a_word_that_is_shown_and_ends_another_name_is_refused_for_a_change():
-    graph = renamed()
-    graph.stored_as = None
+    graph = textir.import_onnx(textir.export_onnx(textir.rename(source(STACK), "mask", "val_1")))
+    graph.nodes[0].name = ""
     assert Index(graph).all("mask", only_looks=True)[0].node.op == "Mul"
     with pytest.raises(textir.Error, match=r"could mean 'attention_mask'.* as in g\.mask"):
         textir.rename(graph, "mask", "other")
