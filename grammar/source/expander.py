@@ -25,7 +25,7 @@ from textir.grammar.reading.syntax import (
 from textir.grammar.source.frames import Frame
 from textir.grammar.source.limits import Budget
 from textir.grammar.source.statements import StatementRunner, unrolled
-from textir.grammar.source.syntax import AssignmentSyntax, SourceSyntax, Spanned
+from textir.grammar.source.syntax import AssignmentSyntax, SourceSyntax, Spanned, are_standard
 from textir.grammar.source.table import read_table
 from textir.grammar.source.target import Expansion, Target
 from textir.grammar.source.values import Numbers, TableWeight, Value
@@ -143,6 +143,8 @@ class Expander:
         statements = [s for s in syntax.body.items if isinstance(s, AssignmentSyntax)]
         bound = Counter(token.value for s in statements for token in s.targets if token)
         frame.later = {name for name, count in bound.items() if count == 1}
+        if not are_standard(syntax.body.items):  # a dim keeps its meaning until it is bound again
+            frame.later -= frame.dims.keys()
         self.runner.run(syntax.body.items, frame)
         graph.nodes, graph.loaded = frame.target.nodes, True
         graph.declared["output"] = self._outputs(unrolled(syntax.outputs.items, frame.trip), frame)

@@ -179,17 +179,19 @@ class NodeMaker:
         is_quoted = syntax.parts[0].text[0] == '"'
         if not name:
             return Value(None)
-        if value := self.lookup(name, frame, is_quoted):
+        stem = name if syntax.parts[-1].text[0] == '"' else name.removesuffix(_SHAPE)
+        # A weight may be named "x.shape", and must not get in the way of a value's dims.
+        is_measured = stem != name and frame.find(stem) and not frame.find(name)
+        if not is_measured and (value := self.lookup(name, frame, is_quoted)):
             if isinstance(value.content, Numbers) and not value.content.syntax.end:
                 return Value(value.content._replace(syntax=syntax))
             return value
-        if name.endswith(_SHAPE) and syntax.parts[-1].text[0] != '"':
-            name = name.removesuffix(_SHAPE)
-            if measured := self.lookup(name, frame, is_quoted):
+        if stem != name:
+            if measured := self.lookup(stem, frame, is_quoted):
                 return Value(sizes.shape_of(frame.target, frame.target.operand(measured)))
         elif name in WORDS and not is_quoted:
             return Value(Numbers(np.array(WORDS[name]), syntax))
-        raise Mistake(self.unknown(name, frame, is_quoted), syntax.start, syntax.end)
+        raise Mistake(self.unknown(stem, frame, is_quoted), syntax.start, syntax.end)
 
     def unknown(self, name: str, frame: Frame, is_quoted: bool) -> str:
         """Say that a name means nothing here."""
@@ -235,7 +237,8 @@ class NodeMaker:
             dtype = np.uint64 if is_unsigned else None if numbers else np.int64
             return Value(Numbers(np.array(numbers, dtype), syntax))
         for value, item in zip(values, syntax.items, strict=True):
-            if value.content is None or (isinstance(value.content, Numbers) and not value.is_size):
+            is_other = isinstance(value.content, Numbers) and not value.is_size
+            if value.content is None or is_other or isinstance(item, ListSyntax):
                 message = "a list with sizes or values holds only whole numbers"
                 raise Mistake(message, item.start, item.end)
         return Value(sizes.listed(frame.target, values))
@@ -252,6 +255,9 @@ class NodeMaker:
         if len(numbers) == len(values) and (folded := _folded(sign, numbers, place)) is not None:
             return Value(Numbers(folded, syntax))
         are_sizes = all(value.is_size for value in values)
+        if sign == "+" and are_sizes and len(numbers) < 2 and all(v.is_list for v in values):
+            message = "to join lists of sizes, write [a, b]; to add their entries, Add (a, b)"
+            raise Mistake(message, place.start, place.end)
         if sign not in SIGNS:
             are_whole = all(v.is_size or not isinstance(v.content, Numbers) for v in values)
             if not (are_sizes or (self._in_brackets and are_whole)):

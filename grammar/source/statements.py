@@ -163,6 +163,9 @@ class StatementRunner(NodeMaker):
         site = LayerCall(label or "", function, frame.site, frame.trip, results is None)
         inner = Frame(frame.target, None, site, self._arguments(syntax, frame), frame.dims)
         for (parameter, entry), (value, _) in zip(inputs, given, strict=True):
+            if entry.name and parameter in inner.bindings:
+                message = f"the input {quoted(parameter)} is listed twice"
+                raise Mistake(message, entry.name.start, entry.name.end)
             inner.bind(parameter, value, entry.name)
         around, self._in_brackets = self._in_brackets, False
         self.run(function.body.items, inner)

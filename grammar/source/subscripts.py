@@ -27,7 +27,7 @@ class Selection(NamedTuple):
     attrs: dict[str, Any]
 
 
-def _is_new_axis(index: object) -> bool:
+def _is_none(index: object) -> bool:
     return isinstance(index, PathSyntax) and index.parts[0].text == "None"
 
 
@@ -49,7 +49,7 @@ def selections(
     if dots and dots[0] is not indices[-1] and target.opset < NEGATIVE_AXES:
         message = f"before opset {NEGATIVE_AXES}, write a ':' for each axis in the place of '...'"
         raise Mistake(message, dots[0].start, dots[0].end)
-    given = list(_axes(indices, lambda index: not _is_new_axis(index)))
+    given = list(_axes(indices, lambda index: not _is_none(index)))
     ranges = {axis: i for axis, i in given if isinstance(i, StretchSyntax) and any(i.bounds)}
     if ranges:
         yield _slice(syntax, ranges, target, evaluate)
@@ -61,8 +61,8 @@ def selections(
     # Each takes an axis away, so the innermost go first.
     for axis in sorted(values, key=lambda axis: -abs(axis)):
         yield Selection("Gather", [values[axis]], {"axis": axis} if axis else {})
-    left = _axes(indices, lambda index: isinstance(index, StretchSyntax) or _is_new_axis(index))
-    if added := [axis for axis, index in left if _is_new_axis(index)]:
+    left = _axes(indices, lambda index: isinstance(index, StretchSyntax) or _is_none(index))
+    if added := [axis for axis, index in left if _is_none(index)]:
         if not all(map(_is_single, values.values())):
             raise Mistake("None cannot stand beside a tensor of indices", syntax.start, syntax.end)
         if target.opset < sizes.AXES_OPERAND:
@@ -95,7 +95,7 @@ def _slice(
 
     rows = []
     for stretch in ranges.values():
-        first, stop, step = (bound(given) if given else None for given in stretch.bounds)
+        first, stop, step = (bound(b) if b and not _is_none(b) else None for b in stretch.bounds)
         if step and step.whole_number == 0:
             raise Mistake("a step cannot be 0", stretch.start, stretch.end)
         is_backwards = step is not None and (step.whole_number or 0) < 0

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, TypeAlias
 
+from textir.errors import clip
+from textir.grammar.document import Mistake
 from textir.grammar.literals import read_integer
 from textir.grammar.reading.syntax import (
     AttributeSyntax,
@@ -150,6 +153,28 @@ def inner_parts(syntax: Any) -> Iterator[Any]:
                 yield from (value for value in values if isinstance(value, GraphSyntax))
 
 
+def are_standard(statements: Iterable[AssignmentSyntax | LoopSyntax]) -> bool:
+    """Whether each is a node as standard text has it, whose reading must be kept."""
+    return all(
+        isinstance(statement, AssignmentSyntax)
+        and isinstance(statement.value, CallSyntax)
+        and all(isinstance(each, PathSyntax | None) for each in statement.value.operands)
+        for statement in statements
+    )
+
+
+def _check_labels(statements: list[AssignmentSyntax | LoopSyntax]) -> None:
+    """`y = x[n]` parses as `y = x` and the label of the next statement, which nobody means."""
+    for above, below in pairwise(statements):
+        if isinstance(above, AssignmentSyntax) and isinstance(below, AssignmentSyntax):
+            if below.label and above.end == below.start:
+                if are_standard(statements):
+                    return
+                index = clip(below.label.text)
+                message = f"brackets with only a name are a label; to index, write [{index}, ...]"
+                raise Mistake(message, below.start, below.label.end + 1)
+
+
 def ends_call(stack: list[Any]) -> bool:
     """Whether the parser has just read a node's last bracket, after which `//` is a comment."""
     last = stack[-1].text if type(stack[-1]) is Token else ""
@@ -162,8 +187,15 @@ class SourceSyntaxBuilder(SyntaxBuilder):
     """One method for each rule that source.lark adds."""
 
     ports = port_list = SyntaxBuilder._separated
-    definitions = statement_run = operands = SyntaxBuilder._flat
-    block = SyntaxBuilder.body
+    definitions = operands = SyntaxBuilder._flat
+
+    def statement_run(self, parts: list[Any]) -> list[Any]:
+        _check_labels(parts)
+        return parts
+
+    def block(self, parts: list[Any]) -> GroupSyntax[Any]:
+        _check_labels(parts[1:-1])
+        return self.body(parts)
 
     def source(self, parts: list[Any]) -> SourceSyntax:
         model = self.model(parts[:3])

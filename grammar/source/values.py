@@ -53,6 +53,14 @@ class Value:
         return None
 
     @property
+    def is_list(self) -> bool:
+        """Whether it is a list of sizes or of plain numbers."""
+        content = self.content
+        if isinstance(content, Numbers):
+            return content.array.ndim > 0
+        return isinstance(content, SizeValue) and content.is_list
+
+    @property
     def is_size(self) -> bool:
         """Whether it is a size or whole numbers, between which a sign does arithmetic of sizes."""
         content = self.content

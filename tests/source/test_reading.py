@@ -29,6 +29,7 @@ def of(expression, opset=18, body=""):
         *("x[None, ...]", "x[:, None]", "x[..., None]", "x[0, None, 1:, None]", "x[:, [0, 2]]"),
         *("x[:n - 1]", "x[:, m // 2:]", "x[(1 - m) // 2:]", "x[:, :m % 3]", "x[:, :min(n, m)]"),
         *("x[:, -m // 3:]", "x[:, :x.shape[2] - 3]", "x[n - 1, ...]", "x[:, ::n]", "x[:, :n][1:]"),
+        *("x[:, None:2]", "x[1:None:None]"),
         *("x + .5", "x * 1e-3 + 2.", "x * [1, 2, 3, 4, -5]", "x + [[1], [2], [3], [4]]"),
     ],
 )
@@ -168,6 +169,24 @@ def test_standard_text_may_be_unsorted_and_have_any_comment():
     assert_same_bits(run(graph, x=Z[:2]), run(theirs, x=Z[:2]))
 
 
+def test_standard_text_needs_no_space_before_a_label():
+    graph = source("g (x) => (y) { t = Neg (x)[last] y = Abs (t) }")
+    assert [node.name for node in graph.nodes] == ["", "last"]
+
+
+def test_a_dim_keeps_its_meaning_until_it_is_bound_again():
+    graph = of("a[:, :m]", body="a = Reshape (x, [m, -1])  m = 2")
+    assert run(graph, x=X, z=Z)[0].shape == (4, 2)
+
+
+def test_a_weight_does_not_hide_the_dims_of_a_value():
+    graph = source(
+        """g (float[?] x) => (y) { y = x.shape[0] + "x.shape" }
+        weights { int64[1] "x.shape" = {100} }"""
+    )
+    assert run(graph, x=Z)[0].tolist() == [105]
+
+
 def test_slashes_start_a_comment_only_where_they_cannot_divide():
     graph = of("Relu (x[:half]) // half\n + z // add the rest\n", body="half = n // 2 // two words")
     assert run(graph, x=X, z=Z)[0].shape == (1, 4, 5)
@@ -208,6 +227,9 @@ LAYER = "\nBlock (x) => (y) {\n  y = x * self.gain\n}\nweights { float b.0.gain 
         ("a, b = x + z", "one value, but it has 2 names", "x + z"),
         ("y = Cast <to = flaot> (x)", "did you mean 'float'?", "flaot"),
         ("y = Elu <alpha = 1.0, alpha = 2.0> (x)", "given twice", "alpha"),
+        ("k = 1  y = x[k]\n  w = -x", "to index, write [k, ...]", "[k]"),
+        ("y = Reshape (x, x.shape[:1] + [-1])", "to join lists of sizes", "+"),
+        ("y = Pad (x, [[n, m], [1, 2]])", "only whole numbers", "[n, m]"),
         ("w = x", "nothing computes the output 'y'", "y"),
     ],
 )
@@ -224,6 +246,7 @@ def test_an_error_points_at_its_characters(body, message, at):
     [
         ("g (x) => (x) { x = Relu (x) }", "'x' is an input"),
         ("g (x, x) => (y) { y = x }", "listed twice"),
+        ("g (x) => (y) { y = F (x, -x) } F (a, a) => (y) { y = a }", "listed twice"),
         ("g (x) => (y) { y = F (x) } F (x) => (y) { y = F (x) }", "'F' calls itself"),
         ("g (x) => (y) { y = x } F (x) => (y) {} F (x) => (y) {}", "defined twice"),
         ("g (x) => (y) { y = x } weights { float a = {1} float a = {2} }", "in the table twice"),
