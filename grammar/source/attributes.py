@@ -13,6 +13,7 @@ from textir.grammar.source.patterns import name_of
 from textir.ir import dtypes
 from textir.ir.attributes import AttributeForm
 from textir.ir.copying import Copier
+from textir.ir.data import to_str
 from textir.ir.node import Node
 from textir.ir.proto import TypeProto
 from textir.ir.tensor import Constant
@@ -70,14 +71,16 @@ def _named(syntax: AttributeSyntax, frame: Frame) -> Any:
         hint = suggestion(name, [*table, *dtypes.CODES]) or "; a string needs double quotes"
         raise Mistake(f"no type or weight is named {quoted(name)}{hint}", token.start, token.end)
     data = table[name].data
-    if syntax.annotation and syntax.annotation.text == "tensor":
+    kind = syntax.annotation and syntax.annotation.text
+    if kind == "tensor":
         constant = Constant("", data)
         constant.blank_name = frame.target.expansion.graph.habits.empty_tensor_names
         return constant
-    if data.elem_type not in LIST_TYPES or len(data.dims) != 1 or not data.count:
+    is_string = kind == "string" and data.elem_type == dtypes.CODES["uint8"]
+    if not (is_string or data.elem_type in LIST_TYPES) or len(data.dims) != 1 or not data.count:
         message = "a list is a row of float, int64 or string; "
         message += f"a tensor is written {syntax.name.text[:40]}: tensor = …"
         raise Mistake(message, token.start, token.end)
     if fault := data.fault():
         raise Mistake(f"cannot read {quoted(name)}: {fault}", token.start, token.end)
-    return data.array().tolist()
+    return to_str(data.array().tobytes()) if is_string else data.array().tolist()

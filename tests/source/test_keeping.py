@@ -123,3 +123,21 @@ def test_a_layer_that_takes_numbers_and_weights_keeps_them():
     for node in nodes(graph, "Relu"):
         node.op = "Tanh"
     assert saved(graph) == START + text.replace("Relu", "Tanh")
+
+
+def test_what_the_model_does_not_use_outlives_a_text_that_is_written_afresh():
+    spare = ["Spare (x) => (y) { y = -x }", "float old = {3}"]
+    graph = source(
+        f"""g (float[5] x) => (float[5] y) {{
+          for i in 0..2 {{ [l.{{i}}] x = L (x, 2) }}
+          y = Abs (x)
+        }}
+        L (x, k) => (y) {{ y = Relu (x * k + self.b) }}
+        {spare[0]}
+        weights {{ float[5] l.{{0..2}}.b = {{1, 2, 3, 4, 5}}
+          {spare[1]}
+        }}"""
+    )
+    nodes(graph, "Relu")[1].op = "Tanh"
+    text = saved(graph)
+    assert "for i" not in text and all(line in text for line in spare)

@@ -131,3 +131,33 @@ def test_a_slice_of_a_weight_keeps_its_own_bounds():
     )
     assert "[:n]" in Stored(graph).text
     assert assert_round_trip(textir.export_onnx(graph))
+
+
+def test_zeros_without_their_field_and_doc_strings_of_attributes_go_in_the_map():
+    proto = textir.export_onnx(transformer())
+    text = Stored(textir.import_onnx(proto)).text
+    for attribute in (attribute for node in proto.graph.node for attribute in node.attribute):
+        attribute.doc_string = "said\nso"
+        if attribute.i == 0:
+            attribute.ClearField("i")
+    assert assert_round_trip(proto)
+    assert Stored(textir.import_onnx(proto)).text == text
+
+
+@pytest.mark.parametrize(
+    "value", ["a\tb", "a b\n" * 99, b"\xff\0", float("nan"), [1.0, float("nan")]]
+)
+def test_an_odd_attribute_costs_no_sugar(value):
+    proto = textir.export_onnx(model("g (float[2] x) => (float[2] y) { y = mine.Odd (x) }"))
+    proto.graph.node[0].attribute.append(onnx.helper.make_attribute("odd", value))
+    assert assert_round_trip(proto)
+    assert textir.export_onnx(without_map(proto)).SerializeToString() == proto.SerializeToString()
+
+
+def test_the_table_shows_what_bit_patterns_mean():
+    graph = model(
+        """g (float16[2] x) => (float16[2] y) <float16[2] "a.gain" = {14336, 15872}>
+        { y = Mul (x, "a.gain") }"""
+    )
+    assert "{14336, 15872}  #= {0.5, 1.5}" in Stored(graph).text
+    assert assert_round_trip(textir.export_onnx(graph))

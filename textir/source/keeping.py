@@ -25,6 +25,24 @@ def with_changes(stored: str, before: str, after: str, newline: str = "\n") -> s
     return _merged(*map(units_of, texts)).text()
 
 
+def without_spares(stored: str, said: str) -> str:
+    """Return `stored` with only the functions and weights that textir's text of it, `said`, has.
+
+    The others are no part of the model, so no change of the model is a reason to drop them.
+    """
+
+    def keep(ours: Block, theirs: Block) -> None:
+        known = {unit.key: unit for unit in theirs.units}
+        # A family of weights has other names there.
+        ours.units = [unit for unit in ours.units if unit.key in known or "{" in str(unit.key)]
+        for unit in (unit for unit in ours.units if unit.key == TABLE):
+            keep(*(b for u in (unit, known[TABLE]) for b in u.parts if isinstance(b, Block)))
+
+    whole = units_of(stored)
+    keep(whole, units_of(said))
+    return whole.text()
+
+
 def paired(old: Block, new: Block) -> dict[Unit, Unit]:
     """Return the counterpart in `new` of each unit of `old` that has one."""
     if not old.is_ordered:

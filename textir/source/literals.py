@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import struct
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
@@ -16,8 +17,8 @@ from textir.grammar.literals import spell_float, spell_name
 from textir.grammar.writing.speller import INLINE_LIMIT, Speller, spell_type
 from textir.ir import dtypes
 from textir.ir.attribute_types import reference_kind
-from textir.ir.attributes import AttributeRef
-from textir.ir.data import TensorData
+from textir.ir.attributes import AttributeForm, AttributeRef
+from textir.ir.data import TensorData, to_bytes
 from textir.ir.dtypes import Array
 from textir.ir.graph import Graph
 from textir.ir.habits import Habits
@@ -28,6 +29,7 @@ from textir.layered.constants import bare, is_plain
 from textir.operators.constants import TYPE_ATTRIBUTES, long_list
 from textir.operators.schemas import schema_attributes
 from textir.operators.traits import CONVOLUTIONS, POOLING
+from textir.source.forms import is_incidental
 from textir.source.parts import StoredUse
 from textir.source.stored_values import NoSugar
 
@@ -116,6 +118,9 @@ class LiteralSpeller:
             return [f"{spell_name(name)}: tensor = ", StoredUse(value.data, None, node, name)]
         if (data := long_list(value)) and spell_content(data):
             return [f"{spell_name(name)} = ", StoredUse(bare(data), None, node, name)]
+        if isinstance(value, str) and not value.isprintable():  # a string has no escapes
+            data = TensorData.from_array(np.frombuffer(to_bytes(value), np.uint8))
+            return [f"{spell_name(name)}: string = ", StoredUse(data, None, node, name)]
         window = repr(
             [node.attrs.get(each) for each in ("kernel_shape", "auto_pad", "output_shape")]
         )
@@ -136,7 +141,12 @@ class LiteralSpeller:
     def _plain_attribute(self, node: Node, name: str) -> str | None:
         value, form = node.attrs[name], (node.forms or {}).get(name)
         speller, default = Speller(Habits()), default_of(node, name, self._root)
+        if form and is_incidental(form):
+            form = AttributeForm(form.kind)
         spelled = one_line(speller.attribute(name, value, form))
+        if not speller.exact:  # the speller doubts every NaN
+            speller.begin()
+            speller.attribute(name, _without_plain_nans(value), form)
         if (
             "\0" in spelled
             or speller.has_weights
@@ -150,6 +160,14 @@ class LiteralSpeller:
                 f"{name} = {dtypes.type_name(value)}" if value in dtypes.ELEMENT_TYPES else spelled
             )
         return spelled
+
+
+def _without_plain_nans(value: Any) -> Any:
+    """Return an attribute with zero for each NaN that the word `nan` gives back."""
+    if isinstance(value, list):
+        return list(map(_without_plain_nans, value))
+    is_plain_nan = type(value) is float and struct.pack("d", value) == struct.pack("d", math.nan)
+    return 0.0 if is_plain_nan else value
 
 
 def _is_type(speller: Speller, value: Any) -> bool:

@@ -23,6 +23,7 @@ from textir.layered.recording import ScopeRecorder, declared_seals, entry_of, no
 from textir.layered.seals import Seals
 from textir.layered.source_map import Entry, spell_type
 from textir.operators.constants import constant_value, stored_value
+from textir.source.forms import recorded_forms
 from textir.source.pairing import Pairing
 from textir.source.places import places_of
 from textir.source.stored_values import NoSugar, passes_on
@@ -148,7 +149,7 @@ class _SourceRecorder(ScopeRecorder):
         if twin is None and (data := constant_value(node)):
             holder = self._holder(node.outputs[0], data)
             return entry_of("constant", **holder, **self._holder_fields(node, data))
-        fields = self._node_fields(node)
+        fields = self._node_fields(node) | {"forms": recorded_forms(node)}
         tensors = {n: self._tensor(v) for n, v in node.attrs.items() if isinstance(v, Constant)}
         if twin is None:
             attrs = {name: _plain(value) for name, value in node.attrs.items()}

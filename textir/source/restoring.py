@@ -25,6 +25,7 @@ from textir.layered.flattening import FlatScope
 from textir.layered.placement import Address, body_steps, function_address
 from textir.layered.source_map import Entry, SourceMap, address_in, get, note_in, texts_in, type_in
 from textir.passes.desugaring import drop_unread
+from textir.source.forms import restore_forms
 from textir.source.literals import default_of
 from textir.source.places import NodePlace, match_places, places_of
 from textir.source.recording import inner_address
@@ -165,6 +166,7 @@ class _SourceRestorer(SizeRestorer):
             if order := [name for name in texts_in(entry, "attributes") if name in node.attrs]:
                 node.attrs = dict.fromkeys(order) | node.attrs
             self.restore_tensors(node, entry)
+            restore_forms(node, entry)
 
     def finish(self) -> None:
         graph = self._graph

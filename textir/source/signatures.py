@@ -5,12 +5,13 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Sequence
 
+from textir.grammar.elements import spell_values
 from textir.grammar.literals import STRING, TYPE_WORDS, quote
 from textir.grammar.notes import subjects as notes
 from textir.grammar.writing.items import Item
 from textir.grammar.writing.packed import WIDTH, PackedPrinter
 from textir.grammar.writing.render import CONTINUATION, Renderer
-from textir.grammar.writing.speller import Speller, spell_header, spell_type
+from textir.grammar.writing.speller import INLINE_LIMIT, Speller, spell_header, spell_type
 from textir.ir import dtypes
 from textir.ir.contents import model_header
 from textir.ir.data import TensorData
@@ -114,7 +115,10 @@ def table_line(name: str, given: TensorData | str, in_full: bool, speller: Spell
     head = f"{spell_type(ValueType(data.elem_type, data.dims))} {spelled}"
     is_apart = (speller.by_reference(data) and not in_full) or data.fault()
     if not is_apart and (content := spell_content(data)):
-        return f"{head} = {content}"
+        is_encoded = dtypes.ELEMENT_TYPES[data.elem_type].is_encoded
+        is_decoded = is_encoded and 0 < data.count <= INLINE_LIMIT  # bit patterns tell nobody much
+        remark = f"  #= {one_line(spell_values(data))}" if is_decoded else ""
+        return f"{head} = {content}{remark}"
     if data.blob is None or data.elem_type == dtypes.STRING:
         raise NoSugar
     speller.weights[data.blob.digest] = data.blob

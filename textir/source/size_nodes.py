@@ -17,6 +17,7 @@ from textir.ir.node import Node
 from textir.ir.tensor import Tensor
 from textir.operators.schemas import signature
 from textir.operators.traits import MEASURING
+from textir.source.forms import is_incidental
 
 #: The algebra does not wrap around, so a size must fit int64 for dims up to this one.
 _LARGE_DIM = 2**16
@@ -50,7 +51,7 @@ def fits_schema(node: Node, opset: int) -> bool:
     if (
         known is None
         or known.deprecated
-        or node.forms
+        or not all(map(is_incidental, (node.forms or {}).values()))
         or not node.attrs.keys() >= {*known.required}
     ):
         return False

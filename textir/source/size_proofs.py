@@ -16,6 +16,7 @@ from textir.ir.rewiring import discard
 from textir.ir.tensor import Constant, Tensor, Variable
 from textir.layered.source_map import Entry, get, texts_in
 from textir.operators.constants import stored_value
+from textir.source.forms import restore_forms
 from textir.source.holders import HolderRestorer, values_in
 from textir.source.size_nodes import computes_sizes, fits_schema, sizes_in, slice_key
 from textir.source.stored_values import passes_on
@@ -122,6 +123,7 @@ class SizeRestorer(HolderRestorer):
             facts.revisit(node)
         if computes_sizes(node, facts):
             self.restore_tensors(node, entry)
+            restore_forms(node, entry)
             self.add_node(node, entry, place)
         else:
             discard(node)

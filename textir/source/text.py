@@ -165,14 +165,22 @@ class Source:
 
     def _kept(self, attempt: _Writing, stored: StoredSource, manner: Manner) -> Iterator[_Writing]:
         """Yield the stored text with what has changed, and then a fresh one with its comments."""
-        from textir.source.keeping import with_changes
+        from textir.source.keeping import with_changes, without_spares
 
         document, fresh = stored.document, attempt.printed
         weights = stored.weights | fresh.weights
         before = manner.is_stored and self._as_read and self._write(self._as_read, manner)
-        bases = [before.printed.text] if before else []
-        for base in bases if manner is Manner.QUOTING else [*bases, document.text]:
-            with suppress(Mistake):
+
+        def bases() -> Iterator[str]:
+            if before:
+                yield before.printed.text
+            if manner is not Manner.QUOTING:
+                if before:
+                    yield without_spares(document.text, before.printed.text)
+                yield document.text
+
+        with suppress(Mistake):
+            for base in bases():
                 text = with_changes(document.text, base, fresh.text, document.newline)
                 used = {each: weights[each] for each in _DIGEST.findall(text) if each in weights}
                 yield attempt._replace(printed=Printed(text, used, document.encoding))
