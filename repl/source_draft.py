@@ -24,7 +24,9 @@ from textir.repl.patches import EDITION_LINE, edition_of, read_lines, spell_patc
 from textir.repl.script import as_word
 from textir.repl.session import Session, State
 from textir.repl.source_diff import LayerChange, together
-from textir.repl.source_patches import record_changes, replay_changes, statements_by_function
+from textir.repl.source_guards import Callers
+from textir.repl.source_passages import statements_by_function
+from textir.repl.source_patches import record_changes, replay_changes
 from textir.source.reading import apply_map, expand, stored_source
 from textir.source.text import EDITION, Source
 from textir.source.units import units_of
@@ -131,15 +133,20 @@ class SourceDraft(MappedDraft):
         state = State(graph, command or self._as_command(new))
         self._accept(state, command is None, comments, changes)
 
+    def _callers(self) -> Callers:
+        labelled = (call for call in _calls_in(self._unedited) if call.label)
+        by_path = grouped(labelled, lambda call: ".".join(labels_of(call)))
+        return {path: {call.kind for call in calls} for path, calls in by_path.items()}
+
     def _as_command(self, text: str) -> str:
         options = ["--source", *([as_word(self._apart)] if self._apart else [])]
-        lines = record_changes(self.printed.text, text)
+        lines = record_changes(self.printed.text, text, self._callers)
         return spell_patch(options, [f"{EDITION_LINE}{EDITION}", *lines])
 
     def patched(self, patch: str) -> Document:
         edition_of(patch, EDITION)
         lines = [line for line in read_lines(patch) if not line.startswith(EDITION_LINE)]
-        text = replay_changes(self.printed.text, lines)
+        text = replay_changes(self.printed.text, lines, self._callers)
         return Document(text, "the patched text", self.printed.encoding)
 
 
@@ -150,11 +157,14 @@ def patch_source(session: Session, name: str | None, patch: str) -> None:
     draft.patch(patch)
 
 
+def _calls_in(model: Graph) -> Iterable[LayerCall]:
+    sites = dict.fromkeys(written.site for n in all_nodes(model) if (written := written_as(n)))
+    return dict.fromkeys(call for site in sites if site for call in site.chain())
+
+
 def _typed_changes(old: str, new: str, model: Graph) -> list[LayerChange]:
     """Return what was typed in each function, with the layers that `model` has of it."""
-    sites = dict.fromkeys(written.site for n in all_nodes(model) if (written := written_as(n)))
-    calls = dict.fromkeys(call for site in sites if site for call in site.chain())
-    paths = grouped(calls, lambda call: call.kind)
+    paths = grouped(_calls_in(model), lambda call: call.kind)
     before, after = statements_by_function(old), statements_by_function(new)
     return together(
         LayerChange.of(

@@ -113,6 +113,32 @@ def test_a_new_layer_cannot_follow_an_edit_that_changed_the_weights_with_the_fun
     assert "conflict" in driver("m.onnxsrc", TEXT, ours, theirs, status=1)[1]
 
 
+ONE_MORE = [
+    ("  y = Reshape", "  [last] x = Block (x)\n  y = Reshape"),
+    ("weights {\n", "weights {\n  float[4] last.gain = {2, 3, 5, 7}\n"),
+]
+SHARED = (
+    TEXT.partition("weights")[0] + "weights {\n  float[4] blocks.{0..2}.gain = {1, 2, 3, 4}\n}\n"
+)
+
+
+@pytest.mark.parametrize(
+    ("base", "theirs"),
+    [(TEXT, ONE_MORE), (SHARED, [("0..2", "0..1")]), (SHARED, [("0..2", "0..4")])],
+)
+def test_a_changed_function_serves_however_many_calls(base, theirs):
+    ours = ("0.5>", "0.25>")
+    merged = driver("m.onnxsrc", base, edited(base, ours), edited(base, *theirs))[0].decode()
+    assert merged == edited(base, ours, *theirs)
+
+
+def test_a_new_call_cannot_follow_an_edit_that_changed_the_function_with_its_calls():
+    ours = edited(
+        TEXT, ("h - Abs (x)", "Abs (x) - h"), ("x = Block (x)", "x = Block (x)\n    x = -x")
+    )
+    assert "conflict" in driver("m.onnxsrc", TEXT, ours, edited(TEXT, *ONE_MORE), status=1)[1]
+
+
 def test_lines_that_join_into_a_model_that_neither_side_meant_conflict():
     ours = edited(TEXT, ("  h = LeakyRelu <alpha = 0.5> (gate)", "  h = gate"))
     theirs = edited(TEXT, ("alpha = 0.5", "alpha = 0.75"))

@@ -324,6 +324,7 @@ def replayed(editor, edit, before, after, status=0):
 
 TWICE = ("  y = Neg", "  h = Abs (h)\n  h = Sin (h)\n  h = Abs (h)\n  y = Neg")
 KEPT = ("  # The", "  k = Cos (x)\n  # The")
+MIXED = ("  y = Neg (h)", "  k = Cos (x)\n  y = h - k")
 
 
 @pytest.mark.parametrize(
@@ -336,6 +337,7 @@ KEPT = ("  # The", "  k = Cos (x)\n  # The")
         ((r"0\.\.3", "0..2", r"  [^\n]*3\.gain.*?\n", ""), (), ("5.0", "7.0"), "4.0}\n}"),
         (("1.5", "9.5"), (), ("1.5}", "1.5}  # mine"), "  # mine\n  float[2] blocks.0.gain = {0.5, 9.5}"),
         (("  y = Neg", "  y = Neg (h)\n  y = Neg"), (), (), "  y = Neg (h)\n  y = Neg (h)\n"),
+        (("h - k", "h * k"), MIXED, (*MIXED, "Cos", "Sin"), "  k = Sin (x)\n  y = h * k"),
         (("^", "# Mine.\n"), (), (), f"# Mine.\n{SOURCE_LINE}\n<"),
         (("18", "19"), (), ("Abs", "Cos"), f'{SOURCE_LINE}\n<ir_version: 10, opset_import: ["" : 19'),
     ],
@@ -362,6 +364,14 @@ def test_a_statement_is_found_by_its_code_and_its_neighbours(editor, edit, befor
          ("6.0", "6.5"), "'blocks.3.gain' has other values"),
         ((r"\}\n\Z", "  float k = {1.0}\n}\n"), (), ("weights {", "weights {\n  float k = {2.0}"),
          "the weight 'k' is there already"),
+        ((r"h - k", "h * k"), MIXED, (*MIXED, "k = Cos", "j = Cos", "  y = h", "  k = Sin (x)\n  y = h"),
+         "it needs 'k', which means another value"),
+        ((r"Sin \(", "Exp ("), TWICE, ("  # The", "  h = Sin (h)\n  # The"), "'h', which goes elsewhere"),
+        ((r"y = Neg \(h\)", "k = Neg (h)\n  y = k * k"), KEPT,
+         (*KEPT, "Neg (h)", "Neg (h)\n  y = y + k"), "it binds 'k', which is in use"),
+        (TANH, (), ("0..3", "0..2", "  y = Neg", "  [blocks.3] h = Last (h)\n  y = Neg", "weights {",
+                    "Last (x) => (y) { y = Relu (x * self.gain) }\nweights {"),
+         "the layer 'blocks.3' does not call 'Block'"),
     ],
 )  # fmt: skip
 def test_a_patch_that_would_do_something_else_is_refused(editor, edit, before, after, message):

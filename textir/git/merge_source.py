@@ -3,22 +3,24 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import suppress
 
 from textir.git.three_way import merge_lines, plain_lines
+from textir.grammar.display.line_diff import common
 from textir.grammar.document import BOM, Mistake
 from textir.grammar.literals import STRING
 from textir.grammar.writing.lines import Line
 from textir.ir.graph import Graph
 from textir.source.keeping import with_changes
-from textir.source.reading import stored_source
+from textir.source.reading import code_of, stored_source
 from textir.source.text import Source
-from textir.source.units import TABLE, Block, units_of
+from textir.source.units import GRAPH, HEADER, TABLE, Block, Unit, units_of
 
 #: A remark is one word, and ends where a person's comment starts.
 _WORD = re.compile(rf"#=[^#]*|#.*|{STRING}|[\w.]+|\s+|.")
 _RANGE = re.compile(rf"({STRING})|\d+\.\.\d+")
+_CALL = re.compile(r"[^=]*=(\w+)(?:<[^<>]*>)?\([^()]*\)")
 
 
 def _words(line: str) -> list[Line]:
@@ -42,29 +44,62 @@ def joined_source(texts: Sequence[str]) -> str | None:
     return None if conflicts else "\n".join(lines)
 
 
-def _but_for_ranges(text: str) -> tuple[list[str], set[str]]:
-    """Return a text's code without the ends of its ranges, and the lines of its table."""
-    code, rows = [], set[str]()
-    for unit in units_of(text).units:
-        if unit.key == TABLE:
-            rows = {
-                row.code for part in unit.parts if isinstance(part, Block) for row in part.units
-            }
+def _without_ends(code: str) -> str:
+    return _RANGE.sub(lambda found: found[1] or "..", code)
+
+
+def _flattened(unit: Unit) -> Iterator[str]:
+    for part in unit.parts:
+        if isinstance(part, Block):
+            yield from (code for inner in part.units for code in _flattened(inner))
         else:
-            code.append(_RANGE.sub(lambda found: found[1] or "..", unit.code))
-    return code, rows
+            yield _without_ends(code_of(part))
+
+
+class _Recountable:
+    """A text's statements without the ends of their ranges, and the lines of its table."""
+
+    def __init__(self, text: str) -> None:
+        units = {unit.key: unit for unit in units_of(text).units}
+        table = units.pop(TABLE).parts if TABLE in units else []
+        self.rows = {row.code for part in table if isinstance(part, Block) for row in part.units}
+        self.code = {key: [*_flattened(unit)] for key, unit in units.items()}
+
+    def changed(self, base: _Recountable) -> set[Hashable]:
+        return {key for key in self.code | base.code if self.code.get(key) != base.code.get(key)}
+
+    def only_adds_calls(self, base: _Recountable) -> bool:
+        for key in self.changed(base):
+            old, new = base.code.get(key, []), self.code.get(key, [])
+            kept = {at for _, at in common(old, new)}
+            calls = (_CALL.fullmatch(code) for at, code in enumerate(new) if at not in kept)
+            if len(kept) < len(old) or not all(call and call[1] in base.code for call in calls):
+                return False
+        return True
+
+
+def _serves_each_call(base: _Recountable, counted: _Recountable, edited: _Recountable) -> bool:
+    # A new layer's weights would have to follow an edit of the others'.
+    has_same_weights = edited.rows == base.rows
+    is_longer = {*map(_without_ends, counted.rows)} >= {*map(_without_ends, base.rows)}
+    is_shorter = {*map(_without_ends, counted.rows)} <= {*map(_without_ends, base.rows)}
+    if not (counted.rows <= base.rows or (has_same_weights and (is_longer or is_shorter))):
+        return False
+    if not (callers := counted.changed(base)):
+        return True
+    # Outside a loop, a new call would lack what an edit did around the other calls.
+    edits = edited.changed(base)
+    return (
+        len(edits) == 1
+        and edits.isdisjoint({HEADER, GRAPH, *callers})
+        and counted.only_adds_calls(base)
+    )
 
 
 def only_recounts(texts: Sequence[str]) -> bool:
-    """Whether one side only changed the length of loops, so the other's edit serves each trip.
-
-    It does not serve a new layer if it changed weights, which that layer's would have to follow.
-    """
-    (base, weights), *sides = map(_but_for_ranges, texts)
-    return any(
-        code == base and (rows <= weights or (rows > weights and others == weights))
-        for (code, rows), (_, others) in (sides, sides[::-1])
-    )
+    """Whether one side only changed how often layers are called, so the other's edit serves all."""
+    base, ours, theirs = map(_Recountable, texts)
+    return _serves_each_call(base, ours, theirs) or _serves_each_call(base, theirs, ours)
 
 
 def source_drafts(merged: Graph, graphs: Sequence[Graph], texts: Sequence[str]) -> Iterator[str]:
