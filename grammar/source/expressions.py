@@ -180,8 +180,8 @@ class NodeMaker:
         if not name:
             return Value(None)
         stem = name if syntax.parts[-1].text[0] == '"' else name.removesuffix(_SHAPE)
-        # A weight may be named "x.shape", and must not get in the way of a value's dims.
-        is_measured = stem != name and frame.find(stem) and not frame.find(name)
+        # A weight or an input may be named "x.shape", and must not hide the dims of x.
+        is_measured = stem != name and frame.find(stem) and not frame.has_unquoted(name)
         if not is_measured and (value := self.lookup(name, frame, is_quoted)):
             if isinstance(value.content, Numbers) and not value.content.syntax.end:
                 return Value(value.content._replace(syntax=syntax))

@@ -50,6 +50,10 @@ class Frame:
                 return frame.bindings[name]
         return None
 
+    def has_unquoted(self, name: str) -> bool:
+        binding = self.find(name)
+        return bool(binding and binding.token and binding.token.text[0] != '"')
+
     def find_later(self, name: str) -> Value | None:
         for frame in self.outwards():
             if name in frame.later:

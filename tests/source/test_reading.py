@@ -187,6 +187,11 @@ def test_a_weight_does_not_hide_the_dims_of_a_value():
     assert run(graph, x=Z)[0].tolist() == [105]
 
 
+def test_an_input_does_not_hide_the_dims_of_a_value():
+    graph = source('g (float[?] x, int64 "x.shape") => (y) { y = x.shape[0] + "x.shape" }')
+    assert run(graph, {"x": Z, "x.shape": np.array(100)})[0] == 105
+
+
 def test_slashes_start_a_comment_only_where_they_cannot_divide():
     graph = of("Relu (x[:half]) // half\n + z // add the rest\n", body="half = n // 2 // two words")
     assert run(graph, x=X, z=Z)[0].shape == (1, 4, 5)
