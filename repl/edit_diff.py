@@ -14,13 +14,13 @@ from textir.grammar.writing.live_text import Excerpts
 from textir.ir.graph import Graph
 from textir.ir.structure import LocalChange
 from textir.layered.text import is_layered
-from textir.repl.layer_comparison import changed_layers
 from textir.repl.pairing import align_edit
 from textir.repl.reading import text_in
 from textir.repl.shared_options import TextForm
 from textir.repl.source_diff import (
     LayerChange,
     all_changes,
+    changed_layers,
     changed_statements,
     changed_text,
     left_out,

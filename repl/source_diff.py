@@ -17,6 +17,7 @@ from textir.grammar.literals import STRING
 from textir.grammar.writing.lines import Line
 from textir.grammar.writing.render import STEP
 from textir.repl.source_statements import SpelledStatement
+from textir.review.source_pairs import Bodies, source_sections
 
 _LABEL = re.compile(rf"\s*(\[(?:{STRING}|[^\]])*\])?")
 _TARGETS = re.compile(rf'((?:{STRING}|[^="])*)= ')
@@ -73,6 +74,14 @@ def together(changes: Iterable[LayerChange]) -> list[LayerChange]:
         first.paths = [path for change in (first, *others) for path in change.paths]
         found += [first] if key[1] else []
     return sorted(found, key=lambda change: (not change.function, -len(change.paths)))
+
+
+def changed_layers(old: Bodies, new: Bodies) -> list[LayerChange]:
+    return together(
+        LayerChange(name, [p for p in each.paths if p != name], each.old, each.new, each.rows)
+        for each in source_sections(old, new)
+        for name in each.functions[:1]
+    )
 
 
 def changed_statements(

@@ -35,7 +35,8 @@ class LayerScope:
     function: str
     #: An input or an output of the model has "", since it goes by its own name, whatever that is.
     names: dict[Tensor, str] = field(default_factory=dict)
-    weights: dict[Tensor, str] = field(default_factory=dict)
+    #: A tied weight has several names, so it is listed with each reader, and once with none.
+    weights: dict[tuple[Node | None, Tensor], str] = field(default_factory=dict)
     #: The position of the statement that gives a value's name to another.
     rebound: dict[Tensor, int] = field(default_factory=dict)
 
@@ -92,7 +93,8 @@ class SourceNames:
                 self._seat(item, _Seat(scope, position))
                 for use in writer.plan.shown[item].pieces():
                     if isinstance(use, StoredUse) and use.holder is not None and not use.literal:
-                        scope.weights[use.holder] = use.name
+                        scope.weights.setdefault((None, use.holder), use.name)
+                        scope.weights[item, use.holder] = use.name
             for tensor in (tensor for tensor in item.outputs if scope.names.get(tensor)):
                 if (former := holders.get(scope.names[tensor])) is not None:
                     scope.rebound[former] = position
@@ -166,9 +168,8 @@ class SourceNames:
                 if isinstance(piece, StoredUse):
                     holder = piece.holder and original(piece.holder)
                     own = spell_path(holder.name) if holder else "…"
-                    words.append(
-                        (holder and seat.scope.weights.get(holder)) or piece.literal or own
-                    )
+                    known = (seat.scope.weights.get((by, holder)) for by in (node, None) if holder)
+                    words.append(next(filter(None, known), piece.literal or own))
                 elif isinstance(piece, Use):
                     tensor = original(piece.tensor)
                     maker = None if piece.is_measured else tensor.producer

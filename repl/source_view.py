@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import re
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from textir.grammar.writing.render import CONTINUATION, STEP
+from textir.grammar.writing.render import STEP
 from textir.grammar.writing.speller import Speller, spell_type
 from textir.ir.graph import Graph
 from textir.ir.order import CycleError
@@ -16,53 +14,37 @@ from textir.ir.rewiring import true_inputs
 from textir.ir.tensor import Constant
 from textir.ir.value_type import ValueType
 from textir.ir.walk import bulk_allocation
-from textir.layered.comments import without_remarks
 from textir.repl.source_statements import SourceNames
+from textir.review.source_lines import MAIN, SourceBody, SourceVersion
 from textir.source.layout import spell_path
 from textir.source.parts import Manner
 from textir.source.plan import SourcePlan
 from textir.source.reading import stored_source
+from textir.source.shown import CodeWriter
 from textir.source.signatures import table_line
 from textir.source.stored_values import NoSugar
 from textir.source.text import _has_sugar
 from textir.source.writer import SourceWriter
 
-#: A layer's labels, and which of the calls with those labels it is, as in the branches of an If.
-LayerKey = tuple[str, int]
-MAIN: LayerKey = ("", -1)
-
-
-class LayerLines(NamedTuple):
-    """A layer's function, or all that is in none, with each statement on one line."""
-
-    function: str
-    lines: tuple[str, ...]
-
 
 class SourceLines(NamedTuple):
     """What is kept of a version's source text."""
 
-    layers: dict[LayerKey, LayerLines]
+    layers: dict[str, SourceBody]  # the graph's ends with the table
     sizes: set[str]  # the flat names of the values that it writes as sizes
 
 
-class _UnhashedWriter(SourceWriter):
-    """A weight in a data file goes by its place there, since its hash would read all of it."""
-
-    def _table_lines(self) -> Iterator[str]:
-        return iter(())
-
-    def rows(self) -> Iterator[tuple[str, str]]:
-        """Yield each name of the table with its line."""
-        inputs = (t for t in true_inputs(self.plan.model) if isinstance(t, Constant))
-        defaults = [(constant.name, constant.data, False) for constant in inputs]
-        for name, given, is_list in (*defaults, *self.weights.lines()):
-            if isinstance(given, str) or not given.external:
-                yield name, STEP + table_line(name, given, is_list, self._speller)
-            else:
-                place = ", ".join(f"{key} {value}" for key, value in given.external)
-                kind = spell_type(ValueType(given.elem_type, given.dims))
-                yield name, f"{STEP}{kind} {spell_path(name)} = …  # {place}"
+def _rows(writer: SourceWriter, speller: Speller) -> Iterator[tuple[str, str]]:
+    """Yield the table's names and lines. A hash would read all the data, so its place stands in."""
+    inputs = (t for t in true_inputs(writer.plan.model) if isinstance(t, Constant))
+    defaults = [(constant.name, constant.data, False) for constant in inputs]
+    for name, given, slot in (*defaults, *writer.weights.lines()):
+        if isinstance(given, str) or not given.external:
+            yield name, STEP + table_line(name, given, bool(slot), speller)
+        else:
+            place = ", ".join(f"{key} {value}" for key, value in given.external)
+            kind = spell_type(ValueType(given.elem_type, given.dims))
+            yield name, f"{STEP}{kind} {spell_path(name)} = …  # {place}"
 
 
 class SourceView:
@@ -70,25 +52,12 @@ class SourceView:
 
     def __init__(self, graph: Graph) -> None:
         plan = SourcePlan(graph, Manner.STORED if stored_source(graph) else Manner.FRESH, ())
-        writer = _UnhashedWriter(plan, Speller(graph.habits))
-        self.writer: SourceWriter = writer
-        parts = writer.text().removesuffix("\n").split("\n\n")
-        self.rows = dict(writer.rows())
-        functions = {"\n".join(function.lines) for function in writer.functions}
-        rest = "\n\n".join(part for part in parts if part not in functions).split("\n")
+        speller = Speller(graph.habits)
+        self.writer = writer = CodeWriter(plan, speller)
+        layers = SourceVersion(writer, writer.text()).bodies
+        self.rows = dict(_rows(writer, speller))
         table = ["", "weights {", *self.rows.values(), "}"] if self.rows else []
-        layers = {MAIN: LayerLines("", (*_unwrapped(rest[1:]), *table))}
-        written = {
-            run: lines
-            for function in writer.functions
-            for lines in [LayerLines(function.name, _unwrapped(function.lines))]
-            for run in function.runs
-        }
-        seen: Counter[str] = Counter()
-        for run, prefix in writer.weights.prefixes.items():
-            if run in written:
-                layers[prefix.removesuffix("."), seen[prefix]] = written[run]
-                seen[prefix] += 1
+        layers[MAIN] = SourceBody(MAIN, (*layers[MAIN].lines, *table))
         self.names = SourceNames(writer)
         sizes = {tensor.name for node in self.names.size_nodes for tensor in node.outputs}
         self.lines = SourceLines(layers, sizes)
@@ -99,14 +68,3 @@ class SourceView:
         with bulk_allocation(), suppress(NoSugar, CycleError):
             return cls(graph) if _has_sugar(graph) else None
         return None
-
-
-def _unwrapped(lines: list[str]) -> tuple[str, ...]:
-    joined: list[str] = []
-    for line in map(without_remarks, lines):
-        indent = re.match(" *", joined[-1]) if joined else None
-        if indent and line.startswith(indent[0] + CONTINUATION):
-            joined[-1] += f" {line.lstrip()}"
-        else:
-            joined.append(line)
-    return tuple(joined)

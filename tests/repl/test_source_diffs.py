@@ -240,3 +240,10 @@ def test_show():
     ]
     assert "  y = x + h" in show("/blocks.2/h")
     assert "= Mul (" in show("blocks.2.gain")  # a weight has no statement
+
+
+def test_a_tied_weight_keeps_the_name_that_its_statement_has():
+    tied = ("Abs (x)", "x * first", "Neg (h)", "h * last", "weights {")
+    path = by_hand("h.onnxsrc", *tied, "weights {\n  float[2] first = {2.0, 3.0}\n  last = first")
+    assert shown(path, "h = h + 1")[0] == "-   h = x * first"
+    assert shown(path, "y = y + 1")[0] == "-   y = h * last"

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
 from textir.grammar.literals import STRING
-from textir.grammar.writing.render import CONTINUATION, STEP
+from textir.grammar.writing.render import CONTINUATION
 from textir.grammar.writing.speller import Speller
 from textir.ir.graph import Graph
 from textir.ir.node import Node
@@ -27,7 +27,6 @@ from textir.source.text import _has_sugar
 from textir.source.writer import SourceWriter
 
 MAIN = ""  # the path of the graph, and the name of its function
-_LOOP = re.compile(r"( +)for (\w+) in (\d+)\.\.(\d+) \{")
 _END = re.compile(rf"{STRING}|(\n\}}\n\n?)")
 
 
@@ -47,12 +46,11 @@ class SourceSpot(NamedTuple):
 
 
 class SourceVersion:
-    """With `is_stored`, it has the functions and names of the text that the model was read from."""
+    """The `text` that a `writer` gave, by its layers."""
 
-    def __init__(self, model: Graph, is_stored: bool, stand_ins: StandIns) -> None:
-        plan = SourcePlan(model, Manner.STORED if is_stored else Manner.FRESH, ())
-        self._writer = writer = SourceWriter(plan, Speller(model.habits))
-        parts = iter(_top_level(stand_ins.worded(writer.text()).partition("\n")[2]))
+    def __init__(self, writer: SourceWriter, text: str) -> None:
+        self._writer, plan, model = writer, writer.plan, writer.plan.model
+        parts = iter(_top_level(text.partition("\n")[2]))
         #: By the path of each call. A function of the model's own goes by its name.
         self.bodies = {MAIN: SourceBody(MAIN, next(parts))}
         self._functions = {f: SourceBody(f.name, next(parts)) for f in writer.functions}
@@ -87,9 +85,15 @@ class SourceVersion:
 
     @classmethod
     def of(cls, model: Graph, is_stored: bool) -> SourceVersion | None:
-        """Return nothing for a model that only the standard text can say."""
+        """Return nothing for a model that only the standard text can say.
+
+        With `is_stored`, it has the functions and names of the text that the model was read from.
+        """
         with bulk_allocation(), suppress(NoSugar, CycleError), StandIns(model) as stand_ins:
-            return cls(model, is_stored, stand_ins) if _has_sugar(model) else None
+            if _has_sugar(model):
+                plan = SourcePlan(model, Manner.STORED if is_stored else Manner.FRESH, ())
+                writer = SourceWriter(plan, Speller(model.habits))
+                return cls(writer, stand_ins.worded(writer.text()))
         return None
 
     def _unique(self, path: str) -> str:
@@ -150,23 +154,3 @@ def _unwrapped(lines: Iterable[str]) -> tuple[str, ...]:
             joined.append(line)
             continuation = line[: len(line) - len(line.lstrip())] + CONTINUATION
     return tuple(joined)
-
-
-def unrolled(lines: Sequence[str]) -> list[str]:
-    """Return the lines with each trip of each loop written out."""
-    found, position = list[str](), 0
-    while position < len(lines):
-        loop = _LOOP.fullmatch(lines[position])
-        end = lines.index(f"{loop[1]}}}", position) if loop else position
-        if loop is None:
-            found.append(lines[position])
-        else:
-            pieces = re.compile(rf"\{{{loop[2]}([-+]\d+)?\}}").split
-            body = [pieces(line.removeprefix(STEP)) for line in lines[position + 1 : end]]
-            for trip in range(int(loop[3]), int(loop[4]) + 1):
-                found += [
-                    "".join(str(trip + int(p or 0)) if at % 2 else p for at, p in enumerate(line))
-                    for line in body
-                ]
-        position = end + 1
-    return found

@@ -1,11 +1,10 @@
-"""Two source texts side by side: each layer against itself, whatever its function is called."""
+"""Two source texts side by side in a report, with the rows that show each change."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from textir.analysis.keyed import grouped
 from textir.analysis.layers.alike import only_stores
 from textir.errors import clip
 from textir.grammar.display.line_diff import LinePair, align_for_reading
@@ -14,39 +13,16 @@ from textir.grammar.writing.lines import Line
 from textir.ir.node import Node
 from textir.ir.tensor import Tensor
 from textir.matching.changes import Change, NodeOrValue, nodes_among
-from textir.review.sections import Section
-from textir.review.source_lines import MAIN, SourceBody, SourceSpot, SourceVersion, unrolled
+from textir.review.source_lines import MAIN, SourceSpot, SourceVersion
+from textir.review.source_pairs import source_line, source_sections
 from textir.review.texts import Texts
 from textir.source.stand_ins import checksum
 
-_NAME = rf"{STRING}|[\w.{{}}+-]+"
-_STATEMENT = re.compile(rf" +(?:\[(?P<label>{_NAME})\] )?(?P<target>{_NAME})(?:[{{,][^=]*)? = ")
 _ROW = re.compile(rf'({STRING}|[^ "]+) = ')
-_CALLEE = re.compile(rf"{STRING}|(\w+)(?= [(<])")
 _NUMBER = re.compile(r"\d+|\{\w+(?:[-+]\d+|\.\.\d+)?\}")
 #: How many nodes below a size or a constant are looked at for the statements that show it.
 _MOST_BELOW = 64
 _LONGEST_ROW = 1000
-
-
-def _line(text: str, kind: str, name: str = "") -> Line:
-    line = Line(text)
-    line.role, line.kind, line.name, line.note = "", kind, name, ""
-    return line
-
-
-def _statements(texts: Iterable[str]) -> list[Line]:
-    lines, is_signature = [], True
-    for text in texts:
-        is_signature &= text != "{"
-        if is_signature:
-            lines.append(_line(text, "header" if text.startswith("<") else "signature"))
-        elif found := _STATEMENT.match(text):
-            kind = "call" if found["label"] else "statement"
-            lines.append(_line(text, kind, unquote(found["label"] or found["target"])))
-        else:
-            lines.append(_line(text, "loop" if text.lstrip().startswith("for ") else ""))
-    return lines
 
 
 def _shortened(row: str) -> str:
@@ -58,61 +34,7 @@ def _shortened(row: str) -> str:
 
 def _table(texts: Iterable[str], full: bool) -> list[Line]:
     found = ((text if full else _shortened(text), _ROW.search(text)) for text in texts)
-    return [_line(text, "weight", unquote(row[1]) if row else "") for text, row in found]
-
-
-def _kinds(old: SourceVersion, new: SourceVersion) -> list[dict[str, str]]:
-    """Give one name to all the functions, old and new, that have a layer in common."""
-    families: dict[tuple[int, str], set[tuple[int, str]]] = {}
-    for path in old.bodies.keys() & new.bodies.keys():
-        pair = (0, old.bodies[path].function), (1, new.bodies[path].function)
-        family = families.get(pair[0], {pair[0]}) | families.get(pair[1], {pair[1]})
-        families.update(dict.fromkeys(family, family))
-    names: list[dict[str, str]] = [{}, {}]
-    for (side, name), family in families.items():
-        names[side][name] = min((len(other), other) for _, other in family)[1]
-    return names
-
-
-def _sections(old: SourceVersion, new: SourceVersion) -> list[Section]:
-    kinds = _kinds(old, new)
-
-    def by_kind(body: SourceBody | None, side: int) -> list[str]:
-        lines = body.lines if body else ()
-        return [_CALLEE.sub(lambda found: kinds[side].get(found[1], found[0]), x) for x in lines]
-
-    # A layer that came or went is compared with its kind, if the other model has that.
-    of_kind = [
-        {kinds[side].get(b.function, b.function): b for b in reversed(version.bodies.values())}
-        for side, version in enumerate((old, new))
-    ]
-
-    def bodies(path: str) -> tuple[SourceBody | None, SourceBody | None]:
-        was, now = old.bodies.get(path), new.bodies.get(path)
-        if was is None and now:
-            was = of_kind[0].get(kinds[1].get(now.function, now.function))
-        elif was and now is None:
-            now = of_kind[1].get(kinds[0].get(was.function, was.function))
-        return was, now
-
-    groups: dict[object, Section] = {}
-    pairs = grouped(old.bodies | new.bodies, bodies).items()
-    for (was, now), paths in sorted(pairs, key=lambda pair: -len(pair[1])):
-        side, body = (1, now) if now else (0, was)
-        assert body
-        name, texts = (
-            kinds[side].get(body.function, body.function),
-            (by_kind(was, 0), by_kind(now, 1)),
-        )
-        # One layer that differs breaks its loop in three, which is no change of the caller's.
-        ways = [[*map(_statements, way)] for way in (texts, map(unrolled, texts))]
-        found = [Section([name], paths, align_for_reading(a, b), a, b) for a, b in ways]
-        section = min(found, key=lambda each: len(each.changed))
-        same = groups.setdefault((name == MAIN, section.change or name), section)
-        if same is not section:
-            same.paths += paths
-            same.functions += [name] * (name not in same.functions)
-    return sorted(groups.values(), key=lambda each: (each.functions == [MAIN], -len(each.paths)))
+    return [source_line(text, "weight", unquote(row[1]) if row else "") for text, row in found]
 
 
 class SourceTexts(Texts):
@@ -131,7 +53,7 @@ class SourceTexts(Texts):
         self._versions = old, new = versions
         self._sections: dict[str, int] = {}
         self._lines: dict[tuple[int, int], list[tuple[int, Line]]] = {}
-        for section in _sections(old, new):
+        for section in source_sections(old.bodies, new.bodies):
             self._sections |= dict.fromkeys(section.paths, len(self.headings))
             self._add(section.named_heading, section.rows, section.old, section.new)
         self._weights: dict[tuple[int, str], int] = {}

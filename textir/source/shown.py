@@ -56,7 +56,7 @@ def _homes(graph: Graph) -> dict[Tensor, str]:
     return {tensor: f.name for f in graph.functions for tensor in all_values(f)}
 
 
-class _NamingWriter(SourceWriter):
+class CodeWriter(SourceWriter):
     """Leaves the table out, since its hashes would read every weight."""
 
     def _table_lines(self) -> Iterator[str]:
@@ -67,7 +67,7 @@ def _written(graph: Graph) -> SourceWriter | None:
     manners = [Manner.STORED] * bool(stored_source(graph)) + [Manner.FRESH, Manner.CAUTIOUS]
     for manner in manners if _has_sugar(graph) else ():
         with bulk_allocation(), suppress(NoSugar, CycleError):
-            writer = _NamingWriter(SourcePlan(graph, manner, ()), Speller(graph.habits))
+            writer = CodeWriter(SourcePlan(graph, manner, ()), Speller(graph.habits))
             writer.text()
             return writer
     return None
