@@ -170,3 +170,14 @@ def test_completion_within_an_expression(folder, typed, offered):
     found = CommandCompleter(session).get_completions(Document(typed), CompleteEvent())
     texts = [completion.text for completion in found]
     assert offered in texts if offered else not texts
+
+
+def test_each_literal_has_a_constant_of_its_own():
+    graph = textir.put(at(18), "z = Slice (h, [0], [1], int64[1] {1}, [1])")
+    operands = [tensor.name for tensor in graph.tensors()["z"].producer.inputs[1:]]
+    assert operands == ["z_operand_1", "z_operand_2", "z_operand", "z_operand_3"]
+
+
+def test_a_typed_statement_keeps_its_comments():
+    graph = textir.put(at(18), "# above\nz = Neg (h) // beside\nu = Abs (z)")
+    assert "  # above\n  z = Neg (h)  # beside\n  u = Abs (z)\n" in textir.to_text(graph)

@@ -124,3 +124,11 @@ def test_each_link_of_the_page_leads_to_a_changed_statement():
     assert targets
     for target in targets:
         assert "Tanh" in page.partition(f'id="{target}"')[2].partition("<a")[0]
+
+
+def test_a_calls_result_has_the_name_that_the_changed_layer_gives_it():
+    text = edited(TEXT, ("  h = Leaky", "  [inner] g = Inner (gate)\n  h = g / Leaky"))
+    text = edited(text, ("weights {", "Inner (x) => (z) { z = Exp (Sin (x)) }\nweights {"))
+    Path("a.onnxsrc").write_text(text)
+    Path("b.onnxsrc").write_text(edited(text, ("Abs (x)", "Abs (g)")))
+    assert "→ g" in cli("diff", "a.onnxsrc", "b.onnxsrc", status=1).out

@@ -9,6 +9,7 @@ from textir.grammar.document import stop_at
 from textir.grammar.source.target import Expansion
 from textir.grammar.source.typed import Reference, StatementNodes
 from textir.ir.contents import opset_versions
+from textir.ir.data import TensorData
 from textir.ir.graph import Graph
 from textir.ir.names import Namer
 from textir.ir.node import Node
@@ -71,19 +72,25 @@ def connected_nodes(
 ) -> list[Node]:
     """Return the nodes, bound for `scope`. `fresh` names a value after a word for what it is."""
     expansion, scratch = made.expansion, made.expansion.graph
-    drop_habits(scratch)
     scopes, holders = nested(scratch), list[Node]()
+    literals: dict[Tensor, TensorData] = {}
     for inner in scopes:
         own = {*expansion.declared, *inner.outputs}
         for literal in [constant for constant in inner.initializers if constant not in own]:
             del inner.initializers[literal]
-            if literal.readers:
-                stored, nodes = new_constant(scope, model, fresh("operand"), literal.data)
-                redirect_everywhere((), literal, stored)
-                holders += nodes
+            literals[literal] = literal.data
+    drop_habits(scratch)
+    for inner in scopes:
         for node in inner.nodes:
-            if node in expansion.size_nodes or (inner is scratch and node is not made.last):
-                node.outputs[0].name = fresh(node.op.lower())
+            # Each has a constant of its own, so that it can be changed alone; the typed ones first.
+            given = {slot: literals[t] for slot, t in enumerate(node.inputs) if t in literals}
+            for slot, data in sorted(given.items(), key=lambda pair: pair[1].typed is None):
+                node.inputs[slot], nodes = new_constant(scope, model, fresh("operand"), data)
+                holders += nodes
+            is_own = node in expansion.size_nodes
+            if is_own or (inner is scratch and node is not made.last):
+                word = "operand" if is_own and node.op == "CastLike" else node.op.lower()
+                node.outputs[0].name = fresh(word)
             node.origin, node.loaded_domain = None, False  # it is new, so its domain gets imported
         if inner is not scratch:
             _name_once(inner)

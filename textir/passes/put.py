@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
+from itertools import takewhile
 from typing import Any
 
 from textir.analysis.cache import AnalysisCache, analysis_cache
@@ -12,8 +14,9 @@ from textir.analysis.selection import Found, Index
 from textir.analysis.shown_names import is_in_stored_source
 from textir.analysis.sizes.facts import Facts, gather_facts
 from textir.errors import Error, listing, quoted
-from textir.grammar.document import Mistake
-from textir.grammar.reading.fragments import pointing_into
+from textir.grammar.document import Document, Mistake
+from textir.grammar.reading.fragments import build_nodes, pointing_into
+from textir.grammar.reading.parser import parse_syntax
 from textir.grammar.source.syntax import Spanned
 from textir.grammar.source.typed import (
     Reference,
@@ -35,6 +38,8 @@ from textir.operators.schemas import type_references
 from textir.passes.declarations import declarations_following
 from textir.passes.operands import connected_nodes, give_types
 from textir.passes.passing import pass_into
+
+_COMMENT = re.compile(r"[ \t]*(#|//).*")
 
 
 def put(graph: Graph, text: str) -> Graph:
@@ -173,6 +178,7 @@ def _put(
         made, _tensors(sources), scope, graph, lambda word: fresh(f"{stem}_{word}", known.index)
     )
     last, read = made.last, {tensor for node in nodes for tensor in reads(node)}
+    _take_comments(statement, last)
     replaced = {found.node: None for found in targets.values() if found.node is not None}
     fed = set(scope.inputs).intersection(outputs)
     for slot, tensor in enumerate(outputs):
@@ -211,6 +217,18 @@ def _put(
             return False
     scope.nodes = sorted_nodes(scope)
     return True
+
+
+def _take_comments(statement: TypedStatement, node: Node) -> None:
+    """They are read as a standard text's are, around a node that stands in for the statement."""
+    text, span = statement.document.text, statement.syntax
+    *lines, _ = text[: span.start].split("\n")
+    above = [*takewhile(_COMMENT.match, reversed(lines))][::-1]
+    after = _COMMENT.match(text, span.end)
+    if above or after:
+        text = "\n".join(["", *above, f"y = Identity (x){after[0] if after else ''}"])
+        (read,) = build_nodes(Document(text), *parse_syntax(text, "node_run")).nodes
+        node.origin, node.extra = read.origin, read.extra
 
 
 def _tensors(found: Mapping[Reference, Found]) -> dict[Reference, Tensor]:

@@ -63,6 +63,8 @@ class SourceVersion:
         self.ends = {*model.inputs, *model.outputs}
         #: Those whose name means nothing else in the graph, or in their layer.
         self.clear_in_graph, self.clear_in_layer = _bound_once(self.names), set[Tensor]()
+        #: What each layer's function calls the values that it makes, or gets from its calls.
+        self.within: dict[str, dict[Tensor, str]] = {}
         self._seen: Counter[str] = Counter()
         self._branches = {g: name for r in roots(model) for g, name in branch_names(r).items()}
         for root in plan.roots:
@@ -105,6 +107,7 @@ class SourceVersion:
         if function := self._of_run.get(run):
             self.bodies[path] = self._functions[function]
             own = {run.body[at].outputs[slot]: name for (at, slot), name in function.names.items()}
+            self.within[path] = own
             self.names |= own
             self.clear_in_graph -= own.keys()
             self.clear_in_layer |= _bound_once(own)

@@ -131,15 +131,20 @@ class SourceTexts(Texts):
 
     def names(self, change: Change, values: Sequence[Tensor]) -> list[str]:
         """A value keeps its own name where that of the text would not tell which is meant."""
-        names = [clip(self._name(tensor), 60) for tensor in values]
+        local: dict[Tensor, str] = {}  # a call's result has another name within that call
+        for version, items in zip(self._versions, (change.old, change.new), strict=True):
+            for node in nodes_among(items)[:1] if self.is_layered else ():
+                if node in version.spots:
+                    local |= version.within.get(version.spots[node][-1].path, {})
+        names = [clip(self._name(tensor, local), 60) for tensor in values]
         is_clear = len(set(names)) == len({id(tensor) for tensor in values})
         return names if is_clear else super().names(change, values)
 
-    def _name(self, tensor: Tensor) -> str:
+    def _name(self, tensor: Tensor, local: dict[Tensor, str]) -> str:
         for version in self._versions:
             if tensor in version.weights:
                 return version.weights[tensor]
             is_placed = self.is_layered and tensor in version.clear_in_layer
             if is_placed or tensor in version.clear_in_graph:
-                return version.names[tensor]
+                return local.get(tensor) or version.names[tensor]
         return tensor.name
