@@ -235,3 +235,13 @@ def test_the_map_cannot_make_a_literal_read_an_inputs_default():
     assert b'"1":"two"' in stored.map
     graph = stored.read(map_content=stored.map.replace(b'"1":"two"', b'"1":"k"'))
     assert run(graph, x=np.ones(2, "f"), k=np.array(5, "f"))[0].tolist() == [2, 2]
+
+
+def test_a_stack_under_a_new_label_keeps_its_nodes():
+    layer = """["/l.I/Neg"] bI = Neg (xI)  ["/l.I/Mul"] aI = Mul (xI, "l.I.w")
+    ["/l.I/Sub"] xJ = Sub (aI, bI)"""  # which the text has in another order
+    nodes = " ".join(layer.replace("I", str(i)).replace("J", str(i + 1)) for i in range(3))
+    weights = ", ".join(f'float "l.{i}.w" = {{{i}}}' for i in range(3))
+    graph = model(f"g (float[2] x0) => (float[2] x3) <{weights}> {{ {nodes} }}")
+    stored = Stored(graph)
+    assert wire(stored.read(re.sub(r"\bl\.", "step.", stored.text))) == wire(graph)

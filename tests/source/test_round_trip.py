@@ -23,10 +23,10 @@ from textir.source.text import Source
 #: What only the standard text and its notes can say.
 WITHOUT_SUGAR = {
     *("tensor_size_mismatch", "tensor_segment", "external_data", "sparse_initializer"),
-    *("nan_payloads_typed", "attr_number_extremes", "strings_with_escapes", "non_utf8_attrs"),
-    *("non_utf8_string_tensor", "doc_strings_everywhere", "quantization_annotation"),
+    *("nan_payloads_typed", "strings_with_escapes", "non_utf8_attrs"),
+    *("non_utf8_string_tensor", "quantization_annotation"),
     *("training_info", "device_configurations", "incomplete_types", "attr_empty_lists"),
-    *("attr_message_lists", "attr_sparse_tensors", "attr_without_type", "defaults_left_unset"),
+    *("attr_message_lists", "attr_sparse_tensors", "attr_without_type"),
     *("subgraph_shadows_outer_names", "unknown_fields", "empty_model"),
 }
 

@@ -10,11 +10,13 @@ from typing import Any
 
 from textir.errors import Error
 from textir.grammar.document import Document, Mistake
+from textir.grammar.format_line import spell_format_line
 from textir.grammar.reading.parser import parse_syntax
 from textir.grammar.reading.syntax import GraphSyntax, GroupSyntax, Token
 from textir.grammar.source.syntax import LoopSyntax, inner_parts
 from textir.grammar.text import read_document
 from textir.grammar.writing.render import CONTINUATION, STEP
+from textir.ir.habits import Habits
 from textir.source.layout import wrapped
 from textir.source.reading import code_of
 from textir.source.signatures import header_lines, signature_lines
@@ -91,7 +93,9 @@ class _SourceFormatter:
         """The model's header is cut into lines as the layered text's is."""
         header = self._text[self._starts[0] : self._tokens[stop - 1].end]
         with suppress(Error):
-            lines = header_lines(read_document(Document(f"{header} g () => () {{}}")))
+            # Notes are read only under a format line.
+            frame = Document(f"{spell_format_line(Habits())}\n{header} g () => () {{}}")
+            lines = header_lines(read_document(frame))
             versions = (
                 _SourceFormatter(f"{text} g () => () {{}}") for text in (header, "\n".join(lines))
             )

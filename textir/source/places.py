@@ -84,12 +84,22 @@ def match_places(old: Sequence[NodePlace], new: Sequence[NodePlace]) -> dict[int
     """
     found: dict[int, int] = {}
     former = grouped(sorted(range(len(old)), key=lambda i: old[i].rank), lambda i: old[i].labels)
-    for labels, ours in grouped(range(len(new)), lambda i: new[i].labels).items():
-        found.update(_aligned(ours, former.get(labels, []), new, old, _SIGNS, by_place=True))
+    layers = grouped(range(len(new)), lambda i: new[i].labels)
+    # A layer under a new label is the next of those whose labels are gone that says the same.
+    gone = [theirs for labels, theirs in former.items() if labels not in layers]
+    alike = grouped(gone[::-1], lambda theirs: _wording(theirs, old))
+    for labels, ours in layers.items():
+        theirs = former.get(labels) or (alike.get(_wording(ours, new)) or [[]]).pop()
+        found.update(_aligned(ours, theirs, new, old, _SIGNS, by_place=True))
     taken = set(found.values())
     ours = [index for index in range(len(new)) if index not in found]
     theirs = [index for index in range(len(old)) if index not in taken]
     return found | dict(_aligned(ours, theirs, new, old, _SIGNS[:3], by_place=False))
+
+
+def _wording(layer: list[int], places: Sequence[NodePlace]) -> Hashable:
+    """What a layer's statements say, apart from what they read, which its label changes."""
+    return tuple((places[i].op, places[i].name, places[i].settings) for i in layer)
 
 
 def _aligned(
