@@ -19,6 +19,8 @@ from textir.ir.tensor import Constant, Tensor, Variable
 from textir.ir.value_type import ValueType
 from textir.source.literals import default_of
 
+_SHORTEST_END, _LONGEST_END = 12, 200
+
 
 class FoundRows:
     """A row that is too wide loses whole parts. Only `asked` attributes show at their defaults."""
@@ -56,6 +58,13 @@ class FoundRows:
                     return name[start:]
         return name
 
+    def _cut(self, name: str) -> str:
+        """Return "…" and as much of a long name's end as tells it from all others."""
+        for length in range(_SHORTEST_END, min(len(name), _LONGEST_END)):
+            if all(each.item.name == name for each in self._index.ending_in(name[-length:])):
+                return f"…{name[-length:]}"
+        return name
+
     def _value_forms(self, tensor: Tensor) -> Iterator[tuple[str, str]]:
         known, spell = self._types.get(tensor) or tensor.value_type, self._printer.speller.value
         remark = "weight" if isinstance(tensor, Constant) else "input"
@@ -65,6 +74,7 @@ class FoundRows:
         yield spell(tensor.name, known), remark
         yield spell(self._short(tensor.name), known), remark
         yield spell(self._short(tensor.name), known), ""
+        yield spell(self._cut(tensor.name), known), ""
 
     def _node_forms(self, node: Node, scope: Graph) -> Iterator[tuple[str, str]]:
         known = [describe_type(self._types[t]) for t in node.outputs if t in self._types]
@@ -90,6 +100,9 @@ class FoundRows:
             yield f"{head} (…)", ""
         twin.attrs, twin.outputs = {}, outputs[:2]
         yield f"{self._line(twin).removesuffix('()')}…", types
+        yield f"{self._line(twin).removesuffix('()')}…", ""
+        for tensor, original in zip(outputs, node.outputs, strict=True):
+            tensor.name = self._cut(original.name)
         yield f"{self._line(twin).removesuffix('()')}…", ""
 
     def _line(self, node: Node) -> str:

@@ -136,7 +136,7 @@ def test_weights_stay_out():
         ("", "1:1: error: there is no model here"),
         ("<ir_versoin: 1> g () => () {}", "did you mean 'ir_version'?"),
         ("g () => () <float16 w = {1e9}> {}", "1:26: error: float16 cannot hold '1e9'"),
-        ("#: textir 3\n???", "1:1: error: this text is in format 3, newer than 2"),
+        ("#: textir 4\n???", "1:1: error: this text is in format 4, newer than 3"),
         ('#: textir 1\ng () => () {\n y = A ()  #: doc: "x"\n}', "3:15: error: in this note"),
         ('#: textir 1\ng () => () {\n #: doc_string: "x"\n}', "3:2: error: this note has no item"),
         ("g () => () {" + "y = A <g = h () => () {" * 40 + "}> ()" * 40 + "}", "nested over 33"),

@@ -3,6 +3,7 @@
 import random
 import re
 from functools import cache
+from typing import get_args
 
 import onnx
 import pytest
@@ -108,7 +109,8 @@ def test_nodes_with_the_same_attributes_share_nothing():
 
 
 def test_the_grammar_has_the_one_pattern_for_a_string():
-    patterns = {terminal.name: terminal.pattern for terminal in parser._grammar(False).terminals}
+    terminals = parser._grammar(get_args(parser.Start)).terminals
+    patterns = {terminal.name: terminal.pattern for terminal in terminals}
     assert patterns["STRING"].to_regexp() == STRING
     assert STRING in patterns["ELEMENTS"].to_regexp()
 

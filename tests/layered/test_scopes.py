@@ -102,7 +102,7 @@ def test_a_report_shows_the_function_once(form):
     proto = Normed("legacy", form=form).proto()
     onnx.save(proto, "a.onnx")
     textir.save(with_tanh(proto), "b.onnx")
-    shown = cli("diff", "a.onnx", "b.onnx", status=1).out
+    shown = cli("diff", "--layered", "a.onnx", "b.onnx", status=1).out
     assert re.findall(r"^([-+]) +relu = (\w+) \(up\)", shown, re.M) == [
         ("-", "Relu"),
         ("+", "Tanh"),
