@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import cached_property
 
 from textir.analysis.keyed import grouped
@@ -18,11 +19,13 @@ from textir.ir.graph import Graph
 from textir.ir.node import Node
 from textir.ir.walk import all_nodes
 from textir.layered.comments import comments_in
+from textir.merging.merge import computes_alike
 from textir.repl.drafts import EditedText, MappedDraft
 from textir.repl.kept_form import counterparts, keep_form
 from textir.repl.patches import EDITION_LINE, edition_of, read_lines, spell_patch
 from textir.repl.script import as_word
 from textir.repl.session import Session, State
+from textir.repl.source_copies import without_unchanged_copies
 from textir.repl.source_diff import LayerChange, together
 from textir.repl.source_guards import Callers
 from textir.repl.source_passages import statements_by_function
@@ -127,6 +130,11 @@ class SourceDraft(MappedDraft):
         assert stored
         new, comments = stored.document.text, set[str]()
         changes = _typed_changes(old, new, graph)
+        if self._apart and (former := stored_source(self._state.graph)):
+            text = without_unchanged_copies(new, former.document.text, old)
+            with suppress(Error):
+                tidy = self.read(Document(text, encoding=stored.document.encoding)).model
+                graph = tidy if computes_alike(graph, tidy) else graph
         if not self._is_kept:
             comments = comments_in(new) - comments_in(old)
             keep_form(graph, self._state.graph)

@@ -17,6 +17,8 @@ from tests.support import cli, write
 from textir.repl.console import Console
 from textir.repl.runner import run_commands
 from textir.repl.session import Session
+from textir.repl.source_diff import changed_layers
+from textir.review.source_lines import SourceBody
 from textir.source.plan import SourcePlan
 from textir.storage.external import ExternalBlob
 
@@ -247,3 +249,26 @@ def test_a_tied_weight_keeps_the_name_that_its_statement_has():
     path = by_hand("h.onnxsrc", *tied, "weights {\n  float[2] first = {2.0, 3.0}\n  last = first")
     assert shown(path, "h = h + 1")[0] == "-   h = x * first"
     assert shown(path, "y = y + 1")[0] == "-   y = h * last"
+
+
+@pytest.mark.parametrize(
+    ("heading", "last"),
+    [
+        ("F (x) => (y)", "y = a - b"),
+        ("F (x) => (a, b)", ""),
+        ("<>\ng (float x) => (float a, float b)", ""),
+    ],
+)
+def test_statements_that_swap_their_names_are_no_mere_renaming(heading, last):
+    def version(first, second):
+        lines = (
+            *heading.split("\n"),
+            "{",
+            f"  {first} = Relu (x)",
+            f"  {second} = Tanh (x)",
+            f"  {last}",
+            "}",
+        )
+        return {"f": SourceBody("F", lines)}
+
+    assert changed_layers(version("a", "b"), version("b", "a"))

@@ -119,6 +119,25 @@ def test_a_named_layer_changes_alone(monkeypatch, model, name, expected):
     assert len([line for line in said.splitlines() if line[0] in "+-"]) == 2
 
 
+def test_a_stored_text_keeps_no_copy_of_a_function_that_stayed_as_it_was(monkeypatch):
+    inner = "Inner (x) => (y)\n{\n  y = Sin (Cos (x))\n}\n\nweights {"
+    path = by_hand(
+        "h.onnxsrc", "y = x + h", "[inner] h = Inner (h)\n  y = x + h", "weights {", inner
+    )
+    monkeypatch.setattr("textir.repl.editor._run_editor", at_the_cursor)
+    cli("edit", path, "blocks.3")
+    text = path.read_text("utf-8")
+    assert (text.count("Tanh"), text.count("Sin (Cos"), text.count("Inner (h)")) == (1, 1, 2)
+    assert ops(textir.load(path)).count("Sin") == 4
+
+
+def test_a_copy_whose_brackets_were_moved_is_kept(editor):
+    path = by_hand("h.onnxsrc", "y = x + h", "y = (x + h) * x")
+    editor.will((r"(?s)(.*)\(x \+ h\) \* x", r"\1x + (h * x)"))
+    cli("edit", path, "blocks.3")
+    assert "x + (h * x)" in path.read_text("utf-8")
+
+
 @pytest.mark.parametrize("form", FORMS)
 def test_a_named_layer_changes_alone_in_every_form(monkeypatch, form):
     onnx.save(Masked(form=form).proto(), "m.onnx")

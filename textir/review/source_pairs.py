@@ -21,6 +21,7 @@ _NAME = rf"{STRING}|[\w.{{}}+-]+"
 _STATEMENT = re.compile(rf" +(?:\[(?P<label>{_NAME})\] )?(?P<target>{_NAME})(?:[{{,][^=]*)? = ")
 _CALLEE = re.compile(rf"{STRING}|(\w+)(?= [(<])")
 _LOOP = re.compile(r"( +)for (\w+) in (\d+)\.\.(\d+) \{")
+_OUTPUTS = re.compile(r"=> \((.*?)\{$", re.DOTALL | re.MULTILINE)
 #: A value's name, but no label, weight, attribute or callee.
 _VALUE = re.compile(
     rf"^\s*\[[^\]]*\](?= )|{STRING}|<[^<>]*>|(?<![\w.])([A-Za-z_]\w*+)(?! [(<]|\.(?!shape\b))"
@@ -114,6 +115,10 @@ def _under_new_names(old: Sequence[str], new: Sequence[str]) -> tuple[list[str],
     """Make those statements equal that differ only in made-up names, which any edit can shift."""
     before, after = _meanings(old), _meanings(new)
     same = dict(common([meaning for _, meaning in before], [meaning for _, meaning in after]))
+    altered = {line for at, (line, _) in enumerate(before) if at not in same}
+    matched = set(same.values())
+    if any(line in altered for at, (line, _) in enumerate(after) if at not in matched):
+        return [*old], [*new]  # it reads other values by the same names, so only those show that
     lines = [after[same[at]][0] if at in same else line for at, (line, _) in enumerate(before)]
     return lines, [line for line, _ in after]
 
@@ -123,24 +128,27 @@ def _meanings(lines: Sequence[str]) -> list[tuple[str, str]]:
     sources: dict[str, str] = {}
     seen: Counter[str] = Counter()
 
-    def spelled(text: str, word: str | None = None) -> str:
-        return _VALUE.sub(lambda m: (word or sources[m[1]]) if m[1] in sources else m[0], text)
+    def spelled(text: str) -> str:
+        return _VALUE.sub(lambda m: sources.get(m[1], m[0]), text)
 
     def bind(targets: str, origin: str) -> str:
         seen[origin] += 1
         for slot, name in enumerate(filter(None, _VALUE.findall(targets))):
             sources[name] = f"‹{origin} {seen[origin]} {slot}›"
-        return spelled(targets, "_")
+        return _VALUE.sub(lambda m: "_" if m[1] and m[1] not in ends else m[0], targets)
 
     found = []
     inputs, arrow, outputs = lines[0].partition("=>") if lines else ("", "", "")
     is_layer = bool(arrow) and not inputs.startswith("<")
+    # What a graph returns goes by its name.
+    signatures = _OUTPUTS.findall("\n".join(lines[is_layer:]))
+    ends = {name for signature in signatures for name in _VALUE.findall(signature)}
     heading = bind(inputs, "") if is_layer else ""
     for line in lines[is_layer:]:
         targets, sign, value = line.partition(" = ")
         if line == "weights {":
             sources.clear()
-        if value.isidentifier() and targets.strip().isidentifier():
+        if value.isidentifier() and targets.strip().isidentifier() and targets.strip() not in ends:
             sources[targets.strip()] = spelled(value)
         elif sign and value[:1] not in '"{…':
             read, origin = spelled(value), _VALUE.sub(_blanked, line)
