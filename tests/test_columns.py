@@ -73,7 +73,7 @@ def test_boxes_line_up():
 
 def test_info_and_listings_fit():
     chain()
-    rows = in_terminal(f"apply m.onnxtxt -c 'info; find; show {WORDS[2]}'")
+    rows = in_terminal(f"apply m.onnxtxt -c 'info; find; show {WORDS[2]}; show --flat {WORDS[2]}'")
     assert COLUMNS - 4 <= widest(rows) <= COLUMNS
     assert "".join(cell for row in rows for cell in row).count("Add") >= 3
 

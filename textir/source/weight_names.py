@@ -8,6 +8,7 @@ from collections.abc import Collection, Hashable, Iterator
 from itertools import chain, count
 
 from textir.analysis.keyed import grouped
+from textir.analysis.layers.paths import MAX_DEPTH
 from textir.ir.data import TensorData
 from textir.ir.function import Function
 from textir.ir.node import Node
@@ -40,6 +41,7 @@ class WeightNames:
         self._plan, self._taken = plan, taken
         self._claims: dict[str, Hashable] = {}
         self._numbers: dict[str, Iterator[int]] = {}
+        self._functions = {root.key: root for root in plan.roots if isinstance(root, Function)}
         self._first_name: dict[Hashable, str] = {}
         self._full: dict[StoredUse, str] = {}
         self._by_path = {
@@ -126,7 +128,21 @@ class WeightNames:
             if later := next((r for r in result.readers if r in self._plan.shown), None):
                 suffix, reader = suffixes[slot], later
                 slot = next(at for at, tensor in enumerate(later.inputs) if tensor is result)
-        return reader, (naming.role_of(reader, slot) or _ROLES.get(reader.op, "constant")) + suffix
+        return reader, self._role_at(reader, slot) + suffix
+
+    def _role_at(self, reader: Node, slot: int) -> str:
+        """What is handed to a function of the model's is named for its reader there."""
+        plan, steps = self._plan, list[str]()
+        for _ in range(MAX_DEPTH):
+            function = self._functions.get(reader.callee)
+            given = function.inputs[slot : slot + 1] if function else []
+            inner = next((r for t in given for r in t.readers if r in plan.shown), None)
+            if function is None or inner is None:
+                break
+            steps += naming.steps_below(plan.layer_of[inner], plan.trees[function].layer)
+            reader, slot = inner, next(at for at, t in enumerate(inner.inputs) if t is given[0])
+        role = naming.role_of(reader, slot) or _ROLES.get(reader.op, "constant")
+        return _steps(".".join([*steps, role]))
 
     def _by_full_name(self, use: StoredUse) -> None:
         holder, known = use.holder, self._first_name.get(_identity(use))
