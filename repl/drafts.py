@@ -32,7 +32,7 @@ from textir.passes.reaching import unshared_nodes
 from textir.repl.kept_form import counterparts, keep_form
 from textir.repl.patches import apply_patch, as_command, edition_of
 from textir.repl.session import Session, State
-from textir.repl.source_diff import LayerChange
+from textir.repl.source_diff import ChangedLines
 from textir.source.reading import stored_source
 from textir.source.text import Source
 from textir.storage.atomic import AtomicWrite, write_together
@@ -196,7 +196,7 @@ class MappedDraft(Draft):
         new: State,
         is_checked: bool,
         typed: Collection[str],
-        views: list[LayerChange] | None = None,
+        views: list[ChangedLines] | None = None,
     ) -> None:
         """`typed` are the new comments that the model's own form may have no place for."""
         for remark in self._notes:

@@ -18,7 +18,7 @@ from textir.repl.pairing import align_edit
 from textir.repl.reading import text_in
 from textir.repl.shared_options import TextForm
 from textir.repl.source_diff import (
-    LayerChange,
+    ChangedLines,
     all_changes,
     changed_layers,
     changed_statements,
@@ -37,7 +37,7 @@ _MOST_BY_HAND = 200
 _FEW_ROWS = 24
 
 
-def rewording(old: State, new: State) -> list[LayerChange]:
+def rewording(old: State, new: State) -> list[ChangedLines]:
     """Return how the stored text differs, whose comments and names no flat line shows."""
     if old.workspace is new.workspace:
         return []
@@ -59,7 +59,7 @@ def describe_step(old: State, new: State, difference: Difference, screen: Screen
         return [summary, *sampled_changes(rewording(old, new), screen)]
     rows = align_edit(*difference.text)
     local = difference.local or _with_new_literals(old, new, rows, difference.text)
-    changes: list[LayerChange] = []
+    changes: list[ChangedLines] = []
     sizes: set[str] = set()
     if _suits_source(old, new):
         changes, sizes = _local_changes(old, new, local) if local else _whole_changes(old, new)
@@ -78,7 +78,7 @@ def _counted(counts: list[str], screen: Screen) -> Iterator[str]:
 
 def whole_diff(old: State, new: State, form: TextForm, screen: Screen) -> Iterable[str]:
     """Return every changed line of one form of text; the flat one's, if that form has none."""
-    changes: list[LayerChange] = []
+    changes: list[ChangedLines] = []
     sizes: set[str] = set()
     if form == "layered":
         changes = changed_text(*(split_lines(text_in(s.graph, form)) for s in (old, new)))
@@ -131,7 +131,7 @@ def _line_of(row: LinePair, text: Excerpts) -> Line:
     return text.old[row.old or 0] if row.new is None else text.new[row.new]
 
 
-def _whole_changes(old: State, new: State) -> tuple[list[LayerChange], set[str]]:
+def _whole_changes(old: State, new: State) -> tuple[list[ChangedLines], set[str]]:
     if new.typed and new.typed[0] is old:
         return new.typed[1], set()
     if old.typed and old.typed[0] is new:
@@ -143,7 +143,7 @@ def _whole_changes(old: State, new: State) -> tuple[list[LayerChange], set[str]]
 
 def _local_changes(
     old: State, new: State, change: LocalChange
-) -> tuple[list[LayerChange], set[str]]:
+) -> tuple[list[ChangedLines], set[str]]:
     """Return the statements that differ, and the names of the size nodes among the changed."""
     workspace, (parent, child) = new.workspace, sorted((old, new), key=lambda state: state.depth)
     names = child.source_names = parent.source_names

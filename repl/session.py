@@ -19,7 +19,7 @@ from textir.repl.edit_diff import describe_step, rewording
 from textir.repl.journal import Journal
 from textir.repl.reading import check_form, read_model
 from textir.repl.shared_options import TextForm
-from textir.repl.source_diff import LayerChange
+from textir.repl.source_diff import ChangedLines
 from textir.repl.workspace import Difference, State
 from textir.storage.atomic import AtomicWrite, write_together
 from textir.storage.guard import check_other_file
@@ -121,7 +121,7 @@ class Session:
             self._take(workspace.state, difference, risky)
 
     def accept(
-        self, new: State, risky: bool = False, views: list[LayerChange] | None = None
+        self, new: State, risky: bool = False, views: list[ChangedLines] | None = None
     ) -> None:
         """Go on with another graph, read from an edited text. A source has `views` of the edit."""
         new.typed = None if views is None else (self.state, views)

@@ -25,7 +25,7 @@ _FEWEST_ROWS, _MOST_GROUPS = 4, 8
 
 
 @dataclass
-class LayerChange:
+class ChangedLines:
     """The layers that changed in one way, with their lines before and after."""
 
     function: str
@@ -37,13 +37,13 @@ class LayerChange:
     @classmethod
     def of(
         cls, function: str, paths: list[str], old: Iterable[str], new: Iterable[str]
-    ) -> LayerChange:
+    ) -> ChangedLines:
         before, after = [*map(_line, old)], [*map(_line, new)]
         return cls(function, paths, before, after, align_for_reading(before, after))
 
-    def reversed(self) -> LayerChange:
+    def reversed(self) -> ChangedLines:
         rows = [LinePair(row.new, row.old, row.changed) for row in self.rows]
-        return LayerChange(self.function, self.paths, self.new, self.old, rows)
+        return ChangedLines(self.function, self.paths, self.new, self.old, rows)
 
     @property
     def changed(self) -> tuple[tuple[str, str], ...]:
@@ -68,7 +68,7 @@ def _line(text: str) -> Line:
     return line
 
 
-def together(changes: Iterable[LayerChange]) -> list[LayerChange]:
+def together(changes: Iterable[ChangedLines]) -> list[ChangedLines]:
     found = []
     for key, (first, *others) in grouped(changes, lambda c: (not c.function, c.changed)).items():
         first.paths = [path for change in (first, *others) for path in change.paths]
@@ -76,9 +76,9 @@ def together(changes: Iterable[LayerChange]) -> list[LayerChange]:
     return sorted(found, key=lambda change: (not change.function, -len(change.paths)))
 
 
-def changed_layers(old: Bodies, new: Bodies) -> list[LayerChange]:
+def changed_layers(old: Bodies, new: Bodies) -> list[ChangedLines]:
     return together(
-        LayerChange(name, [p for p in each.paths if p != name], each.old, each.new, each.rows)
+        ChangedLines(name, [p for p in each.paths if p != name], each.old, each.new, each.rows)
         for each in source_sections(old, new)
         for name in each.functions[:1]
     )
@@ -86,10 +86,10 @@ def changed_layers(old: Bodies, new: Bodies) -> list[LayerChange]:
 
 def changed_statements(
     old: Sequence[SpelledStatement], new: Sequence[SpelledStatement]
-) -> list[LayerChange]:
+) -> list[ChangedLines]:
     before, after = (grouped(listed, lambda statement: statement.scope) for listed in (old, new))
     return together(
-        LayerChange.of(
+        ChangedLines.of(
             scope.function,
             [scope.path],
             *([STEP + each.text for each in side.get(scope, ())] for side in (before, after)),
@@ -128,7 +128,7 @@ def _label(line: Line) -> str | None:
     return match[1] if match else None
 
 
-def sampled_changes(changes: list[LayerChange], screen: Screen) -> Iterator[str]:
+def sampled_changes(changes: list[ChangedLines], screen: Screen) -> Iterator[str]:
     """Yield a screenful."""
     chosen, rest = changes[:_MOST_GROUPS], changes[_MOST_GROUPS:]
     room, shown = MAX_LINES - len(chosen), {}
@@ -146,7 +146,7 @@ def sampled_changes(changes: list[LayerChange], screen: Screen) -> Iterator[str]
         yield screen.paint(printable(f"… {lines} in {places}; see `diff --full --source`"), "dim")
 
 
-def _sampled(change: LayerChange, screen: Screen, room: int) -> Iterator[str]:
+def _sampled(change: ChangedLines, screen: Screen, room: int) -> Iterator[str]:
     rows = change.rows
     changed = [index for index, row in enumerate(rows) if row.changed]
     ways = [(context, len(changed)) for context in (2, 1, 0) if len(changed) <= room]
@@ -161,17 +161,17 @@ def _sampled(change: LayerChange, screen: Screen, room: int) -> Iterator[str]:
         )
 
 
-def all_changes(changes: list[LayerChange], screen: Screen) -> Iterator[str]:
+def all_changes(changes: list[ChangedLines], screen: Screen) -> Iterator[str]:
     for change in changes:
         yield from _heading(change, changes, screen)
         yield from screen.hunks(change.rows, hunks(change.rows, 3), change.old, change.new)
 
 
-def _heading(change: LayerChange, changes: list[LayerChange], screen: Screen) -> Iterator[str]:
+def _heading(change: ChangedLines, changes: list[ChangedLines], screen: Screen) -> Iterator[str]:
     if changes[1:] or change.function or any(change.paths):
         yield screen.paint(change.heading, "type")
 
 
-def changed_text(old: Iterable[str], new: Iterable[str]) -> list[LayerChange]:
+def changed_text(old: Iterable[str], new: Iterable[str]) -> list[ChangedLines]:
     """Return the difference of two texts as they stand."""
-    return together([LayerChange.of("", [], old, new)])
+    return together([ChangedLines.of("", [], old, new)])

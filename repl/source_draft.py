@@ -26,7 +26,7 @@ from textir.repl.patches import EDITION_LINE, edition_of, read_lines, spell_patc
 from textir.repl.script import as_word
 from textir.repl.session import Session, State
 from textir.repl.source_copies import without_unchanged_copies
-from textir.repl.source_diff import LayerChange, together
+from textir.repl.source_diff import ChangedLines, together
 from textir.repl.source_guards import Callers
 from textir.repl.source_passages import statements_by_function
 from textir.repl.source_patches import record_changes, replay_changes
@@ -170,12 +170,12 @@ def _calls_in(model: Graph) -> Iterable[LayerCall]:
     return dict.fromkeys(call for site in sites if site for call in site.chain())
 
 
-def _typed_changes(old: str, new: str, model: Graph) -> list[LayerChange]:
+def _typed_changes(old: str, new: str, model: Graph) -> list[ChangedLines]:
     """Return what was typed in each function, with the layers that `model` has of it."""
     paths = grouped(_calls_in(model), lambda call: call.kind)
     before, after = statements_by_function(old), statements_by_function(new)
     return together(
-        LayerChange.of(
+        ChangedLines.of(
             name,
             [".".join(labels_of(call)) for call in paths.get(name, ())],
             before.get(name, ()),

@@ -32,7 +32,7 @@ _ROW = re.compile(rf'\s*(?:\w+\s*(?:\[[^\]]*\]\s*|\s))??({STRING}|[^\s="]+)\s*=(
 
 
 @dataclass
-class _Splice:
+class _PatchRun:
     """A run of statements that go and lines that come, with what tells its place and its names."""
 
     above: list[Passage] = field(default_factory=list)
@@ -145,11 +145,11 @@ def replay_changes(text: str, lines: Sequence[str], callers: Callable[[], Caller
     return "\ufeff" * text.startswith("\ufeff") + patched.replace("\n", Document(text).newline)
 
 
-def _changes(lines: Sequence[str]) -> list[_Splice]:
-    changes, previous = [_Splice()], "@"
+def _changes(lines: Sequence[str]) -> list[_PatchRun]:
+    changes, previous = [_PatchRun()], "@"
     for sign, text in ((line[0], line[1:]) for line in lines):
         if (sign == "@" and previous != "@") or (sign in "=-" and previous == "+"):
-            changes.append(_Splice())
+            changes.append(_PatchRun())
         change, previous = changes[-1], sign
         if sign == "+":
             change.added.append(text)
@@ -160,7 +160,7 @@ def _changes(lines: Sequence[str]) -> list[_Splice]:
     return changes
 
 
-def _replay(passages: list[Passage], changes: list[_Splice], where: str) -> list[Passage]:
+def _replay(passages: list[Passage], changes: list[_PatchRun], where: str) -> list[Passage]:
     result, position = list[Passage](), 0
     for change in changes:
         removed = [passage for passage in change.removed if passage.code or not passage.comments]

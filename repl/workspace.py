@@ -25,7 +25,7 @@ from textir.ir.tensor import Tensor
 from textir.ir.transaction import Record, Transaction, only_reading, transaction, uninterrupted
 from textir.ir.value_type import ValueType
 from textir.ir.walk import bulk_allocation
-from textir.repl.source_diff import LayerChange
+from textir.repl.source_diff import ChangedLines
 from textir.repl.source_statements import SourceNames
 from textir.repl.source_view import SourceLines, SourceView
 from textir.review.layer_view import LayerView
@@ -50,7 +50,7 @@ class State:
     depth = 0
     record: Record | None = None
     #: If an edit of another version's source text made it: that version, and what was typed.
-    typed: tuple[State, list[LayerChange]] | None = None
+    typed: tuple[State, list[ChangedLines]] | None = None
     #: Its problems, if they were found, or follow from an earlier version's by `keeps_problems`.
     known_problems: list[Diagnostic] | None = None
 

@@ -288,3 +288,11 @@ def test_a_source_text_that_replaces_a_binary_marks_its_data(repository, by):
     Path("m.onnx").unlink()
     commit()
     assert len(Path("m.onnx.data").read_bytes()) > len(before)
+
+
+def test_a_layer_that_one_side_set_apart_stays_one_call():
+    store(TEXT)
+    cli("apply", "m.onnxsrc", "-c", "blocks.1.gate = blocks.1.gate * 2", "-o", "theirs.onnxsrc")
+    ours, theirs = edited(TEXT, *LONGER), Path("theirs.onnxsrc").read_text()
+    merged = driver("m.onnxsrc", TEXT, ours, theirs)[0].decode()
+    assert (merged.count("[blocks.1]"), merged.count("* 2.0"), merged.count("=>")) == (1, 1, 3)

@@ -221,6 +221,7 @@ def test_rename(marked, name, changes):
         ("|blocks.2.gain", "other.2.gain"),
         ("|y = Softmax", "x"),
         ("for |i", "a b"),
+        ("for |i", "x"),
     ],
 )
 def test_a_rename_that_would_change_the_meaning_is_refused(marked, name):

@@ -10,8 +10,10 @@ from textir.git.three_way import merge_lines, plain_lines
 from textir.grammar.display.line_diff import common
 from textir.grammar.document import BOM, Mistake
 from textir.grammar.literals import STRING
+from textir.grammar.source.places import labels_of, written_as
 from textir.grammar.writing.lines import Line
 from textir.ir.graph import Graph
+from textir.ir.walk import all_nodes
 from textir.source.keeping import with_changes
 from textir.source.reading import code_of, stored_source
 from textir.source.text import Source
@@ -102,6 +104,17 @@ def only_recounts(texts: Sequence[str]) -> bool:
     return _serves_each_call(base, ours, theirs) or _serves_each_call(base, theirs, ours)
 
 
+def _join_layers(model: Graph) -> None:
+    """A node that the other text brought into a layer is new there, and no call of its own."""
+    stored = stored_source(model)
+    written = {node: origin for node in all_nodes(model) if (origin := written_as(node))}
+    ours = {node for node in written if stored and written[node].document is stored.document}
+    layers = {tuple(labels_of(written[node].site)) for node in ours}
+    for node in written.keys() - ours:
+        if tuple(labels_of(written[node].site)) in layers:
+            node.origin = None
+
+
 def source_drafts(merged: Graph, graphs: Sequence[Graph], texts: Sequence[str]) -> Iterator[str]:
     """Yield first those that keep the most of what both sides wrote."""
     if joined := joined_source(texts):
@@ -112,4 +125,5 @@ def source_drafts(merged: Graph, graphs: Sequence[Graph], texts: Sequence[str]) 
         yield with_changes(theirs, base, ours)
     model = merged.copy()
     model.layout, model.stored_as = None, stored_source(graphs[1]) or stored_source(graphs[2])
+    _join_layers(model)
     yield Source(model).confirmed().print().text

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from textir.analysis.keyed import grouped
 from textir.checking.source_recovery import all_parts, parse_source
 from textir.errors import Error, quoted
 from textir.grammar.literals import TYPE_WORDS, quote, unquote
@@ -65,7 +66,15 @@ def _meaning(syntax: SourceSyntax, names: NameLinks) -> Any:
     ends = [[*syntax.graph.inputs.items, *syntax.graph.outputs.items]]
     ends += [function.inputs.items for function in syntax.functions]
     counts = [len(set(_listed(entries))) for entries in ends]
-    return links, counts, len(names.table), len(names.functions)
+    # Nor may a loop's variable hide a value.
+    values = grouped((m for m in names.mentions if m.kind == "value"), lambda m: m.token.value)
+    hidden = sum(
+        value.reach[0] <= number.token.start < value.reach[1]
+        for number in names.mentions
+        if number.kind == "number" and number.defines
+        for value in values.get(number.token.value, ())
+    )
+    return links, counts, hidden, len(names.table), len(names.functions)
 
 
 def _listed(entries: list[Any]) -> Iterator[str]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TypeAlias
 
 from textir.analysis.keyed import grouped
@@ -15,7 +15,7 @@ from textir.grammar.writing.render import STEP
 from textir.review.sections import Section
 from textir.review.source_lines import MAIN, SourceBody
 
-Bodies: TypeAlias = Mapping[str, SourceBody]
+Bodies: TypeAlias = dict[str, SourceBody]
 
 _NAME = rf"{STRING}|[\w.{{}}+-]+"
 _STATEMENT = re.compile(rf" +(?:\[(?P<label>{_NAME})\] )?(?P<target>{_NAME})(?:[{{,][^=]*)? = ")
