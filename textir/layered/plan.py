@@ -165,23 +165,13 @@ class RunTree:
             run.likeness = numbers.setdefault(tuple(key), len(numbers))
 
     def _repeated_runs(self) -> set[Run]:
-        """One layer that was edited alone still counts, so that it reads like its siblings."""
         runs = self.runs()
-        here = Counter((run.scope, run.likeness) for run in runs)
         calls = Counter(node.callee for nodes in self.nodes.values() for node in nodes)
         anywhere: Counter[int] = Counter()
         for run in runs:
             root = self.roots[run.scope]
             anywhere[run.likeness] += calls[root.key] if isinstance(root, Function) else 1
-        roles = {r: (r.scope, r.layer.kind, re.sub(r"\d+", "0", r.layer.path)) for r in runs}
-        repeated = {
-            roles[run]
-            for run in runs
-            if here[run.scope, run.likeness] > 1
-            # The model's wrapper is no more of a layer for being in both branches.
-            or (anywhere[run.likeness] > 1 and not self._wraps_all(run))
-        }
-        return {run for run in runs if roles[run] in repeated}
+        return repeated_runs(runs, anywhere, self._wraps_all)
 
     def _wraps_all(self, run: Run) -> bool:
         is_all = run.size == self.trees[run.scope].size
@@ -239,6 +229,22 @@ class RunTree:
         for column in columns.values():
             if len(set(map(constants.key, column))) > 1:
                 constants.literals.difference_update(column)
+
+
+def repeated_runs(
+    runs: Collection[Run], anywhere: Counter[int], is_wrapper: Callable[[Run], bool]
+) -> set[Run]:
+    """One layer that was edited alone still counts, so that it reads like its siblings."""
+    here = Counter((run.scope, run.likeness) for run in runs)
+    roles = {r: (r.scope, r.layer.kind, re.sub(r"\d+", "0", r.layer.path)) for r in runs}
+    repeated = {
+        roles[run]
+        for run in runs
+        if here[run.scope, run.likeness] > 1
+        # The model's wrapper is no more of a layer for being in both branches.
+        or (anywhere[run.likeness] > 1 and not is_wrapper(run))
+    }
+    return {run for run in runs if roles[run] in repeated}
 
 
 def holds_stack(statements: Iterable[Node | Run]) -> bool:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterator
 from functools import partial
@@ -21,7 +20,7 @@ from textir.ir.tensor import Tensor
 from textir.ir.walk import defined, reads
 from textir.layered import naming
 from textir.layered.placement import written_scopes
-from textir.layered.plan import holds_stack
+from textir.layered.plan import holds_stack, repeated_runs
 from textir.layered.runs import Run, cut_into_runs
 from textir.layered.stored_layers import StoredLayers
 from textir.source import sharing
@@ -244,19 +243,8 @@ class SourcePlan:
         return [str(a.spelled[name][0]) for a in own for name in a.passed if name in a.spelled]
 
     def _repeated(self) -> set[Run]:
-        """One layer that was edited alone still counts, so that it reads like its siblings."""
         runs = self.runs()
-        counts = Counter(run.likeness for run in runs)
-        here = Counter((run.scope, run.likeness) for run in runs)
-        roles = {r: (r.scope, r.layer.kind, re.sub(r"\d+", "0", r.layer.path)) for r in runs}
-        repeated = {
-            roles[run]
-            for run in runs
-            if here[run.scope, run.likeness] > 1
-            # The model's wrapper is no more of a layer for being in both branches.
-            or (counts[run.likeness] > 1 and not self._is_frame(run))
-        }
-        return {run for run in runs if roles[run] in repeated}
+        return repeated_runs(runs, Counter(run.likeness for run in runs), self._is_frame)
 
     def _is_frame(self, run: Run) -> bool:
         is_bulk = 2 * run.size > self.trees[run.scope].size

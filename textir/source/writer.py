@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 
 from textir.analysis.keyed import grouped
 from textir.errors import plural
 from textir.grammar.format_line import spell_source_line
 from textir.grammar.literals import spell_name, subgraph_name
+from textir.grammar.reading.syntax import ValueSyntax
 from textir.grammar.source.places import LayerCall, written_as
 from textir.grammar.source.syntax import WORDS
 from textir.grammar.writing.render import STEP
@@ -247,22 +248,7 @@ class SourceWriter:
         """Return the nodes of each graph that the text shows, in the order of its statements."""
         return {scope: tree.nodes() for scope, tree in self.plan.trees.items()}
 
-    def values_by_name(self) -> dict[str, list[Tensor]]:
-        """Return the values that the text names, each under its layer's labels and its name."""
-        found: dict[str, list[Tensor]] = {}
-        for tensor, name in self.names.items():
-            found.setdefault(name, []).append(tensor)
-        for function in self.functions:
-            for run in function.runs:
-                for (place, slot), name in function.names.items():
-                    full = self.weights.prefixes[run] + name
-                    found.setdefault(full, []).append(run.body[place].outputs[slot])
-        for name, use in self.weights.holders().items():
-            if use.holder is not None:
-                found[name] = [use.holder]
-        return found
 
-
-def _sort_as(places: list[int], names: list[str], stored: Collection[object]) -> None:
-    order = {entry.name.value: at for at, entry in enumerate(stored)}  # type: ignore[attr-defined]
+def _sort_as(places: list[int], names: list[str], stored: list[ValueSyntax]) -> None:
+    order = {entry.name.value: at for at, entry in enumerate(stored)}
     places.sort(key=lambda place: order.get(names[place], len(order)))
