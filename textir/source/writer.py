@@ -250,5 +250,5 @@ class SourceWriter:
 
 
 def _sort_as(places: list[int], names: list[str], stored: list[ValueSyntax]) -> None:
-    order = {entry.name.value: at for at, entry in enumerate(stored)}
+    order = {entry.name.value: at for at, entry in enumerate(stored) if entry.name}
     places.sort(key=lambda place: order.get(names[place], len(order)))
