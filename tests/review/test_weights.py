@@ -54,6 +54,16 @@ def test_a_fine_tune():
     assert lines[7].endswith("1 of 5 frozen")
 
 
+@pytest.mark.parametrize(("changed", "kept"), [("head", "embed"), ("embed", "head")])
+def test_an_untied_weight_is_listed_by_its_own_name(changed, kept):
+    text = "g (float[2] x) => (float[2] y) <{}> {{ h = Mul (x, embed) y = Add (h, {}) }}"
+    old = model(text.format("float[2] embed = {1, 2}", "embed"))
+    new = model(text.format(f"float[2] {kept} = {{1, 2}}, float[2] {changed} = {{1, 3}}", "head"))
+    (line,) = (line for line in report(old, new) if line.startswith("~"))
+    assert line.startswith(f"~ {changed}: ")
+    assert f"no longer tied to {kept}" in line
+
+
 def test_weights_that_an_edit_left_behind_are_not_counted():
     old = model(
         "g () => (float[2] y) <float[2] a = {1, 2}, float[2] b = {3, 5}> { y = Add (a, b) }"

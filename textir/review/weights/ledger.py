@@ -54,11 +54,15 @@ class Account:
     equal_to: Weight | None = None
     #: All the old weights that went into a folded or a joined one.
     sources: list[Weight] = field(default_factory=list)
+    #: The new weight that keeps the old one's values for its other readers.
+    untied_from: Weight | None = None
 
     @property
     def weight(self) -> Weight:
         weight = self.old or self.new
         assert weight
+        if self.new and self.untied_from and self.new.tensor.name != weight.tensor.name:
+            return self.new
         return weight
 
 
@@ -146,6 +150,7 @@ class Ledger:
         self._living = {*self._partners.values(), *kept}
         with np.errstate(all="ignore"):
             self.accounts = {tensor: self._account(w) for tensor, w in self._new.items()}
+        self._mark_untied()
         used = [(w, a.status) for a in self.accounts.values() for w in (a.old, *a.sources) if w]
         self._agreeing = {weight.tensor for weight, status in used if status != "changed"}
         #: The old weights that went into a convolution.
@@ -161,6 +166,13 @@ class Ledger:
             for tensor, weight in self._old.items()
             if _content(weight) not in found and tensor not in self._scales
         }
+
+    def _mark_untied(self) -> None:
+        in_place = [a for t, a in self.accounts.items() if a.old and a.old is self._partners.get(t)]
+        intact = {account.old: account.new for account in in_place if account.status == "same"}
+        for account in in_place:
+            if account.status in ("changed", "resized"):
+                account.untied_from = intact.get(account.old)
 
     def explains(self, tensor: Tensor) -> bool:
         """Whether a stored value is a scale, or was found to agree with its counterpart."""

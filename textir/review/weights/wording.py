@@ -121,7 +121,7 @@ class WeightWords:
         return said + f"; {plural(dropped, 'old one')} dropped" * bool(dropped)
 
     def layers_of(self, account: Account) -> list[Layer]:
-        weights = (weight for weight in (account.old, account.new) if weight)
+        weights = (weight for weight in (account.weight, account.new) if weight)
         found = next(filter(None, (self._places.of_value(w.tensor) for w in weights)), [])
         return [layer for layer in found if layer.parent]
 
@@ -192,6 +192,8 @@ class WeightWords:
         old, new, delta = account.old, account.new, account.delta
         types = dict.fromkeys(describe_tensor(weight.data) for weight in (old, new) if weight)
         parts = [" → ".join(types)]
+        if account.untied_from:
+            parts.append(f"no longer tied to {clip(account.untied_from.tensor.name, 60)}")
         if len(account.sources) > 1:
             parts.append(f"from {plural(len(account.sources), 'old weight')}")
         if old and new and account.status == "changed":
