@@ -6,6 +6,7 @@ from typing import Any
 
 from textir.errors import quoted, suggestion
 from textir.grammar.document import Mistake
+from textir.grammar.reading.fragments import NUMPY_NAMES
 from textir.grammar.reading.interpreter import Interpreter
 from textir.grammar.reading.syntax import AttributeSyntax, GroupSyntax, ReferenceSyntax, Token
 from textir.grammar.source.frames import Frame
@@ -19,7 +20,6 @@ from textir.ir.proto import TypeProto
 from textir.ir.tensor import Constant
 from textir.operators.constants import LIST_TYPES, TYPE_ATTRIBUTES
 
-_NUMPY_NAMES = {"float32": "float", "float64": "double"}
 #: What a call gives a layer's parameter: the value, and its form if it needs one.
 Argument = tuple[Any, AttributeForm | None]
 
@@ -65,7 +65,7 @@ def _named(syntax: AttributeSyntax, frame: Frame) -> Any:
         name = frame.owned(name.removeprefix("self."))
     if name not in table:
         # NumPy has other names, and TensorProto spells them in capitals.
-        code = dtypes.CODES.get(_NUMPY_NAMES.get(name.lower(), name.lower()))
+        code = dtypes.CODES.get(NUMPY_NAMES.get(name.lower(), name.lower()))
         if code and syntax.name.value in TYPE_ATTRIBUTES:
             return code
         hint = suggestion(name, [*table, *dtypes.CODES]) or "; a string needs double quotes"

@@ -84,7 +84,7 @@ class RunTree:
         self._compare(self.constants.outline)
         repeated = self._repeated_runs()
         for tree in self.trees.values():
-            self._keep_worthy(tree, repeated)
+            tree.keep_only(lambda run: self._is_worthy(run, run in repeated), self._lend_name)
         if layers:
             self._compare(self.constants.outline)
             self._pass_differing_literals()
@@ -176,19 +176,6 @@ class RunTree:
     def _wraps_all(self, run: Run) -> bool:
         is_all = run.size == self.trees[run.scope].size
         return is_all or holds_stack(run.runs())
-
-    def _keep_worthy(self, run: Run, repeated: set[Run]) -> None:
-        """Put the statements of each run that is not worth a function in its place."""
-        body: list[Node | Run] = []
-        for statement in run.body:
-            if isinstance(statement, Run):
-                self._keep_worthy(statement, repeated)
-                if not self._is_worthy(statement, statement in repeated):
-                    body += statement.body
-                    self._lend_name(statement)
-                    continue
-            body.append(statement)
-        run.body = body
 
     def _lend_name(self, run: Run) -> None:
         last = run.body[-1]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import heapq
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from textir.analysis.layers.layer import Layer
@@ -35,6 +35,21 @@ class Run:
         return [
             n for part in self.body for n in (part.nodes() if isinstance(part, Run) else [part])
         ]
+
+    def keep_only(
+        self, is_worthy: Callable[[Run], bool], dissolved: Callable[[Run], None] = lambda run: None
+    ) -> None:
+        """Put the statements of each run that is not worth a function in its place."""
+        body: list[Node | Run] = []
+        for statement in self.body:
+            if isinstance(statement, Run):
+                statement.keep_only(is_worthy, dissolved)
+                if not is_worthy(statement):
+                    body += statement.body
+                    dissolved(statement)
+                    continue
+            body.append(statement)
+        self.body = body
 
 
 def cut_into_runs(

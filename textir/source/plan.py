@@ -76,7 +76,7 @@ class SourcePlan:
         self._compare()
         repeated = self._repeated()
         for tree in self.trees.values():
-            self._keep_worthy(tree, repeated)
+            tree.keep_only(lambda run: self._is_worthy(run, run in repeated))
         for run in (*self.trees.values(), *self.runs()):
             self._limit_passing(run)
         self._compare(final=True)
@@ -249,18 +249,6 @@ class SourcePlan:
     def _is_frame(self, run: Run) -> bool:
         is_bulk = 2 * run.size > self.trees[run.scope].size
         return is_bulk or (holds_stack(run.body) and not run.layer.parts[-1][-1:].isdigit())
-
-    def _keep_worthy(self, run: Run, repeated: set[Run]) -> None:
-        """Put the statements of each run that is not worth a function in its place."""
-        body: list[Node | Run] = []
-        for statement in run.body:
-            if isinstance(statement, Run):
-                self._keep_worthy(statement, repeated)
-                if not self._is_worthy(statement, statement in repeated):
-                    body += statement.body
-                    continue
-            body.append(statement)
-        run.body = body
 
     def _limit_passing(self, run: Run) -> None:
         """Attributes come from a call only if their small layer has become a function."""
