@@ -23,7 +23,7 @@ from textir.source.reading import stored_source
 from textir.source.shown import CodeWriter
 from textir.source.signatures import table_line
 from textir.source.stored_values import NoSugar
-from textir.source.text import _has_sugar
+from textir.source.text import has_sugar
 from textir.source.writer import SourceWriter
 
 
@@ -66,5 +66,5 @@ class SourceView:
     def of(cls, graph: Graph) -> SourceView | None:
         """Return a model's view, unless only the flat text can say it."""
         with bulk_allocation(), suppress(NoSugar, CycleError):
-            return cls(graph) if _has_sugar(graph) else None
+            return cls(graph) if has_sugar(graph) else None
         return None

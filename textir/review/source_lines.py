@@ -23,7 +23,7 @@ from textir.source.parts import Manner
 from textir.source.plan import SourcePlan
 from textir.source.stand_ins import StandIns
 from textir.source.stored_values import NoSugar
-from textir.source.text import _has_sugar
+from textir.source.text import has_sugar
 from textir.source.writer import SourceWriter
 
 MAIN = ""  # the path of the graph, and the name of its function
@@ -92,7 +92,7 @@ class SourceVersion:
         With `is_stored`, it has the functions and names of the text that the model was read from.
         """
         with bulk_allocation(), suppress(NoSugar, CycleError), StandIns(model) as stand_ins:
-            if _has_sugar(model):
+            if has_sugar(model):
                 plan = SourcePlan(model, Manner.STORED if is_stored else Manner.FRESH, ())
                 writer = SourceWriter(plan, Speller(model.habits))
                 return cls(writer, stand_ins.worded(writer.text()))

@@ -25,7 +25,7 @@ from textir.source.parts import Manner
 from textir.source.plan import SourcePlan
 from textir.source.reading import stored_source
 from textir.source.stored_values import NoSugar
-from textir.source.text import _has_sugar
+from textir.source.text import has_sugar
 from textir.source.weight_names import SELF
 from textir.source.writer import SourceWriter
 from textir.storage.binary import fingerprint
@@ -65,7 +65,7 @@ class CodeWriter(SourceWriter):
 
 def _written(graph: Graph) -> SourceWriter | None:
     manners = [Manner.STORED] * bool(stored_source(graph)) + [Manner.FRESH, Manner.CAUTIOUS]
-    for manner in manners if _has_sugar(graph) else ():
+    for manner in manners if has_sugar(graph) else ():
         with bulk_allocation(), suppress(NoSugar, CycleError):
             writer = CodeWriter(SourcePlan(graph, manner, ()), Speller(graph.habits))
             writer.text()

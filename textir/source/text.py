@@ -135,7 +135,7 @@ class Source:
 
     def _attempts(self) -> Iterator[_Writing]:
         """Yield the best text first; the last is one that rests on no inference."""
-        if not _has_sugar(self._flat):
+        if not has_sugar(self._flat):
             return
         stored = self._stored
         for manner in Manner:
@@ -204,7 +204,7 @@ def _allowing_stale_types(printed: Printed) -> Printed | None:
     return printed._replace(text=with_stale_types(printed.text))
 
 
-def _has_sugar(model: Graph) -> bool:
+def has_sugar(model: Graph) -> bool:
     """Whether every name means one value, and nothing but nodes refers to values by name."""
     functions = model_functions(model)
     if len({function.key for function in functions}) < len(functions) or not can_outline(model):
