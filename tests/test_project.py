@@ -15,7 +15,7 @@ from tests.support import ROOT, SAMPLES, real_feed, run, shell
 
 #: A folder may import only from earlier rows.
 ROWS = [
-    "columns", "errors", "diagnostics progress plug_ins", "ir", "operators", "storage",
+    "columns numbered", "errors", "diagnostics progress plug_ins", "ir", "operators", "storage",
     "grammar runtime", "analysis", "sampling", "rewriting", "passes", "layered", "source", "files",
     "matching", "equivalence", "checking drawing profiling", "review merging",
     "git lsp graphsurgeon api", "repl", "cli", "__main__",

@@ -8,6 +8,8 @@ from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 from pathlib import PurePath
 
+from textir.numbered import families
+
 #: Characters that a terminal or an editor would act on or hide, and undecodable bytes.
 UNPRINTABLE = re.compile(
     "[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ufeff\ud800-\udfff]"
@@ -58,10 +60,11 @@ def shell_word(path: PurePath) -> str:
 
 
 def listing(names: Iterable[str], limit: int = 5) -> str:
-    """Join the first few names and count the rest."""
-    names = list(names)
-    shown = ", ".join(map(quoted, names[:limit]))
-    return f"{shown} and {len(names) - limit:,} more" if len(names) > limit else shown
+    """Join the first few names, or families of numbered names, and count the rest."""
+    found = families(names)
+    shown = ", ".join(quoted(family.spelling) for family in found[:limit])
+    more = sum(len(family.names) for family in found[limit:])
+    return f"{shown} and {more:,} more" if more else shown
 
 
 def first_few(texts: Sequence[str], limit: int) -> list[str]:

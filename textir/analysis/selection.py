@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from bisect import bisect_left, insort
 from collections.abc import Container, Iterable
-from fnmatch import translate
 from functools import cached_property
 from itertools import chain, zip_longest
 from typing import NamedTuple
@@ -24,6 +23,7 @@ from textir.ir.node import Node
 from textir.ir.structure import LocalChange, Structure
 from textir.ir.tensor import Constant, Tensor
 from textir.ir.walk import all_graphs, defined, nested, reads, roots
+from textir.numbered import glob_matcher
 from textir.operators.constants import stored_value
 
 
@@ -48,10 +48,6 @@ class Found(NamedTuple):
 
 def is_glob(name: str) -> bool:
     return any(character in name for character in "*?[")
-
-
-def glob_matcher(pattern: str) -> re.Pattern[str]:
-    return re.compile(translate(pattern))
 
 
 def live_values(scope: Graph) -> list[Tensor]:

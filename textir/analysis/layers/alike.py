@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
-from itertools import groupby
 
 from textir.analysis.keyed import grouped
 from textir.analysis.numbering import Numbering
@@ -12,6 +11,7 @@ from textir.ir.data import TensorData
 from textir.ir.dtypes import CODES
 from textir.ir.node import Node
 from textir.ir.tensor import Tensor
+from textir.numbered import spell_numbers
 from textir.operators.constants import stored_value
 
 _STRUCTURAL_TYPES = {CODES[name] for name in ("int64", "int32", "bool")}
@@ -68,11 +68,5 @@ def spell_names(names: Iterable[str]) -> str:
         for pieces in stack:
             around = "".join(pieces[:at]), "".join(pieces[at + 1 :])
             numbers.setdefault(around, []).append(int(pieces[at]))
-        spelled += [start + _ranges(found) + end for (start, end), found in numbers.items()]
+        spelled += [start + spell_numbers(found) + end for (start, end), found in numbers.items()]
     return ", ".join(spelled)
-
-
-def _ranges(numbers: list[int]) -> str:
-    runs = groupby(enumerate(sorted(numbers)), key=lambda pair: pair[1] - pair[0])
-    lists = ([number for _, number in run] for _, run in runs)
-    return ",".join(f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in lists)
