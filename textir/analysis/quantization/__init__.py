@@ -1,0 +1,1 @@
+"""Quantised weights: how operators store them, what they stand for, and where they came from."""

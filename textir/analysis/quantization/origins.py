@@ -1,0 +1,164 @@
+"""Finding the weights that another was made of: rearranged, joined, and then rounded."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from itertools import islice, permutations
+from typing import Generic, NamedTuple, Protocol, TypeVar
+
+import numpy as np
+
+from textir.analysis.keyed import grouped
+from textir.analysis.quantization.stored import Dims
+from textir.analysis.quantization.weights import Approximation
+from textir.ir.dtypes import Array
+
+#: So many of a weight's values tell it from the others.
+_PROBES = 256
+_MOST_ORDERS, _MOST_PARTS, _MOST_TRIES = 24, 64, 4
+
+
+class Source(Protocol):
+    """Values that are read when they are asked for, as those of a `TensorData` are."""
+
+    @property
+    def dims(self) -> Dims: ...
+
+    def array(self) -> Array: ...
+
+
+S = TypeVar("S", bound=Source)
+
+
+class Arrangement(NamedTuple):
+    """How values take other dims: in their own order, or with their longer axes in `order`."""
+
+    dims: Dims
+    order: Dims = ()
+
+    def of(self, values: Array) -> Array:
+        if not self.order:
+            return values.reshape(self.dims)
+        ones = tuple(axis for axis, size in enumerate(self.dims) if size == 1)
+        return np.expand_dims(values.squeeze().transpose(self.order), ones)
+
+    def places(self, before: Dims, flat: Array) -> tuple[Array, ...]:
+        """Return where the values at these flat positions go."""
+        if self.order:
+            core = [size for size in before if size != 1]
+            at = np.unravel_index(flat, core)
+            flat = np.ravel_multi_index([at[a] for a in self.order], [core[a] for a in self.order])
+        return np.unravel_index(flat, self.dims)
+
+
+def arrangements(before: Dims, after: Dims) -> Iterator[Arrangement]:
+    """Yield the ways in which equally many values can take other dims, the plainest first."""
+    yield Arrangement(after)
+    core, wanted = ([size for size in dims if size != 1] for dims in (before, after))
+    for order in islice(permutations(range(len(core))), 1, _MOST_ORDERS):
+        if [core[axis] for axis in order] == wanted:
+            yield Arrangement(after, order)
+
+
+@dataclass
+class Origin(Generic[S]):
+    """One weight, or several that are joined along an axis."""
+
+    parts: list[tuple[S, Arrangement]]
+    axis: int = 0
+
+    @property
+    def sources(self) -> list[S]:
+        return [source for source, _ in self.parts]
+
+    def values(self) -> Array:
+        arrays = [how.of(source.array()) for source, how in self.parts]
+        return np.concatenate(arrays, self.axis) if arrays[1:] else arrays[0]
+
+
+def _positions(count: int) -> Array:
+    """Scatter them, so that they keep to no row or column."""
+    if count <= _PROBES:
+        return np.arange(count)
+    shares: Array = np.arange(_PROBES) * (math.sqrt(5) - 1) / 2 % 1
+    return (shares * count).astype(np.int64)
+
+
+class OriginSearch(Generic[S]):
+    """Searches some readable weights by their values. Each is read once, for a sample."""
+
+    def __init__(self, sources: Iterable[S]) -> None:
+        self._by_dims = grouped((s for s in sources if math.prod(s.dims)), lambda s: s.dims)
+        self._samples: dict[Dims, Array] = {}
+
+    def find(
+        self, weight: Approximation, prefer: Callable[[S], bool] = lambda _: False
+    ) -> Origin[S] | None:
+        """Return what every value of a weight is a rounding of. `prefer` comes first if it fits."""
+        values, slack = weight
+        for origin in self.guesses(values, prefer):
+            with np.errstate(all="ignore"):
+                if (np.abs(origin.values().astype(np.float32) - values) <= slack).all():
+                    return origin
+        return None
+
+    def guesses(
+        self, values: Array, prefer: Callable[[S], bool] = lambda _: False
+    ) -> Iterator[Origin[S]]:
+        """Yield a few origins, those first whose samples are nearest to the values."""
+        options = [
+            (dims, how)
+            for dims in self._by_dims
+            if math.prod(dims) == values.size
+            for how in arrangements(dims, values.shape)
+        ]
+        ranked = self._ranked(np.atleast_1d(values), options)
+        preferred = [each for each in ranked if prefer(each[1])][:_MOST_TRIES]
+        for _, source, how in (*preferred, *ranked[:_MOST_TRIES]):
+            yield Origin([(source, how)])
+        yield from self.joins(values)
+
+    def joins(self, values: Array) -> Iterator[Origin[S]]:
+        """Yield, for each axis along which several weights can fill the values, the best ones."""
+        for axis, length in enumerate(values.shape):
+            options = list(self._slices(values.shape, axis))
+            parts, start = list[tuple[S, Arrangement]](), 0
+            while len(parts) < _MOST_PARTS:
+                fitting = [(d, how) for d, how in options if start + how.dims[axis] <= length]
+                rest = values[(slice(None),) * axis + (slice(start, None),)]
+                ranked = self._ranked(rest, fitting)
+                taken = {id(source) for source, _ in parts}
+                if not (best := next((p[1:] for p in ranked if id(p[1]) not in taken), None)):
+                    break
+                parts.append(best)
+                start += best[1].dims[axis]
+            if parts and start == length:
+                yield Origin(parts, axis)
+
+    def _slices(self, whole: Dims, axis: int) -> Iterator[tuple[Dims, Arrangement]]:
+        """Yield the dims of the weights that can be a part of the whole, with how."""
+        across = math.prod(whole[:axis] + whole[axis + 1 :])
+        for dims in self._by_dims:
+            length, rest = divmod(math.prod(dims), across or 1)
+            part = (*whole[:axis], length, *whole[axis + 1 :])
+            if across and not rest and length < whole[axis] and sorted(dims) == sorted(part):
+                ways = arrangements(dims, part)
+                yield from ((dims, how) for how in ways if how.order or dims == part)
+
+    def _ranked(
+        self, values: Array, options: list[tuple[Dims, Arrangement]]
+    ) -> list[tuple[float, S, Arrangement]]:
+        """Order the weights by how near they are to the values, or to the first of those."""
+        found: list[tuple[float, S, Arrangement]] = []
+        for dims, how in options:
+            flat, sources = _positions(math.prod(dims)), self._by_dims[dims]
+            if dims not in self._samples:
+                samples = [source.array().flat[flat].astype(np.float64) for source in sources]
+                self._samples[dims] = np.stack(samples)
+            there = values[how.places(dims, flat) if how.dims else flat].astype(np.float64)
+            with np.errstate(all="ignore"):
+                gaps = np.nan_to_num(np.abs(self._samples[dims] - there), posinf=1e300).mean(1)
+            found += [(float(gap), s, how) for gap, s in zip(gaps, sources, strict=True)]
+        return sorted(found, key=lambda each: each[0])
