@@ -53,12 +53,11 @@ def linear(w, s, z=None, op="DequantizeLinear", **attributes):
     return graph_of(node(f"y = {op} w s {' '.join(more)}", **attributes), w=w, s=s, **more)
 
 
-def packed(bits=4, z=None, g=None, depth=K):
+def packed(bits=4, z=None, g=None):
     more = {name: each for name, each in (("z", z), ("g", g)) if each is not None}
     text = f"y = ms.MatMulNBits x w s {'z' if 'z' in more else '-'} {'g' * ('g' in more)}"
-    product = node(text, K=depth, N=N, bits=bits, block_size=16)
-    x = np.eye(depth, dtype=np.float32)
-    return graph_of(product, x=x, w=codes(N, 3, 2 * bits), s=scales(N * 3), **more)
+    product = node(text, K=K, N=N, bits=bits, block_size=16)
+    return graph_of(product, x=EYE, w=codes(N, 3, 2 * bits), s=scales(N * 3), **more)
 
 
 def table(w, s, z=None, **attributes):
@@ -101,7 +100,8 @@ LAYOUTS = {
     "packed 4 bits, zero points": packed(z=codes(N * 2)),
     "packed 8 bits, zero points": packed(8, codes(N * 3)),
     "packed, float zero points": packed(z=8 * scales(N * 3)),
-    "packed, groups": packed(z=codes(N * 2), g=codes(48, dtype=np.int32, below=3), depth=48),
+    # With groups, the kernel for CPUs overlooks packed zero points, so it cannot judge those.
+    "packed, groups": packed(z=8 * scales(N * 3), g=codes(K, dtype=np.int32, below=3)),
     "table of int4": table(codes(N, K, dtype=INT4), scales(N, 3), codes(N, 3, dtype=INT4), block_size=16),
     "table along rows": table(codes(K, N, dtype=INT4), scales(3, N), block_size=16, quantize_axis=0),
     "table of bytes": table(codes(N, 24), scales(N, 3), block_size=16),
