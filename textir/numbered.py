@@ -92,6 +92,17 @@ def spell_numbers(numbers: Iterable[int], digits: int = 1) -> str:
     return ",".join(f"{run[0]}-{run[-1]}" if run[1:] else run[0] for run in lists)
 
 
+def renaming_pattern(old: str, new: str) -> Hashable:
+    """Equal for renamings by one rule: words stay or are fixed, and numbers move by one step."""
+    before = _TOKEN.findall(old)
+    numbers = (int(token[-9:]) for token in before if token.isdigit())
+    kept = {word: place for place, word in enumerate(before)}
+    return tuple(
+        ("step", int(part[-9:]) - next(numbers, 0)) if part.isdecimal() else kept.get(part, part)
+        for part in _TOKEN.split(new)
+    )
+
+
 def glob_matcher(pattern: str) -> re.Pattern[str]:
     """Compile a glob, which may hold a family's "[26-29]" and "{key,value}"."""
     pieces = _CHOICE.split(pattern)

@@ -16,6 +16,7 @@ from textir.ir.structure import LocalChange, Structure
 from textir.ir.tensor import Constant, Tensor
 from textir.ir.value_type import ValueType
 from textir.ir.walk import all_constants, all_nodes, attribute_tensors, nested
+from textir.numbered import NameFamily, families
 
 Ends = list[tuple[str, ValueType | None]]
 
@@ -29,13 +30,19 @@ def interface(graph: Graph) -> dict[str, Ends]:
     }
 
 
+def end_families(ends: Ends) -> list[tuple[NameFamily, ValueType | None]]:
+    """Return the numbered ones of one type together, and each other one on its own."""
+    types = dict(ends)
+    return [(family, types[family.names[0]]) for family in families(types, types.get)]
+
+
 def signature_line(graph: Graph) -> str:
     sides = (
         ", ".join(
-            [f"{describe_type(known)} {clip(name, 60)}" for name, known in ends[:6]]
-            + ["…"] * (len(ends) > 6)
+            [f"{describe_type(known)} {clip(each.spelling, 60)}" for each, known in found[:6]]
+            + ["…"] * (len(found) > 6)
         )
-        for ends in interface(graph).values()
+        for found in map(end_families, interface(graph).values())
     )
     return " => ".join(f"({side})" for side in sides)
 

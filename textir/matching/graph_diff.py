@@ -36,6 +36,7 @@ from textir.matching.details import (
     is_default,
     tensor_change,
 )
+from textir.matching.ends import Partners, by_name_or_place, without_unrelated
 from textir.matching.fingerprints import Fingerprints
 from textir.matching.function_pairs import Aliases
 from textir.matching.matcher import Matcher
@@ -89,19 +90,24 @@ class GraphDiff:
         """Pair first, from inputs to nodes to weights, since each step builds on the last."""
         result = self.result
         result.graphs[self.old] = self.new
-        inputs = self._pair_ends("input", self._fed(self.old), self._fed(self.new))
-        ends = self._pair_ends("output", self.ours.outputs, self.theirs.outputs)
-        result.values.update(inputs)
-        seen = list(self.old.inputs)
-        if self.prefix:
-            seen += captured(self.old)
-        seeds = {ours: result.values[ours] for ours in seen if ours in result.values}
-        aliases = self.context.aliases
-        sides = (
-            Fingerprints(self.old, {ours: id(ours) for ours in seeds}, aliases[0]),
-            Fingerprints(self.new, {b: id(a) for a, b in seeds.items()}, aliases[1]),
+        declared = (
+            (self._fed(self.old), self._fed(self.new)),
+            (self.ours.outputs, self.theirs.outputs),
         )
-        found = Matcher(*sides, [*seeds.items(), *ends]).run()
+        # Callers of a model go by name; those of a subgraph or a function by position.
+        fed, given = (
+            by_name_or_place(*both) if self.is_main else dict(zip(*both, strict=False))
+            for both in declared
+        )
+        sides, found = self._match(fed, given)
+        if self.is_main:
+            related = without_unrelated(fed, given, sides, found)
+            if related != (fed, given):
+                fed, given = related
+                sides, found = self._match(fed, given)
+        inputs = self._report_ends("input", *declared[0], fed)
+        ends = self._report_ends("output", *declared[1], given)
+        result.values.update(inputs)
         pairs = {node: found[node] for node in self.old.nodes if node in found}
         result.nodes |= pairs
         for ours, theirs in pairs.items():
@@ -128,18 +134,26 @@ class GraphDiff:
         fed = set(true_inputs(graph))
         return [entry for entry in self.context.contents[graph].inputs if entry.tensor in fed]
 
-    def _pair_ends(
-        self, role: str, ours: list[Declaration], theirs: list[Declaration]
+    def _match(
+        self, fed: Partners, given: Partners
+    ) -> tuple[tuple[Fingerprints, Fingerprints], dict[Node, Node]]:
+        """Pair the nodes, starting from these inputs and outputs."""
+        inputs, values = {a.tensor: b.tensor for a, b in fed.items()}, self.result.values
+        seen = [*self.old.inputs, *(captured(self.old) if self.prefix else ())]
+        seeds = {a: b for a in seen if (b := inputs.get(a, values.get(a))) is not None}
+        aliases = self.context.aliases
+        sides = (
+            Fingerprints(self.old, {ours: id(ours) for ours in seeds}, aliases[0]),
+            Fingerprints(self.new, {b: id(a) for a, b in seeds.items()}, aliases[1]),
+        )
+        ends = [(a.tensor, given[a].tensor) for a in self.ours.outputs if a in given]
+        return sides, Matcher(*sides, [*seeds.items(), *ends]).run()
+
+    def _report_ends(
+        self, role: str, ours: list[Declaration], theirs: list[Declaration], partner: Partners
     ) -> list[tuple[Tensor, Tensor]]:
-        """Callers of a model go by name; those of a subgraph or a function by position."""
         kind: ChangeKind = "interface" if self.is_main else "input"
-        waiting = {entry.tensor.name: entry for entry in reversed(theirs)} if self.is_main else {}
-        partner = {e: waiting.pop(e.tensor.name) for e in ours if e.tensor.name in waiting}
-        taken = set(partner.values())
-        spare = {index: entry for index, entry in enumerate(theirs) if entry not in taken}
-        for index, entry in enumerate(ours):
-            if entry not in partner and index in spare:
-                partner[entry] = spare.pop(index)
+        for entry in ours:
             if entry not in partner:
                 self._lone(kind, entry.tensor, "-", f"{role} {describe_type(entry.type)}")
                 continue
@@ -154,10 +168,10 @@ class GraphDiff:
                 change = "loses its" if isinstance(old, Constant) else "gains a"
                 self.add(kind, topic, f"input {change} default")
             self._declaration(entry, partner[entry], kind if self.is_main else "type", f"{role} ")
-        for entry in spare.values():
+        taken = set(partner.values())
+        for entry in (entry for entry in theirs if entry not in taken):
             self._lone(kind, entry.tensor, "+", f"{role} {describe_type(entry.type)}")
         pairs = [(entry, partner[entry]) for entry in ours if entry in partner]
-        taken = set(partner.values())
         if [other for _, other in pairs] != [entry for entry in theirs if entry in taken]:
             self.add(kind, _Topic(f"{role}s"), "reordered")
         return [(entry.tensor, other.tensor) for entry, other in pairs]

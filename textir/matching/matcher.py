@@ -9,10 +9,11 @@ from __future__ import annotations
 from collections import Counter, deque
 from collections.abc import Callable, Hashable, Iterable, Iterator
 
-from textir.analysis.layers.alike import stored_source
+from textir.analysis.layers.alike import only_stores, stored_source
 from textir.ir.node import Node
 from textir.ir.tensor import Tensor
 from textir.matching.fingerprints import Fingerprints
+from textir.matching.kept_layers import kept_layers
 from textir.matching.weight_roles import SMALL
 from textir.operators.constants import stored_value
 
@@ -88,6 +89,8 @@ class Matcher:
             self._anywhere(_both_ways),
             self._anywhere(_past),
             self._along(self._upward, _past),
+            # Where layers came or went, the weights say which, and what follows from them.
+            self._from_kept_layers(),
             self._anywhere(_future),
             # Between two edits both hashes differ, so the neighbourhood decides. Upward comes
             # first, since a value has one producer but may have many readers.
@@ -158,6 +161,16 @@ class Matcher:
         takes_constants = key in (_both_ways, _noted)
         yield sum(self._pair(a, b) for a, b in unique if takes_constants or a.op != "Constant") > 0
 
+    def _from_kept_layers(self) -> Iterator[bool]:
+        kept, before = kept_layers(self.old, self.new), len(self.pairs)
+        for pair in kept:
+            self._pair(*pair)
+        for node in self.old.nodes if kept else ():
+            if other := self.pairs.get(node):
+                for edge in zip(node.outputs, other.outputs, strict=False):
+                    self._downward(edge, self._with_all_sources)
+        yield len(self.pairs) > before
+
     def _leftovers(self, key: Key) -> Iterator[bool]:
         """Pair interchangeable nodes in their order, one at a time so that their readers follow."""
         for ours, theirs in self._all_groups(key):
@@ -204,6 +217,14 @@ class Matcher:
         if side is self.old:
             return side.own[node], *(id(self.pairs.get(p)) if p else 0 for p in producers)
         return side.own[node], *(id(p if p in self._taken else None) if p else 0 for p in producers)
+
+    def _with_all_sources(self, side: Fingerprints, node: Node) -> Hashable:
+        """Like `_with_sources`, but only once none of the producers is unpaired."""
+        paired = self.pairs if side is self.old else self._taken
+        producers = [p for t in node.inputs if (p := t.producer) in side.own and not only_stores(p)]
+        if not all(producer in paired for producer in producers):
+            return id(node)
+        return side.own[node], *(id(self.pairs.get(p, p)) for p in producers)
 
     def _twin_with_sources(self, side: Fingerprints, node: Node) -> Hashable:
         return _both_ways(side, node), self._with_sources(side, node)

@@ -18,6 +18,7 @@ from textir.ir.walk import with_nested
 from textir.matching.changes import NAME, Change, Comparison, NodeOrValue, nodes_among
 from textir.matching.details import attribute_text, is_default, literal, operator_name
 from textir.matching.weight_roles import SMALL, is_weight
+from textir.review.end_entries import end_entries
 from textir.review.entries import Entry, Rank, fitting, some_of, spell_places
 from textir.review.grouping import ChangeGroups, is_rescaling
 from textir.review.places import Places, source_of, spell, stack_member, stem
@@ -58,10 +59,11 @@ class GraphEntries:
 
     def of(self, groups: list[list[Change]], has_bulk: bool) -> list[Entry]:
         """`has_bulk` says that something else than these has changed throughout."""
+        entries = end_entries([c for group in groups for c in group if c.kind == "interface"])
+        groups = [group for group in groups if group[0].kind != "interface"]
         usual = {self._family(group[0]): group for group in sorted(groups, key=len)}
         most = max(map(len, groups), default=0)
         has_bulk |= most >= _BULK
-        entries = []
         for group in groups:
             rival = usual[self._family(group[0])]
             homes = [layer for change in group for layer in self._places.of_change(change)]
@@ -125,7 +127,7 @@ class GraphEntries:
         if rival:
             entry.text += f", unlike {plural(len(rival), 'other')}"
         self._place(entry)
-        if first.kind in ("interface", "header"):
+        if first.kind == "header":
             entry.rank, entry.order = Rank.CALLERS, ()
         return entry
 
