@@ -16,7 +16,8 @@ from textir.review.entries import Entry, Rank, fitting
 from textir.review.graph_entries import GraphEntries, label_of
 from textir.review.grouping import ChangeGroups
 from textir.review.places import Places, spell
-from textir.review.weights.ledger import EXACT, Ledger
+from textir.review.weights.account import EXACT
+from textir.review.weights.ledger import Ledger
 from textir.review.weights.wording import WeightWords
 
 _COSMETIC_WIDTH = 120

@@ -11,7 +11,7 @@ from textir.analysis.layers.layer import Layer
 from textir.review.entries import Entry, Rank
 from textir.review.places import stem
 from textir.review.review import Review
-from textir.review.weights.ledger import EXACT
+from textir.review.weights.account import EXACT
 
 
 @dataclass

@@ -156,8 +156,6 @@ def _packed_zero(given: Operands, scale: Array, bits: int) -> Array:
 def _packed_matrix(given: Operands) -> Grid:
     (depth, width), attrs = given.dims, given.node.attrs
     bits, block = attrs.get("bits", 4), attrs["block_size"]
-    if attrs.get("weight_prepacked"):
-        raise ValueError("it is packed for one kind of GPU")
     blocks = -(-depth // block)
     numbers = _unpacked(given.numbers.array().reshape(width, blocks * block * bits // 8), bits)
     groups = np.arange(depth) // block if given.groups is None else given.groups[:depth]

@@ -59,6 +59,11 @@ def _factors(tensor: Tensor) -> list[Tensor]:
     return list(node.inputs) if node and node.standard_op == "Mul" else [tensor]
 
 
+def _is_row(scale: Tensor) -> bool:
+    stored = as_stored(scale)
+    return bool(stored and stored.data.count > 1)
+
+
 def _later_scale(node: Node, slot: int) -> Tensor | None:
     """Find an operand's factor in `Cast (MatMulInteger (x, w)) * (x_scale * w_scale)`."""
     other = node.input(1 - slot)
@@ -75,5 +80,8 @@ def _later_scale(node: Node, slot: int) -> Tensor | None:
         # If the other scale is stored and does not show, it has been multiplied into this one.
         if len(own) == 1 and (stored != own or not as_stored(others_scale)):
             return own[0]
+        if len(own) == len(found) == 2 and not others_scale:
+            # Both operands come from weights. Their scales keep that order, but for a row of them.
+            return sorted(own, key=_is_row)[slot]
         last = mul
     return None

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from itertools import islice, permutations
+from itertools import chain, islice, permutations
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
@@ -13,10 +13,13 @@ import numpy as np
 from textir.analysis.keyed import grouped
 from textir.analysis.quantization.stored import Dims
 from textir.analysis.quantization.weights import Approximation
+from textir.errors import Error
 from textir.ir.dtypes import Array
 
 #: So many of a weight's values tell it from the others.
 _PROBES = 256
+#: Values that are all alike are near to nothing: they would match too much.
+_TINY = 1e-30
 _MOST_ORDERS, _MOST_PARTS, _MOST_TRIES = 24, 64, 4
 
 
@@ -68,6 +71,8 @@ class Origin(Generic[S]):
 
     parts: list[tuple[S, Arrangement]]
     axis: int = 0
+    #: How far the nearest part's sample is off, as a share of its spread. Unrelated ones give 1.4.
+    distance: float = 0.0
 
     @property
     def sources(self) -> list[S]:
@@ -76,6 +81,14 @@ class Origin(Generic[S]):
     def values(self) -> Array:
         arrays = [how.of(source.array()) for source, how in self.parts]
         return np.concatenate(arrays, self.axis) if arrays[1:] else arrays[0]
+
+
+class _Match(NamedTuple, Generic[S]):
+    """A weight in some layout, and how far its sample is off."""
+
+    distance: float
+    source: S
+    how: Arrangement
 
 
 def _positions(count: int) -> Array:
@@ -87,7 +100,7 @@ def _positions(count: int) -> Array:
 
 
 class OriginSearch(Generic[S]):
-    """Searches some readable weights by their values. Each is read once, for a sample."""
+    """Searches some numeric weights by their values. Each is read once, for a sample."""
 
     def __init__(self, sources: Iterable[S]) -> None:
         self._by_dims = grouped((s for s in sources if math.prod(s.dims)), lambda s: s.dims)
@@ -98,16 +111,18 @@ class OriginSearch(Generic[S]):
     ) -> Origin[S] | None:
         """Return what every value of a weight is a rounding of. `prefer` comes first if it fits."""
         values, slack = weight
-        for origin in self.guesses(values, prefer):
+        singles = self.singles(values)
+        preferred = (origin for origin in singles if prefer(origin.sources[0]))
+        for origin in chain(
+            islice(preferred, _MOST_TRIES), singles[:_MOST_TRIES], self.joins(values)
+        ):
             with np.errstate(all="ignore"):
                 if (np.abs(origin.values().astype(np.float32) - values) <= slack).all():
                     return origin
         return None
 
-    def guesses(
-        self, values: Array, prefer: Callable[[S], bool] = lambda _: False
-    ) -> Iterator[Origin[S]]:
-        """Yield a few origins, those first whose samples are nearest to the values."""
+    def singles(self, values: Array) -> list[Origin[S]]:
+        """Return weights with as many values, those first whose samples are nearest."""
         options = [
             (dims, how)
             for dims in self._by_dims
@@ -115,27 +130,25 @@ class OriginSearch(Generic[S]):
             for how in arrangements(dims, values.shape)
         ]
         ranked = self._ranked(np.atleast_1d(values), options)
-        preferred = [each for each in ranked if prefer(each[1])][:_MOST_TRIES]
-        for _, source, how in (*preferred, *ranked[:_MOST_TRIES]):
-            yield Origin([(source, how)])
-        yield from self.joins(values)
+        return [Origin([(m.source, m.how)], 0, m.distance) for m in ranked]
 
     def joins(self, values: Array) -> Iterator[Origin[S]]:
         """Yield, for each axis along which several weights can fill the values, the best ones."""
         for axis, length in enumerate(values.shape):
             options = list(self._slices(values.shape, axis))
-            parts, start = list[tuple[S, Arrangement]](), 0
+            parts, start = list[_Match[S]](), 0
             while len(parts) < _MOST_PARTS:
                 fitting = [(d, how) for d, how in options if start + how.dims[axis] <= length]
                 rest = values[(slice(None),) * axis + (slice(start, None),)]
                 ranked = self._ranked(rest, fitting)
-                taken = {id(source) for source, _ in parts}
-                if not (best := next((p[1:] for p in ranked if id(p[1]) not in taken), None)):
+                spare = (m for m in ranked if all(m.source is not p.source for p in parts))
+                if not (best := next(spare, None)):
                     break
                 parts.append(best)
-                start += best[1].dims[axis]
+                start += best.how.dims[axis]
             if parts and start == length:
-                yield Origin(parts, axis)
+                distance = min(part.distance for part in parts)
+                yield Origin([(part.source, part.how) for part in parts], axis, distance)
 
     def _slices(self, whole: Dims, axis: int) -> Iterator[tuple[Dims, Arrangement]]:
         """Yield the dims of the weights that can be a part of the whole, with how."""
@@ -147,18 +160,27 @@ class OriginSearch(Generic[S]):
                 ways = arrangements(dims, part)
                 yield from ((dims, how) for how in ways if how.order or dims == part)
 
-    def _ranked(
-        self, values: Array, options: list[tuple[Dims, Arrangement]]
-    ) -> list[tuple[float, S, Arrangement]]:
-        """Order the weights by how near they are to the values, or to the first of those."""
-        found: list[tuple[float, S, Arrangement]] = []
+    def _ranked(self, values: Array, options: list[tuple[Dims, Arrangement]]) -> list[_Match[S]]:
+        """Return the weights that are nearest to the values, or to the first of those."""
+        found: list[_Match[S]] = []
         for dims, how in options:
             flat, sources = _positions(math.prod(dims)), self._by_dims[dims]
+            there = _finite(values[how.places(dims, flat) if how.dims else flat])
             if dims not in self._samples:
-                samples = [source.array().flat[flat].astype(np.float64) for source in sources]
-                self._samples[dims] = np.stack(samples)
-            there = values[how.places(dims, flat) if how.dims else flat].astype(np.float64)
-            with np.errstate(all="ignore"):
-                gaps = np.nan_to_num(np.abs(self._samples[dims] - there), posinf=1e300).mean(1)
-            found += [(float(gap), s, how) for gap, s in zip(gaps, sources, strict=True)]
-        return sorted(found, key=lambda each: each[0])
+                self._samples[dims] = np.stack([_sample(source, flat) for source in sources])
+            spread = np.abs(there - there.mean()).mean()
+            gaps = (np.abs(self._samples[dims] - there).mean(1) + _TINY) / (spread + _TINY)
+            nearest = np.argsort(gaps, kind="stable")[: min(_MOST_PARTS, np.isfinite(gaps).sum())]
+            found += [_Match(float(gaps[at]), sources[at], how) for at in nearest]
+        return sorted(found, key=lambda match: match.distance)
+
+
+def _finite(values: Array) -> Array:
+    return np.nan_to_num(values.astype(np.float64), posinf=0, neginf=0).clip(-1e100, 1e100)
+
+
+def _sample(source: Source, flat: Array) -> Array:
+    try:
+        return _finite(source.array().flat[flat])
+    except Error:
+        return np.full(flat.shape, np.inf)

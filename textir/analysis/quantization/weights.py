@@ -13,7 +13,7 @@ from textir.analysis.quantization.layouts import Grid, Operands, grid, spacing, 
 from textir.analysis.quantization.operands import Scaling, scaling
 from textir.analysis.quantization.stored import MOST_VIEWS, Dims, Stored, as_stored
 from textir.errors import Error, clip
-from textir.ir.dtypes import Array
+from textir.ir.dtypes import ELEMENT_TYPES, Array
 from textir.ir.node import Node
 from textir.ir.tensor import Tensor
 from textir.operators.traits import LOOKUPS, RELAYING
@@ -22,6 +22,9 @@ from textir.operators.traits import LOOKUPS, RELAYING
 _SETTINGS = ("axis", "bits", "block_size", "quantize_axis", "quant_type", "transA", "transB")
 #: A value that is a whole step off, as by a wrong zero point, was not rounded.
 _NEARLY = np.float32(0.999)
+#: A symmetric quantiser maps the largest size to -8, and so clips +8 to +7. One that searches for
+#: the best scale clips as much, and may round its zero point by half a step more.
+_CLIPPED = np.float32(1.5)
 
 
 class Approximation(NamedTuple):
@@ -67,6 +70,12 @@ class QuantizedWeight:
         return self.node.op, self.dims, self.numbers.views, self._gain, *settings, *parts
 
     @property
+    def precision(self) -> float:
+        """By which share the rounding of its scale, or of the product, can move a value."""
+        element = ELEMENT_TYPES[self.scale.data.elem_type]
+        return 2 * float(spacing(np.ones((), element.dtype if element.is_float else np.float32)))
+
+    @property
     def _gain(self) -> float:
         alpha = self.node.attrs.get("alpha") if self.factor else None
         return alpha if isinstance(alpha, float) else 1.0
@@ -100,18 +109,15 @@ class QuantizedWeight:
     def read(self) -> Approximation:
         """Return the values, and how far a quantiser may have moved each.
 
-        That is less than a step, up or down. At the ends of the range it is a whole one: a
-        symmetric quantiser maps the largest size to -8, and must then clip +8 to +7.
+        That is less than a step, up or down, and more at the ends of the range.
         """
         found = self._grid()
         values, slack = _values(found), _steps(found) * _NEARLY
         if found.limits:
             at_end = (found.numbers == found.limits[0]) | (found.numbers == found.limits[1])
-            slack = np.where(at_end, slack / _NEARLY**2, slack)
-        # The scale was rounded too, and float32 cannot hold every int32.
-        share = 2 * spacing(np.ones((), self.scale.array().dtype))
+            slack = np.where(at_end, slack * _CLIPPED, slack)
         with np.errstate(all="ignore"):
-            return Approximation(values, slack + np.abs(values) * share)
+            return Approximation(values, slack + np.abs(values) * np.float32(self.precision))
 
 
 def _values(found: Grid) -> Array:
@@ -130,6 +136,8 @@ def _steps(found: Grid) -> Array:
 def _weight(node: Node, slot: int, numbers: Stored | None) -> QuantizedWeight | None:
     how = scaling(node, slot)
     if not (how and numbers) or (dims := value_dims(node, numbers)) is None:
+        return None
+    if node.attrs.get("weight_prepacked"):  # in the order that one kind of GPU likes
         return None
     parts = [as_stored(tensor) for tensor in how]
     if parts[0] is None or any(t and not part for t, part in zip(how, parts, strict=True)):
@@ -161,3 +169,9 @@ def readings_of(tensor: Tensor) -> Iterator[QuantizedWeight]:
             # One scale for all suits a table as well as whatever is picked from it.
             if all(part.data.count == 1 for part in picked.parts):
                 yield picked
+
+
+def scale_tensors(tensor: Tensor) -> Iterator[Tensor]:
+    """Yield the stored scales, zero points and groups by which a tensor's readers scale it."""
+    for _, _, how in scalings_of(tensor):
+        yield from (part.tensor for part in map(as_stored, how) if part)

@@ -1,8 +1,8 @@
-"""What an optimiser makes of several weights: a convolution with its BatchNorm, or a join."""
+"""What an optimiser makes of a convolution's weights and its BatchNorm's."""
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -98,30 +98,3 @@ def folded(conv: Node, new: Weight, kept: Container[Node]) -> Iterator[Derived]:
         else:
             factors = scale.reshape(-1, *[1] * (rank - 1 - axis))
             yield Derived(Expected(data.array() * factors, _ROUNDING), sources)
-
-
-def joined(parts: Sequence[Weight], new: Weight) -> Iterator[Derived]:
-    """Yield, for each axis along which old weights can fill a new one, those that do it best."""
-    for axis, length in enumerate(new.dims):
-        others = new.dims[:axis], new.dims[axis + 1 :]
-        spare = [
-            part
-            for part in parts
-            if len(part.dims) == len(new.dims)
-            and (part.dims[:axis], part.dims[axis + 1 :]) == others
-            and 0 < part.dims[axis] < length
-        ]
-        if sum(part.dims[axis] for part in spare) < length:
-            continue
-        # A part is told by its first values.
-        target = np.moveaxis(new.read()[0], axis, 0)
-        heads = {part: np.moveaxis(part.read()[0], axis, 0)[:16].astype(float) for part in spare}
-        chosen, start = list[Weight](), 0
-        while fitting := [part for part in spare if start + part.dims[axis] <= length]:
-            gaps = (np.abs(heads[p] - target[start:][: len(heads[p])]).mean() for p in fitting)
-            chosen.append(fitting[int(np.argmin(np.nan_to_num(list(gaps), nan=np.inf)))])
-            spare.remove(chosen[-1])
-            start += chosen[-1].dims[axis]
-        if start == length:
-            values = np.concatenate([part.read()[0] for part in chosen], axis)
-            yield Derived(Expected(values), [part.tensor for part in chosen])

@@ -3,24 +3,33 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import chain, islice, permutations
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
+from textir.analysis.quantization.layouts import spacing
+from textir.analysis.quantization.origins import Arrangement, arrangements
+from textir.analysis.quantization.stored import as_stored
+from textir.analysis.quantization.weights import (
+    Approximation,
+    QuantizedWeight,
+    readings_of,
+    scalings_of,
+)
 from textir.analysis.statistics import Delta
 from textir.errors import Error
 from textir.ir.data import TensorData
 from textir.ir.dtypes import ELEMENT_TYPES, Array
 from textir.ir.tensor import Tensor
-from textir.review.weights.quantized import Quantization, spacing
+from textir.review.weights.uses import Use, uses_by, uses_of
 
 #: What reading a weight can raise, if its scale or its neighbours do not fit it.
 MISFITS = (Error, ValueError, IndexError, TypeError)
-_BLOCK, _SAMPLE, _MOST_ORDERS = 1 << 17, 4096, 24
+_BLOCK, _SAMPLE = 1 << 17, 4096
 
 
 @dataclass(eq=False)
@@ -29,15 +38,64 @@ class Weight:
 
     tensor: Tensor
     data: TensorData
-    quantization: Quantization | None = None
+    #: What it stands for to each of its readers, if it is quantised. The first is its value.
+    readings: list[QuantizedWeight] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, tensor: Tensor, data: TensorData) -> Weight:
+        return cls(tensor, data, list(readings_of(tensor)))
+
+    @property
+    def quantization(self) -> QuantizedWeight | None:
+        return self.readings[0] if self.readings else None
 
     @property
     def dims(self) -> tuple[int, ...]:
-        return self.quantization.dims(self.data) if self.quantization else self.data.dims
+        return self.quantization.dims if self.quantization else self.data.dims
 
     @property
     def count(self) -> int:
-        return math.prod(self.dims) if self.quantization else self.data.count
+        return self.quantization.count if self.quantization else self.data.count
+
+    @cached_property
+    def scaling(self) -> Hashable:
+        return self.data.elem_type, self.quantization and self.quantization.key
+
+    @property
+    def content(self) -> Hashable:
+        """Equal for weights that stand for the same numbers, in the same shape."""
+        return self.data.content_key(), self.scaling
+
+    def stands_for(self, other: Weight) -> bool:
+        """Whether each of another's readers finds in it what one of this one's does."""
+        if self.data.content_key() != other.data.content_key():
+            return False
+        ours, theirs = ({each.key for each in w.readings} or {None} for w in (self, other))
+        return theirs <= ours
+
+    def variants(self) -> list[Weight]:
+        """Return it as the readers take it that differ from the first."""
+        distinct = {reading.key: reading for reading in self.readings}
+        return [Weight(self.tensor, self.data, [reading]) for reading in distinct.values()][1:]
+
+    @cached_property
+    def uses(self) -> list[Use]:
+        axes, first = tuple(range(len(self.dims))), self.quantization
+        if first is None:
+            return list(uses_of(self.tensor, axes))
+        alike = (each for each in self.readings if each.key == first.key)
+        return [use for each in alike for use in _uses(each, axes)]
+
+    @cached_property
+    def is_scaled(self) -> bool:
+        return any(scalings_of(self.tensor))
+
+    @property
+    def is_raw(self) -> bool:
+        """Whether it may hold a quantiser's numbers, and what they stand for is not known."""
+        element = ELEMENT_TYPES.get(self.data.elem_type)
+        is_narrow = bool(element and "int" in element.name and element.bits <= 8)
+        return not self.readings and (is_narrow or self.is_scaled)
 
     @cached_property
     def is_numeric(self) -> bool:
@@ -48,7 +106,8 @@ class Weight:
 
     @property
     def is_absent(self) -> bool:
-        return bool(self.data.external and self.data.fault())
+        parts = self.quantization.parts if self.quantization else ()
+        return any(d.external and d.fault() for d in (self.data, *(part.data for part in parts)))
 
     @property
     def is_dense(self) -> bool:
@@ -63,7 +122,7 @@ class Weight:
         try:
             data = self.data.sparse.values if self.data.sparse else self.data
             is_scaled = self.quantization and self.is_dense
-            chunks = [self.read()[0]] if is_scaled else data.flat_chunks()
+            chunks = [self.array()] if is_scaled else data.flat_chunks()
             for (block,) in chain.from_iterable(map(_blocks, chunks)):
                 values = np.nan_to_num(block.astype(np.float64), copy=False, posinf=0, neginf=0)
                 total += float(values.sum())
@@ -78,9 +137,19 @@ class Weight:
         sizes = np.abs(head[:: head.size // _SAMPLE | 1].astype(np.float64))
         return float(np.median(sizes[sizes > 0])) if (sizes > 0).any() else 0.0
 
-    def read(self) -> tuple[Array, Array | None]:
-        """Return the values, and the quantiser's step."""
-        return self.quantization.read(self.data) if self.quantization else (self.data.array(), None)
+    def array(self) -> Array:
+        return self.quantization.values() if self.quantization else self.data.array()
+
+    def read(self) -> Approximation:
+        if self.quantization:
+            return self.quantization.read()
+        return Approximation(self.data.array(), np.zeros((), np.float32))
+
+
+def _uses(reading: QuantizedWeight, axes: tuple[int, ...]) -> Iterator[Use]:
+    if as_stored(reading.node.input(reading.slot)):
+        return uses_by(reading.node, reading.slot, axes)
+    return uses_of(reading.numbers.tensor, axes)  # it is picked from before it is scaled
 
 
 class Expected(NamedTuple):
@@ -88,27 +157,28 @@ class Expected(NamedTuple):
 
     values: Array
     share: float = 0.0
-    margin: float = 0.0
+    margin: Array | float = 0.0
+    #: Whether the new weight's quantiser cannot have moved them.
+    is_strict: bool = False
+
+    def times(self, gain: float) -> Expected:
+        if gain == 1:
+            return self
+        values, margin = self.values.astype(np.float32) * gain, self.margin * abs(gain)
+        return Expected(values, max(self.share, 1e-6), margin, self.is_strict)
+
+    def laid_out(self, how: Arrangement) -> Expected:
+        margin = how.of(np.asarray(self.margin)) if np.ndim(self.margin) else self.margin
+        return self._replace(values=how.of(self.values), margin=margin)
 
 
-@dataclass
-class Fit:
+class Fit(NamedTuple):
     """How a new weight compares with an old one, in the layout that suits them best."""
 
     layout: str  # "transposed", "reshaped", or nothing
     error: float  # relative, rounding included
     #: What is left when the rounding of a quantiser or a cast is allowed for.
     beyond: Delta
-
-
-def _layouts(old: Array, dims: tuple[int, ...]) -> Iterator[tuple[str, Array]]:
-    """Yield the ways in which an old array can take a new one's shape, the plainest first."""
-    yield "" if old.shape == dims else "reshaped", old.reshape(dims)
-    core, wanted = old.squeeze(), tuple(size for size in dims if size != 1)
-    for order in islice(permutations(range(core.ndim)), 1, _MOST_ORDERS):
-        if tuple(core.shape[axis] for axis in order) == wanted:
-            ones = tuple(axis for axis, size in enumerate(dims) if size == 1)
-            yield "transposed", np.expand_dims(core.transpose(order), ones)
 
 
 def _blocks(*arrays: Array) -> Iterator[list[Array]]:
@@ -118,36 +188,37 @@ def _blocks(*arrays: Array) -> Iterator[list[Array]]:
         yield [np.broadcast_to(each, shape)[start : start + rows].reshape(-1) for each in arrays]
 
 
-def fit(old: Expected, new: Weight, has_own_step: bool = True) -> Fit:
-    """Compare equally many numbers. `has_own_step` excuses the rounding of the new quantiser."""
-    before, (after, new_step) = old.values, new.read()
+def fit(old: Expected, new: Weight, ways: Sequence[Arrangement] = ()) -> Fit:
+    """Compare equally many numbers, in the best of these ways, or else of all."""
+    after, step = new.read()
     places = np.arange(0, after.size, after.size // _SAMPLE | 1)
     sample = after.flat[places].astype(np.float64)
 
-    def distance(option: tuple[str, Array]) -> float:
-        gaps = np.nan_to_num(option[1].flat[places].astype(np.float64) - sample)
+    def distance(how: Arrangement) -> float:
+        gaps = np.nan_to_num(how.of(old.values).flat[places].astype(np.float64) - sample)
         # Another layout must be clearly better, or unrelated values would pick one by chance.
-        return float(np.abs(gaps).sum()) * (2 if option[0] == "transposed" else 1)
+        return float(np.abs(gaps).sum()) * (2 if how.order else 1)
 
-    layout, before = min(_layouts(before, after.shape), key=distance)
-    if before.dtype == after.dtype and not old.share and new_step is None:
+    how = min(ways or arrangements(old.values.shape, after.shape), key=distance)
+    layout = "transposed" if how.order else "reshaped" * (old.values.shape != after.shape)
+    before, share, margin, is_strict = old.laid_out(how)
+    if before.dtype == after.dtype and not (share or np.any(margin) or new.quantization):
         if all(a.tobytes() == b.tobytes() for a, b in _blocks(before, after)):
             return Fit(layout, 0.0, Delta())
         delta = Delta.of(((a, b) for a, b in _blocks(before, after)), after.shape)
         return Fit(layout, delta.relative, delta)
-    step = new_step if new_step is not None and has_own_step else np.zeros((), np.float32)
-    is_float = new_step is None and ELEMENT_TYPES[new.data.elem_type].is_float
+    is_float = not new.quantization and ELEMENT_TYPES[new.data.elem_type].is_float
     is_narrower = is_float and after.dtype != before.dtype and after.itemsize <= before.itemsize
-    errors = [0.0]
+    step, errors = np.zeros(()) if is_strict else step, [0.0]
 
     def excused() -> Iterator[tuple[Array, Array]]:
-        for a, b, slack in _blocks(before, after, step):
-            slack = 2 * spacing(b) if is_narrower else slack
+        for a, b, ours, theirs in _blocks(before, after, np.asarray(margin), step):
+            # Two roundings of one value are at most the larger step apart.
+            slack = np.maximum(ours, theirs) + (2 * spacing(b) if is_narrower else 0)
             a, b = a.astype(np.float64), b.astype(np.float64)
             gaps = np.abs(a - b)
             errors[0] += float(np.square(gaps[np.isfinite(gaps)]).sum())
-            slack = slack + old.share * np.abs(a) + old.margin
-            yield a, np.where(np.isfinite(gaps) & (gaps <= slack), a, b)
+            yield a, np.where(np.isfinite(gaps) & (gaps <= slack + share * np.abs(a)), a, b)
 
     beyond = Delta.of(excused(), after.shape)
     return Fit(layout, math.sqrt(errors[0] / (beyond.old_squares or 1)), beyond)

@@ -22,12 +22,13 @@ from textir.matching.weight_roles import SMALL
 from textir.review.entries import Entry, Rank, some_of
 from textir.review.places import Places, around, spell, stack_member, stem
 from textir.review.risk import Risk
-from textir.review.weights.ledger import EXACT, Account, Ledger
+from textir.review.weights.account import EXACT, Account
+from textir.review.weights.ledger import Ledger
 
 #: Up to this many changed weights are listed one by one.
 _FEW = 8
 _LOSSY = ("cast", "quantised", "dequantised")
-_CONVERTED = (*_LOSSY, "rounded", "folded", "joined")
+_CONVERTED = (*_LOSSY, "rounded", "folded", "joined", "split")
 #: A conversion that loses more than this share of a weight is odd, whatever the others lose.
 _COARSE = 0.3
 _WORDS = {
@@ -154,6 +155,9 @@ class WeightWords:
                 size = short_count(sum(account.weight.count for account in accounts))
                 text = f"{len(accounts):,} {status} weights, {size} parameters"
                 yield self._entry(sign, accounts, text, Rank.REPEATED)
+        raw = [a for a in self._with("unread") if a.old and a.new and a.old.is_raw != a.new.is_raw]
+        for account in raw if full or len(raw) <= _FEW else ():
+            yield self._entry("~", [account], self.words(account), Rank.SINGLE)
         converted, coarse = self._with(*_LOSSY, "rounded"), self._coarse()
         for account in self._with("transposed", "reshaped", "scale", *_CONVERTED):
             # If only its values changed, no other line names its place.
@@ -209,6 +213,8 @@ class WeightWords:
                 ]
             else:
                 parts.append("differs, and its values cannot be compared")
+        elif account.status == "unread" and old and new and old.is_raw != new.is_raw:
+            parts.append("not compared, since no stored scale says what its integers stand for")
         elif account.status == "dropped":
             twin = account.equal_to
             parts.append(
@@ -245,6 +251,8 @@ class WeightWords:
         delta = account.delta
         if account.equal_to:
             return f"now holds the values of {clip(account.equal_to.tensor.name, 60)}"
+        if account.is_turned:
+            return "lies the wrong way round"
         if delta is None:
             return ""
         if delta.new_nans:
@@ -303,6 +311,7 @@ class WeightWords:
             {
                 "name": account.new and account.new.tensor.name,
                 "old_name": account.old and account.old.tensor.name,
+                "sources": [source.tensor.name for source in account.sources],
                 "status": account.status,
                 "form": account.form,
                 "layer": next((layer.name for layer in self.layers_of(account)), ""),
