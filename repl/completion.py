@@ -18,6 +18,7 @@ from prompt_toolkit.document import Document
 
 from textir.analysis.describe import describe_type
 from textir.analysis.selection import Index
+from textir.analysis.summary import end_families
 from textir.columns import cut_start
 from textir.errors import Error, clip, printable
 from textir.files import load
@@ -26,6 +27,7 @@ from textir.ir.dtypes import ELEMENT_TYPES
 from textir.ir.node import Node
 from textir.ir.rewiring import true_inputs
 from textir.lsp.expectation import attribute_names, expected_in_node, operator_names
+from textir.numbered import NameFamily
 from textir.operators.constants import TYPE_ATTRIBUTES
 from textir.passes.prefix import KINDS
 from textir.passes.set_fields import HEADER_FIELDS, MODEL
@@ -41,6 +43,8 @@ _TAKING_LAYERS = ("show", "find", "draw", "expose", "extract", "remove")
 _FUZZY = ("name", "names", "layer", "our value", "spelled value", "their input", "rule or name")
 _NAME_CHARACTERS = f"{string.ascii_letters}{string.digits}_."
 _TAKING_SHOWN = ("name", "names", "our value", "operand")
+_TAKING_FAMILIES = ("names", "dim", "frozen", "retyped")
+_ON_SEVERAL = ("show", "find", "draw", "expose", "remove", "renumber", MODEL)
 _BEFORE_EQUALS = ("our value", "their output", "key", "dim", "frozen", "retyped")
 Choices = dict[str, str]  # each with a remark
 
@@ -158,6 +162,17 @@ def _layer_choices(index: Index) -> Choices:
     return {name: layer.kind or "layer" for name, layer in index.layer_names().items()}
 
 
+def _with_families(choices: Choices, found: list[NameFamily]) -> Choices:
+    """Put each family in the place of its members."""
+    family_of = {name: family for family in found for name in family.names}
+    joined: Choices = {}
+    for name, remark in choices.items():
+        if family := family_of.get(name):
+            name, remark = family.spelling, f"{len(family.names):,}× {remark}".removesuffix("× ")
+        joined.setdefault(name, remark)
+    return joined
+
+
 def _ranked(typed: str, choices: Iterable[str], fuzzy: bool) -> list[str]:
     """Return the choices that fit: by their start, then their end, then anywhere."""
     wanted = typed.lower()
@@ -191,18 +206,34 @@ class CommandCompleter(Completer):
             choices = self._choices(kind, typed.lstrip('"'), context)
             if kind in _TAKING_SHOWN and not any(wanted.lower() in c.lower() for c in choices):
                 choices |= self._session.state.index.shown_names.starting_with(wanted)
+            takes_several = kind in _TAKING_FAMILIES or (kind == "name" and context in _ON_SEVERAL)
+            found = self._families(wanted, choices) if takes_several else []
         except (Error, OSError, RuntimeError):
             return
+        choices = _with_families(choices, found)
         for choice in _ranked(wanted, choices, kind in (*_FUZZY, "operand")):
             if kind == "operand":
                 spelled = choice if choices[choice] == "operator" else spell_path(choice)
             elif kind == "spelled value":
                 spelled = spell_name(choice)
+            elif any(choice == x.spelling and as_word(x.names[0]) == x.names[0] for x in found):
+                spelled = choice
             else:
                 spelled = choice if kind == "option" else as_word(choice)
             suffix = "=" if kind in _BEFORE_EQUALS else ""
             shown = clip(cut_start(printable(choice), 56))
             yield Completion(spelled + suffix, -len(typed), shown, clip(choices[choice], 60))
+
+    def _families(self, typed: str, choices: Choices) -> list[NameFamily]:
+        """Return the families of inputs and outputs to offer, until a member's number is typed."""
+        sides = self._session.state.outline.interface.values()
+        return [
+            family
+            for ends in sides
+            for family, _ in end_families([end for end in ends if end[0] in choices])
+            if family.names[1:]
+            and (family.spelling.startswith(typed) or not re.search("[0-9]", typed))
+        ]
 
     def _choices(self, kind: str, typed: str, context: str) -> Choices:
         match kind:

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from textir.analysis.summary import end_names
 from textir.diagnostics import Diagnostic, as_diagnostic, warning
 from textir.errors import Error, plural
 from textir.files import stage_model
@@ -14,6 +16,7 @@ from textir.grammar.writing.live_text import Excerpts
 from textir.ir.graph import Graph
 from textir.ir.transaction import uninterrupted
 from textir.ir.walk import bulk_allocation
+from textir.numbered import folded
 from textir.repl.console import Console
 from textir.repl.edit_diff import describe_step, rewording
 from textir.repl.journal import Journal
@@ -129,21 +132,25 @@ class Session:
             self._take(new, self._move(new), risky)
 
     def _take(self, new: State, difference: Difference, risky: bool) -> None:
+        both = (*difference.old.interface.values(), *new.outline.interface.values())
+        ends = {name for side in both for name, _ in side}
         if difference.text.old == difference.text.new and not rewording(self.state, new):
             self.console.say(f"{difference.old.summary(difference.old)} · no change", "dim")
         else:
             shown = describe_step(self.state, new, difference, self.console.screen)
             if risky:
-                for problem in new.problems_brought(self.state)[:5]:
-                    self.remark(warning(f"new problem: {problem.description}"))
+                problems = (problem.description for problem in new.problems_brought(self.state))
+                for problem in folded(problems, ends)[:5]:
+                    self.remark(warning(f"new problem: {problem}"))
             self._become([*self.states, new], [])
             self.console.lines(shown)
-        while self._remarks:
-            remark = self._remarks.pop(0)
-            if remark.severity == "warning":
-                self.console.warn(remark.description)
-            else:
-                self.console.say(f"note: {remark.description}")
+        remarks, self._remarks = self._remarks, []
+        for is_warning, alike in groupby(remarks, lambda remark: remark.severity == "warning"):
+            for message in folded((remark.description for remark in alike), ends):
+                if is_warning:
+                    self.console.warn(message)
+                else:
+                    self.console.say(f"note: {message}")
 
     def _become(self, states: list[State], undone: list[State]) -> None:
         with uninterrupted():
@@ -262,7 +269,8 @@ class Session:
         if form:
             options["layered"] = form == "layered"
         if not force and (problems := state.problems_beyond(self.opened)):
-            listed = "".join(f"\n  {problem}" for problem in problems[:5])
+            lines = folded(map(str, problems), end_names(state.graph))
+            listed = "".join(f"\n  {line}" for line in lines[:5])
             count = plural(len(problems), "new problem")
             raise Error(f"{target} was not written: {count} (--force saves it anyway){listed}")
 

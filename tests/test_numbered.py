@@ -19,6 +19,7 @@ CACHE = [f"past.{layer}.{part}" for layer in range(30) for part in ("key", "valu
         (CACHE[:8] + CACHE[10:], ["past.[0-3,5-29].{key,value}"]),
         ([f"past_key_{n:02}" for n in range(12)], ["past_key_[00-11]"]),
         ([f"state.{n}.{k}" for n in range(12) for k in (0, 1)], ["state.[0-11].[0-1]"]),
+        (["p.5.a.k", "p.5.a.v", "p.5.b.k", "p.5.b.v"], ["p.5.{a,b}.{k,v}"]),
         (["x1", "x2"], ["x1", "x2"]),
         (["7", "8", "9"], ["7", "8", "9"]),
         (["a.q", "a.k", "a.v"], ["a.q", "a.k", "a.v"]),

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Collection, Container, Hashable, Iterable, Iterator, Mapping
 from fnmatch import translate
 from itertools import groupby
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
+T = TypeVar("T")
 _FEWEST = 3  # two names read better as they are
 _TOKEN = re.compile(r"([A-Za-z]+|[0-9]+)")
 _RUN = r"[0-9]{1,9}(?:-[0-9]{1,9})?"
@@ -69,7 +70,7 @@ def _joined(rows: dict[_Parts, list[str]]) -> dict[_Parts, list[str]]:
             stacks.setdefault((parts[:at], parts[at + 1 :]), {})[parts[at]] = members
         rows = {}
         for (start, end), stack in stacks.items():
-            is_numbered = any(part.startswith("[") for part in (*start, *end))
+            is_numbered = any(map(str.isdigit, start)) or "[" in "".join((*start, *end))
             if len(stack) > 1 and (choice := _choice(list(stack), is_numbered)):
                 stack = {choice: [name for members in stack.values() for name in members]}
             rows |= {(*start, part, *end): members for part, members in stack.items()}
@@ -93,18 +94,20 @@ def spell_numbers(numbers: Iterable[int], digits: int = 1) -> str:
 
 
 def renaming_pattern(old: str, new: str) -> Hashable:
-    """Equal for renamings by one rule: words stay or are fixed, and numbers move by one step."""
-    before = _TOKEN.findall(old)
-    numbers = (int(token[-9:]) for token in before if token.isdigit())
-    kept = {word: place for place, word in enumerate(before)}
-    return tuple(
-        ("step", int(part[-9:]) - next(numbers, 0)) if part.isdecimal() else kept.get(part, part)
-        for part in _TOKEN.split(new)
-    )
+    """Equal for renamings by one rule: the same words change, and numbers move by the same step."""
+    before, after = ([part for part in _TOKEN.split(name) if part] for name in (old, new))
+    numbers = ([int(n[-9:]) for n in re.findall("[0-9]+", name)] for name in (old, new))
+    steps = [b - a for a, b in zip(*numbers, strict=False)]
+    before, after = (["0" if part.isdigit() else part for part in x] for x in (before, after))
+    for end in (-1, 0):
+        while before and after and before[end] == after[end]:
+            del before[end], after[end]
+    return tuple(before), tuple(after), *steps
 
 
 def glob_matcher(pattern: str) -> re.Pattern[str]:
     """Compile a glob, which may hold a family's "[26-29]" and "{key,value}"."""
+    pattern = re.sub(r"\{([0-9]+)\.\.([0-9]+)\}", r"[\1-\2,\2]", pattern)  # as in a source text
     pieces = _CHOICE.split(pattern)
     if _MARK in pattern or any(re.search(r"\[!?\]?[^\]]*$", text) for text in pieces[:-1:2]):
         return re.compile(translate(pattern))  # what looks like a choice is in a set of characters
@@ -138,6 +141,33 @@ def selected(pattern: str, names: Iterable[str]) -> list[str]:
     """Return the name itself if it is among `names`, or else all that it matches as a glob."""
     names = list(names)
     return [pattern] if pattern in names else [*filter(glob_matcher(pattern).match, names)]
+
+
+def by_member(settings: Mapping[str, T], names: Collection[str]) -> dict[str, T]:
+    """Give each member the setting of its family or glob; one of its own comes first."""
+    shared = {
+        member: setting
+        for pattern, setting in settings.items()
+        if pattern not in names
+        for member in selected(pattern, names) or [pattern]
+    }
+    return shared | {name: setting for name, setting in settings.items() if name in names}
+
+
+def folded(messages: Iterable[str], names: Container[str]) -> list[str]:
+    """Join the messages that differ only in which member of a family they quote."""
+    lines = dict(enumerate(messages))
+    alike: dict[tuple[str, str], dict[str, int]] = {}
+    for place, line in lines.items():
+        quotes = (match for match in re.finditer("(?<=')[^']+(?=')", line) if match[0] in names)
+        if name := next(quotes, None):
+            alike.setdefault((line[: name.start()], line[name.end() :]), {})[name[0]] = place
+    for around, places in alike.items():
+        for spelling, (first, *others) in families(places):
+            lines[places[first]] = spelling.join(around)
+            for other in others:
+                del lines[places[other]]
+    return list(lines.values())
 
 
 def split_names(text: str) -> list[str]:

@@ -7,7 +7,8 @@ from typing import Any
 import click
 
 import textir
-from textir.passes.freeze import find_input
+from textir.numbered import by_member
+from textir.passes.freeze import find_input, input_names
 from textir.repl.registry import SOURCE, TEXT, Word, assignments, command
 from textir.repl.script import unquoted
 from textir.repl.session import Session
@@ -29,7 +30,7 @@ def freeze(session: Session, settings: Settings, defaults: bool) -> None:
     if not (settings or defaults):
         raise click.UsageError("give INPUT=VALUE or --defaults")
     values: dict[str, Any] = {}
-    for name, text in settings:
+    for name, text in by_member(dict(settings), input_names(session.graph)).items():
         tensor = find_input(session.graph, name)
         if names_a_file(tensor, unquoted(text)):
             values[name] = read_array(SOURCE.convert(text, None, click.get_current_context()), name)

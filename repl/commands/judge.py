@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,11 +12,14 @@ import numpy as np
 
 from textir.analysis.describe import describe_tensor
 from textir.analysis.statistics import describe_weight
+from textir.analysis.summary import end_names
 from textir.equivalence import verifying
 from textir.errors import clip, printable
 from textir.ir.data import TensorData
+from textir.ir.dtypes import Array
 from textir.ir.graph import Graph
 from textir.matching.compare import compare
+from textir.numbered import families, folded
 from textir.repl.edit_diff import whole_diff
 from textir.repl.registry import SOURCE, TARGET, TEXT, command
 from textir.repl.script import as_word, unquoted
@@ -116,6 +119,19 @@ def _describe_output(name: str, value: Any) -> list[str]:
     return lines + [f"  {describe_weight(data)}"] * (value.size > 8)
 
 
+def _kind_of_output(value: Any) -> Hashable:
+    """Small outputs show their values, and a NaN must not get lost among others."""
+    if not isinstance(value, np.ndarray) or value.size <= 8 or value.dtype.kind not in "fiub":
+        return id(value)
+    return value.dtype, value.shape, bool(np.isfinite(value).all()), bool(value.any())
+
+
+def _describe_family(spelling: str, values: list[Array]) -> list[str]:
+    one, together = TensorData.from_array(values[0]), TensorData.from_array(np.stack(values))
+    title = f"{describe_tensor(one)} {clip(spelling)} ({len(values):,})"
+    return [title, f"  together {describe_weight(together)}"]
+
+
 @command("run", "Judge", "run sr=16000 --save out.npz")
 @settings_argument
 @inputs_option
@@ -129,8 +145,14 @@ def run(session: Session, save: Path | None, **options: Any) -> None:
     given = given_to(session.graph, **options)
     feed, outputs = running.run_once(session.graph, given)
     session.console.say(f"on {describe_feed(feed)}", "dim")
-    for name, value in outputs.items():
-        session.console.say("\n".join(_describe_output(name, value)))
+    for spelling, names in families(outputs, lambda name: _kind_of_output(outputs[name])):
+        values = [outputs[name] for name in names]
+        lines = (
+            _describe_family(spelling, values)
+            if names[1:]
+            else _describe_output(spelling, values[0])
+        )
+        session.console.say("\n".join(lines))
     if save:
         session.write_file(save, running.as_npz(outputs), f"saved the outputs to {save}")
 
@@ -143,4 +165,4 @@ def check(session: Session) -> None:
     lines = [
         f"{screen.paint(f'{p.severity}:', p.severity)} {printable(p.description)}" for p in problems
     ]
-    session.console.page(lines or ["no problems"])
+    session.console.page(folded(lines, end_names(session.graph)) or ["no problems"])

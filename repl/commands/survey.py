@@ -7,11 +7,12 @@ from fnmatch import fnmatchcase
 
 import click
 
-from textir.analysis.describe import describe_tensor, describe_type
+from textir.analysis.describe import describe_tensor
 from textir.analysis.layers.layer import Layer, outermost
 from textir.analysis.selection import is_glob, live_values
 from textir.analysis.sizes.demand_words import describe_demands
 from textir.analysis.sizes.input_demands import InputDemands
+from textir.analysis.summary import describe_family, end_families
 from textir.columns import wrap
 from textir.errors import Error, byte_size, clip, first_few, plural, quoted, suggestion
 from textir.ir.contents import opset_versions
@@ -24,6 +25,7 @@ from textir.ir.tensor import Tensor
 from textir.ir.value_type import ValueType, is_size
 from textir.ir.walk import all_graphs, all_nodes, with_nested
 from textir.matching.details import attribute_text
+from textir.numbered import glob_matcher
 from textir.operators.constants import stored_value
 from textir.repl.found_rows import FoundRows
 from textir.repl.registry import NAME, OPERATOR, TEXT, Word, command
@@ -44,7 +46,7 @@ def _info(state: State) -> Iterator[tuple[str, list[str]]]:
     yield "model", [" · ".join(filter(None, [graph.name, f"IR {graph.ir_version}", producer]))]
     yield "opsets", [opsets]
     for role, ends in outline.interface.items():
-        yield role, [f"{describe_type(known)} {name}" for name, known in ends]
+        yield role, [describe_family(*each) for each in end_families(ends)]
     yield "demands", first_few(_demands(graph), 8)
     entries = graph.header.metadata_props
     yield "metadata", first_few([f"{to_str(e.key)}: {clip(e.value, 100)}" for e in entries], 12)
@@ -161,11 +163,11 @@ def find(
     that a text shows. Attributes at their defaults are left out.
     """
     state, fits = session.state, _type_test(dtype, shape)
+    matches = glob_matcher(pattern or "").match
 
     def is_named(names: list[str]) -> bool:
         return pattern is None or any(
-            pattern.lower() in n.lower() or (is_glob(pattern) and fnmatchcase(n, pattern))
-            for n in names
+            pattern.lower() in n.lower() or (is_glob(pattern) and matches(n)) for n in names
         )
 
     def type_of(tensor: Tensor) -> ValueType | None:

@@ -36,6 +36,15 @@ def end_families(ends: Ends) -> list[tuple[NameFamily, ValueType | None]]:
     return [(family, types[family.names[0]]) for family in families(types, types.get)]
 
 
+def describe_family(family: NameFamily, known: ValueType | None) -> str:
+    count = f" ({len(family.names):,})" * (len(family.names) > 1)
+    return f"{describe_type(known)} {family.spelling}{count}"
+
+
+def end_names(graph: Graph) -> set[str]:
+    return {tensor.name for tensor in (*graph.inputs, *graph.outputs)}
+
+
 def signature_line(graph: Graph) -> str:
     sides = (
         ", ".join(

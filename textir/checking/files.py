@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import groupby
 from pathlib import Path
 
+from textir.analysis.summary import end_names
 from textir.checking.layered import FindMap, layered_problems
 from textir.checking.model import all_problems
 from textir.checking.places import locate
@@ -21,6 +23,7 @@ from textir.grammar.reading.builder import Builder
 from textir.ir.graph import Graph
 from textir.ir.walk import bulk_allocation
 from textir.layered.text import is_layered
+from textir.numbered import folded
 from textir.storage.binary import read_binary
 from textir.storage.external import DataFolder
 from textir.storage.reader import ExternalResolver
@@ -92,11 +95,10 @@ def check_text(path: Path, weights: Path | None = None) -> tuple[Document, list[
 def check_file(path: Path, weights: Path | None = None) -> Iterator[tuple[str, str]]:
     """Yield each problem's message and severity. A file that cannot be read at all is an Error."""
     if not is_text(path):
-        for problem in all_problems(read_binary(path)):
-            yield (
-                f"{clip(str(path), 200)}: {problem.severity}: {problem.description}",
-                problem.severity,
-            )
+        graph = read_binary(path)
+        for severity, alike in groupby(all_problems(graph), lambda problem: problem.severity):
+            for message in folded((problem.description for problem in alike), end_names(graph)):
+                yield f"{clip(str(path), 200)}: {severity}: {message}", severity
         return
     try:
         document, problems = check_text(path, weights)

@@ -19,6 +19,7 @@ from textir.ir.rewiring import true_inputs
 from textir.ir.tensor import Constant, Tensor
 from textir.ir.value_type import is_size
 from textir.matching.changes import Comparison
+from textir.numbered import families
 from textir.operators.constants import stored_value
 from textir.operators.traits import is_random
 from textir.sampling.given import Feed, Given
@@ -136,10 +137,13 @@ class ModelPair:
     def limits(self) -> Iterator[str]:
         """Say what the models may do differently though they agree, as their interfaces differ."""
         old, new, inputs, outputs = self.old, self.new, self.inputs, self.outputs
-        for ours, theirs in inputs.items():
-            if _accepts(ours) != _accepts(theirs):
-                before, after = (describe_type(tensor.value_type) for tensor in (ours, theirs))
-                yield f"{clip(ours.name)} got only what both {before} and {after} take"
+        types = {
+            ours.name: " and ".join(describe_type(tensor.value_type) for tensor in (ours, theirs))
+            for ours, theirs in inputs.items()
+            if _accepts(ours) != _accepts(theirs)
+        }
+        for spelling, names in families(types, types.get):
+            yield f"{clip(spelling)} got only what both {types[names[0]]} take"
         if lost := [tensor.name for tensor in true_inputs(old) if tensor not in inputs]:
             yield f"the new model no longer takes {listing(lost)}"
         compared = set(outputs.values())

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from textir.analysis.layers.alike import spell_names
 from textir.columns import cut_end, cut_middle, pad, width
 from textir.errors import clip, listing, plural, printable
+from textir.numbered import families
 from textir.sampling.arrays import Gap
 from textir.sampling.given import describe_feed
 
@@ -106,7 +107,11 @@ def _trials(verdict: Verdict, full: bool) -> list[str]:
     lines = []
     for feed, gaps in shown:
         if full:
-            lines += [f"  on {describe_feed(feed)}", *(f"    {gap}" for gap in gaps)]
+            said = {gap.name: gap.summary for gap in gaps}
+            lines.append(f"  on {describe_feed(feed)}")
+            lines += [
+                f"    {clip(x.spelling)}: {said[x.names[0]]}" for x in families(said, said.get)
+            ]
             continue
         worst = str(max(gaps, key=Gap.severity))
         worst += f"; the worst of {len(gaps):,} outputs" * (len(gaps) > 1)

@@ -27,6 +27,7 @@ from textir.ir.tensor import Tensor, Variable
 from textir.ir.transaction import transaction
 from textir.ir.value_type import Dim, Shape, ValueType, as_shape, is_size
 from textir.ir.walk import all_graphs, defined, nested_nodes, reads
+from textir.numbered import by_member, selected
 from textir.passes.following import follow as following
 from textir.passes.following.changes import ChangedDim, changed_dims, with_held_sizes
 from textir.passes.following.choices import Rulings
@@ -174,7 +175,7 @@ def _set_dims(
             shape = shapes.get(tensor, known.shape and labels.shape(known.shape))
             _restate(graph, tensor, known.changed(known.elem_type, shape, known.kind))
     after = gather_facts(graph)
-    for tensor in shapes.keys() & after.conflicts.keys():
+    for tensor in filter(after.conflicts.__contains__, shapes):
         computed = describe_type(after.stated(tensor))
         report(warning(f"{quoted(tensor.name)} is computed as {computed}"))
     for tensor in (tensor for node in nested_nodes(graph) for tensor in node.outputs):
@@ -212,13 +213,15 @@ def _read_settings(
     known = _names_of_dims(graph)
     shapes: dict[Tensor, Shape] = {}
     symbols: dict[str, Dim] = {}
-    for name, setting in settings.items():
+    sizes = {name: s for name, s in settings.items() if isinstance(s, Integral | int | str)}
+    lists = {name: setting for name, setting in settings.items() if name not in sizes}
+    for name, setting in (*sizes.items(), *by_member(lists, ends).items()):
         if isinstance(setting, Integral | int | str):
             if name not in known:
                 hint = suggestion(name, known) or (
                     f"; the symbols are {listing(known)}" * bool(known)
                 )
-                if name in ends:
+                if selected(name, ends):
                     hint = f"; an input or an output takes a list, as in {name[:60]}=[1,N]"
                 raise Error(f"no dim is named {quoted(name)}{hint}")
             if not isinstance(setting, str) and not 0 <= int(setting) < 2**63:

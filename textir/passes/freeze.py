@@ -20,9 +20,14 @@ from textir.ir.node import Node
 from textir.ir.rewiring import add_initializer, true_inputs
 from textir.ir.tensor import Constant, Tensor, Variable
 from textir.ir.value_type import TENSOR, ValueType, is_size
+from textir.numbered import by_member
 from textir.passes.declarations import declarations_following
 from textir.passes.passing import move_into_functions
 from textir.passes.weight import MAX_NEW_BYTES
+
+
+def input_names(graph: Graph) -> list[str]:
+    return [tensor.name for tensor in true_inputs(graph)]
 
 
 def find_input(graph: Graph, name: str) -> Tensor:
@@ -46,7 +51,8 @@ def freeze(
 
     With `defaults`, each other input that has a default is fixed at that.
     """
-    given = {find_input(graph, name): value for name, value in {**(values or {}), **more}.items()}
+    wanted = by_member({**(values or {}), **more}, input_names(graph))
+    given = {find_input(graph, name): value for name, value in wanted.items()}
     frozen = [t for t in true_inputs(graph) if t in given or (defaults and isinstance(t, Constant))]
     if defaults and not frozen:
         raise Error("no input has a default")

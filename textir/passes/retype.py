@@ -31,6 +31,7 @@ from textir.ir.tensor import Constant, Tensor, Variable
 from textir.ir.transaction import transaction
 from textir.ir.value_type import TENSOR
 from textir.ir.walk import nested
+from textir.numbered import by_member
 from textir.operators.schemas import signature
 
 
@@ -45,7 +46,7 @@ def retype(
     """Give inputs or outputs other element types, by name or dtype. The inside stays as it is."""
     ends = {tensor.name: tensor for tensor in (*graph.outputs, *true_inputs(graph))}
     with transaction():
-        for name, wanted in {**(types or {}), **more}.items():
+        for name, wanted in by_member({**(types or {}), **more}, ends).items():
             if name not in ends:
                 hint = suggestion(name, ends) or f"; they are {listing(ends)}"
                 raise Error(f"no input or output is named {quoted(name)}{hint}")

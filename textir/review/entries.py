@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Container
 from dataclasses import dataclass, field
 from enum import IntEnum
 from itertools import accumulate
 
 from textir.analysis.layers.layer import Layer
-from textir.errors import plural
+from textir.errors import clip, plural
 from textir.ir.tensor import Tensor
 from textir.matching.changes import Change
+from textir.numbered import families
 from textir.review.places import spell
 
 _FEW_PLACES = 4
@@ -55,11 +57,13 @@ def fitting(texts: list[str], room: int) -> int:
     return max(sum(end - len(", ") <= room for end in ends), 1)
 
 
-def spell_places(layers: list[Layer], others: list[str]) -> str:
-    """Name some layers, and then a few of the places that lie in none."""
-    others = list(dict.fromkeys(others))
-    room = _FEW_PLACES if len(", ".join(others[:_FEW_PLACES])) <= 60 else 1
-    return ", ".join(filter(None, (spell(layers), some_of(others, room))))
+def spell_places(layers: list[Layer], others: list[str], ends: Container[str] = ()) -> str:
+    """Name some layers, and then a few of the places that lie in none. `ends` form families."""
+    found = families(others, lambda name: name in ends or name)
+    texts = [clip(family.spelling, 80) for family in found[:_FEW_PLACES]]
+    texts = texts if len(", ".join(texts)) <= 60 else texts[:1]
+    more = sum(len(family.names) for family in found[len(texts) :])
+    return ", ".join(filter(None, (spell(layers), *texts))) + f" and {more:,} more" * bool(more)
 
 
 def shortened(entries: list[Entry], room: int) -> tuple[list[Entry], list[str]]:

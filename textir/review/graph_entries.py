@@ -11,6 +11,7 @@ from textir.analysis.layers.alike import only_stores, stored_source
 from textir.analysis.layers.layer import Layer, outermost
 from textir.analysis.layers.tree import Layers
 from textir.analysis.numbering import attribute_key
+from textir.analysis.summary import end_names
 from textir.errors import clip, plural
 from textir.ir.node import Node
 from textir.ir.tensor import Tensor
@@ -56,6 +57,7 @@ class GraphEntries:
     def __init__(self, result: Comparison, places: Places, grouping: ChangeGroups) -> None:
         self._result, self._places, self._grouping = result, places, grouping
         self._risks = Risks(result, places)
+        self._ends = end_names(result.old) | end_names(result.new)
 
     def of(self, groups: list[list[Change]], has_bulk: bool) -> list[Entry]:
         """`has_bulk` says that something else than these has changed throughout."""
@@ -166,7 +168,7 @@ class GraphEntries:
         group, layers = entry.changes, entry.layers
         unplaced = [] if entry.is_whole_layers else group
         lone = [label_of(change) for change in unplaced if not self._places.of_change(change)]
-        entry.place = spell_places(layers, lone)
+        entry.place = spell_places(layers, lone, self._ends)
         is_one_each = not lone and len(set(layers)) == len(group) and len({*map(stem, layers)}) == 1
         if len(group) > 1 and not (is_one_each or entry.is_whole_layers):
             entry.text = f"{len(group):,}× {entry.text}"

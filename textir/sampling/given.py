@@ -22,6 +22,7 @@ from textir.ir.proto import TypeProto
 from textir.ir.rewiring import true_inputs
 from textir.ir.tensor import Constant, Tensor
 from textir.ir.value_type import TENSOR, ValueType
+from textir.numbered import by_member, families
 from textir.sampling import array_files
 
 #: Each input's array; for a sequence, a list of arrays.
@@ -64,24 +65,21 @@ Inputs = Mapping[str, Any] | str | os.PathLike[str] | Given | None
 
 
 def describe_feed(feed: Feed) -> str:
-    def describe(name: str, value: Any) -> str:
+    def describe(value: Any) -> str:
         if not isinstance(value, np.ndarray):
-            return f"{name}=none" if value is None else f"{name}[a sequence of {len(value)}]"
+            return "=none" if value is None else f"[a sequence of {len(value)}]"
         shape = f"[{','.join(map(str, value.shape))}]"
         if value.size != 1:
-            return name + shape
+            return shape
         item = value.item()
         shown = f"{item:.7g}" if isinstance(item, float) else clip(repr(item), 30)
-        return f"{name}{shape if value.ndim else ''}={shown}"
+        return f"{shape if value.ndim else ''}={shown}"
 
-    # A cache is dozens of inputs that are alike. The first of them stands for the rest.
-    shown: dict[Any, str] = {}
-    for name, value in feed.items():
-        is_alike = len(feed) > _MAX_DESCRIBED and getattr(value, "ndim", 0) > 2
-        shown.setdefault(value.shape if is_alike else name, describe(clip(name, 40), value))
-    texts = list(shown.values())[:_MAX_DESCRIBED]
-    more = f" and {len(feed) - len(texts):,} more" * (len(feed) > len(texts))
-    return ", ".join(texts) + more or "no inputs"
+    told = {name: describe(value) for name, value in feed.items()}
+    found = families(told, told.get)
+    texts = [clip(spelling, 60) + told[names[0]] for spelling, names in found[:_MAX_DESCRIBED]]
+    more = sum(len(names) for _, names in found[_MAX_DESCRIBED:])
+    return ", ".join(texts) + f" and {more:,} more" * bool(more) or "no inputs"
 
 
 def as_given(graph: Graph, settings: Inputs, shapes: Shapes | None = None) -> Given:
@@ -100,14 +98,15 @@ def as_given(graph: Graph, settings: Inputs, shapes: Shapes | None = None) -> Gi
             if not isinstance(name, str):
                 raise Error(f"{what} are given by their names, not by a {type(name).__name__}")
     given, inputs = Given(), _inputs(graph)
-    for name, value in (settings or {}).items():
+    settings = by_member(settings or {}, inputs | dict.fromkeys(_dims(graph)))
+    for name, value in settings.items():
         if name not in inputs:
             given.sizes[name] = _size_of_dim(graph, name, str(value))
-    for name, shape in (shapes or {}).items():
+    for name, shape in by_member(shapes or {}, inputs).items():
         if name not in inputs:
             raise Error(f"{quoted(name)} is no input{_hint(name, inputs)}")
         given.shapes[name] = _checked_shape(inputs[name], shape, given.sizes)
-    for name, value in (settings or {}).items():
+    for name, value in settings.items():
         if name in inputs:
             _take(given, inputs[name], value)
     return given
@@ -125,12 +124,14 @@ def read_given(
     `locate` finds the file of a setting such as `x=x.npy`.
     """
     inputs, values = _inputs(graph), _read_file(graph, path) if path else {}
+    texts = {}
     for setting in settings:
         if "=" not in setting:
             raise Error(f"expected NAME=VALUE, not {quoted(setting)}")
         fitting = [name for name in inputs if setting.startswith(f"{name}=")]
         name = max(fitting, key=len, default=setting.partition("=")[0])  # it may hold a "="
-        text = setting[len(name) + 1 :]
+        texts[name] = setting[len(name) + 1 :]
+    for name, text in by_member(texts, inputs | dict.fromkeys(_dims(graph))).items():
         if name not in inputs:
             values[name] = text
         elif names_a_file(inputs[name], text):
