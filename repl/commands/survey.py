@@ -9,6 +9,7 @@ import click
 
 from textir.analysis.describe import describe_tensor
 from textir.analysis.layers.layer import Layer, outermost
+from textir.analysis.quantization.counts import parameter_count
 from textir.analysis.selection import is_glob, live_values
 from textir.analysis.sizes.demand_words import describe_demands
 from textir.analysis.sizes.input_demands import InputDemands
@@ -57,7 +58,7 @@ def _info(state: State) -> Iterator[tuple[str, list[str]]]:
     yield "nodes", [f"{outline.operators.total():,}", counts]
     values = (tensor for scope in all_graphs(graph) for tensor in live_values(scope))
     weights = {tensor: data for tensor in values if (data := stored_value(tensor))}
-    parameters = plural(sum(max(data.count, 0) for data in weights.values()), "parameter")
+    parameters = plural(parameter_count(weights), "parameter")
     largest = sorted(weights.items(), key=lambda pair: -pair[1].nbytes)[:5]
     total = f"{parameters} in {plural(len(weights), 'tensor')}, {byte_size(outline.weight_bytes)}"
     rows = [f"{byte_size(data.nbytes):>7}  {describe_tensor(data)} {t.name}" for t, data in largest]

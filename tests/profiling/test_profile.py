@@ -58,6 +58,63 @@ def test_counts(inputs, node, macs, others, run):
     assert not any("leave out" in note for note in found.notes)
 
 
+def flops(inputs, node, stored="", opset=21, run=False):
+    header = f'<ir_version: 10, opset_import: ["" : {opset}, "com.microsoft" : 1]>'
+    text = f"{header} g ({inputs}) => (float[] y) {f'<{stored}>' * bool(stored)} {{ {node} }}"
+    found = textir.profile(model(text), run=run)
+    assert not any("leave out" in note for note in found.notes)
+    assert (found.total.seconds is not None) == run
+    return found.total.macs, found.total.flops
+
+
+def zeros(kind, name, *dims):
+    return f"{kind}{list(dims)} {name} = {{{', '.join('0' * int(np.prod(dims)))}}}"
+
+
+SIGNAL, HEADS = "float[1,1024,1,1] x", "num_heads = 4"
+GROUPED = f"y, pk, pv = com.microsoft.GroupQueryAttention <{HEADS}, kv_num_heads = 2>"
+CACHE = "float[1,2,5,8] k0, float[1,2,5,8] v0"
+LENGTHS = "int32[1] last = {7}, int32 total = {8}"
+ATTENDED = "float[1,3,32] q, float[1,8,32] k, float[1,8,32] v"
+#: Each is counted as the plain nodes beside it are.
+ALIKE = {
+    "DFT, axis as input": ((SIGNAL, 'y = DFT (x, "", a)', "int64 a = {1}"), (SIGNAL, "y = DFT <axis = 1> (x)", "", 17)),
+    "DFT, default axis": (("float[1,1024,2,1] x", "y = DFT (x)", "", 17), ("float[1,2,1024,1] x", "y = DFT (x)")),
+    "DFT, padded": (("float[1,100,1] x", "y = DFT (x, n)", "int64 n = {256}"), ("float[1,256,1] x", "y = DFT (x)")),
+    "DFT, padded and one-sided": (("float[1,100,1] x", "y = DFT <onesided = 1> (x, n)", "int64 n = {256}"), ("float[1,256,1] x", "y = DFT <onesided = 1> (x)")),
+    "STFT": (("float[1,1024,1] x", 'y = STFT <onesided = 1> (x, s, "", n)', "int64 s = {128}, int64 n = {256}"), ("float[7,256,1] x", "y = DFT <onesided = 1> (x)")),
+    "STFT, window": (("float[1,1024,1] x, float[256] w", "y = STFT <onesided = 0> (x, s, w)", "int64 s = {128}"), ("float[7,256,1] x", "y = DFT (x)")),
+    "FusedMatMul": (("float[64,2,3] a, float[2,64,5] b", "y = com.microsoft.FusedMatMul <transA = 1, transBatchA = 1> (a, b)"), ("float[2,3,64] a, float[2,64,5] b", "y = MatMul (a, b)")),
+    "FusedMatMul, batch alone": (("float[3,2,64] a, float[2,64,5] b", "y = com.microsoft.FusedMatMul <transBatchA = 1> (a, b)"), ("float[2,3,64] a, float[2,64,5] b", "y = MatMul (a, b)")),
+    "QGemm": (("uint8[3,2] a, uint8[3,7] b, int32[7] c", "y = com.microsoft.QGemm <transA = 1> (a, s, z, b, s, z, c)", "float s = {1}, uint8 z = {0}"), ("float[2,3] a, float[3,7] b, float[7] c", "y = Gemm (a, b, c)")),
+    "DynamicQuantizeLSTM": (("float[5,2,3] a", 'y = com.microsoft.DynamicQuantizeLSTM <hidden_size = 4> (a, b, c, "", "", "", "", "", s, z, s, z)', f"{zeros('int8', 'b', 1, 3, 16)}, {zeros('int8', 'c', 1, 4, 16)}, float[1] s = {{1}}, int8[1] z = {{0}}"), ("float[5,2,3] a, float[1,16,3] b, float[1,16,4] c", "y = LSTM <hidden_size = 4> (a, b, c)")),
+    "GroupQueryAttention": ((f"float[1,3,32] q, float[1,3,16] k, float[1,3,16] v, {CACHE}", f"{GROUPED} (q, k, v, k0, v0, last, total)", LENGTHS), None),
+    "GroupQueryAttention, packed": ((f"float[1,3,64] q, {CACHE}", f'{GROUPED} (q, "", "", k0, v0, last, total)', LENGTHS), None),
+    "MultiHeadAttention": ((ATTENDED, f"y = com.microsoft.MultiHeadAttention <{HEADS}> (q, k, v)"), None),
+    "MultiHeadAttention, by head": (("float[1,3,32] q, float[1,4,8,8] k", f"y = com.microsoft.MultiHeadAttention <{HEADS}> (q, k, k)"), None),
+    "MultiHeadAttention, past": (("float[1,3,32] q, float[1,4,5,8] p", f'y, pk, pv = com.microsoft.MultiHeadAttention <{HEADS}> (q, q, q, "", "", "", p, p)'), None),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("name", ALIKE)
+@pytest.mark.parametrize("run", [False, True])
+def test_an_operator_counts_as_its_plain_equivalent(name, run):
+    ours, plain = ALIKE[name]
+    scores = 4 * 3 * 8  # three queries and eight keys, in four heads of eight
+    assert flops(*ours, run=run) == (flops(*plain) if plain else (scores * 16, scores * (32 + 6)))
+
+
+def test_a_fast_fourier_transform():
+    assert flops(SIGNAL, "y = DFT <axis = 1> (x)", opset=17) == (0, 5 * 1024 * 10)
+
+
+@pytest.mark.parametrize("run", [False, True])
+def test_attention_that_makes_its_own_queries(run):
+    node = f"y = com.microsoft.Attention <{HEADS}> (x, w, b)"
+    macs, _ = flops("float[1,3,32] x, float[32,96] w, float[96] b", node, run=run)
+    assert macs == 3 * 32 * 96 + 2 * 3 * 3 * 32
+
+
 def stack(blocks=3):
     nodes = "".join(
         f"""["/block.{i}/up/MatMul"] a{i} = MatMul (x{i}, w{i})

@@ -12,7 +12,8 @@ import textir
 from tests.analysis.test_quantization import graph_of, node
 from tests.review.bulk import listed, quantised, report
 from tests.review.test_weights import accounts, weight
-from tests.support import needs, run
+from tests.support import cli, needs, run
+from textir.analysis.quantization.counts import parameter_count
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 CHANCE = np.random.default_rng(0)
@@ -115,7 +116,12 @@ QUANTIZERS = {
     "fp4": (lambda: bitsandbytes(0), 3),
     "nf4": (lambda: bitsandbytes(1), 3),
 }
-CURRENT = {"2 bits", "8 bits", "k-quant", "RTN", "HQQ"}
+CURRENT = {"QDQ int4", "2 bits", "8 bits", "k-quant", "RTN", "HQQ"}
+
+
+def parameters(graph):
+    learned = (each for each in graph.initializers if each.dtype != np.int64)
+    return parameter_count({each: each.data for each in learned})
 
 
 def statuses(old, new):
@@ -135,6 +141,7 @@ def test_a_quantiser_s_work_in_both_directions(name):
     old, new = network(), make()
     assert statuses(old, new) == {"quantised": count}
     assert statuses(new, old) == {"dequantised": count}
+    assert parameters(new) == sum(values.size for values in STORED.values())
     weight(old, "square").values = STORED["square"].T.copy()
     assert statuses(old, new) == {"quantised": count - 1, "changed": 1}
     assert statuses(new, old) == {"dequantised": count - 1, "changed": 1}
@@ -262,6 +269,16 @@ def test_weights_that_were_joined_and_then_quantised():
     turned = packed(np.hstack([EVEN.T, PARTS["k"], PARTS["v"]]))
     assert statuses(separate(), turned) == {"changed": 1}
     assert statuses(turned, separate()) == {"changed": 1, "dequantised": 2}
+
+
+def test_parameters_are_values_wherever_they_are_shown():
+    graph = packed(EVEN, ORDER, g=ORDER, z=np.full(32, 0x88, np.uint8))
+    graph.nodes[0].name = "/block/product"
+    graph.nodes.append(textir.Node("Relu", "/end/Relu", {}, graph.outputs, [textir.Variable("r")]))
+    graph.outputs = graph.nodes[1].outputs
+    textir.save(graph, "m.onnx")
+    assert "2,048 parameters" in cli("m.onnx", stdin="info").out  # x is stored too
+    assert textir.layers(graph)["block"].parameters == 2048
 
 
 def test_a_weight_that_was_split():

@@ -11,6 +11,7 @@ from textir.analysis.layers.alike import spell_names
 from textir.analysis.layers.ends import Ends, weights_of
 from textir.analysis.layers.layer import Layer
 from textir.analysis.layers.rows import LayerRows, Row
+from textir.analysis.quantization.counts import parameter_count
 from textir.analysis.selection import Index
 from textir.columns import cut_end, cut_middle, pad, width
 from textir.drawing.boxes import count_range
@@ -114,7 +115,7 @@ class LayerTable:
 def parameters(*layers: Layer) -> int:
     """Count the weights that layers without calls read, each once."""
     nodes = (node for layer in layers for node in layer.nodes())
-    return sum(data.count for data in weights_of(nodes).values())
+    return parameter_count(weights_of(nodes))
 
 
 def _common_type(types: list[ValueType | None]) -> str:

@@ -12,6 +12,7 @@ from textir.analysis.layers.alike import spell_names
 from textir.analysis.layers.ends import weights_of
 from textir.analysis.layers.layer import Instance, spell_layers
 from textir.analysis.layers.paths import source_line
+from textir.analysis.quantization.counts import parameter_count
 from textir.drawing.boxes import Box, Cluster, count_range, node_box, short_name
 from textir.drawing.families import family
 from textir.drawing.groups import Grouper, NodeGroup, joined, regions
@@ -261,10 +262,11 @@ class _Sizes:
 
     def __init__(self, nodes: list[Node]) -> None:
         self._weights = {node: found for node in nodes if (found := weights_of([node]))}
+        self._counts = {t: parameter_count({t: data}) for t, data in weights_of(nodes).items()}
 
     def parameters(self, nodes: list[Node]) -> int:
         read = (self._weights[node] for node in nodes if node in self._weights)
-        return sum({t: data.count for found in read for t, data in found.items()}.values())
+        return sum(self._counts[tensor] for tensor in {t for found in read for t in found})
 
     def line(self, piece: NodeGroup) -> str:
         counts = count_range([self.parameters(unit.nodes) for unit in piece.copies])

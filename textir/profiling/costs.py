@@ -65,7 +65,7 @@ class _Counter:
     """Adds up the costs of a flat model's nodes as they run."""
 
     def __init__(self, flat: Graph) -> None:
-        self._flat = flat
+        self._flat, self._opset = flat, opset_versions(flat).get("", 0)
         self._sizes: dict[Tensor, _Sized] = {}
         self._types: dict[Tensor, int] = {}
         self.costs: dict[Node, Cost] = {}
@@ -91,7 +91,9 @@ class _Counter:
     def count(self, node: Node) -> None:
         cost = self.costs[node]
         inputs, outputs = ([*map(self._sizes.get, side)] for side in (node.inputs, node.outputs))
-        found = arithmetic(node, [s and s[1] for s in inputs], [s and s[1] for s in outputs])
+        found = arithmetic(
+            node, [s and s[1] for s in inputs], [s and s[1] for s in outputs], self._opset
+        )
         cost.runs += 1
         if isinstance(found, str):
             cost.gap = found

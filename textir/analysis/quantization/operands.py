@@ -12,6 +12,7 @@ from textir.operators.traits import QUANTIZED, Role, qualified_op, role
 
 DEQUANTIZERS = ("DequantizeLinear", "com.microsoft.DequantizeLinear")
 _READERS = QUANTIZED | set(DEQUANTIZERS)
+_SCALED_LATER = ("MatMulInteger", "ConvInteger")
 #: The slots of a scale and a zero point, where they do not directly follow their operand.
 _APART = {
     "MatMulIntegerToFloat": {0: (2, 4), 1: (3, 5)},
@@ -38,7 +39,7 @@ def scaling(node: Node, slot: int) -> Scaling | None:
     """Return how a node scales an operand, stored or not; None if it takes it as it is."""
     if qualified_op(node) not in _READERS or node.input(slot) is None:
         return None
-    if node.op in ("MatMulInteger", "ConvInteger"):
+    if node.op in _SCALED_LATER:
         return Scaling(_later_scale(node, slot), node.input(slot + 2)) if slot < 2 else None
     if (node.op, slot) in BIASES:
         return Scaling(node.input(4), factor=node.input(1))
@@ -85,3 +86,17 @@ def _later_scale(node: Node, slot: int) -> Tensor | None:
             return sorted(own, key=_is_row)[slot]
         last = mul
     return None
+
+
+def _before(node: Node, *ops: str) -> Iterator[Node]:
+    makers = (tensor.producer for tensor in node.inputs)
+    return (maker for maker in makers if maker and maker.standard_op in ops)
+
+
+def is_later_scale(tensor: Tensor, mul: Node) -> bool:
+    """Whether a Mul takes the tensor as the scale of an integer product's operand."""
+    muls = (mul, *_after(mul, "Mul"), *_before(mul, "Mul"))
+    casts = [cast for each in muls for cast in _before(each, "Cast")]
+    sums = [add for cast in casts for add in _before(cast, "Add")]
+    products = (node for each in (*casts, *sums) for node in _before(each, *_SCALED_LATER))
+    return any(_later_scale(node, slot) is tensor for node in products for slot in (0, 1))

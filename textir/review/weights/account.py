@@ -113,7 +113,7 @@ def _fit(expected: Expected, new: Weight, ways: dict[Arrangement, float]) -> Fit
 
 def measured(old: Weight, new: Weight, delta: Delta | None = None) -> Account:
     """`delta` is that of their stored values, if it is known."""
-    if old.is_raw != new.is_raw and not _are_equal(old, new):
+    if are_unlike(old, new) and not _are_equal(old, new):
         return Account("unread", old, new, error=math.inf)
     if old.count != new.count:
         return Account("resized", old, new, error=math.inf)
@@ -132,6 +132,11 @@ def measured(old: Weight, new: Weight, delta: Delta | None = None) -> Account:
         return _by_values(old, new, delta)
     except MISFITS:
         return unknown
+
+
+def are_unlike(old: Weight, new: Weight) -> bool:
+    """Whether one has real numbers, and the other integers whose scale is not known."""
+    return (old.is_raw and new.is_real) or (new.is_raw and old.is_real)
 
 
 def _are_equal(old: Weight, new: Weight) -> bool:

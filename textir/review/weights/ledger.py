@@ -212,8 +212,8 @@ class Ledger:
         if self._is_scale(new):
             return Account("scale", None, new)
         near, best = replaced.candidates(new) if replaced else [], None
-        for tried in (self._measured(weight, new) for weight in near):
-            if tried.status != "changed":
+        for tried in (self._measured(w, new) for w in near if w.tensor not in self._scales):
+            if tried.status not in ("changed", "unread"):
                 return tried
             best = tried if best is None or tried.error < best.error else best
         if new.count > SMALL:
@@ -316,7 +316,7 @@ class Ledger:
 
     def _is_credible(self, guess: Account) -> bool:
         """Mere nearness counts only for an old weight that is not known to live on elsewhere."""
-        if guess.status != "changed":
+        if guess.status not in ("changed", "unread"):
             return True
         return guess.error < RELATED and guess.old not in self._living
 

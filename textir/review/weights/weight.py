@@ -28,7 +28,7 @@ from textir.ir.tensor import Tensor
 from textir.review.weights.uses import Use, uses_by, uses_of
 
 #: What reading a weight can raise, if its scale or its neighbours do not fit it.
-MISFITS = (Error, ValueError, IndexError, TypeError)
+MISFITS = (Error, ValueError, LookupError, TypeError)
 _BLOCK, _SAMPLE = 1 << 17, 4096
 
 
@@ -89,6 +89,11 @@ class Weight:
     @cached_property
     def is_scaled(self) -> bool:
         return any(scalings_of(self.tensor))
+
+    @property
+    def is_real(self) -> bool:
+        element = ELEMENT_TYPES.get(self.data.elem_type)
+        return bool(self.readings or (element and element.is_float and not self.is_scaled))
 
     @property
     def is_raw(self) -> bool:

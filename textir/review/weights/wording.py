@@ -14,6 +14,7 @@ import numpy as np
 from textir.analysis.describe import describe_tensor
 from textir.analysis.keyed import grouped
 from textir.analysis.layers.layer import Layer
+from textir.analysis.quantization.counts import parameter_count
 from textir.errors import clip, plural, short_count
 from textir.ir.tensor import Tensor
 from textir.matching.changes import NAME, Change
@@ -22,7 +23,7 @@ from textir.matching.weight_roles import SMALL
 from textir.review.entries import Entry, Rank, some_of
 from textir.review.places import Places, around, spell, stack_member, stem
 from textir.review.risk import Risk
-from textir.review.weights.account import EXACT, Account
+from textir.review.weights.account import EXACT, Account, are_unlike
 from textir.review.weights.ledger import Ledger
 
 #: Up to this many changed weights are listed one by one.
@@ -152,10 +153,12 @@ class WeightWords:
             if full or len(accounts) <= 2:
                 yield from (self._entry(sign, [a], self.words(a), Rank.SINGLE) for a in accounts)
             else:
-                size = short_count(sum(account.weight.count for account in accounts))
+                size = short_count(
+                    parameter_count({a.weight.tensor: a.weight.data for a in accounts})
+                )
                 text = f"{len(accounts):,} {status} weights, {size} parameters"
                 yield self._entry(sign, accounts, text, Rank.REPEATED)
-        raw = [a for a in self._with("unread") if a.old and a.new and a.old.is_raw != a.new.is_raw]
+        raw = [a for a in self._with("unread") if a.old and a.new and are_unlike(a.old, a.new)]
         for account in raw if full or len(raw) <= _FEW else ():
             yield self._entry("~", [account], self.words(account), Rank.SINGLE)
         converted, coarse = self._with(*_LOSSY, "rounded"), self._coarse()
@@ -213,7 +216,7 @@ class WeightWords:
                 ]
             else:
                 parts.append("differs, and its values cannot be compared")
-        elif account.status == "unread" and old and new and old.is_raw != new.is_raw:
+        elif account.status == "unread" and old and new and are_unlike(old, new):
             parts.append("not compared, since no stored scale says what its integers stand for")
         elif account.status == "dropped":
             twin = account.equal_to
