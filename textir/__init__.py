@@ -33,6 +33,7 @@ _HOMES = {
     "Drawing": "api.drawing",
     "Error": "errors",
     "Function": "ir.function",
+    "Gain": "equivalence.gains",
     "Graph": "ir.graph",
     "GraphPattern": "graphsurgeon.graph_pattern",
     "Layer": "api.layering",
@@ -43,6 +44,7 @@ _HOMES = {
     "Piece": "api.comparing",
     "Profile": "profiling.result",
     "ProfileRow": "profiling.result",
+    "Ranking": "equivalence.gains",
     "SynchronizedList": "ir.links",
     "Tensor": "ir.tensor",
     "Variable": "ir.tensor",
@@ -50,6 +52,7 @@ _HOMES = {
     "add_input": "passes.add_input",
     "check": "api.judging",
     "cleanup": "passes.cleanup",
+    "dequantize": "passes.dequantize",
     "diff": "api.comparing",
     "dims": "passes.dims",
     "draw": "api.drawing",
@@ -111,6 +114,8 @@ if TYPE_CHECKING:
     from textir.api.layering import layers as layers
     from textir.checking.why import why as why
     from textir.diagnostics import Diagnostic as Diagnostic
+    from textir.equivalence.gains import Gain as Gain
+    from textir.equivalence.gains import Ranking as Ranking
     from textir.errors import Error as Error
     from textir.errors import OnnxGraphSurgeonException as OnnxGraphSurgeonException
     from textir.files import load as load
@@ -129,6 +134,7 @@ if TYPE_CHECKING:
     from textir.layered.outline import outline as outline
     from textir.passes.add_input import add_input as add_input
     from textir.passes.cleanup import cleanup as cleanup
+    from textir.passes.dequantize import dequantize as dequantize
     from textir.passes.dims import dims as dims
     from textir.passes.expand_outputs import expand_outputs as expand_outputs
     from textir.passes.expose import expose as expose

@@ -87,7 +87,7 @@ def diff(
 @shape_option
 @click.option("--rtol", type=float, metavar="R", help="The relative tolerance.")
 @click.option("--atol", type=float, metavar="A", help="The absolute tolerance.")
-@click.option("--full", is_flag=True, help="List every trial and every piece.")
+@click.option("--full", is_flag=True, help="List every trial and piece; rank quantised layers.")
 def verify(
     session: Session, file: Path | None, settings: tuple[str, ...], full: bool, **options: Any
 ) -> None:
@@ -100,7 +100,7 @@ def verify(
         file, settings = None, (str(file), *settings)
     baseline = _baseline(session, file)
     given = given_to(baseline, settings, **options)
-    verdict = verifying.verify(compare(baseline, session.graph), given, tolerance)
+    verdict = verifying.verify(compare(baseline, session.graph), given, tolerance, ranked=full)
     session.found_problems |= not verdict
     session.unverified |= not verdict
     for line in verdict.lines(full):

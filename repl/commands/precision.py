@@ -1,4 +1,4 @@
-"""The command that changes a model's float type."""
+"""The commands that change the types in which a model computes."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import click
 import textir
 from textir.errors import Error, quoted
 from textir.repl.commands.judge import given_to, inputs_option, settings_argument
-from textir.repl.registry import NAME, TEXT, command
+from textir.repl.registry import NAME, SOURCE, TEXT, command
 from textir.repl.session import Session
 from textir.repl.shared_options import shape_option
 
@@ -52,4 +52,22 @@ def precision(
     options |= {"keep": [*keep, *more], "inputs": given, "run": not no_run}
     session.edit(
         lambda graph: textir.precision(graph, report=session.remark, **options), risky=True
+    )
+
+
+@command("dequantize", "Deploy", "dequantize layer4.0 fc --from float.onnx")
+@click.argument("names", type=NAME, nargs=-1, metavar="[NAME]...")
+@click.option(
+    "--from", "file", type=SOURCE, metavar="FLOAT_MODEL", help="Take the original weights from it."
+)
+def dequantize(session: Session, names: tuple[str, ...], file: Path | None) -> None:
+    """Return quantised layers, nodes or operators to float, or else the whole model.
+
+    A Relu or a Clip that a quantised range stood for is put back. `verify FLOAT_MODEL --full` ranks
+    the layers by what this would gain.
+    """
+    original = session.read(file) if file else None
+    session.edit(
+        lambda graph: textir.dequantize(graph, *names, original=original, report=session.remark),
+        risky=True,
     )

@@ -211,6 +211,7 @@ ROWS = {
     "precision": Row(
         "precision float16 --keep-io --no-run --keep layers.1.mlp", also=keeps_mlp_1, atol=0.02
     ),
+    "dequantize": Row("dequantize layers.1.mlp", says=["nothing is quantised in 'layers.1.mlp'"]),
     "dims": Row(
         "dims N=3", also=lambda m, _: m.graph.output[0].type.tensor_type.shape.dim[0].dim_value == 3
     ),

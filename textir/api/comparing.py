@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from textir.api.models import Model, as_graph, is_path, snapshot
 from textir.equivalence import verdict, verifying
+from textir.equivalence.gains import Ranking
 from textir.errors import printable
 from textir.files import load_for_comparing
 from textir.grammar.display.terminal import Screen
@@ -54,6 +55,8 @@ class Verdict:
     #: Worst first.
     pieces: list[Piece]
     _lines: list[str] = field(compare=False)
+    #: With `full`, for a float model and its quantised form: what each layer costs at the outputs.
+    ranking: Ranking | None = None
 
     def __bool__(self) -> bool:
         return self.outcome == "agree"
@@ -62,9 +65,9 @@ class Verdict:
         return "\n".join(self._lines)
 
 
-def _public(found: verdict.Verdict) -> Verdict:
+def _public(found: verdict.Verdict, full: bool) -> Verdict:
     pieces = [Piece(p.layer, p.where, p.error, p.agrees) for p in found.pieces]
-    return Verdict(found.outcome, pieces, list(map(printable, found.lines())))
+    return Verdict(found.outcome, pieces, list(map(printable, found.lines(full))), found.ranking)
 
 
 class Diff:
@@ -83,7 +86,9 @@ class Diff:
             if c["class"] != "cosmetic"
         ]
         #: None unless the models were run.
-        self.verdict: Verdict | None = None if report.verdict is None else _public(report.verdict)
+        self.verdict: Verdict | None = (
+            None if report.verdict is None else _public(report.verdict, report.full)
+        )
 
     def json(self) -> dict[str, Any]:
         """Return what `textir diff --format json` prints."""
@@ -121,13 +126,17 @@ def diff(
     shapes: Shapes | None = None,
     rtol: float | None = None,
     atol: float | None = None,
+    full: bool = False,
 ) -> Diff:
-    """Return what changed from `a` to `b`. Any further argument also runs both."""
+    """Return what changed from `a` to `b`. Any further argument but `full` also runs both."""
     tolerance = Tolerance(rtol, atol)
     old, result = _compared(snapshot(a), snapshot(b))
     is_run = run or inputs is not None or shapes is not None or not tolerance.is_default
-    found = verifying.verify(result, as_given(old, inputs, shapes), tolerance) if is_run else None
-    return Diff(Report(result, f"{a} → {b}" if is_path(a) and is_path(b) else "", verdict=found))
+    found = (
+        verifying.verify(result, as_given(old, inputs, shapes), tolerance, full) if is_run else None
+    )
+    title = f"{a} → {b}" if is_path(a) and is_path(b) else ""
+    return Diff(Report(result, title, full, verdict=found))
 
 
 def verify(
@@ -138,12 +147,13 @@ def verify(
     shapes: Shapes | None = None,
     rtol: float | None = None,
     atol: float | None = None,
+    full: bool = False,
 ) -> Verdict:
     """Run both models, and say whether they compute the same.
 
     `inputs` gives arrays, numbers or the sizes of dims, by `a`'s names, or is a file of them. The
-    rest is made up, in `shapes` where that names an input.
+    rest is made up, in `shapes` where that names an input. `full` is the command's `--full`.
     """
     tolerance = Tolerance(rtol, atol)
     old, result = _compared(a, b)
-    return _public(verifying.verify(result, as_given(old, inputs, shapes), tolerance))
+    return _public(verifying.verify(result, as_given(old, inputs, shapes), tolerance, full), full)

@@ -27,7 +27,9 @@ _REPORT_OPTIONS = (
         help="How to report.",
     ),
     click.option("--names", is_flag=True, help="List what was renamed."),
-    click.option("--full", is_flag=True, help="Leave nothing out of the list or the text."),
+    click.option(
+        "--full", is_flag=True, help="Leave nothing out; in a run, rank quantised layers."
+    ),
     form_option,
     click.option(
         "--fail-on",

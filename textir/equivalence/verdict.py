@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from textir.equivalence.gains import Ranking
 from textir.equivalence.wording import verdict_lines
 from textir.sampling.arrays import Gap
 from textir.sampling.given import Feed
@@ -75,6 +76,8 @@ class Verdict:
     is_lossy: bool = False
     #: The masks that the difference needs, each with what is odd in it.
     odd_masks: dict[str, str] = field(default_factory=dict)
+    #: What returning each layer to float would gain, if that was asked for.
+    ranking: Ranking | None = None
 
     @property
     def outcome(self) -> Literal["agree", "differ", "no verdict"]:
@@ -111,4 +114,5 @@ class Verdict:
             "pieces": [piece.json() for piece in self.pieces],
             "unchecked": self.unchecked,
             "first_divergence": self.first_divergence and asdict(self.first_divergence),
+            "ranking": self.ranking and self.ranking.json(),
         }

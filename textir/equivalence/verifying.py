@@ -11,6 +11,7 @@ from textir.equivalence.evidence import Evidence
 from textir.equivalence.ordinary import OrdinaryFeeds
 from textir.equivalence.pairs import ModelPair
 from textir.equivalence.pieces import Findings, PieceJudge
+from textir.equivalence.ranking import can_rank, rank_layers
 from textir.equivalence.search import TrialSearch
 from textir.equivalence.tables import changed_rows
 from textir.equivalence.trials import NewModelFails, TrialLog
@@ -34,9 +35,22 @@ _PROBED_BYTES = 1 << 28
 
 
 def verify(
-    result: Comparison, given: Given | None = None, tolerance: Tolerance = DEFAULT
+    result: Comparison,
+    given: Given | None = None,
+    tolerance: Tolerance = DEFAULT,
+    ranked: bool = False,
 ) -> Verdict:
-    """Run both models of a comparison. `given` uses the old model's names."""
+    """Run both models of a comparison. `given` uses the old model's names.
+
+    If only the new one is quantised, its layers can be `ranked` by what they cost at the outputs.
+    """
+    verdict = _run(result, given, tolerance)
+    if ranked and verdict.trials and can_rank(result):
+        verdict.ranking = rank_layers(result, given or Given())
+    return verdict
+
+
+def _run(result: Comparison, given: Given | None, tolerance: Tolerance) -> Verdict:
     try:
         WORKER.start()
         layers: dict[Node, Layer] = {}

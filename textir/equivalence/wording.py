@@ -30,6 +30,8 @@ def verdict_lines(verdict: Verdict, full: bool) -> list[str]:
     head = [_headline(verdict)]
     if verdict.reason and verdict.pieces:
         head.append(f"  {verdict.reason}")
+    if verdict.ranking and full:
+        head += [f"  {line}" for line in verdict.ranking.lines()]
     head += _trials(verdict, full)
     tail = []
     for label, remarks, noun in (

@@ -78,7 +78,7 @@ class Revision:
             from textir.sampling.given import read_given
 
             given = read_given(self.old, options.inputs, options.settings, options.shapes)
-            verdict = verify(result, given, tolerance)
+            verdict = verify(result, given, tolerance, ranked=options.full)
         title = self.title if titled else ""
         return Report(result, title, options.full, options.names, verdict, options.layered)
 

@@ -8,6 +8,7 @@ import secrets
 from collections.abc import Iterator, Sequence
 
 from textir.drawing.picture import NoGraphviz, render
+from textir.equivalence.gains import Ranking
 from textir.errors import Error, clip, plural
 from textir.grammar.display.markup import fragment, highlighted, safe, style_sheet
 from textir.matching.changes import Change
@@ -38,6 +39,16 @@ def _cell(
     return f'<code class="{style}">{highlighted(lines[number], other)}</code>'
 
 
+def _ranking(ranking: Ranking) -> Iterator[str]:
+    titles, *rows = ranking.rows()
+    yield f"<h2>Layers to return to float</h2><p>{safe(ranking.title)}</p>"
+    if rows:
+        yield "<table class=ranking><tr>" + "".join(f"<th>{title}" for title in titles)
+        yield from ("<tr>" + "".join(f"<td>{safe(cell)}" for cell in row) for row in rows)
+        yield "</table>"
+    yield from (f"<p class=remark>{safe(remark)}</p>" for remark in ranking.remarks())
+
+
 class _Page:
     """One report's part of the page. `key` keeps its anchors apart from those of the others."""
 
@@ -52,6 +63,7 @@ class _Page:
             style = {"agree": "added", "differ": "removed"}.get(report.verdict.outcome, "changed")
             yield f'<p class="run {style}">{first}</p>'
             yield "<pre>" + "\n".join(rest) + "</pre>" if rest else ""
+            yield from _ranking(report.verdict.ranking) if report.verdict.ranking else ()
         if report.result.identical:
             yield "<p class=headline>identical</p>"
         else:

@@ -1,0 +1,183 @@
+"""Ranking a quantised model's layers: each is really returned to float, and the model is run."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from statistics import fmean
+from time import monotonic
+
+import numpy as np
+
+from textir import progress
+from textir.analysis.layers.layer import Layer
+from textir.analysis.layers.tree import layer_tree
+from textir.diagnostics import Diagnostic
+from textir.equivalence.gains import Gain, Ranking
+from textir.equivalence.ordinary import OrdinaryFeeds
+from textir.equivalence.pairs import ModelPair
+from textir.errors import Error
+from textir.ir.graph import Graph
+from textir.ir.node import Node
+from textir.ir.walk import all_constants, all_nodes
+from textir.matching.changes import Comparison
+from textir.passes.dequantize import return_to_float
+from textir.passes.dequantizing.choosing import is_quantized
+from textir.passes.dequantizing.moves import is_dequantizer, is_quantizer
+from textir.passes.dequantizing.originals import Originals
+from textir.passes.dequantizing.pairs import is_fusable
+from textir.runtime.run import Outputs, runnable
+from textir.sampling.arrays import is_float
+from textir.sampling.distance import distance
+from textir.sampling.given import Feed, Given, describe_feed
+from textir.sampling.sampler import Sampler
+
+#: After so long, no further layer is begun.
+SECONDS = 90
+
+
+@dataclass
+class _Candidate:
+    """A name for `dequantize`, and the smaller parts of what it means."""
+
+    name: str
+    parts: list[_Candidate] = field(default_factory=list)
+
+    def walk(self) -> Iterator[_Candidate]:
+        yield self
+        for part in self.parts:
+            yield from part.walk()
+
+
+def _is_quantized(graph: Graph) -> bool:
+    return any(map(is_quantized, all_nodes(graph)))
+
+
+def can_rank(result: Comparison) -> bool:
+    return _is_quantized(result.new) and not _is_quantized(result.old)
+
+
+def _is_operator(node: Node) -> bool:
+    return is_fusable(node) or (
+        is_quantized(node) and not (is_quantizer(node) or is_dequantizer(node))
+    )
+
+
+def _candidates(graph: Graph) -> list[_Candidate]:
+    """Return the outermost layers that are a real choice, and the operators outside all layers."""
+    root, seen = layer_tree(graph).root, set[str]()
+
+    def count(layer: Layer) -> int:
+        nodes = (node for inner in layer.walk() for node in inner.own)
+        return sum(is_quantized(node) or is_fusable(node) for node in nodes)
+
+    total = count(root)
+
+    def within(layer: Layer, outer: int) -> Iterator[_Candidate]:
+        name, size = layer.common_name or layer.name, count(layer)
+        if not size:
+            return
+        is_leaf = not any(map(count, layer.children))
+        # A branch, or a wrapper of most of the model, is no choice; nor is a second name for one.
+        is_wrapper = layer is root or layer.body or (2 * size > total and not is_leaf)
+        is_skipped = is_wrapper or name in seen or size == outer
+        seen.add(name)
+        parts = [
+            x for child in layer.children for x in within(child, outer if is_skipped else size)
+        ]
+        if is_wrapper:
+            labels = dict.fromkeys(node.label for node in layer.own if _is_operator(node))
+            parts += [_Candidate(label) for label in labels if label not in seen]
+            seen.update(labels)
+        yield from parts if is_skipped else [_Candidate(name, parts)]
+
+    return list(within(root, -1))
+
+
+def _weight_bytes(graph: Graph) -> int:
+    return sum(constant.data.nbytes for constant in all_constants(graph))
+
+
+class _Yardstick:
+    """The float model's outputs on a few ordinary inputs."""
+
+    def __init__(self, pair: ModelPair) -> None:
+        sampler = Sampler(pair.old, pair.given, pair.inputs)
+        sampler.fill_caches()
+        choices = OrdinaryFeeds(sampler, pair.given, pair.models[0], {}).choices()
+        self._runs: list[tuple[Feed, Outputs]] = []
+        self.inputs: list[str] = []
+        with runnable(pair.old) as model:
+            for feeds in choices:
+                for feed in feeds:
+                    theirs = pair.for_new(feed)  # first, as it may round the old model's
+                    if not isinstance(outputs := model.run(feed), str):
+                        self._runs.append((theirs, outputs))
+                        self.inputs.append(describe_feed(feed))
+                        break
+        if not self._runs:
+            raise Error("the float model runs on no ordinary input")
+        values = {ours.name: self._runs[0][1][ours.name] for ours in pair.outputs}
+        floats = {n: v for n, v in values.items() if isinstance(v, np.ndarray) and is_float(v)}
+        # A decoder's caches would outweigh its logits, and favour the first layers.
+        forms = {
+            (cache.ndim, *cache.shape[1:2], *cache.shape[-1:]) for cache in sampler.caches.values()
+        }
+        kept = [n for n, v in floats.items() if (v.ndim, *v.shape[1:2], *v.shape[-1:]) not in forms]
+        names = kept or floats or values
+        self.outputs = {a.name: b.name for a, b in pair.outputs.items() if a.name in names}
+
+    def error_of(self, graph: Graph) -> float:
+        errors = []
+        with runnable(graph) as model:
+            for feed, expected in self._runs:
+                if isinstance(got := model.run(feed, [*{*self.outputs.values()}]), str):
+                    raise Error(f"the model fails: {got}")
+                errors += [distance([expected[a]], [got[b]]).error for a, b in self.outputs.items()]
+        return fmean(errors)
+
+
+def rank_layers(result: Comparison, given: Given) -> Ranking:
+    try:
+        progress.announce("ranking the layers")
+        return _ranking(result.new, Originals(result.old), _Yardstick(ModelPair(result, given)))
+    except Error as error:
+        return Ranking(failure=str(error))
+    finally:
+        progress.announce("")
+
+
+def _ranking(graph: Graph, originals: Originals, yardstick: _Yardstick) -> Ranking:
+    """Measure the outer layers first, and then the parts of those that gained most."""
+    deadline, before = monotonic() + SECONDS, yardstick.error_of(graph)
+    level, gains, unmeasured = _candidates(graph), dict[str, Gain](), dict[str, str]()
+    total, done = sum(1 for each in level for _ in each.walk()), 0
+    while level:
+        for name in (each.name for each in level):
+            progress.announce(f"ranking layer {(done := done + 1):,} of {total:,}")
+            try:
+                if monotonic() >= deadline:
+                    raise Error(f"the ranking stops after {SECONDS} s")
+                gains[name] = _measured(graph, name, originals, yardstick, before)
+            except Error as error:
+                unmeasured[name] = str(error)
+        level.sort(key=lambda each: gains[each.name].error if each.name in gains else math.inf)
+        level = [part for each in level for part in each.parts]
+    layers = sorted(gains.values(), key=lambda each: each.error)
+    return Ranking(before, list(yardstick.outputs), yardstick.inputs, layers, unmeasured)
+
+
+def _measured(
+    graph: Graph, name: str, originals: Originals, yardstick: _Yardstick, before: float
+) -> Gain:
+    trial, said = graph.copy(), list[Diagnostic]()
+    if not return_to_float(trial, [name], originals, said.append):
+        faults = (each.message for each in said if each.severity == "warning")
+        raise Error(next(faults, "quantised neighbours need all the Qs and DQs there"))
+    after = yardstick.error_of(trial)
+    if math.isinf(before) or math.isinf(after) or not before:
+        gain = float((after < before) - (after > before))
+    else:
+        gain = 1 - after / before
+    return Gain(name, after, gain, _weight_bytes(trial) - _weight_bytes(graph))
