@@ -15,9 +15,9 @@ from textir.equivalence import ranking as ranker
 @pytest.mark.parametrize(
     ("text", "how", "some"),
     [
-        (CNN, "QDQ", {"stem", "block", "conv1", "act1", "fc"}),
+        (CNN, "QDQ", {"stem", "block", "conv1", "fc"}),
         (TEXT, "QOperator", {"embed", "q", "out"}),
-        (TEXT, "dynamic", {"embed", "q", "k", "out"}),
+        (TEXT, "dynamic", {"embed", "attn.q", "attn.k", "out"}),
         (TIED, "dynamic", {"h_output_quantized"}),
     ],
     ids=["QDQ", "QOperator", "dynamic", "no layers"],

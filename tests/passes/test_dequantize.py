@@ -197,7 +197,13 @@ def test_a_shared_dynamic_quantizer_stays_for_the_others():
 
 @pytest.mark.parametrize(
     ("name", "left"),
-    [("MatMulInteger", 0), ("/attn/k/MatMul_quant", 2), ("k_w_quantized", 2), ("attn.[qk]", 1)],
+    [
+        ("MatMulInteger", 0),
+        ("/attn/k/MatMul_quant", 2),
+        ("k_w_quantized", 2),
+        ("k", 2),
+        ("attn.[qk]", 1),
+    ],
 )
 def test_what_a_name_may_be(name, left):
     assert ops(dequantized(both(TEXT, "dynamic")[1], name)[0]).count("MatMulInteger") == left

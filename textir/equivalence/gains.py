@@ -56,7 +56,11 @@ class Ranking:
         ]
 
     def remarks(self) -> list[str]:
-        found = [f"measured on {' and on '.join(self.inputs)}"] if self.inputs else []
+        found = (
+            [f"measured on {inputs}"]
+            if (inputs := " and on ".join(dict.fromkeys(self.inputs)))
+            else []
+        )
         for reason, names in grouped(self.unmeasured, self.unmeasured.__getitem__).items():
             count = plural(len(names), "layer")
             found.append(f"not measured, since {reason}: {count}, {listing(names)}")

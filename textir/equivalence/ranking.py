@@ -12,7 +12,7 @@ import numpy as np
 
 from textir import progress
 from textir.analysis.layers.layer import Layer
-from textir.analysis.layers.tree import layer_tree
+from textir.analysis.selection import Index
 from textir.diagnostics import Diagnostic
 from textir.equivalence.gains import Gain, Ranking
 from textir.equivalence.ordinary import OrdinaryFeeds
@@ -23,7 +23,7 @@ from textir.ir.node import Node
 from textir.ir.walk import all_constants, all_nodes
 from textir.matching.changes import Comparison
 from textir.passes.dequantize import return_to_float
-from textir.passes.dequantizing.choosing import is_quantized
+from textir.passes.dequantizing.choosing import is_quantized, uses_quantization
 from textir.passes.dequantizing.moves import is_dequantizer, is_quantizer
 from textir.passes.dequantizing.originals import Originals
 from textir.passes.dequantizing.pairs import is_fusable
@@ -60,22 +60,30 @@ def can_rank(result: Comparison) -> bool:
 
 def _is_operator(node: Node) -> bool:
     return is_fusable(node) or (
-        is_quantized(node) and not (is_quantizer(node) or is_dequantizer(node))
+        uses_quantization(node) and not (is_quantizer(node) or is_dequantizer(node))
     )
+
+
+def _layer_name(index: Index, layer: Layer) -> str:
+    """Return a name for it in all branches, and none that a node or a value has too."""
+    path = ".".join(layer.plain)
+    names = (layer.common_name or layer.name, path, f"{path}/")
+    return next((name for name in names if not index.named(name)), path)
 
 
 def _candidates(graph: Graph) -> list[_Candidate]:
     """Return the outermost layers that are a real choice, and the operators outside all layers."""
-    root, seen = layer_tree(graph).root, set[str]()
+    index = Index(graph)
+    root, seen = index.tree.root, set[str]()
 
     def count(layer: Layer) -> int:
         nodes = (node for inner in layer.walk() for node in inner.own)
-        return sum(is_quantized(node) or is_fusable(node) for node in nodes)
+        return sum(uses_quantization(node) or is_fusable(node) for node in nodes)
 
     total = count(root)
 
     def within(layer: Layer, outer: int) -> Iterator[_Candidate]:
-        name, size = layer.common_name or layer.name, count(layer)
+        name, size = _layer_name(index, layer), count(layer)
         if not size:
             return
         is_leaf = not any(map(count, layer.children))

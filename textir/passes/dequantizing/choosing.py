@@ -8,6 +8,7 @@ from textir.analysis.calls import has_references
 from textir.analysis.layers.alike import only_stores
 from textir.analysis.layers.layer import Layer
 from textir.analysis.quantization.stored import as_stored
+from textir.analysis.quantization.weights import readings_of
 from textir.analysis.selection import Index
 from textir.diagnostics import Reporter, note
 from textir.errors import listing, plural
@@ -15,8 +16,9 @@ from textir.ir.function import Function
 from textir.ir.graph import Graph
 from textir.ir.node import Node
 from textir.ir.walk import all_nodes, nested_nodes, with_nested
-from textir.operators.traits import MOVING, QUANTIZATION, QUANTIZED, qualified_op
+from textir.operators.traits import LOOKUPS, MOVING, QUANTIZATION, QUANTIZED, RELAYING, qualified_op
 from textir.passes.dequantizing.moves import is_dequantizer, is_quantizer
+from textir.passes.dequantizing.products import product_scaled_by
 from textir.passes.inline import inline_calls
 from textir.passes.reaching import inlined_nodes, layers_by_path, say_left_out, say_shared
 
@@ -27,6 +29,12 @@ _FLOAT_FIRST = ("MatMulNBits", "MatMulBnb4", "DynamicQuantizeMatMul", "DynamicQu
 
 def is_quantized(node: Node) -> bool:
     return (op := qualified_op(node)) in QUANTIZED or op in QUANTIZATION
+
+
+def uses_quantization(node: Node) -> bool:
+    """Also a lookup in a quantised table, whose DQ may lie in another layer."""
+    table = node.input(0) if node.standard_op in LOOKUPS else None
+    return is_quantized(node) or bool(table and any(readings_of(table)))
 
 
 def choose(graph: Graph, names: list[str], report: Reporter) -> tuple[set[Node], set[Node]]:
@@ -53,11 +61,13 @@ def choose(graph: Graph, names: list[str], report: Reporter) -> tuple[set[Node],
             named.update(working)
     for node in (each for each in named if each.op == "DynamicQuantizeLinear"):
         chosen.update(node.outputs[0].readers)
+    for node in filter(is_dequantizer, named):
+        chosen.update(each for each in node.inputs[0].writers if each.standard_op in LOOKUPS)
     return chosen | _weight_chains(chosen), named
 
 
 def _has_quantization(layer: Layer) -> bool:
-    return any(is_quantized(node) for inner in layer.walk() for node in inner.own)
+    return any(uses_quantization(node) for inner in layer.walk() for node in inner.own)
 
 
 def _nodes_named(index: Index, name: str, report: Reporter) -> list[Node]:
@@ -72,7 +82,7 @@ def _nodes_named(index: Index, name: str, report: Reporter) -> list[Node]:
         is_source = each.node is None or only_stores(each.node)
         readers = [reader for tensor in each.values for reader in tensor.readers]
         nodes += readers if is_source else filter(None, [each.node])
-    return nodes
+    return nodes + [product for node in nodes if (product := product_scaled_by(node))]
 
 
 def _weight_chains(nodes: Iterable[Node]) -> set[Node]:
@@ -81,7 +91,7 @@ def _weight_chains(nodes: Iterable[Node]) -> set[Node]:
     for tensor in (tensor for node in nodes for tensor in node.inputs):
         chain = []
         while (maker := tensor.producer) and maker.inputs and not as_stored(tensor):
-            if maker.standard_op in MOVING or maker.standard_op == "Cast":
+            if maker.standard_op in RELAYING or maker.standard_op == "Cast":
                 chain.append(maker)
             elif not (is_dequantizer(maker) or is_quantizer(maker)):
                 break

@@ -44,7 +44,7 @@ _BETWEEN = (MOVING | POOLING | {"Resize", "ReduceMean", "ReduceMax", "Max", "Min
 }
 
 
-class Span(NamedTuple):
+class QuantizedRange(NamedTuple):
     """What a Q or a DQ can hold, and its step, in the type of its scale."""
 
     ends: Interval
@@ -58,7 +58,7 @@ def values_of(tensor: Tensor | None) -> Array | None:
     return stored.array() if stored and stored.data.count and not stored.data.fault() else None
 
 
-def span_of(node: Node) -> Span | None:
+def span_of(node: Node) -> QuantizedRange | None:
     """Return None if the scale and the zero point are not stored, or do not tell."""
     scale, zero = values_of(node.input(1)), as_stored(node.input(2))
     if scale is None or (not zero and (node.input(2) or node.op != "QuantizeLinear")):
@@ -67,14 +67,14 @@ def span_of(node: Node) -> Span | None:
         zero.data.elem_type if zero else node.attrs.get("output_dtype") or CODES["uint8"]
     ]
     if element.is_float:
-        return Span(UNBOUNDED, scale, 0)
+        return QuantizedRange(UNBOUNDED, scale, 0)
     least = 0 if element.name.startswith("u") else -(1 << element.bits - 1)
     levels, step = (1 << element.bits) - 1, scale.astype(np.float64).ravel()
     offset = zero.array().astype(np.float64).ravel() if zero else np.zeros(1)
     if offset.size not in (1, step.size) or not (np.isfinite(step) & (step > 0)).all():
         return None
     low, high = ((least - offset) * step).min(), ((least + levels - offset) * step).max()
-    return Span(Interval(float(low), float(high)), scale, levels * (scale.size == 1))
+    return QuantizedRange(Interval(float(low), float(high)), scale, levels * (scale.size == 1))
 
 
 def clamp_of(node: Node) -> Interval | None:
@@ -118,7 +118,7 @@ def _round_near(number: float, slack: float, digits: int) -> float | None:
     return next((each for each in near if abs(each - number) <= slack), None)
 
 
-def _chosen_ends(span: Span) -> Interval | None:
+def _chosen_ends(span: QuantizedRange) -> Interval | None:
     """A range that was measured is never a round number wide, as that of a Relu6 is.
 
     Nor does a Clip leave a round scale, which someone has picked.
@@ -134,7 +134,7 @@ def _chosen_ends(span: Span) -> Interval | None:
     return None if low is None or whole is None else Interval(low, low + whole)
 
 
-def implied_clamp(span: Span, source: Tensor) -> Interval:
+def implied_clamp(span: QuantizedRange, source: Tensor) -> Interval:
     """Return the ends of a range that no calibration explains, and that `source` could pass."""
     # A range that ends at 0 is no sign: every range holds 0, and all logits may be negative.
     chosen = _chosen_ends(span) or (UNBOUNDED if span.ends.low else RELU)

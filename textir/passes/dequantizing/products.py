@@ -31,6 +31,14 @@ def _next(bench: Workbench, node: Node, op: str) -> Node | None:
     return next((reader for reader in result.readers if reader.standard_op == op), None)
 
 
+def product_scaled_by(node: Node, depth: int = MOST_VIEWS) -> Node | None:
+    """Return the integer product whose Cast or Mul this is."""
+    if node.standard_op in INTEGER_PRODUCTS:
+        return node
+    makers = (tensor.producer for tensor in node.inputs if depth and node.op in ("Mul", "Cast"))
+    return next(filter(None, (product_scaled_by(each, depth - 1) for each in makers if each)), None)
+
+
 def _others(node: Node, after: Node) -> list[Tensor]:
     return [tensor for tensor in node.inputs if tensor.producer is not after]
 
