@@ -111,3 +111,43 @@ def write(net, inputs, path, dynamo, free=()):
     finally:
         logging.disable(logging.NOTSET)
     return path
+
+
+def smollm():
+    name = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    return transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+
+
+def with_a_cache(net, path):
+    """Export SmolLM2 under the names that optimum gives its ends."""
+
+    class Decoder(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.net = net
+
+        def forward(self, ids, mask, positions, *past):
+            cache = transformers.DynamicCache()
+            for layer in range(30):
+                cache.update(*past[2 * layer : 2 * layer + 2], layer)
+            logits = self.net(ids, mask, positions, past_key_values=cache).logits
+            return logits, *(each for layer in cache.layers for each in (layer.keys, layer.values))
+
+    ends = [f"{layer}.{part}" for layer in range(30) for part in ("key", "value")]
+    past, present = [f"past_key_values.{end}" for end in ends], [f"present.{end}" for end in ends]
+    axes = {name: {0: "batch", 1: "seq"} for name in ("input_ids", "position_ids", "logits")}
+    axes["attention_mask"] = {0: "batch", 1: "past + seq"}
+    axes |= {name: {0: "batch", 2: "past"} for name in past}
+    axes |= {name: {0: "batch", 2: "past + seq"} for name in present}
+    ids = torch.arange(8).reshape(2, 4)
+    arguments = ids, torch.ones(2, 9, dtype=torch.int64), ids % 4 + 5
+    torch.onnx.export(
+        Decoder().eval(),
+        (*arguments, *(torch.zeros(2, 3, 5, 64) for _ in ends)),
+        path,
+        input_names=["input_ids", "attention_mask", "position_ids", *past],
+        output_names=["logits", *present],
+        dynamic_axes=axes,
+        dynamo=False,
+    )
+    return path

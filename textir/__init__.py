@@ -80,6 +80,7 @@ _HOMES = {
     "put": "passes.put",
     "remove": "passes.remove",
     "rename": "passes.rename",
+    "renumber": "passes.renumber",
     "retype": "passes.retype",
     "rewrite": "passes.rewrite",
     "run": "api.judging",
@@ -152,6 +153,7 @@ if TYPE_CHECKING:
     from textir.passes.put import put as put
     from textir.passes.remove import remove as remove
     from textir.passes.rename import rename as rename
+    from textir.passes.renumber import renumber as renumber
     from textir.passes.retype import retype as retype
     from textir.passes.rewrite import rewrite as rewrite
     from textir.passes.set_fields import set as set

@@ -40,6 +40,13 @@ def rename(session: Session, old: str | None, new: str | None, regex: bool, shor
     session.edit(lambda graph: textir.rename(graph, old, new, regex=regex, short=short))
 
 
+@command("renumber", "Change", "renumber past_key_values.* present.*")
+@click.argument("names", metavar="NAME...", type=NAME, nargs=-1, required=True)
+def renumber(session: Session, names: tuple[str, ...]) -> None:
+    """Number inputs and outputs from 0 on, without gaps."""
+    session.edit(lambda graph: textir.renumber(graph, *names, report=session.remark))
+
+
 def _setting(key: str, text: str) -> Any:
     from textir.grammar.reading.fragments import read_literal  # most commands need no lark
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +29,8 @@ def merge(
     """Feed values of this model into the inputs of another.
 
     OUT is any value of the open model, and IN an input of FILE. Clashing inner names are renamed,
-    and the older opset is converted to the newer.
+    and the older opset is converted to the newer. Without OUT=IN, two parts of one model join by
+    the names of their ends.
     """
     index = session.state.index
     if options["before"]:
@@ -63,13 +65,19 @@ def prefix(session: Session, text: str, keep_io: bool, only: str | None) -> None
 def extract(
     session: Session, name: str | None, inputs: list[str] | None, outputs: list[str] | None
 ) -> None:
-    """Keep only a layer, or the part between some values.
+    """Keep only some layers, or the part between some values or layers.
 
-    With NAME, --inputs and --outputs move one end of it.
+    With NAME, --inputs and --outputs move one end of it. A layer in those cuts the model after it:
+    `--outputs layers.14` is the first half, and `--inputs layers.14` the second.
     """
     if name is None and inputs is None and outputs is None:
         raise click.UsageError("give --inputs, --outputs or both, or a layer's NAME")
-    ends = [names and session.state.index.value_names(names) for names in (inputs, outputs)]
+    index = session.state.index
+
+    def spelled_out(name: str) -> list[str]:
+        return [name] if index.layers_named(name) else index.value_names([name])
+
+    ends = [names and [*chain(*map(spelled_out, names))] for names in (inputs, outputs)]
     session.edit(
         lambda graph: textir.extract(graph, *ends, name=name, report=session.remark), risky=True
     )

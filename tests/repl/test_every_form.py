@@ -161,6 +161,9 @@ ROWS = {
             and everywhere("Tanh", lambda node: node.doc_string == "mask")(*given)
         ),
     ),
+    "renumber": Row(
+        "rename y y.3; renumber y.*", also=lambda model, _: output_names(model) == ["y.0"]
+    ),
     "remove": Row("remove layers.1", [WITHOUT_1], {"Relu": 3}),
     "remove FIRST, LAST": Row(
         "remove layers.0 layers.3",

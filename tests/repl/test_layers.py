@@ -178,11 +178,12 @@ def test_a_refusal_changes_nothing(exposed, name, reason):
 
 def test_remove_refuses_to_keep_weights_for_another_layer():
     graph = Masked("dynamo").graph()
-    graph.tensors()["shape_3"].producer.inputs[0] = graph.tensors()["matmul_9"]
+    inner = graph.tensors()["matmul_9"]
+    graph.nodes.append(textir.Node("Neg", "/layers.3/Neg", {}, [inner], [textir.Variable("n")]))
     with pytest.raises(
-        textir.Error, match="weights also go into 'shape_3', which is read by 'node_"
+        textir.Error, match=r"also go into 'matmul_9', which is read by '/layers.3/"
     ):
-        textir.remove(graph.toposort(), "layers.0")
+        textir.remove(graph, "layers.0")
 
 
 @pytest.mark.parametrize("style", STYLES)

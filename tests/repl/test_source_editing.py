@@ -421,49 +421,12 @@ def test_a_typed_patch():
     assert "only the flat text" in cli("apply", "twice.onnx", "-c", patch, status=2).err
 
 
-def export_smollm(path):
-    """With a cache, under the names that optimum gives its ends."""
-    import torch
-    import transformers
-
-    class Decoder(torch.nn.Module):
-        def __init__(self):
-            super().__init__()
-            self.net = transformers.AutoModelForCausalLM.from_pretrained(
-                "HuggingFaceTB/SmolLM2-135M-Instruct", dtype=torch.float32
-            )
-
-        def forward(self, ids, mask, positions, *past):
-            cache = transformers.DynamicCache()
-            for layer in range(30):
-                cache.update(*past[2 * layer : 2 * layer + 2], layer)
-            logits = self.net(ids, mask, positions, past_key_values=cache).logits
-            return logits, *(each for layer in cache.layers for each in (layer.keys, layer.values))
-
-    ends = [f"{layer}.{part}" for layer in range(30) for part in ("key", "value")]
-    past, present = [f"past_key_values.{end}" for end in ends], [f"present.{end}" for end in ends]
-    axes = {name: {0: "batch", 1: "seq"} for name in ("input_ids", "position_ids", "logits")}
-    axes["attention_mask"] = {0: "batch", 1: "past + seq"}
-    axes |= {name: {0: "batch", 2: "past"} for name in past}
-    axes |= {name: {0: "batch", 2: "past + seq"} for name in present}
-    ids = torch.arange(8).reshape(2, 4)
-    arguments = ids, torch.ones(2, 9, dtype=torch.int64), ids % 4 + 5
-    torch.onnx.export(
-        Decoder().eval(),
-        (*arguments, *(torch.zeros(2, 3, 5, 64) for _ in ends)),
-        path,
-        input_names=["input_ids", "attention_mask", "position_ids", *past],
-        output_names=["logits", *present],
-        dynamic_axes=axes,
-        dynamo=False,
-    )
-    return path
-
-
 @pytest.mark.real
 @pytest.mark.filterwarnings("ignore")
 def test_smollm_with_a_cache(editor):
-    path = export_smollm(Path("m.onnx"))
+    from tests import exports
+
+    path = exports.with_a_cache(exports.smollm(), Path("m.onnx"))
     stamp, before = path.stat().st_mtime_ns, read(path)
     editor.will((r"\n\{\n", "\n{\n\n"), (r"Sigmoid \(", "Tanh ("), (r"\.\.29", "..3") * 3)
     assert "no change" in cli("edit", "--source", path).out

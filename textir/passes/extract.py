@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable
-from typing import cast
+from collections.abc import Container, Iterable, Mapping
+from typing import NamedTuple
 
 from textir.analysis.dataflow import flow_of
 from textir.analysis.dependence import made_from, varying_values
+from textir.analysis.layers.caches import layer_caches
 from textir.analysis.layers.ends import Ends
+from textir.analysis.layers.layer import Layer
 from textir.analysis.selection import Index
-from textir.analysis.sizes.facts import facts_of_every_turn, inferred_types
+from textir.analysis.sizes.facts import Facts, facts_of_every_turn
 from textir.diagnostics import Reporter, ignore
 from textir.errors import Error, listing, quoted, suggestion
 from textir.ir.graph import Graph
@@ -18,10 +20,13 @@ from textir.ir.node import Node
 from textir.ir.rewiring import ancestors, true_inputs
 from textir.ir.tensor import Constant, Tensor, Variable
 from textir.ir.transaction import transaction
-from textir.ir.value_type import Dim, Shape, ValueType, is_size
+from textir.ir.value_type import ValueType
 from textir.ir.walk import defined, nested
+from textir.numbered import selected
 from textir.passes.cleanup import remove_dead
 from textir.passes.reaching import inlined_nodes, inner_first, outermost_nodes
+from textir.passes.remeasuring import Remeasurement, remeasure, remeasurement
+from textir.passes.stages import Stages, stack_of, with_caches
 from textir.passes.surfacing import Crossing, Lifting, OneSided, around, holders_of, homes_of
 
 Names = Iterable[str | Tensor] | str | None
@@ -42,11 +47,13 @@ def top_level_value(graph: Graph, name: str, known: dict[str, Tensor] | None = N
     raise Error(f"no value is named {quoted(name)}{suggestion(name, known, 3)}")
 
 
-def interface_types(graph: Graph, tensors: Iterable[Tensor]) -> dict[Tensor, ValueType]:
+def interface_types(
+    graph: Graph, tensors: Iterable[Tensor], inferred: Mapping[Tensor, ValueType] | None = None
+) -> dict[Tensor, ValueType]:
     """Return the types with which inner values can become inputs or outputs."""
     present = {*graph.inputs, *graph.outputs}
     wanted = [t for t in tensors if t not in present and isinstance(t, Variable)]
-    inferred = facts_of_every_turn(graph).stated_types() if wanted else {}
+    inferred = inferred or (facts_of_every_turn(graph).stated_types() if wanted else {})
     for tensor in wanted:
         if tensor not in inferred:
             raise Error(
@@ -68,24 +75,53 @@ def extract(
 
     Without `inputs`, the model's own are kept where needed; without `outputs`, its own stay.
     With a `name`, what is not given is taken from there. `extract(graph, "layers.3")` works too.
+    A layer among the `inputs` or `outputs` cuts the model after it. Layers take their caches along.
     A piece that lies in both branches of an If keeps the If. Any other leaves its subgraph.
     """
     index = Index(graph)
     if isinstance(inputs, str) and name is None and index.layers_named(inputs):
         name, inputs = inputs, None
     layers = [] if name is None else index.layers_named(name)
+    (inputs, after), (outputs, until) = (_without_layers(index, end) for end in (inputs, outputs))
+    stack = [*dict.fromkeys([*layers, *after, *until, *stack_of([*layers, *after, *until])])]
     with transaction():
-        members = inlined_nodes(index, layers, layers, ignore) if layers else {}
-        nodes = [node for own in members.values() for node in own]
+        members = inlined_nodes(index, stack, layers, ignore) if stack else {}
+        nodes = [node for layer in layers for node in members[layer]]
         nodes = nodes if layers or name is None else _named_nodes(index, name)
         whole = {node.graph for x in layers if x.body for node in members[x]}
-        starts, results = _ends_named(graph, nodes, inputs, outputs)
+        cuts = [node for layer in (*after, *until) for node in members[layer]]
+        starts, results = _ends_named(graph, nodes + cuts, inputs, outputs)
+        piece = _Wanted(nodes, _returned_by(graph, whole), starts, results, layers, after, until)
         try:
-            _keep_piece(graph, nodes, _returned_by(graph, whole), starts, results, report)
+            _keep_piece(graph, piece, members, report)
         except OneSided as error:
-            longer = f"; pick one branch: {listing(x.name for x in layers)}" * bool(layers)
+            meant = layers + after + until
+            longer = f"; pick one branch: {listing(x.name for x in meant)}" * bool(meant)
             raise Error(f"the piece cannot stand alone, since {error}{longer}") from None
     return graph
+
+
+class _Wanted(NamedTuple):
+    """What the arguments of `extract` mean."""
+
+    nodes: list[Node]
+    #: What whole subgraphs among them give.
+    returned: list[Tensor]
+    starts: list[Tensor] | None
+    results: list[Tensor] | None
+    layers: list[Layer]
+    #: The layers after which it starts, and those with which it ends.
+    after: list[Layer]
+    until: list[Layer]
+
+
+def _without_layers(index: Index, names: Names) -> tuple[list[str] | None, list[Layer]]:
+    if names is None:
+        return None, []
+    layers = {name: index.layers_named(name) for name in name_list(names)}
+    for layer in (layer for found in layers.values() for layer in found if layer.body):
+        raise Error(f"{quoted(layer.name)} is a whole subgraph, so no piece starts or ends there")
+    return [name for name in layers if not layers[name]], [x for xs in layers.values() for x in xs]
 
 
 def _named_nodes(index: Index, name: str) -> list[Node]:
@@ -124,7 +160,8 @@ def _values(graph: Graph, names: Iterable[str | Tensor] | str) -> list[list[Tens
     index = Index(graph)
     known, homes = {tensor.name: tensor for tensor in defined(graph)}, homes_of(graph)
     values: list[list[Tensor]] = []
-    for name in dict.fromkeys(name_list(names)):
+    given = (each for name in name_list(names) for each in selected(name, known) or [name])
+    for name in dict.fromkeys(given):
         if name in known or not (index.values_named(name) or index.within_branch(name)):
             values.append([top_level_value(graph, name, known)])
             continue
@@ -135,35 +172,34 @@ def _values(graph: Graph, names: Iterable[str | Tensor] | str) -> list[list[Tens
 
 
 def _keep_piece(
-    graph: Graph,
-    nodes: list[Node],
-    returned: list[Tensor],
-    starts: list[Tensor] | None,
-    results: list[Tensor] | None,
-    report: Reporter,
+    graph: Graph, piece: _Wanted, members: dict[Layer, list[Node]], report: Reporter
 ) -> None:
     """Bring the piece out to the main graph, where the Ifs that stay are nodes like any other."""
-    homes, pinned = homes_of(graph), {t for scope in nested(graph) for t in scope.outputs}
-    scopes = [*(node.graph for node in nodes), *map(homes.get, (starts or []) + (results or []))]
-    lifting, crossing = Lifting(graph, scopes, report), Crossing(graph, report)
-    starts, results = (x and [lifting.replaced.get(t, t) for t in x] for x in (starts, results))
+    homes, given = homes_of(graph), [*(piece.starts or ()), *(piece.results or ())]
+    cuts = [node for layer in (*piece.after, *piece.until) for node in members[layer]]
+    scopes = [*(node.graph for node in piece.nodes + cuts), *map(homes.get, given)]
+    lifting = Lifting(graph, scopes, report)
+    # Once a Shape measures one of the piece's inputs, the graph has a cycle until it is cut.
+    facts = facts_of_every_turn(graph)
+    types, fed_before = facts.stated_types(), graph.inputs[:]
+    crossing = Crossing(graph, report, types)
     conditions = [holder.inputs[0] for holder in lifting.kept]
-    is_derived = starts is None and bool(nodes)
-    if nodes:
-        chosen = set(nodes)
-        pinned.update(lifting.replaced.values())
-        varying = varying_values(graph.nodes)
-        ends = Ends([node for node in inner_first(graph) if node in chosen], varying, pinned)
-        own = [*dict.fromkeys([*(lifting.replaced.get(t, t) for t in returned), *ends.results()])]
-        results = own if results is None else results
-        if is_derived:
-            starts = _without_sizes(graph, ends.inputs(own))
-            starts += [tensor for tensor in conditions if tensor in varying]
-    if starts and not is_derived:
+    is_derived = bool(piece.after) or (piece.starts is None and bool(piece.nodes))
+    starts, results, is_stage = _ends_of(graph, piece, members, lifting.replaced, facts)
+    if is_derived and starts is not None:
+        varying = varying_values(graph.nodes) if conditions else ()
+        starts += [tensor for tensor in conditions if tensor in varying]
+    elif starts:
         missing = {t for t in true_inputs(graph) if isinstance(t, Variable)}.difference(starts)
         starts += [t for t in dict.fromkeys(conditions) if missing & ancestors([t], starts)[1]]
-    results = crossing.as_outputs(graph.outputs if results is None else results)
-    starts = starts and crossing.as_inputs(starts)
+    results = graph.outputs if results is None else results
+    # What a stage hands on as it came need not pass through the Ifs.
+    inner = (t for t in starts or () if is_stage and t.producer and t.producer.graph is not graph)
+    handed = [tensor for tensor in inner if tensor in results]
+    results = crossing.as_outputs(tensor for tensor in results if tensor not in handed)
+    starts = starts and crossing.as_inputs([tensor for tensor in starts if tensor not in handed])
+    if starts is not None and (handed := crossing.as_inputs(handed)):
+        starts, results = starts + handed, results + handed
     if is_derived and starts:
         # What an If hands to the rest of the piece is none of its ends.
         within = {*starts} & {*results} & {t for holder in lifting.kept for t in holder.outputs}
@@ -180,45 +216,76 @@ def _keep_piece(
     if is_derived:
         fed = dict.fromkeys([*(starts or ()), *true_inputs(graph)])
         starts = [tensor for tensor in fed if tensor in needed and not isinstance(tensor, Constant)]
-    cut(graph, starts, results)
+    if is_stage:
+        starts, results = starts and _as_in(fed_before, starts), _as_in(graph.outputs, results)
+    cut(graph, starts, results, inferred=types)
     keep_scopes_apart(graph)
 
 
-def _without_sizes(graph: Graph, inputs: list[Tensor]) -> list[Tensor]:
+def _ends_of(
+    graph: Graph,
+    piece: _Wanted,
+    members: dict[Layer, list[Node]],
+    replaced: dict[Tensor, Tensor],
+    facts: Facts,
+) -> tuple[list[Tensor] | None, list[Tensor] | None, bool]:
+    """Return where a lifted piece starts and ends, and whether it is a stage of the model."""
+    given = piece.starts, piece.results
+    starts, results = (end and [replaced.get(t, t) for t in end] for end in given)
+    present, chosen = dict.fromkeys(inner_first(graph)), set(piece.nodes)
+    members = {layer: [node for node in own if node in present] for layer, own in members.items()}
+    caches = layer_caches(graph, members, facts.types) if members else []
+    own_caches = [cache for cache in caches if any(t.producer in chosen for t in cache.results)]
+    chosen.update(node for cache in own_caches for node in cache.adapters)
+    nodes = [node for node in present if node in chosen]
+    after, until = ([n for x in end for n in members[x]] for end in (piece.after, piece.until))
+    if is_stage := bool(after or until or own_caches[1:]):
+        stages = Stages(graph, members, caches, facts)
+        starts, results = stages.ends(nodes, after, until, starts, results)
+    elif nodes:
+        pinned = {t for scope in nested(graph) for t in scope.outputs}.union(replaced.values())
+        ends = Ends(nodes, varying_values(graph.nodes), pinned)
+        own = [*dict.fromkeys([*(replaced.get(t, t) for t in piece.returned), *ends.results()])]
+        results = own if results is None else results
+        starts = _without_sizes(graph, ends.inputs(own), facts) if starts is None else starts
+    if caches and results is not None:
+        starts, results = with_caches(graph, caches, starts, results)
+    return starts, results, is_stage
+
+
+def _as_in(ends: list[Tensor], values: list[Tensor]) -> list[Tensor]:
+    """Put new ends first, and keep the order of those that the model has."""
+    rank = {tensor: place for place, tensor in enumerate(ends)}
+    return sorted(values, key=lambda tensor: rank.get(tensor, -1))
+
+
+def _without_sizes(graph: Graph, inputs: list[Tensor], facts: Facts) -> list[Tensor]:
     """Drop the inputs that are made of sizes which another input has too, and measure that one."""
     sizes = {n.outputs[0]: n for n in inner_first(graph) if n.standard_op == "Shape" and n.outputs}
     data = made_from(flow_of(graph.nodes), (t for t in graph.inputs if not isinstance(t, Constant)))
-    types, carriers = inferred_types(graph), [tensor for tensor in inputs if tensor in data]
+    carriers = [tensor for tensor in inputs if tensor in data]
 
-    def measured(node: Node, tensor: Tensor) -> Shape | None:
-        shape = types[tensor].shape if tensor in types else None
-        dims = shape and shape[node.attrs.get("start", 0) : node.attrs.get("end")]
-        return dims if dims and all(_is_known(dim) for dim in dims) else None
-
-    def twin(node: Node) -> Tensor | None:
-        wanted = measured(node, node.inputs[0])
-        visible = (t for t in carriers if not t.producer or t.producer.graph in {graph, node.graph})
-        return next((t for t in visible if wanted and measured(node, t) == wanted), None)
+    def plan(node: Node) -> Remeasurement | None:
+        visible = [t for t in carriers if not t.producer or t.producer.graph in {graph, node.graph}]
+        return remeasurement(node, visible, facts)
 
     kept = []
     for tensor in inputs:
         sources = set() if tensor in data else ancestors([tensor], stop=sizes)[1]
-        twins = {sizes[t]: twin(sizes[t]) for t in sources if t in sizes}
-        if not twins or any(other is None for other in twins.values()):
+        plans = [plan(sizes[t]) for t in sources if t in sizes]
+        if plans and all(each and each.twin for each in plans):
+            remeasure(graph, filter(None, plans))
+        else:
             kept.append(tensor)
-            continue
-        for node, other in twins.items():
-            node.inputs[0] = cast(Tensor, other)
     return kept
 
 
-def _is_known(dim: Dim) -> bool:
-    """Some exporters give every unknown dim one mark, such as "?"."""
-    return dim.isidentifier() if isinstance(dim, str) else is_size(dim)
-
-
 def cut(
-    graph: Graph, inputs: list[Tensor] | None, outputs: list[Tensor], keep_unused: bool = False
+    graph: Graph,
+    inputs: list[Tensor] | None,
+    outputs: list[Tensor],
+    keep_unused: bool = False,
+    inferred: Mapping[Tensor, ValueType] | None = None,
 ) -> None:
     """`extract` for tensors. It refuses before it has changed anything."""
     _, needed = ancestors(outputs, stop=inputs or ())
@@ -227,7 +294,7 @@ def cut(
     missing = [t.name for t in fed if t not in chosen and not isinstance(t, Constant)]
     if inputs is not None and missing:
         raise Error(f"the piece also needs {listing(missing)}; add that to the inputs")
-    types = interface_types(graph, [*(inputs or ()), *outputs])
+    types = interface_types(graph, [*(inputs or ()), *outputs], inferred)
     for tensor, value_type in types.items():
         assert isinstance(tensor, Variable)
         tensor.value_type = value_type

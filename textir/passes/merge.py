@@ -28,6 +28,7 @@ from textir.ir.value_type import ValueType
 from textir.ir.walk import all_graphs, all_nodes, defined, nested, nested_nodes
 from textir.operators.schemas import domain_of, find_schema
 from textir.passes.extract import Names, cut, name_list, top_level_value
+from textir.passes.merge_stages import common_ends, places_in_families, share_weights
 from textir.passes.opset import opset
 from textir.passes.prefix import prefix, rename_functions
 from textir.storage.writer import Writer
@@ -53,6 +54,7 @@ def merge(
     `other` that it feeds, both without their prefixes. `other` is left as it is.
     With `before`, it goes in front: a pair names a value of `other` and an input of `graph`.
 
+    Without pairs, the parts of a model that `extract` has split join by the names of their ends.
     Clashing inner names are renamed and opsets converted, unless `strict` refuses that.
     """
     pairs = list(io_map.items() if isinstance(io_map, Mapping) else io_map)
@@ -61,6 +63,10 @@ def merge(
     with transaction():
         second = other.copy()
         front, back = (second, graph) if before else (graph, second)
+        common = [] if pairs or prefix1 or prefix2 or strict else common_ends(front, back)
+        if common:
+            pairs = [(name, name) for name in common]
+            report(note(f"connected by name: {listing(common)}"))
         joints = _joints(front, back, pairs, "first" if before else "second")
         unprefixed = {t.name: t for model in (back, front) for t in defined(model)}
         for model, text in ((graph, prefix1), (second, prefix2)):
@@ -68,7 +74,16 @@ def merge(
                 prefix(model, text)
         if strict:
             _refuse_differences(front, back, joints)
+        fed, given = {}, {}
+        if common:
+            share_weights(front, back)
+            fed = places_in_families(front.inputs, back.inputs)
+            given = places_in_families(back.outputs, front.outputs)
         _Merger(graph, second, before, joints, report).run(wanted[0], wanted[1], unprefixed)
+        if common and inputs is None:
+            graph.inputs = sorted(graph.inputs, key=lambda t: fed.get(t.name, len(fed)))
+        if common and outputs is None:
+            graph.outputs = sorted(graph.outputs, key=lambda t: given.get(t.name, len(given)))
     return graph
 
 

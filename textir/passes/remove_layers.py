@@ -11,28 +11,33 @@ from textir.analysis.dependence import varying_values
 from textir.analysis.describe import describe_type
 from textir.analysis.keyed import grouped
 from textir.analysis.layers.alike import LayerNumbering
+from textir.analysis.layers.caches import handed_on, layer_caches
 from textir.analysis.layers.ends import Ends, measures, weights_of
 from textir.analysis.layers.layer import Layer
-from textir.analysis.sizes.facts import inferred_types
+from textir.analysis.sizes.facts import gather_facts
 from textir.analysis.sizes.given import in_common
-from textir.diagnostics import Diagnostic, Reporter, note, warning
+from textir.diagnostics import Diagnostic, Reporter, note
 from textir.errors import Error, listing, plural, quoted
 from textir.ir.graph import Graph
+from textir.ir.names import Namer
 from textir.ir.node import Node
 from textir.ir.rewiring import discard, pinned_values, redirect_readers, take_over_output
 from textir.ir.tensor import Constant, Tensor, Variable
-from textir.ir.value_type import ValueType
 from textir.ir.walk import nested, reads, with_nested
 from textir.passes.reaching import inner_first
-from textir.passes.surfacing import branch_results
+from textir.passes.remeasuring import remeasure, remeasurement
+from textir.passes.renumber import renumbering_patterns
+from textir.passes.stand_ins import StandIns
+from textir.passes.surfacing import keep_outputs
 
 
 def remove_layers(graph: Graph, layers: Mapping[Layer, list[Node]], report: Reporter) -> None:
     """Remove layers, given with their nodes outside all functions, within a transaction."""
     said: dict[Diagnostic, None] = {}  # each branch may have the same to say
-    removal = _Removal(graph, said.setdefault)
     rank = {node: position for position, node in enumerate(inner_first(graph))}
     members = {layer: [node for node in nodes if node in rank] for layer, nodes in layers.items()}
+    ends = [*graph.inputs, *graph.outputs]
+    removal = _Removal(graph, members, said.setdefault)
     # The last goes first, so that what one computes only for another can go too.
     for layer in sorted(layers, key=lambda x: -max(map(rank.__getitem__, members[x]), default=0)):
         if layer.body:
@@ -47,6 +52,11 @@ def remove_layers(graph: Graph, layers: Mapping[Layer, list[Node]], report: Repo
     for layer in layers:
         if kept := sum(node not in removal.gone for node in members[layer]):
             report(note(f"kept {plural(kept, 'node')} of {quoted(layer.name)} that others need"))
+    left = [*graph.inputs, *graph.outputs]
+    if gone := [tensor for tensor in ends if tensor in removal.cached - set(left)]:
+        report(note(f"also removed {listing(tensor.name for tensor in gone)}"))
+        if patterns := " ".join(renumbering_patterns(gone, left)):
+            report(note(f"that leaves a gap in the numbers; `renumber {patterns}` closes it"))
 
 
 def _only_prepares(layer: Layer, members: Mapping[Layer, list[Node]]) -> bool:
@@ -61,34 +71,117 @@ def _only_prepares(layer: Layer, members: Mapping[Layer, list[Node]]) -> bool:
 class _Removal:
     """Nodes are cut loose one layer at a time, and leave the graph's list together."""
 
-    def __init__(self, graph: Graph, report: Callable[[Diagnostic], object]) -> None:
-        self._graph, self._report = graph, report
+    def __init__(
+        self,
+        graph: Graph,
+        layers: Mapping[Layer, list[Node]],
+        report: Callable[[Diagnostic], object],
+    ) -> None:
+        self._graph, self._facts = graph, gather_facts(graph)
         self._members = set(inner_first(graph))
-        self._pinned, self._types = pinned_values(graph), dict(inferred_types(graph))
+        self._pinned, self._types = pinned_values(graph), self._facts.stated_types()
         self._varying = varying_values(graph.nodes)
-        self._last = branch_results(graph.outputs)
-        self._retyped: set[Tensor] = set()
-        self._readers_before = {tensor: set(tensor.readers) for tensor in self._varying}
+        self._stand_ins = StandIns(graph, self._types, self._varying, report)
         self._unread: set[Tensor] = set()
-        self._stand_ins: dict[Node, list[Node]] = {}
+        #: New nodes, by the one that they come after.
+        self._added: dict[Node, list[Node]] = {}
         self._data = _data_sources(graph)
         self._bypassed: set[Node] = set()
         #: For each call of a layer that has gone: its stand-in, its result, and all its inputs.
         self._gaps: dict[Layer, list[tuple[Tensor, Tensor, list[Tensor]]]] = {}
         self.gone: set[Node] = set()
+        caches = layer_caches(graph, layers, self._types)
+        ways = {output: way for cache in caches for output, way in cache.outputs.items()}
+        self._past = [tensor for cache in caches for tensor in cache.inputs]
+        converted = (tensor for cache in caches for n in cache.adapters for tensor in n.outputs)
+        #: The layers' caches, in every form that they have outside.
+        self.cached = {*self._past, *ways, *converted}
+        if ways and not ways.keys() >= {*graph.outputs}:
+            self._drop_outputs(ways)
+
+    def _drop_outputs(self, ways: Mapping[Tensor, list[Tensor]]) -> None:
+        graph = self._graph
+        graph.outputs = [tensor for tensor in graph.outputs if tensor not in ways]
+        self._pinned -= ways.keys()
+        for tensor in (tensor for way in ways.values() for tensor in way):
+            node = tensor.producer
+            if node is None or tensor.readers or tensor in self._pinned:
+                continue
+            if (returned := handed_on(tensor)) and node.outputs[1:]:
+                keep_outputs(node, set(node.outputs) - {tensor})
+                self._pinned -= set(returned).difference(*(x.outputs for x in node.bodies()))
+            else:
+                self._sweep([node])
 
     def bypass(self, layer: Layer, nodes: list[Node]) -> None:
         inside, nodes = set(nodes), [node for node in nodes if node not in self.gone]
-        ends = Ends(nodes, self._varying, self._pinned)
         results = self._results(nodes)
-        for tensor in ends.given:
-            if tensor in self._varying and tensor not in results:
-                self._refuse_if_weighted(layer, nodes, tensor, ends, results)
+        self._measure_elsewhere(nodes, results)
+        ends = Ends(nodes, self._varying, self._pinned)
+        beside = [t for t in ends.given if t in self._varying and t not in results]
+        weighted = [tensor for tensor in beside if weights_of(ends.cone([tensor], stop=results))]
+        chosen: dict[Tensor, Tensor] = {}
         for result, sources in reversed(results.items()):
-            source = self._stand_in(layer, inside, result, sources)
-            self._gaps.setdefault(layer, []).append((source, result, sources))
+            sources = [tensor for tensor in sources if tensor not in self.cached]
+            chosen |= self._choose(layer, inside, result, sources, weighted)
+            self._gaps.setdefault(layer, []).append((chosen[result], result, sources))
+        stream = {*chosen, *chosen.values(), *self.cached}
+        for tensor in weighted:
+            if tensor not in chosen:
+                self._refuse_by_product(layer, nodes, tensor, ends.cone([tensor], results), stream)
+        for result, source in chosen.items():
             self._reconnect(result, source)
         self._sweep(nodes)
+
+    def _choose(
+        self,
+        layer: Layer,
+        inside: set[Node],
+        result: Tensor,
+        sources: list[Tensor],
+        beside: list[Tensor],
+    ) -> dict[Tensor, Tensor]:
+        """Return the stand-in of a result, and of a residual that goes on beside it."""
+        for second in beside:
+            if pair := self._stand_ins.of_two(inside, result, second, sources):
+                return {result: pair[0] or self._zeros(result, pair[1]), second: pair[1]}
+        return {result: self._stand_ins.of(layer, inside, result, sources)}
+
+    def _zeros(self, result: Tensor, like: Tensor) -> Tensor:
+        assert result.producer is not None
+        zeros = Variable(Namer.of_values(self._graph).fresh("zeros"))
+        node = Node("Sub", inputs=[like, like], outputs=[zeros])
+        self._added.setdefault(result.producer, []).append(node)
+        return zeros
+
+    def _measure_elsewhere(self, nodes: list[Node], results: Container[Tensor]) -> None:
+        """The sizes that others take from a layer's values must not keep its weights alive."""
+        ends = Ends(nodes, self._varying, self._pinned)
+        beside = [tensor for tensor in ends.given if tensor not in results]
+        needed, inside = ends.cone(beside, stop=results), set(nodes)
+        readers = {n: None for t in beside for n in t.readers if n not in inside}
+        cones = (
+            (node, ends.cone(node.inputs, stop=results))
+            for node in (*(node for node in nodes if node in needed), *readers)
+            if measures(node)
+        )
+        self._remeasure(
+            node
+            for node, cone in cones
+            if weights_of(cone) or any(t in self.cached for each in cone for t in each.inputs)
+        )
+
+    def _remeasure(self, nodes: Iterable[Node]) -> None:
+        graph, plans = self._graph, []
+        fed = [tensor for tensor in graph.inputs if tensor not in self.cached]
+        for node in nodes:
+            # What only another branch reads may be a mere placeholder while this one runs.
+            witnesses = [t for t in fed if any(n.graph in (graph, node.graph) for n in t.readers)]
+            plans.append((node.inputs[0], remeasurement(node, witnesses, self._facts)))
+        added = remeasure(graph, [plan for _, plan in plans if plan])
+        self._members.update(added)
+        self._varying.update(t for node in added if node.inputs for t in node.outputs)
+        self._sweep(tensor.producer for tensor, plan in plans if plan and tensor.producer)
 
     def bypass_in_series(self, layer: Layer, nodes: list[Node]) -> None:
         """Remove the layer's other pieces that the data passes before or after what has gone."""
@@ -127,16 +220,11 @@ class _Removal:
         self._bypassed.update(node for piece, *_ in calls for node in piece)
         return {result: own.inputs([result], shapes=False) for _, own, result in calls}
 
-    def _refuse_if_weighted(
-        self,
-        layer: Layer,
-        nodes: list[Node],
-        tensor: Tensor,
-        ends: Ends,
-        results: Container[Tensor],
+    def _refuse_by_product(
+        self, layer: Layer, nodes: list[Node], tensor: Tensor, cone: set[Node], stream: set[Tensor]
     ) -> None:
-        """A by-product can stay, but not if the layer's weights would have to stay with it."""
-        if not weights_of(ends.cone([tensor], stop=results)):
+        """One can stay with its weights, as a position bias does, unless it is made of the data."""
+        if all(measures(node) or stream.isdisjoint(reads(node)) for node in cone):
             return
         if tensor in self._pinned:
             use = "is an output; remove that first"
@@ -146,38 +234,6 @@ class _Removal:
         raise Error(
             f"cannot remove {quoted(layer.name)}: "
             f"its weights also go into {quoted(tensor.name)}, which {use}"
-        )
-
-    def _stand_in(
-        self, layer: Layer, inside: set[Node], result: Tensor, sources: list[Tensor]
-    ) -> Tensor:
-        """Choose the input whose type fits best; of those, the residual, or the layer's own."""
-        wanted = self._types.get(result)
-
-        def fits(source: Tensor) -> bool:
-            return not wanted or source not in self._types or wanted.admits(self._types[source])
-
-        summed = _summands(result, inside)
-
-        def merit(source: Tensor) -> tuple[int, bool, bool]:
-            is_own = all(map(measures, self._readers_before[source] - inside))
-            return _equal_dims(wanted, self._types.get(source)), source in summed, is_own
-
-        if fitting := sorted(filter(fits, sources), key=merit, reverse=True):
-            if fitting[1:] and merit(fitting[0]) == merit(fitting[1]):
-                chosen, other, name = map(quoted, (fitting[0].name, fitting[1].name, layer.name))
-                self._report(warning(f"{chosen} stands in for {name}, but {other} fits as well"))
-            return fitting[0]
-        if len(sources) == 1 and result in self._last and isinstance(result, Variable):
-            # Without its head, a model gives what went into that.
-            result.value_type = self._types[result] = self._types[sources[0]]
-            self._retyped.add(result)
-            self._report(note(f"{quoted(result.name)} is now {describe_type(result.value_type)}"))
-            return sources[0]
-        takes = ", ".join(describe_type(self._types.get(source)) for source in sources[:3])
-        raise Error(
-            f"cannot remove {quoted(layer.name)}: it gives {describe_type(wanted)}, but takes "
-            f"{takes or 'no computed value'}, so nothing can stand in for {quoted(result.name)}"
         )
 
     def _reconnect(self, result: Tensor, source: Tensor) -> None:
@@ -192,7 +248,7 @@ class _Removal:
             take_over_output(source, result)  # an output keeps its name
         else:
             identity = Node("Identity", inputs=[source], outputs=[result])
-            self._stand_ins.setdefault(producer, []).append(identity)
+            self._added.setdefault(producer, []).append(identity)
 
     def _sweep(self, nodes: Iterable[Node]) -> None:
         """Cut loose those that nothing reads any more, and whatever only they read."""
@@ -208,19 +264,22 @@ class _Removal:
                 waiting += [t.producer for t in read if t.producer is not None and not t.readers]
 
     def finish(self) -> None:
+        measured = (t for t in self.cached if all(map(measures, t.readers)))
+        readers = {node for tensor in measured for node in tensor.readers}
+        self._remeasure([node for node in inner_first(self._graph) if node in readers])
         for scope in reversed(nested(self._graph)):
-            if not self.gone.isdisjoint(scope.nodes) or self._stand_ins.keys() & scope.nodes:
+            if not self.gone.isdisjoint(scope.nodes) or self._added.keys() & scope.nodes:
                 scope.nodes = [
                     each
                     for node in scope.nodes
-                    for each in (node, *self._stand_ins.get(node, ()))
+                    for each in (node, *self._added.get(node, ()))
                     if each not in self.gone
                 ]
-        for tensor, returned in reversed(self._last.items()):
-            if not self._retyped.isdisjoint(returned):
+        for tensor, returned in reversed(self._stand_ins.last.items()):
+            if not self._stand_ins.retyped.isdisjoint(returned):
                 self._retype(tensor, returned)
         # Some files list their weights among the inputs.
-        unread = self._unread - self._pinned
+        unread = self._unread.union(t for t in self._past if not t.readers) - self._pinned
         self._graph.inputs = [tensor for tensor in self._graph.inputs if tensor not in unread]
 
     def _retype(self, output: Tensor, returned: list[Tensor]) -> None:
@@ -231,7 +290,7 @@ class _Removal:
             raise Error(f"the branches would give {quoted(output.name)} the types {kinds}")
         assert isinstance(output, Variable)
         output.value_type = self._types[output] = in_common(one, other.shape)
-        self._retyped.add(output)
+        self._stand_ins.retyped.add(output)
 
 
 def _data_sources(graph: Graph) -> dict[Tensor, list[Tensor]]:
@@ -245,24 +304,6 @@ def _data_sources(graph: Graph) -> dict[Tensor, list[Tensor]]:
         elif not measures(node):
             found |= dict.fromkeys(step.outputs, data_operands(node, calls))
     return found
-
-
-def _summands(result: Tensor, inside: set[Node]) -> set[Tensor]:
-    """Return the values that reach a layer's result by additions alone, as a residual does."""
-    found, waiting = {result}, [result]
-    while waiting:
-        node = waiting.pop().producer
-        if node in inside and node.standard_op in ("Add", "Sum", "Cast", "Identity"):
-            waiting += [tensor for tensor in node.inputs if tensor not in found]
-            found.update(node.inputs)
-    return found
-
-
-def _equal_dims(one: ValueType | None, other: ValueType | None) -> int:
-    if one is None or other is None:
-        return 0
-    pairs = zip(one.shape or (), other.shape or (), strict=False)
-    return sum(ours == theirs and ours is not None for ours, theirs in pairs)
 
 
 def _pieces(nodes: list[Node]) -> list[list[Node]]:

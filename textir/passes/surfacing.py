@@ -6,6 +6,7 @@ from collections.abc import Callable, Container, Hashable, Iterable
 
 from textir.analysis.dependence import Dependence, Level
 from textir.analysis.describe import describe_type
+from textir.analysis.layers.caches import handed_on
 from textir.analysis.sizes.facts import facts_of_every_turn
 from textir.analysis.sizes.given import in_common
 from textir.analysis.sizes.turns import may_resize
@@ -58,11 +59,8 @@ def branch_results(outputs: Iterable[Tensor]) -> dict[Tensor, list[Tensor]]:
     """Return the outputs that nothing reads, each followed by what an If's branches give for it."""
     found: dict[Tensor, list[Tensor]] = {}
     for tensor in (tensor for tensor in outputs if not tensor.readers):
-        found[tensor] = []
-        if (node := tensor.producer) and node.standard_op == "If":
-            slot = node.outputs.index(tensor)
-            found[tensor] = [t for body in node.bodies() for t in body.outputs[slot : slot + 1]]
-            found |= branch_results(found[tensor])
+        found[tensor] = handed_on(tensor)
+        found |= branch_results(found[tensor])
     return found
 
 
@@ -142,9 +140,11 @@ class Lifting:
 class Crossing:
     """Takes values of subgraphs outward. Counterparts in the branches of an If become one."""
 
-    def __init__(self, graph: Graph, report: Reporter) -> None:
-        self._graph, self._report = graph, report
-        self._types: dict[Tensor, ValueType] = {}
+    def __init__(
+        self, graph: Graph, report: Reporter, types: dict[Tensor, ValueType] | None = None
+    ) -> None:
+        """`types`, if they are at hand, gain those of the new values."""
+        self._graph, self._report, self._types = graph, report, types or {}
         #: For each new value, the inner one that it stands for.
         self._origins: dict[Tensor, Tensor] = {}
 
