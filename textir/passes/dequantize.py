@@ -23,7 +23,7 @@ from textir.passes.dequantizing.pairs import PairDissolver
 from textir.passes.dequantizing.products import INTEGER_PRODUCTS, lower_product
 from textir.passes.dequantizing.scales import store_scales
 from textir.passes.dequantizing.weights import FloatWeights
-from textir.passes.dequantizing.workbench import Stuck, Workbench
+from textir.passes.dequantizing.workbench import Irreversible, Workbench
 from textir.passes.detaching import leaving_emptied_files
 
 
@@ -91,7 +91,7 @@ class _Dequantization:
         try:
             (lower_product if op in INTEGER_PRODUCTS else lower)(self._bench, self._weights, node)
             self._lowered[op] += 1
-        except Stuck as error:
+        except Irreversible as error:
             self._bench.stuck[node] = error.reason
 
     def say_done(self) -> Iterator[Diagnostic]:

@@ -13,7 +13,7 @@ from textir.analysis.quantization.weights import quantized_weight
 from textir.ir.node import Node
 from textir.ir.tensor import Tensor, Variable
 from textir.passes.dequantizing.weights import FloatWeights
-from textir.passes.dequantizing.workbench import Stuck, Workbench, unquantized_name
+from textir.passes.dequantizing.workbench import Irreversible, Workbench, unquantized_name
 
 MICROSOFT = "com.microsoft"
 #: From this opset, a Softmax works along one axis, and a DequantizeLinear may have one.
@@ -62,13 +62,13 @@ def dequantizer(
 ) -> Tensor:
     """Return the real values of an operand. `axis` is that of its channels, if it may have any."""
     if how.scale is None:
-        raise Stuck("it has no scale")
+        raise Irreversible("it has no scale")
     stored, maker = as_stored(how.scale), how.scale.producer
     is_single = stored.data.count == 1 if stored else maker and maker.op == "DynamicQuantizeLinear"
     attrs = {}
     if not is_single and axis is not None:
         if bench.opset(node) < _ONE_AXIS or not (stored and len(stored.dims) == 1):
-            raise Stuck("its operands and their scales are not stored")
+            raise Irreversible("its operands and their scales are not stored")
         attrs["axis"] = axis
     inputs = [numbers, how.scale, *filter(None, [how.zero])]
     return bench.add(node, "DequantizeLinear", inputs, None, **attrs)
@@ -93,7 +93,7 @@ def quantize_result(bench: Workbench, node: Node, grid: list[Tensor], slot: int 
 def lower(bench: Workbench, weights: FloatWeights, node: Node) -> None:
     form = FORMS.get(node.op)
     if form is None:
-        raise Stuck("textir knows no float operator for it")
+        raise Irreversible("textir knows no float operator for it")
     attrs = _attributes(bench, node, form)
     slots = range(2, len(node.inputs), 3) if form.op == "Concat" else form.slots
     inputs = [_real_operand(bench, weights, node, slot) for slot in slots]
@@ -118,21 +118,21 @@ def _zero_like_input(bench: Workbench, node: Node) -> Tensor:
     maker = node.inputs[0].producer
     inherited = maker.input(2) if maker and maker.op == "QuantizeLinear" else None
     if not (stored := as_stored(node.input(2) or inherited)):
-        raise Stuck("no zero point tells the type of its result")
+        raise Irreversible("no zero point tells the type of its result")
     return bench.constant(node, f"{node.label}_zero_point", np.zeros((), stored.array().dtype))
 
 
 def _attributes(bench: Workbench, node: Node, form: FloatForm) -> dict[str, Any]:
     attrs = {k: v for k, v in node.attrs.items() if form.attrs is None or k in form.attrs}
     if attrs.pop("channels_last", 0):
-        raise Stuck("its channels come last, which no float operator takes")
+        raise Irreversible("its channels come last, which no float operator takes")
     if "gather_axis" in attrs:
         attrs["axis"] = attrs.pop("gather_axis")
     if form.op == "Softmax":
         was_flat = attrs.pop("opset", _ONE_AXIS) < _ONE_AXIS
         attrs.setdefault("axis", 1 if was_flat else -1)
         if was_flat != (bench.opset(node) < _ONE_AXIS) and attrs["axis"] != -1:
-            raise Stuck("it is the Softmax of another opset")
+            raise Irreversible("it is the Softmax of another opset")
     return attrs
 
 
@@ -147,7 +147,7 @@ def _real_operand(bench: Workbench, weights: FloatWeights, node: Node, slot: int
     if weight := quantized_weight(node, slot):
         return weights.of(weight)
     if node.op in _PACKED or how.factor:
-        raise Stuck("its weights and their scales are not stored")
+        raise Irreversible("its weights and their scales are not stored")
     return dequantizer(bench, node, numbers, how, _channel_axis(node, slot))
 
 

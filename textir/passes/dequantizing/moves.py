@@ -12,7 +12,7 @@ from textir.ir.tensor import Tensor
 from textir.operators.traits import MEASURING, MOVING, Role, qualified_op, role
 from textir.passes.dequantizing.lowering import dequantizer, quantize_result
 from textir.passes.dequantizing.weights import FloatWeights
-from textir.passes.dequantizing.workbench import Stuck, Workbench
+from textir.passes.dequantizing.workbench import Irreversible, Workbench
 
 QUANTIZERS = ("QuantizeLinear", "com.microsoft.QuantizeLinear", "DynamicQuantizeLinear")
 #: Their results say where values are, or how many, and are the same for the real ones.
@@ -101,7 +101,7 @@ def lower_moves(bench: Workbench, weights: FloatWeights, nodes: list[Node]) -> s
                 inputs = list(move.inputs)
                 for slot in _data_slots(move):
                     inputs[slot] = _real(bench, weights, move, inputs[slot], grid, ends)
-            except Stuck as error:
+            except Irreversible as error:
                 bench.stuck |= dict.fromkeys(ends, error.reason)
                 continue
             bench.rewire(move, inputs)

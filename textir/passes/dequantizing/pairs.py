@@ -24,7 +24,7 @@ from textir.passes.dequantizing.clamps import (
 from textir.passes.dequantizing.moves import grid_key, grid_of, is_dequantizer, is_quantizer
 from textir.passes.dequantizing.originals import Originals
 from textir.passes.dequantizing.weights import FloatWeights
-from textir.passes.dequantizing.workbench import Stuck, Workbench
+from textir.passes.dequantizing.workbench import Irreversible, Workbench
 
 _CLIP_TAKES_INPUTS = 11
 
@@ -88,13 +88,13 @@ class PairDissolver:
                     if quantizer not in self._clamps and quantizer not in exact:
                         self._clamps[quantizer] = self._clamp(quantizer)
                 plans.append((node, quantizer, readers, is_returned))
-            except Stuck as error:
+            except Irreversible as error:
                 self._bench.stuck |= dict.fromkeys(filter(None, (quantizer, node)), error.reason)
         for node, quantizer, readers, is_returned in plans:
             try:
                 if readers or is_returned:
                     self._bypass(node, quantizer, readers, is_returned)
-            except Stuck as error:
+            except Irreversible as error:
                 self._bench.stuck[node] = error.reason
 
     def _stays_quantized(self, node: Node | None) -> bool:
@@ -122,10 +122,12 @@ class PairDissolver:
         ours, theirs = grid_of(quantizer), grid_of(node)
         is_same = grid_key(ours) == grid_key(theirs)
         if not is_same or (_axis(quantizer) and _axis(quantizer) != _axis(node)):
-            raise Stuck("its Q and its DQ differ in scale or zero point, and so change the values")
+            raise Irreversible(
+                "its Q and its DQ differ in scale or zero point, and so change the values"
+            )
         for tensor in filter(None, (*ours, *theirs)):
             if tensor in self._bench.replaceable:
-                raise Stuck(f"{quoted(tensor.name)} is an input too; run `freeze` first")
+                raise Irreversible(f"{quoted(tensor.name)} is an input too; run `freeze` first")
 
     def _clamp(self, quantizer: Node) -> Interval:
         source = origin = quantizer.inputs[0]
@@ -139,7 +141,7 @@ class PairDissolver:
             zero = as_stored(quantizer.input(2))
             if zero and zero.array().dtype.kind == "i" and not zero.array().any():
                 return UNBOUNDED  # it is symmetric, whatever its scale
-            raise Stuck("its range is not stored, and may stand for an activation")
+            raise Irreversible("its range is not stored, and may stand for an activation")
         maker, results = source.producer, [each.outputs[0] for each in quantizer.outputs[0].readers]
         if self._originals and maker:
             known = self._originals.clamp_after(maker, [t.name for t in (source, *results)])

@@ -18,7 +18,7 @@ from textir.operators.traits import MOVING
 from textir.passes.dequantizing.clamps import values_of
 from textir.passes.dequantizing.lowering import become, dequantizer
 from textir.passes.dequantizing.weights import FloatWeights
-from textir.passes.dequantizing.workbench import Stuck, Workbench
+from textir.passes.dequantizing.workbench import Irreversible, Workbench
 
 INTEGER_PRODUCTS = {"MatMulInteger": "MatMul", "ConvInteger": "Conv"}
 _UNSCALED = "no Cast and Mul after it tell its scales"
@@ -76,7 +76,7 @@ def _scaling_after(
         if sorted(id(each) for each in factors if not as_stored(each)) == sorted(map(id, computed)):
             if None not in scales or any(all(t is not own for own in scales) for t in stored):
                 return last, stored
-    raise Stuck(_UNSCALED)
+    raise Irreversible(_UNSCALED)
 
 
 def _as_stored(values: Array, dtype: object) -> Stored:
@@ -89,7 +89,7 @@ def _by_channel(node: Node, numbers: Stored, scale: Array) -> Array:
     if node.op == "ConvInteger" and scale.size > 1:
         axis = 1 - len(numbers.dims)
         if scale.ndim < -axis or scale.shape[axis] != scale.size:
-            raise Stuck(_UNSCALED)
+            raise Irreversible(_UNSCALED)
         return scale.ravel()
     return scale
 
@@ -98,7 +98,7 @@ def lower_product(bench: Workbench, weights: FloatWeights, node: Node) -> None:
     """What is left of the factors, once the computed operands have theirs, is the weight's."""
     add = _next(bench, node, "Add")
     if not (cast := _next(bench, add or node, "Cast")):
-        raise Stuck(_UNSCALED)
+        raise Irreversible(_UNSCALED)
     numbers = [as_stored(node.input(slot)) for slot in (0, 1)]
     scales = [None if numbers[slot] else _own_scale(node.inputs[slot]) for slot in (0, 1)]
     last, stored = _scaling_after(bench, cast, scales)
@@ -111,7 +111,7 @@ def lower_product(bench: Workbench, weights: FloatWeights, node: Node) -> None:
         scales[slot] = next(single, None)
     rest = _product(stored) / _product([scale for scale in scales if scale])
     if not unknown and not np.allclose(rest, 1, rtol=1e-3, atol=0):
-        raise Stuck(_UNSCALED)
+        raise Irreversible(_UNSCALED)
     kind, inputs = cast.attrs["to"], []
     held = min((each.array().dtype for each in map(as_stored, stored) if each), default="f4")
     for slot, scale in enumerate(scales):
@@ -119,7 +119,7 @@ def lower_product(bench: Workbench, weights: FloatWeights, node: Node) -> None:
         if weight and (zero is None or as_stored(zero)):
             own = _product([scale]) if scale else _by_channel(node, weight, rest)
             if node.op == "MatMulInteger" and not slot and own.ndim == 1 and own.size > 1:
-                raise Stuck(_UNSCALED)
+                raise Irreversible(_UNSCALED)
             read = QuantizedWeight(node, slot, weight.dims, weight, _as_stored(own, held))
             inputs.append(weights.of(replace(read, zero=as_stored(zero)), kind))
             continue
@@ -149,5 +149,7 @@ def _bias(
 ) -> Tensor:
     values = values_of(terms[0]) if terms else None
     if values is None or any(scale and not as_stored(scale) for scale in scales):
-        raise Stuck("an integer is added to it, whose scale is known only when the model runs")
+        raise Irreversible(
+            "an integer is added to it, whose scale is known only when the model runs"
+        )
     return bench.constant(node, terms[0].name, np.asarray(values * by, numpy_dtype(kind)))

@@ -9,7 +9,7 @@ from textir.errors import Error, quoted
 from textir.ir.dtypes import numpy_dtype
 from textir.ir.tensor import Tensor
 from textir.passes.dequantizing.originals import Originals
-from textir.passes.dequantizing.workbench import Stuck, Workbench, unquantized_name
+from textir.passes.dequantizing.workbench import Irreversible, Workbench, unquantized_name
 
 
 class FloatWeights:
@@ -26,7 +26,9 @@ class FloatWeights:
         bench, old, elem_type = self._bench, weight.numbers.tensor, elem_type or weight.elem_type
         for part in (weight.numbers, *weight.parts):
             if part.tensor in bench.replaceable:
-                raise Stuck(f"{quoted(part.tensor.name)} is an input too; run `freeze` first")
+                raise Irreversible(
+                    f"{quoted(part.tensor.name)} is an input too; run `freeze` first"
+                )
             if fault := part.data.fault():
                 raise Error(f"cannot read {quoted(part.tensor.name)}: {fault}")
         key = weight.key, elem_type
@@ -36,7 +38,7 @@ class FloatWeights:
             origin = self._originals.of(weight) if self._originals else None
             values = origin.values() if origin else weight.values()
         except Error as error:
-            raise Stuck(str(error)) from None
+            raise Irreversible(str(error)) from None
         with np.errstate(over="ignore"):
             values = values.astype(numpy_dtype(elem_type), copy=False)
         is_same = origin and [each.dims for each in origin.sources] == [weight.dims]

@@ -38,7 +38,7 @@ def unquantized_name(name: str) -> str:
 
 
 @dataclass
-class Stuck(Exception):
+class Irreversible(Exception):
     """Why a node cannot be returned to float."""
 
     reason: str
