@@ -24,10 +24,10 @@ from textir.ir.node import Node
 from textir.ir.rewiring import discard, pinned_values, redirect_readers, take_over_output
 from textir.ir.tensor import Constant, Tensor, Variable
 from textir.ir.walk import nested, reads, with_nested
+from textir.passes.bypassing import Bypasses
 from textir.passes.reaching import inner_first
 from textir.passes.remeasuring import remeasure, remeasurement
 from textir.passes.renumber import renumbering_patterns
-from textir.passes.stand_ins import StandIns
 from textir.passes.surfacing import keep_outputs
 
 
@@ -81,7 +81,7 @@ class _Removal:
         self._members = set(inner_first(graph))
         self._pinned, self._types = pinned_values(graph), self._facts.stated_types()
         self._varying = varying_values(graph.nodes)
-        self._stand_ins = StandIns(graph, self._types, self._varying, report)
+        self._stand_ins = Bypasses(graph, self._types, self._varying, report)
         self._unread: set[Tensor] = set()
         #: New nodes, by the one that they come after.
         self._added: dict[Node, list[Node]] = {}

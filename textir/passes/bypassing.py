@@ -21,7 +21,7 @@ from textir.passes.surfacing import branch_results
 _SUMMING_NORMS = {f"com.microsoft.Skip{kind}LayerNormalization" for kind in ("", "Simplified")}
 
 
-class StandIns:
+class Bypasses:
     """Chooses by the types and the readers that the values had before any layer went."""
 
     def __init__(
