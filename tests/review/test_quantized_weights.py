@@ -271,6 +271,27 @@ def test_weights_that_were_joined_and_then_quantised():
     assert statuses(turned, separate()) == {"changed": 1, "dequantised": 2}
 
 
+def test_a_join_that_differs_is_named_for_its_wrong_part():
+    found = accounts(separate(), packed(np.hstack([EVEN, PARTS["k"], np.zeros((32, 8))])))["w"]
+    assert (found["status"], found["old_name"]) == ("changed", "v")
+
+
+def test_two_quantisers_may_round_apart():
+    def rounded(number, scale):
+        stored = {"w": np.full((32, 32), number, np.int8), "s": np.float32(scale)}
+        return graph_of(node("y = DequantizeLinear w s"), **stored)
+
+    # 128.1 is clipped to 127 by one, and rounded to 128.75 by the other.
+    assert accounts(rounded(127, 1), rounded(103, 1.25))["w"]["status"] == "quantised"
+    assert accounts(rounded(127, 1), rounded(104, 1.25))["w"]["status"] == "changed"
+
+
+def test_a_weight_that_is_packed_for_a_gpu_is_not_read():
+    new = packed(EVEN.T)
+    new.nodes[0].attrs["weight_prepacked"] = 1
+    assert accounts(plain(EVEN), new)["w"]["status"] == "unread"
+
+
 def test_parameters_are_values_wherever_they_are_shown():
     graph = packed(EVEN, ORDER, g=ORDER, z=np.full(32, 0x88, np.uint8))
     graph.nodes[0].name = "/block/product"

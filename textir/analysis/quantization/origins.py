@@ -78,6 +78,11 @@ class Origin(Generic[S]):
     def sources(self) -> list[S]:
         return [source for source, _ in self.parts]
 
+    def cut(self, whole: Array) -> list[Array]:
+        """Return the piece of the whole that each part fills."""
+        ends = np.cumsum([how.dims[self.axis] for _, how in self.parts[:-1]], dtype=int)
+        return np.split(whole, ends, self.axis)
+
     def values(self) -> Array:
         arrays = [how.of(source.array()) for source, how in self.parts]
         return np.concatenate(arrays, self.axis) if arrays[1:] else arrays[0]

@@ -49,6 +49,12 @@ class Account:
     is_turned: bool = False
 
     @property
+    def lacks_scale(self) -> bool:
+        """Whether it was not read because it has integers whose scale is not known."""
+        sides = [weight for weight in (self.old, self.new) if weight]
+        return self.status == "unread" and not any(weight.is_absent for weight in sides)
+
+    @property
     def weight(self) -> Weight:
         weight = self.old or self.new
         assert weight
@@ -113,7 +119,7 @@ def _fit(expected: Expected, new: Weight, ways: dict[Arrangement, float]) -> Fit
 
 def measured(old: Weight, new: Weight, delta: Delta | None = None) -> Account:
     """`delta` is that of their stored values, if it is known."""
-    if are_unlike(old, new) and not _are_equal(old, new):
+    if _are_unlike(old, new) and not _are_equal(old, new):
         return Account("unread", old, new, error=math.inf)
     if old.count != new.count:
         return Account("resized", old, new, error=math.inf)
@@ -134,7 +140,7 @@ def measured(old: Weight, new: Weight, delta: Delta | None = None) -> Account:
         return unknown
 
 
-def are_unlike(old: Weight, new: Weight) -> bool:
+def _are_unlike(old: Weight, new: Weight) -> bool:
     """Whether one has real numbers, and the other integers whose scale is not known."""
     return (old.is_raw and new.is_real) or (new.is_raw and old.is_real)
 
@@ -193,17 +199,18 @@ def joined(origin: Origin[Weight], new: Weight) -> Account:
     is_rounded = any(part.quantization for part in origin.sources)
     margin = np.concatenate(margins, origin.axis) if is_rounded else 0.0
     whole = Expected(np.concatenate(values, origin.axis), margin=margin)
-    found_whole = fit(whole, new, [Arrangement(new.dims)])
-    return replace(
-        _regrouped("joined", found_whole, origin.sources[0], new), sources=origin.sources
-    )
+    outcome, named = fit(whole, new, [Arrangement(new.dims)]), 0
+    if outcome.beyond.differing:  # then it goes by the name of the part that is off most
+        pieces = zip(values, origin.cut(new.array()), strict=True)
+        named = int(np.argmax([np.abs(a.astype(np.float32) - b).mean() for a, b in pieces]))
+    account = _regrouped("joined", outcome, origin.sources[named], new)
+    return replace(account, sources=origin.sources)
 
 
 def split(old: Weight, pieces: Origin[Weight]) -> Iterator[Account]:
     """Measure each of several new weights against its part of an old one."""
     values, slack = old.read()
-    ends = np.cumsum([how.dims[pieces.axis] for _, how in pieces.parts[:-1]])
-    arrays = (np.split(np.broadcast_to(a, old.dims), ends, pieces.axis) for a in (values, slack))
+    arrays = pieces.cut(values), pieces.cut(np.broadcast_to(slack, old.dims))
     for new, part, margin in zip(pieces.sources, *arrays, strict=True):
         found = _fit(Expected(part, margin=margin), new, _ways(old, part.shape, new, new.dims))
         yield _regrouped("split", found, old, new)

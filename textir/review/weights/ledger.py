@@ -222,6 +222,8 @@ class Ledger:
             best = min(filter(None, (best, found)), key=lambda a: a.error, default=None)
         if best is None and (named := self._namesake(new)):
             best = self._measured(named, new)
+        if new.is_raw and new.is_scaled and not (best or equal):
+            return Account("unread", None, new, error=math.inf)
         return best or Account("same" if equal else "new", equal, new)
 
     @cached_property
@@ -269,7 +271,8 @@ class Ledger:
         replaced = self._neighbours.get(new.tensor)
         if replaced and len(replaced.weights) <= _MOST_PARTS and not new.is_raw:
             parts = _search(w for w in replaced.weights if w.tensor not in self._scales)
-            best = _best(best, (joined(origin, new) for origin in parts.joins(new.array())))
+            tried = ((joined(each, new), each.distance) for each in parts.joins(new.array()))
+            best = _best(best, (a for a, far in tried if far < _ALIKE or a.status != "changed"))
         return best
 
     def _regroup(self) -> None:

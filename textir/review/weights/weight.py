@@ -218,8 +218,9 @@ def fit(old: Expected, new: Weight, ways: Sequence[Arrangement] = ()) -> Fit:
 
     def excused() -> Iterator[tuple[Array, Array]]:
         for a, b, ours, theirs in _blocks(before, after, np.asarray(margin), step):
-            # Two roundings of one value are at most the larger step apart.
-            slack = np.maximum(ours, theirs) + (2 * spacing(b) if is_narrower else 0)
+            # Two quantisers may have moved a value in opposite directions.
+            slack = np.maximum(ours, theirs) + np.minimum(ours, theirs) / 2
+            slack = slack + 2 * spacing(b) if is_narrower else slack
             a, b = a.astype(np.float64), b.astype(np.float64)
             gaps = np.abs(a - b)
             errors[0] += float(np.square(gaps[np.isfinite(gaps)]).sum())

@@ -23,7 +23,7 @@ from textir.matching.weight_roles import SMALL
 from textir.review.entries import Entry, Rank, some_of
 from textir.review.places import Places, around, spell, stack_member, stem
 from textir.review.risk import Risk
-from textir.review.weights.account import EXACT, Account, are_unlike
+from textir.review.weights.account import EXACT, Account
 from textir.review.weights.ledger import Ledger
 
 #: Up to this many changed weights are listed one by one.
@@ -158,7 +158,7 @@ class WeightWords:
                 )
                 text = f"{len(accounts):,} {status} weights, {size} parameters"
                 yield self._entry(sign, accounts, text, Rank.REPEATED)
-        raw = [a for a in self._with("unread") if a.old and a.new and are_unlike(a.old, a.new)]
+        raw = [account for account in self.accounts if account.lacks_scale]
         for account in raw if full or len(raw) <= _FEW else ():
             yield self._entry("~", [account], self.words(account), Rank.SINGLE)
         converted, coarse = self._with(*_LOSSY, "rounded"), self._coarse()
@@ -216,7 +216,7 @@ class WeightWords:
                 ]
             else:
                 parts.append("differs, and its values cannot be compared")
-        elif account.status == "unread" and old and new and are_unlike(old, new):
+        elif account.lacks_scale:
             parts.append("not compared, since no stored scale says what its integers stand for")
         elif account.status == "dropped":
             twin = account.equal_to
