@@ -11,6 +11,9 @@ from tests.support import cli, model, run
 from textir import progress
 from textir.equivalence import ranking as ranker
 
+FLOATS = "float[2,2] v = {1.4, 2, 3, 4.4}, float[2,2] w = {50.3, 60, 70, 80.3}"
+INTEGERS = "int8[2,2] i = {1, 2, 3, 4}, int8[2,2] j = {50, 60, 70, 80}, float s = {1}"
+
 
 @pytest.mark.parametrize(
     ("text", "how", "some"),
@@ -47,12 +50,10 @@ def two_layers(name="quiet"):
     text = f"""g (float[N,2] x) => (float[N,2] y) <float little = {{0.001}}, WEIGHTS> {{ NODES
       ["/{name}/MatMul"] a = MatMul (x, v)  ["/loud/MatMul"] b = MatMul (x, w)
       c = Mul (a, little)  y = Add (b, c) }}"""
-    floats = "float[2,2] v = {1.4, 2, 3, 4.4}, float[2,2] w = {50.3, 60, 70, 80.3}"
-    integers = "int8[2,2] i = {1, 2, 3, 4}, int8[2,2] j = {50, 60, 70, 80}, float s = {1}"
     nodes = "v = DequantizeLinear (i, s)  w = DequantizeLinear (j, s)"
     return [
         model(text.replace("WEIGHTS", weights).replace("NODES", first))
-        for weights, first in ((floats, ""), (integers, nodes))
+        for weights, first in ((FLOATS, ""), (INTEGERS, nodes))
     ]
 
 
@@ -119,3 +120,38 @@ def test_a_layer_whose_weights_are_not_the_float_models_is_not_ranked():
     ranking = textir.verify(source, graph, full=True).ranking
     assert [row.layer for row in ranking.layers] == ["quiet"]
     assert "none of its weights rounds to" in ranking.unmeasured["loud"]
+
+
+def test_it_tells_when_quantisation_is_not_the_cause(monkeypatch):
+    source, graph = two_layers()
+    assert textir.verify(source, graph, full=True).ranking.floor == 0
+    source.nodes[-1].op = "Mul"
+    assert "differ in more than quantisation" in repr(textir.verify(source, graph, full=True))
+    monkeypatch.setattr(ranker, "_WHOLE_BYTES", 8)
+    assert "all layers in float was not measured" in repr(textir.verify(source, graph, full=True))
+
+
+def test_a_decoder_that_counts_its_own_positions():
+    """It is judged by its logits, and on positions that both models agree on."""
+    text = """g (float[N,T,2] x, POSITIONS float[N,1,past,2] past_key) => (float[N,T,2] y, float[N,1,total,2] present_key)
+    <int64[1] one = {1}, int64[1] two = {2}, int64 zero = {0}, int64 step = {1}, WEIGHTS> { NODES
+      ["/first/MatMul"] k = MatMul (x, v)  u = Unsqueeze (k, one)  present_key = Concat <axis = 2> (past_key, u)
+      f = Cast <to = 1> (positions)  c = Unsqueeze (f, two)  h = Add (k, c)  ["/second/MatMul"] y = MatMul (h, w) }"""
+    counting = """v = DequantizeLinear (i, s)  w = DequantizeLinear (j, s)  sizes = Shape (x)
+      length = Gather (sizes, step)  row = Range (zero, length, step)  first = Sub (one, one)
+      positions = Unsqueeze (row, first)"""
+    source, graph = (
+        model(text.replace("POSITIONS", inputs).replace("WEIGHTS", weights).replace("NODES", nodes))
+        for inputs, weights, nodes in (
+            ("int64[N,T] positions,", FLOATS, ""),
+            ("", INTEGERS, counting),
+        )
+    )
+    ranking = textir.verify(source, graph, full=True).ranking
+    assert (ranking.outputs, ranking.floor, len(ranking.layers)) == (["y"], 0, 2)
+
+
+def test_it_says_why_nothing_is_ranked():
+    source, graph = two_layers()
+    graph.nodes[-1].op = "Nonsense"
+    assert "the layers are not ranked, since" in repr(textir.verify(source, graph, full=True))

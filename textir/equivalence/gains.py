@@ -30,6 +30,8 @@ class Ranking:
 
     #: ‖new − old‖ / ‖old‖ as it is now: the mean over `outputs` and over the inputs tried.
     error: float | None = None
+    #: What is left of it once the whole model is returned to float, if that was measured.
+    floor: float | None = None
     outputs: list[str] = field(default_factory=list)
     #: The shapes of the inputs, for each run.
     inputs: list[str] = field(default_factory=list)
@@ -61,6 +63,12 @@ class Ranking:
             if (inputs := " and on ".join(dict.fromkeys(self.inputs)))
             else []
         )
+        if self.floor is not None and self.error is not None:
+            is_other = 2 * self.floor > self.error
+            cause = ", so the models differ in more than quantisation" * is_other
+            found.insert(0, f"with all layers in float it would be {self.floor:.3g}{cause}")
+        elif self.error is not None:
+            found.insert(0, "the error with all layers in float was not measured")
         for reason, names in grouped(self.unmeasured, self.unmeasured.__getitem__).items():
             count = plural(len(names), "layer")
             found.append(f"not measured, since {reason}: {count}, {listing(names)}")
@@ -76,4 +84,4 @@ class Ranking:
         data, most = asdict(self), sys.float_info.max  # JSON has no infinity
         for each in (data, *data["layers"]):
             each["error"] = each["error"] and min(each["error"], most)
-        return data
+        return data | {"floor": self.floor and min(self.floor, most)}

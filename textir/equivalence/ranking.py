@@ -5,18 +5,15 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from statistics import fmean
 from time import monotonic
-
-import numpy as np
 
 from textir import progress
 from textir.analysis.layers.layer import Layer
 from textir.analysis.selection import Index
-from textir.diagnostics import Diagnostic
+from textir.diagnostics import Diagnostic, ignore
 from textir.equivalence.gains import Gain, Ranking
-from textir.equivalence.ordinary import OrdinaryFeeds
 from textir.equivalence.pairs import ModelPair
+from textir.equivalence.yardstick import Yardstick
 from textir.errors import Error
 from textir.ir.graph import Graph
 from textir.ir.node import Node
@@ -27,14 +24,12 @@ from textir.passes.dequantizing.choosing import is_quantized, uses_quantization
 from textir.passes.dequantizing.moves import is_dequantizer, is_quantizer
 from textir.passes.dequantizing.originals import Originals
 from textir.passes.dequantizing.pairs import is_fusable
-from textir.runtime.run import Outputs, runnable
-from textir.sampling.arrays import is_float
-from textir.sampling.distance import distance
-from textir.sampling.given import Feed, Given, describe_feed
-from textir.sampling.sampler import Sampler
+from textir.sampling.given import Given
 
 #: After so long, no further layer is begun.
 SECONDS = 90
+#: A larger float model is not built a second time in memory.
+_WHOLE_BYTES = 1 << 30
 
 
 @dataclass
@@ -107,58 +102,21 @@ def _weight_bytes(graph: Graph) -> int:
     return sum(constant.data.nbytes for constant in all_constants(graph))
 
 
-class _Yardstick:
-    """The float model's outputs on a few ordinary inputs."""
-
-    def __init__(self, pair: ModelPair) -> None:
-        sampler = Sampler(pair.old, pair.given, pair.inputs)
-        sampler.fill_caches()
-        choices = OrdinaryFeeds(sampler, pair.given, pair.models[0], {}).choices()
-        self._runs: list[tuple[Feed, Outputs]] = []
-        self.inputs: list[str] = []
-        with runnable(pair.old) as model:
-            for feeds in choices:
-                for feed in feeds:
-                    theirs = pair.for_new(feed)  # first, as it may round the old model's
-                    if not isinstance(outputs := model.run(feed), str):
-                        self._runs.append((theirs, outputs))
-                        self.inputs.append(describe_feed(feed))
-                        break
-        if not self._runs:
-            raise Error("the float model runs on no ordinary input")
-        values = {ours.name: self._runs[0][1][ours.name] for ours in pair.outputs}
-        floats = {n: v for n, v in values.items() if isinstance(v, np.ndarray) and is_float(v)}
-        # A decoder's caches would outweigh its logits, and favour the first layers.
-        forms = {
-            (cache.ndim, *cache.shape[1:2], *cache.shape[-1:]) for cache in sampler.caches.values()
-        }
-        kept = [n for n, v in floats.items() if (v.ndim, *v.shape[1:2], *v.shape[-1:]) not in forms]
-        names = kept or floats or values
-        self.outputs = {a.name: b.name for a, b in pair.outputs.items() if a.name in names}
-
-    def error_of(self, graph: Graph) -> float:
-        errors = []
-        with runnable(graph) as model:
-            for feed, expected in self._runs:
-                if isinstance(got := model.run(feed, [*{*self.outputs.values()}]), str):
-                    raise Error(f"the model fails: {got}")
-                errors += [distance([expected[a]], [got[b]]).error for a, b in self.outputs.items()]
-        return fmean(errors)
-
-
 def rank_layers(result: Comparison, given: Given) -> Ranking:
     try:
         progress.announce("ranking the layers")
-        return _ranking(result.new, Originals(result.old), _Yardstick(ModelPair(result, given)))
+        return _ranking(result.old, result.new, Yardstick(ModelPair(result, given)))
     except Error as error:
         return Ranking(failure=str(error))
     finally:
         progress.announce("")
 
 
-def _ranking(graph: Graph, originals: Originals, yardstick: _Yardstick) -> Ranking:
+def _ranking(old: Graph, graph: Graph, yardstick: Yardstick) -> Ranking:
     """Measure the outer layers first, and then the parts of those that gained most."""
-    deadline, before = monotonic() + SECONDS, yardstick.error_of(graph)
+    originals, is_small = Originals(old), _weight_bytes(old) <= _WHOLE_BYTES
+    floor = _floor(graph, originals, yardstick) if is_small else None
+    deadline, before = monotonic() + SECONDS, yardstick.error
     level, gains, unmeasured = _candidates(graph), dict[str, Gain](), dict[str, str]()
     total, done = sum(1 for each in level for _ in each.walk()), 0
     while level:
@@ -173,11 +131,20 @@ def _ranking(graph: Graph, originals: Originals, yardstick: _Yardstick) -> Ranki
         level.sort(key=lambda each: gains[each.name].error if each.name in gains else math.inf)
         level = [part for each in level for part in each.parts]
     layers = sorted(gains.values(), key=lambda each: each.error)
-    return Ranking(before, list(yardstick.outputs), yardstick.inputs, layers, unmeasured)
+    return Ranking(before, floor, list(yardstick.outputs), yardstick.inputs, layers, unmeasured)
+
+
+def _floor(graph: Graph, originals: Originals, yardstick: Yardstick) -> float | None:
+    """Return the error that is left with all in float, which no layer is to blame for."""
+    try:
+        return_to_float(whole := graph.copy(), [], originals, ignore)
+        return yardstick.error_of(whole)
+    except Error:
+        return None  # each layer then tells why
 
 
 def _measured(
-    graph: Graph, name: str, originals: Originals, yardstick: _Yardstick, before: float
+    graph: Graph, name: str, originals: Originals, yardstick: Yardstick, before: float
 ) -> Gain:
     trial, said = graph.copy(), list[Diagnostic]()
     if not return_to_float(trial, [name], originals, said.append):

@@ -45,7 +45,7 @@ def verify(
     If only the new one is quantised, its layers can be `ranked` by what they cost at the outputs.
     """
     verdict = _run(result, given, tolerance)
-    if ranked and verdict.trials and can_rank(result):
+    if ranked and can_rank(result):
         verdict.ranking = rank_layers(result, given or Given())
     return verdict
 

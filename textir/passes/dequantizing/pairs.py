@@ -122,9 +122,7 @@ class PairDissolver:
         ours, theirs = grid_of(quantizer), grid_of(node)
         is_same = grid_key(ours) == grid_key(theirs)
         if not is_same or (_axis(quantizer) and _axis(quantizer) != _axis(node)):
-            raise Irreversible(
-                "its Q and its DQ differ in scale or zero point, and so change the values"
-            )
+            raise Irreversible("its Q and its DQ differ in scale or zero point")
         for tensor in filter(None, (*ours, *theirs)):
             if tensor in self._bench.replaceable:
                 raise Irreversible(f"{quoted(tensor.name)} is an input too; run `freeze` first")

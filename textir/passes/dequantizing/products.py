@@ -149,7 +149,5 @@ def _bias(
 ) -> Tensor:
     values = values_of(terms[0]) if terms else None
     if values is None or any(scale and not as_stored(scale) for scale in scales):
-        raise Irreversible(
-            "an integer is added to it, whose scale is known only when the model runs"
-        )
+        raise Irreversible("it gets an integer bias, whose scale is not stored")
     return bench.constant(node, terms[0].name, np.asarray(values * by, numpy_dtype(kind)))
