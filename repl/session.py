@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from textir.analysis.summary import end_names
+from textir.checking.genai_config import config_warnings
 from textir.diagnostics import Diagnostic, as_diagnostic, warning
 from textir.errors import Error, plural
 from textir.files import stage_model
@@ -47,6 +48,7 @@ class Session:
         self.console = console
         self.batch = batch
         self.path: Path | None = None
+        self._origin = Path()  # the file that was opened
         self.states: list[State] = []
         self.undone: list[State] = []
         self.statement = ""  # the command that is running
@@ -99,7 +101,7 @@ class Session:
         seen = file_stamp(path)
         state = State(self.read(path, weights))
         self.path, self.states, self.undone, self._saved = path, [state], [], state
-        self._seen[real_path(path)] = seen
+        self._origin, self._seen[real_path(path)] = path, seen
 
     def notice_outside_change(self) -> None:
         """Say once that another program has changed the open file."""
@@ -245,8 +247,11 @@ class Session:
         for output in outputs:
             self._seen[real_path(output.path)] = file_stamp(output.path)
         for output, said in zip(outputs, remarks, strict=True):
-            for message in said or ():
-                self.console.say(message, "dim")
+            for remark in map(as_diagnostic, said or ()):
+                if remark.severity == "warning":
+                    self.console.warn(remark.description)
+                else:
+                    self.console.say(remark, "dim")
             self.console.say(output.done)
 
     def finish(self) -> bool:
@@ -264,6 +269,7 @@ class Session:
         **options: Any,
     ) -> None:
         state, target = self.state, path or self.path
+        origin = self._origin
         assert target
         check_form(target, form)
         if form:
@@ -282,7 +288,8 @@ class Session:
                     raise Error(
                         f"{target} was changed by another program; --force overwrites that change"
                     )
-            return stage_model(state.graph, target, writing, **options)
+            said = stage_model(state.graph, target, writing, **options)
+            return [*said, *config_warnings(state.graph, origin, target, writing.future(target))]
 
         self._write(_Output(target, stage, f"saved {target}"))
         if self.batch:

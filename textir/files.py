@@ -15,8 +15,9 @@ from textir.grammar.reading.interpreter import MISSING_WEIGHT
 from textir.grammar.text import Inline, Printed, formatted, no_weights, print_model, read_document
 from textir.ir.blob import Blob
 from textir.ir.graph import Graph
-from textir.layered.text import Layered, flatten, is_layered
-from textir.source.reading import read_source, stored_source
+from textir.ir.walk import all_constants
+from textir.layered.text import Layered, Stored, flatten, is_layered
+from textir.source.reading import StoredSource, read_source, stored_source
 from textir.source.staging import TextStaging, confirm_text
 from textir.source.text import Source
 from textir.storage import binary
@@ -181,6 +182,7 @@ def save(
 
     `external_data` moves large tensors into one data file (True) or into the model (False). By
     default each stays where it is, unless the model would pass protobuf's 2 GB limit.
+    Another folder gets only the data in use.
     A source text (.onnxsrc) and a `layered` one get a map beside them. By default, a .onnxtxt is
     as the one that was read.
     """
@@ -224,22 +226,37 @@ def stage_model(
     external_data: bool | None = None,
     canonical: bool = False,
     layered: bool | None = None,
+    converts: bool = False,
 ) -> list[str]:
-    """Stage a model's files, itself last, and return what the user should know of the others."""
+    """Stage a model's files, itself last, and return what the user should know of the others.
+
+    Data that the model does not use is left out of the files that are written. Only a map keeps
+    it, to give the same bytes back: if this `converts` to such a text, or that text is unchanged.
+    """
     check_target(path)
     marking = Marking(path, _without_weights)
     if layered and (is_source_path(path) or not is_text(path)):
         raise Error(f"cannot write {path} layered: that is a form of text, NAME.onnxtxt")
+    whole = _is_as_its_map_has_it(graph)
     if not is_text(path):
-        return stage_binary(graph, path, writing, external_data, marking)
+        return stage_binary(graph, path, writing, external_data, marking, whole)
     staging = TextStaging(path, writing, marking, inline, canonical)
     if is_source_path(path) or (layered is None and _is_source_by_its_line(graph)):
-        staging.source(graph, external_data)
+        staging.source(graph, external_data, whole or converts)
     elif is_layered(graph) if layered is None else layered:
-        staging.layered(graph, external_data)
+        staging.layered(graph, external_data, whole or converts)
     else:
-        staging.flat(graph, external_data)
+        staging.flat(graph, external_data, whole)
     return staging.said
+
+
+def _is_as_its_map_has_it(graph: Graph) -> bool:
+    stored = graph.stored_as
+    return (
+        isinstance(stored, Stored | StoredSource)
+        and any(constant.data.external for constant in all_constants(graph))
+        and stored.flat == binary.fingerprint(graph)
+    )
 
 
 def _is_source_by_its_line(graph: Graph) -> bool:

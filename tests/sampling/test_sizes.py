@@ -131,7 +131,7 @@ def test_the_inputs_of_a_cache_are_described_once():
     caches = ", ".join(f"float[N,2,T] k{layer}" for layer in range(12))
     write("m.onnx", f"g (float[N] x, {caches}, float s) => (float[N] y) {{ y = Neg (x) }}")
     said = cli("apply", "m.onnx", "-c", "run s=2").out
-    assert "on x[7], k0[7,2,7], s=2 and 11 more\n" in said
+    assert "on x[7], k[0-11][7,2,7], s=2\n" in said
 
 
 def test_strides_leave_more_than_one_position():

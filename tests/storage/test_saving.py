@@ -222,14 +222,3 @@ def test_weights_stay_out_of_memory(typed):
     shell("cmp m.onnx back.onnx")
     assert values("folded.onnx") == [3]
     assert wire(textir.load("m.onnx")) == proto.SerializeToString()
-
-
-@pytest.mark.parametrize(("edit", "is_told"), [("y = Neg (b); cleanup", True), ("cleanup", False)])
-def test_a_copied_data_file_that_is_mostly_unused_is_named(edit, is_told):
-    graph = filled(1, 300_000)
-    graph.nodes[0].inputs[1].values = np.ones(300, np.float32).reshape(300, 1)
-    graph.outputs[0].shape = [None, None]
-    textir.save(graph, "m.onnx", external_data=True)
-    os.mkdir("out")
-    said = cli("apply", "m.onnx", "-c", edit, "-o", "out/m.onnx")
-    assert ("uses only 1.2 kB of m.onnx.data" in said.out + said.err) == is_told

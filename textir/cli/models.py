@@ -67,6 +67,7 @@ def convert(
     model: Path, target: Path, weights: Path | None, form: TextForm | None, **options: Any
 ) -> None:
     """Convert between .onnx, .onnxtxt and .onnxsrc, losing nothing."""
+    from textir.checking.genai_config import config_warnings
     from textir.files import write_model
     from textir.repl.reading import check_form, read_model
 
@@ -74,8 +75,11 @@ def convert(
     check_form(target, form)
     options["layered"] = form == "layered"
     with output.working("convert"):
-        for message in write_model(read_model(output, model, weights), target, **options):
+        graph = read_model(output, model, weights)
+        for message in write_model(graph, target, converts=True, **options):
             output.say(message)
+        for misfit in config_warnings(graph, model, target, target):
+            output.warn(misfit.description)
 
 
 @cli.command()

@@ -11,14 +11,13 @@ from textir.ir.blob import Blob, MemoryBlob
 from textir.ir.data import TensorData
 from textir.ir.tensor import Constant
 from textir.layered.source_map import Entry, SourceMap, get, texts_in
-from textir.storage.assembled import AssembledFile, PlacedBlob
+from textir.storage.assembled import AssembledFile, PlacedBlob, Stretch
 from textir.storage.external import ExternalBlob, check_location
+from textir.storage.packing import ALIGNMENT
 from textir.storage.reader import Entries
 from textir.storage.source_file import FileBlob
 from textir.storage.weights import WeightResolver
 
-#: Exporters align tensors with up to this many zeros. Any other gap is kept in `weights/`.
-_MOST_PADDING = 1 << 16
 _KEYS = {"location", "offset", "length", "checksum"}
 
 
@@ -34,26 +33,11 @@ def record_files(tensors: list[TensorData], weights: dict[str, Blob]) -> Iterato
         gaps, position = {}, 0
         for start, size in [*sorted(spans), (whole.size, 0)]:
             length = start - position
-            if length > _MOST_PADDING or (length > 0 and any(whole.read(position, length))):
-                gap = _Stretch(whole, position, length)
+            if length > ALIGNMENT or (length > 0 and any(whole.read(position, length))):
+                gap = Stretch(whole, position, length)
                 gaps[str(position)], weights[gap.digest] = gap.digest, gap
             position = max(position, start + size)
         yield {"is": "file", "location": location, "size": whole.size, "gaps": gaps}
-
-
-class _Stretch(Blob):
-    """A stretch of another blob."""
-
-    def __init__(self, whole: Blob, start: int, size: int) -> None:
-        self._whole, self._start, self._size = whole, start, size
-
-    @property
-    def size(self) -> int:
-        return self._size
-
-    def read(self, start: int = 0, length: int | None = None) -> bytes:
-        rest = self._size - start
-        return self._whole.read(self._start + start, rest if length is None else min(length, rest))
 
 
 def external_in(entry: Entry) -> Entries:
@@ -94,8 +78,9 @@ def restore_files(
             if (offset, blob.digest) not in placed:
                 placed[offset, blob.digest] = filler.advance_to(offset)
                 filler.file.append(blob)
-            entries = _moved(wanted[constant], placed[offset, blob.digest], offset, blob.size)
-            data = replace(constant.data, blob=PlacedBlob(blob, filler.file), external=entries)
+            blob = PlacedBlob(blob, filler.file, placed[offset, blob.digest])
+            entries = _moved(wanted[constant], blob.offset, offset, blob.size)
+            data = replace(constant.data, blob=blob, external=entries)
             constant.data = replace(data, typed=None, inline=None)
         filler.advance_to(get(entry, "size", 0), is_end=True)
 
@@ -121,7 +106,7 @@ class _Filler:
                 if file.size + (gap := self._weights(digest)).size == offset:
                     file.append(gap)
         padding = offset - file.size
-        if not 0 <= padding <= _MOST_PADDING:
+        if not 0 <= padding <= ALIGNMENT:
             padding = 0 if is_end else -file.size % 64
         file.append(MemoryBlob(bytes(padding)))
         return file.size

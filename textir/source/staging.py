@@ -6,7 +6,7 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
-from textir.errors import Error, plural, quoted
+from textir.errors import Error, byte_size, plural, quoted
 from textir.grammar.document import Document, Mistake, stop_at
 from textir.grammar.format_line import find_format_line
 from textir.grammar.literals import quote
@@ -22,7 +22,6 @@ from textir.source.text import Source
 from textir.storage.atomic import AtomicWrite
 from textir.storage.binary import fingerprint
 from textir.storage.data_files import DataFiles
-from textir.storage.external import ExternalBlob
 from textir.storage.git_attributes import stage_attributes
 from textir.storage.guard import TEXT_SUFFIXES, check_other_file
 from textir.storage.marking import Marking
@@ -33,7 +32,7 @@ _MAP_ATTRIBUTES = [f"*{text}{MAP_SUFFIX} linguist-generated -diff -text" for tex
 
 
 class TextStaging:
-    """Stages one text, itself last. `external_data` is that of `textir.save`."""
+    """Stages one text, itself last. `external_data` and `whole` are those of `laid_out`."""
 
     def __init__(
         self, path: Path, writing: AtomicWrite, marking: Marking, inline: Inline, canonical: bool
@@ -43,24 +42,30 @@ class TextStaging:
         #: What the user should know of the other files.
         self.said: list[str] = []
         self._data_files = DataFiles(path, writing, self.said.append)
+        self._maps: list[str] = []
 
-    def flat(self, graph: Graph, external_data: bool | None, origin: Graph | None = None) -> None:
-        """`origin` is the model with the comments, if that is not `graph`."""
-        written = self._data_files.arrange(graph, external_data)
+    def flat(self, graph: Graph, external_data: bool | None, whole: bool) -> None:
+        self._flat(self._data_files.laid_out(graph, external_data, whole), graph)
+
+    def _flat(self, graph: Graph, origin: Graph) -> None:
+        """`origin` is the model with the comments."""
+        written = self._data_files.staged(graph)
         printed = print_model(written, self._inline, self._canonical)
-        confirm_text(self._finish(origin or graph, written, printed), printed, written, self._path)
+        confirm_text(self._finish(origin, written, printed), printed, written, self._path)
 
-    def layered(self, graph: Graph, external_data: bool | None) -> None:
-        form = Layered(self._as_asked(graph, external_data)).confirmed()
-        written = form.graph = self._data_files.arrange(form.graph, None)
+    def layered(self, graph: Graph, external_data: bool | None, whole: bool) -> None:
+        form = Layered(
+            self._data_files.laid_out(graph, external_data, whole, has_map=True)
+        ).confirmed()
+        written = form.graph = self._data_files.staged(form.graph)
         printed = form.print(self._inline, self._canonical)
         self._stage_map(form.map)
         staged = self._finish(graph, written, printed, form.weights)
         confirm_text(staged, printed, written, self._path)
 
-    def source(self, graph: Graph, external_data: bool | None) -> None:
+    def source(self, graph: Graph, external_data: bool | None, whole: bool) -> None:
         """A model that sugar cannot say is written flat, under that format's first line."""
-        model = self._as_asked(graph, external_data)
+        model = self._data_files.laid_out(graph, external_data, whole, has_map=True)
         form = Source(model, inline=self._inline, canonical=self._canonical).confirmed()
         if form.is_sugared:
             printed = form.print()
@@ -71,10 +76,7 @@ class TextStaging:
             self._stage_map(encode_map([], code_of("")))
         layout = graph.layout
         says_format = layout and not is_layered(graph) and find_format_line(layout.document.text)
-        self.flat(model if says_format else form.standard, None, graph)
-
-    def _as_asked(self, graph: Graph, external_data: bool | None) -> Graph:
-        return graph if external_data is None else self._data_files.arrange(graph, external_data)
+        self._flat(model if says_format else form.standard, graph)
 
     def _as_written(self, model: Graph, text: str) -> Graph:
         """Return the model with only the data files that its text names, and bring those along."""
@@ -82,10 +84,9 @@ class TextStaging:
             return model
         written = model.copy()
         for constant in all_constants(written):
-            blob = constant.data.blob
-            if not (isinstance(blob, ExternalBlob) and quote(blob.location) in text):
+            if quote(dict(constant.data.external).get("location", "")) not in text:
                 constant.data = replace(constant.data, external=())
-        arranged = self._data_files.arrange(written, None)
+        arranged = self._data_files.staged(written)
         for before, after in zip(all_constants(written), all_constants(arranged), strict=True):
             was, now = (dict(c.data.external).get("location", "") for c in (before, after))
             if was != now:
@@ -99,6 +100,7 @@ class TextStaging:
         path = map_path(self._path)
         check_other_file(path, self._writing.future(path))
         self._writing.stage(path, [content])
+        self._maps.append(path.name)
         stage_attributes(path.parent, _MAP_ATTRIBUTES, self._writing)
 
     def _finish(
@@ -108,8 +110,12 @@ class TextStaging:
         folder = beside(self._path)
         self.said += self._marking.stage(written, self._writing)
         self.said += comments_left_out(origin, printed.text)
-        if count := stage_weights(printed.weights | (gaps or {}), folder, self._writing):
+        weights = printed.weights | (gaps or {})
+        if count := stage_weights(weights, folder, self._writing):
             self.said.append(f"wrote {plural(count, 'file')} in {folder / FOLDER}{os.sep}")
+        size = byte_size(sum(blob.size for blob in weights.values()))
+        held = [f"{plural(len(weights), 'file')} in {FOLDER}{os.sep} ({size})"] * bool(weights)
+        self.said += self._data_files.needs(*held, *self._maps)
         return self._writing.stage(self._path, [printed.text.encode(printed.encoding)])
 
 

@@ -35,10 +35,10 @@ class AssembledFile(Blob):
 
 
 class PlacedBlob(Blob):
-    """A tensor's bytes, which belong in `file`."""
+    """A tensor's bytes, which belong in `file` at `offset`."""
 
-    def __init__(self, content: Blob, file: AssembledFile) -> None:
-        self._content, self.file = content, file
+    def __init__(self, content: Blob, file: AssembledFile, offset: int) -> None:
+        self._content, self.file, self.offset = content, file, offset
 
     @property
     def size(self) -> int:
@@ -49,3 +49,18 @@ class PlacedBlob(Blob):
 
     def compute_digest(self) -> str:
         return self._content.digest
+
+
+class Stretch(Blob):
+    """A stretch of another blob."""
+
+    def __init__(self, whole: Blob, start: int, size: int) -> None:
+        self._whole, self._start, self._size = whole, start, size
+
+    @property
+    def size(self) -> int:
+        return self._size
+
+    def read(self, start: int = 0, length: int | None = None) -> bytes:
+        rest = self._size - start
+        return self._whole.read(self._start + start, rest if length is None else min(length, rest))

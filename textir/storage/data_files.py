@@ -13,62 +13,69 @@ from dataclasses import replace
 from itertools import count
 from pathlib import Path, PurePosixPath
 
-from textir.errors import Error, byte_size, quoted
-from textir.ir.blob import Blob, MemoryBlob
-from textir.ir.data import TensorData
+from textir.errors import Error, byte_size, clip, quoted
 from textir.ir.graph import Graph
-from textir.ir.tensor import Constant
 from textir.ir.walk import all_constants
-from textir.storage.assembled import AssembledFile, PlacedBlob
+from textir.numbered import families
+from textir.storage.assembled import AssembledFile
 from textir.storage.atomic import AtomicWrite
 from textir.storage.external import DataFolder, ExternalBlob, check_location, state_lengths
-from textir.storage.load_time import read_while_loading
 from textir.storage.marks import MarkedFile, is_mark
+from textir.storage.packing import UsedFile, embed, pack, readable, used_files
 from textir.storage.paths import real_path
-from textir.storage.skeleton import LARGE_BYTES, Piece, piece_chunks, total_size
+from textir.storage.skeleton import Piece, piece_chunks, total_size
 from textir.storage.source_file import FileBlob, SourceFile
-
-#: onnxruntime maps large tensors into memory only from offsets that are a multiple of this.
-_ALIGNMENT = 1 << 16
-_ALIGNED_FROM = 1 << 20
-
-
-def _readable(constant: Constant) -> Blob:
-    data = constant.data
-    if (fault := data.fault()) or data.blob is None:
-        raise Error(f"cannot read {quoted(constant.name)}: {fault}")
-    return data.blob
-
-
-def _embed(graph: Graph) -> None:
-    """Make every external tensor an ordinary one. The bytes stay in their files for now."""
-    for constant in all_constants(graph):
-        if constant.data.external:
-            constant.data = replace(constant.data, blob=_readable(constant), external=())
 
 
 class DataFiles:
     """Stages the data files of a model that is about to be written to `path`."""
 
     def __init__(self, path: Path, writing: AtomicWrite, say: Callable[[str], None]) -> None:
-        self._model = real_path(path)
+        self._path, self._model = path, real_path(path)
         # Through a link, the data belongs to the real file, which must load by itself.
         self._name, self._folder = self._model.name, self._model.parent
         self._as_loaded = DataFolder(path)
         self._writing = writing
         self._say = say
+        #: Each data file that the saved model reads, with a word on its size.
+        self.needed: dict[str, str] = {}
 
-    def arrange(self, graph: Graph, external_data: bool | None) -> Graph:
-        """Stage the data, and return the graph to write: a copy, if its references may change."""
-        if external_data is None and not any(c.data.external for c in all_constants(graph)):
+    def laid_out(
+        self, graph: Graph, external_data: bool | None, whole: bool = False, has_map: bool = False
+    ) -> Graph:
+        """Return the model with its tensors where they will lie: a copy, if any may move.
+
+        A file that gets written, or that a map describes, holds only the data in use, unless
+        it is to stay `whole`. Nothing is staged yet.
+        """
+        if external_data is None and (whole or not _has_external_data(graph)):
+            return graph
+        if external_data is None:
+
+            def leaves(blob: ExternalBlob) -> bool:
+                return has_map or not self._stays_in_reach(blob)
+
+            if all(file.is_wholly_used() for file in used_files(graph, leaves).values()):
+                return graph
+            graph = graph.copy()
+            for file in used_files(graph, leaves).values():
+                if not file.is_wholly_used():
+                    file.leave_out_the_rest()
             return graph
         graph = graph.copy()
-        if external_data is None:
-            self._bring_along(graph)
-        elif external_data:
-            self.pack(graph)
-        else:
-            _embed(graph)
+        embed(graph)
+        if external_data:
+            # A map's file is written only with the binary model that is made from the text.
+            model = self._model.with_suffix(".onnx") if has_map else self._model
+            pack(graph, _data_name(model.name))
+        return graph
+
+    def staged(self, graph: Graph) -> Graph:
+        """Stage the data, and return the graph to write: a copy, if its references may change."""
+        if not _has_external_data(graph):
+            return graph
+        graph = graph.copy()
+        self._bring_along(graph)
         state_lengths(graph, self._is_marked)
         return graph
 
@@ -79,38 +86,29 @@ class DataFiles:
         return False
 
     def _bring_along(self, graph: Graph) -> None:
-        """Copy the data files that lie in another folder, and update references if need be."""
-        locations: dict[SourceFile | AssembledFile, str] = {}
-        #: For each file that is copied, the size at each offset that the model refers to.
-        used: dict[SourceFile, dict[str, int]] = {}
+        """Write the data files that the folder lacks, and update references if need be."""
         for constant in all_constants(graph):
-            data = constant.data
-            blob = data.blob
-            source: SourceFile | AssembledFile
-            if data.external and isinstance(blob, PlacedBlob):
-                source, present = blob.file, blob.file.location
-                if source not in locations:
-                    locations[source] = self._place(present, [source])
-            elif data.external and isinstance(blob, ExternalBlob):
-                if data.fault() and self._as_loaded.folders[0] == blob.folder.folders[0]:
-                    continue
-                _readable(constant)
-                source, present = blob.span.source, blob.location
-                if source not in locations and not self._stays_in_reach(blob):
-                    locations[source], used[source] = self._place(present, [FileBlob(source)]), {}
-                if source in used:
-                    used[source][dict(data.external).get("offset", "0")] = blob.size
-            else:
-                continue
-            if (location := locations.setdefault(source, present)) != present:
-                entries = [(key, location if key == "location" else v) for key, v in data.external]
-                constant.data = replace(data, external=tuple(entries))
-        for file, sizes in used.items():
-            if (size := sum(sizes.values())) < file.size / 2 and file.size > _ALIGNED_FROM:
-                self._say(
-                    f"the model uses only {byte_size(size)} of {locations[file]}; "
-                    "--external-data or --embed leaves the rest out"
-                )
+            data, blob = constant.data, constant.data.blob
+            if data.external and isinstance(blob, ExternalBlob) and data.fault():
+                if self._as_loaded.folders[0] != blob.folder.folders[0]:
+                    readable(constant)
+                self.needed[blob.location] = "unreadable"
+        for file, used in used_files(graph).items():
+            self._bring(file, used)
+
+    def _bring(self, file: SourceFile | AssembledFile, used: UsedFile) -> None:
+        location, blob = used.location, used.spans[0].blob
+        if not (isinstance(blob, ExternalBlob) and self._stays_in_reach(blob)):
+            content = file if isinstance(file, AssembledFile) else FileBlob(file)
+            location = self._place(location, [content])
+        for span in used.spans if location != used.location else ():
+            data = span.constant.data
+            entries = [(key, location if key == "location" else v) for key, v in data.external]
+            span.constant.data = replace(data, external=tuple(entries))
+        size = byte_size(file.size)
+        if (in_use := byte_size(used.used_bytes)) != size and not used.is_wholly_used():
+            size += f", of which {in_use} in use"
+        self.needed.setdefault(location, size)
 
     def _stays_in_reach(self, blob: ExternalBlob) -> bool:
         """Whether the saved model will find these very bytes at the location they have."""
@@ -125,31 +123,19 @@ class DataFiles:
         )
         return is_same and (same_name or real_path(self._folder / blob.location) == source.path)
 
-    def pack(self, graph: Graph, keep_references: bool = False) -> None:
-        """Move every large tensor that onnxruntime can take from there into one new data file."""
-        if not keep_references:
-            _embed(graph)
-        pieces: list[Piece] = []
-        spans: list[tuple[Constant, TensorData, int, int]] = []
-        offset = 0
-        staying = read_while_loading(graph)
-        for constant in all_constants(graph):
-            data = constant.data
-            if data.external or data.blob is None or data.blob.size < LARGE_BYTES:
-                continue
-            if constant in staying:
-                continue
-            blob = _readable(constant)
-            padding = -offset % (_ALIGNMENT if blob.size >= _ALIGNED_FROM else 64)
-            pieces += [MemoryBlob(bytes(padding)), blob]
-            spans.append((constant, data, offset + padding, blob.size))
-            offset += padding + blob.size
-        if not spans:
-            return
-        location = self._place(f"{os.fsencode(self._name).decode(errors='replace')}.data", pieces)
-        for constant, data, start, size in spans:
-            entries = (("location", location), ("offset", str(start)), ("length", str(size)))
-            constant.data = replace(data, external=entries)
+    def pack_the_rest(self, graph: Graph) -> None:
+        """Move the large tensors that are embedded into a new data file, and stage that."""
+        file = pack(graph, _data_name(self._name))
+        if used := used_files(graph).get(file):
+            self._bring(file, used)
+
+    def needs(self, *others: str) -> list[str]:
+        """Return the line that names all that the model needs beside itself, if there is any."""
+        sizes, files = self.needed, []
+        for spelling, (first, *more) in families(sizes, sizes.get):
+            files.append(f"{clip(spelling, 200)} ({sizes[first]}{' each' * bool(more)})")
+        listed = ", ".join([*files, *others])
+        return [f"{self._path} needs {listed}"] if listed else []
 
     def _place(self, wanted: str, pieces: list[Piece]) -> str:
         """Return a location that holds these bytes: one that does already, or a new one."""
@@ -178,6 +164,14 @@ class DataFiles:
             path.is_symlink() or (path.exists() and not _holds(path, pieces))
             for path in map(self._writing.future, others)
         )
+
+
+def _has_external_data(graph: Graph) -> bool:
+    return any(constant.data.external for constant in all_constants(graph))
+
+
+def _data_name(model: str) -> str:
+    return f"{os.fsencode(model).decode(errors='replace')}.data"
 
 
 def _has_been_marked(before: SourceFile, now: SourceFile) -> bool:

@@ -25,11 +25,12 @@ def stage_binary(
     writing: AtomicWrite,
     external_data: bool | None = None,
     marking: Marking | None = None,
+    whole: bool = False,
 ) -> list[str]:
-    """`external_data` is that of `textir.save`. The graph is left as it is."""
+    """`external_data` and `whole` are those of `laid_out`. The graph is left as it is."""
     said: list[str] = []
     data_files = DataFiles(path, writing, said.append)
-    graph = data_files.arrange(graph, external_data)
+    graph = data_files.staged(data_files.laid_out(graph, external_data, whole))
     said += marking.stage(graph, writing) if marking else []
     pieces = binary.encode(graph)
     if form := form_of(path):
@@ -40,13 +41,13 @@ def stage_binary(
         if has_comments(path):
             said.append(f"the comments in {path} were not kept; a .onnxtxt keeps its own")
         writing.stage(path, [content])
-        return said
+        return said + data_files.needs()
     if (size := total_size(pieces)) >= binary.PROTOBUF_LIMIT and external_data is None:
         said.append(f"at {byte_size(size)}, the model is over protobuf's limit of 2 GB")
         graph = graph.copy()
-        data_files.pack(graph, keep_references=True)
+        data_files.pack_the_rest(graph)
         pieces = binary.encode(graph)
     if (size := total_size(pieces)) >= binary.PROTOBUF_LIMIT:
         raise Error(f"cannot write {path}: {byte_size(size)} is over protobuf's limit of 2 GB")
     writing.stage(path, piece_chunks(pieces))
-    return said
+    return said + data_files.needs()
