@@ -1,6 +1,7 @@
 """`dequantize` on what onnxruntime's quantisers write, judged by what onnxruntime then computes."""
 
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -241,3 +242,14 @@ def test_the_command():
         "nothing is named 'blok'"
         in cli("apply", "int8.onnx", "-c", "dequantize blok", "-o", "no.onnx", status=2).err
     )
+
+
+def test_weights_in_data_files():
+    for graph, name in zip(both(TEXT, "dynamic"), ("float", "int8"), strict=True):
+        external = {"save_as_external_data": True, "location": f"{name}.data", "size_threshold": 0}
+        onnx.save(textir.export_onnx(graph), f"{name}.onnx", **external)
+    cli("apply", "int8.onnx", "-c", "dequantize attn --from float.onnx", "-o", "mixed.onnx")
+    cli("apply", "mixed.onnx", "-c", "dequantize --from float.onnx", "-o", "out.onnx")
+    for name in ("float.data", "int8.data"):
+        Path(name).unlink()
+    assert error("out.onnx", network(TEXT)) < 1e-6

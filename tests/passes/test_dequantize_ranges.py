@@ -127,6 +127,10 @@ STORED = (
         "q = QuantizeLinear (x, s, z)  p = MatMulInteger (q, w, z)  c = Cast <to = 1> (p)  y = Mul (c, t)",
         "q = QuantizeLinear (x, s, z)  p = MatMulInteger (q, w, z)  c = Cast <to = 1> (p)  m = Mul (c, s)  y = Mul (each, m)",
         "q = QuantizeLinear (x, s, z)  p = MatMulInteger (q, w, z)  a = Add (p, b)  c = Cast <to = 1> (a)  y = Mul (c, each)",
+        "q = QuantizeLinear (x, s, z)  p = MatMulInteger (q, w, z)  both = Mul (s, t)  d = Div (each, both)  f = Floor (d)"
+        "  i = Cast <to = 6> (f)  a = Add (p, i)  c = Cast <to = 1> (a)  y = Mul (c, both)",
+        "v = Cast <to = 1> (w)  r = QuantizeLinear (v, t, z)  q = QuantizeLinear (x, s, z)  p = MatMulInteger (q, r, z, z)"
+        "  c = Cast <to = 1> (p)  m = Mul (c, s)  y = Mul (m, t)",
         "q = QuantizeLinear (x, s, z)  y = com.microsoft.QGemm <alpha = 0.5> (q, s, z, w, t, z, b)",
         "q = QuantizeLinear (x, s, z)  y = com.microsoft.MatMulIntegerToFloat (q, w, s, each, z, \"\", each)",
         "q = QuantizeLinear (x, s, z)  a = com.microsoft.QLinearAdd (q, s, z, z, t, z, s, z)  d = DequantizeLinear (a, s, z)"
@@ -154,6 +158,9 @@ def test_values_on_the_grid_come_out_the_same(body):
         ("(float[4] x, float s) => (float[4] y)", "q = QuantizeLinear (x, s, z)  y = DequantizeLinear (q, s, z)", "run `freeze` first"),
         ("(uint8[4,2] w) => (float[4,2] y)", "y = DequantizeLinear (w, s, z)", "run `freeze` first"),
         ("(uint8[1,4] x) => (int32[1,2] y)", "y = MatMulInteger (x, w)", "no Cast and Mul after it"),
+        ("(float[4,4] x) => (float[4,2] y)", "q = QuantizeLinear (x, s, z)  p = MatMulInteger (q, w)  c = Cast <to = 1> (p)"
+         "  rows = Constant <value = float[4,1] {1, 2, 3, 4}> ()  y = Mul (c, rows)", "no Cast and Mul after it"),
+        ("(uint8[1,4] x) => (float[1,2] y)", "y = com.microsoft.QGemm (x, s)", "lacks an operand"),
         ("(uint8[1,2,2,1] x) => (uint8[1,1,1,1] y)", "y = com.microsoft.QLinearGlobalAveragePool <channels_last = 1> (x, s, z, s, z)", "channels come last"),
         ("(int16[1,1] x) => (int32[1,1] y)", "y = com.microsoft.MatMulInteger16 (x, x)", "no float operator"),
         ("(uint8[2,2,2] x) => (uint8[2,2,2] y)", "y = com.microsoft.QLinearSoftmax <axis = 1, opset = 11> (x, s, z, s, z)", "another opset"),
@@ -238,3 +245,24 @@ def test_weights_and_scales_that_a_call_hands_in():
         result, said = dequantized(graph, *chosen)
         assert (len(quantized_ops(result)), warnings(said)) == (left, [])
         assert_allclose(run(result, x=X)[0], run(graph, x=X)[0])
+
+
+def test_a_mean_whose_axes_are_an_input_by_now():
+    graph = model(f"""{MICROSOFT}g (float[1,4] x) => (float[1,1] y) <{STORED}> {{
+      q = QuantizeLinear (x, s, z)  y = DequantizeLinear (m, s, z)
+      m = com.microsoft.QLinearReduceMean <axes = [1], keepdims = 1> (q, s, z, s, z) }}""")
+    assert_allclose(run(dequantized(graph)[0], x=X)[0], X.mean(1, keepdims=True))
+
+
+def test_a_result_without_a_zero_point_keeps_its_type():
+    graph = model(f"""{MICROSOFT}g (float[1,4] x) => (int8[1,4] y) <float s = {{0.25}}, int8 z = {{0}}> {{
+      q = QuantizeLinear (x, s, z)  y = com.microsoft.QLinearAdd (q, s, z, q, s, z, s) }}""")
+    assert_allclose(run(dequantized(graph)[0], x=X)[0], run(graph, x=X)[0])
+
+
+@pytest.mark.parametrize(
+    "body", ["y = DequantizeLinear ()", "y = com.microsoft.QGemm ()", "y = Cast (x)"]
+)
+def test_an_incomplete_node_is_refused(body):
+    with pytest.raises(textir.Error, match=r"'y' \(\w+\) is incomplete"):
+        textir.dequantize(model(f"{MICROSOFT}g (float[4] x) => (float[4] y) {{ {body} }}"))

@@ -7,12 +7,13 @@ from collections.abc import Iterator
 
 from textir.analysis.keyed import grouped
 from textir.diagnostics import Diagnostic, Reporter, ignore, note, warning
-from textir.errors import Error, listing, plural, quoted
+from textir.errors import Error, clip, listing, plural, quoted
 from textir.ir.contents import imported_domain, opset_imports
 from textir.ir.graph import Graph
 from textir.ir.node import Node
 from textir.ir.transaction import transaction
-from textir.ir.walk import all_nodes
+from textir.ir.walk import all_nodes, nested_nodes, roots
+from textir.operators.schemas import signature
 from textir.operators.traits import QUANTIZED, qualified_op
 from textir.passes.dequantizing.choosing import choose, is_quantized
 from textir.passes.dequantizing.guards import place_guards
@@ -44,6 +45,7 @@ def return_to_float(
     """Return whether anything changed."""
     if graph.header.training_info:
         raise Error("the model has a training graph, which cannot be converted with it")
+    _refuse_malformed(graph)
     reached: list[Diagnostic] = []
     with transaction() as edit, leaving_emptied_files(graph):
         chosen, named = choose(graph, names, reached.append)
@@ -57,6 +59,21 @@ def return_to_float(
     for diagnostic in (*reached, *done, *left):
         report(diagnostic)
     return bool(done)
+
+
+def _refuse_malformed(graph: Graph) -> None:
+    for root in roots(graph):
+        for node in nested_nodes(root):
+            known = (
+                signature(node.op, root.opset) if node.standard_op or is_quantized(node) else None
+            )
+            inputs, outputs = len(node.inputs), len(node.outputs)
+            if known:
+                lacks = inputs < known.inputs.counts.start or outputs < known.outputs.counts.start
+            else:
+                lacks = is_quantized(node) and not (inputs and outputs)
+            if lacks or (node.standard_op == "Cast" and "to" not in node.attrs):
+                raise Error(f"{quoted(node.label)} ({clip(node.op)}) is incomplete; run `check`")
 
 
 class _Dequantization:

@@ -105,11 +105,11 @@ def bounds(tensor: Tensor, depth: int = _DEPTH) -> Interval:
     if op not in _BETWEEN and op not in ("Add", "Sum", "Mul", "Cast"):
         return UNBOUNDED
     parts = operands(node, Role.DATA, Role.EXTRA, Role.SETTING)
-    lows, highs = zip(*(bounds(part, depth - 1) for part in parts), strict=True)
+    lows, highs = zip(*[bounds(part, depth - 1) for part in parts] or [UNBOUNDED], strict=True)
     if op in ("Add", "Sum"):
         return Interval(sum(lows), sum(highs))
     if op == "Mul":
-        return RELU if min(lows) >= 0 or parts[0] is parts[1] else UNBOUNDED
+        return RELU if min(lows) >= 0 or parts[0] is parts[-1] else UNBOUNDED
     return Interval(min(0.0, *lows), max(0.0, *highs))
 
 

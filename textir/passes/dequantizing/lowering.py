@@ -12,6 +12,7 @@ from textir.analysis.quantization.stored import as_stored
 from textir.analysis.quantization.weights import quantized_weight
 from textir.ir.node import Node
 from textir.ir.tensor import Tensor, Variable
+from textir.operators.schemas import signature
 from textir.passes.dequantizing.weights import FloatWeights
 from textir.passes.dequantizing.workbench import Irreversible, Workbench, unquantized_name
 
@@ -97,6 +98,10 @@ def lower(bench: Workbench, weights: FloatWeights, node: Node) -> None:
     attrs = _attributes(bench, node, form)
     slots = range(2, len(node.inputs), 3) if form.op == "Concat" else form.slots
     inputs = [_real_operand(bench, weights, node, slot) for slot in slots]
+    known = None if form.domain else signature(form.op, bench.opset(node))
+    least = known.inputs.counts.start if known else 1
+    if sum(bool(tensor.name) for tensor in inputs[:least]) < least:
+        raise Irreversible("it lacks an operand")
     if form.op == "ReduceMean" and bench.opset(node) >= _AXES_AS_INPUT and "axes" in attrs:
         inputs.append(bench.constant(node, f"{node.label}_axes", np.array(attrs.pop("axes"), "i8")))
     bias = None if form.bias is None else node.input(form.bias)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from functools import reduce
 
 import numpy as np
@@ -68,30 +67,30 @@ def _scaling_after(
     bench: Workbench, cast: Node, scales: list[Tensor | None]
 ) -> tuple[Node, list[Tensor]]:
     """Return the last Mul that scales a product, and all the factors up to that."""
-    computed = [scale for scale in scales if scale and not as_stored(scale)]
+    known = [scale for scale in scales if scale]
     last, factors = cast, list[Tensor]()
     while mul := _next(bench, last, "Mul"):
         factors += [factor for operand in _others(mul, last) for factor in _factors(operand)]
-        last, stored = mul, [factor for factor in factors if as_stored(factor)]
-        if sorted(id(each) for each in factors if not as_stored(each)) == sorted(map(id, computed)):
-            if None not in scales or any(all(t is not own for own in scales) for t in stored):
-                return last, stored
+        last = mul
+        if _are_equal(factors, known):
+            if len(known) == 2:
+                return last, factors
+        elif len(known) < 2 and _computed(factors) == _computed(known):
+            return last, factors
+    if len(known) < 2 and factors and _are_equal(factors, known):  # the other scale is 1
+        return last, factors
     raise Irreversible(_UNSCALED)
 
 
-def _as_stored(values: Array, dtype: object) -> Stored:
-    data = TensorData.from_array(np.asarray(values, dtype))  # type: ignore[call-overload]
-    return Stored(Constant("", data), data, data.dims)
+def _computed(factors: list[Tensor]) -> list[int]:
+    return sorted(id(each) for each in factors if not as_stored(each))
 
 
-def _by_channel(node: Node, numbers: Stored, scale: Array) -> Array:
-    """A scale that broadcasts against a product, as the weight's operator would hold it."""
-    if node.op == "ConvInteger" and scale.size > 1:
-        axis = 1 - len(numbers.dims)
-        if scale.ndim < -axis or scale.shape[axis] != scale.size:
-            raise Irreversible(_UNSCALED)
-        return scale.ravel()
-    return scale
+def _are_equal(ours: list[Tensor], theirs: list[Tensor]) -> bool:
+    """Whether two lists of factors have the same product."""
+    a, b = _product(ours), _product(theirs)
+    is_close = a.size == b.size and np.allclose(a.ravel(), b.ravel(), rtol=1e-3, atol=0)
+    return is_close and _computed(ours) == _computed(theirs)
 
 
 def lower_product(bench: Workbench, weights: FloatWeights, node: Node) -> None:
@@ -99,38 +98,26 @@ def lower_product(bench: Workbench, weights: FloatWeights, node: Node) -> None:
     add = _next(bench, node, "Add")
     if not (cast := _next(bench, add or node, "Cast")):
         raise Irreversible(_UNSCALED)
-    numbers = [as_stored(node.input(slot)) for slot in (0, 1)]
-    scales = [None if numbers[slot] else _own_scale(node.inputs[slot]) for slot in (0, 1)]
-    last, stored = _scaling_after(bench, cast, scales)
-    unknown = [slot for slot in (0, 1) if scales[slot] is None]
-    if (
-        len(unknown) == 2
-    ):  # as after a lookup in a quantised table; any split gives the same product
-        single = (each for each in stored if _product([each]).size == 1)
-        slot = unknown.pop(1 if numbers[0] and not numbers[1] else 0)
-        scales[slot] = next(single, None)
-    rest = _product(stored) / _product([scale for scale in scales if scale])
-    if not unknown and not np.allclose(rest, 1, rtol=1e-3, atol=0):
+    scales = [None if as_stored(each) else _own_scale(each) for each in node.inputs[:2]]
+    last, factors = _scaling_after(bench, cast, scales)
+    stored = [(each, found.array()) for each in factors if (found := as_stored(each))]
+    if not any(scales):
+        # As after a lookup in a quantised table. Any split gives the same product.
+        slot = int(bool(as_stored(node.inputs[0])) and not as_stored(node.inputs[1]))
+        scales[slot] = next((each for each, values in stored if values.size == 1), None)
+    rest = _product(factors) / _product([scale for scale in scales if scale])
+    coarsest = min((values.dtype for _, values in stored), default=np.dtype("f4"))
+    if not any(scales):
         raise Irreversible(_UNSCALED)
-    kind, inputs = cast.attrs["to"], []
-    held = min((each.array().dtype for each in map(as_stored, stored) if each), default="f4")
+    kind, inputs = cast.attrs["to"], list[Tensor]()
     for slot, scale in enumerate(scales):
-        zero, weight = node.input(slot + 2), numbers[slot]
-        if weight and (zero is None or as_stored(zero)):
-            own = _product([scale]) if scale else _by_channel(node, weight, rest)
-            if node.op == "MatMulInteger" and not slot and own.ndim == 1 and own.size > 1:
-                raise Irreversible(_UNSCALED)
-            read = QuantizedWeight(node, slot, weight.dims, weight, _as_stored(own, held))
-            inputs.append(weights.of(replace(read, zero=as_stored(zero)), kind))
-            continue
-        if scale is None and slot in unknown and rest.size == 1:
-            scale = bench.constant(node, f"{node.label}_scale", np.array(rest.item(), "f4"))
-        axis = None if node.op == "ConvInteger" else slot - 2
-        real = dequantizer(bench, node, node.inputs[slot], Scaling(scale, zero), axis)
-        known = as_stored(scale)
-        is_kind = (known.data.elem_type if known else FLOAT) == kind
-        inputs.append(real if is_kind else bench.add(node, "Cast", [real], to=kind))
-    bias = add and _bias(bench, node, _others(add, node), scales, _product(stored), kind)
+        if weight := _weight(
+            node, slot, np.asarray(_product([scale]) if scale else rest, coarsest)
+        ):
+            inputs.append(weights.of(weight, kind))
+        else:
+            inputs.append(_computed_operand(bench, node, slot, scale, rest, kind))
+    bias = add and _bias(bench, node, _others(add, node), factors, kind)
     result = last.outputs[0]
     bench.release(last)
     become(bench, node, INTEGER_PRODUCTS[node.op], inputs, dict(node.attrs))
@@ -139,15 +126,50 @@ def lower_product(bench: Workbench, weights: FloatWeights, node: Node) -> None:
         bench.add(node, "Add", [node.outputs[0], bias], result)
 
 
-def _bias(
-    bench: Workbench,
-    node: Node,
-    terms: list[Tensor],
-    scales: list[Tensor | None],
-    by: Array,
-    kind: int,
+def _weight(node: Node, slot: int, scale: Array) -> QuantizedWeight | None:
+    """`scale` broadcasts against the product, and may differ only between channels."""
+    numbers, zero = as_stored(node.inputs[slot]), as_stored(node.input(slot + 2))
+    if not numbers or (node.input(slot + 2) and not zero):
+        return None
+    if scale.size > 1 and node.op == "ConvInteger":
+        axis = 1 - len(numbers.dims)
+        fits = slot and scale.ndim >= -axis and scale.shape[axis] == scale.size
+        scale = scale.ravel()
+    else:
+        fits = scale.size == 1 or (1, *scale.shape)[-2 if slot else -1] == 1
+    if not fits:
+        raise Irreversible(_UNSCALED)
+    data = TensorData.from_array(scale)
+    stored = Stored(Constant("", data), data, data.dims)
+    return QuantizedWeight(node, slot, numbers.dims, numbers, stored, zero)
+
+
+def _computed_operand(
+    bench: Workbench, node: Node, slot: int, scale: Tensor | None, rest: Array, kind: int
 ) -> Tensor:
-    values = values_of(terms[0]) if terms else None
-    if values is None or any(scale and not as_stored(scale) for scale in scales):
-        raise Irreversible("it gets an integer bias, whose scale is not stored")
-    return bench.constant(node, terms[0].name, np.asarray(values * by, numpy_dtype(kind)))
+    if scale is None and rest.size == 1:
+        scale = bench.constant(node, f"{node.label}_scale", np.array(rest.item(), "f4"))
+    axis = None if node.op == "ConvInteger" else slot - 2
+    real = dequantizer(bench, node, node.inputs[slot], Scaling(scale, node.input(slot + 2)), axis)
+    stored = as_stored(scale)
+    is_kind = (stored.data.elem_type if stored else FLOAT) == kind
+    return real if is_kind else bench.add(node, "Cast", [real], to=kind)
+
+
+def _bias(
+    bench: Workbench, node: Node, terms: list[Tensor], factors: list[Tensor], kind: int
+) -> Tensor:
+    """It is stored in integers, or older quantisers make it as Cast (Floor (bias / scales))."""
+    if terms and (values := values_of(terms[0])) is not None and not _computed(factors):
+        real = np.asarray(values * _product(factors), numpy_dtype(kind))
+        return bench.constant(node, terms[0].name, real)
+    maker, shape = terms[0].producer if terms else None, list[Tensor]()
+    if maker and maker.standard_op == "Reshape":
+        shape = list(maker.inputs[1:])
+        maker = maker.inputs[0].producer
+    while maker and maker.standard_op in ("Cast", "Floor", "Round"):
+        maker = maker.inputs[0].producer
+    if maker and maker.standard_op == "Div" and _are_equal(_factors(maker.inputs[1]), factors):
+        bias = maker.inputs[0]
+        return bench.add(node, "Reshape", [bias, *shape]) if shape else bias
+    raise Irreversible("it gets an integer bias, whose scale is not known")
