@@ -141,6 +141,7 @@ def test_a_quantiser_s_work_in_both_directions(name):
     old, new = network(), make()
     assert statuses(old, new) == {"quantised": count}
     assert statuses(new, old) == {"dequantised": count}
+    assert statuses(new, textir.dequantize(new.copy())) == {"dequantised": count}
     assert parameters(new) == sum(values.size for values in STORED.values())
     weight(old, "square").values = STORED["square"].T.copy()
     assert statuses(old, new) == {"quantised": count - 1, "changed": 1}
