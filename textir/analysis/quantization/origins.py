@@ -23,7 +23,7 @@ _TINY = 1e-30
 _MOST_ORDERS, _MOST_PARTS, _MOST_TRIES = 24, 64, 4
 
 
-class Source(Protocol):
+class Readable(Protocol):
     """Values that are read when they are asked for, as those of a `TensorData` are."""
 
     @property
@@ -32,7 +32,7 @@ class Source(Protocol):
     def array(self) -> Array: ...
 
 
-S = TypeVar("S", bound=Source)
+S = TypeVar("S", bound=Readable)
 
 
 class Arrangement(NamedTuple):
@@ -66,7 +66,7 @@ def arrangements(before: Dims, after: Dims) -> Iterator[Arrangement]:
 
 
 @dataclass
-class Origin(Generic[S]):
+class Composition(Generic[S]):
     """One weight, or several that are joined along an axis."""
 
     parts: list[tuple[S, Arrangement]]
@@ -88,7 +88,7 @@ class Origin(Generic[S]):
         return np.concatenate(arrays, self.axis) if arrays[1:] else arrays[0]
 
 
-class _Match(NamedTuple, Generic[S]):
+class _Nearness(NamedTuple, Generic[S]):
     """A weight in some layout, and how far its sample is off."""
 
     distance: float
@@ -113,7 +113,7 @@ class OriginSearch(Generic[S]):
 
     def find(
         self, weight: Approximation, prefer: Callable[[S], bool] = lambda _: False
-    ) -> Origin[S] | None:
+    ) -> Composition[S] | None:
         """Return what every value of a weight is a rounding of. `prefer` comes first if it fits."""
         values, slack = weight
         singles = self.singles(values)
@@ -126,7 +126,7 @@ class OriginSearch(Generic[S]):
                     return origin
         return None
 
-    def singles(self, values: Array) -> list[Origin[S]]:
+    def singles(self, values: Array) -> list[Composition[S]]:
         """Return weights with as many values, those first whose samples are nearest."""
         options = [
             (dims, how)
@@ -135,13 +135,13 @@ class OriginSearch(Generic[S]):
             for how in arrangements(dims, values.shape)
         ]
         ranked = self._ranked(np.atleast_1d(values), options)
-        return [Origin([(m.source, m.how)], 0, m.distance) for m in ranked]
+        return [Composition([(m.source, m.how)], 0, m.distance) for m in ranked]
 
-    def joins(self, values: Array) -> Iterator[Origin[S]]:
+    def joins(self, values: Array) -> Iterator[Composition[S]]:
         """Yield, for each axis along which several weights can fill the values, the best ones."""
         for axis, length in enumerate(values.shape):
             options = list(self._slices(values.shape, axis))
-            parts, start = list[_Match[S]](), 0
+            parts, start = list[_Nearness[S]](), 0
             while len(parts) < _MOST_PARTS:
                 fitting = [(d, how) for d, how in options if start + how.dims[axis] <= length]
                 rest = values[(slice(None),) * axis + (slice(start, None),)]
@@ -153,7 +153,7 @@ class OriginSearch(Generic[S]):
                 start += best.how.dims[axis]
             if parts and start == length:
                 distance = min(part.distance for part in parts)
-                yield Origin([(part.source, part.how) for part in parts], axis, distance)
+                yield Composition([(part.source, part.how) for part in parts], axis, distance)
 
     def _slices(self, whole: Dims, axis: int) -> Iterator[tuple[Dims, Arrangement]]:
         """Yield the dims of the weights that can be a part of the whole, with how."""
@@ -165,9 +165,9 @@ class OriginSearch(Generic[S]):
                 ways = arrangements(dims, part)
                 yield from ((dims, how) for how in ways if how.order or dims == part)
 
-    def _ranked(self, values: Array, options: list[tuple[Dims, Arrangement]]) -> list[_Match[S]]:
+    def _ranked(self, values: Array, options: list[tuple[Dims, Arrangement]]) -> list[_Nearness[S]]:
         """Return the weights that are nearest to the values, or to the first of those."""
-        found: list[_Match[S]] = []
+        found: list[_Nearness[S]] = []
         for dims, how in options:
             flat, sources = _positions(math.prod(dims)), self._by_dims[dims]
             there = _finite(values[how.places(dims, flat) if how.dims else flat])
@@ -176,7 +176,7 @@ class OriginSearch(Generic[S]):
             spread = np.abs(there - there.mean()).mean()
             gaps = (np.abs(self._samples[dims] - there).mean(1) + _TINY) / (spread + _TINY)
             nearest = np.argsort(gaps, kind="stable")[: min(_MOST_PARTS, np.isfinite(gaps).sum())]
-            found += [_Match(float(gaps[at]), sources[at], how) for at in nearest]
+            found += [_Nearness(float(gaps[at]), sources[at], how) for at in nearest]
         return sorted(found, key=lambda match: match.distance)
 
 
@@ -184,7 +184,7 @@ def _finite(values: Array) -> Array:
     return np.nan_to_num(values.astype(np.float64), posinf=0, neginf=0).clip(-1e100, 1e100)
 
 
-def _sample(source: Source, flat: Array) -> Array:
+def _sample(source: Readable, flat: Array) -> Array:
     try:
         return _finite(source.array().flat[flat])
     except Error:

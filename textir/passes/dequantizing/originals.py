@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 
-from textir.analysis.quantization.origins import Origin, OriginSearch
+from textir.analysis.quantization.origins import Composition, OriginSearch
 from textir.analysis.quantization.weights import QuantizedWeight
 from textir.ir.data import TensorData
 from textir.ir.dtypes import ELEMENT_TYPES, Array
@@ -45,9 +45,9 @@ class Originals:
             if (data := stored_value(tensor)) and not data.fault()
             if ELEMENT_TYPES[data.elem_type].is_float
         )
-        self._found: dict[Hashable, Origin[FloatWeight] | None] = {}
+        self._found: dict[Hashable, Composition[FloatWeight] | None] = {}
 
-    def of(self, weight: QuantizedWeight) -> Origin[FloatWeight] | None:
+    def of(self, weight: QuantizedWeight) -> Composition[FloatWeight] | None:
         """Return the weights that this one is a rounding of, whatever they are called."""
         name = unquantized_name(weight.numbers.tensor.name)
         key = name, weight.numbers.key, weight.key

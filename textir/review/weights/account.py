@@ -9,7 +9,7 @@ from typing import Literal
 
 import numpy as np
 
-from textir.analysis.quantization.origins import Arrangement, Origin, arrangements
+from textir.analysis.quantization.origins import Arrangement, Composition, arrangements
 from textir.analysis.quantization.stored import Dims
 from textir.analysis.statistics import Delta
 from textir.ir.dtypes import ELEMENT_TYPES, Array
@@ -186,7 +186,7 @@ def _regrouped(how: Status, found: Fit, old: Weight, new: Weight) -> Account:
     return Account(how, old, new, error=found.error)
 
 
-def joined(origin: Origin[Weight], new: Weight) -> Account:
+def joined(origin: Composition[Weight], new: Weight) -> Account:
     """Measure a weight against several old ones, end to end."""
     values, margins = list[Array](), list[Array]()
     for part, found in origin.parts:
@@ -207,7 +207,7 @@ def joined(origin: Origin[Weight], new: Weight) -> Account:
     return replace(account, sources=origin.sources)
 
 
-def split(old: Weight, pieces: Origin[Weight]) -> Iterator[Account]:
+def split(old: Weight, pieces: Composition[Weight]) -> Iterator[Account]:
     """Measure each of several new weights against its part of an old one."""
     values, slack = old.read()
     arrays = pieces.cut(values), pieces.cut(np.broadcast_to(slack, old.dims))

@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from textir.analysis.layers.alike import stored_source
-from textir.analysis.quantization.origins import Origin, OriginSearch
+from textir.analysis.quantization.origins import Composition, OriginSearch
 from textir.analysis.quantization.weights import scale_tensors
 from textir.ir.graph import Graph
 from textir.ir.node import Node
@@ -45,7 +45,7 @@ def _search(weights: Iterable[Weight]) -> OriginSearch[Weight]:
     return OriginSearch(weight for weight in weights if weight.is_dense and not weight.is_raw)
 
 
-def _alike(origins: Iterable[Origin[Weight]]) -> list[Origin[Weight]]:
+def _alike(origins: Iterable[Composition[Weight]]) -> list[Composition[Weight]]:
     return [origin for origin in origins if origin.distance < _ALIKE]
 
 

@@ -19,7 +19,7 @@ _BY_ELEMENT = traits.BROADCASTING | {"com.microsoft.QLinearAdd", "com.microsoft.
 _FREE = ("Einsum", "NhwcConv", "NhwcFusedConv")
 
 
-class Use(NamedTuple):
+class WeightUse(NamedTuple):
     """How one node takes a weight."""
 
     kind: str  # only uses of one kind can be compared
@@ -29,13 +29,13 @@ class Use(NamedTuple):
     gain: float | None = None
 
 
-def uses_of(tensor: Tensor, axes: Dims, depth: int = MOST_VIEWS) -> Iterator[Use]:
+def uses_of(tensor: Tensor, axes: Dims, depth: int = MOST_VIEWS) -> Iterator[WeightUse]:
     for node in tensor.readers:
         for slot in (slot for slot, operand in enumerate(node.inputs) if operand is tensor):
             yield from uses_by(node, slot, axes, depth)
 
 
-def uses_by(node: Node, slot: int, axes: Dims, depth: int = MOST_VIEWS) -> Iterator[Use]:
+def uses_by(node: Node, slot: int, axes: Dims, depth: int = MOST_VIEWS) -> Iterator[WeightUse]:
     op, part = qualified_op(node), role(node, slot)
     if op in _PASSING or op == "Transpose":
         order = permutation(node, len(axes)) if op == "Transpose" else range(len(axes))
@@ -43,14 +43,14 @@ def uses_by(node: Node, slot: int, axes: Dims, depth: int = MOST_VIEWS) -> Itera
             yield from uses_of(node.outputs[0], tuple(axes[a] for a in order), depth - 1)
     elif op in traits.LOOKUPS and not slot:
         along = node.attrs.get("axis", node.attrs.get("gather_axis", 0))
-        yield Use(f"lookup {along % len(axes) if axes and type(along) is int else 0}", axes)
+        yield WeightUse(f"lookup {along % len(axes) if axes and type(along) is int else 0}", axes)
     elif op in _BY_ELEMENT:
-        yield Use("term", axes)
+        yield WeightUse("term", axes)
     elif node.op in ("Gemm", "FusedGemm", "QGemm") and slot == (6 if node.op == "QGemm" else 2):
-        yield Use("term", axes, _number(node, "beta"))
+        yield WeightUse("term", axes, _number(node, "beta"))
     elif op in _LINEAR and part in (Role.DATA, Role.WEIGHT) and node.op not in _FREE:
         gain = _number(node, "alpha") if op in traits.PRODUCTS and "Gemm" in op else None
-        yield Use("factor", _as_kernel(node, slot, axes), gain)
+        yield WeightUse("factor", _as_kernel(node, slot, axes), gain)
 
 
 def _number(node: Node, name: str) -> float:
@@ -68,7 +68,7 @@ def _as_kernel(node: Node, slot: int, axes: Dims) -> Dims:
     return axes if bool(is_turned) == bool(slot) else (*axes[:-2], *axes[:-3:-1])
 
 
-def needed(old: Use, before: Dims, new: Use, after: Dims) -> Arrangement | None:
+def needed(old: WeightUse, before: Dims, new: WeightUse, after: Dims) -> Arrangement | None:
     """Return how an old weight must be laid out for a new use to equal its own, if it can be."""
     ours, theirs = (
         [axis for axis in use.axes if dims[axis] != 1]

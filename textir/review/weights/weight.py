@@ -25,7 +25,7 @@ from textir.errors import Error
 from textir.ir.data import TensorData
 from textir.ir.dtypes import ELEMENT_TYPES, Array
 from textir.ir.tensor import Tensor
-from textir.review.weights.uses import Use, uses_by, uses_of
+from textir.review.weights.uses import WeightUse, uses_by, uses_of
 
 #: What reading a weight can raise, if its scale or its neighbours do not fit it.
 MISFITS = (Error, ValueError, LookupError, TypeError)
@@ -79,7 +79,7 @@ class Weight:
         return [Weight(self.tensor, self.data, [reading]) for reading in distinct.values()][1:]
 
     @cached_property
-    def uses(self) -> list[Use]:
+    def uses(self) -> list[WeightUse]:
         axes, first = tuple(range(len(self.dims))), self.quantization
         if first is None:
             return list(uses_of(self.tensor, axes))
@@ -151,7 +151,7 @@ class Weight:
         return Approximation(self.data.array(), np.zeros((), np.float32))
 
 
-def _uses(reading: QuantizedWeight, axes: tuple[int, ...]) -> Iterator[Use]:
+def _uses(reading: QuantizedWeight, axes: tuple[int, ...]) -> Iterator[WeightUse]:
     if as_stored(reading.node.input(reading.slot)):
         return uses_by(reading.node, reading.slot, axes)
     return uses_of(reading.numbers.tensor, axes)  # it is picked from before it is scaled
