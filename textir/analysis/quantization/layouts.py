@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from textir.analysis.quantization.operands import BIASES
-from textir.analysis.quantization.stored import Dims, Stored
+from textir.analysis.quantization.stored import Dims, StoredOperand
 from textir.ir.dtypes import CODES, ELEMENT_TYPES, Array
 from textir.ir.node import Node
 
@@ -25,7 +25,7 @@ class Operands(NamedTuple):
     node: Node
     slot: int
     dims: Dims
-    numbers: Stored
+    numbers: StoredOperand
     scale: Array
     zero: Array | None
     groups: Array | None
@@ -59,7 +59,7 @@ def spacing(values: Array) -> Array:
     return sizes * np.float32(limits.eps)
 
 
-def value_dims(node: Node, numbers: Stored) -> Dims | None:
+def value_dims(node: Node, numbers: StoredOperand) -> Dims | None:
     """Return the dims that the float operator's weight would have, if the node says them."""
     dims, attrs = numbers.dims, node.attrs
     if node.op in ("MatMulNBits", "MatMulBnb4"):

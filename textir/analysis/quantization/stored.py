@@ -18,7 +18,7 @@ MOST_VIEWS = 4
 
 
 @dataclass(frozen=True, eq=False)
-class Stored:
+class StoredOperand:
     """An initializer or a Constant's output, with the dims that its reader sees."""
 
     tensor: Tensor
@@ -39,12 +39,12 @@ class Stored:
         return values
 
 
-def as_stored(tensor: Tensor | None, depth: int = MOST_VIEWS) -> Stored | None:
+def as_stored(tensor: Tensor | None, depth: int = MOST_VIEWS) -> StoredOperand | None:
     """Return the stored value that a tensor is, or is a rearrangement of."""
     if tensor is None:
         return None
     if data := stored_value(tensor):
-        return Stored(tensor, data, data.dims)
+        return StoredOperand(tensor, data, data.dims)
     node = tensor.producer
     if not (node and depth and node.standard_op in ("Identity", "Reshape", "Transpose")):
         return None

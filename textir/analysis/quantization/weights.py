@@ -11,7 +11,7 @@ import numpy as np
 
 from textir.analysis.quantization.layouts import Grid, Operands, grid, spacing, value_dims
 from textir.analysis.quantization.operands import Scaling, scaling
-from textir.analysis.quantization.stored import MOST_VIEWS, Dims, Stored, as_stored
+from textir.analysis.quantization.stored import MOST_VIEWS, Dims, StoredOperand, as_stored
 from textir.errors import Error, clip
 from textir.ir.dtypes import ELEMENT_TYPES, Array
 from textir.ir.node import Node
@@ -42,11 +42,11 @@ class QuantizedWeight:
     slot: int
     #: Those of the float operator's weight: [K, N] for a MatMulNBits, an LSTM's for its like.
     dims: Dims
-    numbers: Stored
-    scale: Stored
-    zero: Stored | None = None
-    factor: Stored | None = None  # for a bias, the scale of the node's input
-    groups: Stored | None = None  # the `g_idx` of a MatMulNBits
+    numbers: StoredOperand
+    scale: StoredOperand
+    zero: StoredOperand | None = None
+    factor: StoredOperand | None = None  # for a bias, the scale of the node's input
+    groups: StoredOperand | None = None  # the `g_idx` of a MatMulNBits
 
     @property
     def count(self) -> int:
@@ -58,7 +58,7 @@ class QuantizedWeight:
         return int(self.node.attrs.get("output_dtype") or self.scale.data.elem_type)
 
     @property
-    def parts(self) -> list[Stored]:
+    def parts(self) -> list[StoredOperand]:
         """All that it is made of, but for its numbers."""
         return [part for part in (self.scale, self.zero, self.factor, self.groups) if part]
 
@@ -133,7 +133,7 @@ def _steps(found: Grid) -> Array:
     return steps
 
 
-def _weight(node: Node, slot: int, numbers: Stored | None) -> QuantizedWeight | None:
+def _weight(node: Node, slot: int, numbers: StoredOperand | None) -> QuantizedWeight | None:
     how = scaling(node, slot)
     if not (how and numbers) or (dims := value_dims(node, numbers)) is None:
         return None

@@ -7,7 +7,7 @@ from functools import reduce
 import numpy as np
 
 from textir.analysis.quantization.operands import Scaling
-from textir.analysis.quantization.stored import MOST_VIEWS, Stored, as_stored
+from textir.analysis.quantization.stored import MOST_VIEWS, StoredOperand, as_stored
 from textir.analysis.quantization.weights import QuantizedWeight
 from textir.ir.data import TensorData
 from textir.ir.dtypes import FLOAT, Array, numpy_dtype
@@ -140,7 +140,7 @@ def _weight(node: Node, slot: int, scale: Array) -> QuantizedWeight | None:
     if not fits:
         raise Irreversible(_UNSCALED)
     data = TensorData.from_array(scale)
-    stored = Stored(Constant("", data), data, data.dims)
+    stored = StoredOperand(Constant("", data), data, data.dims)
     return QuantizedWeight(node, slot, numbers.dims, numbers, stored, zero)
 
 
