@@ -1,0 +1,1 @@
+"""The ensembles of `ai.onnx.ml` as trees."""
