@@ -35,6 +35,7 @@ from textir.repl.registry import COMMANDS, Command
 from textir.repl.runner import is_node
 from textir.repl.script import Lexeme, as_word, lexemes, split, unquoted
 from textir.repl.session import Session
+from textir.repl.tree_listing import TREE, ensembles, tree_choices
 from textir.source.layout import spell_path
 from textir.storage.source_file import FileStamp, file_stamp
 
@@ -132,6 +133,8 @@ def _argument(command: Command, words: list[str], typed: str) -> Expectation:
         side = sides[bool(equals)]
         file = unquoted(given[0]) if side.startswith("their") else ""
         return Expectation(side, right if equals else typed, file)
+    if kind == "tree":
+        return Expectation(kind, typed, unquoted(given[0]))
     if kind == "setting" and given:
         return Expectation("key", typed, unquoted(given[0]))
     if kind == "setting":
@@ -295,6 +298,8 @@ class CommandCompleter(Completer):
                     d: "symbol" for _, t in ends if t for d in t.shape or () if isinstance(d, str)
                 }
                 return symbols | {name: "" for name, _ in ends}
+            case "tree":
+                return tree_choices(state.index, context)
             case "layer":
                 return _layer_choices(state.index)
             case "name" | "names" | "our value" | "spelled value":
@@ -303,6 +308,8 @@ class CommandCompleter(Completer):
                     first[MODEL] = "header"
                 elif context in _TAKING_LAYERS:
                     first |= _layer_choices(state.index)
+                if context == "show" and ensembles(graph):
+                    first[TREE] = "and its number"
                 items = (found.item for found in state.index.everything)
                 rest = {
                     i.name: i.op if isinstance(i, Node) else ""

@@ -83,7 +83,9 @@ def ensemble_lines(index: Index, name: str, screen: Screen, full: bool) -> Itera
         hint = f"`show {word} {forest.trees[0].number}` prints a tree"
         yield screen.paint(f"  {f'… and {rest:,} more; ' * bool(rest)}{hint}", "dim")
     if not full and nodes[_ENSEMBLES:]:
-        yield screen.paint(f"… {plural(len(nodes) - _ENSEMBLES, 'more ensemble')}; see --full", "dim")
+        yield screen.paint(
+            f"… {plural(len(nodes) - _ENSEMBLES, 'more ensemble')}; see --full", "dim"
+        )
 
 
 def tree_named(index: Index, name: str, number: int) -> tuple[Forest, Tree]:
@@ -148,7 +150,10 @@ def tree_lines(
     depth = (tree.depth if full else _fitting_depth(forest, tree)) if depth is None else depth
     yield screen.paint(f"tree {tree.number}: {describe_tree(tree)}", "bold")
     rows = [
-        ("  " * min(level, _DEEPEST_INDENT) + f"[{level}] " * (level > _DEEPEST_INDENT) + text, name)
+        (
+            "  " * min(level, _DEEPEST_INDENT) + f"[{level}] " * (level > _DEEPEST_INDENT) + text,
+            name,
+        )
         for level, text, name in _conditions(forest, tree, depth)
     ]
     column = min(max(width(text) for text, _ in rows), 60)

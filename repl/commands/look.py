@@ -2,59 +2,97 @@
 
 from __future__ import annotations
 
+import re
 import shutil
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
 import click
 
 from textir.analysis.selection import is_glob, nodes_of
-from textir.errors import clip
+from textir.errors import Error, clip, quoted
 from textir.grammar.display.line_diff import split_lines
+from textir.grammar.display.terminal import Screen
+from textir.ir.graph import Graph
+from textir.ir.walk import all_nodes
+from textir.operators.learned import learned_names
 from textir.repl.listing import Listing
 from textir.repl.reading import text_in
-from textir.repl.registry import NAME, TARGET, command
-from textir.repl.session import Session
+from textir.repl.registry import NAME, TARGET, Word, command
+from textir.repl.session import Session, State
 from textir.repl.shared_options import TextForm, depth_option, form_option, rankdir_option
 from textir.repl.text_parts import layered_part, source_part
+from textir.repl.tree_listing import TREE, ensemble_lines, tree_lines, tree_named
+
+_LONG_ARRAY = re.compile(r"^(  \w+\[\d+\] \S+ = \{(?:[^,]*, ){6}).{400,}\}$")
+
+
+def _tree_number(word: str) -> int:
+    if not re.fullmatch("-?[0-9]{1,19}", word):
+        raise Error(f"only the number of a tree may follow NAME, not {quoted(word)}")
+    return int(word)
 
 
 @command("show", "Look", "show layer.0/attention/self/Softmax --depth 2")
 @click.argument("name", type=NAME, required=False)
+@click.argument("tree", type=Word("tree", _tree_number), required=False)
 @depth_option
 @click.option("--full", is_flag=True, help="Cut no line short; alone, give the exact flat text.")
 @form_option
 def show(
-    session: Session, name: str | None, depth: int | None, full: bool, form: TextForm | None
+    session: Session,
+    name: str | None,
+    tree: int | None,
+    depth: int | None,
+    full: bool,
+    form: TextForm | None,
 ) -> None:
-    """Print the model, a function, a layer, or a node and its neighbours.
+    """Print the model, a function, a layer, a tree, or a node and its neighbours.
 
     It is shown as source. What has no statement there, such as a weight, is shown flat.
+    `show tree 57` prints a decision tree as conditions, to any --depth. If the model has several
+    ensembles, name one: `show NAME 57`.
     """
     state, screen = session.state, session.console.screen
     screen = replace(screen, width=None) if full else screen
     form = form or ("flat" if full else "source")
     if name is None:
         lines = state.lines if form == "flat" else split_lines(text_in(state.graph, form))
-        session.console.page(map(screen.code, lines))
-        return
+        shown = _short_arrays(state.graph, lines) if form == "source" and not full else lines
+        session.console.page(map(screen.code, shown))
+    elif tree is not None:
+        session.console.page(tree_lines(*tree_named(state.index, name, tree), screen, depth, full))
+    else:
+        trees = list(ensemble_lines(state.index, name, screen, full))
+        is_only_trees = trees and name == TREE and not state.index.named(name)
+        part = () if is_only_trees else _part(state, name, depth, screen, full, form)
+        session.console.page([*part, *trees])
+
+
+def _short_arrays(graph: Graph, lines: Iterable[str]) -> Iterable[str]:
+    """A forest's arrays would fill many screens."""
+    if not any(map(learned_names, all_nodes(graph))):
+        return lines
+    return (_LONG_ARRAY.sub(r"\1…}", line) for line in lines)
+
+
+def _part(
+    state: State, name: str, depth: int | None, screen: Screen, full: bool, form: TextForm
+) -> Iterable[str]:
     if form != "flat":
         show_part = source_part if form == "source" else layered_part
         if shown := show_part(state, name, depth, screen):
-            session.console.page(shown)
-            return
+            return shown
     listing = Listing(state.graph, state.types, screen, full)
     if functions := state.index.functions(name):
-        session.console.page(line for function in functions for line in listing.function(function))
-        return
+        return (line for function in functions for line in listing.function(function))
     if layers := state.index.layers_named(name):
         if depth:
-            session.console.page(listing.around(nodes_of(layers), depth))
-        else:
-            session.console.page(line for x in layers for line in listing.layer(x, state.index))
-        return
+            return listing.around(nodes_of(layers), depth)
+        return (line for layer in layers for line in listing.layer(layer, state.index))
     depth = int(not is_glob(name)) if depth is None else depth
-    session.console.page(listing.around(state.index.all(name, only_looks=True), depth))
+    return listing.around(state.index.all(name, only_looks=True), depth)
 
 
 @command("draw", "Look", "draw layer.0/attention/self/Softmax --depth 3 -o softmax.svg")

@@ -28,10 +28,12 @@ from textir.ir.walk import all_graphs, all_nodes, with_nested
 from textir.matching.details import attribute_text
 from textir.numbered import glob_matcher
 from textir.operators.constants import stored_value
+from textir.operators.learned import learned_count
 from textir.repl.found_rows import FoundRows
 from textir.repl.registry import NAME, OPERATOR, TEXT, Word, command
 from textir.repl.script import split
 from textir.repl.session import Session, State
+from textir.repl.tree_listing import tree_info
 
 
 def _demands(graph: Graph) -> list[str]:
@@ -56,12 +58,15 @@ def _info(state: State) -> Iterator[tuple[str, list[str]]]:
         yield "functions", [", ".join(first_few(names, 30))]
     counts = ", ".join(f"{op}\xa0{count:,}" for op, count in outline.operators.most_common())
     yield "nodes", [f"{outline.operators.total():,}", counts]
+    yield "trees", tree_info(graph)
     values = (tensor for scope in all_graphs(graph) for tensor in live_values(scope))
     weights = {tensor: data for tensor in values if (data := stored_value(tensor))}
     parameters = plural(parameter_count(weights), "parameter")
     largest = sorted(weights.items(), key=lambda pair: -pair[1].nbytes)[:5]
     total = f"{parameters} in {plural(len(weights), 'tensor')}, {byte_size(outline.weight_bytes)}"
     rows = [f"{byte_size(data.nbytes):>7}  {describe_tensor(data)} {t.name}" for t, data in largest]
+    if learned := learned_count(all_nodes(graph)):
+        total = f"{plural(learned, 'parameter')} in attributes" + f"; {total}" * bool(weights)
     yield "weights", [total, *rows]
 
 

@@ -13,6 +13,9 @@ from textir.analysis.layers.layer import Layer
 from textir.analysis.layers.rows import LayerRows, Row
 from textir.analysis.quantization.counts import parameter_count
 from textir.analysis.selection import Index
+from textir.analysis.trees.forest import Forest
+from textir.analysis.trees.reading import forest_or_fault
+from textir.analysis.trees.wording import describe_forests
 from textir.columns import cut_end, cut_middle, pad, width
 from textir.drawing.boxes import count_range
 from textir.errors import clip, plural
@@ -21,9 +24,11 @@ from textir.grammar.writing.speller import show_type
 from textir.ir.dtypes import FLOAT, type_name
 from textir.ir.tensor import Tensor
 from textir.ir.value_type import TENSOR, Dim, ValueType, is_size
+from textir.ir.walk import with_nested
+from textir.operators.learned import is_ensemble, learned_count
 
 _ROWS = 38
-_HEADINGS = ("layer", "", "class", "nodes", "parameters", "output")
+_HEADINGS = ("layer", "", "class", "nodes", "parameters", "trees", "output")
 _FOUND = {
     "metadata": "found in PyTorch's metadata",
     "names": "found in the nodes' names",
@@ -41,6 +46,7 @@ class LayerTable:
         self._layers = self._inlined.tree if self._inlined else index.tree
         self._types = self._inlined.types if self._inlined else types
         self._varying = cache(lambda instance: varying_values(instance.of))
+        self._forest = cache(forest_or_fault)
         self._tree = LayerRows(index.graph, self._layers, _ROWS)
         self._called = {
             self._inlined.counterpart(layer)
@@ -67,7 +73,7 @@ class LayerTable:
 
     def _cells(self, lead: str, row: Row | int) -> list[str]:
         if isinstance(row, int):
-            return [f"{lead}… {plural(row, 'more layer')}", "", "", "", "", ""]
+            return [f"{lead}… {plural(row, 'more layer')}", *[""] * (len(_HEADINGS) - 1)]
         kind = clip(row.first.kind, 32)
         return [
             lead + cut_middle(clip(spell_names(row.labels), 400), 40),
@@ -75,8 +81,16 @@ class LayerTable:
             f"call {kind}".strip() if row.first in self._called else kind,
             f"{row.size:,}",
             count_range(list(map(parameters, row.layers))),
+            self._trees(row.layers),
             self._output(row.layers),
         ]
+
+    def _trees(self, layers: list[Layer]) -> str:
+        """Count the trees of one layer, or of alike ones together."""
+        nodes = with_nested(node for layer in layers for node in layer.nodes())
+        found = map(self._forest, filter(is_ensemble, dict.fromkeys(nodes)))
+        forests = [each for each in found if isinstance(each, Forest)]
+        return describe_forests(forests) + " in all" * (len(layers) > 1) if forests else ""
 
     def _results(self, layer: Layer) -> list[Tensor]:
         if layer is self._tree.whole or layer.body:
@@ -99,23 +113,25 @@ class LayerTable:
         screen = self._screen
         used = [at for at in range(len(_HEADINGS)) if any(row[at] for row in rows)]
         widths = {at: max(width(row[at]) for row in (_HEADINGS, *rows)) for at in used}
-        room = screen.width and screen.width - sum(widths[at] + 2 for at in used if at < 5) - 1
+        room = screen.width and screen.width - sum(widths[at] + 2 for at in used if at < 6) - 1
         for row in (_HEADINGS, *rows):
             cells = []
             for at in used:
-                if at == 5:
+                if at == 6:
                     cell = row[at] if room is None else cut_end(row[at], max(room, 12))
                 else:
                     cell = row[at].rjust(widths[at]) if at > 2 else pad(row[at], widths[at])
-                role = "dim" if row is _HEADINGS else ("", "bold", "operator", "", "", "type")[at]
+                role = (
+                    "dim" if row is _HEADINGS else ("", "bold", "operator", "", "", "", "type")[at]
+                )
                 cells.append(screen.paint(cell, role) if row[at] else cell)
             yield "  ".join(cells).rstrip()
 
 
 def parameters(*layers: Layer) -> int:
     """Count the weights that layers without calls read, each once."""
-    nodes = (node for layer in layers for node in layer.nodes())
-    return parameter_count(weights_of(nodes))
+    nodes = [node for layer in layers for node in layer.nodes()]
+    return parameter_count(weights_of(nodes)) + learned_count(set(with_nested(nodes)))
 
 
 def _common_type(types: list[ValueType | None]) -> str:

@@ -12,6 +12,7 @@ from textir.ir.data import TensorData
 from textir.ir.graph import Graph
 from textir.ir.node import Node
 from textir.ir.tensor import Tensor
+from textir.matching.forests import ForestDiff
 from textir.operators.constants import stored_value
 
 ChangeKind = Literal[
@@ -60,6 +61,9 @@ class Change:
     rewired: dict[int, Operands] = field(default_factory=dict)
     #: Of nodes that came or went, what the nodes after them read before and after.
     feeds: list[tuple[Tensor, Tensor]] = field(default_factory=list)
+    #: Whether it is to weights that a node keeps in attributes; and if those are trees, how.
+    is_learned: bool = False
+    trees: ForestDiff | None = None
 
     @property
     def category(self) -> Category:

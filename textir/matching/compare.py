@@ -15,6 +15,7 @@ from textir.matching.changes import Change, ChangeKind, Comparison
 from textir.matching.details import field_changes, operators
 from textir.matching.function_pairs import pair_functions
 from textir.matching.graph_diff import DiffContext, GraphDiff
+from textir.matching.learned import report_unpaired_learned
 from textir.operators.schemas import domain_of
 from textir.storage.binary import fingerprint
 
@@ -55,6 +56,7 @@ def _compare(result: Comparison) -> None:
         _compare_opsets(ours, theirs, f"function {clip(ours.name)}: ", result)
         GraphDiff(context, ours, theirs, f"{ours.name}: ").run()
     context.finish()
+    report_unpaired_learned(result)
     _report_lone_functions({*functions, *functions.values()}, result)
     result.changes.sort(key=lambda c: _FIRST.index(c.kind) if c.kind in _FIRST else len(_FIRST))
     if not (result.changes or result.renames or result.reordered or result.encoding):

@@ -113,6 +113,14 @@ class ForestDiff:
         assert not isinstance(a, Split) and not isinstance(b, Split)
         return a, b
 
+    def leaf_gap(self, ours: int, theirs: int) -> float:
+        """Return the most by which two leaves differ in what they add to one target."""
+        sums: dict[int, float] = {}
+        for sign, leaf in zip((1, -1), self.leaves(Trail(ours, theirs)), strict=True):
+            for target, weight in leaf:
+                sums[target] = sums.get(target, 0) + sign * weight
+        return max((abs(gap) if gap == gap else math.inf for gap in sums.values()), default=0)
+
     def _take_out_factor(self) -> None:
         """A forest that averages has each leaf divided by its count of trees."""
         leaves = {i: self.leaves(e.at) for i, e in enumerate(self.edits) if e.kind == "leaf"}

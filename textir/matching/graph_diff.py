@@ -39,6 +39,7 @@ from textir.matching.details import (
 from textir.matching.ends import Partners, by_name_or_place, without_unrelated
 from textir.matching.fingerprints import Fingerprints
 from textir.matching.function_pairs import Aliases
+from textir.matching.learned import report_learned
 from textir.matching.matcher import Matcher
 from textir.matching.weight_pairs import WeightPairs
 from textir.matching.weight_roles import is_weight
@@ -251,6 +252,9 @@ class GraphDiff:
 
     def _attributes(self, topic: _Topic, ours: _Holder, theirs: _Holder) -> None:
         before, after = _attributes_by_name(ours), _attributes_by_name(theirs)
+        told: set[str] = set()
+        if isinstance(ours, Node) and isinstance(theirs, Node):
+            told = report_learned(self.result, ours, theirs, self.prefix + topic.where)
         for entry in before | after:
             name = entry[0]
             old, old_form = before.get(entry, (None, None))
@@ -258,6 +262,8 @@ class GraphDiff:
             within = topic._replace(where=f"{topic.where}.{name}")
             extras = [form.extra if form else b"" for form in (old_form, new_form)]
             self._extras(within, AttributeProto, *extras)
+            if name in told and not entry[1]:
+                continue
             olds, news = (value if isinstance(value, list) else [value] for value in (old, new))
             alike = bool(olds) and len(olds) == len(news) and (olds is old) == (news is new)
             if alike and all(isinstance(value, Graph) for value in (*olds, *news)):

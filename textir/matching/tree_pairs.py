@@ -95,7 +95,7 @@ class TreePairs:
                     self._pair(*pair)
 
     def _by_likeness(self) -> None:
-        """Pair the trees that have half of their contents or of their layout in common."""
+        """Pair the trees that have half of their contents in common, or all of their layout."""
         (old, new), ours, theirs = self._sides, self.left(0), self.left(1)
         if not (ours and theirs):
             return
@@ -114,7 +114,7 @@ class TreePairs:
             for other in likely + ([] if namesake is None else [namesake]):
                 both = zip(own, marks[other], strict=True)
                 shares = [len(a & b) / (max(len(a), len(b)) or 1) for a, b in both]
-                if max(shares) >= 0.5:
+                if shares[0] >= 0.5 or sum(shares) >= 1:
                     scored.append((-sum(shares), other != namesake, place, other))
         for *_, place, other in sorted(scored):
             self._pair(place, other)

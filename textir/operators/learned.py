@@ -25,7 +25,7 @@ _LEARNED = {
 }
 _OF_TREES = ("nodes_", "class_", "target_", "leaf_", "base_values", "tree_roots", "membership_")
 _LEAF_VALUES = ("class_weights", "target_weights", "leaf_weights", "base_values")
-_COUNTS = ("vectors_per_class", "n_supports")
+_COUNTS = ("vectors_per_class", "n_supports", "keys_")
 
 
 def is_ensemble(node: Node) -> bool:
@@ -38,6 +38,8 @@ def learned_names(node: Node) -> list[str]:
         return []
     if is_ensemble(node):
         return [name for name in node._attrs if name.startswith(_OF_TREES)]
+    if node.op == "LabelEncoder" and "values_floats" in node._attrs:  # as in an isolation forest
+        return [name for name in node._attrs if name.startswith(("keys_", "values_"))]
     return [name for name in node._attrs if name in _LEARNED.get(node.op, ())]
 
 
@@ -62,7 +64,9 @@ def _length(value: Any) -> int:
 def tree_count(node: Node) -> int:
     """Count an ensemble's trees without reading them."""
     ids = node._attrs.get("nodes_treeids")
-    return len(set(map(str, ids))) if isinstance(ids, list) else _length(node._attrs.get("tree_roots"))
+    return (
+        len(set(map(str, ids))) if isinstance(ids, list) else _length(node._attrs.get("tree_roots"))
+    )
 
 
 def _thresholds(node: Node) -> int:
@@ -74,7 +78,7 @@ def learned_count(nodes: Iterable[Node]) -> int:
     """Count the parameters in attributes. Those of trees are the thresholds and the leaves."""
     count = 0
     for node in nodes:
-        names = [name for name in learned_names(node) if name not in _COUNTS]
+        names = [name for name in learned_names(node) if not name.startswith(_COUNTS)]
         if names and is_ensemble(node):
             count += _thresholds(node)
             names = [name for name in names if name.startswith(_LEAF_VALUES)]

@@ -92,7 +92,9 @@ class ForestWords:
 
     def _overview(self) -> str:
         old, new = self._old, self._new
-        text = f"{tree_counts(len(old.trees), len(new.trees))}, {_from_to(old.size, new.size)} nodes"
+        text = (
+            f"{tree_counts(len(old.trees), len(new.trees))}, {_from_to(old.size, new.size)} nodes"
+        )
         text += f", depth {_from_to(old.depth, new.depth)}"
         return text + "; no tree is like an old one" * (not self._diff.pairs)
 
@@ -124,7 +126,8 @@ class ForestWords:
         factor = f"{diff.factor:.7g}"
         if math.isclose(diff.factor * counts[1], counts[0], rel_tol=1e-6):
             factor = f"{counts[0]}/{counts[1]}"
-        text = f"{_trees({*trees})}: {_count(len(diff.scaled), 'leaf')} × {factor}, to within rounding"
+        text = f"{_trees({*trees})}: {_count(len(diff.scaled), 'leaf')} × {factor}"
+        text += ", to within rounding"
         return text + f", but not {_count(rest, 'other leaf')}" * bool(rest)
 
     def _some_edits(self) -> Iterator[TreeLine]:

@@ -17,6 +17,7 @@ from textir.grammar.text import print_lines
 from textir.ir.graph import Graph
 from textir.ir.walk import all_nodes
 from textir.matching.compare import compare
+from textir.review.learned import tree_lines
 from textir.review.markdown import to_markdown
 from textir.review.report import Report
 from textir.sampling.arrays import Tolerance
@@ -111,6 +112,8 @@ def render(
         for each, report in zip(revisions, reports, strict=True):
             if not isinstance(report, str) and report.verdict is not None:
                 lines += [f"# {line}" for line in report.verdict.lines(options.full)]
+            if not isinstance(report, str) and _differs(report):
+                lines += [f"# {line}" for line in tree_lines(report.result)]
             if patch := list(each.patch(screen)):
                 lines += patch
             elif _differs(report):

@@ -19,6 +19,7 @@ from textir.ir.walk import with_nested
 from textir.matching.changes import NAME, Change, Comparison, NodeOrValue, nodes_among
 from textir.matching.details import attribute_text, is_default, literal, operator_name
 from textir.matching.weight_roles import SMALL, is_weight
+from textir.operators.learned import learned_names
 from textir.review.end_entries import end_entries
 from textir.review.entries import Entry, Rank, fitting, some_of, spell_places
 from textir.review.grouping import ChangeGroups, is_rescaling
@@ -191,8 +192,9 @@ class GraphEntries:
         """Return the attributes and small constants of some nodes, and those in their bodies."""
         found: dict[Hashable, str] = {}
         for node in filterfalse(only_stores, with_nested(nodes_among(items))):
+            learned = learned_names(node)  # which have lines of their own
             for name, value in node.attrs.items():
-                if not (
+                if name not in learned and not (
                     node.bodies() or (node.graph and is_default(node, name, value, node.graph))
                 ):
                     text = f"{clip(name, 30)} = {clip(attribute_text(value), 40)}"

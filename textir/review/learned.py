@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import re
+from collections.abc import Hashable, Iterator
 from typing import Any
 
+from textir.analysis.keyed import grouped
+from textir.analysis.trees.wording import describe_forests
 from textir.errors import clip, plural
 from textir.ir.walk import all_nodes
 from textir.matching.changes import Change, Comparison
-from textir.operators.learned import is_ensemble, learned_names, tree_count
-from textir.review.entries import Entry, Rank
+from textir.operators.learned import is_ensemble, learned_count, learned_names, tree_count
+from textir.review.entries import Entry, Rank, some_of
 from textir.review.forest_words import ForestWords, TreeLine, tree_counts
 from textir.review.places import Places
 
+_FEW = 4
 _ACTIONS = {"+": "added", "-": "removed", "~": "changed"}
 
 
 def _lines(change: Change, full: bool) -> Iterator[TreeLine]:
-    if change.trees is None:
+    if change.trees is None or not change.trees.differs:
         return iter([TreeLine(change.sign, change.text, {})])
     return ForestWords(change.trees).lines(full)
 
@@ -26,6 +30,13 @@ def tree_details(change: Change) -> Iterator[dict[str, Any]]:
     """Yield JSON's keys for each line on a changed forest."""
     for sign, text, facts in _lines(change, full=True):
         yield {"action": _ACTIONS[sign], "detail": text, **facts}
+
+
+def tree_lines(result: Comparison) -> Iterator[str]:
+    """Yield the changes to trees, which a patch of their arrays does not show."""
+    for change in (change for change in result.changes if change.trees):
+        for sign, text, _ in _lines(change, full=False):
+            yield f"{sign} {clip(change.where, 80)}: {text}"
 
 
 class LearnedWords:
@@ -39,12 +50,14 @@ class LearnedWords:
     def summary(self, of_tensors: str) -> str:
         """Add to what the headline says of the stored tensors."""
         said = [part for part in (self._trees(), self._lists()) if part]
-        if not self._changes and said and of_tensors == "none":
+        if not said:
+            return of_tensors
+        if same := re.fullmatch(r"unchanged \((.*)\)", of_tensors):
+            of_tensors = f"{same[1]} unchanged"
+        said += [of_tensors] * (of_tensors != "none")
+        if all(part.endswith(" unchanged") for part in said) and not self._changes:
             return f"unchanged ({', '.join(part.removesuffix(' unchanged') for part in said)})"
-        if said and not self._changes and of_tensors.startswith("unchanged ("):
-            rest = ", ".join(part.removesuffix(" unchanged") for part in said)
-            return f"{of_tensors.removesuffix(')')}, {rest})"
-        return "; ".join(said + [of_tensors] * (of_tensors != "none" or not said))
+        return "; ".join(said)
 
     def _trees(self) -> str:
         old, new = (sum(map(tree_count, filter(is_ensemble, nodes))) for nodes in self._nodes)
@@ -74,13 +87,35 @@ class LearnedWords:
         return f"{plural(len(changes), 'change')} in attributes"
 
     def entries(self, full: bool) -> Iterator[Entry]:
-        for change in self._changes:
-            layers = self._places.of_change(change)
-            for sign, text, _ in _lines(change, full):
-                yield Entry(sign, clip(change.where, 80), text, Rank.SINGLE, [change], layers)
+        """A model may have an ensemble for each tree, so many alike changes share a line."""
+        groups = grouped(self._changes, id if full else _likeness).values()
+        for group in sorted(groups, key=lambda group: not is_ensemble(group[0].nodes[0])):
+            if len(group) > _FEW:
+                yield self._together(group)
+                continue
+            for change in group:
+                layers = self._places.of_change(change)
+                for sign, text, _ in _lines(change, full):
+                    yield Entry(sign, clip(change.where, 80), text, Rank.SINGLE, [change], layers)
 
-    def plain_lines(self) -> Iterator[str]:
-        """Yield the changes to trees, which a patch of their arrays does not show."""
-        for change in (change for change in self._changes if change.trees):
-            lines = _lines(change, full=False)
-            yield from (f"{sign} {clip(change.where, 80)}: {text}" for sign, text, _ in lines)
+    def _together(self, group: list[Change]) -> Entry:
+        first, node = group[0], group[0].nodes[0]
+        if diffs := [change.trees for change in group if change.trees]:
+            old, new = describe_forests([d.old for d in diffs]), describe_forests([d.new for d in diffs])
+            text = f"no tree is like an old one: {old} → {new}"
+        elif first.sign == "~":
+            text = f"{len(group):,}× other {clip(first.facts['attribute'])} in {clip(node.op)}"
+        else:
+            count = learned_count(change.nodes[0] for change in group)
+            text = f"{len(group):,}× {clip(node.op)}, {plural(count, 'parameter')}"
+        layers = [layer for change in group for layer in self._places.of_change(change)]
+        place = some_of([clip(change.where, 80) for change in group], 1)
+        return Entry(first.sign, place, text, Rank.REPEATED, group, layers, count=len(group))
+
+
+def _likeness(change: Change) -> Hashable:
+    if diff := change.trees:
+        return change if diff.pairs or diff.old.base != diff.new.base else "replaced"
+    if change.sign == "~" and "attribute" not in change.facts:
+        return change
+    return change.sign, change.nodes[0].op, change.facts.get("attribute")

@@ -15,6 +15,7 @@ from textir.grammar.display.terminal import Screen, height
 from textir.matching.changes import CATEGORIES, NAME, Change, Comparison, with_names
 from textir.review.entries import Entry, Rank, shortened
 from textir.review.forms import texts_of
+from textir.review.learned import tree_details
 from textir.review.places import spell
 from textir.review.review import Review
 from textir.review.texts import Texts
@@ -131,7 +132,9 @@ class Report:
 
     def excerpt(self, screen: Screen, room: int | None) -> list[str]:
         """Return the lines of the text that show the changes: a repeated one only once."""
-        entries = [entry for entry in self.entries if entry.changes]
+        entries = [
+            entry for entry in self.entries if entry.changes and not entry.changes[0].is_learned
+        ]
         if not entries or (room is not None and room < 3):
             return []
         texts = self.texts
@@ -246,6 +249,9 @@ class Report:
                 **change.facts,
             }
             nodes = change.nodes
+            if change.trees and change.trees.differs:
+                yield from (found | details for details in tree_details(change))
+                continue
             if not (change.kind.startswith("node-") and nodes):
                 yield found
                 continue

@@ -15,6 +15,7 @@ from textir.matching.weight_roles import is_weight
 from textir.review.entries import Entry, Rank, fitting
 from textir.review.graph_entries import GraphEntries, label_of
 from textir.review.grouping import ChangeGroups
+from textir.review.learned import LearnedWords
 from textir.review.places import Places, spell
 from textir.review.weights.account import EXACT
 from textir.review.weights.ledger import Ledger
@@ -47,7 +48,8 @@ class Review:
         self._ends = result.fed.union(*(graph.outputs for graph in result.graphs))
         self._shown_by: dict[Tensor, Change] = {}
         changes = [change for change in result.changes if change.category != "cosmetic"]
-        self._listed = [change for change in changes if not self._is_in_ledger(change)]
+        self._listed = [c for c in changes if not (c.is_learned or self._is_in_ledger(c))]
+        self.learned = LearnedWords(result, self.places)
         self.weights = WeightWords(self._ledger, self.places, self._shown_by)
         self.categories: list[Category] = [c for c in CATEGORIES if self._has(c)]
         self.headline = {category: self._summary(category) for category in CATEGORIES}
@@ -107,7 +109,8 @@ class Review:
         if category == "weights":
             size = size_change(weight_bytes(result.old), weight_bytes(result.new))
             others = sum(change.category == "weights" for change in self._listed)
-            said = [self.weights.summary(), *(s.removeprefix("weights ") for s in size)]
+            said = [self.learned.summary(self.weights.summary())]
+            said += [each.removeprefix("weights ") for each in size]
             if others:
                 said[0] = said[0].replace("unchanged", "the same values")
                 said.append(f"{plural(others, 'change')} in which are stored or read where")
@@ -147,7 +150,7 @@ class Review:
         wording = GraphEntries(self.result, self.places, self._grouping)
         entries = wording.of(self.groups, self.weights.is_bulk)
         has_bulk = any(entry.rank == Rank.REPEATED for entry in entries)
-        entries = [*self.weights.entries(has_bulk, full), *entries]
+        entries = [*self.weights.entries(has_bulk, full), *entries, *self.learned.entries(full)]
         for change in self._of("cosmetic") if full else ():
             text = clip(change.text, 400)
             entries.append(Entry(change.sign, label_of(change), text, Rank.COSMETIC, [change]))

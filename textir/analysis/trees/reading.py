@@ -12,7 +12,7 @@ import numpy as np
 from textir.analysis.trees.forest import COMPARISONS, Forest, Leaf, Split
 from textir.errors import Error, clip, plural
 from textir.ir.attributes import AttributeRef
-from textir.ir.dtypes import DOUBLE, Array
+from textir.ir.dtypes import CODES, Array
 from textir.ir.node import Node
 from textir.ir.tensor import Constant
 from textir.ir.walk import bulk_allocation
@@ -52,7 +52,7 @@ class _Arrays:
         if isinstance(value, AttributeRef):
             raise Error(f"{name} comes from the function's caller")
         if isinstance(value, Constant) and not value.data.sparse:
-            self.is_double |= value.data.elem_type == DOUBLE
+            self.is_double |= value.data.elem_type == CODES["double"]
             array = value.data.array().reshape(-1)
         else:
             array = np.array(value if isinstance(value, list) else None)

@@ -37,7 +37,9 @@ def spell_set(members: Iterable[float], is_double: bool, most: int | None = None
 
 def spell_split(split: Split, is_double: bool, with_missing: bool = True) -> str:
     value = split.value
-    shown = spell_set(value, is_double) if isinstance(value, tuple) else spell_number(value, is_double)
+    shown = (
+        spell_set(value, is_double) if isinstance(value, tuple) else spell_number(value, is_double)
+    )
     missing = " or missing" * (with_missing and split.if_missing)
     return f"feature {split.feature} {split.comparison} {shown}{missing}"
 

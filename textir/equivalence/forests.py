@@ -1,0 +1,192 @@
+"""Leading rows to what changed in a forest, and keeping track of what they have reached."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import cycle, islice
+
+import numpy as np
+
+from textir.analysis.trees.forest import Forest
+from textir.analysis.trees.reading import forest_or_fault
+from textir.analysis.trees.regions import rows_within
+from textir.equivalence.divergences import Divergences
+from textir.equivalence.pairs import ModelPair
+from textir.equivalence.tree_goals import GoalSearch, TreeGoal, beside_splits, thresholds_by_feature
+from textir.errors import Error, clip, plural
+from textir.ir.node import Node
+from textir.ir.tensor import Tensor
+from textir.matching.forests import ForestDiff
+from textir.operators.learned import is_ensemble
+from textir.sampling.features import FeatureMap, Rows, feature_map
+from textir.sampling.given import Feed
+from textir.sampling.inverting import RowBuilder
+from textir.sampling.probes import Values
+from textir.sampling.sampler import Sampler
+
+#: For all of a model's forests together, and for each if its rows must run one at a time.
+_GOALS, _ROWS, _SINGLE_ROWS = 2048, 256, 16
+_MOST_FORESTS, _MOST_FEEDS, _BRANCH_TRIES = 16, 512, 6
+
+
+@dataclass(eq=False)
+class _Watched:
+    """An ensemble of the old model. It has no `diff` if only what it reads has changed."""
+
+    node: Node
+    forest: Forest
+    diff: ForestDiff | None = None
+    goals: list[TreeGoal] = field(default_factory=list)
+    #: How many changes it has, of which the `goals` are the first.
+    count: int = 0
+    width: int = 0
+    obstacle: str = ""
+
+
+def _concealer(node: Node) -> str:
+    """Name what may keep a changed leaf from showing in an ensemble's result."""
+    if node.attrs.get("aggregate_function") in ("MIN", "MAX", 2, 3):
+        return "the other trees"
+    if node.attrs.get("post_transform", 0) not in ("NONE", 0):
+        return "the post_transform"
+    scores = node.outputs[-1]
+    is_read = scores.readers or (node.graph and scores in node.graph.outputs)
+    is_label = node.op == "TreeEnsembleClassifier" and not (node.outputs[1:] and is_read)
+    return "the choice of a label" if is_label else ""
+
+
+class ForestEvidence:
+    """`feeds` are aimed at the changes. `compared` are the ensembles that this answers for."""
+
+    def __init__(self, pair: ModelPair, divergences: Divergences, sampler: Sampler) -> None:
+        self._pair, self._sampler = pair, sampler
+        self.compared: set[Node] = set()
+        self.feeds: list[Feed] = []
+        self._watched = list(self._find(divergences))
+        self._share = min(len(self._watched), _MOST_FORESTS)
+        for number, watched in enumerate(self._watched):
+            if number < _MOST_FORESTS:
+                self._aim(watched)
+            else:
+                watched.obstacle = f"rows are built for {_MOST_FORESTS} ensembles at most"
+        self.has_missing = any(
+            value.dtype.kind == "f" and bool(np.isnan(value).any())
+            for feed in self.feeds
+            for name, value in feed.items()
+            if isinstance(value, np.ndarray) and name not in pair.given
+        )
+
+    def _find(self, divergences: Divergences) -> Iterator[_Watched]:
+        for each in divergences.found.values():
+            old, new = (list(filter(is_ensemble, nodes)) for nodes in (each.old, each.new))
+            for ours, theirs in zip(old, new, strict=True) if len(old) == len(new) else ():
+                if ours in self.compared or not (ours.inputs and theirs.inputs):
+                    continue
+                if divergences.are_fed_alike(ours, theirs) and (diff := self._diff(ours, theirs)):
+                    self.compared |= {ours, theirs}
+                    yield _Watched(ours, diff.old, diff, count=GoalSearch(diff, np.float64).count)
+        for node in dict.fromkeys(ours.producer for ours, _ in divergences.parts):
+            if node and is_ensemble(node) and node.inputs and node not in self.compared:
+                if isinstance(forest := forest_or_fault(node), Forest):
+                    yield _Watched(node, forest)
+
+    def _diff(self, ours: Node, theirs: Node) -> ForestDiff | None:
+        if known := self._pair.forest_diffs.get((ours, theirs)):
+            return known
+        old, new = forest_or_fault(ours), forest_or_fault(theirs)
+        return None if isinstance(old, str) or isinstance(new, str) else ForestDiff(old, new)
+
+    def _aim(self, watched: _Watched) -> None:
+        pair, sampler = self._pair, self._sampler
+        feed = sampler.make(sampler.plans[0]._replace(batch=1), seed=0)
+        given = {name for name in feed if name in pair.given}
+        try:
+            with feature_map(pair.old, watched.node.inputs[0], feed, given) as features:
+                watched.width = features.width
+                rows = self._rows(watched, features)
+        except Error as error:
+            watched.obstacle = str(error)
+            if watched.diff and not watched.goals:  # rows that are given may still reach them
+                watched.goals = GoalSearch(watched.diff, np.float64).goals(_GOALS // self._share)
+            return
+        if rows is None:
+            return
+        # Other inputs may decide whether a subgraph runs.
+        for seed in range(1 if watched.node.graph is pair.old else _BRANCH_TRIES):
+            plan = sampler.plans[0]._replace(batch=len(rows) if features.is_batched else 1)
+            frame = sampler.make(plan, seed=seed)
+            self.feeds += islice(rows.into(frame), _MOST_FEEDS // self._share)
+
+    def _rows(self, watched: _Watched, features: FeatureMap) -> Rows | None:
+        room = _ROWS if features.is_batched else _SINGLE_ROWS
+        if watched.diff:
+            most = _GOALS // self._share if features.is_batched else 4 * room
+            watched.goals = GoalSearch(watched.diff, features.kind).goals(most)
+        regions = [region for goal in watched.goals for region in goal.regions]
+        # Each comes with several values of the other features, since other trees may mask it.
+        regions = list(islice(cycle(regions), max(len(regions), min(16 * len(regions), room))))
+        aimed = len(regions)
+        regions += beside_splits(watched.forest, features.kind, room)
+        if not regions:
+            return None
+        rows = RowBuilder(features).build(regions, thresholds_by_feature(watched.forest))
+        floats = [column for column in features.columns if column.dtype.kind == "f"]
+        if features.imputes:
+            gaps = np.random.default_rng(0).random((len(floats), len(rows))) < 0.1
+            for column, is_missing in zip(floats, gaps, strict=True):
+                rows[column][aimed:][is_missing[aimed:]] = np.nan
+        return rows
+
+    @property
+    def inputs(self) -> list[Tensor]:
+        """The old model's values that tell what is reached."""
+        waiting = (w for w in self._watched if not all(goal.is_reached for goal in w.goals))
+        return [watched.node.inputs[0] for watched in waiting]
+
+    def take(self, values: Values) -> None:
+        for watched in self._watched:
+            waiting = [goal for goal in watched.goals if goal.regions and not goal.is_reached]
+            if not waiting or watched.node.inputs[0] not in values:
+                continue
+            value = values[watched.node.inputs[0]]
+            # A subgraph's values come flat.
+            width = value.shape[-1] if value.ndim > 1 else watched.width or _declared_width(watched.node)
+            if width and value.size and not value.size % width:
+                rows = value.reshape(-1, width).astype(np.float64)
+                for goal in waiting:
+                    goal.is_reached = any(rows_within(each, rows).any() for each in goal.regions)
+
+    def reach(self) -> dict[str, int]:
+        """Count the changed splits and leaves, and those of them that rows were aimed at or met."""
+        goals = [goal for watched in self._watched for goal in watched.goals]
+        changes = sum(watched.count for watched in self._watched)
+        reached = sum(goal.is_reached for goal in goals)
+        return {"changes": changes, "tried": len(goals), "reached": reached} if changes else {}
+
+    def unreached(self) -> Iterator[str]:
+        for watched in self._watched:
+            for goal in (goal for goal in watched.goals if not goal.is_reached):
+                why = watched.obstacle or "no input was found that leads there"
+                why = why if goal.regions else goal.obstacle
+                yield f"{clip(watched.node.label, 40)}: {goal.place} was not reached: {why}"
+
+    def unseen(self) -> Iterator[str]:
+        """Say why outputs that agree do not show that the forests do."""
+        yield from self.unreached()
+        for watched in self._watched:
+            label = clip(watched.node.label, 40)
+            if (rest := watched.count - len(watched.goals)) > 0:
+                yield f"{label}: no row was aimed at {plural(rest, 'more change')}"
+            if concealer := _concealer(watched.node):
+                for goal in watched.goals:
+                    if goal.is_reached and not goal.is_rounding:
+                        yield f"{label}: {goal.place} was reached, but {concealer} hid that"
+                diff = watched.diff
+                if diff and (diff.scaled or diff.old.base != diff.new.base):
+                    yield f"{label}: all its scores moved, but {concealer} hid that"
+
+
+def _declared_width(node: Node) -> int:
+    last = (node.inputs[0].shape or [0])[-1]
+    return last if isinstance(last, int) and last > 0 else 0
