@@ -20,7 +20,7 @@ from textir.operators.traits import COMPARISONS, KINKED, MEASURING, RELAYING, RO
 AXIS_LOOKUPS = {"Gather", "GatherElements", "GatherBlockQuantized"}
 #: The attributes that hold what an operator looks for in its input.
 KEY_ATTRIBUTES = ("keys_", "cats_", "pool_", "stopwords")
-_LIMIT_ATTRIBUTES = ("nodes_values", "threshold", "min", "max", "lambd", "replaced_value")
+_LIMIT_ATTRIBUTES = ("threshold", "min", "max", "lambd", "replaced_value")
 _KEEPS_VALUES = RELAYING | {"Cast", "Slice", "Concat", "Split"}
 #: These keep a value that fills their whole input.
 _KEEPS_FILLS = {

@@ -10,6 +10,8 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from textir.ir.attributes import AttributeKind, AttributeRef, NoValue
 from textir.ir.contents import opset_versions
 from textir.ir.data import TensorData
@@ -20,7 +22,7 @@ from textir.ir.order import CycleError, running_order, sorted_functions
 from textir.ir.rewiring import true_inputs
 from textir.ir.tensor import Constant, Tensor
 from textir.ir.walk import nested, roots, with_nested
-from textir.ir.wire import narrow
+from textir.ir.wire import narrow, narrow_all
 from textir.operators.constants import stored_value
 from textir.operators.schemas import domain_of, find_schema, schema_attributes
 from textir.operators.traits import COMMUTATIVE, is_random
@@ -42,11 +44,16 @@ def attribute_key(
         return repr(value)
     if isinstance(value, AttributeRef):
         return value.name, str(value.type)
-    if type(value) is list and value and all(type(item) is int for item in value):
+    if type(value) is list and set(map(type, value)) == {int}:
         return repr(value)
     kind, value = as_attribute(name, value, None)
     if kind in (AttributeKind.INT, AttributeKind.INTS):
         return repr(value)  # hash(-1) == hash(-2)
+
+    if kind is AttributeKind.FLOATS:
+        return kind, tuple(np.frombuffer(narrow_all(value), "V4").tolist())
+    if kind is AttributeKind.STRINGS:
+        return kind, tuple(value)
 
     def key(item: Any) -> Hashable:
         if isinstance(item, Constant):

@@ -28,9 +28,13 @@ class Requirement(NamedTuple):
 
 
 def demands(
-    divergences: Divergences, pairs: Iterable[Pair], models: tuple[Dependence, Dependence]
+    divergences: Divergences,
+    pairs: Iterable[Pair],
+    models: tuple[Dependence, Dependence],
+    forests: set[Node],
 ) -> Iterator[Requirement]:
-    asked: set[Node | Tensor] = set()
+    """The cases of the `forests` are followed elsewhere."""
+    asked: set[Node | Tensor] = set(forests)
     for pair in pairs:
         old, new = sides = divergences.found[pair].old, divergences.found[pair].new
         ties = _comparisons(old) != _comparisons(new)

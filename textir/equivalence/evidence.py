@@ -20,12 +20,14 @@ from textir.analysis.numbering import attribute_key
 from textir.equivalence.cases import is_telling
 from textir.equivalence.demands import Requirement, demands
 from textir.equivalence.divergences import Divergences, Pair, settings, source
+from textir.equivalence.forests import ForestEvidence
 from textir.equivalence.tables import row_changes, worst_rows
 from textir.equivalence.tracing import Tracer
 from textir.errors import clip
 from textir.ir.node import Node
 from textir.ir.tensor import Tensor
 from textir.operators.constants import stored_value
+from textir.operators.learned import learned_names
 from textir.operators.traits import (
     ADDITIVE,
     CASTS,
@@ -67,8 +69,13 @@ class Evidence:
     """Gathers what trials show."""
 
     def __init__(
-        self, divergences: Divergences, models: tuple[Dependence, Dependence], tolerance: Tolerance
+        self,
+        divergences: Divergences,
+        models: tuple[Dependence, Dependence],
+        tolerance: Tolerance,
+        forests: ForestEvidence,
     ) -> None:
+        self.forests = forests
         self._divergences, self._models, self._tolerance = divergences, models, tolerance
         self._users: dict[Pair, list[Pair]] = {}
         for pair, parts in divergences.parts.items():
@@ -91,7 +98,7 @@ class Evidence:
                 self._likeness[pair] = likeness(old, new)
                 self._note_if_too_small(pair, old, new)
                 del self.watched[pair]
-        self._unmet = list(demands(divergences, self.watched, models))
+        self._unmet = list(demands(divergences, self.watched, models, forests.compared))
         # These often differ harmlessly: a shape said in another way, or a broadcast left out.
         self._watch_users([pair for pair in divergences.found if self._level(pair) < Level.DATA], 1)
         self._watch_users([pair for pair in divergences.found if _is_expanded(pair)], 2)
@@ -124,6 +131,7 @@ class Evidence:
         """Return the inner values that one model must give."""
         asked = [t for own, _, case in self._unmet if own == side for t in case.tensors]
         asked = [t for t in asked if self._models[side](t) or small_constant(t) is None]
+        asked += [] if side else self.forests.inputs
         return list(dict.fromkeys([*(pair[side] for pair in self.watched), *asked]))
 
     def needed(self, side: int) -> set[Tensor]:
@@ -131,13 +139,14 @@ class Evidence:
         done = {p for p in self._likeness if self._level(p) == Level.FIXED}
         needed = {pair[side] for pair in self.watched if pair not in done}
         needed.update(t for own, _, case in self._unmet if own == side for t in case.tensors)
-        return needed
+        return needed.union(() if side else self.forests.inputs)
 
     def take(self, values: tuple[Values, Values], slack: float, is_edge: bool) -> bool:
         """Take in a trial, and say whether all divergences were equal in it, but for rounding.
 
         Where inputs are at an edge, values may be nothing but rounding, so none counts as apart.
         """
+        self.forests.take(values[0])
         now: dict[Pair, Likeness] = {}
         for pair in self.watched:
             if pair[0] in values[0] and pair[1] in values[1]:
@@ -262,6 +271,7 @@ class Evidence:
         return [each for each in found if not (but_masks and each.endswith(_OTHER_MASK))]
 
     def _unseen(self) -> Iterator[str]:
+        yield from self.forests.unseen()
         for pair in self._likeness:
             if not self._differs(pair):
                 continue
@@ -327,7 +337,8 @@ class Evidence:
         if not (a and b and a.op == b.op) or self._level(pair) == Level.FIXED:
             return
         ours, theirs = settings(a, self._models[0].graph), settings(b, self._models[1].graph)
-        for name in sorted(ours.keys() & theirs.keys() - _LAYOUT_ATTRIBUTES):
+        trees = {*learned_names(a), *learned_names(b)} if a in self.forests.compared else set()
+        for name in sorted(ours.keys() & theirs.keys() - _LAYOUT_ATTRIBUTES - trees):
             keys = [attribute_key(name, each[name], lambda _: None) for each in (ours, theirs)]
             had_effect = isinstance(ours[name], float) and self._likeness[pair] != Likeness.SAME
             if keys[0] != keys[1] and not had_effect and not self._differs(pair):

@@ -19,6 +19,7 @@ from textir.ir.node import Node
 from textir.ir.rewiring import true_inputs
 from textir.ir.tensor import Tensor
 from textir.operators.constants import stored_value
+from textir.operators.learned import is_ensemble, learned_names, tree_count
 from textir.operators.schemas import attribute_default
 
 _LITERAL = 6
@@ -92,11 +93,15 @@ class Excerpt:
         return f"[{values}]" if data.dims else values
 
     def _line(self, node: Node, model: Graph) -> str:
+        arrays = learned_names(node) if is_ensemble(node) else []
         attributes = ", ".join(
             clip(self._speller.attribute(name, value, None), 60)
             for name, value in sorted(node.attrs.items())
-            if not isinstance(value, Graph) and value != attribute_default(node, name, model)
+            if not isinstance(value, Graph) and name not in arrays
+            if value != attribute_default(node, name, model)
         )
+        if arrays:
+            attributes = ", ".join(filter(None, (plural(tree_count(node), "tree"), attributes)))
         results = ", ".join(self._name(tensor) for tensor in node.outputs if tensor.name)
         operands = ", ".join(map(self._operand, node.inputs))
         return f"{results} = {clip(node.op, _NAME)}{attributes and f' <{attributes}>'} ({operands})"

@@ -5,16 +5,18 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import cycle, islice
+from typing import Any
 
 import numpy as np
 
 from textir.analysis.trees.forest import Forest
 from textir.analysis.trees.reading import forest_or_fault
-from textir.analysis.trees.regions import rows_within
+from textir.analysis.trees.regions import Region, rows_within
 from textir.equivalence.divergences import Divergences
 from textir.equivalence.pairs import ModelPair
 from textir.equivalence.tree_goals import GoalSearch, TreeGoal, beside_splits, thresholds_by_feature
 from textir.errors import Error, clip, plural
+from textir.ir.dtypes import Array
 from textir.ir.node import Node
 from textir.ir.tensor import Tensor
 from textir.matching.forests import ForestDiff
@@ -131,6 +133,10 @@ class ForestEvidence:
         if not regions:
             return None
         rows = RowBuilder(features).build(regions, thresholds_by_feature(watched.forest))
+        results = iter(features(rows)[:aimed])
+        for goal in watched.goals:
+            for region in goal.regions:
+                goal.obstacle = _lack(region, next(results), features.kind)
         floats = [column for column in features.columns if column.dtype.kind == "f"]
         if features.imputes:
             gaps = np.random.default_rng(0).random((len(floats), len(rows))) < 0.1
@@ -151,7 +157,11 @@ class ForestEvidence:
                 continue
             value = values[watched.node.inputs[0]]
             # A subgraph's values come flat.
-            width = value.shape[-1] if value.ndim > 1 else watched.width or _declared_width(watched.node)
+            width = (
+                value.shape[-1]
+                if value.ndim > 1
+                else watched.width or _declared_width(watched.node)
+            )
             if width and value.size and not value.size % width:
                 rows = value.reshape(-1, width).astype(np.float64)
                 for goal in waiting:
@@ -167,8 +177,7 @@ class ForestEvidence:
     def unreached(self) -> Iterator[str]:
         for watched in self._watched:
             for goal in (goal for goal in watched.goals if not goal.is_reached):
-                why = watched.obstacle or "no input was found that leads there"
-                why = why if goal.regions else goal.obstacle
+                why = (goal.regions and watched.obstacle) or goal.obstacle
                 yield f"{clip(watched.node.label, 40)}: {goal.place} was not reached: {why}"
 
     def unseen(self) -> Iterator[str]:
@@ -185,6 +194,16 @@ class ForestEvidence:
                 diff = watched.diff
                 if diff and (diff.scaled or diff.old.base != diff.new.base):
                     yield f"{label}: all its scores moved, but {concealer} hid that"
+
+
+def _lack(region: Region, features: Array, kind: Any) -> str:
+    """Say what a row that was built for a region has missed."""
+    for feature, values in sorted(region.items(), key=lambda pair: pair[1].high - pair[1].low):
+        if feature >= len(features) or not values.has(features[feature]):
+            wanted = values.pick(kind)
+            value = "missing" if wanted != wanted else f"{kind(wanted)!s}"
+            return f"no input was found that makes feature {feature} {value} there"
+    return "the ensemble never ran on the rows that were built for it"
 
 
 def _declared_width(node: Node) -> int:

@@ -71,6 +71,7 @@ class ModelPair:
     def __init__(self, result: Comparison, given: Given) -> None:
         self.old, self.new, self.given = old, new, given = result.old, result.new, given
         self.is_identical, self.hints = result.identical, result.results | result.values
+        self.forest_diffs = {tuple(c.nodes): c.trees for c in result.changes if c.trees}
         if result.identical:
             self.hints = dict(zip(old.inputs, new.inputs, strict=True))
         self.inputs = _pair_inputs(old, new, self.hints)

@@ -115,7 +115,9 @@ class GoalSearch:
                 continue
             if old.yes[a] < 0 and new.yes[b] < 0:
                 has_found = True
-                size = max((abs(w) for leaf in diff.leaves(Trail(a, b)) for _, w in leaf), default=0)
+                size = max(
+                    (abs(w) for leaf in diff.leaves(Trail(a, b)) for _, w in leaf), default=0
+                )
                 yield _Ending(diff.leaf_gap(a, b), size if size < math.inf else 0, region)
                 continue
             if self._steps < last - 20 * _STEPS_BELOW:
@@ -149,10 +151,11 @@ def _counts(leaf: Any) -> bool:
 
 
 def beside_splits(forest: Forest, kind: Any, count: int) -> Iterator[Region]:
-    """Yield rows that get to a split and lie close to it, where a change before the forest shows."""
+    """Yield regions close to some splits, where a change before the forest shows."""
     generator, spans = np.random.default_rng(0), thresholds_by_feature(forest)
     for index in generator.integers(len(forest.trees), size=count) if forest.trees else ():
-        at, region, way = forest.trees[index].root, Region(), []
+        at, region = forest.trees[index].root, Region()
+        way: list[tuple[Split, Region]] = []
         while isinstance(split := forest.contents[at], Split) and len(way) < 64:
             holds = bool(generator.integers(2))
             if (part := narrowed(region, split, holds, kind)) is None:
@@ -163,10 +166,19 @@ def beside_splits(forest: Forest, kind: Any, count: int) -> Iterator[Region]:
             continue
         split, region = way[int(generator.integers(len(way)))]
         values = region[split.feature]
-        if isinstance(split.value, float) and math.isfinite(split.value) and split.comparison in "≤<≥>":
+        if (
+            isinstance(split.value, float)
+            and math.isfinite(split.value)
+            and split.comparison in "≤<≥>"
+        ):
             own = spans[split.feature]
             step = _BESIDE * max(abs(split.value), max(own) - min(own), _BESIDE)
-            near = (FeatureValues(split.value + n * step, split.value + (n + 1) * step, may_be_missing=False) for n in (1, -2))
+            near = (
+                FeatureValues(
+                    split.value + n * step, split.value + (n + 1) * step, may_be_missing=False
+                )
+                for n in (1, -2)
+            )
             values = next((v for v in near if values.has(v.low) and values.has(v.high)), values)
         yield region | {split.feature: values}
 

@@ -78,6 +78,8 @@ class Verdict:
     odd_masks: dict[str, str] = field(default_factory=dict)
     #: What returning each layer to float would gain, if that was asked for.
     ranking: Ranking | None = None
+    #: How many "changes" there are in trees, how many were "tried", and how many "reached".
+    trees: dict[str, int] = field(default_factory=dict)
 
     @property
     def outcome(self) -> Literal["agree", "differ", "no verdict"]:
@@ -110,6 +112,7 @@ class Verdict:
             "unseen": self.unseen,
             "limits": self.limits,
             "odd_masks": self.odd_masks,
+            "trees": self.trees,
             "trials": trials,
             "pieces": [piece.json() for piece in self.pieces],
             "unchecked": self.unchecked,

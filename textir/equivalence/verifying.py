@@ -8,6 +8,7 @@ from textir.analysis.layers.layer import Layer
 from textir.analysis.layers.tree import layer_tree
 from textir.diagnostics import ignore
 from textir.equivalence.evidence import Evidence
+from textir.equivalence.forests import ForestEvidence
 from textir.equivalence.ordinary import OrdinaryFeeds
 from textir.equivalence.pairs import ModelPair
 from textir.equivalence.pieces import Findings, PieceJudge
@@ -87,6 +88,10 @@ def _verdict(pair: ModelPair, tolerance: Tolerance, layers: dict[Node, Layer]) -
             _blame(verdict, findings, judge, search.evidence)
         return verdict  # pieces that agree say nothing of a failure
     verdict = _concluded(pair, search)
+    verdict.trees = search.evidence.forests.reach()
+    if verdict.outcome == "differ":
+        verdict.unseen += search.evidence.forests.unreached()
+        verdict.unseen = list(dict.fromkeys(verdict.unseen))
     if diverging := next((trial for trial in verdict.trials if trial.diverges), None):
         findings = _with_culprit(findings, judge, diverging.feed)
     _blame(verdict, findings, judge, search.evidence)
@@ -109,12 +114,13 @@ def _prepared(
         hints = {a: b for a, b in pair.hints.items() if b not in met} | findings.equal
         if not findings.differ and any(pair.hints.get(a) is not hints[a] for a in hints):
             divergences = pair.divergences_by(hints)
-    evidence = Evidence(divergences, pair.models, tolerance)
+    forests = ForestEvidence(pair, divergences, sampler)
+    evidence = Evidence(divergences, pair.models, tolerance, forests)
     if rows := rows | evidence.changed_rows():
         sampler.aim_at(rows)
     masks = ordinary.masks if findings.feeds and not findings.differ else None
     log = TrialLog(tolerance, masks, bool(sampler.caches))
-    aimed = list(filter(ordinary.is_aimed, findings.feeds))
+    aimed = [*filter(ordinary.is_aimed, findings.feeds), *forests.feeds]
     return TrialSearch(sampler, evidence, log, ordinary.masks, aimed, bool(rows)), findings
 
 
@@ -153,7 +159,9 @@ def _limits_of_trials(search: TrialSearch) -> Iterator[str]:
     if search.evidence.has_divergences and not sampler.are_all_given:
         values = (value for trial in log.ordinary for value in trial.feed.values())
         had_empty = any(getattr(value, "size", 1) == 0 for value in values)
-        yield f"no NaN{' or infinite' if had_empty else ', infinite or empty'} input was made up"
+        kinds = ["NaN"] * (not search.evidence.forests.has_missing) + ["infinite"]
+        *others, last = kinds + ["empty"] * (not had_empty)
+        yield f"no {' or '.join(filter(None, (', '.join(others), last)))} input was made up"
         if full := [tensor.name for tensor in sampler.full_masks]:
             yield f"{listing(full)} had only ones"
         if longest := max(sampler.sizes.longest(trial.feed) for trial in log.ordinary):

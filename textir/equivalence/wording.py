@@ -33,6 +33,10 @@ def verdict_lines(verdict: Verdict, full: bool) -> list[str]:
     if verdict.ranking and full:
         head += [f"  {line}" for line in verdict.ranking.lines()]
     head += _trials(verdict, full)
+    if trees := verdict.trees:
+        rest = trees["changes"] - trees["tried"]
+        reached = f"  rows reached {trees['reached']:,} of {plural(trees['changes'], 'change')}"
+        head.append(f"{reached} in trees" + f"; {rest:,} were not tried" * (rest > 0))
     tail = []
     for label, remarks, noun in (
         ("unseen:", verdict.unseen, "unseen"),

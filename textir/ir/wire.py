@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 import struct
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 from textir.errors import Error
@@ -76,3 +78,11 @@ def narrow(value: float) -> bytes:
         return struct.pack("<f", value)
     except OverflowError:
         return struct.pack("<f", value * float("inf"))
+
+
+def narrow_all(values: list[float]) -> bytes:
+    """Like `narrow` for each value, but at once where none is a NaN or too large."""
+    if math.isfinite(sum(values)):
+        with suppress(OverflowError):
+            return struct.pack(f"<{len(values)}f", *values)
+    return b"".join(map(narrow, values))

@@ -27,16 +27,14 @@ from textir.operators.learned import (
 )
 
 
-def _key(name: str, value: Any) -> Hashable:
-    """Like `attribute_key`, but quick for long lists."""
-    if isinstance(value, list) and set(map(type, value)) == {str}:
-        return tuple(value)
-    data = as_tensor(value)
-    return data.content_key() if data and data.count else attribute_key(name, value)
-
-
 def _content(node: Node) -> Hashable:
-    return frozenset((name, _key(name, node.attrs[name])) for name in learned_names(node))
+    return frozenset((name, attribute_key(name, node.attrs[name])) for name in learned_names(node))
+
+
+def _differ(name: str, old: Any, new: Any) -> bool:
+    if type(old) is list and old == new and set(map(type, old + new)) in ({int}, {str}):
+        return False  # which is quicker to see than by their keys
+    return attribute_key(name, old) != attribute_key(name, new)
 
 
 def _change(ours: Node | None, theirs: Node | None, where: str, text: str) -> Change:
@@ -61,7 +59,7 @@ def report_learned(result: Comparison, ours: Node, theirs: Node, where: str) -> 
     if ours.domain and not names:
         names = _handed_on(ours, result.old) | _handed_on(theirs, result.new)
     values = {name: (ours.attrs.get(name), theirs.attrs.get(name)) for name in sorted(names)}
-    changed = [name for name, (a, b) in values.items() if _key(name, a) != _key(name, b)]
+    changed = [name for name, (a, b) in values.items() if _differ(name, a, b)]
     if changed and is_ensemble(ours) and is_ensemble(theirs):
         if _report_forests(result, ours, theirs, where, changed):
             return names
@@ -125,4 +123,4 @@ def _lone(nodes: list[Node], is_new: bool) -> Iterator[Change]:
     for node in nodes:
         text = plural(learned_count([node]), "parameter")
         text = f"{plural(tree_count(node), 'tree')}, {text}" if is_ensemble(node) else text
-        yield _change(*((None, node) if is_new else (node, None)), node.label, text)
+        yield _change(None if is_new else node, node if is_new else None, node.label, text)

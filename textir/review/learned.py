@@ -101,7 +101,10 @@ class LearnedWords:
     def _together(self, group: list[Change]) -> Entry:
         first, node = group[0], group[0].nodes[0]
         if diffs := [change.trees for change in group if change.trees]:
-            old, new = describe_forests([d.old for d in diffs]), describe_forests([d.new for d in diffs])
+            old, new = (
+                describe_forests([d.old for d in diffs]),
+                describe_forests([d.new for d in diffs]),
+            )
             text = f"no tree is like an old one: {old} → {new}"
         elif first.sign == "~":
             text = f"{len(group):,}× other {clip(first.facts['attribute'])} in {clip(node.op)}"

@@ -11,6 +11,7 @@ import numpy as np
 
 from textir.analysis.boundary_values import KEY_ATTRIBUTES, attribute_values
 from textir.errors import Error, quoted
+from textir.ir.contents import import_standard_domain
 from textir.ir.copying import Copier
 from textir.ir.dtypes import Array
 from textir.ir.graph import Graph
@@ -73,9 +74,13 @@ class FeatureMap:
         if len(self.columns) > _MOST_COLUMNS:
             raise Error(f"its features come from over {_MOST_COLUMNS:,} values")
         #: What those nodes look for in their inputs, such as categories.
-        self.keys = list(dict.fromkeys(
-            key for node in nodes for key in attribute_values(node, (*KEY_ATTRIBUTES, "replaced_"))
-        ))
+        self.keys = list(
+            dict.fromkeys(
+                key
+                for node in nodes
+                for key in attribute_values(node, (*KEY_ATTRIBUTES, "replaced_"))
+            )
+        )
         self.imputes = any(node.op in ("Imputer", "IsNaN") for node in nodes)
         if isinstance(first := self._run(feed), str):
             raise Error(f"the nodes before it do not run: {first}")
@@ -129,7 +134,9 @@ def _nodes_before(model: Graph, features: Tensor) -> tuple[list[Node], list[Tens
 
 
 @contextmanager
-def feature_map(model: Graph, features: Tensor, feed: Feed, given: set[str]) -> Iterator[FeatureMap]:
+def feature_map(
+    model: Graph, features: Tensor, feed: Feed, given: set[str]
+) -> Iterator[FeatureMap]:
     """`feed` has one row. The inputs that are `given` keep its values."""
     nodes, inputs = _nodes_before(model, features)
     inputs = [tensor for tensor in inputs if tensor.name in feed]
@@ -141,9 +148,10 @@ def feature_map(model: Graph, features: Tensor, feed: Feed, given: set[str]) -> 
     for tensor in inputs:  # without their sizes, so that they take many rows
         if tensor.name in free:
             copies[tensor] = Variable(tensor.name, tensor.elem_type)
-    front = copies.graph(Graph(opset=model.opset))
-    front.header, front.import_domains = model.header, model.import_domains
-    front.ir_version = model.ir_version
+    front = Graph(
+        opset=model.opset, import_domains=model.import_domains, ir_version=model.ir_version
+    )
+    import_standard_domain(front, Graph.DEFAULT_OPSET)
     result = Variable(f"{features.name}\x01features")
     last = Node("Identity", inputs=[copies[features]], outputs=[result])
     front.nodes = [*map(copies.connected, nodes), last]

@@ -56,7 +56,9 @@ def _halfway(low: Array, high: Array) -> Array:
 
 
 def _misses(region: Region, features: Array, among: Sequence[int]) -> int:
-    return sum(not region[f].has(x) for f, x in zip(among, features.tolist(), strict=True) if f in region)
+    return sum(
+        not region[f].has(x) for f, x in zip(among, features.tolist(), strict=True) if f in region
+    )
 
 
 class RowBuilder:
@@ -103,7 +105,11 @@ class RowBuilder:
 
     def _solve_apart(self, rows: Rows, regions: list[Region], targets: Array) -> None:
         """Set the columns that have features of their own."""
-        owned = {c: own for c, t in self._traces.items() if (own := [f for f in t.features if f not in self._mixed])}
+        owned = {
+            c: own
+            for c, t in self._traces.items()
+            if (own := [f for f in t.features if f not in self._mixed])
+        }
         aims = {
             column: np.array([next((f for f in own if f in region), own[0]) for region in regions])
             for column, own in owned.items()
@@ -115,10 +121,17 @@ class RowBuilder:
             trace = self._traces[column]
             listed = trace.results[:, [trace.features.index(feature) for feature in own]]
             is_taken = ~np.isnan(listed).all(1) | (trace.values != trace.values)
-            rows[column][:] = ends[0][column] if column in aims else generator.choice(trace.values[is_taken], len(rows))
+            rows[column][:] = (
+                ends[0][column]
+                if column in aims
+                else generator.choice(trace.values[is_taken], len(rows))
+            )
             for place, region in enumerate(regions):
                 if not region.keys().isdisjoint(own):
-                    options = [(end[column][place], r[place, own]) for end, r in zip(ends, results, strict=True)] * (column in aims)
+                    options = [
+                        (end[column][place], r[place, own])
+                        for end, r in zip(ends, results, strict=True)
+                    ] * (column in aims)
                     if not options or _misses(region, options[0][1], own):
                         options += zip(trace.values[is_taken], listed[is_taken], strict=True)
                     best = min(options, key=lambda option: _misses(region, option[1], own))
@@ -156,14 +169,23 @@ class RowBuilder:
 
     def _solve_together(self, rows: Rows, regions: list[Region], targets: Array) -> None:
         """Take Newton's steps, for the rows that still lie outside their regions."""
-        columns = [c for c, t in self._traces.items() if c.dtype.kind == "f" and self._mixed.intersection(t.features)]
+        columns = [
+            c
+            for c, t in self._traces.items()
+            if c.dtype.kind == "f" and self._mixed.intersection(t.features)
+        ]
         if not 0 < len(columns) <= _MOST_MIXED:
             return
-        everything, waiting = range(self._map.width), np.arange(len(rows))
+        lacks = np.isnan(targets[:, sorted(self._mixed)]).any(1)
+        everything, waiting = range(self._map.width), np.flatnonzero(~lacks)
+        rows[columns[0]][lacks] = np.nan  # which spreads to all that it moves
         is_bound = np.array([[feature in region for feature in everything] for region in regions])
         for step in range(_NEWTON_STEPS):
-            now = self._map(part := rows.take(waiting))
-            is_off = [not step or _misses(regions[p], row, everything) > 0 for p, row in zip(waiting, now, strict=True)]
+            now = self._map(part := rows.take(waiting)) if waiting.size else targets[:0]
+            is_off = [
+                not step or _misses(regions[p], row, everything) > 0
+                for p, row in zip(waiting, now, strict=True)
+            ]
             if not any(is_off):
                 return
             waiting, now, part = waiting[is_off], now[is_off], part.take(is_off)

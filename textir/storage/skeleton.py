@@ -26,6 +26,7 @@ _ROUTES = {
     "TensorProto": {},
 }
 _PAYLOADS = {4: 4, 9: 1, 10: 8}  # float_data, raw_data and double_data, with their entry sizes
+_LISTS = (7, 8, 9)  # an attribute's floats, ints and strings
 _WINDOW = 1 << 16
 
 Piece = bytes | Blob
@@ -81,7 +82,7 @@ class Markers:
         def message(kind: str, start: int, end: int, depth: int) -> bytes:
             if depth > MAX_DEPTH:
                 raise Error("its graphs are nested too deeply")
-            large = list(_large_fields(read, start, end))
+            large = list(_large_fields(read, start, end, kind))
             if kind == "TensorProto":
                 large = _sole_payload(read, start, end, large)
             kept = []
@@ -133,8 +134,12 @@ def _fields(read: Read, start: int, end: int) -> Iterator[tuple[int, int, int, i
         start = base + last
 
 
-def _large_fields(read: Read, start: int, end: int) -> Iterator[tuple[int, int, int, int]]:
+def _large_fields(
+    read: Read, start: int, end: int, kind: str
+) -> Iterator[tuple[int, int, int, int]]:
     for number, wire_type, first, payload, last in _fields(read, start, end):
+        if kind == "AttributeProto" and number in _LISTS:
+            return  # it holds no tensor, and a forest's has a field for each node
         if wire_type == DELIMITED and last - payload >= LARGE_BYTES:
             yield number, first, payload, last
 

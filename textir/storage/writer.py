@@ -34,7 +34,7 @@ from textir.ir.proto import (
     ValueInfoProto,
 )
 from textir.ir.tensor import Constant, Tensor
-from textir.ir.wire import FIXED32, delimited, extend_text, narrow, set_text, tag
+from textir.ir.wire import FIXED32, delimited, extend_text, narrow, narrow_all, set_text, tag
 from textir.storage.reader import Reader
 
 FLOAT_FIELDS = {"float_data": 4, "double_data": 10}
@@ -220,7 +220,7 @@ class Writer:
         elif kind is AttributeKind.FLOAT:
             proto.MergeFromString(tag(2, FIXED32) + narrow(value))
         elif kind is AttributeKind.FLOATS:
-            proto.MergeFromString(delimited(7, b"".join(map(narrow, value))))
+            proto.MergeFromString(delimited(7, narrow_all(value)))
         elif kind in SINGULAR:
             for item in value:
                 self._attribute_message(SINGULAR[kind], item, getattr(proto, field).add())
