@@ -200,9 +200,7 @@ def _lack(region: Region, features: Array, kind: Any) -> str:
     """Say what a row that was built for a region has missed."""
     for feature, values in sorted(region.items(), key=lambda pair: pair[1].high - pair[1].low):
         if feature >= len(features) or not values.has(features[feature]):
-            wanted = values.pick(kind)
-            value = "missing" if wanted != wanted else f"{kind(wanted)!s}"
-            return f"no input was found that makes feature {feature} {value} there"
+            return f"no input was found for which feature {feature} is {values.spelled(kind)}"
     return "the ensemble never ran on the rows that were built for it"
 
 

@@ -6,6 +6,7 @@ The nodes before the forest are run and not read, so any operator will do, with 
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -25,6 +26,8 @@ class _Trace(NamedTuple):
     values: Array
     features: list[int]
     results: Array
+    #: Those that move without a NaN.
+    by_numbers: set[int]
 
 
 def _trial_values(dtype: Any, keys: list[Any]) -> Array:
@@ -39,6 +42,11 @@ def _trial_values(dtype: Any, keys: list[Any]) -> Array:
         limits = np.iinfo(dtype)
         values = values[np.isfinite(values)].clip(max(limits.min, -(2**53)), min(limits.max, 2**53))
     return np.unique(values.astype(dtype))
+
+
+def _varying(results: Array) -> list[int]:
+    """Return the features that take several numbers. A row that was refused has none."""
+    return [int(f) for f in np.flatnonzero(np.fmax.reduce(results) > np.fmin.reduce(results))]
 
 
 def _halfway(low: Array, high: Array) -> Array:
@@ -65,23 +73,29 @@ class RowBuilder:
     """Learns which column moves which feature, and then solves for many regions at once."""
 
     def __init__(self, features: FeatureMap) -> None:
-        self._map, self._traces = features, {}
+        self._map = features
         with np.errstate(all="ignore"):
-            for column in features.columns:
-                if (trace := self._trace(column)).features:
-                    self._traces[column] = trace
-        movers = np.bincount([f for t in self._traces.values() for f in t.features], minlength=1)
+            traces = {column: self._trace(column) for column in features.columns}
+        movers = Counter(feature for trace in traces.values() for feature in trace.by_numbers)
         #: The features that several columns move, as after a PCA.
-        self._mixed = set(np.flatnonzero(movers > 1).tolist())
+        self._mixed = {feature for feature, count in movers.items() if count > 1}
+        self._traces: dict[InputColumn, _Trace] = {}
+        for column, trace in traces.items():
+            # A NaN may spread to the features of other columns, which stay theirs.
+            own = [
+                i for i, f in enumerate(trace.features) if f in trace.by_numbers or not movers[f]
+            ]
+            if own:
+                moved = [trace.features[index] for index in own]
+                self._traces[column] = trace._replace(features=moved, results=trace.results[:, own])
 
     def _trace(self, column: InputColumn) -> _Trace:
         values = _trial_values(column.dtype, self._map.keys)
         rows = self._map.start.take([0] * len(values))
         rows[column][:] = values
         results = self._map(rows)
-        # A row that is refused, or a NaN that spreads, does not make a feature depend on this.
-        is_moved = np.fmax.reduce(results) > np.fmin.reduce(results)
-        return _Trace(values, np.flatnonzero(is_moved).tolist(), results[:, is_moved])
+        moved = _varying(results)
+        return _Trace(values, moved, results[:, moved], set(_varying(results[values == values])))
 
     def build(self, regions: list[Region], usual: Mapping[int, list[float]]) -> Rows:
         """Return a row for each region, which may miss it. Features stay near `usual` values."""

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from textir.analysis.trees.forest import Split
+from textir.analysis.trees.wording import spell_number
 from textir.ir.dtypes import Array
 
 
@@ -78,6 +79,20 @@ class FeatureValues(NamedTuple):
                 if (value := float(kind(candidate))) == value and self.has(value):
                     return value
         return math.nan if self.may_be_missing else None
+
+    def spelled(self, kind: Any) -> str:
+        """As in "0.5 to 2", of the numbers that a NumPy type can hold."""
+        if (value := self.pick(kind)) is None or math.isnan(value):
+            return "missing"
+        if self.only is not None or self.never:
+            return spell_number(value, kind is np.float64)
+        ends = []
+        for end, inwards in ((self.low, math.inf), (self.high, -math.inf)):
+            with np.errstate(all="ignore"):
+                held = kind(end)
+            held = held if self.has(float(held)) else np.nextafter(held, kind(inwards))
+            ends.append(spell_number(float(held), kind is np.float64))
+        return " to ".join(dict.fromkeys(ends))
 
 
 #: By feature. One that is not listed can have any value.
