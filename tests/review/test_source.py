@@ -68,8 +68,8 @@ def test_a_size_that_changed_is_shown_where_it_is_read():
 
 
 def test_a_long_attribute_is_shown_in_the_table():
-    text = "g (float[1,400] x) => (float[1,400] y) { y = ai.onnx.ml.Scaler <scale = [%s]> (x) }"
-    text = '<ir_version: 10, opset_import: ["" : 18, "ai.onnx.ml" : 1]>' + text
+    text = "g (float[1,400] x) => (float[1,400] y) { y = own.Scale <scale = [%s]> (x) }"
+    text = '<ir_version: 10, opset_import: ["" : 18, "own" : 1]>' + text
     old, new = (textir.parse(text % ", ".join([last] + ["1.0"] * 399)) for last in ("2.0", "3.0"))
     heading, _, after = changed(shown(old, new))
     assert heading == "# the weights"

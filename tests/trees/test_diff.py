@@ -193,6 +193,7 @@ def test_weights_that_a_call_hands_to_its_function():
     ],
     ids=["scaler", "linear", "svm", "isolation"],
 )  # fmt: skip
+@pytest.mark.filterwarnings("ignore::FutureWarning")
 def test_retraining_changes_only_weights(make):
     found = diff(*(converted(*make(n))[1] for n in (0, 1)))
     assert found.categories == {"weights"}
@@ -220,5 +221,5 @@ def test_git_shows_the_trees():
     saved(model=forest([DEEP]))
     shell(f"git init -q . && textir git install && git add . && {git} commit -qm first")
     saved(model=forest([split(1, 2.5, *DEEP[2:4])]))
-    for shown in (shell("git diff").out, cli("review", status=None).out):
+    for shown in (shell("git diff").out, cli("review", "HEAD", status=None).out):
         assert "tree 0, node 0: feature 1 ≤ 2 → 2.5" in shown

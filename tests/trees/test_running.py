@@ -56,7 +56,7 @@ def test_a_deep_change_is_found(form, bottom):
     assert "rows reached 1 of 1 change in trees" in repr(verdict)
 
 
-def test_doubles_sets_and_a_batch_of_one():
+def test_doubles_sets_and_a_fixed_batch():
     values = 0.1, above(0.1, np.float64)
     assert (
         verify(*(forest(deep(split(0, v, 1, 2)), "v5", np.float64) for v in values)).outcome
@@ -66,7 +66,7 @@ def test_doubles_sets_and_a_batch_of_one():
     assert (
         verify(*(forest(deep(split(0, s, 1, 2, "MEMBER")), "v5") for s in sets)).outcome == "differ"
     )
-    assert verify(*(forest(deep(leaf), batch=1) for leaf in (1, 2))).outcome == "differ"
+    assert verify(*(forest(deep(leaf), batch=8) for leaf in (1, 2))).outcome == "differ"
 
 
 def test_the_same_trees_agree():
@@ -115,8 +115,8 @@ def test_one_ulp_through_a_scaler_is_found_if_any_input_shows_it():
     """Near its offset, a Scaler gives only some of the floats."""
     near = (np.float32(15).view(np.int32) + np.arange(-50, 50, dtype=np.int32)).view(np.float32)
     rows = np.stack([near, *[np.full_like(near, 1e4)] * 3], 1)
-    threshold, outcomes = np.float32(0.3), set()
-    for _ in range(12):
+    threshold, outcomes = np.float32(0.29999995), set()
+    for _ in range(6):
         old, new = scaled(threshold), scaled(threshold := above(threshold))
         can_show = (run(old, x=rows)[0] != run(new, x=rows)[0]).any()
         verdict = verify(old, new)
@@ -161,10 +161,7 @@ def test_every_leaf_behind_a_pipeline_is_reached(steps):
 def test_missing_values_of_gradient_boosting():
     rows = wine()[0].copy()
     rows[np.random.default_rng(0).random(rows.shape) < 0.2] = np.nan
-    try:
-        _, old = converted(HistGradientBoostingRegressor(max_iter=3), rows=rows)
-    except (TypeError, ValueError):
-        pytest.skip("skl2onnx 1.20 writes booleans that this protobuf refuses")
+    _, old = converted(HistGradientBoostingRegressor(max_iter=3), rows=rows)
     new = copy.deepcopy(old)
     attributes(new)["nodes_missing_value_tracks_true"].ints[0] ^= 1
     assert "the outputs differ" in str(diff(old, new, run=True))

@@ -23,6 +23,7 @@ from textir.ir.node import Node
 from textir.ir.order import producers
 from textir.ir.tensor import Tensor
 from textir.ir.value_type import ValueType
+from textir.operators.learned import learned_count
 from textir.operators.traits import LOOKUPS, qualified_op
 
 _MAX_BOXES = 40  # even for what must be opened
@@ -266,7 +267,8 @@ class _Sizes:
 
     def parameters(self, nodes: list[Node]) -> int:
         read = (self._weights[node] for node in nodes if node in self._weights)
-        return sum(self._counts[tensor] for tensor in {t for found in read for t in found})
+        stored = sum(self._counts[tensor] for tensor in {t for found in read for t in found})
+        return stored + learned_count(nodes)
 
     def line(self, piece: NodeGroup) -> str:
         counts = count_range([self.parameters(unit.nodes) for unit in piece.copies])

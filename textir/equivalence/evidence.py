@@ -267,11 +267,10 @@ class Evidence:
         ]
 
     def unseen(self, but_masks: bool = False) -> list[str]:
-        found = dict.fromkeys(self._unseen())
+        found = dict.fromkeys((*self.forests.unseen(), *self._unseen()))
         return [each for each in found if not (but_masks and each.endswith(_OTHER_MASK))]
 
     def _unseen(self) -> Iterator[str]:
-        yield from self.forests.unseen()
         for pair in self._likeness:
             if not self._differs(pair):
                 continue
@@ -297,7 +296,8 @@ class Evidence:
 
     def is_worth_searching(self) -> bool:
         """Whether made-up inputs may show what is unseen. An empty mask has been tried."""
-        return any(not each.endswith(_OTHER_MASK) for each in self._unseen())
+        is_open = any(not each.endswith(_OTHER_MASK) for each in self._unseen())
+        return is_open or self.forests.is_worth_searching()
 
     def _is_other_mask(self, part: Pair, user: Pair) -> bool:
         is_apart = self._likeness[part] == Likeness.APART and part not in self._beyond_masks

@@ -117,7 +117,9 @@ class ForestEvidence:
         # Other inputs may decide whether a subgraph runs.
         for seed in range(1 if watched.node.graph is pair.old else _BRANCH_TRIES):
             plan = sampler.plans[0]._replace(batch=len(rows) if features.is_batched else 1)
-            frame = sampler.make(plan, seed=seed)
+            frame = sampler.make(
+                plan if sampler.is_affordable(plan) else sampler.plans[0], seed=seed
+            )
             self.feeds += islice(rows.into(frame), _MOST_FEEDS // self._share)
 
     def _rows(self, watched: _Watched, features: FeatureMap) -> Rows | None:
@@ -184,9 +186,21 @@ class ForestEvidence:
         """Say why outputs that agree do not show that the forests do."""
         yield from self.unreached()
         for watched in self._watched:
-            label = clip(watched.node.label, 40)
             if (rest := watched.count - len(watched.goals)) > 0:
-                yield f"{label}: no row was aimed at {plural(rest, 'more change')}"
+                why = watched.obstacle and f": {watched.obstacle}"
+                label = clip(watched.node.label, 40)
+                yield f"{label}: no row was aimed at {plural(rest, 'change')}{why}"
+        yield from self._hidden()
+
+    def is_worth_searching(self) -> bool:
+        """Whether chance may find what the rows that were built have missed."""
+        loose = (w for w in self._watched if w.obstacle or w.node.graph is not self._pair.old)
+        waiting = (goal for watched in loose for goal in watched.goals if not goal.is_reached)
+        return any(goal.regions for goal in waiting) or any(self._hidden())
+
+    def _hidden(self) -> Iterator[str]:
+        for watched in self._watched:
+            label = clip(watched.node.label, 40)
             if concealer := _concealer(watched.node):
                 for goal in watched.goals:
                     if goal.is_reached and not goal.is_rounding:

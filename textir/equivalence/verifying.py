@@ -108,13 +108,14 @@ def _prepared(
         sampler.fill_caches()
     rows = {} if pair.is_identical else changed_rows(pair.old, pair.new)
     ordinary = OrdinaryFeeds(sampler, pair.given, pair.models[0], rows)
+    forests = ForestEvidence(pair, divergences, sampler)
     if divergences.found or (pair.random and not pair.is_identical):
-        findings = judge.judge(ordinary.choices())
+        findings = judge.judge(ordinary.choices() + [[feed] for feed in forests.feeds[:1]])
         met = set(findings.equal.values())
         hints = {a: b for a, b in pair.hints.items() if b not in met} | findings.equal
         if not findings.differ and any(pair.hints.get(a) is not hints[a] for a in hints):
             divergences = pair.divergences_by(hints)
-    forests = ForestEvidence(pair, divergences, sampler)
+            forests = ForestEvidence(pair, divergences, sampler)
     evidence = Evidence(divergences, pair.models, tolerance, forests)
     if rows := rows | evidence.changed_rows():
         sampler.aim_at(rows)

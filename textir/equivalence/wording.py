@@ -146,7 +146,9 @@ def _pieces(verdict: Verdict, room: int | None) -> list[str]:
         return _table(listed, room - len(lines)) + lines
     lines = []
     for index, piece in enumerate(differing):
-        lines += _culprit(piece, (room - len(lines)) // (len(differing) - index))
+        own = _culprit(piece, (room - len(lines)) // (len(differing) - index))
+        is_repeat = index and piece.lines and piece.lines == differing[index - 1].lines
+        lines += [f"{own[0]}; from the same lines"] if is_repeat else own
     return lines
 
 

@@ -41,15 +41,15 @@ class NumberedForest:
         return numbers
 
 
-class _Marks(NamedTuple):
+class _TreeMarks(NamedTuple):
     """What a tree's top holds anywhere, and which feature it asks about where."""
 
     contents: set[Hashable]
     layout: set[Hashable]
 
 
-def _marks(forest: Forest, tree: Tree) -> _Marks:
-    marks, waiting = _Marks(set(), set()), [(tree.root, 1)]
+def _marks(forest: Forest, tree: Tree) -> _TreeMarks:
+    marks, waiting = _TreeMarks(set(), set()), [(tree.root, 1)]
     for at, position in waiting:
         marks.contents.add(content := forest.contents[at])
         if isinstance(content, Split):

@@ -20,7 +20,7 @@ _FEW = 4
 _ACTIONS = {"+": "added", "-": "removed", "~": "changed"}
 
 
-def is_of_trees(change: Change) -> bool:
+def _is_of_trees(change: Change) -> bool:
     return change.is_learned and is_ensemble(change.nodes[0])
 
 
@@ -65,7 +65,7 @@ class LearnedWords:
 
     def _trees(self) -> str:
         old, new = (sum(map(tree_count, filter(is_ensemble, nodes))) for nodes in self._nodes)
-        changes = [change for change in self._changes if is_of_trees(change)]
+        changes = [change for change in self._changes if _is_of_trees(change)]
         if not changes:
             return f"{plural(new, 'tree')} unchanged" if old or new else ""
         diffs = [change.trees for change in changes if change.trees]
@@ -85,7 +85,7 @@ class LearnedWords:
     def _lists(self) -> str:
         nodes = (node for node in self._nodes[1] if not is_ensemble(node))
         total = sum(len(learned_names(node)) for node in nodes)
-        changes = [change for change in self._changes if not is_of_trees(change)]
+        changes = [change for change in self._changes if not _is_of_trees(change)]
         if not changes:
             return f"{plural(total, 'attribute')} unchanged" if total else ""
         return f"{plural(len(changes), 'change')} in attributes"
@@ -93,7 +93,7 @@ class LearnedWords:
     def entries(self, full: bool) -> Iterator[Entry]:
         """A model may have an ensemble for each tree, so many alike changes share a line."""
         groups = grouped(self._changes, id if full else _likeness).values()
-        for group in sorted(groups, key=lambda group: not is_of_trees(group[0])):
+        for group in sorted(groups, key=lambda group: not _is_of_trees(group[0])):
             if len(group) > _FEW:
                 yield self._together(group)
                 continue

@@ -15,7 +15,7 @@ from textir.grammar.display.terminal import Screen, height
 from textir.matching.changes import CATEGORIES, NAME, Change, Comparison, with_names
 from textir.review.entries import Entry, Rank, shortened
 from textir.review.forms import texts_of
-from textir.review.learned import is_of_trees, tree_details
+from textir.review.learned import tree_details
 from textir.review.places import spell
 from textir.review.review import Review
 from textir.review.texts import Texts
@@ -132,7 +132,7 @@ class Report:
 
     def excerpt(self, screen: Screen, room: int | None) -> list[str]:
         """Return the lines of the text that show the changes: a repeated one only once."""
-        entries = [e for e in self.entries if e.changes and not is_of_trees(e.changes[0])]
+        entries = [e for e in self.entries if e.changes and not e.changes[0].is_learned]
         if not entries or (room is not None and room < 3):
             return []
         texts = self.texts

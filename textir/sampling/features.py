@@ -137,7 +137,7 @@ def _nodes_before(model: Graph, features: Tensor) -> tuple[list[Node], list[Tens
 def feature_map(
     model: Graph, features: Tensor, feed: Feed, given: set[str]
 ) -> Iterator[FeatureMap]:
-    """`feed` has one row. The inputs that are `given` keep its values."""
+    """The inputs that are `given` keep its values."""
     nodes, inputs = _nodes_before(model, features)
     inputs = [tensor for tensor in inputs if tensor.name in feed]
     feed = {tensor.name: feed[tensor.name] for tensor in inputs}
@@ -157,4 +157,5 @@ def feature_map(
     front.nodes = [*map(copies.connected, nodes), last]
     front.inputs, front.outputs = [copies[tensor] for tensor in inputs], [result]
     with runnable(front) as running:
-        yield FeatureMap(running, feed, free, nodes)
+        row = feed | {name: feed[name][:1] for name in free if feed[name].ndim > 1}
+        yield FeatureMap(running, feed if isinstance(running.run(row), str) else row, free, nodes)

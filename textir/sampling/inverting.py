@@ -20,7 +20,7 @@ _SIZES = (1e-3, 1, 1e3, 1e9, 1e30)
 _MOST_KEYS, _NEWTON_STEPS, _MOST_MIXED = 512, 12, 128
 
 
-class _Trace(NamedTuple):
+class _Response(NamedTuple):
     """Some values of one input column, with the features that they move, and where to."""
 
     values: Array
@@ -79,7 +79,7 @@ class RowBuilder:
         movers = Counter(feature for trace in traces.values() for feature in trace.by_numbers)
         #: The features that several columns move, as after a PCA.
         self._mixed = {feature for feature, count in movers.items() if count > 1}
-        self._traces: dict[InputColumn, _Trace] = {}
+        self._traces: dict[InputColumn, _Response] = {}
         for column, trace in traces.items():
             # A NaN may spread to the features of other columns, which stay theirs.
             own = [
@@ -89,13 +89,13 @@ class RowBuilder:
                 moved = [trace.features[index] for index in own]
                 self._traces[column] = trace._replace(features=moved, results=trace.results[:, own])
 
-    def _trace(self, column: InputColumn) -> _Trace:
+    def _trace(self, column: InputColumn) -> _Response:
         values = _trial_values(column.dtype, self._map.keys)
         rows = self._map.start.take([0] * len(values))
         rows[column][:] = values
         results = self._map(rows)
         moved = _varying(results)
-        return _Trace(values, moved, results[:, moved], set(_varying(results[values == values])))
+        return _Response(values, moved, results[:, moved], set(_varying(results[values == values])))
 
     def build(self, regions: list[Region], usual: Mapping[int, list[float]]) -> Rows:
         """Return a row for each region, which may miss it. Features stay near `usual` values."""
