@@ -103,8 +103,12 @@ def verify(
     verdict = verifying.verify(compare(baseline, session.graph), given, tolerance, ranked=full)
     session.found_problems |= not verdict
     session.unverified |= not verdict
-    for line in verdict.lines(full):
-        session.console.say(line, line[0] if line[0] in "-+" else "")
+    styled = [(line, line[0] if line[0] in "-+" else "") for line in verdict.lines(full)]
+    if verdict.ranking:  # or its best rows would scroll away
+        session.console.page([session.console.screen.paint(*each) for each in styled])
+        return
+    for line, style in styled:
+        session.console.say(line, style)
 
 
 def _describe_output(name: str, value: Any) -> list[str]:

@@ -7,12 +7,12 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from onnxruntime.quantization import QuantType
+from onnxruntime.quantization import QuantFormat, QuantType
 
 import textir
 from tests import quantizing as nets
 from tests.quantizing import CNN, TEXT, both, feed_of, network, quantize
-from tests.support import assert_allclose, assert_valid, cli, needs, ops, run, wire
+from tests.support import assert_allclose, assert_valid, cli, ops, run, wire
 
 UNSIGNED = {"weight_type": QuantType.QUInt8}
 STATIC = {
@@ -132,15 +132,13 @@ def test_what_onnxruntime_has_fused():
     assert error(result, network(TEXT)) < 1e-6
 
 
-@needs("onnxruntime", "1.23")
 @pytest.mark.parametrize("half", [False, True], ids=["float32", "float16"])
 @pytest.mark.parametrize("symmetric", [False, True], ids=["asymmetric", "symmetric"])
 @pytest.mark.parametrize("form", ["QOperator", "QDQ"])
 def test_weights_in_four_bits(form, symmetric, half):
-    from onnxruntime.quantization import QuantFormat, matmul_nbits_quantizer
-
+    tools = pytest.importorskip("onnxruntime.quantization.matmul_nbits_quantizer")
     source = network(TEXT, half=half)
-    quantizer = matmul_nbits_quantizer.MatMulNBitsQuantizer(
+    quantizer = tools.MatMulNBitsQuantizer(
         network(TEXT, half=half),
         block_size=16,
         is_symmetric=symmetric,

@@ -28,6 +28,8 @@ _HEADLINES = {
 
 def verdict_lines(verdict: Verdict, full: bool) -> list[str]:
     head = [_headline(verdict)]
+    if verdict.ranking and (best := verdict.ranking.layers[:1]) and best[0].gain > 0:
+        head[0] += f"; most to gain in float: {clip(best[0].layer, 70)}"
     if verdict.reason and verdict.pieces:
         head.append(f"  {verdict.reason}")
     if verdict.ranking and full:
