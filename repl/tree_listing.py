@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from textir.analysis.selection import Index, is_glob
-from textir.analysis.trees.forest import Forest, Split, Tree
+from textir.analysis.trees.forest import DecisionTree, Forest, Split
 from textir.analysis.trees.reading import forest_or_fault
 from textir.analysis.trees.wording import (
     describe_forests,
@@ -88,7 +88,7 @@ def ensemble_lines(index: Index, name: str, screen: Screen, full: bool) -> Itera
         )
 
 
-def tree_named(index: Index, name: str, number: int) -> tuple[Forest, Tree]:
+def tree_named(index: Index, name: str, number: int) -> tuple[Forest, DecisionTree]:
     nodes = ensembles_named(index, name)
     if not nodes:
         raise Error("the model has no trees" if name == TREE else f"{quoted(name)} has no trees")
@@ -112,7 +112,7 @@ def tree_choices(index: Index, name: str) -> dict[str, str]:
     return {str(tree.number): describe_tree(tree) for tree in trees}
 
 
-def _fitting_depth(forest: Forest, tree: Tree) -> int:
+def _fitting_depth(forest: Forest, tree: DecisionTree) -> int:
     """Return how many levels of splits fit into `_LINES`."""
     level, lines = {tree.root}, 1
     for depth in range(tree.depth):
@@ -123,7 +123,7 @@ def _fitting_depth(forest: Forest, tree: Tree) -> int:
     return tree.depth
 
 
-def _conditions(forest: Forest, tree: Tree, depth: int) -> Iterator[tuple[int, str, str]]:
+def _conditions(forest: Forest, tree: DecisionTree, depth: int) -> Iterator[tuple[int, str, str]]:
     """Yield each line's level, text and remark. A split below a false one is an `elif`."""
     shown: set[int] = set()
     waiting = [(tree.root, 0, 0, False)]
@@ -145,7 +145,7 @@ def _conditions(forest: Forest, tree: Tree, depth: int) -> Iterator[tuple[int, s
 
 
 def tree_lines(
-    forest: Forest, tree: Tree, screen: Screen, depth: int | None, full: bool
+    forest: Forest, tree: DecisionTree, screen: Screen, depth: int | None, full: bool
 ) -> Iterator[str]:
     depth = (tree.depth if full else _fitting_depth(forest, tree)) if depth is None else depth
     yield screen.paint(f"tree {tree.number}: {describe_tree(tree)}", "bold")

@@ -35,7 +35,8 @@ def deep(bottom):
     """No row comes to the bottom by chance."""
     for feature, value in ((1, 500), (2, -70), (3, 0.125)):
         bottom = split(feature, value, 0, split(feature, value + 0.001, bottom, 0))
-    return [split(0, 0, 1, 2), bottom]
+    # In the other order, onnxruntime 1.22 takes the root of a TreeEnsemble for a leaf.
+    return [bottom, split(0, 0, 1, 2)]
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -72,7 +73,7 @@ def test_doubles_sets_and_a_fixed_batch():
 def test_the_same_trees_agree():
     trees = deep(split(0, 16.8, 1, 2))
     assert verify(forest(trees), shuffled(forest(trees)))
-    assert verify(forest(trees), forest(trees[::-1], "v5"))
+    assert verify(forest(trees[::-1]), forest(trees, "v5"))
     assert verify(forest(deep(1)), forest(deep(above(1))))
 
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from textir.analysis.keyed import grouped
-from textir.analysis.trees.forest import Forest, Split, Tree
+from textir.analysis.trees.forest import DecisionTree, Forest, Split
 from textir.analysis.trees.regions import FeatureValues, Region, narrowed
 from textir.analysis.trees.wording import node_name
 from textir.matching.forests import ForestDiff, Trail, TreeEdit
@@ -128,7 +128,7 @@ class GoalSearch:
                     ours = left[a] if old.contents[a] == split else a
                     waiting.append((ours, right[b] if new.contents[b] == split else b, part))
 
-    def _of_leaves(self, forest: Forest, tree: Tree, lead: str) -> Iterator[TreeGoal]:
+    def _of_leaves(self, forest: Forest, tree: DecisionTree, lead: str) -> Iterator[TreeGoal]:
         waiting: list[tuple[int, Region | None]] = [(tree.root, {})]
         seen: set[int] = set()
         while waiting:

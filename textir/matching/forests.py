@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from statistics import median_low
 from typing import Literal, NamedTuple
 
-from textir.analysis.trees.forest import Forest, Leaf, Split, Tree
+from textir.analysis.trees.forest import DecisionTree, Forest, Leaf, Split
 from textir.ir.walk import bulk_allocation
 from textir.matching.tree_pairs import NumberedForest, TreePairs
 
@@ -33,8 +33,8 @@ class TreeEdit(NamedTuple):
     """One node that differs. For a "branch", all below it does."""
 
     kind: EditKind
-    old: Tree
-    new: Tree
+    old: DecisionTree
+    new: DecisionTree
     at: Trail
 
 
@@ -83,7 +83,7 @@ class ForestDiff:
                 return held
         return None
 
-    def _edits(self, ours: Tree, theirs: Tree) -> Iterator[TreeEdit]:
+    def _edits(self, ours: DecisionTree, theirs: DecisionTree) -> Iterator[TreeEdit]:
         old, new, waiting = self.old, self.new, [Trail(ours.root, theirs.root)]
         seen: set[tuple[int, int]] = set()
         # Shared nodes can be paired in very many ways. What is left then differs as a whole.

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from textir.analysis.keyed import grouped
-from textir.analysis.trees.forest import Forest, Split, Tree
+from textir.analysis.trees.forest import DecisionTree, Forest, Split
 
 #: So many of a tree's top nodes stand for it. What more trees than `_COMMON` have names none.
 _TOP, _COMMON = 64, 8
@@ -48,7 +48,7 @@ class _TreeMarks(NamedTuple):
     layout: set[Hashable]
 
 
-def _marks(forest: Forest, tree: Tree) -> _TreeMarks:
+def _marks(forest: Forest, tree: DecisionTree) -> _TreeMarks:
     marks, waiting = _TreeMarks(set(), set()), [(tree.root, 1)]
     for at, position in waiting:
         marks.contents.add(content := forest.contents[at])
@@ -72,7 +72,7 @@ class TreePairs:
         self._by_likeness()
         self._by_key(lambda side, tree: side.skeletons[tree.root])
 
-    def left(self, side: int) -> dict[int, Tree]:
+    def left(self, side: int) -> dict[int, DecisionTree]:
         """Return the trees without a partner, by their places."""
         paired = self._taken if side else self.pairs
         return {i: tree for i, tree in enumerate(self._sides[side].forest.trees) if i not in paired}
@@ -83,7 +83,7 @@ class TreePairs:
             self._taken.add(theirs)
 
     def _by_key(
-        self, key: Callable[[NumberedForest, Tree], Hashable], only_unique: bool = False
+        self, key: Callable[[NumberedForest, DecisionTree], Hashable], only_unique: bool = False
     ) -> None:
         (old, new), ours, theirs = self._sides, self.left(0), self.left(1)
         if not (ours and theirs):

@@ -26,7 +26,7 @@ class Split(NamedTuple):
 Leaf = tuple[tuple[int, float], ...]
 
 
-class Tree(NamedTuple):
+class DecisionTree(NamedTuple):
     """One tree. Its `nodes` are places in the forest's lists, each after those below it."""
 
     number: int
@@ -54,7 +54,7 @@ class Forest:
     is_double: bool = False
     #: Whether leaves are numbered apart from splits.
     numbers_leaves: bool = False
-    trees: list[Tree] = field(default_factory=list)
+    trees: list[DecisionTree] = field(default_factory=list)
     #: Of each node, the most splits on a way down from it.
     _heights: dict[int, int] = field(default_factory=dict)
 
@@ -81,7 +81,7 @@ class Forest:
                 heights[at] = 0
             is_done[at] = True
             nodes.append(at)
-        self.trees.append(Tree(number, nodes, heights[root]))
+        self.trees.append(DecisionTree(number, nodes, heights[root]))
 
     @property
     def size(self) -> int:

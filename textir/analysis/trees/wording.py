@@ -7,7 +7,7 @@ from itertools import groupby
 
 import numpy as np
 
-from textir.analysis.trees.forest import Forest, Leaf, Split, Tree
+from textir.analysis.trees.forest import DecisionTree, Forest, Leaf, Split
 from textir.errors import clip, first_few, plural, quoted
 
 
@@ -70,7 +70,7 @@ def node_name(forest: Forest, at: int) -> str:
     return f"{'leaf' if is_leaf else 'node'} {forest.ids[at]}"
 
 
-def describe_tree(tree: Tree) -> str:
+def describe_tree(tree: DecisionTree) -> str:
     return f"{plural(len(tree.nodes), 'node')}, depth {tree.depth:,}"
 
 
