@@ -141,9 +141,12 @@ class _ConfigCheck:
         for role, stated in self._stated.items():
             lacking = [name for key, name in stated.items() if not self._found[role, key]]
             for key, pattern in self._patterns(role).items():
-                if key in _CACHE and (found := self._found[role, key]):
+                found = self._found[role, key]
+                if key in _CACHE and found:
                     absent = sorted(layers - found.keys())
                     lacking += [_NUMBER.sub(str(number), pattern) for number in absent]
+                elif not found and (key == "logits" or (key in _CACHE and layers)):
+                    lacking.append(pattern)
             if lacking:
                 yield f'"{role}" has {listing(lacking)}, which the model lacks'
         named = {name for found in self._found.values() for name in found.values()}

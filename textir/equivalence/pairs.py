@@ -32,7 +32,8 @@ def _pair_ends(ours: list[Tensor], theirs: list[Tensor], hints: Partners) -> Par
     """Pair by name, and what is left as the comparison did."""
     by_name = {tensor.name: tensor for tensor in theirs}
     pairs = {t: by_name[t.name] for t in ours if t.name in by_name}
-    return {t: hints[t] for t in ours if t in hints} | pairs
+    taken = set(pairs.values())
+    return {t: hints[t] for t in ours if t in hints and hints[t] not in taken} | pairs
 
 
 def _pair_inputs(old: Graph, new: Graph, hints: Partners) -> Partners:

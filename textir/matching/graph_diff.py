@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from itertools import compress, count
 from typing import Any, NamedTuple
 
@@ -41,9 +42,11 @@ from textir.matching.fingerprints import Fingerprints
 from textir.matching.function_pairs import Aliases
 from textir.matching.learned import report_learned
 from textir.matching.matcher import Matcher
+from textir.matching.roles import Roles
 from textir.matching.weight_pairs import WeightPairs
 from textir.matching.weight_roles import is_weight
 from textir.matching.wiring import Rewirings
+from textir.numbered import spell_numbers
 from textir.operators.constants import constant_value
 
 _Holder = Node | Function
@@ -63,6 +66,7 @@ class DiffContext:
     def __init__(self, result: Comparison, aliases: Aliases) -> None:
         self.result, self.aliases, self.contents = result, aliases, ContentsTable()
         self.weights, self.wiring = WeightPairs(result.values), Rewirings(result)
+        self.roles = Roles(aliases)
         self.diffs: list[GraphDiff] = []
 
     def finish(self) -> None:
@@ -87,8 +91,11 @@ class GraphDiff:
         where = self.prefix + topic.where
         self.result.changes.append(Change(kind, where, text, old=old, new=new, **more))
 
-    def run(self) -> None:
-        """Pair first, from inputs to nodes to weights, since each step builds on the last."""
+    def run(self, slots: Mapping[int, int] | None = None) -> None:
+        """Pair first, from inputs to nodes to weights, since each step builds on the last.
+
+        `slots` has the new place of each output of a branch, if some have moved.
+        """
         result = self.result
         result.graphs[self.old] = self.new
         declared = (
@@ -100,9 +107,14 @@ class GraphDiff:
             by_name_or_place(*both) if self.is_main else dict(zip(*both, strict=False))
             for both in declared
         )
+        if slots:
+            before, after = declared[1]
+            given = {before[a]: after[b] for a, b in slots.items()}
         sides, found = self._match(fed, given)
+        roles = self.context.roles
         if self.is_main:
-            related = without_unrelated(fed, given, sides, found)
+            both = zip(without_unrelated(fed, given, sides, found), declared, strict=True)
+            related = tuple(roles.renumbered(partners, ends, found) for partners, ends in both)
             if related != (fed, given):
                 fed, given = related
                 sides, found = self._match(fed, given)
@@ -112,12 +124,11 @@ class GraphDiff:
         pairs = {node: found[node] for node in self.old.nodes if node in found}
         result.nodes |= pairs
         for ours, theirs in pairs.items():
-            both = zip(ours.outputs, theirs.outputs, strict=False)
-            result.values |= {a: b for a, b in both if a.name and b.name}
+            result.values |= {a: b for a, b in roles.outputs(ours, theirs) if a.name and b.name}
         weights = self.context.weights
         weights.taken.update(theirs for _, theirs in inputs)
-        slots = [p for a, b in pairs.items() for p in zip(a.inputs, b.inputs, strict=False)]
-        weights.by_slot(slots + ends)
+        operands = [p for a, b in pairs.items() for p in zip(a.inputs, b.inputs, strict=False)]
+        weights.by_slot(operands + ends)
         weights.by_content_or_name(self.ours.initializers, self.theirs.initializers)
         self.context.wiring.add((self.old, self.new), sides, pairs, ends, self.prefix)
         self._graph_fields()
@@ -225,7 +236,7 @@ class GraphDiff:
 
     def _node(self, ours: Node, theirs: Node) -> None:
         result, topic = self.result, _Topic(ours.label, ours, theirs)
-        outputs = zip(ours.outputs, theirs.outputs, strict=False)
+        outputs = self.context.roles.outputs(ours, theirs)
         names = [(ours.name, theirs.name)]
         names += [(a.name, b.name) for a, b in outputs if a.name and b.name]
         result.renames += [pair for pair in dict.fromkeys(names) if pair[0] != pair[1]]
@@ -236,7 +247,7 @@ class GraphDiff:
         result.renamed += any(old != new for old, new in names)
         given = tuple(tuple(bool(t.name) for t in node.outputs) for node in (ours, theirs))
         if given[0] != given[1]:
-            used = (", ".join(map(str, compress(count(1), slots))) or "(none)" for slots in given)
+            used = (_spell_slots(list(compress(count(1), slots))) for slots in given)
             text = f"{clip(ours.op)} outputs: {' → '.join(used)}"
             self.add("operator", topic, text, exact=given)
         if (ours.domain, ours.blank_name) != (theirs.domain, theirs.blank_name):
@@ -268,8 +279,11 @@ class GraphDiff:
             alike = bool(olds) and len(olds) == len(news) and (olds is old) == (news is new)
             if alike and all(isinstance(value, Graph) for value in (*olds, *news)):
                 prefix = f"{self.prefix}{topic.where}/{name}: "
+                slots = None
+                if isinstance(ours, Node) and isinstance(theirs, Node):
+                    slots = self.context.roles.slots(ours, theirs)
                 for body, other in zip(olds, news, strict=True):
-                    GraphDiff(self.context, body, other, prefix).run()
+                    GraphDiff(self.context, body, other, prefix).run(slots)
             elif alike and all(isinstance(value, Constant) for value in (*olds, *news)):
                 for tensor, other in zip(olds, news, strict=True):
                     if isinstance(theirs, Node) and constant_value(theirs):
@@ -354,6 +368,10 @@ class GraphDiff:
     def _unpaired_declaration(self, entry: Declaration, sign: str) -> None:
         text = f"declared as {describe_type(entry.type)}"
         self._lone("type", entry.tensor, sign, text, gist="declared type")
+
+
+def _spell_slots(slots: list[int]) -> str:
+    return spell_numbers(slots) if len(slots) > 4 else ", ".join(map(str, slots)) or "(none)"
 
 
 def _attributes_by_name(holder: _Holder) -> dict[tuple[str, int], tuple[Any, Any]]:

@@ -5,6 +5,7 @@ Structure alone would take the last layer that is left for the last one that the
 
 from __future__ import annotations
 
+import re
 from collections.abc import Hashable, Iterator
 from itertools import accumulate
 from typing import NamedTuple
@@ -71,6 +72,30 @@ def kept_layers(old: Fingerprints, new: Fingerprints) -> list[tuple[Node, Node]]
         tuned = (p for kind in lost if kind in gained for p in _tuned(lost[kind], gained[kind]))
         found = _uncrossed([*same, *tuned])
     return [(ours[a].node, theirs[b].node) for a, b in found]
+
+
+def named_alike(
+    old: Fingerprints, new: Fingerprints, kept: list[tuple[Node, Node]]
+) -> Iterator[tuple[Node, Node]]:
+    """Pair equal nodes by name, if the `kept` ones show that names hold, or how layers moved up."""
+    moves = {(_layer(a.name), _layer(b.name)) for a, b in kept}
+    is_steady = all(a.name == b.name for a, b in kept)
+    if not kept or not len(moves) == len(dict(moves)) == len({b for _, b in moves}):
+        return
+    now = {"": "", **dict(moves)}
+    theirs = grouped(new.nodes, lambda node: (node.name, new.own[node]))
+    for name, (node, *twins) in grouped(old.nodes, lambda node: node.name).items():
+        if not is_steady:  # then only a path says anything
+            layer = _layer(name)
+            name = now[layer] + name[len(layer) :] if "/" in name and layer in now else ""
+        if name and not twins and len(others := theirs.get((name, old.own[node]), [])) == 1:
+            yield node, others[0]
+
+
+def _layer(name: str) -> str:
+    """Return "/model/layers.3/" of "/model/layers.3/mlp/Mul"."""
+    match = re.match("[^0-9]*[0-9]+/", name)
+    return match[0] if match else ""
 
 
 def _sample(data: TensorData) -> Array:

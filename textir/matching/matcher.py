@@ -13,7 +13,7 @@ from textir.analysis.layers.alike import only_stores, stored_source
 from textir.ir.node import Node
 from textir.ir.tensor import Tensor
 from textir.matching.fingerprints import Fingerprints
-from textir.matching.kept_layers import kept_layers
+from textir.matching.kept_layers import kept_layers, named_alike
 from textir.matching.weight_roles import SMALL
 from textir.operators.constants import stored_value
 
@@ -84,13 +84,15 @@ class Matcher:
         ]
 
     def _steps(self) -> list[Iterator[bool]]:
+        kept = kept_layers(self.old, self.new)
         return [
+            # Where layers came or went, the weights say which, and names where each one ends.
+            self._all_of([*kept, *named_alike(self.old, self.new, kept)]),
             # An equal past means that the same value is computed, so it outranks an equal future.
             self._anywhere(_both_ways),
             self._anywhere(_past),
             self._along(self._upward, _past),
-            # Where layers came or went, the weights say which, and what follows from them.
-            self._from_kept_layers(),
+            *[self._onwards()] * bool(kept),
             self._anywhere(_future),
             # Between two edits both hashes differ, so the neighbourhood decides. Upward comes
             # first, since a value has one producer but may have many readers.
@@ -161,11 +163,13 @@ class Matcher:
         takes_constants = key in (_both_ways, _noted)
         yield sum(self._pair(a, b) for a, b in unique if takes_constants or a.op != "Constant") > 0
 
-    def _from_kept_layers(self) -> Iterator[bool]:
-        kept, before = kept_layers(self.old, self.new), len(self.pairs)
-        for pair in kept:
-            self._pair(*pair)
-        for node in self.old.nodes if kept else ():
+    def _all_of(self, pairs: Iterable[tuple[Node, Node]]) -> Iterator[bool]:
+        yield sum(self._pair(*pair) for pair in pairs) > 0
+
+    def _onwards(self) -> Iterator[bool]:
+        """Pair what computes the same from paired nodes, as `_past` does up to a change."""
+        before = len(self.pairs)
+        for node in self.old.nodes:
             if other := self.pairs.get(node):
                 for edge in zip(node.outputs, other.outputs, strict=False):
                     self._downward(edge, self._with_all_sources)

@@ -8,9 +8,9 @@ from textir.analysis.keyed import grouped
 from textir.errors import clip
 from textir.matching.changes import Change
 from textir.numbered import families, renaming_pattern, spellings
-from textir.review.entries import Entry, Rank, spell_places
+from textir.review.entries import Entry, Rank, some_of
 
-_WIDTH = 200
+_WIDTH, _FEW = 200, 4
 
 
 def _new_name(change: Change) -> str:
@@ -43,7 +43,7 @@ def _entries(alike: list[Change]) -> Iterator[Entry]:
         else:
             yield _entry(group, clip(spelling, _WIDTH), group[0].text)
     for text, group in grouped(lone, lambda change: change.text).items():
-        yield _entry(group, spell_places([], [clip(change.where, 80) for change in group]), text)
+        yield _entry(group, some_of([clip(change.where, 80) for change in group], _FEW), text)
 
 
 def _entry(group: list[Change], place: str, text: str) -> Entry:

@@ -7,13 +7,13 @@ from collections import Counter
 from collections.abc import Hashable
 from itertools import filterfalse
 
+from textir.analysis.keyed import grouped
 from textir.analysis.layers.alike import only_stores, stored_source
-from textir.analysis.layers.layer import Layer, outermost
+from textir.analysis.layers.layer import Layer
 from textir.analysis.layers.tree import Layers
 from textir.analysis.numbering import attribute_key
 from textir.analysis.summary import end_names
 from textir.errors import clip, plural
-from textir.ir.node import Node
 from textir.ir.tensor import Tensor
 from textir.ir.walk import with_nested
 from textir.matching.changes import NAME, Change, Comparison, NodeOrValue, nodes_among
@@ -25,6 +25,7 @@ from textir.review.entries import Entry, Rank, fitting, some_of, spell_places
 from textir.review.grouping import ChangeGroups, is_rescaling
 from textir.review.places import Places, source_of, spell, stack_member, stem
 from textir.review.risk import Risk, Risks
+from textir.review.whole_layers import whole_layers, working
 
 #: So many repeats make a pattern, from which another change can stand out.
 _BULK = 3
@@ -35,21 +36,6 @@ _TRAITS_WIDTH, _MOST_OPERANDS = 56, 4
 
 def label_of(change: Change) -> str:
     return clip(change.where, 80)
-
-
-def _working(change: Change) -> set[Node]:
-    return set(filterfalse(only_stores, change.nodes))
-
-
-def _whole_layers(tree: Layers, change: Change) -> list[Layer]:
-    """Return the members of stacks that a change consists of; none if it has more or less."""
-    nodes = _working(change)
-    members = {stack_member(tree.of[node]) if node in tree.of else None for node in nodes}
-    if None in members:
-        return []
-    layers = outermost(layer for layer in tree.root.walk() if layer in members)
-    is_whole = all(n in nodes or only_stores(n) for layer in layers for n in layer.nodes())
-    return layers if is_whole else []
 
 
 class GraphEntries:
@@ -64,17 +50,25 @@ class GraphEntries:
         """`has_bulk` says that something else than these has changed throughout."""
         entries = end_entries([c for group in groups for c in group if c.kind == "interface"])
         groups = [group for group in groups if group[0].kind != "interface"]
+        for sign in "-+":
+            if entry := self._as_layers([c for group in groups for c in group], sign):
+                entries.append(entry)
+                taken = set(entry.changes)
+                groups = [
+                    rest for group in groups if (rest := [c for c in group if c not in taken])
+                ]
         usual = {self._family(group[0]): group for group in sorted(groups, key=len)}
         most = max(map(len, groups), default=0)
         has_bulk |= most >= _BULK
+        for entry in (entry for entry in entries if entry.is_whole_layers):
+            self._rank(entry, False, has_bulk)
         for group in groups:
             rival = usual[self._family(group[0])]
             homes = [layer for change in group for layer in self._places.of_change(change)]
             is_unlike = rival is not group and len(rival) > len(group)
             is_unlike = is_unlike and self._risks.is_rare(group, homes, len(rival))
             entry = self._entry(group, homes, rival if is_unlike else None)
-            is_rare = entry.is_whole_layers or self._risks.is_rare(group, homes, most)
-            if entry.rank == Rank.REPEATED and is_rare:
+            if entry.rank == Rank.REPEATED and self._risks.is_rare(group, homes, most):
                 self._rank(entry, is_unlike, has_bulk)
             entries.append(entry)
         singles = [entry for entry in entries if entry.rank == Rank.SINGLE]
@@ -122,10 +116,9 @@ class GraphEntries:
         entry = Entry(first.sign, "", first.text, Rank.REPEATED, group, homes, [*first.mentions])
         entry.count, entry.order = len(group), (-len(group),)
         entry.is_of_sizes = all(map(self._risks.is_of_sizes, group))
-        entry.is_whole_layers = first.is_cone and self._as_layers(entry)
         if general := self._for_all_weights(group):
             entry.text, entry.mentions = general, []
-        if first.is_cone and not entry.is_whole_layers:
+        if first.is_cone:
             self._add_details(entry, rival)
         if rival:
             entry.text += f", unlike {plural(len(rival), 'other')}"
@@ -167,14 +160,13 @@ class GraphEntries:
 
     def _place(self, entry: Entry) -> None:
         group, layers = entry.changes, entry.layers
-        unplaced = [] if entry.is_whole_layers else group
-        lone = [label_of(change) for change in unplaced if not self._places.of_change(change)]
+        lone = [label_of(change) for change in group if not self._places.of_change(change)]
         entry.place = spell_places(layers, lone, self._ends)
         is_one_each = not lone and len(set(layers)) == len(group) and len({*map(stem, layers)}) == 1
-        if len(group) > 1 and not (is_one_each or entry.is_whole_layers):
+        if len(group) > 1 and not is_one_each:
             entry.text = f"{len(group):,}× {entry.text}"
         notes = [self._uneven(layers), source_of(group)]
-        if len(group) == 1 and layers and not entry.is_whole_layers:
+        if len(group) == 1 and layers:
             notes.insert(0, clip(group[0].where.rpartition("/")[2], 40))
         if any(notes):
             entry.text += f" ({', '.join(filter(None, notes))})"
@@ -254,26 +246,29 @@ class GraphEntries:
             entry.mentions += operands[:_MOST_OPERANDS]
         return bool(odd)
 
-    def _as_layers(self, entry: Entry) -> bool:
-        """Word nodes that came or went as layers, if they are such and are like some others.
+    def _as_layers(self, changes: list[Change], sign: str) -> Entry | None:
+        """Word the nodes that came or went as layers, if they are such.
 
-        Several changes count as one if they are of the same layers in different branches.
+        New ones must be like some others, or else the line would hide what they compute.
         """
-        first, is_added = entry.changes[0], entry.sign == "+"
-        if first.kind == "operator" or not self._places.found:
-            return False
-        tree = self._places.layers[is_added]
-        found = [_whole_layers(tree, change) for change in entry.changes]
-        if not all(found) or len({tuple(x.plain for x in each) for each in found}) > 1:
-            return False
-        entry.layers = [layer for each in found for layer in each]
-        like = [layer for each in found for layer in self._like(tree, each)]
-        if is_added and not like:
-            return False
-        kind, size = clip(found[0][0].kind, 40) or "layer", len(_working(first))
-        entry.text = f"{kind}{'s' * (len(found[0]) > 1)} of {plural(size, 'node')}"
-        entry.text += f", like {spell(like)}" if like else ""
-        return True
+        lone = [c for c in changes if c.sign == sign and (c.is_cone or c.kind == "input")]
+        if not (lone and self._places.found):
+            return None
+        tree = self._places.layers[sign == "+"]
+        layers, group = whole_layers(tree, lone)
+        branches = grouped(layers, lambda layer: layer.parent).values()
+        likes = [self._like(tree, each) for each in branches]
+        if not layers or (sign == "+" and not all(likes)):
+            return None
+        kinds, like = {layer.kind for layer in layers}, [x for each in likes for x in each]
+        kind = clip(kinds.pop(), 40) if len(kinds) == 1 else ""
+        several = "s" * (len({layer.plain for layer in layers}) > 1)
+        size = plural(sum(len(working(change)) for change in group), "node")
+        text = f"{kind or 'layer'}{several} of {size}" + (f", like {spell(like)}" if like else "")
+        text += f" ({source})" if (source := source_of(group)) else ""
+        entry = Entry(sign, spell(layers), text, Rank.SINGLE, group, layers, count=len(group))
+        entry.is_whole_layers = True
+        return entry
 
     def _like(self, tree: Layers, layers: list[Layer]) -> list[Layer]:
         """Return the other layers of their stack that are like all of these."""

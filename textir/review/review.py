@@ -6,6 +6,7 @@ from collections import Counter
 from functools import cached_property
 
 from textir.analysis.layers.alike import stored_source
+from textir.analysis.layers.layer import Layer
 from textir.analysis.summary import interface, interface_change, size_change, weight_bytes
 from textir.errors import clip, plural
 from textir.ir.node import Node
@@ -16,10 +17,11 @@ from textir.review.entries import Entry, Rank, fitting
 from textir.review.graph_entries import GraphEntries, label_of
 from textir.review.grouping import ChangeGroups
 from textir.review.learned import LearnedWords
-from textir.review.places import Places, spell
+from textir.review.places import Places, spell, stack_member
 from textir.review.weights.account import EXACT
 from textir.review.weights.ledger import Ledger
 from textir.review.weights.wording import WeightWords
+from textir.review.whole_layers import working
 
 _COSMETIC_WIDTH = 120
 
@@ -101,8 +103,7 @@ class Review:
             is_told = said != ["inputs and outputs unchanged"]
             return ", ".join(said) if is_told else plural(len(changes), "change")
         if category == "computation":
-            homes = [self.places.of_change(change) for change in changes]
-            homes = [[x for x in found if x not in self.places.trunk] for found in homes]
+            homes = list(map(self._homes, changes))
             layers = [layer for found in homes for layer in found]
             place = f" in {spell(layers)}{' and elsewhere' * (not all(homes))}" if layers else ""
             return plural(len(changes), "change") + place if changes else "graph unchanged"
@@ -116,6 +117,15 @@ class Review:
                 said.append(f"{plural(others, 'change')} in which are stored or read where")
             return "; ".join(said)
         return self._cosmetic(changes) or "none"
+
+    def _homes(self, change: Change) -> list[Layer]:
+        """Return its layers, or if it spans members of a stack and nothing else, those."""
+        places = self.places
+        if found := [layer for layer in places.of_change(change) if layer not in places.trunk]:
+            return found
+        nodes = filter(working(change).__contains__, change.nodes)
+        members = [layer and stack_member(layer) for layer in map(places.of, nodes)]
+        return list(filter(None, members)) if all(members) else []
 
     def _cosmetic(self, changes: list[Change]) -> str:
         result, parts = self.result, []
