@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from bisect import bisect_left, insort
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Sequence
 from functools import cached_property
 from itertools import chain, zip_longest
 from typing import NamedTuple
@@ -15,7 +15,8 @@ from textir.analysis.layers.inlined import Inlined
 from textir.analysis.layers.layer import Layer, spell_layers
 from textir.analysis.layers.lookup import LayerNames
 from textir.analysis.layers.tree import Layers, layer_tree
-from textir.analysis.shown_names import ShownNames, is_in_stored_source, results_of, shortened
+from textir.analysis.shown_names import ShownNames
+from textir.analysis.shown_selection import is_own, shown_as
 from textir.errors import Error, clip, quoted, suggestion
 from textir.ir.function import Function
 from textir.ir.graph import Graph
@@ -67,13 +68,13 @@ class Index:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self._names: dict[Node | Tensor, str] = {}  # under which each is in `_by_name`
-        self._whole = self  # of which this may show only a part
+        self.whole = self  # of which this may show only a part
 
     def within(self, scopes: Container[Graph]) -> Index:
         """Return an index of what lies in some of the graphs."""
         view = Index(self.graph)
         view.everything = [found for found in self.everything if found.scope in scopes]
-        view._whole = self
+        view.whole = self
         return view
 
     @cached_property
@@ -168,29 +169,29 @@ class Index:
         is_apart = len(found) == len(scopes) > 1 and exclude_each_other(self.graph, scopes)
         return found if is_apart else [self._only(name, found)]
 
-    def _only_ending(self, ending: str) -> str:
+    def only_ending(self, ending: str) -> str:
         """Return the one name that an ending means, if there is one."""
-        found = self._narrowed(ending, [])
+        found = self.narrowed(ending, [])
         return found[0].item.name if len(found) == 1 or self._in_each_branch(ending, found) else ""
 
     def ends_a_name(self, ending: str) -> bool:
         """Whether it is the last steps of just one name, as "fc.bias" is, but not "c.bias"."""
-        name = self._only_ending(ending)
+        name = self.only_ending(ending)
         return bool(name) and not re.match(r"\w\w", name[-len(ending) - 1 :])
 
-    def _is_own(self, name: str) -> bool:
-        """Whether the model's own names settle what a name means.
+    def matches_a_name(self, name: str) -> bool:
+        """Whether it is a glob that selects a node or a value."""
+        return is_glob(name) and any(map(glob_matcher(name).match, self._by_name))
 
-        The source text's names are plain words, and "mask" ends "attention_mask" by mere chance.
-        """
-        if self.named(name) or self.within_branch(name):
-            return True
-        is_ending = self.ends_a_name if re.fullmatch("[a-z_]+", name) else self._only_ending
-        return bool(is_ending(name)) and not is_in_stored_source(self.graph, name)
+    def located(self, items: Sequence[Node | Tensor]) -> list[Found]:
+        """Return those of some nodes and values that the model has, each with its graph."""
+        homes = {each.item: each for each in self.everything} if items else {}
+        homes |= {x: Found(x.graph, x) for x in items if isinstance(x, Node) and x.graph}
+        return [homes[item] for item in items if item in homes]
 
     @cached_property
     def shown_names(self) -> ShownNames:
-        return ShownNames(self.graph) if self._whole is self else self._whole.shown_names
+        return ShownNames(self.graph) if self.whole is self else self.whole.shown_names
 
     def shown(self, name: str, in_full: bool = False, only_looks: bool = False) -> list[Found]:
         """Return what a name stands for where textir shows it, if it is not the model's own.
@@ -198,38 +199,7 @@ class Index:
         A layer stands for its result. `in_full` leaves out what a function calls its values.
         Unless the caller `only_looks`, a word that is also the last of another name is refused.
         """
-        if not name or self._is_own(name):
-            return []
-        if is_glob(name) and any(map(glob_matcher(name).match, self._by_name)):
-            return []
-        if found := self._spelled_otherwise(name):
-            return found
-        meanings = [] if self._only_ending(name) else self.own_layers(name)
-        values = self.shown_names.values(name, in_full) if len(meanings) != 1 else []
-        if not (values or in_full or len(meanings) > 1):
-            layers = meanings[0] if meanings else self.shown_names.layers(name, self._whole.tree)
-            values = results_of(layers, self.graph) if layers else self.shown_names.results(name)
-        homes = {each.item: each for each in self.everything} if values else {}
-        homes |= {x: Found(x.graph, x) for x in values if isinstance(x, Node) and x.graph}
-        found, other = [homes[item] for item in values if item in homes], self._only_ending(name)
-        is_rivalled = bool(found) and other.endswith(f"_{name}") and not only_looks
-        if is_rivalled and not is_in_stored_source(self.graph, name):
-            if [each.item.name for each in found] != [other]:
-                title = self.graph.name if self.graph.name.isidentifier() else "FUNCTION"
-                raise Error(
-                    f"{quoted(name)} could mean {quoted(other)}, or what the source text calls so; "
-                    f"for that, put its function or its layer first, as in {title}.{name}"
-                )
-        return found
-
-    def _spelled_otherwise(self, name: str) -> list[Found]:
-        """Read an own name that is cut short, stands for several, or follows its function's."""
-        for function in (f for f in self.graph.functions if name.startswith(f"{f.name}.")):
-            named = self.named(name.removeprefix(f"{function.name}."))
-            if found := [each for each in named if each.scope in set(nested(function))]:
-                return self._narrowed(name, found)
-        pattern = shortened(name)
-        return [f for f in self.everything if pattern.fullmatch(f.item.name)] if pattern else []
+        return shown_as(self, name, in_full, only_looks)
 
     def within_branch(self, name: str) -> list[Found]:
         """Return what BRANCH.NAME may mean, unless all of it is the ending of a name."""
@@ -254,7 +224,7 @@ class Index:
     def _subgraphs(self, name: str) -> list[Graph]:
         return [body for root in roots(self.graph) for body in subgraphs_named(name, root)]
 
-    def _narrowed(self, name: str, found: list[Found]) -> list[Found]:
+    def narrowed(self, name: str, found: list[Found]) -> list[Found]:
         """Return what a name may mean, of those `found` by it or else of those that end in it."""
         if not found and name:
             found = _whole(self.ending_in(name), name)
@@ -267,16 +237,16 @@ class Index:
 
     def _in_each_branch(self, name: str, found: list[Found]) -> list[Found]:
         """Return the one thing in each of an If's branches that has one and the same name."""
-        by_scope = grouped(self._narrowed(name, found), lambda each: each.scope)
+        by_scope = grouped(self.narrowed(name, found), lambda each: each.scope)
         if len(by_scope) < 2:
             return []
-        meant = [each for same in by_scope.values() for each in self._narrowed(name, same)]
+        meant = [each for same in by_scope.values() for each in self.narrowed(name, same)]
         if len(meant) > len(by_scope) or len({each.item.name for each in meant}) > 1:
             return []
         return meant if exclude_each_other(self.graph, by_scope) else []
 
     def _single(self, name: str, found: list[Found]) -> Found:
-        return self._only(name, self._narrowed(name, found))
+        return self._only(name, self.narrowed(name, found))
 
     def _only(self, name: str, found: list[Found]) -> Found:
         if len(found) == 1:
@@ -336,9 +306,8 @@ class Index:
         if self.named(name):
             return []
         if is_glob(name):
-            matches = glob_matcher(name).match
-            return [] if any(map(matches, self._by_name)) else self.layers_matching(name)
-        rivals = self._narrowed(name, [])
+            return [] if self.matches_a_name(name) else self.layers_matching(name)
+        rivals = self.narrowed(name, [])
         if rivals and self._subgraphs(name):  # a branch has no longer name to go by
             rivals = []
         if len(rivals) == 1 or (rivals and len(self.layer_meanings(name)) > 1):
@@ -361,7 +330,7 @@ class Index:
 
     def layer_meanings(self, name: str) -> list[list[Layer]]:
         """Return the layers for each way to read a name."""
-        if (own := self.own_layers(name)) or is_glob(name) or self._is_own(name):
+        if (own := self.own_layers(name)) or is_glob(name) or is_own(self, name):
             return own
         layers = self.shown_names.layers(name, self.tree)
         return [layers] if layers else []
