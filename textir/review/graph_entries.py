@@ -263,7 +263,8 @@ class GraphEntries:
         kinds, like = {layer.kind for layer in layers}, [x for each in likes for x in each]
         kind = clip(kinds.pop(), 40) if len(kinds) == 1 else ""
         several = "s" * (len({layer.plain for layer in layers}) > 1)
-        size = plural(sum(len(working(change)) for change in group), "node")
+        in_each_branch = Counter(node.graph for change in group for node in working(change))
+        size = plural(max(in_each_branch.values()), "node")
         text = f"{kind or 'layer'}{several} of {size}" + (f", like {spell(like)}" if like else "")
         text += f" ({source})" if (source := source_of(group)) else ""
         entry = Entry(sign, spell(layers), text, Rank.SINGLE, group, layers, count=len(group))
