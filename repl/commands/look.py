@@ -48,7 +48,7 @@ def show(
     full: bool,
     form: TextForm | None,
 ) -> None:
-    """Print the model, a function, a layer, a tree, or a node and its neighbours.
+    """Print the model, a function, a layer, a tree, or what is near NAME.
 
     It is shown as source. What has no statement there, such as a weight, is shown flat.
     `show tree 57` prints a decision tree as conditions, to any --depth. If the model has several

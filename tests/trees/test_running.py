@@ -209,3 +209,10 @@ def test_in_a_branch(other):
         return around(outer, inputs=[helper.make_tensor_value_info("c", 9, [])])
 
     assert verify(model(1), model(other)).outcome == ("differ" if other == 2 else "agree")
+
+
+def test_very_many_features():
+    old, new = (forest([split(1999, 500, 0, split(7, value, 1, 2))]) for value in (70, 70.001))
+    for model in (old, new):
+        model.graph.input[0].type.tensor_type.shape.dim[1].dim_value = 2000
+    assert verify(old, new).outcome == "differ"

@@ -29,6 +29,7 @@ from textir.sampling.sampler import Sampler
 
 #: For all of a model's forests together, and for each if its rows must run one at a time.
 _GOALS, _ROWS, _SINGLE_ROWS = 2048, 256, 16
+_MOST_VALUES = 1 << 20
 _MOST_FORESTS, _MOST_FEEDS, _BRANCH_TRIES = 16, 512, 6
 
 
@@ -123,10 +124,11 @@ class ForestEvidence:
             self.feeds += islice(rows.into(frame), _MOST_FEEDS // self._share)
 
     def _rows(self, watched: _Watched, features: FeatureMap) -> Rows | None:
-        room = _ROWS if features.is_batched else _SINGLE_ROWS
+        affordable = max(_MOST_VALUES // features.width, _SINGLE_ROWS)
+        room = min(_ROWS, affordable) if features.is_batched else _SINGLE_ROWS
         if watched.diff:
             most = _GOALS // self._share if features.is_batched else 4 * room
-            watched.goals = GoalSearch(watched.diff, features.kind).goals(most)
+            watched.goals = GoalSearch(watched.diff, features.kind).goals(min(most, affordable))
         regions = [region for goal in watched.goals for region in goal.regions]
         # Each comes with several values of the other features, since other trees may mask it.
         regions = list(islice(cycle(regions), max(len(regions), min(16 * len(regions), room))))
@@ -134,7 +136,8 @@ class ForestEvidence:
         regions += beside_splits(watched.forest, features.kind, room)
         if not regions:
             return None
-        rows = RowBuilder(features).build(regions, thresholds_by_feature(watched.forest))
+        builder = RowBuilder(features, {feature for region in regions for feature in region})
+        rows = builder.build(regions, thresholds_by_feature(watched.forest))
         results = iter(features(rows)[:aimed])
         for goal in watched.goals:
             for region in goal.regions:

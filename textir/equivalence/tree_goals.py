@@ -165,22 +165,19 @@ def beside_splits(forest: Forest, kind: Any, count: int) -> Iterator[Region]:
         if not way:
             continue
         split, region = way[int(generator.integers(len(way)))]
-        values = region[split.feature]
-        if (
-            isinstance(split.value, float)
-            and math.isfinite(split.value)
-            and split.comparison in "≤<≥>"
-        ):
-            own = spans[split.feature]
-            step = _BESIDE * max(abs(split.value), max(own) - min(own), _BESIDE)
-            near = (
-                FeatureValues(
-                    split.value + n * step, split.value + (n + 1) * step, may_be_missing=False
-                )
-                for n in (1, -2)
-            )
-            values = next((v for v in near if values.has(v.low) and values.has(v.high)), values)
-        yield region | {split.feature: values}
+        own = spans[split.feature] or [0.0]
+        yield region | {split.feature: _beside(split, region[split.feature], max(own) - min(own))}
+
+
+def _beside(split: Split, values: FeatureValues, span: float) -> FeatureValues:
+    """Return those of the values that are close to a threshold, or else all."""
+    threshold = split.value
+    if isinstance(threshold, float) and math.isfinite(threshold) and values.only is None:
+        step = _BESIDE * max(abs(threshold), span, _BESIDE)
+        for low in (threshold + step, threshold - 2 * step):
+            if values.has(low) and values.has(low + step):
+                return FeatureValues(low, low + step, may_be_missing=False)
+    return values
 
 
 def thresholds_by_feature(forest: Forest) -> dict[int, list[float]]:

@@ -23,7 +23,7 @@ from textir.ir.walk import nested, reads
 from textir.runtime.run import Runnable, runnable
 from textir.sampling.given import Feed
 
-_MOST_COLUMNS = 4096
+_MOST_COLUMNS = 1 << 16
 
 
 class InputColumn(NamedTuple):

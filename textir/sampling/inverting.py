@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +17,7 @@ from textir.ir.dtypes import Array
 from textir.sampling.features import FeatureMap, InputColumn, Rows
 
 _SIZES = (1e-3, 1, 1e3, 1e9, 1e30)
+_FEW_COLUMNS = 256
 _MOST_KEYS, _NEWTON_STEPS, _MOST_MIXED = 512, 12, 128
 
 
@@ -72,10 +73,14 @@ def _misses(region: Region, features: Array, among: Sequence[int]) -> int:
 class RowBuilder:
     """Learns which column moves which feature, and then solves for many regions at once."""
 
-    def __init__(self, features: FeatureMap) -> None:
-        self._map = features
+    def __init__(self, features: FeatureMap, wanted: set[int]) -> None:
+        """Of very many columns, only those that move the `wanted` features are set."""
+        self._map, columns = features, features.columns
         with np.errstate(all="ignore"):
-            traces = {column: self._trace(column) for column in features.columns}
+            self._values = {t: _trial_values(t, features.keys) for t in {c.dtype for c in columns}}
+            if len(columns) > _FEW_COLUMNS:
+                columns = list(self._moving(columns, wanted))
+            traces = {column: self._trace(column) for column in columns}
         movers = Counter(feature for trace in traces.values() for feature in trace.by_numbers)
         #: The features that several columns move, as after a PCA.
         self._mixed = {feature for feature, count in movers.items() if count > 1}
@@ -89,8 +94,23 @@ class RowBuilder:
                 moved = [trace.features[index] for index in own]
                 self._traces[column] = trace._replace(features=moved, results=trace.results[:, own])
 
+    def _moving(self, columns: list[InputColumn], wanted: set[int]) -> Iterator[InputColumn]:
+        """Halve the columns for as long as they move one of some features."""
+        count = max(len(self._values[dtype]) for dtype in {column.dtype for column in columns})
+        rows, steps = self._map.start.take([0] * count), np.arange(count)
+        numbers = {dtype: values[values == values] for dtype, values in self._values.items()}
+        for column in columns:  # each in another order, so that they do not cancel out
+            rows[column][:] = numbers[column.dtype].take(steps + column.index, mode="wrap")
+        if wanted.isdisjoint(_varying(self._map(rows))):
+            return
+        if len(columns) <= 2:
+            yield from columns
+        else:
+            yield from self._moving(columns[: len(columns) // 2], wanted)
+            yield from self._moving(columns[len(columns) // 2 :], wanted)
+
     def _trace(self, column: InputColumn) -> _Response:
-        values = _trial_values(column.dtype, self._map.keys)
+        values = self._values[column.dtype]
         rows = self._map.start.take([0] * len(values))
         rows[column][:] = values
         results = self._map(rows)
