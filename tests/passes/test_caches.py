@@ -96,7 +96,9 @@ STATEFUL = """g (float[N,2] x, float[N,2] {0}, float[N,2] {1}) => (float[N,2] y,
   ["/head/Add"] y = Add (d, d) }}"""
 
 
-@pytest.mark.parametrize("state", ["h.0 h.1 next.0 next.1", "low high low_next high_next"])
+@pytest.mark.parametrize(
+    "state", ["h.0 h.1 next.0 next.1", "low high low_next high_next", "in_0 in_1 out_1 out_2"]
+)
 def test_a_state_is_known_by_its_number_or_by_its_like_among_the_outputs(state):
     first, _, given, _ = state.split()
     graph = model(STATEFUL.format(*(f'"{name}"' for name in state.split())))
@@ -171,7 +173,102 @@ def test_three_stages(style):
     cuts = [(None, first), (first, second), (second, None)]
     stages = [textir.extract(decoder(style), *cut) for cut in cuts]
     assert_generates_like(decoder(style), *stages)
-    assert_generates_like(decoder(style), textir.merge(textir.merge(*stages[:2]), stages[2]))
+    joined = textir.merge(textir.merge(*stages[:2]), stages[2])
+    assert ends(joined) == ends(decoder(style))
+    assert_generates_like(decoder(style), joined)
+
+
+def test_no_stage_takes_a_cache_of_another_to_measure_it():
+    whole = decoder("optimum")
+    whole.nodes[1].inputs[0] = whole.inputs[-1]  # as PyTorch's default exporter does
+    assert (whole.nodes[1].op, whole.inputs[-1].name) == ("Shape", "past_key_values.3.value")
+    cuts = [(None, ["layers.0"]), (["layers.0"], ["layers.2"]), (["layers.2"], None)]
+    stages = [textir.extract(whole.copy(), *cut) for cut in cuts]
+    assert [sum("past" in name for name in names(stage.inputs)) for stage in stages] == [2, 4, 2]
+    assert_generates_like(whole, *stages)
+
+
+def remembering(kept):
+    """Four layers, each of which gives a state: `kept` of its input `x` or its result `y`."""
+    layers = "".join(
+        f"""["/l.{i}/Add"] s{i} = Add (x{i}, "state.{i}")  ["/l.{i}/Mul"] x{i + 1} = Mul (s{i}, w)
+        ["/l.{i}/Keep"] "next.{i}" = {kept.format(x=f"x{i}", y=f"x{i + 1}")}"""
+        for i in range(4)
+    )
+    states = [", ".join(f'float[2] "{end}.{i}"' for i in range(4)) for end in ("state", "next")]
+    graph = model(f"""g (float[2] x, {states[0]}) => (float[2] y, {states[1]})
+      <float[2] w = {{2, 3}}> {{ ["/in/Mul"] x0 = Mul (x, w) {layers} ["/out/Mul"] y = Mul (x4, w) }}""")
+    return textir.simplify(graph)
+
+
+STATES = {f"state.{i}": floats(i, 1) for i in range(4)}
+
+
+@pytest.mark.parametrize("kept", ["Neg ({x})", "Identity ({x})", "Identity ({y})"])
+def test_a_state_goes_by_its_number_whichever_layer_makes_it(kept):
+    graph = remembering(kept)
+    removed(graph, "l.1")
+    assert ends(graph) == (
+        ["x", "state.0", "state.2", "state.3"],
+        ["y", "next.0", "next.2", "next.3"],
+    )
+    feed = {"x": floats(1, 1)} | {name: STATES[name] for name in names(graph.inputs)[1:]}
+    y, _, state, _ = run(graph, feed)
+    assert y.tolist() == [60, 360]
+    assert abs(state).tolist() == ([4, 12] if "x" in kept else [12, 39])
+
+
+@pytest.mark.parametrize("kept", ["Neg ({x})", "Identity ({x})", "Identity ({y})"])
+def test_stages_hand_on_the_states_that_cross(kept):
+    cuts = [(None, ["l.0"]), (["l.0"], ["l.2"]), (["l.2"], None)]
+    joined, *later = (textir.extract(remembering(kept), *cut) for cut in cuts)
+    for stage in later:
+        textir.merge(joined, stage)
+    assert ends(joined) == ends(remembering(kept))
+    feed = {"x": floats(1, 1), **STATES}
+    assert np.array_equal(run(joined, feed), run(remembering(kept), feed))
+
+
+@pytest.mark.parametrize("first", ["Neg", "Identity"])
+def test_an_output_that_is_not_made_of_an_input_is_not_its_next_state(first):
+    text = """g (float[2] x, float[2] style) => (float[2] y, float[2] score)
+      <float[2] w = {2, 3}> { ["/a/Neg"] h = Neg (x)  ["/b/Mul"] score = Mul (h, w)
+      ["/b/Mul_1"] m = Mul (style, w)  ["/b/Add"] s = Add (m, h)  ["/c/Neg"] y = Neg (s) }"""
+    with pytest.raises(textir.Error, match="'score', which is an output"):
+        textir.remove(model(text.replace("h = Neg", f"h = {first}")), "b")
+
+
+def optimised(layers, weights="model.layers."):
+    """As onnxruntime's optimiser leaves a model: its norms have no paths, but their weights do."""
+    graph = decoder("genai", layers)
+    for number, node in enumerate(node for node in graph.nodes if "Normalization" in node.op):
+        node.name, scale = f"SkipLayerNorm_{number}", node.inputs[-1]
+        scale.name = scale.name.replace("/", ".").replace("model.layers.", weights)
+    return graph
+
+
+@pytest.mark.parametrize("weights", ["model.layers.", "w"])
+@pytest.mark.parametrize("number", [0, 1, 3])
+def test_fused_norms_go_with_their_layer(number, weights):
+    graph = optimised(range(4), weights)
+    removed(graph, f"layers.{number}")
+    assert_generates_like(optimised(sorted({0, 1, 2, 3} - {number})), graph)
+
+
+def test_a_node_with_weights_of_two_layers_stops_the_removal():
+    graph = optimised(range(3))
+    norm = next(node for node in graph.nodes if node.name == "SkipLayerNorm_4")
+    norm.inputs.append(textir.Constant("model.layers.1.mlp.bias", np.ones(16, "f")))
+    with pytest.raises(textir.Error, match="'SkipLayerNorm_4' has weights of it and of another"):
+        textir.remove(graph, "layers.1")
+
+
+def test_a_dequantiser_stays_with_the_layer_whose_scale_it_has():
+    graph = model("""g (int8[2] x) => (float[2] y) <float "embed.scale" = {0.5}> {
+      ["/embed/Abs"] q = Abs (x)  h = DequantizeLinear (q, "embed.scale")
+      ["/l.0/Add"] s = Add (h, h)  ["/l.1/Neg"] y = Neg (s) }""")
+    removed(graph, "l.0")
+    assert run(graph, x=np.array([2, -4], np.int8))[0].tolist() == [-1, -2]
 
 
 @every_style
@@ -220,6 +317,16 @@ def test_a_weight_of_both_stages_is_one_again():
     other = textir.weight(back.copy(), "w", np.eye(2, dtype="f"))
     assert stored(textir.merge(front.copy(), back)) == 4
     assert run(textir.merge(front, other), x=floats([1, 1]))[0].tolist() == [[4, 6]]
+
+
+def test_what_both_stages_compute_is_computed_once_unless_it_differs():
+    text = """g (float[2] x, float[2] m) => (float[2] y) <float k = {2}> { ["/mask/Mul"] s = Mul (m, k)
+      ["/l.0/Add"] h = Add (x, s)  ["/l.1/Add"] y = Add (h, s) }"""
+    front, back = textir.extract(model(text), outputs="l.0"), textir.extract(model(text), ["l.0"])
+    assert ops(back) == ["Mul", "Add"]
+    assert ops(textir.merge(front.copy(), back)) == ["Mul", "Add", "Add"]
+    textir.merge(front, textir.weight(back, "k", np.float32(10)))
+    assert run(front, x=floats(0, 0), m=floats(1, 2))[0].tolist() == [12, 24]
 
 
 def test_random_numbers_are_drawn_once():

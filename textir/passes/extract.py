@@ -9,6 +9,7 @@ from textir.analysis.dataflow import flow_of
 from textir.analysis.dependence import made_from, varying_values
 from textir.analysis.layers.caches import layer_caches
 from textir.analysis.layers.ends import Ends
+from textir.analysis.layers.fused import FusedNodes
 from textir.analysis.layers.layer import Layer
 from textir.analysis.selection import Index
 from textir.analysis.sizes.facts import Facts, facts_of_every_turn
@@ -86,6 +87,8 @@ def extract(
     stack = [*dict.fromkeys([*layers, *after, *until, *stack_of([*layers, *after, *until])])]
     with transaction():
         members = inlined_nodes(index, stack, layers, ignore) if stack else {}
+        fused = FusedNodes(members)
+        members = {layer: fused.nodes_of(layer) for layer in members}
         nodes = [node for layer in layers for node in members[layer]]
         nodes = nodes if layers or name is None else _named_nodes(index, name)
         whole = {node.graph for x in layers if x.body for node in members[x]}
@@ -195,11 +198,11 @@ def _keep_piece(
     results = graph.outputs if results is None else results
     # What a stage hands on as it came need not pass through the Ifs.
     inner = (t for t in starts or () if is_stage and t.producer and t.producer.graph is not graph)
-    handed = [tensor for tensor in inner if tensor in results]
+    handed = dict.fromkeys(filter(set(results).__contains__, inner))
     results = crossing.as_outputs(tensor for tensor in results if tensor not in handed)
     starts = starts and crossing.as_inputs([tensor for tensor in starts if tensor not in handed])
-    if starts is not None and (handed := crossing.as_inputs(handed)):
-        starts, results = starts + handed, results + handed
+    if starts is not None and (outer := crossing.as_inputs([*handed])):
+        starts, results = starts + outer, results + outer
     if is_derived and starts:
         # What an If hands to the rest of the piece is none of its ends.
         within = {*starts} & {*results} & {t for holder in lifting.kept for t in holder.outputs}

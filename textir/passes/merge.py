@@ -28,7 +28,7 @@ from textir.ir.value_type import ValueType
 from textir.ir.walk import all_graphs, all_nodes, defined, nested, nested_nodes
 from textir.operators.schemas import domain_of, find_schema
 from textir.passes.extract import Names, cut, name_list, top_level_value
-from textir.passes.merge_stages import common_ends, places_in_families, share_weights
+from textir.passes.merge_stages import common_ends, in_families, share_copies
 from textir.passes.opset import opset
 from textir.passes.prefix import prefix, rename_functions
 from textir.storage.writer import Writer
@@ -74,16 +74,13 @@ def merge(
                 prefix(model, text)
         if strict:
             _refuse_differences(front, back, joints)
-        fed, given = {}, {}
-        if common:
-            share_weights(front, back)
-            fed = places_in_families(front.inputs, back.inputs)
-            given = places_in_families(back.outputs, front.outputs)
-        _Merger(graph, second, before, joints, report).run(wanted[0], wanted[1], unprefixed)
+        fed, given = (front.inputs[:], back.inputs[:]), (back.outputs[:], front.outputs[:])
+        merger = _Merger(graph, second, before, joints, report)
+        merger.run(wanted[0], wanted[1], unprefixed, are_stages=bool(common))
         if common and inputs is None:
-            graph.inputs = sorted(graph.inputs, key=lambda t: fed.get(t.name, len(fed)))
+            graph.inputs = in_families(graph.inputs, *fed)
         if common and outputs is None:
-            graph.outputs = sorted(graph.outputs, key=lambda t: given.get(t.name, len(given)))
+            graph.outputs = in_families(graph.outputs, *given)
     return graph
 
 
@@ -126,7 +123,11 @@ class _Merger:
         self.front, self.back = (second, first) if before else (first, second)
 
     def run(
-        self, inputs: list[str] | None, outputs: list[str] | None, unprefixed: dict[str, Tensor]
+        self,
+        inputs: list[str] | None,
+        outputs: list[str] | None,
+        unprefixed: dict[str, Tensor],
+        are_stages: bool,
     ) -> None:
         first, front, back = self.first, self.front, self.back
         self._check_types()
@@ -143,6 +144,8 @@ class _Merger:
             for names in (inputs, outputs)
         ]
         self._connect()
+        if are_stages:
+            share_copies(front, back)
         self._settle_names([*front.inputs, *kept, *back.inputs, *back.outputs])
         self._absorb(kept)
         if inputs is not None or outputs is not None:

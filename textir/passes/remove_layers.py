@@ -13,6 +13,7 @@ from textir.analysis.keyed import grouped
 from textir.analysis.layers.alike import LayerNumbering
 from textir.analysis.layers.caches import handed_on, layer_caches
 from textir.analysis.layers.ends import Ends, measures, weights_of
+from textir.analysis.layers.fused import FusedNodes
 from textir.analysis.layers.layer import Layer
 from textir.analysis.sizes.facts import gather_facts
 from textir.analysis.sizes.given import in_common
@@ -35,7 +36,14 @@ def remove_layers(graph: Graph, layers: Mapping[Layer, list[Node]], report: Repo
     """Remove layers, given with their nodes outside all functions, within a transaction."""
     said: dict[Diagnostic, None] = {}  # each branch may have the same to say
     rank = {node: position for position, node in enumerate(inner_first(graph))}
-    members = {layer: [node for node in nodes if node in rank] for layer, nodes in layers.items()}
+    fused = FusedNodes({x: [node for node in nodes if node in rank] for x, nodes in layers.items()})
+    members = {layer: fused.nodes_of(layer) for layer in layers}
+    for layer in layers:
+        if shared := fused.shared(layer):
+            raise Error(
+                f"cannot remove {quoted(layer.name)}: {quoted(shared[0].label)} has weights of it "
+                "and of another layer; remove the layer before the model is optimised"
+            )
     ends = [*graph.inputs, *graph.outputs]
     removal = _Removal(graph, members, said.setdefault)
     # The last goes first, so that what one computes only for another can go too.
@@ -53,7 +61,8 @@ def remove_layers(graph: Graph, layers: Mapping[Layer, list[Node]], report: Repo
         if kept := sum(node not in removal.gone for node in members[layer]):
             report(note(f"kept {plural(kept, 'node')} of {quoted(layer.name)} that others need"))
     left = [*graph.inputs, *graph.outputs]
-    if gone := [tensor for tensor in ends if tensor in removal.cached - set(left)]:
+    dropped = removal.cache_ends.difference(left)
+    if gone := [tensor for tensor in ends if tensor in dropped]:
         report(note(f"also removed {listing(tensor.name for tensor in gone)}"))
         if patterns := " ".join(renumbering_patterns(gone, left)):
             report(note(f"that leaves a gap in the numbers; `renumber {patterns}` closes it"))
@@ -95,7 +104,8 @@ class _Removal:
         self._past = [tensor for cache in caches for tensor in cache.inputs]
         converted = (tensor for cache in caches for n in cache.adapters for tensor in n.outputs)
         #: The layers' caches, in every form that they have outside.
-        self.cached = {*self._past, *ways, *converted}
+        self._cached = {*self._past, *converted}
+        self.cache_ends = {*self._past, *ways}
         if ways and not ways.keys() >= {*graph.outputs}:
             self._drop_outputs(ways)
 
@@ -122,10 +132,10 @@ class _Removal:
         weighted = [tensor for tensor in beside if weights_of(ends.cone([tensor], stop=results))]
         chosen: dict[Tensor, Tensor] = {}
         for result, sources in reversed(results.items()):
-            sources = [tensor for tensor in sources if tensor not in self.cached]
+            sources = [tensor for tensor in sources if tensor not in self._cached]
             chosen |= self._choose(layer, inside, result, sources, weighted)
             self._gaps.setdefault(layer, []).append((chosen[result], result, sources))
-        stream = {*chosen, *chosen.values(), *self.cached}
+        stream = {*chosen, *chosen.values(), *self._cached}
         for tensor in weighted:
             if tensor not in chosen:
                 self._refuse_by_product(layer, nodes, tensor, ends.cone([tensor], results), stream)
@@ -168,12 +178,12 @@ class _Removal:
         self._remeasure(
             node
             for node, cone in cones
-            if weights_of(cone) or any(t in self.cached for each in cone for t in each.inputs)
+            if weights_of(cone) or any(t in self._cached for each in cone for t in each.inputs)
         )
 
     def _remeasure(self, nodes: Iterable[Node]) -> None:
         graph, plans = self._graph, []
-        fed = [tensor for tensor in graph.inputs if tensor not in self.cached]
+        fed = [tensor for tensor in graph.inputs if tensor not in self._cached]
         for node in nodes:
             # What only another branch reads may be a mere placeholder while this one runs.
             witnesses = [t for t in fed if any(n.graph in (graph, node.graph) for n in t.readers)]
@@ -264,7 +274,7 @@ class _Removal:
                 waiting += [t.producer for t in read if t.producer is not None and not t.readers]
 
     def finish(self) -> None:
-        measured = (t for t in self.cached if all(map(measures, t.readers)))
+        measured = (t for t in self._cached if all(map(measures, t.readers)))
         readers = {node for tensor in measured for node in tensor.readers}
         self._remeasure([node for node in inner_first(self._graph) if node in readers])
         for scope in reversed(nested(self._graph)):

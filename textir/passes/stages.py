@@ -101,30 +101,33 @@ class Stages:
             front = self._up_to(until or nodes)
             earlier = before.union(with_nested(ancestors(starts or ())[0]))
             made, later = front - earlier if until else inside, self._after(front).values
-            own = [*self._results(until or nodes), *(results or ())]
+            own = [t for t in self._results(until or nodes) if t not in self._cached]
+            own += results or ()
             passed = [tensor for tensor in later if tensor.producer in made]
             results = [*dict.fromkeys([*own, *passed, *self._outputs_of(made)])]
         elif results is None:
             given = set(self._outputs_of(before))
             results = [tensor for tensor in graph.outputs if tensor not in given]
-            later = graph.outputs
         if after and all(tensor.producer in before for tensor in results):
             raise Error("nothing lies between the layer that the piece starts after, and its end")
         if nodes and starts is None:
             taken = self._into([*results, *self._outputs_of(inside)], self._up_to(nodes) - inside)
+        # The rest of the model may read what this stage only measures, such as a later cache.
+        own_plans = self._into(results, before).plans if until and (after or not starts) else []
+        plans = [*(taken.plans if taken else ()), *own_plans]
+        remeasure(graph, {plan.node: plan for plan in plans}.values())
         if taken is None:
             return starts, results
-        remeasure(graph, taken.plans)
         # A merge uses up what it connects, so a stage hands on what it reads and is needed later.
         read = ancestors(results, stop=taken.values)[1].intersection(taken.values)
-        handed = [tensor for tensor in later if tensor in read and tensor not in results]
-        return [*(starts or ()), *taken.values], [*results, *handed]
+        wanted = dict.fromkeys([*later, *graph.outputs])
+        handed = [tensor for tensor in wanted if tensor in read]
+        return [*(starts or ()), *taken.values], [*dict.fromkeys([*results, *handed])]
 
     def _results(self, nodes: Iterable[Node]) -> list[Tensor]:
-        """Return what some layers give, but for their caches. The main result is first."""
+        """Return what some layers give. The main result is first."""
         ends = Ends(sorted(nodes, key=self._rank.__getitem__), self._varying, self._pinned)
-        found = [ends.main_result(), *ends.results()] if ends.results() else []
-        return [tensor for tensor in dict.fromkeys(found) if tensor not in self._cached]
+        return [ends.main_result(), *ends.results()] if ends.results() else []
 
     def _up_to(self, nodes: list[Node]) -> set[Node]:
         """Return some layers' nodes with all that they need, and with the caches of all that."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Collection, Container, Iterable, Mapping
 from typing import NamedTuple
 
 from textir.analysis.dataflow import closure, flow_of
@@ -16,6 +16,10 @@ from textir.ir.node import Node
 from textir.ir.tensor import Constant, Tensor
 from textir.ir.value_type import ValueType
 from textir.ir.walk import nested, with_nested
+from textir.operators.traits import CASTS, MOVING, QUANTIZATION, qualified_op
+
+_CONVERTING = CASTS | MOVING | QUANTIZATION
+_Families = Mapping[tuple[str, ...], list[Tensor]]
 
 
 class LayerCache(NamedTuple):
@@ -66,21 +70,24 @@ class _CacheFinder:
     def __init__(self, graph: Graph, types: Mapping[Tensor, ValueType]) -> None:
         self._graph, self._types = graph, types
         self._fed = [tensor for tensor in graph.inputs if not isinstance(tensor, Constant)]
-        self._data = made_from(flow_of(graph.nodes), self._fed)
+        self._flow = flow_of(graph.nodes)
+        self._data = made_from(self._flow, self._fed)
         self._varying = varying_values(graph.nodes)
         self._pinned = {tensor for scope in nested(graph) for tensor in scope.outputs}
         self._input_families = grouped(self._fed, stem)
         self._output_families = grouped(graph.outputs, stem)
         self._sources: dict[Node, Tensor | None] = {}
+        #: For each output, the inputs that have its number and its type.
+        self._pasts = _pasts_by_number(self._input_families, self._output_families)
         #: The values that each output is a mere copy or conversion of.
         ways = {output: closure([output], self._earlier) for output in graph.outputs}
         self._outputs_of = grouped(((t, o) for o in ways for t in ways[o]), lambda pair: pair[0])
 
     def _source(self, node: Node) -> Tensor | None:
-        """Return the one operand with data, of a node that has nothing else to add to it."""
+        """Return the one operand with data, of a node that only converts or moves it."""
         if node not in self._sources:
             data = [tensor for tensor in node.inputs if tensor in self._data]
-            is_plain = len(data) == 1 and not (node.bodies() or measures(node))
+            is_plain = len(data) == 1 and qualified_op(node) in _CONVERTING
             self._sources[node] = data[0] if is_plain and not weights_of([node]) else None
         return self._sources[node]
 
@@ -115,21 +122,43 @@ class _CacheFinder:
             if not any(self._goes_on(tensor, inside) for tensor in each.results()):
                 ways = {output: way for output, way in ways.items() if result not in way}
 
-        inputs = [t for t in own if not own.keys() >= {*self._input_families[stem(t)]}]
-        inputs = inputs or [t for t in own if any(_continues(output, t) for output in ways)]
-        inputs = self._beside_the_data(inputs, origins, results)
+        inputs = self._inputs(own, origins, ways, results)
 
         def is_state(output: Tensor) -> bool:
             if any(tensor in own and tensor not in inputs for tensor in ways[output]):
                 return False
             is_numbered = not ways.keys() >= {*self._output_families[stem(output)]}
             is_an_end = not any(self._goes_on(tensor, inside) for tensor in ways[output])
-            return (is_numbered and is_an_end) or any(_continues(output, t) for t in inputs)
+            return (is_numbered and is_an_end) or any(self._carries(output, t) for t in inputs)
 
-        outputs = {output: way for output, way in ways.items() if is_state(output)}
+        # A state may be just what went into its layer, so a number says more than its maker does.
+        foreign = {output for output, pasts in self._pasts.items() if pasts.isdisjoint(inputs)}
+        outputs = {o: way for o, way in ways.items() if o not in foreign and is_state(o)}
+        for output in (o for o, pasts in self._pasts.items() if pasts.issubset(inputs)):
+            outputs[output] = ways.get(output) or [*closure([output], handed_on)]
         passed = (t for way in (*outputs.values(), *map(own.__getitem__, inputs)) for t in way)
         adapters = {t.producer for t in passed if t.producer and self._source(t.producer)} - inside
         return LayerCache(results, inputs, outputs, adapters)
+
+    def _inputs(
+        self,
+        own: Collection[Tensor],
+        origins: Mapping[Tensor, list[Tensor]],
+        outputs: Iterable[Tensor],
+        results: list[Tensor],
+    ) -> list[Tensor]:
+        """Return the states among a layer's `own` inputs. What a first layer works on is none."""
+        numbered = [t for t in own if not {*own} >= {*self._input_families[stem(t)]}]
+        found = numbered or [t for t in own if any(self._carries(output, t) for output in outputs)]
+        others = {tensor: way[-1] for tensor, way in origins.items() if way[-1] not in found}
+        # Without numbers, nothing tells which of two inputs is the data.
+        data = (tensor for tensor, origin in others.items() if numbered or origin.producer)
+        if any(self._fits(tensor, results) for tensor in data):
+            return found
+        return [tensor for tensor in found if others and not self._fits(tensor, results)]
+
+    def _carries(self, output: Tensor, fed: Tensor) -> bool:
+        return _continues(output, fed) and fed in self._flow.upstream([output])
 
     def _is_own(self, tensor: Tensor, inside: Container[Node]) -> bool:
         is_fed = tensor in self._input_families.get(stem(tensor), ())
@@ -148,19 +177,22 @@ class _CacheFinder:
 
         return {output: way for output, way in ways.items() if not any(map(is_foreign, way))}
 
-    def _beside_the_data(
-        self, inputs: list[Tensor], origins: Mapping[Tensor, list[Tensor]], results: list[Tensor]
-    ) -> list[Tensor]:
-        """The input that a first layer works on is no state, however it is named."""
+    def _fits(self, tensor: Tensor, results: list[Tensor]) -> bool:
+        known = [self._types[result] for result in results if result in self._types]
+        return tensor not in self._types or all(t.admits(self._types[tensor]) for t in known)
 
-        def fits(tensor: Tensor) -> bool:
-            known = [self._types[t] for t in results if t in self._types]
-            return tensor not in self._types or all(t.admits(self._types[tensor]) for t in known)
 
-        others = [tensor for tensor, way in origins.items() if way[-1] not in inputs]
-        if any(map(fits, others)):
-            return inputs
-        return [tensor for tensor in inputs if others and not fits(tensor)]
+def _pasts_by_number(inputs: _Families, outputs: _Families) -> dict[Tensor, set[Tensor]]:
+    def numbers(tensor: Tensor) -> tuple[str, ...]:
+        return tuple(re.findall("[0-9]+", tensor.name))
+
+    counted = [{numbers(t): t for t in same if t.readers} for same in inputs.values() if same[1:]]
+    found: dict[Tensor, set[Tensor]] = {}
+    for same in (same for same in outputs.values() if same[1:]):
+        for pasts in (each for each in counted if each.keys() >= {*map(numbers, same)}):
+            for output in (t for t in same if _continues(t, pasts[numbers(t)])):
+                found.setdefault(output, set()).add(pasts[numbers(output)])
+    return found
 
 
 def _continues(output: Tensor, fed: Tensor) -> bool:
