@@ -169,3 +169,16 @@ def test_swapped_weights_are_no_rewiring(count):
     result = compare(old, new)
     assert all(a.name == b.name for a, b in result.nodes.items() if a.op == "MatMul")
     assert not [change for change in result.changes if change.rewired]
+
+
+@pytest.mark.parametrize("count", [3, 4])
+def test_counters_within_a_layer_do_not_mislead(count):
+    old = shortened(Masked, "legacy", range(count))
+
+    class Gated(Masked):
+        def block(self, x, index):
+            return super().block(self.node("Mul", x, self.linear("gate", x, 8, 8)), index)
+
+    result = compare(old, Gated("legacy", 3).graph())
+    masked = [(a, b) for a, b in result.nodes.items() if a.name.endswith(".1/Mul")]
+    assert [b.name for _, b in masked] == ["/net/layers.1/Mul_1"]

@@ -127,7 +127,7 @@ def test_a_text_with_a_map_needs_no_data_file_of_its_own(form):
 def configured(folder="in", encoding="utf-8", model=(), **fields):
     inputs = {"input_ids": "input_ids", "attention_mask": "attention_mask"}
     inputs |= {f"past_{x}_names": f"past_key_values.%d.{x}" for x in ("key", "value")}
-    sizes = {"head_size": 16, "num_attention_heads": 1, "num_key_value_heads": 1}
+    sizes = {"hidden_size": 16, "head_size": 16, "num_attention_heads": 1, "num_key_value_heads": 1}
     section = {"filename": "m.onnx", "inputs": inputs, "num_hidden_layers": 4, **sizes, **fields}
     config = {"model": {"decoder": section, "vocab_size": 40, "eos_token_id": [2], **dict(model)}}
     Path(folder, "genai_config.json").write_text(json.dumps(config), encoding)
@@ -170,6 +170,7 @@ def test_a_config_whose_names_no_longer_fit(commands, expected):
 @pytest.mark.parametrize(
     ("fields", "expected"),
     [
+        ({"hidden_size": 8}, '"hidden_size" is 8, but the model has 16'),
         ({"head_size": 8}, '"head_size" is 8, but the model has 16'),
         ({"num_attention_heads": 2}, '"num_attention_heads" is 2, but the model has 1'),
         ({"num_key_value_heads": 2}, '"num_key_value_heads" is 2, but the model has 1'),

@@ -189,6 +189,11 @@ class _ConfigCheck:
         yield from _differing(section, "num_key_value_heads", self._dims(_CACHE, 1, 4))
         yield from _differing(section, "head_size", self._dims(_CACHE, 3, 4))
         widths = self._dims(["inputs_embeds", "hidden_states"], -1)
+        norms = (node for node in nodes if traits.qualified_op(node) in traits.NORMALIZATIONS)
+        scales = filter(None, (stored_value(t) for node in norms for t in node.inputs))
+        normed = [data.count for data in scales if len(data.dims) == 1]
+        if not widths and section.get("hidden_size") not in normed:  # some norms are of one head
+            widths = set(normed)
         yield from _differing(section, "hidden_size", widths)
         vocabulary = self._dims(["logits"], -1)
         yield from _differing(self._model, "vocab_size", vocabulary)

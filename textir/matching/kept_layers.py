@@ -6,6 +6,7 @@ Structure alone would take the last layer that is left for the last one that the
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Hashable, Iterator
 from itertools import accumulate
 from typing import NamedTuple
@@ -82,14 +83,18 @@ def named_alike(
     is_steady = all(a.name == b.name for a, b in kept)
     if not kept or not len(moves) == len(dict(moves)) == len({b for _, b in moves}):
         return
-    now = {"": "", **dict(moves)}
+    before, after = (Counter(_layer(node.name) for node in side.nodes) for side in (old, new))
+    if len(before) == len(after) > 1:  # no layer came or went
+        return
+    # Within a layer that has gained or lost nodes, the exporter's counters may have shifted.
+    now = {a: b for a, b in moves if before[a] == after[b]} | {"": ""}
     theirs = grouped(new.nodes, lambda node: (node.name, new.own[node]))
     for name, (node, *twins) in grouped(old.nodes, lambda node: node.name).items():
-        if not is_steady:  # then only a path says anything
-            layer = _layer(name)
-            name = now[layer] + name[len(layer) :] if "/" in name and layer in now else ""
-        if name and not twins and len(others := theirs.get((name, old.own[node]), [])) == 1:
-            yield node, others[0]
+        # A name that is no path may be a counter of all nodes.
+        if name and not twins and (layer := _layer(name)) in now and (is_steady or "/" in name):
+            others = theirs.get((now[layer] + name[len(layer) :], old.own[node]), [])
+            if len(others) == 1:
+                yield node, others[0]
 
 
 def _layer(name: str) -> str:

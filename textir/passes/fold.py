@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from fnmatch import fnmatchcase
 
 from textir.analysis.calls import Calls
 from textir.analysis.layers.layer import Layer
@@ -13,6 +12,7 @@ from textir.errors import Error, quoted, suggestion
 from textir.ir.graph import Graph
 from textir.ir.node import Node
 from textir.ir.walk import all_nodes
+from textir.numbered import glob_matcher
 from textir.passes.reaching import unshared_nodes
 from textir.rewriting.folding import DEFAULT_GROWTH, FoldOptions, fold_graph
 
@@ -54,12 +54,13 @@ def excluder(
     An If that holds one may still give way to the branch that it always takes.
     """
     patterns = [globs] if isinstance(globs, str) else list(globs)
+    compiled = {pattern: glob_matcher(pattern).match for pattern in patterns}
 
     def names(node: Node) -> list[str]:
         return [node.name, node.op, *(tensor.name for tensor in node.outputs)]
 
     def matches(node: Node, pattern: str) -> bool:
-        return any(name == pattern or fnmatchcase(name, pattern) for name in names(node) if name)
+        return any(name == pattern or compiled[pattern](name) for name in names(node) if name)
 
     if not patterns:
         return None

@@ -27,7 +27,7 @@ _ALIGNED_FROM = 1 << 20
 _HEADERS = {".safetensors": slice(0, 8), ".npy": slice(8, 10)}
 
 
-class Span(NamedTuple):
+class TensorSpan(NamedTuple):
     """A tensor's place in its data file."""
 
     start: int
@@ -40,12 +40,12 @@ class UsedFile:
     """A data file, without its mark, and the tensors that a model keeps in it."""
 
     def __init__(self, location: str, file: SourceFile | AssembledFile) -> None:
-        self.location, self.spans = location, list[Span]()
+        self.location, self.spans = location, list[TensorSpan]()
         self.content: Blob = file if isinstance(file, AssembledFile) else MarkedFile(file).data
 
-    def _runs(self) -> list[tuple[int, int, list[Span]]]:
+    def _runs(self) -> list[tuple[int, int, list[TensorSpan]]]:
         """Return the stretches in use. Tensors that share bytes lie in one."""
-        runs: list[tuple[int, int, list[Span]]] = []
+        runs: list[tuple[int, int, list[TensorSpan]]] = []
         for span in sorted(self.spans, key=lambda span: span.start):
             overlaps = runs and span.start < runs[-1][1]
             start, end, members = runs.pop() if overlaps else (span.start, 0, [])
@@ -100,7 +100,7 @@ def used_files(
             continue
         if file not in files:
             files[file] = UsedFile(location, file)
-        files[file].spans.append(Span(start, start + blob.size, constant, blob))
+        files[file].spans.append(TensorSpan(start, start + blob.size, constant, blob))
     return files
 
 
