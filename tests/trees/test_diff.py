@@ -13,10 +13,11 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
-from tests.support import ROOT, cli, shell
+from tests.support import ROOT, cli, run, shell
 from tests.trees.forests import (
     FORMS,
     around,
+    arrays,
     attributes,
     converted,
     diff,
@@ -34,7 +35,7 @@ OTHER = split(2, -1, 4, 5)
 
 
 def details(old, new):
-    return [change.detail for change in diff(old, new).changes]
+    return [change.detail for change in diff(old, new).changes if change.category == "weights"]
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -57,9 +58,77 @@ def details(old, new):
 )  # fmt: skip
 def test_one_edit_is_one_line(form, tree, words):
     found = diff(forest([OTHER, split(0, 16.8, DEEP, 3)], form), forest([tree, OTHER], form))
-    (edit,) = (change.detail for change in found.changes if change.detail.startswith("tree"))
+    (edit,) = (change.detail for change in found.changes if ", " in change.detail[:8])
     assert re.fullmatch(rf"tree 1, \w+ \d \(now tree 0, \w+ \d\): {re.escape(words)}", edit)
-    assert found.categories == {"weights"}
+    is_number = re.fullmatch(r"(feature 0 ≤ 16.8|leaf 3) → \S+", words)
+    assert found.categories == ({"weights"} if is_number else {"weights", "computation"})
+
+
+def mirrored(tree):
+    if not isinstance(tree, tuple):
+        return tree
+    feature, value, yes, no, mode, missing = tree
+    opposite = {"LEQ": "GT", "LT": "GTE", "EQ": "NEQ"}[mode]
+    return split(feature, value, mirrored(no), mirrored(yes), opposite, 1 - missing)
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_mirror_image_is_the_same_tree(form):
+    def tree(leaf):
+        return split(0, 1, split(1, 2, 7, split(2, 0, leaf, 5, "EQ"), "LT", 1), OTHER)
+
+    old, new = forest([tree(3)], form), forest([mirrored(tree(3))], form)
+    rows = np.random.default_rng(0).choice([-1, 0, 1, 2, 3, np.nan], (500, 4)).astype("f")
+    np.testing.assert_array_equal(scores(old, rows), scores(new, rows))
+    assert diff(old, new).categories == diff(new, old).categories == {"cosmetic"}
+    edited = forest([mirrored(tree(4))], form)
+    (line,) = details(old, edited)
+    assert line.endswith("leaf 3 → 4")
+    assert "the outputs differ" in str(diff(old, edited, run=True))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        (split(0, 1, 2, 3), split(0, 1, 3, 2, "GT"), "for a missing value: false → true"),
+        (split(0, 1, 2, 3), split(0, 1, 2, 3, "GT", 1), "≤ 1 → feature 0 > 1 or missing"),
+        (split(0, np.nan, 2, 3), split(0, np.nan, 3, 2, "GT", 1), "have changed places"),
+    ],
+)
+def test_what_only_looks_like_a_mirror_image(old, new, words):
+    models, rows = (forest([old]), forest([new])), np.float32([[0] * 4, [np.nan] * 4])
+    assert (scores(models[0], rows) != scores(models[1], rows)).any()
+    (line,) = details(*models)
+    assert line.endswith(words)
+
+
+def test_a_shared_split_is_turned_for_one_partner_only():
+    old = forest([split(0, 0, split(1, 3, 1, 2), split(1, 0, 5, 6, "GT", 1))], "v5")
+    shared = forest([split(0, 0, split(1, 0, 7, 8), 0)], "v5", nodes_falseleafs=[0, 1], nodes_falsenodeids=[1, 2])  # fmt: skip
+    assert details(old, shared)[1] == "tree 0, node 1: feature 1 ≤ 3 → 0"
+
+
+def test_a_set_of_one_is_an_equality():
+    old = forest([split(0, (3,), 1, 2, "MEMBER")], "v5")
+    assert diff(old, forest([split(0, 3, 1, 2, "EQ")], "v5")).categories == {"cosmetic"}
+    (line,) = details(old, forest([split(0, 3, 1, 5, "EQ")], "v5"))
+    assert line.endswith("leaf 2 → 5")
+
+
+@pytest.mark.parametrize(("target", "weight"), [(0, -1.0), (1, 1.0)])
+def test_an_unused_leaf_can_change_how_two_classes_are_read(target, weight):
+    def model(target, weight):
+        own = arrays([split(0, 1, 0.25, split(1, 1, 0.75, weight))], "class")
+        own["nodes_falsenodeids"][0], own["class_ids"][-1] = 3, target
+        return forest([0], "classifier", **own)
+
+    old, new, rows = model(0, 1.0), model(target, weight), np.zeros((1, 4), "f")
+    assert (run(old, x=rows)[0] != run(new, x=rows)[0]).any() or (
+        scores(old, rows) != scores(new, rows)
+    ).any()
+    assert diff(old, new).categories == {"weights"}
+    assert "reads the leaves as one score, cut at 0.5 → " in str(diff(old, new))
+    assert diff(old, model(0, 2.0)).categories == {"cosmetic"}
 
 
 def test_sets_and_doubles():
@@ -76,6 +145,8 @@ def test_sets_and_doubles():
     ("form", "changed", "category", "words"),
     [
         ("lists", {"base_values": [0.5]}, "weights", "base values: [] → [0.5]"),
+        ("lists", {"base_values": [0.0]}, "cosmetic", "the same trees"),
+        ("classifier", {"base_values": [0.0, 0.0]}, "weights", "base values: [] → [0, 0]"),
         ("lists", {"target_ids": [0, 1]}, "weights", "leaf (target 0: 5) → (target 1: 5)"),
         ("lists", {"aggregate_function": "MAX"}, "computation", "aggregate_function"),
         ("v5", {"post_transform": 2}, "computation", "post_transform"),
@@ -120,6 +191,10 @@ def test_one_more_tree(grown):
     assert lines[0].startswith("20 → 21 trees, ")
     assert re.fullmatch(r"trees 0-19: \d+ leaves × 20/21, to within rounding", lines[1])
     assert [line.split()[0] for line in lines[2:]] == ["tree"]
+    shown = cli("diff", *saved(old=old, new=new), "--fail-on", "computation", status=1).out
+    assert "computation: graph unchanged; trees of another structure" in shown
+    page = cli("diff", "old.onnx", "new.onnx", "--format", "html", status=1).out
+    assert "in the flat text" not in page
 
 
 def test_a_factor_hides_no_leaf_that_lacks_it(grown):
@@ -184,19 +259,20 @@ def test_weights_that_a_call_hands_to_its_function():
 
 
 @pytest.mark.parametrize(
-    "make",
+    ("make", "is_reshaped"),
     [
-        lambda n: [StandardScaler(with_mean=bool(n)), RandomForestClassifier(3, random_state=0)],
-        lambda n: [StandardScaler(), LogisticRegression(C=1 + n)],
-        lambda n: [StandardScaler(), SVC(C=1 + n, gamma=0.1)],
-        lambda n: [sklearn_trees.IsolationForest(n_estimators=5, random_state=n)],
+        (lambda n: [StandardScaler(with_mean=bool(n)), RandomForestClassifier(3, random_state=0)], False),
+        (lambda n: [StandardScaler(), LogisticRegression(C=1 + n)], False),
+        (lambda n: [StandardScaler(), SVC(C=1 + n, gamma=0.1)], True),
+        (lambda n: [sklearn_trees.IsolationForest(n_estimators=5, random_state=n)], True),
     ],
     ids=["scaler", "linear", "svm", "isolation"],
 )  # fmt: skip
 @pytest.mark.filterwarnings("ignore::FutureWarning")
-def test_retraining_changes_only_weights(make):
+def test_retraining_changes_weights_and_leaves_the_graph(make, is_reshaped):
     found = diff(*(converted(*make(n))[1] for n in (0, 1)))
-    assert found.categories == {"weights"}
+    assert found.categories == {"weights", *["computation"] * is_reshaped}
+    assert "graph unchanged" in str(found)
     assert len(str(found).splitlines()) <= 25
 
 

@@ -152,6 +152,8 @@ def test_completion():
         ("lists", {"nodes_modes": [1] * 8}, "nodes_modes is no list of strings"),
         ("lists", {"nodes_featureids": [-1] * 8}, "nodes_featureids has a negative value"),
         ("lists", {"nodes_featureids": 3}, "nodes_featureids is no list of integers"),
+        ("lists", {"nodes_missing_value_tracks_true": [2] * 8}, "has 2, which is neither 0 nor 1"),
+        ("v5", {"nodes_trueleafs": [2, 1, 1]}, "has 2, which is neither 0 nor 1"),
         ("tensors", {"nodes_values": [1.0] * 8}, "both nodes_values and nodes_values_as_tensor"),
         ("v5", {"tree_roots": [7]}, "tree_roots names node 7, which is not there"),
         ("v5", {"nodes_falsenodeids": [-1, 0, 0]}, "names leaf -1, which is not there"),
@@ -164,9 +166,10 @@ def test_broken_arrays_are_named_and_compared_as_arrays(form, changed, message):
     shown = " ".join(said(broken, "info; layers; show forest; show tree 0", status=None).split())
     assert shown.count(message) == 3
     found = diff(forest(TREES, form), broken)
-    assert found.categories == {"weights"}
-    assert message in found.changes[0].detail
-    assert found.changes[1].detail.startswith(*changed)
+    assert found.categories == {"weights", "computation"}
+    fault, array = (change.detail for change in found.changes if change.category == "weights")
+    assert message in fault
+    assert array.startswith(*changed)
 
 
 def test_a_deep_chain():

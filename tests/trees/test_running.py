@@ -101,6 +101,49 @@ def test_a_leaf_that_is_reached_but_hidden_gives_no_verdict():
     assert "the choice of a label hid that" in repr(verify(*models))
 
 
+def test_a_change_that_never_shows_gives_no_verdict():
+    """These two make up for each other, and a runtime may misread a tree."""
+    verdict = verify(forest(deep(1) + deep(5)), forest(deep(2) + deep(4)))
+    assert verdict.outcome == "no verdict"
+    assert "was reached, but the scores did not move" in repr(verdict)
+    assert verify(*(forest(deep(leaf)[::-1], "v5") for leaf in (1, 2))).outcome != "agree"
+
+
+@pytest.mark.parametrize("aggregate", ["SUM", "AVERAGE"])
+def test_a_change_that_shows_may_be_within_the_tolerance(aggregate):
+    models = (forest(deep(leaf) + [1] * 5, aggregate_function=aggregate) for leaf in (1, 1.01))
+    assert verify(*models, atol=0.1).outcome == "agree"
+
+
+@pytest.mark.parametrize(
+    ("aggregate", "outcome"), [("SUM", "agree"), ("MIN", "no verdict"), ("AVERAGE", "no verdict")]
+)
+def test_a_new_tree_of_zeros_counts_unless_trees_are_summed(aggregate, outcome):
+    trees = [deep(-1)[0], 0]
+    models = (forest(own, aggregate_function=aggregate) for own in (trees, [*trees, 0]))
+    assert verify(*models, atol=0.5).outcome == outcome
+
+
+def test_rows_reach_leaves_that_share_a_factor():
+    def model(factor):
+        tree = 0
+        for step in range(9):
+            tree = split(0, step, tree, factor * (step + 1))
+        return forest(deep(tree) + [split(2, 0, 5, 6)] * 300)
+
+    assert "rows reached 9 of 9 changes" in repr(verdict := verify(model(1), model(2)))
+    assert verdict.outcome == "differ"
+
+
+@pytest.mark.parametrize(("leaf", "outcome"), [(2, "differ"), (1, "no verdict")])
+def test_forests_that_read_other_values(leaf, outcome):
+    """The features are the same on the rows that are tried, but not above 1,000,000."""
+    limit = helper.make_node("Constant", [], ["limit"], value_float=1e6)
+    nodes = [limit, helper.make_node("Min", ["x", "limit"], ["z"])]
+    new = around([*nodes, ensemble(deep(leaf), "v5", x="z")], "v5")
+    assert verify(forest(deep(1)), new).outcome == outcome
+
+
 def test_given_rows_count():
     old, new = (forest([split(0, 5, 1, leaf)]) for leaf in (2, above(2)))
     assert verify(old, new, inputs={"x": np.arange(16).reshape(4, 4)})

@@ -131,7 +131,7 @@ class Evidence:
         """Return the inner values that one model must give."""
         asked = [t for own, _, case in self._unmet if own == side for t in case.tensors]
         asked = [t for t in asked if self._models[side](t) or small_constant(t) is None]
-        asked += [] if side else self.forests.inputs
+        asked += self.forests.probes(side)
         return list(dict.fromkeys([*(pair[side] for pair in self.watched), *asked]))
 
     def needed(self, side: int) -> set[Tensor]:
@@ -139,14 +139,14 @@ class Evidence:
         done = {p for p in self._likeness if self._level(p) == Level.FIXED}
         needed = {pair[side] for pair in self.watched if pair not in done}
         needed.update(t for own, _, case in self._unmet if own == side for t in case.tensors)
-        return needed.union(() if side else self.forests.inputs)
+        return needed.union(self.forests.probes(side))
 
     def take(self, values: tuple[Values, Values], slack: float, is_edge: bool) -> bool:
         """Take in a trial, and say whether all divergences were equal in it, but for rounding.
 
         Where inputs are at an edge, values may be nothing but rounding, so none counts as apart.
         """
-        self.forests.take(values[0])
+        self.forests.take(values)
         now: dict[Pair, Likeness] = {}
         for pair in self.watched:
             if pair[0] in values[0] and pair[1] in values[1]:

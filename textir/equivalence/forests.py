@@ -40,11 +40,26 @@ class _Watched:
     node: Node
     forest: Forest
     diff: ForestDiff | None = None
+    #: The new model's, if there is a `diff`.
+    partner: Node | None = None
     goals: list[TreeGoal] = field(default_factory=list)
     #: How many changes it has, of which the `goals` are the first.
     count: int = 0
     width: int = 0
     obstacle: str = ""
+
+    @property
+    def waiting(self) -> list[TreeGoal]:
+        """The goals that more rows may tell more about."""
+        return [
+            goal
+            for goal in self.goals
+            if goal.regions and not (goal.is_shown or (goal.is_reached and goal.is_rounding))
+        ]
+
+
+def _averages(node: Node) -> bool:
+    return node.attrs.get("aggregate_function") in ("AVERAGE", 0)
 
 
 def _concealer(node: Node) -> str:
@@ -81,16 +96,22 @@ class ForestEvidence:
         )
 
     def _find(self, divergences: Divergences) -> Iterator[_Watched]:
+        seen: set[tuple[Node, Node]] = set()
         for each in divergences.found.values():
             old, new = (list(filter(is_ensemble, nodes)) for nodes in (each.old, each.new))
             for ours, theirs in zip(old, new, strict=True) if len(old) == len(new) else ():
-                if ours in self.compared or not (ours.inputs and theirs.inputs):
+                if (ours, theirs) in seen or not (ours.inputs and theirs.inputs):
                     continue
-                if divergences.are_fed_alike(ours, theirs) and (diff := self._diff(ours, theirs)):
-                    self.compared |= {ours, theirs}
-                    yield _Watched(ours, diff.old, diff, count=GoalSearch(diff, np.float64).count)
+                seen.add((ours, theirs))
+                if diff := self._diff(ours, theirs):
+                    # Rows may show that they differ, but no more unless both read the same.
+                    if divergences.are_fed_alike(ours, theirs):
+                        self.compared |= {ours, theirs}
+                    count = GoalSearch(diff, np.float64).count
+                    yield _Watched(ours, diff.old, diff, theirs, count=count)
+        paired = {ours for ours, _ in seen}
         for node in dict.fromkeys(ours.producer for ours, _ in divergences.parts):
-            if node and is_ensemble(node) and node.inputs and node not in self.compared:
+            if node and is_ensemble(node) and node.inputs and node not in paired:
                 if isinstance(forest := forest_or_fault(node), Forest):
                     yield _Watched(node, forest)
 
@@ -149,28 +170,26 @@ class ForestEvidence:
                 rows[column][aimed:][is_missing[aimed:]] = np.nan
         return rows
 
-    @property
-    def inputs(self) -> list[Tensor]:
-        """The old model's values that tell what is reached."""
-        waiting = (w for w in self._watched if not all(goal.is_reached for goal in w.goals))
-        return [watched.node.inputs[0] for watched in waiting]
-
-    def take(self, values: Values) -> None:
+    def probes(self, side: int) -> Iterator[Tensor]:
+        """Yield one model's values that tell what is reached, and whether that shows."""
         for watched in self._watched:
-            waiting = [goal for goal in watched.goals if goal.regions and not goal.is_reached]
-            if not waiting or watched.node.inputs[0] not in values:
+            if watched.partner and watched.waiting:
+                node = (watched.node, watched.partner)[side]
+                yield from node.inputs[: 1 - side]
+                if not _concealer(watched.node):
+                    yield from (scores for scores in node.outputs[-1:] if scores.name)
+
+    def take(self, values: tuple[Values, Values]) -> None:
+        for watched in self._watched:
+            rows = _as_rows(watched, values[0].get(watched.node.inputs[0]))
+            if rows is None:
                 continue
-            value = values[watched.node.inputs[0]]
-            # A subgraph's values come flat.
-            width = (
-                value.shape[-1]
-                if value.ndim > 1
-                else watched.width or _declared_width(watched.node)
-            )
-            if width and value.size and not value.size % width:
-                rows = value.reshape(-1, width).astype(np.float64)
-                for goal in waiting:
-                    goal.is_reached = any(rows_within(each, rows).any() for each in goal.regions)
+            moves = _moves(watched, values, len(rows))
+            for goal in watched.waiting:
+                for region, gap in zip(goal.regions, goal.gaps, strict=True):
+                    within = rows_within(region, rows)
+                    goal.is_reached |= bool(within.any())
+                    goal.is_shown |= bool((2 * moves[within] >= gap).any())
 
     def reach(self) -> dict[str, int]:
         """Count the changed splits and leaves, and those of them that rows were aimed at or met."""
@@ -203,14 +222,41 @@ class ForestEvidence:
 
     def _hidden(self) -> Iterator[str]:
         for watched in self._watched:
-            label = clip(watched.node.label, 40)
-            if concealer := _concealer(watched.node):
-                for goal in watched.goals:
-                    if goal.is_reached and not goal.is_rounding:
-                        yield f"{label}: {goal.place} was reached, but {concealer} hid that"
-                diff = watched.diff
-                if diff and (diff.scaled or diff.old.base != diff.new.base):
-                    yield f"{label}: all its scores moved, but {concealer} hid that"
+            label, concealer = clip(watched.node.label, 40), _concealer(watched.node)
+            why = f"{concealer} hid that" if concealer else "the scores did not move as they should"
+            for goal in watched.waiting:
+                if goal.is_reached:
+                    yield f"{label}: {goal.place} was reached, but {why}"
+            if diff := watched.diff:
+                if concealer and (diff.rescored or not diff.has_same_base):
+                    yield f"{label}: all its scores moved, but {why}"
+                # Unless they are summed, even leaves of 0 count.
+                if (concealer or _averages(watched.node)) and (diff.added or diff.removed):
+                    yield f"{label}: trees came or went, and no row showed that"
+
+
+def _as_rows(watched: _Watched, features: Array | None) -> Array | None:
+    """A subgraph's values come flat."""
+    if features is None or not features.size:
+        return None
+    flat = watched.width or _declared_width(watched.node)
+    width = features.shape[-1] if features.ndim > 1 else flat
+    if not width or features.size % width:
+        return None
+    return features.reshape(-1, width).astype(np.float64)
+
+
+def _moves(watched: _Watched, values: tuple[Values, Values], count: int) -> Array:
+    """Return how far each row's sums of leaves differ. A NaN means that this is not known."""
+    nodes = watched.node, watched.partner or watched.node
+    old, new = (own.get(node.outputs[-1]) for own, node in zip(values, nodes, strict=True))
+    if old is None or new is None or _concealer(watched.node):
+        return np.full(count, np.nan)
+    if not 0 < old.size == new.size or old.size % count:
+        return np.full(count, np.nan)
+    with np.errstate(all="ignore"):
+        moves = abs(old.reshape(count, -1).astype(np.float64) - new.reshape(count, -1)).max(1)
+    return np.asarray(moves * (len(watched.forest.trees) if _averages(watched.node) else 1))
 
 
 def _lack(region: Region, features: Array, kind: Any) -> str:

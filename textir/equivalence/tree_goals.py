@@ -30,9 +30,13 @@ class TreeGoal:
 
     place: str
     regions: list[Region] = field(default_factory=list)
+    #: For each region, the most by which the two leaves differ.
+    gaps: list[float] = field(default_factory=list)
     is_rounding: bool = False
     obstacle: str = "no row passes the splits above it"
     is_reached: bool = False
+    #: Whether the scores of a row that reached it moved as far as they should.
+    is_shown: bool = False
 
 
 class _Ending(NamedTuple):
@@ -56,14 +60,15 @@ class GoalSearch:
     def count(self) -> int:
         """Of the changes: edits, and the leaves of trees that came or went."""
         leaves = (f.contents[at] for f, tree, _ in self._lone for at in tree.nodes if f.yes[at] < 0)
-        return len(self._diff.edits) + sum(map(_counts, leaves))
+        return len(self._diff.edits + self._diff.scaled) + sum(map(_counts, leaves))
 
     def goals(self, most: int) -> list[TreeGoal]:
         """Take turns among the kinds of edit and the lone trees, so that none is left out."""
         edits = grouped(self._diff.edits, lambda edit: edit.kind).values()
         sources: list[Iterator[TreeGoal]] = [map(self._of_edit, own) for own in edits]
         sources += [self._of_leaves(*lone) for lone in self._lone[:: len(self._lone) // most + 1]]
-        return list(islice(filter(None, chain.from_iterable(zip_longest(*sources))), most))
+        in_turns = filter(None, chain.from_iterable(zip_longest(*sources)))
+        return list(islice(chain(in_turns, map(self._of_edit, self._diff.scaled)), most))
 
     def _narrowed(self, region: Region | None, split: object, holds: bool) -> Region | None:
         assert isinstance(split, Split)
@@ -102,6 +107,7 @@ class GoalSearch:
         best = (max(self._endings(*start), key=lambda e: e.gap, default=None) for start in starts)
         endings = [ending for ending in best if ending]
         goal.regions = [ending.region for ending in endings]
+        goal.gaps = [ending.gap for ending in endings]
         goal.is_rounding = all(ending.gap <= _ROUNDING * ending.size for ending in endings)
         return goal
 
@@ -141,7 +147,8 @@ class GoalSearch:
                 waiting.append((forest.yes[at], self._narrowed(region, content, True)))
             elif _counts(content):
                 goal = TreeGoal(f"{lead}tree {tree.number}, {node_name(forest, at)}")
-                goal.regions = [] if region is None else [region]
+                if region is not None:
+                    goal.regions, goal.gaps = [region], [max(abs(w) for _, w in content)]
                 goal.obstacle = "the search gave up" if self._steps < 0 else goal.obstacle
                 yield goal
 

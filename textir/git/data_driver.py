@@ -19,8 +19,8 @@ from textir.git.trees import Commit, TreeFolder, is_model
 from textir.ir.blob import Blob
 from textir.ir.graph import Graph
 from textir.ir.walk import all_constants
-from textir.merging.joining import clash
 from textir.merging.merge import Merge, computes_alike, merge
+from textir.merging.picking import clash
 from textir.storage.external import ExternalBlob, open_ended
 from textir.storage.marks import MarkedFile
 from textir.storage.source_file import FileBlob, SourceFile

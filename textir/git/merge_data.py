@@ -19,7 +19,7 @@ from textir.git.trees import Commit, TreeFolder
 from textir.ir.data import TensorData
 from textir.ir.graph import Graph
 from textir.ir.walk import all_constants
-from textir.merging.joining import clash, pick
+from textir.merging.picking import clash, pick
 from textir.storage.external import DataFolder
 from textir.storage.git_command import git
 from textir.storage.marks import MarkedFile

@@ -14,7 +14,8 @@ from typing import Any
 
 from textir.analysis.keyed import grouped
 from textir.layered.source_map import Entry
-from textir.merging.joining import merged_order, pick
+from textir.merging.joining import merged_order
+from textir.merging.picking import pick
 from textir.source.places import NodePlace
 
 #: Records are found again by the first of these that they have.

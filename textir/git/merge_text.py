@@ -20,8 +20,8 @@ from textir.ir.graph import Graph
 from textir.ir.walk import all_constants
 from textir.layered.comments import comments_in
 from textir.layered.text import Layered, Stored, is_layered
-from textir.merging.joining import pick
 from textir.merging.merge import Merge, computes_alike, merge
+from textir.merging.picking import pick
 from textir.source.reading import stored_source
 from textir.source.text import Source
 from textir.storage.weights import MissingWeight

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import median_low
 from typing import Literal, NamedTuple
 
@@ -39,10 +39,14 @@ class TreeEdit(NamedTuple):
 
 
 class ForestDiff:
-    """The leaves that only took on a common `factor` are `scaled`, and not among the `edits`."""
+    """The leaves that only took on a common `factor` are `scaled`, and not among the `edits`.
+
+    A split of the `new` forest that is written as its partner's mirror image is turned round.
+    """
 
     def __init__(self, old: Forest, new: Forest) -> None:
-        self.old, self.new = old, new
+        new = replace(new, contents=[*new.contents], yes=[*new.yes], no=[*new.no])
+        self.old, self.new, self._turned = old, new, set[int]()
         with bulk_allocation():
             table: dict[Hashable, int] = {}
             sides = NumberedForest(old, table), NumberedForest(new, table)
@@ -59,11 +63,30 @@ class ForestDiff:
 
     @property
     def has_same_trees(self) -> bool:
-        return not (self.changed or self.removed or self.added)
+        is_read_alike = self.rescored is None
+        return is_read_alike and not (self.changed or self.removed or self.added)
+
+    @property
+    def rescored(self) -> tuple[str, str] | None:
+        """How the scores of two classes were read and are, if that has changed."""
+        both = self.old.scoring, self.new.scoring
+        return both if all(both) and both[0] != both[1] else None
+
+    @property
+    def has_same_base(self) -> bool:
+        """Only for a classifier do zeros mean more than no base values."""
+        old, new = self.old, self.new
+        return old.base == new.base or not (old.labels or new.labels or any(old.base + new.base))
+
+    @property
+    def is_restructured(self) -> bool:
+        """Whether more has changed than thresholds, leaves and base values."""
+        kinds = {edit.kind for edit in self.edits} - {"threshold", "leaf"}
+        return bool(kinds or self.added or self.removed)
 
     @property
     def differs(self) -> bool:
-        return not self.has_same_trees or self.old.base != self.new.base
+        return not (self.has_same_trees and self.has_same_base)
 
     def are_equal(self, ours: int, theirs: int) -> bool:
         return self.numbers[0][ours] == self.numbers[1][theirs]
@@ -93,6 +116,7 @@ class ForestDiff:
             if self.are_equal(at.old, at.new) or (at.old, at.new) in seen:
                 continue
             seen.add((at.old, at.new))
+            self._turn(at)
             a, b = old.contents[at.old], new.contents[at.new]
             if not (isinstance(a, Split) and isinstance(b, Split)):
                 is_leaf = not (isinstance(a, Split) or isinstance(b, Split))
@@ -100,10 +124,27 @@ class ForestDiff:
             elif self.is_swapped(at) or len(seen) > most or (a != b and self._is_spliced(at)):
                 yield TreeEdit("branch", ours, theirs, at)
             else:
-                if a != b:
+                if a != b and not self._is_respelled(at):
                     yield TreeEdit(_kind(a, b), ours, theirs, at)
                 waiting.append(Trail(old.no[at.old], new.no[at.new], at, False))
                 waiting.append(Trail(old.yes[at.old], new.yes[at.new], at, True))
+
+    def _turn(self, at: Trail) -> None:
+        """Only when a split is first met, since the trails below it go by its sides."""
+        old, new, same = self.old, self.new, self.are_equal
+        a, b = old.contents[at.old], new.contents[at.new]
+        if at.new in self._turned or not (isinstance(a, Split) and isinstance(b, Split)):
+            return
+        self._turned.add(at.new)
+        yes, no, opposite = new.yes[at.new], new.no[at.new], b.negated()
+        has_stayed = same(old.yes[at.old], yes) or same(old.no[at.old], no)
+        if opposite and opposite.comparison == a.comparison and not has_stayed:
+            new.contents[at.new], new.yes[at.new], new.no[at.new] = opposite, no, yes
+
+    def _is_respelled(self, at: Trail) -> bool:
+        """As a set of one member is a test for equality."""
+        (a, ours, _), (b, theirs, _) = self.old.normal_form(at.old), self.new.normal_form(at.new)
+        return a == b and (ours == self.old.yes[at.old]) == (theirs == self.new.yes[at.new])
 
     def _is_spliced(self, at: Trail) -> bool:
         return self.kept_side(at, 0) is not None or self.kept_side(at, 1) is not None

@@ -24,6 +24,7 @@ from textir.operators.learned import (
     learned_count,
     learned_names,
     tree_count,
+    value_count,
 )
 
 
@@ -41,6 +42,13 @@ def _change(ours: Node | None, theirs: Node | None, where: str, text: str) -> Ch
     sign = "~" if ours and theirs else "-" if ours else "+"
     change = Change("attribute", where, text, sign=sign, counts_as="weights", is_learned=True)
     change.old, change.new = [ours] if ours else [], [theirs] if theirs else []
+    return change
+
+
+def _reshaping(ours: Node, theirs: Node, where: str, text: str) -> Change:
+    """Like the shape of a weight, the structure of what is learnt is computation too."""
+    change = _change(ours, theirs, where, text)
+    change.counts_as = "computation"
     return change
 
 
@@ -67,6 +75,8 @@ def report_learned(result: Comparison, ours: Node, theirs: Node, where: str) -> 
         text, facts = _list_change(result, name, *values[name])
         result.changes.append(change := _change(ours, theirs, where, text))
         change.facts = {"attribute": name, **facts}
+    if any(len({*map(value_count, values[name])}) > 1 for name in changed):
+        result.changes.append(_reshaping(ours, theirs, where, "attributes of other sizes"))
     # Equal tensors may still be named or stored otherwise.
     return {name for name in names if name in changed or not isinstance(values[name][0], Constant)}
 
@@ -87,10 +97,13 @@ def _report_forests(
         side, fault = ("new", new) if isinstance(new, str) else ("old", old)
         text = f"compared as arrays, since in the {side} model {fault}"
         result.changes.append(_change(ours, theirs, where, text))
+        result.changes.append(_reshaping(ours, theirs, where, "trees that cannot be compared"))
         return False
     result.changes.append(change := _change(ours, theirs, where, "the trees differ"))
     change.trees = ForestDiff(old, new)
-    if not change.trees.differs:
+    if change.trees.is_restructured:
+        result.changes.append(_reshaping(ours, theirs, where, "trees of another structure"))
+    elif not change.trees.differs:
         change.counts_as, change.gist = "cosmetic", "rearranged forest"
         change.text = "the same trees, in another order, numbering or encoding"
         if all(name.startswith("nodes_hitrates") for name in changed):

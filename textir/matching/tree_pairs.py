@@ -29,15 +29,14 @@ class NumberedForest:
 
     def _numbered(self, with_leaves: bool) -> list[int]:
         forest, table = self.forest, self._table
-        contents, yes, no = forest.contents, forest.yes, forest.no
-        numbers = [-1] * len(contents)
+        numbers = [-1] * len(forest.contents)
         for tree in forest.trees:
             for at in tree.nodes:
-                if yes[at] >= 0:
-                    key = contents[at], numbers[yes[at]], numbers[no[at]]
-                    numbers[at] = table.setdefault(key, len(table))
+                content, yes, no = forest.normal_form(at)
+                if yes >= 0:
+                    numbers[at] = table.setdefault((content, numbers[yes], numbers[no]), len(table))
                 elif with_leaves:
-                    numbers[at] = table.setdefault(contents[at], len(table))
+                    numbers[at] = table.setdefault(content, len(table))
         return numbers
 
 
@@ -51,11 +50,12 @@ class _TreeMarks(NamedTuple):
 def _marks(forest: Forest, tree: DecisionTree) -> _TreeMarks:
     marks, waiting = _TreeMarks(set(), set()), [(tree.root, 1)]
     for at, position in waiting:
-        marks.contents.add(content := forest.contents[at])
+        content, yes, no = forest.normal_form(at)
+        marks.contents.add(content)
         if isinstance(content, Split):
             marks.layout.add((position, content.feature))
             if len(waiting) < _TOP:
-                waiting += (forest.yes[at], 2 * position), (forest.no[at], 2 * position + 1)
+                waiting += (yes, 2 * position), (no, 2 * position + 1)
     return marks
 
 

@@ -18,8 +18,9 @@ from textir.ir.proto import FunctionProto, GraphProto, ModelProto, NodeProto
 from textir.ir.tensor import Constant, Tensor, Variable
 from textir.ir.walk import defined, nested, nested_nodes
 from textir.merging.declaring import MergeDeclarer
-from textir.merging.joining import Joined, clash, merged_order, pick
+from textir.merging.joining import Joined, merged_order
 from textir.merging.notes import joined_fields, joined_origin
+from textir.merging.picking import clash, pick
 from textir.merging.version import ENDS, MAIN, Key, Version
 
 
@@ -68,14 +69,16 @@ class MergeBuilder:
         return self.values[key]
 
     def _attributes(self, key: Key, holder: Node | Function) -> None:
-        wanted = self._steps[key].attrs
+        wanted, trees = self._steps[key].attrs, self._joined.trees.get(key, {})
         sides = [side for side in self._versions[1:] if key in side.steps]
         holder.attrs, forms = {}, {}
         for name in self._order(key, lambda _, item: item.attrs):
             if name in wanted:
-                side = next(s for s in sides if s.steps[key].attrs.get(name) == wanted[name])
+                alike = (s for s in sides if s.steps[key].attrs.get(name) == wanted[name])
+                side = next(alike, sides[0])  # an array of trees may have the edits of both
                 source = side.items[key]
-                holder.attrs[name] = self._attribute(side, source.attrs[name])
+                value = trees[name] if name in trees else source.attrs[name]
+                holder.attrs[name] = self._attribute(side, value)
                 if name in (source.forms or ()):
                     forms[name] = source.forms[name]
         holder.forms = forms or None

@@ -11,8 +11,8 @@ from textir.ir.names import Namer, keep_scopes_apart, rename_values
 from textir.ir.proto import ModelProto, NodeProto
 from textir.ir.tensor import Tensor
 from textir.ir.walk import all_graphs, defined, nested, roots
-from textir.merging.joining import pick
 from textir.merging.notes import joined_fields
+from textir.merging.picking import pick
 from textir.merging.version import MAIN, Key, Version
 
 T = TypeVar("T")

@@ -12,8 +12,9 @@ from textir.ir.node import Node
 from textir.ir.proto import ValueInfoProto
 from textir.ir.rewiring import true_inputs
 from textir.ir.tensor import Tensor, Variable
-from textir.merging.joining import Joined, merged_order, pick
+from textir.merging.joining import Joined, merged_order
 from textir.merging.notes import joined_fields, joined_origin
+from textir.merging.picking import pick
 from textir.merging.version import ENDS, INPUT, MAIN, Key, Version
 
 

@@ -6,28 +6,23 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, TypeVar
 
 from textir.analysis.describe import describe_type
-from textir.errors import clip, quoted
+from textir.analysis.numbering import attribute_key
+from textir.errors import Error, clip, quoted
 from textir.ir.contents import opset_versions
 from textir.ir.graph import Graph
 from textir.ir.value_type import Dim, ValueType, is_size
 from textir.merging.conflict import Conflict
 from textir.merging.edit import Edit
+from textir.merging.forests import Arrays, joined_trees, tree_arrays
+from textir.merging.picking import clash, pick
 from textir.merging.version import ENDS, INPUT, MAIN, OUTPUT, Computation, Key, Version
+from textir.operators.learned import is_ensemble
 
 T = TypeVar("T")
 H = TypeVar("H", bound=Hashable)
 _ABSENT = object()
 #: A larger weight has a file of its own beside a text, which may have gone with it.
 _REVIVABLE_COUNT = 32
-
-
-def pick(base: T, ours: T, theirs: T) -> T:
-    """Return the one that was changed; ours, if both were."""
-    return theirs if ours == base else ours
-
-
-def clash(base: T, ours: T, theirs: T) -> bool:
-    return base != ours != theirs != base
 
 
 def merged_order(base: Sequence[H], ours: Sequence[H], theirs: Sequence[H]) -> list[H]:
@@ -85,6 +80,8 @@ class Joined:
         self.conflicts: list[Conflict] = []
         self.steps: dict[Key, Computation] = {}
         self.weights: dict[Key, Version] = {}
+        #: Of the ensembles whose trees both sides changed.
+        self.trees: dict[Key, Arrays] = {}
         for key in self.base.steps | self.ours.steps | self.theirs.steps:
             if step := self._step(key):
                 self.steps[key] = step
@@ -143,8 +140,9 @@ class Joined:
                 changer, replacer = self._sides(ours.op == old.op)
                 self._conflict(f"{replacer} replaced {what}, and {changer} changed it", key)
                 return ours
-        attrs = {}
-        for name in old.attrs | ours.attrs | theirs.attrs:
+        arrays = self._join_trees(key, f"{both} {what}") if base and ours.is_node else set()
+        attrs = {name: attribute_key(name, v) for name, v in self.trees.get(key, {}).items()}
+        for name in (name for name in old.attrs | ours.attrs | theirs.attrs if name not in arrays):
             values = [step.attrs.get(name, _ABSENT) for step in (old, ours, theirs)]
             if clash(*values):
                 values[1] = self._attribute(key, name, values, f"{both} {what}")
@@ -158,6 +156,18 @@ class Joined:
             )
         ]
         return Computation(ours.home, pick(old.op, ours.op, theirs.op), attrs, *ports)
+
+    def _join_trees(self, key: Key, both: str) -> set[str]:
+        """Return the attributes that this has settled."""
+        nodes = [version.items[key] for version in self.versions]
+        names = {name for node in nodes if is_ensemble(node) for name in tree_arrays(node)}
+        if not clash(*([v.steps[key].attrs.get(name) for name in names] for v in self.versions)):
+            return set()
+        try:
+            self.trees[key] = joined_trees(*nodes)
+        except Error as error:
+            self._conflict(f"{both}, in {error}", key)
+        return names
 
     def _attribute(self, key: Key, name: str, values: list[Any], both: str) -> Any:
         step, shown = self.ours.steps[key], ""

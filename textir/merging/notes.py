@@ -6,7 +6,8 @@ from copy import copy
 from typing import Any
 
 from textir.ir.origin import Origin
-from textir.merging.joining import clash, merged_order, pick
+from textir.merging.joining import merged_order
+from textir.merging.picking import clash, pick
 
 
 def _entries(message: Any) -> dict[tuple[str, Any], Any]:

@@ -55,7 +55,7 @@ def as_tensor(value: Any) -> TensorData | None:
     return None
 
 
-def _length(value: Any) -> int:
+def value_count(value: Any) -> int:
     if isinstance(value, Constant):
         return max(value.data.count, 0)
     return len(value) if isinstance(value, list) else 0
@@ -64,14 +64,14 @@ def _length(value: Any) -> int:
 def tree_count(node: Node) -> int:
     """Count an ensemble's trees without reading them."""
     ids = node._attrs.get("nodes_treeids")
-    return (
-        len(set(map(str, ids))) if isinstance(ids, list) else _length(node._attrs.get("tree_roots"))
-    )
+    if isinstance(ids, list):
+        return len(set(map(str, ids)))
+    return value_count(node._attrs.get("tree_roots"))
 
 
 def _thresholds(node: Node) -> int:
     modes = node._attrs.get("nodes_modes")
-    return _length(modes) - (modes.count("LEAF") if isinstance(modes, list) else 0)
+    return value_count(modes) - (modes.count("LEAF") if isinstance(modes, list) else 0)
 
 
 def learned_count(nodes: Iterable[Node]) -> int:
@@ -82,5 +82,5 @@ def learned_count(nodes: Iterable[Node]) -> int:
         if names and is_ensemble(node):
             count += _thresholds(node)
             names = [name for name in names if name.startswith(_LEAF_VALUES)]
-        count += sum(_length(node._attrs[name]) for name in names)
+        count += sum(value_count(node._attrs[name]) for name in names)
     return count

@@ -72,7 +72,9 @@ class ForestWords:
         diff = self._diff
         if diff.added or diff.removed or self._old.size != self._new.size:
             yield TreeLine("~", self._overview(), {})
-        if self._old.base != self._new.base:
+        if diff.rescored:
+            yield TreeLine("~", f"onnxruntime reads the leaves as {' → '.join(diff.rescored)}", {})
+        if not diff.has_same_base:
             yield TreeLine("~", f"base values: {self._base(full)}", {"attribute": "base_values"})
         yield from map(self._edit, diff.edits) if full else self._some_edits()
         if diff.scaled:

@@ -79,7 +79,8 @@ class LearnedWords:
         counts = {"the same": new - added - changed, "changed": edited}
         counts |= {"with scaled leaves": changed - edited, "new": added, "dropped": removed}
         parts = [f"{count:,} {label}" for label, count in counts.items() if count > 0]
-        parts += ["other base values"] * any(diff.old.base != diff.new.base for diff in diffs)
+        parts += ["other base values"] * any(not diff.has_same_base for diff in diffs)
+        parts += ["read in another way"] * any(diff.rescored for diff in diffs)
         return f"{tree_counts(old, new)}: {', '.join(parts)}"
 
     def _lists(self) -> str:
@@ -122,7 +123,7 @@ class LearnedWords:
 
 def _likeness(change: Change) -> Hashable:
     if diff := change.trees:
-        return change if diff.pairs or diff.old.base != diff.new.base else "replaced"
+        return change if diff.pairs or not diff.has_same_base else "replaced"
     if change.sign == "~" and "attribute" not in change.facts:
         return change
     return change.sign, change.nodes[0].op, change.facts.get("attribute")

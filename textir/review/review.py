@@ -103,10 +103,13 @@ class Review:
             is_told = said != ["inputs and outputs unchanged"]
             return ", ".join(said) if is_told else plural(len(changes), "change")
         if category == "computation":
+            reshaped = list(dict.fromkeys(c.text for c in changes if c.is_learned))
+            changes = [change for change in changes if not change.is_learned]
             homes = list(map(self._homes, changes))
             layers = [layer for found in homes for layer in found]
             place = f" in {spell(layers)}{' and elsewhere' * (not all(homes))}" if layers else ""
-            return plural(len(changes), "change") + place if changes else "graph unchanged"
+            counted = plural(len(changes), "change") + place if changes else "graph unchanged"
+            return "; ".join([counted, *reshaped])
         if category == "weights":
             size = size_change(weight_bytes(result.old), weight_bytes(result.new))
             others = sum(change.category == "weights" for change in self._listed)

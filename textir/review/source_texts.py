@@ -89,7 +89,8 @@ class SourceTexts(Texts):
         for side, items in enumerate((change.old, change.new)):
             for node in nodes_among(items):
                 held = self._versions[side].attributes.get(node, {}).items()
-                names = (name for attribute, name in held if f"{attribute}:" in change.text)
+                is_whole = change.is_learned and "attribute" not in change.facts
+                names = (name for key, name in held if is_whole or f"{key}:" in change.text)
                 found = found + self._table_rows(side, names)
         return sorted(set(found))
 

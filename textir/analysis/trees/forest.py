@@ -10,6 +10,7 @@ from textir.errors import Error
 
 #: In the order of TreeEnsemble's codes.
 COMPARISONS = ("≤", "<", "≥", ">", "=", "≠", "in")
+_OPPOSITES = {"≤": ">", "<": "≥", "=": "≠", ">": "≤", "≥": "<", "≠": "="}
 
 
 class Split(NamedTuple):
@@ -20,6 +21,12 @@ class Split(NamedTuple):
     value: float | tuple[float, ...]
     #: Whether it holds for a NaN.
     if_missing: bool
+
+    def negated(self) -> Split | None:
+        """Return the split that holds just where this does not. A NaN threshold has none."""
+        if self.comparison not in _OPPOSITES or self.value != self.value:
+            return None
+        return Split(self.feature, _OPPOSITES[self.comparison], self.value, not self.if_missing)
 
 
 #: What a leaf adds, as pairs of a class or target and a weight, in the order of those.
@@ -51,6 +58,8 @@ class Forest:
     base: list[float] = field(default_factory=list)
     #: Those of a classifier.
     labels: list[int | str] = field(default_factory=list)
+    #: How onnxruntime reads the scores of two classes. Every stored weight has a say in that.
+    scoring: str = ""
     is_double: bool = False
     #: Whether leaves are numbered apart from splits.
     numbers_leaves: bool = False
@@ -82,6 +91,16 @@ class Forest:
             is_done[at] = True
             nodes.append(at)
         self.trees.append(DecisionTree(number, nodes, heights[root]))
+
+    def normal_form(self, at: int) -> tuple[Split | Leaf, int, int]:
+        """Return a node and those below it, alike for each way to write its condition."""
+        content, yes, no = self.contents[at], self.yes[at], self.no[at]
+        if isinstance(content, Split):
+            if content.comparison in "≥>≠" and (opposite := content.negated()):
+                return opposite, no, yes
+            if isinstance(content.value, tuple) and len(content.value) == 1:
+                return content._replace(comparison="=", value=content.value[0]), yes, no
+        return content, yes, no
 
     @property
     def size(self) -> int:

@@ -73,6 +73,12 @@ class _Arrays:
         found: list[int] = self._read(name, "iu", like).tolist()
         return found
 
+    def flags(self, name: str, like: str) -> list[int]:
+        found = self.integers(name, like)
+        if others := set(found) - {0, 1}:  # which runtimes read in different ways
+            raise Error(f"{name} has {min(others)}, which is neither 0 nor 1")
+        return found
+
     def floats(self, name: str, like: str = "") -> list[float]:
         if f"{name}_as_tensor" in self.attrs:
             if self.attrs.get(name):
@@ -94,7 +100,7 @@ class _Arrays:
 
     def splits(self, comparisons: list[str], values: list[Any], like: str) -> list[Split]:
         name = "nodes_missing_value_tracks_true"
-        missing = self.integers(name, like) if self.attrs.get(name) else [0] * len(values)
+        missing = self.flags(name, like) if self.attrs.get(name) else [0] * len(values)
         features = self.integers("nodes_featureids", like)
         if any(f < 0 and sign for f, sign in zip(features, comparisons, strict=True)):
             raise Error("nodes_featureids has a negative value")
@@ -136,6 +142,8 @@ def _by_number(arrays: _Arrays) -> Forest:
     forest = Forest(contents, yes, no, ids, arrays.floats("base_values"))
     labels = arrays.attrs.get("classlabels_strings") or arrays.attrs.get("classlabels_int64s")
     forest.labels = labels if isinstance(labels, list) else []
+    if len(forest.labels) == 2:
+        forest.scoring = _scoring([pair for leaf in leaves.values() for pair in leaf])
     roots = {tree: min(own.values()) for tree, own in places.items()}
     for tree, root in roots.items():
         forest.add_tree(tree, root)
@@ -143,6 +151,13 @@ def _by_number(arrays: _Arrays) -> Forest:
     if led_to := set(roots.values()).intersection(yes + no):
         raise Error(f"the first node of tree {trees[min(led_to)]} is not its root")
     return forest
+
+
+def _scoring(weights: list[tuple[int, float]]) -> str:
+    if len({target for target, _ in weights}) > 1:
+        return "a score for each class"
+    is_margin = any(weight < 0 for _, weight in weights)
+    return "one score, cut at 0" if is_margin else "one score, cut at 0.5"
 
 
 def _places(
@@ -208,7 +223,7 @@ def _by_position(arrays: _Arrays) -> Forest:
 
     def below(side: str) -> list[int]:
         name = f"nodes_{side}nodeids"
-        flags = arrays.integers(f"nodes_{side}leafs", first)
+        flags = arrays.flags(f"nodes_{side}leafs", first)
         rows = zip(arrays.integers(name, first), flags, strict=True)
         return [place(name, index, bool(flag)) for index, flag in rows] + [-1] * counts[1]
 
