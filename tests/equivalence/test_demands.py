@@ -82,6 +82,49 @@ def test_a_demand_that_only_the_old_model_has():
     assert "the new model cannot run" in verdict(text + "{ y = Neg (x) }", paired).reason
 
 
+def test_a_difference_is_found_at_sizes_that_both_models_take():
+    text = (
+        "g (float[N,T] x) => (float[N,T] y) <int64[3] pairs = {0, -1, 2}, int64[2] rows = {0, -1}>"
+    )
+    paired = text + "{ p = Reshape (x, pairs)  n = Abs (p)  y = Reshape (n, rows) }"
+    found = verdict(text + "{ y = Neg (x) }", paired)
+    assert (found.outcome, found.limits) == ("differ", ["only the old model runs on x[2,7]"])
+
+
+@pytest.mark.parametrize(
+    "own",
+    [
+        "ids = Sub (zero, zero)",
+        "ids = Add (zero, one)",
+        "ids = Range (zero, length, one)",
+        "end = Add (before, length)  ids = Range (before, end, one)",
+    ],
+)
+def test_integers_that_the_new_model_makes_itself_agree_only_on_ordinary_inputs(own):
+    text = """g (float[N,T] x, IDS float[N,past] cache) => (float[N,T] y, float[N,total] present)
+      <int64 zero = {0}, int64 one = {1}> { present = Concat <axis = 1> (cache, x)
+      s = Shape (x)  length = Gather (s, one)  c = Shape (cache)  before = Gather (c, one)  OWN
+      f = Cast <to = 1> (ids)  y = Add (x, f) }"""
+    found = verdict(
+        text.replace("IDS", "int64[N,T] ids,").replace("OWN", ""),
+        text.replace("IDS", "").replace("OWN", own),
+    )
+    assert found.outcome == "differ"
+    assert [trial.diverges for trial in found.trials[:3]] == [False] * 3
+
+
+def test_a_decoder_against_its_form_with_grouped_attention():
+    """That counts its mask, and takes several tokens after a past only in a batch of one."""
+    plain = """g (float[b,seq,32] q, float[b,1,past,16] k, float[b,1,past,16] v, int64[b,"past + seq"] mask)
+      => (float[b,seq,32] y, float[b,1,total,16] keys, float[b,1,total,16] values)
+      <int64[1] one = {1}, int64[2] halves = {16, 16}> { y = Neg (q)  u = Unsqueeze (q, one)
+      key, value = Split <axis = 3> (u, halves)
+      keys = Concat <axis = 2> (k, key)  values = Concat <axis = 2> (v, value) }"""
+    found = verdict(plain, GROUPED)
+    assert (found.outcome, len(found.trials)) == ("differ", 3)
+    assert all(each.feed["mask"].all() and each.feed["q"].shape[1] > 1 for each in found.trials)
+
+
 def test_a_mask_on_which_the_old_model_gives_nan_is_no_input_of_it():
     text = """
     g (float[N,T] x, int64[N,T] mask) => (float[N,T] y) <float one = {1}, float low = {-3e38}> {

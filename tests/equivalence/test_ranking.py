@@ -132,6 +132,12 @@ def test_it_tells_when_quantisation_is_not_the_cause(monkeypatch):
     assert "all layers in float was not measured" in repr(textir.verify(source, graph, full=True))
 
 
+def test_what_stays_quantised_is_not_blamed_on_another_cause():
+    source, graph = two_layers()
+    graph.inputs.append(graph.tensors()["j"])
+    assert textir.verify(source, graph, full=True).ranking.floor is None
+
+
 def test_a_decoder_that_counts_its_own_positions():
     """It is judged by its logits, and on positions that both models agree on."""
     text = """g (float[N,T,2] x, POSITIONS float[N,1,past,2] past_key) => (float[N,T,2] y, float[N,1,total,2] present_key)

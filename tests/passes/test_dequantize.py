@@ -123,6 +123,54 @@ def test_the_float_model_settles_what_a_range_cannot(how):
     assert_allclose(run(result, x=x)[0], run(source, x=x)[0])
 
 
+def between_products(activation):
+    return network(f"""g (float[32,32] x) => (float[32,32] y) <float zero = {{0}}, float one = {{1}},
+      float three = {{3}}, float six = {{6}}, float low = {{-0.377}}, float high = {{0.4321}}, float many = {{999}}>
+      {{ h = MatMul (x, q_w)  {activation}  y = MatMul (c, k_w) }}""")
+
+
+@pytest.mark.parametrize("how", ["QDQ", "QOperator"])
+@pytest.mark.parametrize("ends", ["low, high", "zero, high", '"", high', "low", '"", zero'])
+def test_a_clip_that_its_range_does_not_give_away(how, ends):
+    source = between_products(f"c = Clip (h, {ends})")
+    graph = textir.import_onnx(quantize(source, how))
+    assert "Clip" not in ops(graph)
+    assert error(dequantized(graph)[0], source) < 0.03
+    renamed = textir.import_onnx(source)
+    for name in "hc":
+        renamed.tensors()[name].name = f"other_{name}"
+    assert error(dequantized(graph, original=renamed)[0], source) < 1e-6
+
+
+def test_a_clip_whose_range_was_widened_to_hold_zero():
+    source = between_products("c = Clip (h, high, one)")
+    graph = textir.import_onnx(quantize(source, "QDQ"))
+    assert error(dequantized(graph, original=textir.import_onnx(source))[0], source) < 1e-6
+
+
+@pytest.mark.parametrize("how", ["QDQ", "QOperator"])
+@pytest.mark.parametrize(
+    "gate",
+    [
+        "s = Sigmoid (a)  c = Mul (a, s)",
+        "c = HardSwish (a)",
+        "b = Add (a, three)  s = Clip (b, zero, six)  m = Mul (a, s)  c = Div (m, six)",
+        "b = Mul (a, high)  e = Erf (b)  s = Add (e, one)  m = Mul (a, s)  c = Mul (m, high)",
+    ],
+    ids=["SiLU", "HardSwish", "spelled HardSwish", "GELU"],
+)
+def test_a_dip_below_zero_that_is_rounded_away_is_no_relu(how, gate):
+    source = between_products(f"a = Mul (h, many)  {gate}")
+    result, _ = dequantized(textir.import_onnx(quantize(source, how)))
+    assert Counter(ops(result)) == Counter(ops(textir.import_onnx(source)))
+
+
+def test_simplify_keeps_the_sum_that_keeps_a_conv_in_float():
+    result, _ = dequantized(both(CNN, "QDQ")[1], "block.conv1")
+    assert ops(textir.simplify(result)).count("Sum") == 1
+    assert ops(optimized(result)).count("QLinearConv") == 3
+
+
 def test_what_onnxruntime_has_fused():
     source, graph = both(TEXT, "dynamic")
     fused = optimized(graph)

@@ -25,6 +25,7 @@ def pair(before, scale, zero, opset=18, kind="float", after="y = Identity (d)"):
         (0.0313, "int8 z = {-128}", 0, None),
         (0.02, "uint8 z = {0}", 0, None),  # 5.1 wide, but by a round scale
         (6 / 255, "uint8 z = {0}", 0, 6),
+        (5.997 / 255, "uint8 z = {0}", 0, 6),  # as a calibration by percentiles leaves it
         (6.01 / 255, "uint8 z = {0}", 0, None),
         (1 / 255, "int8 z = {-128}", 0, 1),
         (2 / 255, "uint8 z = {128}", -1, 1),
@@ -106,6 +107,51 @@ def test_pytorchs_export_of_a_quantised_module():
     result, said = dequantized(graph)
     assert (ops(result), warnings(said)) == (["Add", "Relu"], [])
     assert_allclose(run(result, x=X)[0], np.maximum(X + np.float32([0.5, 1, 1.5, 2]), 0))
+
+
+def clipped(ends, scale=0.0313):
+    return model(f"""g (float[1,4] x) => (float[1,4] y) <float s = {{{scale}}}, uint8 z = {{0}},
+      uint8 top = {{127}}, uint8 some = {{100}}> {{ c = Neg (x)  ["/fake/Q"] q = QuantizeLinear (c, s, z)
+      ["/fake/Clip"] n = Clip (q, {ends})  ["/fake/DQ"] y = DequantizeLinear (n, s, z) }}""")
+
+
+@pytest.mark.parametrize("name", [(), ("fake",)])
+@pytest.mark.parametrize("ends", ['"", top', "z, top"])
+def test_pytorchs_fake_quantisation_in_seven_bits(ends, name):
+    result, said = dequantized(clipped(ends, 6 / 127), *name)
+    assert (ops(result), warnings(said)) == (["Neg", "Clip"], [])
+    assert_allclose(run(result, x=X)[0], np.clip(-X, 0, 6))
+
+
+@pytest.mark.parametrize("ends", ['"", some', "some, top", "some"])
+def test_any_other_clip_of_the_integers_stays(ends):
+    assert "'/fake/Clip' works on its integers" in warnings(dequantized(clipped(ends))[1])[0]
+
+
+def test_a_pair_with_a_cast_that_a_neighbour_needs_is_no_fault():
+    graph = model("""g (float[4] x) => (float[4] y) <float s = {0.0313}, int8 z = {0}> {
+      q = QuantizeLinear (x, s, z)  d = DequantizeLinear (q, s, z)  ["/a/Add"] a = Add (d, d)
+      ["/a/Q"] r = QuantizeLinear (a, s, z)  ["/b/Cast"] c = Cast <to = 3> (r)
+      ["/b/DQ"] e = DequantizeLinear (c, s, z)  ["/b/Neg"] y = Neg (e) }""")
+    assert warnings(dequantized(graph, "b")[1]) == []
+
+
+@pytest.mark.parametrize(
+    ("dims", "first", "scale", "is_clipped"),
+    [
+        ("9,32", "DequantizeLinear (i, t, z)", 0.00313, True),
+        ("9,32", "Identity (w)", 0.00313, False),  # nothing tells how large the input is
+        ("9,32", "DequantizeLinear (i, t, z)", 0.003, False),  # someone has picked the scale
+        ("9,32,1", "DequantizeLinear (i, t, z)", 0.00313, False),  # as after pooling
+        ("1,4", "DequantizeLinear (i, t, z)", 0.00313, False),  # too few values
+    ],
+)
+def test_when_a_run_is_evidence_of_a_clip(dims, first, scale, is_clipped):
+    more = f", float[{dims}] w" * ("w" in first)
+    graph = model(f"""g (float[{dims}] x{more}) => (float[{dims}] y)
+      <float t = {{0.0313}}, float s = {{{scale}}}, int8 z = {{0}}> {{ i = QuantizeLinear (x, t, z)
+      a = {first}  c = Neg (a)  q = QuantizeLinear (c, s, z)  y = DequantizeLinear (q, s, z) }}""")
+    assert ("Clip" in ops(dequantized(graph)[0])) == is_clipped
 
 
 def test_a_pair_that_changes_the_type():

@@ -25,7 +25,7 @@ class OrdinaryFeeds:
         self._sampler, self._model, self._rows = sampler, model, dict(rows)
         self._made_up = [t for t in true_inputs(model.graph) if t.name not in given]
         self._aimed: list[Feed] = []
-        self.masks = Masks(model.graph, given)
+        self.masks = Masks(model.graph, given, [*sampler.full_masks, *sampler.habits])
 
     def choices(self) -> list[Iterable[Feed]]:
         """Return, for each feed that is wanted, the ones to try until the model takes one."""

@@ -21,7 +21,7 @@ from textir.ir.walk import all_constants, all_nodes
 from textir.matching.changes import Comparison
 from textir.passes.dequantize import return_to_float
 from textir.passes.dequantizing.choosing import is_quantized, uses_quantization
-from textir.passes.dequantizing.moves import is_dequantizer, is_quantizer
+from textir.passes.dequantizing.links import is_dequantizer, is_quantizer
 from textir.passes.dequantizing.originals import Originals
 from textir.passes.dequantizing.pairs import is_fusable
 from textir.sampling.given import Given
@@ -138,7 +138,7 @@ def _floor(graph: Graph, originals: Originals, yardstick: Yardstick) -> float | 
     """Return the error that is left with all in float, which no layer is to blame for."""
     try:
         return_to_float(whole := graph.copy(), [], originals, ignore)
-        return yardstick.error_of(whole)
+        return None if _is_quantized(whole) else yardstick.error_of(whole)
     except Error:
         return None  # each layer then tells why
 

@@ -16,6 +16,7 @@ from textir.errors import Error
 from textir.sampling.given import Feed
 from textir.sampling.masks import Masks
 from textir.sampling.sampler import Sampler
+from textir.sampling.sizes import SizePlan
 from textir.sampling.styles import BROAD, Style
 
 PLAIN_TRIALS = 3
@@ -36,6 +37,8 @@ class TrialSearch:
     has_changed_rows: bool
     #: Sizes that a demand of the old model rules out, and that the new one took.
     only_new: Feed | None = None
+    #: Sizes that the trials avoided for the new model's sake, if they showed a difference.
+    only_old: Feed | None = None
     _deadline: float = math.inf
     _has_tried_demands: bool = False
 
@@ -83,16 +86,22 @@ class TrialSearch:
 
     def _try_demands(self, runner: PairRunner) -> None:
         """Try sizes that the models treat differently, which other trials may never come upon."""
-        if self.log.differ or self._has_tried_demands:
+        if self._has_tried_demands:
             return
         self._has_tried_demands = True
-        pair = runner.pair
-        doubtful, new_only = self.sampler.sizes.plans_apart(pair.new, pair.divergences.parts)
-        for plan in filter(self.sampler.is_affordable, doubtful):
+        sampler = self.sampler
+        if self.log.differ:
+            self.only_old = self._taken_alone(runner, 0, sampler.sizes.avoided_plans())
+            return
+        doubtful, new_only = sampler.sizes.plans_apart(runner.pair.divergences.parts)
+        for plan in filter(sampler.is_affordable, doubtful):
             if not self.log.differ:
-                self.log.make(runner, self.sampler.make(plan))
-        feeds = map(self.sampler.make, filter(self.sampler.is_affordable, new_only))
-        self.only_new = next(filter(runner.only_new_takes, feeds), None)
+                self.log.make(runner, sampler.make(plan))
+        self.only_new = self._taken_alone(runner, 1, new_only)
+
+    def _taken_alone(self, runner: PairRunner, side: int, plans: list[SizePlan]) -> Feed | None:
+        feeds = map(self.sampler.make, filter(self.sampler.is_affordable, plans))
+        return next(filter(partial(runner.only_takes, side), feeds), None)
 
     def _try(self, runner: PairRunner, style: Style, feed: Feed) -> Trial | str:
         fed = self.masks.emptied(feed) if feed and style.edge == "masked" else feed

@@ -59,10 +59,11 @@ class PairRunner:
             raise NewModelFails(new, feed)
         return old, new
 
-    def only_new_takes(self, feed: Feed) -> bool:
-        theirs = self.pair.for_new(feed)
-        is_refused = isinstance(self._run(0, feed, True), str)
-        return is_refused and not isinstance(self._run(1, theirs, True), str)
+    def only_takes(self, side: int, feed: Feed) -> bool:
+        """Whether one model runs on a feed, and the other does not."""
+        feeds = feed, self.pair.for_new(feed)
+        is_refused = isinstance(self._run(1 - side, feeds[1 - side], True), str)
+        return is_refused and not isinstance(self._run(side, feeds[side], True), str)
 
     def _run(self, side: int, feed: Feed, survives_crash: bool) -> Values | str:
         wanted = {*self.evidence.needed(side), *_outputs(self.pair, side)}

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from textir.analysis.layers.layer import Layer
 from textir.analysis.layers.tree import layer_tree
 from textir.diagnostics import ignore
+from textir.equivalence.common_inputs import common_sampler
 from textir.equivalence.evidence import Evidence
 from textir.equivalence.forests import ForestEvidence
 from textir.equivalence.ordinary import OrdinaryFeeds
@@ -29,7 +30,6 @@ from textir.runtime.process import WORKER
 from textir.sampling.arrays import DEFAULT, Gap, Tolerance
 from textir.sampling.given import Feed, Given, describe_feed
 from textir.sampling.masks import VALUES
-from textir.sampling.sampler import Sampler
 
 #: A model whose values take more is run a node at a time.
 _PROBED_BYTES = 1 << 28
@@ -102,10 +102,8 @@ def _prepared(
     pair: ModelPair, judge: PieceJudge, tolerance: Tolerance
 ) -> tuple[TrialSearch, Findings]:
     """Judge the pieces on ordinary inputs. Their cuts then tell the trials where to look."""
-    sampler, findings = Sampler(pair.old, pair.given, pair.inputs), Findings()
-    divergences = pair.divergences
-    if divergences.found:
-        sampler.fill_caches()
+    divergences, findings = pair.divergences, Findings()
+    sampler = common_sampler(pair, bool(divergences.found))
     rows = {} if pair.is_identical else changed_rows(pair.old, pair.new)
     ordinary = OrdinaryFeeds(sampler, pair.given, pair.models[0], rows)
     forests = ForestEvidence(pair, divergences, sampler)
@@ -132,7 +130,9 @@ def _concluded(pair: ModelPair, search: TrialSearch) -> Verdict:
     if missing := pair.missing_outputs:
         return Verdict("different", f"the new model lacks {listing(missing)}", trials)
     if log.differ:
-        return Verdict("different", trials=trials)
+        refused = [search.only_old] if search.only_old else []
+        limits = [f"only the old model runs on {describe_feed(feed)}" for feed in refused]
+        return Verdict("different", trials=trials, limits=limits)
     if log.masked:
         unseen, trials = evidence.unseen(but_masks=True), [*trials, log.masked]
         return Verdict("different", trials=trials, unseen=unseen, odd_masks=log.odd_masks)

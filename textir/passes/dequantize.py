@@ -17,8 +17,9 @@ from textir.operators.schemas import signature
 from textir.operators.traits import QUANTIZED, qualified_op
 from textir.passes.dequantizing.choosing import choose, is_quantized
 from textir.passes.dequantizing.guards import place_guards
+from textir.passes.dequantizing.links import is_link, is_quantizer
 from textir.passes.dequantizing.lowering import MICROSOFT, lower
-from textir.passes.dequantizing.moves import is_quantizer, lower_moves
+from textir.passes.dequantizing.moves import lower_moves
 from textir.passes.dequantizing.originals import Originals
 from textir.passes.dequantizing.pairs import PairDissolver
 from textir.passes.dequantizing.products import INTEGER_PRODUCTS, lower_product
@@ -169,6 +170,8 @@ class _Dequantization:
         chosen, stuck = self._bench.chosen, self._bench.stuck
         if any(each in stuck or each not in chosen for each in others):
             return ""
-        if other := next((each for each in others if not is_quantized(each)), None):
+        if other := next(
+            (each for each in others if not (is_quantized(each) or is_link(each))), None
+        ):
             return f"{quoted(other.label)} works on its integers"
         return "its integers or its scale are not stored" if is_whole else ""

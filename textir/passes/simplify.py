@@ -7,6 +7,7 @@ from contextlib import suppress
 from functools import partial
 
 from textir.analysis.calls import Calls, has_references
+from textir.analysis.quantization.requantizing import is_guard
 from textir.analysis.sizes.facts import Facts
 from textir.diagnostics import Reporter, ignore
 from textir.ir.graph import Graph
@@ -79,6 +80,6 @@ def _may_change(facts: Facts, node: Node) -> bool:
     if facts.opaque and any(map(facts.opaque, facts.calls.reach([node])[0])):
         return False
     # Runtimes fuse a quantization pattern only if each operator has its own pair of these.
-    if node.op in ("QuantizeLinear", "DequantizeLinear"):
+    if node.op in ("QuantizeLinear", "DequantizeLinear") or is_guard(node):
         return False
     return facts.calls.unpredictable(node, facts.opset) is None

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterable, Iterator
 from functools import cached_property
 from typing import Any
 
@@ -41,8 +41,9 @@ def counted_masks(graph: Graph) -> list[Tensor]:
 class Masks:
     """The inputs that are made up as masks: booleans and wide integers that index no table."""
 
-    def __init__(self, graph: Graph, given: Given) -> None:
-        full = counted_masks(graph)
+    def __init__(self, graph: Graph, given: Given, others: Iterable[Tensor] = ()) -> None:
+        """`others` are inputs to leave as they are."""
+        full = {*counted_masks(graph), *others}
         made_up = [t for t in true_inputs(graph) if t.name not in given and t not in full]
         self._inputs = [t for t in made_up if not find_boundary_values([t], {}).limit]
         self._graph = graph

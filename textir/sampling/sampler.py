@@ -15,6 +15,7 @@ from textir.analysis.boundary_values import find_boundary_values
 from textir.analysis.describe import describe_type
 from textir.errors import Error, quoted
 from textir.ir import dtypes
+from textir.ir.dtypes import Array
 from textir.ir.graph import Graph
 from textir.ir.node import Node
 from textir.ir.rewiring import true_inputs
@@ -25,7 +26,7 @@ from textir.sampling.caches import computed_caches, resized
 from textir.sampling.given import Feed, Given, describe_feed
 from textir.sampling.masks import counted_masks
 from textir.sampling.sizes import VARIED_PLANS, InputShapes, SizePlan
-from textir.sampling.styles import ONE_SIDED, PLAIN, Style, any_style, draw
+from textir.sampling.styles import ONE_SIDED, PLAIN, Habit, Style, any_style, draw
 
 _MAX_ELEMENTS = 1 << 27
 _MAX_AIMED_VALUES = 24
@@ -42,13 +43,17 @@ class Sample(NamedTuple, Generic[Result]):
 
 
 class Sampler:
-    """Makes up what is not given. `twins` are the same inputs in another model to be run.
+    """Makes up what is not given. `twins` are the same inputs in an `other` model to be run.
 
     A `run` is any function of a feed; it returns a string to say why the model does not take that.
     """
 
     def __init__(
-        self, graph: Graph, given: Given, twins: Mapping[Tensor, Tensor] | None = None
+        self,
+        graph: Graph,
+        given: Given,
+        twins: Mapping[Tensor, Tensor] | None = None,
+        other: Graph | None = None,
     ) -> None:
         self._given, self._names = given, [tensor.name for tensor in graph.inputs]
         twins, inputs = twins or {}, true_inputs(graph)
@@ -62,9 +67,14 @@ class Sampler:
         #: What `fill_caches` has found, by the inputs' names.
         self.caches: Feed = {}
         self.aim_at({})
+        #: How some inputs are filled in the plain style.
+        self.habits: dict[Tensor, Habit] = {}
+        counted = {*counted_masks(graph), *(counted_masks(other) if other else ())}
         #: The masks that are made up as all ones.
-        self.full_masks = [t for t in counted_masks(graph) if t.name not in given]
-        self.sizes = InputShapes(graph, made_up, given, twins)
+        self.full_masks = [
+            t for t in made_up if t.name not in given and not counted.isdisjoint((t, twins.get(t)))
+        ]
+        self.sizes = InputShapes(graph, made_up, given, twins, other)
         self.are_all_given = not made_up
         #: In the order in which they are tried: those that fitted last come first.
         self.plans = [VARIED_PLANS[0]] if self.are_all_given else self.sizes.usual_plans()
@@ -113,6 +123,8 @@ class Sampler:
                 feed[tensor.name] = resized(self.caches[tensor.name], shape, seed)
             elif tensor in self.full_masks:
                 feed[tensor.name] = np.ones(shape, tensor.dtype)
+            elif tensor in self.habits and style.plain:
+                feed[tensor.name] = self.by_habit(tensor, self.habits[tensor], plan)
             elif tensor not in self._required and _keeps_default(tensor, style, generator):
                 continue
             elif known.kind == "sequence_type":
@@ -124,6 +136,18 @@ class Sampler:
             else:
                 feed[tensor.name] = draw(known, shape, boundaries, own, generator)
         return {name: feed[name] for name in self._names if name in feed}
+
+    def takes_habit(self, tensor: Tensor) -> bool:
+        """Whether an input is made up as rows of integers."""
+        known = self._types.get(tensor)
+        is_rows = known is not None and known.kind == TENSOR and len(known.shape or ()) > 1
+        is_wide = tensor.elem_type in (dtypes.INT32, dtypes.INT64)
+        return is_rows and is_wide and tensor.name not in self._given
+
+    def by_habit(self, tensor: Tensor, habit: Habit, plan: SizePlan) -> Array:
+        shapes = self.sizes.shapes(plan)
+        cached = max((shapes[t][axis] for t, axis in self.sizes.cache_axes().items()), default=0)
+        return habit.values(shapes[tensor], cached).astype(tensor.dtype)
 
     def is_affordable(self, plan: SizePlan) -> bool:
         return sum(map(math.prod, self.sizes.shapes(plan).values())) <= _MAX_ELEMENTS

@@ -51,6 +51,8 @@ class SizePlan(NamedTuple):
     branch: str = ""
     #: The sizes of some variables, whatever the demands are.
     exact: tuple[tuple[Any, int], ...] = ()
+    #: Whether the demands of the model that it is compared with do not count.
+    alone: bool = False
 
 
 VARIED_PLANS = (
@@ -72,13 +74,29 @@ def customary_plans(graph: Graph) -> list[SizePlan]:
     return [SizePlan(1, 224 if has_pictures else 128), SizePlan(1, 512, last_only=True)]
 
 
+class _Rival(NamedTuple):
+    """Another model, and its variables and demands in terms of this one's sizes."""
+
+    model: InputDemands
+    meanings: dict[Any, Term]
+    usual: list[Demand]
+
+
 class InputShapes:
-    """Gives shapes to the `made_up` inputs. `twins` are the same inputs in another model."""
+    """Gives shapes to the `made_up` inputs. `twins` are the same inputs in an `other` model.
+
+    The other's demands are met too, as far as this one's allow.
+    """
 
     def __init__(
-        self, graph: Graph, made_up: Iterable[Tensor], given: Given, twins: Mapping[Tensor, Tensor]
+        self,
+        graph: Graph,
+        made_up: Iterable[Tensor],
+        given: Given,
+        twins: Mapping[Tensor, Tensor],
+        other: Graph | None = None,
     ) -> None:
-        self._graph, self._given, self._twins = graph, given, twins
+        self._graph, self._given, self._twins, self._other = graph, given, twins, other
         self._solved: dict[SizePlan, dict[Tensor, list[int]]] = {}
         self._declared = {t: given.shapes.get(t.name, t.shape) for t in made_up}
         self._fixed: dict[Any, int] = dict(given.sizes)
@@ -95,6 +113,19 @@ class InputShapes:
         return InputDemands.of(self._graph)
 
     @cached_property
+    def _rival(self) -> _Rival | None:
+        if self._other is None or not self._has_choice:
+            return None
+        model, meanings = InputDemands.of(self._other), dict[Any, Term]()
+        for tensor, twin in self._twins.items():
+            for axis, dim in enumerate(self._model.facts.shape(tensor) or ()):
+                size: Any = dim
+                if is_variable(theirs := model.dims.get((twin, axis), 0)):
+                    meanings.setdefault(theirs, size)
+        usual = [d.at(meanings) for d in model.usual if d.variables <= meanings.keys()]
+        return _Rival(model, meanings, usual)
+
+    @cached_property
     def _has_choice(self) -> bool:
         return any(map(self._free_axes, self._declared))
 
@@ -103,13 +134,22 @@ class InputShapes:
         bodies = {each.body: None for each in self._model.placed} if self._has_choice else {}
         within = [plan._replace(branch=name) for plan in VARIED_PLANS for name in bodies if name]
         within = [p for p in within if self.shapes(p) != self.shapes(p._replace(branch=""))]
-        return [*VARIED_PLANS, *within, *_BLIND_PLANS]
+        return [*map(self._accommodating, VARIED_PLANS), *within, *_BLIND_PLANS]
+
+    def _suits_other(self, plan: SizePlan) -> bool:
+        return not self._rival or self.shapes(plan) == self.shapes(plan._replace(alone=True))
+
+    def _accommodating(self, plan: SizePlan) -> SizePlan:
+        """For the other model's sake, the batch gives way first: one token would show little."""
+        choices = (plan, plan._replace(batch=1))
+        return next(filter(self._suits_other, choices), plan)
 
     def shapes(self, plan: SizePlan) -> dict[Tensor, list[int]]:
         if plan not in self._solved:
             shapes = self._wished(plan)
             if self._has_choice:
                 demands, preferred, fixed = self._problem(plan, shapes)
+                demands += self._rival.usual if self._rival and not plan.alone else ()
                 sizes = fitting_sizes(
                     demands + self._roomy(plan), preferred, fixed | dict(plan.exact)
                 )
@@ -180,21 +220,15 @@ class InputShapes:
         return {variable: size for variable, size in found.items() if size is not None}
 
     def plans_apart(
-        self, other: Graph, pairs: Iterable[tuple[Tensor, Tensor]]
+        self, pairs: Iterable[tuple[Tensor, Tensor]]
     ) -> tuple[list[SizePlan], list[SizePlan]]:
-        """Return plans of this model on which the `other` may fail or differ, and the other's own.
+        """Return plans of this model on which the other may fail or differ, and the other's own.
 
         `pairs` are values of both models that should be equal, and so should have equal sizes.
         """
-        if not self._has_choice:
+        if not self._rival:
             return [], []
-        model, plan = InputDemands.of(other), VARIED_PLANS[0]
-        meanings: dict[Any, Term] = {}
-        for tensor, twin in self._twins.items():
-            for axis, dim in enumerate(self._model.facts.shape(tensor) or ()):
-                size: Any = dim
-                if is_variable(theirs := model.dims.get((twin, axis), 0)):
-                    meanings.setdefault(theirs, size)
+        (model, meanings, usual), plan = self._rival, VARIED_PLANS[0]._replace(alone=True)
         ours, preferred, fixed = self._problem(plan, self._wished(plan))
 
         def breaking(broken: list[Demand], kept: list[Demand]) -> list[SizePlan]:
@@ -202,10 +236,6 @@ class InputShapes:
             found = (breaking_sizes(d, kept, preferred, fixed, MAX_AIMED_SIZE) for d in own)
             return [*{plan._replace(exact=tuple(s.items())): None for s in found if s}]
 
-        certain, usual = (
-            [d.at(meanings) for d in demands if d.variables <= meanings.keys()]
-            for demands in (model.certain, model.usual)
-        )
         labels = [demand for demand in ours if demand not in self._model.usual]
         usually = fitting_sizes(ours + self._roomy(plan), preferred, fixed)
         alike = dict.fromkeys(
@@ -215,8 +245,12 @@ class InputShapes:
             if self._model.decides(size) and variables(twin) <= meanings.keys()
         )
         unseen = [each for each in alike if each.left != each.right and is_met(each, usually)]
-        ours_only = dict.fromkeys(breaking(certain, ours) + breaking(unseen, ours))
+        ours_only = dict.fromkeys(breaking(usual, ours) + breaking(unseen, ours))
         return list(ours_only), breaking(self._model.certain, labels + usual)
+
+    def avoided_plans(self) -> list[SizePlan]:
+        """Return the usual plans as they were before the other model's demands changed them."""
+        return [p._replace(alone=True) for p in VARIED_PLANS if not self._suits_other(p)]
 
     def _wished(self, plan: SizePlan) -> dict[Tensor, list[int]]:
         chosen, found, others = dict(self._fixed), {}, 0

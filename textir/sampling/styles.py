@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from enum import Enum, auto
 from typing import Any, Literal
 
 import numpy as np
@@ -15,6 +16,21 @@ from textir.ir.value_type import ValueType, is_size
 from textir.sampling.sizes import SizePlan
 
 _WORDS = ("one", "two", "three", "Four fünf 6", "")
+
+
+class Habit(Enum):
+    """What callers usually feed as token types, as a mask, and as positions."""
+
+    ZEROS = auto()
+    ONES = auto()
+    COUNTING = auto()
+    COUNTING_AFTER_CACHE = auto()
+
+    def values(self, shape: list[int], cached: int) -> Array:
+        if self in (Habit.ZEROS, Habit.ONES):
+            return np.full(shape, int(self is Habit.ONES))
+        first = cached if self is Habit.COUNTING_AFTER_CACHE else 0
+        return np.broadcast_to(first + np.arange(shape[-1]), shape)
 
 
 @dataclass(frozen=True)

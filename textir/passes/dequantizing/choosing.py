@@ -17,7 +17,7 @@ from textir.ir.graph import Graph
 from textir.ir.node import Node
 from textir.ir.walk import all_nodes, nested_nodes, with_nested
 from textir.operators.traits import LOOKUPS, MOVING, QUANTIZATION, QUANTIZED, RELAYING, qualified_op
-from textir.passes.dequantizing.moves import is_dequantizer, is_quantizer
+from textir.passes.dequantizing.links import is_dequantizer, is_link, is_quantizer
 from textir.passes.dequantizing.products import product_scaled_by
 from textir.passes.inline import inline_calls
 from textir.passes.reaching import inlined_nodes, layers_by_path, say_left_out, say_shared
@@ -56,7 +56,7 @@ def choose(graph: Graph, names: list[str], report: Reporter) -> tuple[set[Node],
     chosen, named = set[Node](), set[Node]()
     for group in ([node for node in with_nested(nodes) if node.homes] for nodes in groups):
         chosen.update(group)
-        working = [node for node in group if not only_stores(node)]
+        working = [node for node in group if not (only_stores(node) or is_link(node))]
         if all(is_quantizer(node) or is_dequantizer(node) for node in working):
             named.update(working)
     for node in (each for each in named if each.op == "DynamicQuantizeLinear"):

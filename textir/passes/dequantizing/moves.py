@@ -4,31 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 
-from textir.analysis.quantization.operands import DEQUANTIZERS, Scaling
+from textir.analysis.quantization.operands import Scaling
 from textir.analysis.quantization.stored import as_stored
 from textir.analysis.quantization.weights import QuantizedWeight
 from textir.ir.node import Node
 from textir.ir.tensor import Tensor
-from textir.operators.traits import MEASURING, MOVING, Role, qualified_op, role
+from textir.operators.traits import MEASURING, MOVING, Role, role
+from textir.passes.dequantizing.links import is_dequantizer, is_quantizer
 from textir.passes.dequantizing.lowering import dequantizer, quantize_result
 from textir.passes.dequantizing.weights import FloatWeights
 from textir.passes.dequantizing.workbench import Irreversible, Workbench
 
-QUANTIZERS = ("QuantizeLinear", "com.microsoft.QuantizeLinear", "DynamicQuantizeLinear")
 #: Their results say where values are, or how many, and are the same for the real ones.
 _POINTING = MEASURING | {"ArgMax", "ArgMin"}
 _KEEPING = (MOVING | {"MaxPool", "Resize", "Max", "Min", "ReduceMax", "ReduceMin", "TopK"}) - {
     # These compute, or fill in a plain 0.
     *("Scatter", "ScatterElements", "ScatterND", "TensorScatter", "Trilu", "CenterCropPad")
 }
-
-
-def is_quantizer(node: Node | None) -> bool:
-    return node is not None and qualified_op(node) in QUANTIZERS
-
-
-def is_dequantizer(node: Node | None) -> bool:
-    return node is not None and qualified_op(node) in DEQUANTIZERS
 
 
 def grid_of(node: Node) -> Scaling:

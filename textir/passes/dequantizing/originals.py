@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 
@@ -14,7 +15,7 @@ from textir.ir.node import Node
 from textir.ir.tensor import Tensor
 from textir.ir.walk import all_graphs, defined
 from textir.operators.constants import stored_value
-from textir.passes.dequantizing.clamps import UNBOUNDED, Interval, clamp_of
+from textir.passes.dequantizing.clamps import UNBOUNDED, Interval, QuantizedRange, clamp_of
 from textir.passes.dequantizing.workbench import unquantized_name
 
 
@@ -39,6 +40,8 @@ class Originals:
     def __init__(self, graph: Graph) -> None:
         values = [tensor for scope in all_graphs(graph) for tensor in defined(scope)]
         self._computed = {tensor.name: tensor for tensor in values if tensor.producer}
+        clips = (t.producer for t in values if t.producer and t.producer.standard_op == "Clip")
+        self._clips = sorted(set(filter(None, map(clamp_of, clips))))
         self._search = OriginSearch(
             FloatWeight(tensor.name, data)
             for tensor in values
@@ -67,6 +70,15 @@ class Originals:
             if tensor and tensor.producer and tensor.producer.op == maker.op:
                 return _clamps_after(tensor)
         return None
+
+    def clamp_like(self, span: QuantizedRange) -> Interval:
+        """Return a Clip of this model whose ends a range has, for values that were renamed."""
+        step = float(span.step.max())
+        for clip in self._clips:
+            ends = zip(clip, span.ends, strict=True)
+            if all(math.isinf(ours) or abs(ours - theirs) <= step for ours, theirs in ends):
+                return clip
+        return UNBOUNDED
 
 
 def _clamps_after(tensor: Tensor) -> Interval:

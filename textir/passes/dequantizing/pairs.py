@@ -17,12 +17,16 @@ from textir.passes.dequantizing.clamps import (
     RELU,
     UNBOUNDED,
     Interval,
+    QuantizedRange,
     clamp_of,
     implied_clamp,
+    is_measured,
     span_of,
 )
-from textir.passes.dequantizing.moves import grid_key, grid_of, is_dequantizer, is_quantizer
+from textir.passes.dequantizing.links import is_dequantizer, is_quantizer, quantizer_before
+from textir.passes.dequantizing.moves import grid_key, grid_of
 from textir.passes.dequantizing.originals import Originals
+from textir.passes.dequantizing.saturation import saturated_ends
 from textir.passes.dequantizing.weights import FloatWeights
 from textir.passes.dequantizing.workbench import Irreversible, Workbench
 
@@ -44,17 +48,6 @@ def is_fusable(node: Node) -> bool:
     return bool(readers := _past_clamps(node)) and all(map(is_quantizer, readers))
 
 
-def quantizer_before(dequantizer: Node) -> Node | None:
-    """PyTorch puts a Cast to the type that the numbers already have between the two."""
-    maker = dequantizer.inputs[0].producer
-    if maker and maker.standard_op == "Cast":
-        cast, maker = maker, maker.inputs[0].producer
-        zero = as_stored(maker.input(2)) if maker else None
-        if not zero or zero.data.elem_type != cast.attrs.get("to"):
-            return None
-    return maker if is_quantizer(maker) else None
-
-
 def _axis(node: Node) -> object:
     scale = as_stored(node.input(1))
     is_single = scale.data.count == 1 if scale else node.op == "DynamicQuantizeLinear"
@@ -70,6 +63,8 @@ class PairDissolver:
         """The Qs and DQs that were `named` by themselves go even if a neighbour needs them."""
         self._bench, self._weights, self._originals, self._named = bench, weights, originals, named
         self._clamps: dict[Node, Interval] = {}
+        #: The Qs whose clamps were only read from their ranges.
+        self._guessed: dict[Node, QuantizedRange] = {}
         self._clamped: dict[Node, Tensor] = {}
         self.dissolved: set[Node] = set()
         self.activations: list[str] = []
@@ -90,6 +85,7 @@ class PairDissolver:
                 plans.append((node, quantizer, readers, is_returned))
             except Irreversible as error:
                 self._bench.stuck |= dict.fromkeys(filter(None, (quantizer, node)), error.reason)
+        self._add_unusual_ends()
         for node, quantizer, readers, is_returned in plans:
             try:
                 if readers or is_returned:
@@ -143,9 +139,27 @@ class PairDissolver:
         maker, results = source.producer, [each.outputs[0] for each in quantizer.outputs[0].readers]
         if self._originals and maker:
             known = self._originals.clamp_after(maker, [t.name for t in (source, *results)])
-            if known:  # one that the range exceeds was not folded into it
-                return known if span.ends.within(known, float(span.step.max())) else UNBOUNDED
+            # One that the range exceeds was not folded into it. But every range holds 0.
+            held = known and Interval(min(known.low, 0), max(known.high, 0))
+            if known and held and span.ends.within(held, float(span.step.max())):
+                return known
+        if is_measured(span):
+            self._guessed[quantizer] = span
         return implied_clamp(span, source)
+
+    def _add_unusual_ends(self) -> None:
+        """Ends that are not round are found among the float model's Clips, or else by a run."""
+        if self._originals:
+            found = {q: self._originals.clamp_like(span) for q, span in self._guessed.items()}
+        elif self._guessed:
+            self._bench.make_runnable()
+            found = saturated_ends(self._bench.graph, self._guessed)
+        else:
+            return
+        for quantizer, more in found.items():
+            ends = zip(self._clamps[quantizer], more, strict=True)
+            # An end that the range has given is the more exact: it is 6, and not 5.99.
+            self._clamps[quantizer] = Interval(*(a if math.isfinite(a) else b for a, b in ends))
 
     def _bypass(
         self, node: Node, quantizer: Node | None, readers: list[Node], is_returned: bool
@@ -154,7 +168,8 @@ class PairDissolver:
         if quantizer:
             later = [clamp_of(reader) or UNBOUNDED for reader in readers]
             clamp = self._clamps.get(quantizer, UNBOUNDED)
-            is_kept = not is_returned and all(each.within(clamp) for each in later)
+            slack = float(span.step.max()) if (span := self._guessed.get(quantizer)) else 0
+            is_kept = not is_returned and all(each.within(clamp, slack) for each in later)
             real = (
                 quantizer.inputs[0] if is_kept or clamp == UNBOUNDED else self._activate(quantizer)
             )

@@ -137,6 +137,10 @@ class Workbench:
     def finish(self) -> None:
         self._skip_identities()
         self.settle()
+        self.make_runnable()
+
+    def make_runnable(self) -> None:
+        """Give each new node and value a name that no other has."""
         for root in roots(self.graph):
             import_standard_domain(root, root.opset)
             self._give_names(root)
