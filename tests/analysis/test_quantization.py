@@ -9,8 +9,9 @@ from onnx import TensorProto, helper, numpy_helper
 
 import textir
 from tests.support import assert_allclose, needs, run
+from textir.analysis.quantization.approximation import ROUNDED, Approximation
 from textir.analysis.quantization.origins import OriginSearch
-from textir.analysis.quantization.weights import Approximation, quantized_weight, readings_of
+from textir.analysis.quantization.weights import quantized_weight, readings_of
 from textir.errors import Error
 from textir.ir.data import TensorData
 
@@ -201,8 +202,9 @@ def test_a_scale_that_is_computed_gives_no_weight():
 
 def test_only_the_ends_of_the_range_can_be_a_whole_step_off():
     weight = reading(linear(np.array([-8, -7, 6, 7]).astype(INT4), np.float32(-2)))
-    assert weight.steps().tolist() == [2] * 4
-    assert (weight.read().slack >= 2).tolist() == [True, False, False, True]
+    below, above = weight.read().bounds(ROUNDED)  # of 16, 14, -12 and -14
+    assert (below >= 2).tolist() == [False, False, False, True]
+    assert (above >= 2).tolist() == [True, False, False, False]
 
 
 FLOATS = [CHANCE.normal(size=(8, n)).astype(np.float32) for n in (8, 8, 4, 4, 4)]

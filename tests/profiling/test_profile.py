@@ -90,6 +90,7 @@ ALIKE = {
     "DynamicQuantizeLSTM": (("float[5,2,3] a", 'y = com.microsoft.DynamicQuantizeLSTM <hidden_size = 4> (a, b, c, "", "", "", "", "", s, z, s, z)', f"{zeros('int8', 'b', 1, 3, 16)}, {zeros('int8', 'c', 1, 4, 16)}, float[1] s = {{1}}, int8[1] z = {{0}}"), ("float[5,2,3] a, float[1,16,3] b, float[1,16,4] c", "y = LSTM <hidden_size = 4> (a, b, c)")),
     "GroupQueryAttention": ((f"float[1,3,32] q, float[1,3,16] k, float[1,3,16] v, {CACHE}", f"{GROUPED} (q, k, v, k0, v0, last, total)", LENGTHS), None),
     "GroupQueryAttention, packed": ((f"float[1,3,64] q, {CACHE}", f'{GROUPED} (q, "", "", k0, v0, last, total)', LENGTHS), None),
+    "GroupQueryAttention, room to spare": (("float[1,3,64] q, float[1,2,50,8] k0", f'{GROUPED} (q, "", "", k0, k0, last, total)', LENGTHS), None),
     "MultiHeadAttention": ((ATTENDED, f"y = com.microsoft.MultiHeadAttention <{HEADS}> (q, k, v)"), None),
     "MultiHeadAttention, by head": (("float[1,3,32] q, float[1,4,8,8] k", f"y = com.microsoft.MultiHeadAttention <{HEADS}> (q, k, k)"), None),
     "MultiHeadAttention, past": (("float[1,3,32] q, float[1,4,5,8] p", f'y, pk, pv = com.microsoft.MultiHeadAttention <{HEADS}> (q, q, q, "", "", "", p, p)'), None),

@@ -154,8 +154,9 @@ def _multi_head_attention(sizes: _SizedNode) -> Arithmetic:
 
 def _grouped_attention(sizes: _SizedNode) -> Arithmetic:
     fresh = sizes.length(1, 1) if sizes.node.input(1) else sizes.input(0)[1]
-    # A cache with room to spare does not grow.
+    # A cache with room to spare does not grow, and is read only up to the total length.
     keys = present[2] if (present := sizes.output(1)) else fresh + sizes.length(3, 2)
+    keys = min(keys, sizes.number(6) or keys)
     flops, macs = _attending(sizes, sizes.results, _rows(sizes), keys, 10)
     if sizes.attrs.get("do_rotary"):
         heads = sizes.attrs["num_heads"]

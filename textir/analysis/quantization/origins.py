@@ -11,8 +11,8 @@ from typing import Generic, NamedTuple, Protocol, TypeVar
 import numpy as np
 
 from textir.analysis.keyed import grouped
+from textir.analysis.quantization.approximation import Approximation
 from textir.analysis.quantization.stored import Dims
-from textir.analysis.quantization.weights import Approximation
 from textir.errors import Error
 from textir.ir.dtypes import Array
 
@@ -20,6 +20,8 @@ from textir.ir.dtypes import Array
 _PROBES = 256
 #: Values that are all alike are near to nothing: they would match too much.
 _TINY = 1e-30
+#: Samples that are further apart are not of one weight, however coarsely it was quantised.
+ALIKE = 0.8
 _MOST_ORDERS, _MOST_PARTS, _MOST_TRIES = 24, 64, 4
 
 
@@ -108,23 +110,19 @@ class OriginSearch(Generic[S]):
     """Searches some numeric weights by their values. Each is read once, for a sample."""
 
     def __init__(self, sources: Iterable[S]) -> None:
-        self._by_dims = grouped((s for s in sources if math.prod(s.dims)), lambda s: s.dims)
+        self._sources = [source for source in sources if math.prod(source.dims)]
+        self._by_dims = grouped(self._sources, lambda source: source.dims)
         self._samples: dict[Dims, Array] = {}
 
     def find(
         self, weight: Approximation, prefer: Callable[[S], bool] = lambda _: False
     ) -> Composition[S] | None:
         """Return what every value of a weight is a rounding of. `prefer` comes first if it fits."""
-        values, slack = weight
-        singles = self.singles(values)
+        singles = self.singles(weight.values)
         preferred = (origin for origin in singles if prefer(origin.sources[0]))
-        for origin in chain(
-            islice(preferred, _MOST_TRIES), singles[:_MOST_TRIES], self.joins(values)
-        ):
-            with np.errstate(all="ignore"):
-                if (np.abs(origin.values().astype(np.float32) - values) <= slack).all():
-                    return origin
-        return None
+        joins = self.joins(weight.values)
+        tried = chain(islice(preferred, _MOST_TRIES), singles[:_MOST_TRIES], joins)
+        return next((origin for origin in tried if weight.fits(origin.values())), None)
 
     def singles(self, values: Array) -> list[Composition[S]]:
         """Return weights with as many values, those first whose samples are nearest."""
@@ -152,8 +150,20 @@ class OriginSearch(Generic[S]):
                 parts.append(best)
                 start += best.how.dims[axis]
             if parts and start == length:
-                distance = min(part.distance for part in parts)
-                yield Composition([(part.source, part.how) for part in parts], axis, distance)
+                yield self._completed(parts, axis)
+
+    def _completed(self, parts: list[_Nearness[S]], axis: int) -> Composition[S]:
+        """For a part that is like no weight, take the one that is stored next to the others."""
+        found = [(part.source, part.how) for part in parts]
+        best = min(range(len(parts)), key=lambda at: parts[at].distance)
+        order = {id(source): number for number, source in enumerate(self._sources)}
+        for at, (distance, source, how) in enumerate(parts):
+            if parts[best].distance < ALIKE <= distance:
+                taken = [id(other) for other, _ in found if other is not source]
+                spare = (each for each in self._by_dims[source.dims] if id(each) not in taken)
+                wanted = order[id(parts[best].source)] + at - best
+                found[at] = min(spare, key=lambda each: abs(order[id(each)] - wanted)), how
+        return Composition(found, axis, parts[best].distance)
 
     def _slices(self, whole: Dims, axis: int) -> Iterator[tuple[Dims, Arrangement]]:
         """Yield the dims of the weights that can be a part of the whole, with how."""

@@ -5,33 +5,23 @@ from __future__ import annotations
 import math
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
+from textir.analysis.quantization.approximation import Approximation
 from textir.analysis.quantization.layouts import Grid, Operands, grid, spacing, value_dims
 from textir.analysis.quantization.operands import Scaling, scaling
 from textir.analysis.quantization.stored import MOST_VIEWS, Dims, StoredOperand, as_stored
 from textir.errors import Error, clip
-from textir.ir.dtypes import ELEMENT_TYPES, Array
+from textir.ir.dtypes import CODES, ELEMENT_TYPES, Array
 from textir.ir.node import Node
 from textir.ir.tensor import Tensor
 from textir.operators.traits import LOOKUPS, RELAYING
 
 #: The attributes that bear on what stored numbers mean.
 _SETTINGS = ("axis", "bits", "block_size", "quantize_axis", "quant_type", "transA", "transB")
-#: A value that is a whole step off, as by a wrong zero point, was not rounded.
-_NEARLY = np.float32(0.999)
-#: A symmetric quantiser maps the largest size to -8, and so clips +8 to +7. One that searches for
-#: the best scale clips as much, and may round its zero point by half a step more.
-_CLIPPED = np.float32(1.5)
-
-
-class Approximation(NamedTuple):
-    """Values, and how far from each its original can lie. The two arrays broadcast."""
-
-    values: Array
-    slack: Array
+#: Quantisers overflow on the reciprocal of anything smaller.
+_TINY = 1e-36
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,8 +62,11 @@ class QuantizedWeight:
     @property
     def precision(self) -> float:
         """By which share the rounding of its scale, or of the product, can move a value."""
+        return 2 * self._spacing(1)
+
+    def _spacing(self, scale: float) -> float:
         element = ELEMENT_TYPES[self.scale.data.elem_type]
-        return 2 * float(spacing(np.ones((), element.dtype if element.is_float else np.float32)))
+        return float(spacing(np.array(scale, element.dtype if element.is_float else np.float32)))
 
     @property
     def _gain(self) -> float:
@@ -102,22 +95,26 @@ class QuantizedWeight:
         """Return what it stands for, as float32."""
         return _values(self._grid())
 
-    def steps(self) -> Array:
-        """Return how far each value is from the next that could have been stored."""
-        return np.broadcast_to(_steps(self._grid()), self.dims)
-
     def read(self) -> Approximation:
-        """Return the values, and how far a quantiser may have moved each.
-
-        That is less than a step, up or down, and more at the ends of the range.
-        """
+        """Return the values, and how far a quantiser may have moved each."""
         found = self._grid()
-        values, slack = _values(found), _steps(found) * _NEARLY
-        if found.limits:
-            at_end = (found.numbers == found.limits[0]) | (found.numbers == found.limits[1])
-            slack = np.where(at_end, slack * _CLIPPED, slack)
-        with np.errstate(all="ignore"):
-            return Approximation(values, slack + np.abs(values) * np.float32(self.precision))
+        values, ends, noise = _values(found), _ends(found), self._noise(found)
+        steps = np.abs(found.scale)
+        steps *= found.spacing
+        # Any scale suits a block of zeros, so it excuses no more than the others do.
+        # But that of a bias is not the quantiser's choice.
+        in_use = np.broadcast_to(steps, self.dims).max(where=values != 0, initial=0)
+        if 0 < in_use < steps.max(initial=0) and self.numbers.data.elem_type != CODES["int32"]:
+            steps = np.minimum(steps, in_use)
+        return Approximation(values, steps, ends, np.array(self.precision, np.float32), noise)
+
+    def _noise(self, found: Grid) -> Array:
+        """A scale that is too small for its type has lost more than a share of itself."""
+        least, noise = self._spacing(0), np.array(_TINY, np.float32)
+        if (is_coarse := np.abs(found.scale) < least / self.precision).any():
+            sizes = np.abs(found.numbers.astype(np.float32) - found.zero.astype(np.float32))
+            noise = noise + is_coarse * (sizes + 1) * np.float32(least)
+        return noise
 
 
 def _values(found: Grid) -> Array:
@@ -128,9 +125,11 @@ def _values(found: Grid) -> Array:
     return values
 
 
-def _steps(found: Grid) -> Array:
-    steps: Array = np.abs(found.scale) * np.asarray(found.spacing, np.float32)
-    return steps
+def _ends(found: Grid) -> Array:
+    if not found.limits:
+        return np.zeros((), np.int8)
+    bottom, top = (np.asarray(found.numbers == limit).view(np.int8) for limit in found.limits)
+    return np.where(found.scale < 0, bottom - top, top - bottom)
 
 
 def _weight(node: Node, slot: int, numbers: StoredOperand | None) -> QuantizedWeight | None:

@@ -45,8 +45,10 @@ class Account:
     sources: list[Weight] = field(default_factory=list)
     #: The new weight that keeps the old one's values for its other readers.
     untied_from: Weight | None = None
-    #: Whether a changed weight would agree, if its reader took it another way round.
-    is_turned: bool = False
+    #: What is wrong with a changed weight, if that is known: "lies the wrong way round".
+    flaw: str = ""
+    #: How many values of a quantised weight are within a step, but not at the nearest.
+    strays: int = 0
 
     @property
     def lacks_scale(self) -> bool:
@@ -99,17 +101,21 @@ def _ways(old: Weight, before: Dims, new: Weight, after: Dims) -> dict[Arrangeme
     }
 
 
+def _as_expected(weight: Weight) -> Expected:
+    if not weight.quantization:
+        return Expected(weight.array())
+    reading = weight.read()
+    return Expected(reading.values, margin=reading.slack())
+
+
 def _expected(old: Weight, new: Weight) -> Expected:
     """A quantiser's rounding is no excuse where the scales or the numbers have stayed."""
-    if not old.quantization:
-        return Expected(old.array())
-    if old.scaling == new.scaling:
+    if old.quantization and old.scaling == new.scaling:
         return Expected(old.array(), ROUNDING, is_strict=True)
-    if new.quantization and old.data.content_key() == new.data.content_key():
+    if old.quantization and new.quantization and old.data.content_key() == new.data.content_key():
         share = max(old.quantization.precision, new.quantization.precision)
         return Expected(old.array(), share, is_strict=True)
-    values, slack = old.read()
-    return Expected(values, margin=slack)
+    return _as_expected(old)
 
 
 def _fit(expected: Expected, new: Weight, ways: dict[Arrangement, float]) -> Fit:
@@ -152,8 +158,12 @@ def _are_equal(old: Weight, new: Weight) -> bool:
     return old.count == new.count and not Delta.between(old.data, new.data).differing
 
 
+def _flaw(found: Fit) -> str:
+    return f"{found.gain:.4g} times the old values" if found.gain else ""
+
+
 def _by_values(old: Weight, new: Weight, delta: Delta | None) -> Account:
-    form, is_turned = _conversion(old, new), False
+    form, flaw, strays = _conversion(old, new), "", 0
     is_plain = not (form or new.quantization)
     # Without another layout to look for, neither need be in memory whole.
     is_in_place = is_plain and old.dims == new.dims and _has_one_layout(new.dims)
@@ -163,26 +173,30 @@ def _by_values(old: Weight, new: Weight, delta: Delta | None) -> Account:
         layout, error = "", delta.relative
     else:
         expected, ways = _expected(old, new), _ways(old, old.dims, new, new.dims)
-        layout, error, delta = _fit(expected, new, ways)
+        found = _fit(expected, new, ways)
+        layout, error, delta, strays, _ = found
+        flaw = _flaw(found)
         others = [how for how in arrangements(old.dims, new.dims) if how not in ways]
-        if delta.differing and ways and others:
-            is_turned = not fit(expected, new, others).beyond.differing
+        if delta.differing and ways and others and not fit(expected, new, others).beyond.differing:
+            flaw = "lies the wrong way round"
     if not delta.differing:
         exact: Status = "transposed" if layout == "transposed" else "reshaped"
         if old.quantization and new.quantization and not error:
             form = None  # another operator reads the same numbers
-        return Account(form or (exact if layout else "same"), old, new, layout, error)
+        return Account(
+            form or (exact if layout else "same"), old, new, layout, error, strays=strays
+        )
     status: Status = "rounded" if not form and _is_rounded(old, delta) else "changed"
     said = " and ".join(filter(None, (layout, form)))
-    return Account(status, old, new, said, error, delta, is_turned=is_turned)
+    return Account(status, old, new, said, error, delta, flaw=flaw)
 
 
 def _regrouped(how: Status, found: Fit, old: Weight, new: Weight) -> Account:
     if found.beyond.differing:
-        return Account("changed", old, new, how, found.error, found.beyond)
+        return Account("changed", old, new, how, found.error, found.beyond, flaw=_flaw(found))
     form = _conversion(old, new)
     if form in ("quantised", "dequantised"):
-        return Account(form, old, new, how, found.error)
+        return Account(form, old, new, how, found.error, strays=found.strays)
     return Account(how, old, new, error=found.error)
 
 
@@ -192,8 +206,7 @@ def joined(origin: Composition[Weight], new: Weight) -> Account:
     for part, found in origin.parts:
         ways = _ways(part, part.dims, new, found.dims) or {found: 1.0}
         how = found if found in ways else next(iter(ways))
-        own, slack = part.read()
-        expected = Expected(own, margin=slack).times(ways[how]).laid_out(how)
+        expected = _as_expected(part).times(ways[how]).laid_out(how)
         values.append(expected.values)
         margins.append(np.broadcast_to(expected.margin, how.dims))
     is_rounded = any(part.quantization for part in origin.sources)
@@ -209,7 +222,7 @@ def joined(origin: Composition[Weight], new: Weight) -> Account:
 
 def split(old: Weight, pieces: Composition[Weight]) -> Iterator[Account]:
     """Measure each of several new weights against its part of an old one."""
-    values, slack = old.read()
+    values, _, slack, _ = _as_expected(old)
     arrays = pieces.cut(values), pieces.cut(np.broadcast_to(slack, old.dims))
     for new, part, margin in zip(pieces.sources, *arrays, strict=True):
         found = _fit(Expected(part, margin=margin), new, _ways(old, part.shape, new, new.dims))

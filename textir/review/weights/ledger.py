@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from textir.analysis.layers.alike import stored_source
-from textir.analysis.quantization.origins import Composition, OriginSearch
+from textir.analysis.quantization.origins import ALIKE, Composition, OriginSearch
 from textir.analysis.quantization.weights import scale_tensors
 from textir.ir.graph import Graph
 from textir.ir.node import Node
@@ -29,11 +29,10 @@ from textir.review.weights.account import (
 )
 from textir.review.weights.derived import Derived, folded
 from textir.review.weights.lookup import Lookup
+from textir.review.weights.swaps import misplaced
 from textir.review.weights.weight import MISFITS, Weight, fit
 
 _MOST_CANDIDATES, _MOST_GUESSES, _MOST_PARTS = 8, 2, 32
-#: Samples that are further apart are not of one weight, however coarsely it was quantised.
-_ALIKE = 0.8
 _UNEXPLAINED = ("changed", "resized", "new")
 
 
@@ -46,7 +45,7 @@ def _search(weights: Iterable[Weight]) -> OriginSearch[Weight]:
 
 
 def _alike(origins: Iterable[Composition[Weight]]) -> list[Composition[Weight]]:
-    return [origin for origin in origins if origin.distance < _ALIKE]
+    return [origin for origin in origins if origin.distance < ALIKE]
 
 
 class _Replaced:
@@ -101,8 +100,11 @@ class Ledger:
         with np.errstate(all="ignore"):
             self.accounts = {tensor: self._account(w) for tensor, w in self._new.items()}
             self._regroup()
+            places = {tensor: replaced.weights for tensor, replaced in self._neighbours.items()}
+            self.accounts |= misplaced(self.accounts, places, self._old.values(), result)
             self.accounts = {t: self._for_every_reader(a) for t, a in self.accounts.items()}
         self._mark_untied()
+        self._mark_added()
         used = [(w, a.status) for a in self.accounts.values() for w in (a.old, *a.sources) if w]
         self._agreeing = {weight.tensor for weight, status in used if status != "changed"}
         #: The old weights that went into a convolution.
@@ -126,6 +128,17 @@ class Ledger:
         for tensor, lost in list(self.dropped.items()):
             if lost.equal_to and (account := tied.get(lost.equal_to)):
                 account.sources = [lost.equal_to, self.dropped.pop(tensor).weight]
+
+    def _mark_added(self) -> None:
+        """A weight is no change of an unlike one nearby, if that lives on in another."""
+        accounts = self.accounts
+        living = {a.old for a in accounts.values() if a.status in ("quantised", "dequantised")}
+        for tensor, account in accounts.items():
+            is_guess = tensor not in self._partners and not (account.flaw or account.equal_to)
+            is_unlike = account.status == "changed" and account.error > 1
+            is_whole = not account.sources and account.form != "split"
+            if is_guess and is_unlike and is_whole and account.old in living:
+                accounts[tensor] = Account("new", None, account.new)
 
     def _mark_untied(self) -> None:
         in_place = [a for t, a in self.accounts.items() if a.old and a.old is self._partners.get(t)]
@@ -222,9 +235,14 @@ class Ledger:
             best = min(filter(None, (best, found)), key=lambda a: a.error, default=None)
         if best is None and (named := self._namesake(new)):
             best = self._measured(named, new)
-        if new.is_raw and new.is_scaled and not (best or equal):
+        if new.is_raw and (new.is_scaled or self._is_passed(new)) and not (best or equal):
             return Account("unread", None, new, error=math.inf)
         return best or Account("same" if equal else "new", equal, new)
+
+    def _is_passed(self, new: Weight) -> bool:
+        """Whether a function takes it, within which it may be scaled."""
+        keys = {function.key for function in self._result.new.functions}
+        return any(node.callee in keys for node in new.tensor.readers)
 
     @cached_property
     def _everywhere(self) -> OriginSearch[Weight]:
@@ -272,7 +290,7 @@ class Ledger:
         if replaced and len(replaced.weights) <= _MOST_PARTS and not new.is_raw:
             parts = _search(w for w in replaced.weights if w.tensor not in self._scales)
             tried = ((joined(each, new), each.distance) for each in parts.joins(new.array()))
-            best = _best(best, (a for a, far in tried if far < _ALIKE or a.status != "changed"))
+            best = _best(best, (a for a, far in tried if far < ALIKE or a.status != "changed"))
         return best
 
     def _regroup(self) -> None:

@@ -11,20 +11,17 @@ from typing import NamedTuple
 
 import numpy as np
 
+from textir.analysis.quantization.approximation import NEAREST, ROUNDED, Approximation
 from textir.analysis.quantization.layouts import spacing
 from textir.analysis.quantization.origins import Arrangement, arrangements
 from textir.analysis.quantization.stored import as_stored
-from textir.analysis.quantization.weights import (
-    Approximation,
-    QuantizedWeight,
-    readings_of,
-    scalings_of,
-)
+from textir.analysis.quantization.weights import QuantizedWeight, readings_of, scalings_of
 from textir.analysis.statistics import Delta
 from textir.errors import Error
 from textir.ir.data import TensorData
 from textir.ir.dtypes import ELEMENT_TYPES, Array
 from textir.ir.tensor import Tensor
+from textir.matching.weight_roles import SMALL
 from textir.review.weights.uses import WeightUse, uses_by, uses_of
 
 #: What reading a weight can raise, if its scale or its neighbours do not fit it.
@@ -146,9 +143,7 @@ class Weight:
         return self.quantization.values() if self.quantization else self.data.array()
 
     def read(self) -> Approximation:
-        if self.quantization:
-            return self.quantization.read()
-        return Approximation(self.data.array(), np.zeros((), np.float32))
+        return self.quantization.read() if self.quantization else Approximation(self.data.array())
 
 
 def _uses(reading: QuantizedWeight, axes: tuple[int, ...]) -> Iterator[WeightUse]:
@@ -184,18 +179,53 @@ class Fit(NamedTuple):
     error: float  # relative, rounding included
     #: What is left when the rounding of a quantiser or a cast is allowed for.
     beyond: Delta
+    #: How many values a quantiser has not rounded to the nearest.
+    strays: int = 0
+    #: The factor by which the old values must be multiplied for it to have done so, if one will do.
+    gain: float | None = None
 
 
 def _blocks(*arrays: Array) -> Iterator[list[Array]]:
+    """Yield flat pieces of the first array, with those of the others. Their scalars stay so."""
     shape = arrays[0].shape or (1,)
     rows = max(_BLOCK // max(math.prod(shape[1:]), 1), 1)
     for start in range(0, shape[0], rows):
-        yield [np.broadcast_to(each, shape)[start : start + rows].reshape(-1) for each in arrays]
+        yield [
+            each
+            if each.ndim < min(arrays[0].ndim, 1)
+            else np.broadcast_to(each, shape)[start : start + rows].reshape(-1)
+            for each in arrays
+        ]
+
+
+class _Rounding:
+    """Gathers, a block at a time, how a quantiser's values lie to the exact ones."""
+
+    def __init__(self) -> None:
+        self.strays = 0
+        #: The factors with which every exact value would be nearest to its quantised one.
+        self._least, self._most = -math.inf, math.inf
+
+    def take(self, exact: Array, rounded: Approximation) -> None:
+        below, above = rounded.bounds(NEAREST)
+        low, high = rounded.values - below, rounded.values + above
+        self.strays += int(np.count_nonzero((exact < low) | (exact > high)))
+        low, high = low / exact, high / exact
+        self._least = np.fmax.reduce(np.minimum(low, high), initial=self._least)
+        self._most = np.fmin.reduce(np.maximum(low, high), initial=self._most)
+
+    @property
+    def gain(self) -> float | None:
+        """A few values fit some factor by chance."""
+        gain = float(self._least + self._most) / 2
+        is_found = self.strays > SMALL and self._least <= self._most
+        return gain if is_found and math.isfinite(gain) and self._least * self._most > 0 else None
 
 
 def fit(old: Expected, new: Weight, ways: Sequence[Arrangement] = ()) -> Fit:
     """Compare equally many numbers, in the best of these ways, or else of all."""
-    after, step = new.read()
+    reading = new.read()
+    after = reading.values
     places = np.arange(0, after.size, after.size // _SAMPLE | 1)
     sample = after.flat[places].astype(np.float64)
 
@@ -214,17 +244,33 @@ def fit(old: Expected, new: Weight, ways: Sequence[Arrangement] = ()) -> Fit:
         return Fit(layout, delta.relative, delta)
     is_float = not new.quantization and ELEMENT_TYPES[new.data.elem_type].is_float
     is_narrower = is_float and after.dtype != before.dtype and after.itemsize <= before.itemsize
-    step, errors = np.zeros(()) if is_strict else step, [0.0]
+    rounding, squares = _Rounding(), [0.0]
 
-    def excused() -> Iterator[tuple[Array, Array]]:
-        for a, b, ours, theirs in _blocks(before, after, np.asarray(margin), step):
-            # Two quantisers may have moved a value in opposite directions.
-            slack = np.maximum(ours, theirs) + np.minimum(ours, theirs) / 2
-            slack = slack + 2 * spacing(b) if is_narrower else slack
+    def excused(rounded: Approximation, reach: float) -> Iterator[tuple[Array, Array]]:
+        is_first = rounded is reading and reach == ROUNDED and not np.any(margin)
+        squares[0] = 0.0
+        for a, ours, *fields in _blocks(before, np.asarray(margin), *rounded):
+            block = Approximation(*fields)
+            b, (below, above) = block.values.reshape(-1), block.bounds(reach)
+            if is_first and new.quantization:
+                rounding.take(a.astype(np.float32), block)
+            least = 2 * spacing(b) if is_narrower else 0
             a, b = a.astype(np.float64), b.astype(np.float64)
-            gaps = np.abs(a - b)
-            errors[0] += float(np.square(gaps[np.isfinite(gaps)]).sum())
-            yield a, np.where(np.isfinite(gaps) & (gaps <= slack + share * np.abs(a)), a, b)
+            gaps, theirs = np.abs(a - b), np.where(a < b, below, above)
+            # Two quantisers may have moved a value in opposite directions.
+            slack = np.maximum(ours, theirs) + np.minimum(ours, theirs) / 2 + least
+            is_finite = np.isfinite(gaps)
+            squares[0] += float(np.square(gaps).sum(where=is_finite))
+            yield a, np.where(is_finite & (gaps <= slack + share * np.abs(a)), a, b)
 
-    beyond = Delta.of(excused(), after.shape)
-    return Fit(layout, math.sqrt(errors[0] / (beyond.old_squares or 1)), beyond)
+    def beyond(rounded: Approximation, reach: float = ROUNDED) -> Delta:
+        return Delta.of(excused(rounded, reach), after.shape)
+
+    delta = beyond(Approximation(after) if is_strict else reading)
+    if rounding.gain:  # then rounding is no excuse
+        delta = beyond(Approximation(after))
+    elif 0 < delta.differing < rounding.strays / 20:
+        # Rounding down moves a few values by all but a step. A wrong zero point moves all so.
+        delta = beyond(reading, 1)
+    error = math.sqrt(squares[0] / (delta.old_squares or 1))
+    return Fit(layout, error, delta, rounding.strays, rounding.gain)

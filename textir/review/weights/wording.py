@@ -25,6 +25,7 @@ from textir.review.places import Places, around, spell, stack_member, stem
 from textir.review.risk import Risk
 from textir.review.weights.account import EXACT, Account
 from textir.review.weights.ledger import Ledger
+from textir.review.weights.swaps import MISJOINED
 
 #: Up to this many changed weights are listed one by one.
 _FEW = 8
@@ -32,6 +33,7 @@ _LOSSY = ("cast", "quantised", "dequantised")
 _CONVERTED = (*_LOSSY, "rounded", "folded", "joined", "split")
 #: A conversion that loses more than this share of a weight is odd, whatever the others lose.
 _COARSE = 0.3
+_STRAY = "not rounded to the nearest step"
 _WORDS = {
     "same": "the same",
     "rounded": "the same but for rounding",
@@ -114,7 +116,8 @@ class WeightWords:
             if status == "changed" and 0 < (overall := _overall(self._changed)) < math.inf:
                 part += f" (by {percent(overall)})"
             elif status in _LOSSY and (worst := max(a.error for a in self._with(status))):
-                part += f" (error up to {percent(worst)})"
+                loose = sum(bool(account.strays) for account in self._with(status))
+                part += f" (error up to {percent(worst)}{f'; {loose:,} {_STRAY}' * bool(loose)})"
             parts.append(part)
         if len(self._changed) > _FEW and "same" not in self._counts:
             parts.append("none frozen")
@@ -186,12 +189,12 @@ class WeightWords:
     def _coarse(self) -> dict[Account, str]:
         """Return the weights that a quantiser or a cast has served far worse than their like."""
         lossy, found = self._with(*_LOSSY), {}
-        usual = self._usual(lossy)
+        usual, loose = self._usual(lossy), sum(bool(account.strays) for account in lossy)
         for account in sorted(lossy, key=lambda account: -account.error):
             norm = usual.get(self._role(account), 0)
             if account.error > max(5 * norm, 0.01) and norm:
                 found[account] = f", {account.error / norm:.0f}× as much as its like"
-            elif account.error > max(2 * norm, _COARSE):
+            elif account.error > max(2 * norm, _COARSE) or (account.strays and loose <= _FEW):
                 found[account] = ""
         return found
 
@@ -202,7 +205,7 @@ class WeightWords:
         if account.untied_from:
             parts.append(f"no longer tied to {clip(account.untied_from.tensor.name, 60)}")
         if len(account.sources) > 1:
-            parts.append(f"from {plural(len(account.sources), 'old weight')}")
+            parts.append(self._sources(account))
         if old and new and account.status == "changed":
             parts += [f"{account.form}, but differs"] if account.form else []
             parts += [oddity or self._oddity(account)]
@@ -214,7 +217,7 @@ class WeightWords:
                     f"changed by {percent(account.error)}" * (0 < account.error < math.inf),
                     spell_delta(delta, new.dims),
                 ]
-            else:
+            elif not account.flaw:
                 parts.append("differs, and its values cannot be compared")
         elif account.lacks_scale:
             parts.append("not compared, since no stored scale says what its integers stand for")
@@ -226,7 +229,18 @@ class WeightWords:
         else:
             parts += [account.form, account.status if account.status != account.form else ""]
             parts += [f"error {percent(account.error)}"] if 0 < account.error < math.inf else []
+            parts += [f"{plural(account.strays, 'value')} {_STRAY}"] if account.strays else []
         return ", ".join(filter(None, parts))
+
+    def _sources(self, account: Account) -> str:
+        if account.flaw != MISJOINED:
+            return f"from {plural(len(account.sources), 'old weight')}"
+        # Exporters number the weights of MatMuls, so their layers say more.
+        homes = (self._places.of_value(source.tensor) for source in account.sources)
+        names = list(dict.fromkeys(layers[0].name for layers in homes if layers))
+        if len(names) < len(account.sources):
+            names = [source.tensor.name for source in account.sources]
+        return f"from {some_of([clip(name, 60) for name in names], 4)}"
 
     def _resized(self) -> Iterator[Entry]:
         groups: dict[tuple[str, str], list[Account]] = {}
@@ -254,8 +268,8 @@ class WeightWords:
         delta = account.delta
         if account.equal_to:
             return f"now holds the values of {clip(account.equal_to.tensor.name, 60)}"
-        if account.is_turned:
-            return "lies the wrong way round"
+        if account.flaw:
+            return account.flaw
         if delta is None:
             return ""
         if delta.new_nans:
@@ -319,6 +333,7 @@ class WeightWords:
                 "form": account.form,
                 "layer": next((layer.name for layer in self.layers_of(account)), ""),
                 "relative_change": account.error if account.old and account.new else None,
+                "not_nearest": account.strays,
             }
             for account in (*self.accounts, *self._dropped)
         ]
