@@ -6,6 +6,8 @@ import pytest
 from tests.sampling.test_sizes import CACHE, GROUPED
 from tests.support import model
 from textir.equivalence.cases import varies
+from textir.equivalence.common_inputs import common_sampler
+from textir.equivalence.ordinary import OrdinaryFeeds
 from textir.equivalence.pairs import ModelPair
 from textir.equivalence.verifying import verify
 from textir.matching.compare import compare
@@ -123,6 +125,9 @@ def test_a_decoder_against_its_form_with_grouped_attention():
     found = verdict(plain, GROUPED)
     assert (found.outcome, len(found.trials)) == ("differ", 3)
     assert all(each.feed["mask"].all() and each.feed["q"].shape[1] > 1 for each in found.trials)
+    pair = ModelPair(compare(model(plain), model(GROUPED)), Given())
+    masks = OrdinaryFeeds(common_sampler(pair), pair.given, pair.models[0], {}).masks
+    assert masks.emptied(found.trials[0].feed) is None
 
 
 def test_a_mask_on_which_the_old_model_gives_nan_is_no_input_of_it():

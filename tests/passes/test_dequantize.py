@@ -142,6 +142,13 @@ def test_a_clip_that_its_range_does_not_give_away(how, ends):
     assert error(dequantized(graph, original=renamed)[0], source) < 1e-6
 
 
+def test_a_clip_that_the_quantiser_kept_is_not_doubled():
+    source = between_products("c = Clip (h, low, high)")
+    options = {"activation_type": QuantType.QUInt8, **STATIC["symmetric"]}
+    result, _ = dequantized(textir.import_onnx(quantize(source, "QDQ", **options)))
+    assert ops(result) == ["MatMul", "Clip", "MatMul"]
+
+
 def test_a_clip_whose_range_was_widened_to_hold_zero():
     source = between_products("c = Clip (h, high, one)")
     graph = textir.import_onnx(quantize(source, "QDQ"))

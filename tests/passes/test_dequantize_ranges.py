@@ -76,6 +76,10 @@ def test_no_relu_is_added_that_would_do_nothing(before, after):
     assert ops(dequantized(graph)[0]).count("Relu") == ops(graph).count("Relu")
 
 
+def test_a_value_less_than_half_a_step_below_zero_explains_its_range():
+    assert "Relu" not in ops(dequantized(pair("c = Tanh (x)", 2.13, "uint8 z = {0}"))[0])
+
+
 def test_other_readers_keep_the_value_before_the_relu():
     graph = pair("c = Neg (x)", 0.0313, "uint8 z = {0}", after="y = Add (d, c)")
     assert_allclose(run(dequantized(graph)[0], x=X)[0], np.maximum(-X, 0) - X)
