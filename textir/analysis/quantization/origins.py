@@ -135,6 +135,11 @@ class OriginSearch(Generic[S]):
         ranked = self._ranked(np.atleast_1d(values), options)
         return [Composition([(m.source, m.how)], 0, m.distance) for m in ranked]
 
+    def joins_for(self, weight: Readable) -> Iterator[Composition[S]]:
+        """As `joins`, but the weight is read only if some have dims to be a part of it."""
+        if any(any(self._slices(weight.dims, axis)) for axis in range(len(weight.dims))):
+            yield from self.joins(weight.array())
+
     def joins(self, values: Array) -> Iterator[Composition[S]]:
         """Yield, for each axis along which several weights can fill the values, the best ones."""
         for axis, length in enumerate(values.shape):

@@ -289,7 +289,7 @@ class Ledger:
         replaced = self._neighbours.get(new.tensor)
         if replaced and len(replaced.weights) <= _MOST_PARTS and not new.is_raw:
             parts = _search(w for w in replaced.weights if w.tensor not in self._scales)
-            tried = ((joined(each, new), each.distance) for each in parts.joins(new.array()))
+            tried = ((joined(each, new), each.distance) for each in parts.joins_for(new))
             best = _best(best, (a for a, far in tried if far < ALIKE or a.status != "changed"))
         return best
 
@@ -299,13 +299,13 @@ class Ledger:
         search = _search(olds)
         for new in news if len(olds) > 1 else ():
             with suppress(*MISFITS):
-                found = (joined(origin, new) for origin in _alike(search.joins(new.array())))
+                found = (joined(origin, new) for origin in _alike(search.joins_for(new)))
                 self.accounts[new.tensor] = _best(self.accounts[new.tensor], found)
         news, olds = self._left_over()
         search = _search(news)
         for old in olds if len(news) > 1 else ():
             with suppress(*MISFITS):
-                for pieces in _alike(search.joins(old.array())):
+                for pieces in _alike(search.joins_for(old)):
                     for new, account in zip(pieces.sources, split(old, pieces), strict=True):
                         self.accounts[new.tensor] = _best(self.accounts[new.tensor], [account])
 
