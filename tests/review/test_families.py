@@ -11,6 +11,8 @@ from tests.stacks import STYLES, Masked, Normed
 from tests.support import cli, model
 from textir.ir.walk import all_constants
 from textir.matching.compare import compare
+from textir.review import entries
+from textir.review.entries import Entry, Rank
 from textir.review.report import Report
 
 CACHE = "past_key_values.[0-3].{key,value}"
@@ -182,3 +184,36 @@ def test_counters_within_a_layer_do_not_mislead(count):
     result = compare(old, Gated("legacy", 3).graph())
     masked = [(a, b) for a, b in result.nodes.items() if a.name.endswith(".1/Mul")]
     assert [b.name for _, b in masked] == ["/net/layers.1/Mul_1"]
+
+
+def fused_caches(wrong=()):
+    """Each layer's Concat gives way to a node that also takes the other cache."""
+    graph = decoder("optimum")
+    for number in range(4):
+        key, value = (graph.tensors()[f"present.{number}.{x}"].producer for x in ("key", "value"))
+        inputs = [*key.inputs, *value.inputs][:: -1 if number in wrong else 1]
+        outputs = [*key.outputs, *value.outputs]
+        place = max(graph.nodes.index(key), graph.nodes.index(value))
+        name = f"/model/layers.{number}/self_attn/Both"
+        key.outputs, value.outputs = [], []
+        graph.nodes.insert(place, textir.Node("Both", name, {}, inputs, outputs, domain="my"))
+    return graph.cleanup()
+
+
+def test_caches_that_a_new_node_gives_take_one_line_unless_it_is_wired_otherwise():
+    def moves(new):
+        return [line for line in lines(decoder("optimum"), new) if "now comes from" in line]
+
+    assert len(moves(fused_caches())) == 1
+    assert [line.split(":")[0] for line in moves(fused_caches([2]))] == [
+        "~ layers.2.self_attn",
+        "~ layers.0-1,3.self_attn",
+    ]
+
+
+def test_lines_that_read_alike_leave_room_for_others():
+    alike = [Entry("~", f"layers.{number}", "A → B", Rank.ODD) for number in range(20)]
+    other = Entry("-", "mask", "input removed", Rank.CALLERS)
+    kept, cuts = entries.shortened([*alike, other], 6)
+    assert kept == [*alike[:3], other]
+    assert "17 more changes" in cuts[0]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 from itertools import zip_longest
 
@@ -223,7 +223,7 @@ class Rewirings:
         self, tensor: Tensor | None, mentions: list[Tensor], other: Tensor | None = None
     ) -> str:
         """A small constant is its value, with its type if that is not the `other`'s."""
-        if tensor is None:
+        if tensor is None or not tensor.name:
             return "(none)"
         if (data := self._result.stored(tensor)) and data.count <= SMALL:
             known = other and self._result.stored(other)
@@ -247,9 +247,26 @@ class Rewirings:
             source += f"{operator_name(node)} ({operands}{', …' * (len(node.inputs) > 3)})"
         prefix = self._prefixes.get(ours.producer.graph if ours.producer else None, "")
         text = f"this output now comes from {source}"
-        change = Change("input", prefix + ours.name, text, old=[ours], new=[theirs], exact=id(move))
-        change.mentions = mentions
+        change = Change("input", prefix + ours.name, text, old=[ours], new=[theirs])
+        change.mentions, change.exact = mentions, self._anchors(ours, theirs) or id(move)
         self._result.changes.append(change)
+
+    def _anchors(self, ours: Tensor, theirs: Tensor) -> Hashable:
+        """Say where an added node reads what the old maker did, as each layer does its own cache.
+
+        Such moves are alike if these places are. The node's other operands have their own line.
+        """
+        old, new = ours.producer, theirs.producer
+        if old is None or new not in self._new or new is None:
+            return None
+        own = [t for t in old.inputs if len({*t.readers}) == 1 and not self._result.stored(t)]
+        places = [
+            (slot, place)
+            for slot, before in enumerate(own)
+            for place, after in enumerate(new.inputs)
+            if after.name and self._result.corresponds(before, after)
+        ]
+        return (old.callee, operator_key(new), *places) if places else None
 
     def _report_inputs(self, node: Node, rewired: dict[int, Operands]) -> None:
         result, other = self._result, self._result.nodes[node]

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from itertools import accumulate
 
+from textir.analysis.keyed import grouped
 from textir.analysis.layers.layer import Layer
 from textir.errors import clip, plural
 from textir.ir.tensor import Tensor
@@ -14,7 +15,7 @@ from textir.matching.changes import Change
 from textir.numbered import families
 from textir.review.places import spell
 
-_FEW_PLACES = 4
+_FEW_PLACES, _MOST_ALIKE = 4, 2
 
 
 class Rank(IntEnum):
@@ -74,8 +75,13 @@ def shortened(entries: list[Entry], room: int) -> tuple[list[Entry], list[str]]:
     # The largest repeats explain most of the change; a single one may be the mistake.
     assured = {*[entry for entry in repeated if not entry.is_of_sizes][: room // 3]}
 
-    def urgency(entry: Entry) -> tuple[bool, bool, Rank, bool]:
-        return entry.rank > Rank.CALLERS, entry not in assured, entry.rank, entry.is_of_sizes
+    # Changes that differ in a way which their lines do not show must not crowd out all others.
+    alike = grouped(entries, lambda entry: (entry.sign, entry.text))
+    echoes = {entry for same in alike.values() for entry in same[_MOST_ALIKE:]}
+
+    def urgency(entry: Entry) -> tuple[bool, bool, bool, Rank, bool]:
+        is_minor = entry.rank > Rank.CALLERS
+        return entry in echoes, is_minor, entry not in assured, entry.rank, entry.is_of_sizes
 
     kept = set(sorted(entries, key=urgency)[: max(room - 2, 0)])
     rest = [entry for entry in entries if entry not in kept]
