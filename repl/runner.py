@@ -7,9 +7,11 @@ from pathlib import Path
 
 import click
 
-from textir.errors import Error, clip, quoted, suggestion
+from textir.analysis.summary import end_names
+from textir.errors import Error, clip, listing, quoted, suggestion
 from textir.files import read_text
 from textir.grammar.literals import STRING
+from textir.numbered import selected, split_names, taken_for_set
 from textir.repl import commands
 from textir.repl.registry import COMMANDS
 from textir.repl.script import split, statements
@@ -51,6 +53,7 @@ def run_command(session: Session, text: str) -> None:
         words = [rest] if command.raw else split(rest)
         if words in (["--help"], ["-h"]):
             command, words = COMMANDS["help"], [command.name]
+        _warn_of_sets(session, words)
         try:
             arguments = ["--", *words] if command.raw else words
             with command.parser.make_context(command.name, arguments, obj=session) as context:
@@ -65,6 +68,16 @@ def run_command(session: Session, text: str) -> None:
             raise Error(
                 f"{command.name}: {message[0].lower()}{message[1:]}\n  example: {command.example}"
             ) from None
+
+
+def _warn_of_sets(session: Session, words: list[str]) -> None:
+    """In a layer's name "[26]" is that number, but in any other glob it is 2 or 6."""
+    parts = (name for word in words for part in word.split("=") for name in split_names(part))
+    for name in (name for name in parts if "[" in name and session.states):
+        ends = end_names(session.state.graph)
+        if plain := taken_for_set(name, ends):
+            found = listing(sorted(selected(name, ends)))
+            session.console.warn(f"{quoted(name)} is a glob for {found}, not {quoted(plain)}")
 
 
 def run_commands(session: Session, text: str, source: str | None = None) -> None:

@@ -54,7 +54,10 @@ def test_ranges_select_by_number():
         assert selected(f"x[{low}-{high}]", names) == names[low : high + 1]
 
 
-@pytest.mark.parametrize("glob", ["past.[12].key", "past.[0-9]*", "past.[!1]*", "p[a[0,1]]*", "*"])
+@pytest.mark.parametrize(
+    "glob",
+    ["*.[12].key", "*.[0-9]*", "past.[!1]*", "p[a[0,1]]*", "*", "past.1[0,2-4].key", "past.[1,2]*"],
+)
 def test_sets_of_characters_mean_what_they_do_in_any_glob(glob):
     assert selected(glob, CACHE) == [name for name in CACHE if fnmatchcase(name, glob)]
 

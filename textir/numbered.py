@@ -12,10 +12,10 @@ T = TypeVar("T")
 _FEWEST = 3  # two names read better as they are
 _TOKEN = re.compile(r"([A-Za-z]+|[0-9]+)")
 _RUN = r"[0-9]{1,9}(?:-[0-9]{1,9})?"
-#: "[26-29]", "[0,2-5]" or "{key,value}". "[12]" and "[0-9]" are a glob's sets of characters.
-_CHOICE = re.compile(
-    rf"(\[(?![0-9]+\]|(?:[0-9]-[0-9])+\]){_RUN}(?:,{_RUN})*\]|\{{\w+(?:,\w+)+\}})", re.ASCII
-)
+#: What is a set of characters in any glob: "[12]", "[0-9]" or "[0,2-5]".
+_SET = r"[0-9]+\]|(?:[0-9]-[0-9])+\]|[0-9](?:[-,][0-9])*\]"
+#: "[26-29]", "[0,2-15]" or "{key,value}".
+_CHOICE = re.compile(rf"(\[(?!{_SET}){_RUN}(?:,{_RUN})*\]|\{{\w+(?:,\w+)+\}})", re.ASCII)
 _MARK = "\0"  # stands for a choice while the rest is translated
 
 #: A name cut into words, numbers and what lies between. A part may stand for several.
@@ -141,6 +141,13 @@ def selected(pattern: str, names: Iterable[str]) -> list[str]:
     """Return the name itself if it is among `names`, or else all that it matches as a glob."""
     names = list(names)
     return [pattern] if pattern in names else [*filter(glob_matcher(pattern).match, names)]
+
+
+def taken_for_set(pattern: str, names: Collection[str]) -> str:
+    """Return "present.26.key" for "present.[26].key", if that selects other names instead."""
+    plain = re.sub(r"\[([0-9]{2,})\]", r"\1", pattern)
+    is_in_doubt = plain != pattern and pattern not in names and selected(plain, names)
+    return plain if is_in_doubt and selected(pattern, names) else ""
 
 
 def by_member(settings: Mapping[str, T], names: Collection[str]) -> dict[str, T]:

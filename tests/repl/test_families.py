@@ -26,6 +26,12 @@ def applied(commands):
     return result.out + result.err
 
 
+def test_one_number_in_brackets_is_a_set_and_textir_says_so():
+    said = applied("remove present.[10].key")
+    assert "is a glob for 'present.0.key', 'present.1.key', not 'present.10.key'" in said
+    assert "glob" not in applied("remove present.[23].key; remove layers.[11]")
+
+
 def opened(commands=""):
     session = Session(Console())
     run_commands(session, f"open m.onnx; {commands}")

@@ -119,6 +119,20 @@ def test_layers_that_went_take_one_line(style, kept, gone):
     assert set(statuses(old, new)) <= {"same", "dropped"}
 
 
+@pytest.mark.parametrize("is_retyped", [False, True])
+@pytest.mark.parametrize("style", ["optimum", "half", "genai", "merged"])
+@pytest.mark.parametrize(("kept", "moved"), [([0, 1, 3, 4, 5], "3-5"), ([2, 3, 4, 5], "2-5")])
+def test_caches_move_with_their_layers_also_behind_casts(style, kept, moved, is_retyped):
+    new = decoder(style, kept)
+    if is_retyped:
+        textir.retype(new, {"past_key_values.*": "double", "present.*": "double"})
+    said = lines(decoder(style, range(6)), new)
+    renamed = [line.partition("]")[0] for line in said if "put renamed" in line]
+    assert renamed == [f"~ past_key_values.[{moved}", f"~ present.[{moved}"]
+    if 0 in kept:  # the first one gives the sizes, so others do read something else without it
+        assert not [line for line in said if "now comes from" in line or "Cast input" in line]
+
+
 def test_verify_feeds_renumbered_inputs_by_name():
     verdict = textir.verify(decoder("optimum"), decoder("optimum", [0, 2, 3]))
     assert "lacks 'present.3.key', 'present.3.value'" in str(verdict)

@@ -12,6 +12,7 @@ import textir
 from tests.decoders import assert_generates_like, decoder
 from tests.support import cli, model, run
 from textir.errors import byte_size
+from textir.numbered import selected
 
 CUT = "remove layers.[2-3]"
 FORMS = [["m.onnx"], ["m.onnxtxt"], ["m.onnxtxt", "--layered"], ["m.onnxsrc"]]
@@ -62,6 +63,64 @@ def test_in_the_same_folder_the_data_stays_and_the_save_says_so():
     said = cli("apply", "in/m.onnx", "-c", CUT, "-o", "in/cut.onnx").out.splitlines()
     assert re.fullmatch(r"in.cut.onnx needs m.data \(26 kB, of which 16 kB in use\)", said[-2])
     assert Path("in/m.data").read_bytes() == data
+
+
+@pytest.mark.parametrize("form", FORMS[2:], ids=" ".join)
+def test_convert_says_when_a_map_keeps_unused_data(form):
+    cli("apply", "in/m.onnx", "-c", CUT, "-o", "in/cut.onnx")
+    text, kept = f"back/{form[0]}", "kept all of m.data (26 kB, of which 16 kB in use)"
+    assert kept in cli("convert", "in/cut.onnx", text, *form[1:]).out
+    assert kept in cli("convert", text, "back/m.onnx").out
+    assert "kept" not in cli("convert", text, "out/m.onnx", "--external-data").out
+    assert_cut("out")
+
+
+def test_a_second_save_names_the_data_that_the_first_left_behind():
+    cli("convert", "in/m.onnx", "out/m.onnx")
+    said = cli("apply", "in/m.onnx", "-c", CUT, "-o", "out/m.onnx").out
+    assert re.search("still there, but no longer needed by out.m.onnx: 'm.data'\n", said)
+    assert "still there" not in cli("apply", "in/m.onnx", "-c", CUT, "-o", "out/m.onnx").out
+    Path("out/m.1.data").unlink()
+    assert "still there" not in cli("convert", "in/m.onnx", "out/m.onnx").out
+
+
+def test_stages_that_share_a_data_file_share_it_once_merged():
+    for name, option in (("first", "--outputs"), ("second", "--inputs")):
+        cli("apply", "in/m.onnx", "-c", f"extract {option} layers.1", "-o", f"in/{name}.onnx")
+    for target in ("in/joined.onnx", "out/joined.onnx"):
+        said = cli("apply", "in/first.onnx", "-c", "merge in/second.onnx", "-o", target).out
+        assert said.splitlines()[-2].endswith("needs m.data (26 kB)")
+    assert Path("out/m.data").read_bytes() == Path("in/m.data").read_bytes()
+    assert_generates_like(decoder("genai"), "out/joined.onnx")
+
+
+def test_a_source_text_drops_a_removed_weight_that_it_would_now_call_otherwise():
+    graph = model(
+        '<ir_version: 9, opset_import: ["" : 18, "l" : 1]> '
+        "g (float[N] x) => (float[N] y, float[N] z) {"
+        " y = l.F <v = float[1] w0 {0}> (x)  z = l.G <v = float[1] w1 {0}> (x) }"
+        + "".join(
+            f' <domain: "l", opset_import: ["" : 18]> {name} <v> (a) => (b)'
+            " { k = Constant <value: tensor = @v> ()  b = Add (a, k) }"
+            for name in "FG"
+        )
+    )
+    for step, node in enumerate(graph.nodes, 1):
+        node.attrs["v"].values = np.arange(300, dtype="f") * step
+    textir.save(graph, "in/f.onnxsrc")
+    cli("apply", "in/f.onnxsrc", "-c", "extract --outputs z", "-o", "out/f.onnxsrc")
+    assert [node.attrs["v"].values.tobytes() in shipped("out") for node in graph.nodes] == [0, 1]
+
+
+def test_every_file_is_named_however_many_there_are():
+    names = [f"w{7 * at}" for at in range(80)]
+    stored = ", ".join(f'float[200] {name} = ["location": "{name}"]' for name in names)
+    graph = model(f"g () => (float[N] y) <{stored}> {{ y = Sum ({', '.join(names)}) }}")
+    Path("in/w.onnx").write_bytes(textir.export_onnx(graph).SerializeToString())
+    for name in names:
+        Path("in", name).write_bytes(VALUES)
+    spelling = cli("convert", "in/w.onnx", "out/w.onnx").out.splitlines()[-1].split()[2]
+    assert selected(spelling, names) == names
 
 
 def test_a_text_names_its_weights_and_its_map():
@@ -171,6 +230,7 @@ def test_a_config_whose_names_no_longer_fit(commands, expected):
     ("fields", "expected"),
     [
         ({"hidden_size": 8}, '"hidden_size" is 8, but the model has 16'),
+        ({"head_size": 8.0}, '"head_size" is 8, but the model has 16'),
         ({"head_size": 8}, '"head_size" is 8, but the model has 16'),
         ({"num_attention_heads": 2}, '"num_attention_heads" is 2, but the model has 1'),
         ({"num_key_value_heads": 2}, '"num_key_value_heads" is 2, but the model has 1'),

@@ -68,7 +68,12 @@ def _read(path: Path) -> Any:
     if source.size > _MAX_BYTES:
         raise Error("it is too large for a config")
     content = source.read(0, source.size)
-    return json.loads(content.decode(json.detect_encoding(content), "replace"))
+    return json.loads(content.decode(json.detect_encoding(content), "replace"), parse_float=_whole)
+
+
+def _whole(number: str) -> float:
+    """To onnxruntime-genai, 30.0 is 30."""
+    return int(value) if (value := float(number)).is_integer() else value
 
 
 def _part(fields: Any, key: str) -> _Fields:

@@ -113,8 +113,7 @@ class GraphDiff:
         sides, found = self._match(fed, given)
         roles = self.context.roles
         if self.is_main:
-            both = zip(without_unrelated(fed, given, sides, found), declared, strict=True)
-            related = tuple(roles.renumbered(partners, ends, found) for partners, ends in both)
+            related = roles.renumbered(without_unrelated(fed, given, sides, found), declared, found)
             if related != (fed, given):
                 fed, given = related
                 sides, found = self._match(fed, given)

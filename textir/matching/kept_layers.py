@@ -88,13 +88,20 @@ def named_alike(
         return
     # Within a layer that has gained or lost nodes, the exporter's counters may have shifted.
     now = {a: b for a, b in moves if before[a] == after[b]} | {"": ""}
+    # Outside the layers, so may those of what each layer has there, such as its cache's Casts.
+    counts = [Counter(_counted(n) for n in s.nodes if not _layer(n.name)) for s in (old, new)]
     theirs = grouped(new.nodes, lambda node: (node.name, new.own[node]))
     for name, (node, *twins) in grouped(old.nodes, lambda node: node.name).items():
         # A name that is no path may be a counter of all nodes.
         if name and not twins and (layer := _layer(name)) in now and (is_steady or "/" in name):
             others = theirs.get((now[layer] + name[len(layer) :], old.own[node]), [])
-            if len(others) == 1:
+            if len(others) == 1 and len({count[_counted(node)] for count in counts}) == 1:
                 yield node, others[0]
+
+
+def _counted(node: Node) -> Hashable:
+    """Equal for the nodes that an exporter tells apart by one counter."""
+    return node.name.rpartition("/")[0], node.op
 
 
 def _layer(name: str) -> str:

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
 from textir.analysis.keyed import grouped, paired
+from textir.analysis.layers.caches import stem
 from textir.ir.declaration import Declaration
 from textir.ir.graph import Graph
 from textir.ir.node import Node
@@ -20,8 +21,12 @@ from textir.matching.fingerprints import Fingerprints
 from textir.matching.function_pairs import Aliases
 from textir.matching.matcher import Matcher, ValuePair
 from textir.operators.constants import stored_value
+from textir.operators.traits import CASTS, qualified_op
 
 T = TypeVar("T")
+#: The inputs, or the outputs, of the old model and of the new.
+_Ends = tuple[Sequence[Declaration], Sequence[Declaration]]
+_Numbers = tuple[str, ...]
 
 
 def _one_to_one(pairs: Iterable[tuple[T, T]]) -> dict[T, T]:
@@ -81,26 +86,60 @@ class Roles:
         return self._inner[ours, theirs]
 
     def renumbered(
-        self,
-        partners: Partners,
-        ends: tuple[Sequence[Declaration], Sequence[Declaration]],
-        nodes: Mapping[Node, Node],
-    ) -> Partners:
-        """Where some of a family came or went, pair the rest by what they do, not by number."""
+        self, partners: Sequence[Partners], declared: Sequence[_Ends], nodes: Mapping[Node, Node]
+    ) -> tuple[Partners, ...]:
+        """Where some of a family came or went, pair the rest by what they do, not by number.
+
+        Each argument but `nodes` has an item for the inputs, and one for the outputs.
+        """
+        shown = [self._moved(ends, nodes) for ends in declared]
+        steps = _one_to_one((_numbers(a), _numbers(b)) for x in shown for a, b in x.items())
+        related = []
+        for named, ends, moved in zip(partners, declared, shown, strict=True):
+            for pairs in (_likewise(ends, moved, steps), moved):
+                taken = set(pairs.values())
+                named = {a: b for a, b in named.items() if b not in taken} | pairs
+            related.append(named)
+        return tuple(related)
+
+    def _moved(self, ends: _Ends, nodes: Mapping[Node, Node]) -> Partners:
+        """Return the ends that paired nodes use under another number."""
         if len(ends[0]) == len(ends[1]):
-            return partners
-        ours, theirs = ({entry.tensor: entry for entry in side} for side in ends)
-        moved = _one_to_one(
-            (ours[a], theirs[b])
-            for a, b in self._values(nodes)
-            if a in ours and b in theirs and a.name != b.name and _stem(a) == _stem(b)
+            return {}
+        ours, theirs = map(_by_value, ends)
+        met = ((ours[a], theirs[b]) for a, b in self._values(nodes) if a in ours and b in theirs)
+        return _one_to_one(
+            (a, b)
+            for a, b in met
+            if a.tensor.name != b.tensor.name and stem(a.tensor) == stem(b.tensor)
         )
-        taken = set(moved.values())
-        return {a: b for a, b in partners.items() if b not in taken} | moved
 
 
-def _stem(tensor: Tensor) -> str:
-    return re.sub("[0-9]+", "0", tensor.name)
+def _numbers(end: Declaration) -> _Numbers:
+    return tuple(re.findall("[0-9]+", end.tensor.name))
+
+
+def _likewise(ends: _Ends, moved: Partners, steps: Mapping[_Numbers, _Numbers]) -> Partners:
+    """A layer's caches move together, also one whose nodes were paired by its old number."""
+    starts = {stem(end.tensor)[0] for end in moved}
+    theirs = {(stem(end.tensor), _numbers(end)): end for end in ends[1]}
+    return {
+        end: other
+        for end in ends[0]
+        if stem(end.tensor)[0] in starts
+        and (other := theirs.get((stem(end.tensor), steps.get(_numbers(end), ()))))
+    }
+
+
+def _by_value(ends: Sequence[Declaration]) -> dict[Tensor, Declaration]:
+    """An end stands for its own value, and for the one beyond a Cast that converts it."""
+    found: dict[Tensor, Declaration] = {}
+    for entry in ends:
+        end = entry.tensor
+        for node in end.writers or end.readers:
+            if qualified_op(node) in CASTS and node.inputs and node.outputs:
+                found[node.inputs[0] if end.writers else node.outputs[0]] = entry
+    return found | {entry.tensor: entry for entry in ends}
 
 
 def _branches(ours: Node, theirs: Node) -> list[tuple[Graph, Graph]]:

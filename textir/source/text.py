@@ -171,6 +171,8 @@ class Source:
         weights = stored.weights | fresh.weights
         before = manner.is_stored and self._as_read and self._write(self._as_read, manner)
 
+        dropped = before.printed.weights.keys() - fresh.weights.keys() if before else set()
+
         def bases() -> Iterator[str]:
             if before:
                 yield before.printed.text
@@ -182,6 +184,8 @@ class Source:
         with suppress(Mistake):
             for base in bases():
                 text = with_changes(document.text, base, fresh.text, document.newline)
+                if dropped.intersection(_DIGEST.findall(code_of(text))):
+                    continue  # the table has kept a weight that the edit took out
                 used = {each: weights[each] for each in _DIGEST.findall(text) if each in weights}
                 yield attempt._replace(printed=Printed(text, used, document.encoding))
         if not manner.is_stored:

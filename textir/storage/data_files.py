@@ -13,13 +13,14 @@ from dataclasses import replace
 from itertools import count
 from pathlib import Path, PurePosixPath
 
-from textir.errors import Error, byte_size, clip, quoted
+from textir.errors import Error, byte_size, listing, printable, quoted
 from textir.ir.graph import Graph
 from textir.ir.walk import all_constants
 from textir.numbered import families
 from textir.storage.assembled import AssembledFile
 from textir.storage.atomic import AtomicWrite
 from textir.storage.external import DataFolder, ExternalBlob, check_location, state_lengths
+from textir.storage.guard import data_locations
 from textir.storage.marks import MarkedFile, is_mark
 from textir.storage.packing import UsedFile, embed, pack, readable, used_files
 from textir.storage.paths import real_path
@@ -48,18 +49,20 @@ class DataFiles:
         A file that gets written, or that a map describes, holds only the data in use, unless
         it is to stay `whole`. Nothing is staged yet.
         """
-        if external_data is None and (whole or not _has_external_data(graph)):
-            return graph
+
+        def with_unused_data(model: Graph) -> list[UsedFile]:
+            files = used_files(model, lambda blob: has_map or not self._stays_in_reach(blob))
+            return [file for file in files.values() if not file.is_wholly_used()]
+
         if external_data is None:
-
-            def leaves(blob: ExternalBlob) -> bool:
-                return has_map or not self._stays_in_reach(blob)
-
-            if all(file.is_wholly_used() for file in used_files(graph, leaves).values()):
-                return graph
-            graph = graph.copy()
-            for file in used_files(graph, leaves).values():
-                if not file.is_wholly_used():
+            if whole:
+                for file in with_unused_data(graph):
+                    self._say(
+                        f"kept all of {printable(file.location)} ({file.size_note}), to give the "
+                        "same bytes back; --external-data leaves out what is unused"
+                    )
+            elif with_unused_data(graph):
+                for file in with_unused_data(graph := graph.copy()):
                     file.leave_out_the_rest()
             return graph
         graph = graph.copy()
@@ -105,10 +108,7 @@ class DataFiles:
             data = span.constant.data
             entries = [(key, location if key == "location" else v) for key, v in data.external]
             span.constant.data = replace(data, external=tuple(entries))
-        size = byte_size(file.size)
-        if (in_use := byte_size(used.used_bytes)) != size and not used.is_wholly_used():
-            size += f", of which {in_use} in use"
-        self.needed.setdefault(location, size)
+        self.needed.setdefault(location, used.size_note)
 
     def _stays_in_reach(self, blob: ExternalBlob) -> bool:
         """Whether the saved model will find these very bytes at the location they have."""
@@ -133,9 +133,17 @@ class DataFiles:
         """Return the line that names all that the model needs beside itself, if there is any."""
         sizes, files = self.needed, []
         for spelling, (first, *more) in families(sizes, sizes.get):
-            files.append(f"{clip(spelling, 200)} ({sizes[first]}{' each' * bool(more)})")
+            files.append(f"{printable(spelling)} ({sizes[first]}{' each' * bool(more)})")
         listed = ", ".join([*files, *others])
         return [f"{self._path} needs {listed}"] if listed else []
+
+    def left_behind(self) -> list[str]:
+        """Name the files that the model's earlier version had instead, lest they be shipped."""
+        if not (self.needed and os.path.isfile(self._path)):
+            return []
+        old = sorted(data_locations(self._path) - self.needed.keys())
+        left = listing(name for name in old if self._as_loaded.locate(name))
+        return [f"still there, but no longer needed by {self._path}: {left}"] if left else []
 
     def _place(self, wanted: str, pieces: list[Piece]) -> str:
         """Return a location that holds these bytes: one that does already, or a new one."""

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import replace
+from pathlib import PurePosixPath
 from typing import NamedTuple
 
-from textir.errors import Error, quoted
+from textir.errors import Error, byte_size, quoted
 from textir.ir.blob import Blob, MemoryBlob
 from textir.ir.graph import Graph
 from textir.ir.tensor import Constant
@@ -74,8 +75,15 @@ class UsedFile:
             position = end
         return True
 
+    @property
+    def size_note(self) -> str:
+        """Return "86 MB", or "86 MB, of which 77 MB in use"."""
+        size, in_use = byte_size(self.content.size), byte_size(self.used_bytes)
+        is_all = in_use == size or self.is_wholly_used()
+        return size if is_all else f"{size}, of which {in_use} in use"
+
     def leave_out_the_rest(self) -> None:
-        """Move the tensors to a file of their own, in their order and no worse aligned."""
+        """Move the tensors to a file of their own, in their order, and aligned as they need."""
         file = AssembledFile(self.location + ".data" * self.location.endswith(tuple(_HEADERS)))
         for start, end, members in self._runs():
             offset = _pad(file, math.gcd(start, _alignment(end - start)))
@@ -89,6 +97,7 @@ def used_files(
 ) -> dict[SourceFile | AssembledFile, UsedFile]:
     """Return the files that can be read. Of those on disk, only the ones that `counts` takes."""
     files: dict[SourceFile | AssembledFile, UsedFile] = {}
+    opened: dict[Hashable, SourceFile] = {}  # models that were merged have each opened theirs
     for constant in all_constants(graph):
         data, blob = constant.data, constant.data.blob
         file: SourceFile | AssembledFile
@@ -96,6 +105,7 @@ def used_files(
             file, location, start = blob.file, blob.file.location, blob.offset
         elif data.external and isinstance(blob, ExternalBlob) and not data.fault() and counts(blob):
             file, location, start = blob.span.source, blob.location, blob.span.offset
+            file = opened.setdefault((file.path, file.file_stamp, PurePosixPath(location)), file)
         else:
             continue
         if file not in files:

@@ -40,14 +40,13 @@ def stage_binary(
             raise Error(f"cannot write {path}: {error}") from None
         if has_comments(path):
             said.append(f"the comments in {path} were not kept; a .onnxtxt keeps its own")
-        writing.stage(path, [content])
-        return said + data_files.needs()
-    if (size := total_size(pieces)) >= binary.PROTOBUF_LIMIT and external_data is None:
+        pieces = [content]
+    elif (size := total_size(pieces)) >= binary.PROTOBUF_LIMIT and external_data is None:
         said.append(f"at {byte_size(size)}, the model is over protobuf's limit of 2 GB")
         graph = graph.copy()
         data_files.pack_the_rest(graph)
         pieces = binary.encode(graph)
-    if (size := total_size(pieces)) >= binary.PROTOBUF_LIMIT:
+    if not form and (size := total_size(pieces)) >= binary.PROTOBUF_LIMIT:
         raise Error(f"cannot write {path}: {byte_size(size)} is over protobuf's limit of 2 GB")
     writing.stage(path, piece_chunks(pieces))
-    return said + data_files.needs()
+    return said + data_files.left_behind() + data_files.needs()
