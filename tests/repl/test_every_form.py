@@ -121,7 +121,7 @@ ROWS = {
     "history": Row("remove layers.1; history s.textir; undo; source s.textir", [WITHOUT_1]),
     "source": Row("source script.textir", [WITHOUT_1]),
     "patch": Row("edit --layered; history s.textir; undo; source s.textir", [ALL_ABS]),
-    "help": Row("help extract", says=["Keep only a layer"]),
+    "help": Row("help extract", says=["Keep only some layers"]),
     "info": Row("info", says=[r"float\[N,8\] x", "MatMul"]),
     "layers": Row("layers layers.1", says=[r"layers\.1 .* 192 ", r"up .* 96 "]),
     "find": Row("find layers.1.mlp --op Relu", says=[r"(?s)\A(?!.*= MatMul).*Relu"]),
