@@ -7,6 +7,7 @@ import pytest
 
 import textir
 from tests.decoders import STYLES, assert_checked, assert_generates_like, decoder
+from tests.stacks import FLAG, FORMS, Masked
 from tests.support import assert_valid, cli, floats, model, names, ops, run, wire
 
 every_style = pytest.mark.parametrize("style", STYLES)
@@ -384,3 +385,51 @@ def test_renumber_goes_by_the_number_that_varies():
 def test_renumber_refuses(name, reason):
     with pytest.raises(textir.Error, match=reason):
         textir.renumber(model(NUMBERED), name)
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_stack_is_cut_in_every_form(form):
+    def stack():
+        return Masked(form=form).graph()
+
+    front = textir.extract(stack(), outputs="layers.1")
+    middle = textir.extract(stack(), ["layers.1"], ["layers.3"])
+    both = textir.extract(stack(), outputs="layers.3")
+    known = {tensor.name: np.ones((2, 8), "f") for tensor in both.inputs} | {FLAG: np.array([True])}
+
+    def given(graph):
+        outputs = run(graph, {name: known[name] for name in names(graph.inputs)})
+        known.update(zip(names(graph.outputs), outputs, strict=True))
+        return outputs[0]
+
+    given(front)
+    assert ops(middle).count("Relu") * 2 == ops(both).count("Relu")
+    assert np.array_equal(given(middle), given(both))
+
+
+#: The branch `q` gets a placeholder for `past`, whatever its dim is called.
+PLACEHOLDER = """g (float[N] past, float[N] x, bool c) => (float[N] y) <float[2,2] w = {1, 2, 3, 4}> {
+  y = If (c) <then_branch = p () => (float[N] u) { ["/a/Neg"] n = Neg (past)  ["/b/Neg"] u = Neg (n) },
+    else_branch = q () => (float[N] v) {
+      ["/a/Sum"] s = ReduceSum <keepdims = 0> (w)  ["/a/Mul"] m = Mul (x, s)
+      ["/a/Shape"] size = Shape (m)  ["/a/Add"] h = Add (x, m)
+      ["/b/Ones"] ones = ConstantOfShape <value = float[1] {1}> (size)
+      ["/b/Add"] v = Add (h, ones) }> }"""
+
+
+def test_sizes_are_not_taken_from_what_only_another_branch_reads():
+    feed = {"past": floats(0, 0, 0), "x": floats(1, 2), "c": np.array(False)}
+    graph = model(PLACEHOLDER)
+    removed(graph, "a")
+    assert "Mul" not in ops(graph)
+    assert run(graph, feed)[0].tolist() == [2, 3]
+
+
+def test_a_stage_takes_no_size_from_what_only_another_branch_reads():
+    text = PLACEHOLDER.replace('["/b/Neg"] u = Neg (n)', '["/b/Add"] u = Add (n, past)')
+    text = text.replace('["/a/Add"] h = Add (x, m)', '["/a/Add"] h = ReduceSum (m)')
+    text = text.replace("n = Neg (past)", "n = ReduceSum (past)")
+    front, back = textir.extract(model(text), outputs="a"), textir.extract(model(text), ["a"])
+    known = {"past": floats(0, 0, 0), "x": floats(1, 2), "c": np.array(False)}
+    known |= zip(names(front.outputs), run(front, known), strict=True)
+    assert run(back, {name: known[name] for name in names(back.inputs)})[0].tolist() == [31, 31]

@@ -186,7 +186,7 @@ class _Removal:
         fed = [tensor for tensor in graph.inputs if tensor not in self._cached]
         for node in nodes:
             # What only another branch reads may be a mere placeholder while this one runs.
-            witnesses = [t for t in fed if any(n.graph in (graph, node.graph) for n in t.readers)]
+            witnesses = [t for t in fed if any(n.graph in {graph, node.graph} for n in t.readers)]
             plans.append((node.inputs[0], remeasurement(node, witnesses, self._facts)))
         added = remeasure(graph, [plan for _, plan in plans if plan])
         self._members.update(added)

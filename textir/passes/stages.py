@@ -75,6 +75,7 @@ class Stages:
         self._pinned = {tensor for scope in nested(graph) for tensor in scope.outputs}
         self._rank = {node: place for place, node in enumerate(inner_first(graph))}
         self._cached = {t for cache in caches for way in cache.outputs.values() for t in way}
+        self._pasts = {tensor for cache in caches for tensor in cache.inputs}
         weights = weights_of(graph.nodes).items()
         matrices = {t for t, data in weights if sum(dim > 1 for dim in data.dims) > 1}
         read = (t for step in self._flow.steps for t in step.inputs if stored_source(t) in matrices)
@@ -113,16 +114,18 @@ class Stages:
         if nodes and starts is None:
             taken = self._into([*results, *self._outputs_of(inside)], self._up_to(nodes) - inside)
         # The rest of the model may read what this stage only measures, such as a later cache.
-        own_plans = self._into(results, before).plans if until and (after or not starts) else []
-        plans = [*(taken.plans if taken else ()), *own_plans]
-        remeasure(graph, {plan.node: plan for plan in plans}.values())
+        # And one turn of a loop leads to none of the model's outputs.
+        found = [taken] if taken else []
+        found += [self._into(results, before)] if until and (after or not starts) else []
+        remeasure(graph, {plan.node: plan for each in found for plan in each.plans}.values())
         if taken is None:
             return starts, results
+        crossing = [*{tensor: None for each in found for tensor in each.values}]
         # A merge uses up what it connects, so a stage hands on what it reads and is needed later.
-        read = ancestors(results, stop=taken.values)[1].intersection(taken.values)
+        read = ancestors(results, stop=crossing)[1].intersection(crossing)
         wanted = dict.fromkeys([*later, *graph.outputs])
         handed = [tensor for tensor in wanted if tensor in read]
-        return [*(starts or ()), *taken.values], [*dict.fromkeys([*results, *handed])]
+        return [*(starts or ()), *crossing], [*dict.fromkeys([*results, *handed])]
 
     def _results(self, nodes: Iterable[Node]) -> list[Tensor]:
         """Return what some layers give. The main result is first."""
@@ -190,8 +193,7 @@ class Stages:
                 continue
             maker = measured.producer
             if maker is None or maker in before:
-                visible = [t for t in (*crossing, *fed) if self._is_witness(t, node, needed)]
-                if plan := remeasurement(node, visible, self._facts):
+                if plan := self._plan(node, [*crossing, *fed], needed):
                     plans.append(plan)
                     continue
                 if measured in self._costly and node in before:
@@ -202,7 +204,16 @@ class Stages:
             sorted(crossing, key=lambda t: -self._rank[self._flow.writer[t].node]), plans
         )
 
-    def _is_witness(self, tensor: Tensor, node: Node, needed: Container[Tensor]) -> bool:
-        """What only another branch reads may be a mere placeholder while this one runs."""
-        readers = (n for n in tensor.readers if any(t in needed for t in n.outputs))
-        return any(reader.graph in (self._graph, node.graph) for reader in readers)
+    def _plan(
+        self, node: Node, taken: list[Tensor], needed: Container[Tensor]
+    ) -> Remeasurement | None:
+        """Measure what the stage takes anyway, or else an input of the model that is no cache."""
+
+        def readers(tensor: Tensor) -> list[Node]:
+            # What only another branch reads may be a mere placeholder while this one runs.
+            return [n for n in tensor.readers if n.graph in {self._graph, node.graph}]
+
+        own = [t for t in taken if any(o in needed for n in readers(t) for o in n.outputs)]
+        spare = [t for t in self._graph.inputs if t not in self._pasts and readers(t)]
+        plans = (remeasurement(node, witnesses, self._facts) for witnesses in (own, own + spare))
+        return next(filter(None, plans), None)
