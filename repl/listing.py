@@ -8,7 +8,8 @@ from dataclasses import replace
 from textir.analysis.describe import describe_type
 from textir.analysis.layers.layer import Layer, Portion
 from textir.analysis.layers.paths import source_line
-from textir.analysis.selection import Found, Index, neighbourhood
+from textir.analysis.neighbourhood import neighbourhood
+from textir.analysis.selection import Found, Index
 from textir.analysis.statistics import describe_weight
 from textir.columns import width
 from textir.errors import clip, first_few, plural

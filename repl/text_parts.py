@@ -7,7 +7,8 @@ from itertools import groupby
 
 from textir.analysis.describe import describe_type
 from textir.analysis.layers.layer import Layer
-from textir.analysis.selection import Found, is_glob, neighbourhood, nodes_of
+from textir.analysis.neighbourhood import neighbourhood
+from textir.analysis.selection import Found, is_glob, nodes_of
 from textir.errors import clip, plural, printable
 from textir.grammar.display.terminal import Screen
 from textir.grammar.literals import spell_name

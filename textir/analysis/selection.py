@@ -23,9 +23,8 @@ from textir.ir.graph import Graph
 from textir.ir.node import Node
 from textir.ir.structure import LocalChange, Structure
 from textir.ir.tensor import Constant, Tensor
-from textir.ir.walk import all_graphs, defined, nested, reads, roots
+from textir.ir.walk import all_graphs, defined, nested, roots
 from textir.numbered import glob_matcher
-from textir.operators.constants import stored_value
 
 
 class Found(NamedTuple):
@@ -386,21 +385,3 @@ def nodes_of(layers: Iterable[Layer]) -> list[Found]:
     """Return the nodes of the layers' portions."""
     portions = (portion for layer in layers for portion in layer.portions())
     return [Found(instance.graph, node) for instance, nodes in portions for node in nodes]
-
-
-def neighbourhood(found: Iterable[Found], depth: int) -> set[Node]:
-    """Return the nodes within `depth` steps upstream or downstream. Constants are no steps."""
-    found = list(found)
-    start = {each.node for each in found if each.node is not None}
-    sources = [each.item for each in found if each.node is None and isinstance(each.item, Tensor)]
-    reached = set(start)
-    above = below = start
-    for step in range(depth):
-        above = {w for n in above for t in reads(n) if stored_value(t) is None for w in t.writers}
-        below = {reader for node in below for t in node.outputs if t.name for reader in t.readers}
-        if not step:
-            below |= {reader for tensor in sources for reader in tensor.readers}
-        if above <= reached and below <= reached and step:
-            break
-        reached |= above | below
-    return reached

@@ -10,7 +10,8 @@ from pathlib import Path
 
 from textir.analysis.keyed import grouped
 from textir.analysis.layers.layer import Layer, outermost
-from textir.analysis.selection import Index, is_glob, neighbourhood, nodes_of
+from textir.analysis.neighbourhood import neighbourhood
+from textir.analysis.selection import Index, is_glob, nodes_of
 from textir.drawing.boxes import Diagram
 from textir.drawing.dot import to_dot
 from textir.drawing.scene import MAX_UNGROUPED, build_scene

@@ -44,6 +44,12 @@ class ElementType:
         """Whether typed entries are bit patterns or packed bytes rather than values."""
         return self.field == "int32_data" and (self.is_float or self.bits < 8)
 
+    @property
+    def limits(self) -> tuple[int, int]:
+        """The least and the greatest value of an integer type."""
+        least = 0 if self.name.startswith("u") else -(1 << self.bits - 1)
+        return least, least + (1 << self.bits) - 1
+
     def byte_count(self, elements: int) -> int:
         return (elements * self.bits + 7) // 8
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 
+from textir.analysis.dataflow import closure
 from textir.analysis.keyed import paired
 from textir.ir.declaration import Declaration
 from textir.ir.node import Node
@@ -99,10 +100,5 @@ class _Walk:
                     self._before.setdefault(step, []).append(item)
 
     def leading_to(self, nodes: Iterable[Node]) -> set[Tensor | Node]:
-        waiting: list[Tensor | Node] = [tensor for node in nodes for tensor in self.met[node]]
-        found = set[Tensor | Node]()
-        while waiting:
-            if (item := waiting.pop()) not in found:
-                found.add(item)
-                waiting += self._before[item]
-        return found
+        met: list[Tensor | Node] = [tensor for node in nodes for tensor in self.met[node]]
+        return set(closure(met, self._before.__getitem__))

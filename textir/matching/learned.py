@@ -129,7 +129,8 @@ def report_unpaired_learned(result: Comparison) -> None:
     for node, other in pairs.items():
         report_learned(result, node, other, node.label)
     result.changes += _lone([node for node in ours if node not in pairs], is_new=False)
-    result.changes += _lone([node for node in theirs if node not in {*pairs.values()}], is_new=True)
+    partners = set(pairs.values())
+    result.changes += _lone([node for node in theirs if node not in partners], is_new=True)
 
 
 def _lone(nodes: list[Node], is_new: bool) -> Iterator[Change]:

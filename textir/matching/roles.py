@@ -5,12 +5,11 @@ That is so for the caches of a decoder that has lost a layer, and for the output
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
 from textir.analysis.keyed import grouped, paired
-from textir.analysis.layers.caches import stem
+from textir.analysis.layers.caches import numbers, stem
 from textir.ir.declaration import Declaration
 from textir.ir.graph import Graph
 from textir.ir.node import Node
@@ -93,7 +92,9 @@ class Roles:
         Each argument but `nodes` has an item for the inputs, and one for the outputs.
         """
         shown = [self._moved(ends, nodes) for ends in declared]
-        steps = _one_to_one((_numbers(a), _numbers(b)) for x in shown for a, b in x.items())
+        steps = _one_to_one(
+            (numbers(a.tensor), numbers(b.tensor)) for x in shown for a, b in x.items()
+        )
         related = []
         for named, ends, moved in zip(partners, declared, shown, strict=True):
             for pairs in (_likewise(ends, moved, steps), moved):
@@ -115,19 +116,15 @@ class Roles:
         )
 
 
-def _numbers(end: Declaration) -> _Numbers:
-    return tuple(re.findall("[0-9]+", end.tensor.name))
-
-
 def _likewise(ends: _Ends, moved: Partners, steps: Mapping[_Numbers, _Numbers]) -> Partners:
     """A layer's caches move together, also one whose nodes were paired by its old number."""
     starts = {stem(end.tensor)[0] for end in moved}
-    theirs = {(stem(end.tensor), _numbers(end)): end for end in ends[1]}
+    theirs = {(stem(end.tensor), numbers(end.tensor)): end for end in ends[1]}
     return {
         end: other
         for end in ends[0]
         if stem(end.tensor)[0] in starts
-        and (other := theirs.get((stem(end.tensor), steps.get(_numbers(end), ()))))
+        and (other := theirs.get((stem(end.tensor), steps.get(numbers(end.tensor), ()))))
     }
 
 

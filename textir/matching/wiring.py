@@ -257,7 +257,7 @@ class Rewirings:
         Such moves are alike if these places are. The node's other operands have their own line.
         """
         old, new = ours.producer, theirs.producer
-        if old is None or new not in self._new or new is None:
+        if old is None or new is None or new not in self._new:
             return None
         own = [t for t in old.inputs if len({*t.readers}) == 1 and not self._result.stored(t)]
         places = [

@@ -94,7 +94,7 @@ def extract(
         whole = {node.graph for x in layers if x.body for node in members[x]}
         cuts = [node for layer in (*after, *until) for node in members[layer]]
         starts, results = _ends_named(graph, nodes + cuts, inputs, outputs)
-        piece = _Wanted(nodes, _returned_by(graph, whole), starts, results, layers, after, until)
+        piece = _Wanted(nodes, _returned_by(graph, whole), starts, results, after, until)
         try:
             _keep_piece(graph, piece, members, report)
         except OneSided as error:
@@ -112,7 +112,6 @@ class _Wanted(NamedTuple):
     returned: list[Tensor]
     starts: list[Tensor] | None
     results: list[Tensor] | None
-    layers: list[Layer]
     #: The layers after which it starts, and those with which it ends.
     after: list[Layer]
     until: list[Layer]

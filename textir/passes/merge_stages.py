@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 
-from textir.analysis.layers.caches import stem
+from textir.analysis.layers.caches import numbers, stem
 from textir.analysis.numbering import operator_key
 from textir.ir.graph import Graph
 from textir.ir.rewiring import discard, pinned_values, redirect_readers, true_inputs
@@ -66,11 +65,11 @@ def in_families(ends: list[Tensor], one: list[Tensor], other: list[Tensor]) -> l
     kinds = [*dict.fromkeys(map(stem, numbered))]
 
     def number(tensor: Tensor) -> list[tuple[int, str]]:
-        return [(len(digits), digits) for digits in re.findall("[0-9]+", tensor.name)]
+        return [(len(digits), digits) for digits in numbers(tensor)]
 
     # Some exporters list all keys and then all values, and others go layer by layer.
     parts = ([number(t) for t in part if is_numbered.get(t)] for part in (one, other))
-    is_by_layer = all(numbers == sorted(numbers) for numbers in parts)
+    is_by_layer = all(part == sorted(part) for part in parts)
     ordered = sorted(numbered, key=number)
     ordered = ordered if is_by_layer else sorted(ordered, key=lambda t: kinds.index(stem(t)))
     first = ends.index(numbered[0]) if numbered else 0

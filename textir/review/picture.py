@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from textir.analysis.selection import Found, neighbourhood
+from textir.analysis.neighbourhood import neighbourhood
+from textir.analysis.selection import Found
 from textir.drawing.boxes import Arrow, Diagram
 from textir.drawing.scene import build_scene
 from textir.errors import Error

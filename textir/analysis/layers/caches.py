@@ -39,6 +39,11 @@ def stem(tensor: Tensor) -> tuple[str, ...]:
     return tuple(re.split("[0-9]+", tensor.name))
 
 
+def numbers(tensor: Tensor) -> tuple[str, ...]:
+    """Return what `stem` leaves out of a name."""
+    return tuple(re.findall("[0-9]+", tensor.name))
+
+
 def handed_on(tensor: Tensor) -> list[Tensor]:
     """Return what the branches give for an output of an If."""
     node = tensor.producer
@@ -183,9 +188,6 @@ class _CacheFinder:
 
 
 def _pasts_by_number(inputs: _Families, outputs: _Families) -> dict[Tensor, set[Tensor]]:
-    def numbers(tensor: Tensor) -> tuple[str, ...]:
-        return tuple(re.findall("[0-9]+", tensor.name))
-
     counted = [{numbers(t): t for t in same if t.readers} for same in inputs.values() if same[1:]]
     found: dict[Tensor, set[Tensor]] = {}
     for same in (same for same in outputs.values() if same[1:]):

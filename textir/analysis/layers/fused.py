@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Container, Mapping
 
-from textir.analysis.keyed import grouped
 from textir.analysis.layers.layer import Layer
 from textir.analysis.layers.paths import by_metadata, by_names
 from textir.ir.graph import Graph
@@ -30,8 +29,7 @@ class FusedNodes:
         self._pathless = {scope: _pathless(scope) for scope in named}
         parents = {layer.parent: None for layer in members}
         around = (x for parent in parents if parent for x in parent.children if not x.body)
-        self._by_path = grouped(around, lambda layer: layer.plain)
-        paths = {".".join(path): path for path in self._by_path}
+        paths = {".".join(layer.plain): layer.plain for layer in around}
         #: The paths of the layers, these or their siblings, that each node has weights of.
         self._claims = {
             node: claims

@@ -99,8 +99,7 @@ def _plain(given: Operands, spread: Callable[[Array], Array]) -> Grid:
     )
     if element.is_float:
         return Grid(numbers, scale, zero, None, spacing(numbers))
-    least = 0 if element.name.startswith("u") else -(1 << element.bits - 1)
-    return Grid(numbers, scale, zero, (least, least + (1 << element.bits) - 1))
+    return Grid(numbers, scale, zero, element.limits)
 
 
 def _along(values: Array, axis: int, dims: Dims) -> Array:

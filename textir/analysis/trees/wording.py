@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from itertools import groupby
 
 import numpy as np
 
 from textir.analysis.trees.forest import DecisionTree, Forest, Leaf, Split
 from textir.errors import clip, first_few, plural, quoted
+from textir.numbered import spell_numbers
 
 
 def spell_number(value: float, is_double: bool = False) -> str:
@@ -24,9 +24,7 @@ def spell_apart(old: float, new: float, are_double: tuple[bool, bool]) -> tuple[
 
 def spell_ranges(numbers: Iterable[int], most: int = 8) -> str:
     """As in "0-3, 7"."""
-    runs = groupby(enumerate(sorted(numbers)), lambda pair: pair[1] - pair[0])
-    spans = ([number for _, number in run] for _, run in runs)
-    texts = [f"{span[0]}-{span[-1]}" if span[1:] else str(span[0]) for span in spans]
+    texts = spell_numbers(numbers).split(",")
     return ", ".join(texts[:most]) + ", …" * (len(texts) > most)
 
 

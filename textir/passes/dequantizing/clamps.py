@@ -82,8 +82,7 @@ def span_of(node: Node) -> QuantizedRange | None:
     ]
     if element.is_float:
         return QuantizedRange(UNBOUNDED, scale, 0)
-    least = 0 if element.name.startswith("u") else -(1 << element.bits - 1)
-    least, most = narrowed_ends(node) or (least, least + (1 << element.bits) - 1)
+    least, most = narrowed_ends(node) or element.limits
     levels, step = most - least, scale.astype(np.float64).ravel()
     offset = zero.array().astype(np.float64).ravel() if zero else np.zeros(1)
     if offset.size not in (1, step.size) or not (np.isfinite(step) & (step > 0)).all():
