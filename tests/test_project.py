@@ -17,7 +17,7 @@ from tests.support import ROOT, SAMPLES, real_feed, run, shell
 ROWS = [
     "columns numbered", "errors", "diagnostics progress plug_ins", "ir", "operators", "storage",
     "grammar runtime", "analysis", "sampling", "rewriting", "passes", "layered", "source", "files",
-    "matching", "equivalence", "checking drawing profiling", "review merging",
+    "matching", "proving", "equivalence", "checking drawing profiling", "review merging",
     "git lsp graphsurgeon api", "repl", "cli", "__main__",
 ]  # fmt: skip
 ROW_OF = {folder: number for number, row in enumerate(ROWS) for folder in row.split()}

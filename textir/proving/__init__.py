@@ -1,0 +1,1 @@
+"""Whether two models are equal for all inputs, without running them."""
