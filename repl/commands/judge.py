@@ -13,13 +13,14 @@ import numpy as np
 from textir.analysis.describe import describe_tensor
 from textir.analysis.statistics import describe_weight
 from textir.analysis.summary import end_names
-from textir.equivalence import verifying
+from textir.equivalence.verifying import verify_comparison
 from textir.errors import clip, printable
 from textir.ir.data import TensorData
 from textir.ir.dtypes import Array
 from textir.ir.graph import Graph
 from textir.matching.compare import compare
 from textir.numbered import families, folded
+from textir.proving.wording import proof_lines
 from textir.repl.edit_diff import whole_diff
 from textir.repl.registry import SOURCE, TARGET, TEXT, command
 from textir.repl.script import as_word, unquoted
@@ -100,10 +101,12 @@ def verify(
         file, settings = None, (str(file), *settings)
     baseline = _baseline(session, file)
     given = given_to(baseline, settings, **options)
-    verdict = verifying.verify(compare(baseline, session.graph), given, tolerance, ranked=full)
+    verdict = verify_comparison(compare(baseline, session.graph), given, tolerance, ranked=full)
     session.found_problems |= not verdict
     session.unverified |= not verdict
-    styled = [(line, line[0] if line[0] in "-+" else "") for line in verdict.lines(full)]
+    headline, *assumed = proof_lines(verdict.proof)
+    lines = [f"proof: {headline}", *assumed, *verdict.lines(full)]
+    styled = [(line, line[0] if line[0] in "-+" else "") for line in lines]
     if verdict.ranking:  # or its best rows would scroll away
         session.console.page([session.console.screen.paint(*each) for each in styled])
         return

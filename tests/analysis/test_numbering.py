@@ -12,7 +12,7 @@ from tests.random_graphs import random_feeds, random_text
 from tests.support import HEADER, assert_same_bits, model, run
 from textir.analysis.layers.alike import LayerNumbering
 from textir.analysis.numbering import Numbering
-from textir.equivalence.verifying import verify
+from textir.equivalence.verifying import verify_comparison
 from textir.ir.blob import Blob
 from textir.ir.walk import defined
 from textir.matching.compare import compare
@@ -243,7 +243,7 @@ def test_a_diff_shows_a_call_of_a_function_that_differs_only_within_a_subgraph()
 
 def test_a_rewired_subgraph_is_a_piece_of_a_verdict():
     old, new = (graph(branches(f"a = Relu (x) b = Abs (a) t = Add (a, {v})")) for v in "ab")
-    assert [piece.agrees for piece in verify(compare(old, new)).pieces] == [True]
+    assert [piece.agrees for piece in verify_comparison(compare(old, new)).pieces] == [True]
 
 
 def test_the_merges_twins():

@@ -9,8 +9,9 @@ from textir.equivalence.cases import varies
 from textir.equivalence.common_inputs import common_sampler
 from textir.equivalence.ordinary import OrdinaryFeeds
 from textir.equivalence.pairs import ModelPair
-from textir.equivalence.verifying import verify
+from textir.equivalence.verifying import verify_comparison
 from textir.matching.compare import compare
+from textir.proving.alignment import Alignment
 from textir.sampling.given import Given
 
 #: It adds a table of positions, of which there are only so many.
@@ -24,7 +25,7 @@ g (float[N,T] x) => (float[N,T] y) <int64[1] zero = {0}, int64[1] rows = {ROWS}>
 
 
 def verdict(old, new):
-    return verify(compare(model(old), model(new)))
+    return verify_comparison(compare(model(old), model(new)))
 
 
 @pytest.mark.parametrize("text", [CACHE, GROUPED])
@@ -125,7 +126,7 @@ def test_a_decoder_against_its_form_with_grouped_attention():
     found = verdict(plain, GROUPED)
     assert (found.outcome, len(found.trials)) == ("differ", 3)
     assert all(each.feed["mask"].all() and each.feed["q"].shape[1] > 1 for each in found.trials)
-    pair = ModelPair(compare(model(plain), model(GROUPED)), Given())
+    pair = ModelPair(Alignment(compare(model(plain), model(GROUPED))), Given())
     masks = OrdinaryFeeds(common_sampler(pair), pair.given, pair.models[0], {}).masks
     assert masks.emptied(found.trials[0].feed) is None
 
@@ -167,7 +168,7 @@ def test_a_cache_that_attention_returns_does_not_depend_on_its_query():
     fused = "y, keys, values = Attention (q, x, x, bias, k, v)"
     text = ATTENDING.replace("int64[b,seq] ids", "int64[b,seq] ids, float[b,1,seq,4] x")
     old, new = (model(text.replace("BODY", body)) for body in (apart, fused))
-    found = ModelPair(compare(old, new), Given()).divergences.found
+    found = ModelPair(Alignment(compare(old, new)), Given()).divergences.found
     assert {node.op for each in found.values() for node in each.new} == {"Attention"}
 
 
@@ -191,7 +192,7 @@ def test_rounding_that_goes_on_just_within_the_tolerance_is_not_hidden(scale, la
     moved = text.replace("a = Mul (t, k)", "m = Mul (t, k)  a = Add (m, d)")
     moved = moved.replace("float ten", "float d = {0.00005}, float ten")
     given = Given({"x": np.linspace(-3, 3, 64, dtype=np.float32)[None]})
-    assert verify(compare(model(text), model(moved)), given).outcome == outcome
+    assert verify_comparison(compare(model(text), model(moved)), given).outcome == outcome
 
 
 def test_a_window_need_not_be_left_on_both_sides_at_once():

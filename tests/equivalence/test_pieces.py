@@ -15,7 +15,7 @@ from tests.equivalence.test_verdicts import FLOOR, verdict_on
 from tests.stacks import Masked
 from tests.support import cli, model, write
 from textir.equivalence import search, verifying
-from textir.equivalence.verifying import verify
+from textir.equivalence.verifying import verify_comparison
 from textir.ir.walk import all_nodes
 from textir.matching.compare import compare
 
@@ -76,7 +76,7 @@ def test_a_harmless_fusion_is_told_from_the_culprit():
 
 
 def test_every_piece_of_a_restructured_model_agrees():
-    verdict = verify(compare(stack(False), stack(True)))
+    verdict = verify_comparison(compare(stack(False), stack(True)))
     assert verdict
     assert next(verdict.lines()).endswith("; every piece agrees (5 restructured)")
 
@@ -96,7 +96,7 @@ def test_a_change_within_the_tolerance_is_still_a_piece():
 @pytest.mark.parametrize("change", ["shuffled", "attribute", "rerouted", "swapped", "constant"])
 def test_a_planted_change_is_the_only_culprit(change):
     layer = random.Random(change).randrange(1, 5)
-    verdict = verify(compare(stack(False), stack(True, {layer: change})))
+    verdict = verify_comparison(compare(stack(False), stack(True, {layer: change})))
     assert (verdict.outcome, culprits(verdict)) == ("differ", [f"layer.{layer}"])
     assert sum(piece.agrees for piece in verdict.pieces) >= 4  # also those behind it
 
@@ -105,12 +105,12 @@ def test_cuts_need_no_matched_nodes():
     result = compare(stack(False), stack(True, {1: "attribute", 3: "swapped"}))
     result.results.clear()
     result.values = {result.old.inputs[0]: result.new.inputs[0]}
-    assert sorted(culprits(verify(result))) == ["layer.1", "layer.3"]
+    assert sorted(culprits(verify_comparison(result))) == ["layer.1", "layer.3"]
 
 
 def test_many_changes_make_a_table_that_counts_what_it_leaves_out():
     changes = dict.fromkeys(range(24), "tuned") | {9: "shuffled"}
-    verdict = verify(compare(stack(False, depth=24), stack(False, changes, 24)))
+    verdict = verify_comparison(compare(stack(False, depth=24), stack(False, changes, 24)))
     assert culprits(verdict)[0] == "layer.9" and len(set(culprits(verdict))) == 24
     lines = list(verdict.lines())
     assert len(lines) <= 22
@@ -122,7 +122,7 @@ def test_many_changes_make_a_table_that_counts_what_it_leaves_out():
 def test_lines_stay_short_and_printable():
     prefix = "/" + "\x1b長" * 90 + ".{}/"
     old, new = (stack(False, changes, prefix=prefix) for changes in ({}, {2: "swapped"}))
-    lines = list(verify(compare(old, new)).lines())
+    lines = list(verify_comparison(compare(old, new)).lines())
     assert max(map(textir.columns.width, lines)) <= 160 and "\x1b" not in "".join(lines)
 
 
@@ -305,7 +305,7 @@ def test_memory_follows_a_piece(monkeypatch, tmp_path):
     monkeypatch.setattr(search.TrialSearch, "_usual_styles", lambda self: iter(()))
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     tracemalloc.start()
-    verdict = verify(result)
+    verdict = verify_comparison(result)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert verdict and len(verdict.pieces) == 16

@@ -5,7 +5,7 @@ import pytest
 
 import textir
 from tests.equivalence import planting
-from textir.equivalence.verifying import verify
+from textir.equivalence.verifying import verify_comparison
 from textir.matching.compare import compare
 
 pytestmark = pytest.mark.real
@@ -28,7 +28,7 @@ def verdict_on(real, path, plant=None):
     new = textir.load(path)
     if plant:
         plant(new, 3)
-    verdict = verify(compare(textir.load(real("minilm")), new))
+    verdict = verify_comparison(compare(textir.load(real("minilm")), new))
     assert len(list(verdict.lines())) <= 22
     return verdict
 

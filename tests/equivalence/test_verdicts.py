@@ -8,7 +8,7 @@ import pytest
 from tests.support import model
 from textir.equivalence.divergences import Divergences
 from textir.equivalence.verdict import Verdict
-from textir.equivalence.verifying import verify
+from textir.equivalence.verifying import verify_comparison
 from textir.matching.compare import compare
 from textir.review.report import Report
 from textir.sampling.arrays import Gap, Tolerance
@@ -112,7 +112,9 @@ CASES = {
 
 def verdict_on(text, *settings, **tolerances):
     old, new = (model(re.sub(r"«([^|]*)\|([^»]*)»", side, text)) for side in (r"\1", r"\2"))
-    return verify(compare(old, new), read_given(old, None, settings), Tolerance(**tolerances))
+    return verify_comparison(
+        compare(old, new), read_given(old, None, settings), Tolerance(**tolerances)
+    )
 
 
 @pytest.mark.parametrize("name", CASES)

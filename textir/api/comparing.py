@@ -133,7 +133,9 @@ def diff(
     old, result = _compared(snapshot(a), snapshot(b))
     is_run = run or inputs is not None or shapes is not None or not tolerance.is_default
     found = (
-        verifying.verify(result, as_given(old, inputs, shapes), tolerance, full) if is_run else None
+        verifying.verify_comparison(result, as_given(old, inputs, shapes), tolerance, full)
+        if is_run
+        else None
     )
     title = f"{a} → {b}" if is_path(a) and is_path(b) else ""
     return Diff(Report(result, title, full, verdict=found))
@@ -156,4 +158,6 @@ def verify(
     """
     tolerance = Tolerance(rtol, atol)
     old, result = _compared(a, b)
-    return _public(verifying.verify(result, as_given(old, inputs, shapes), tolerance, full), full)
+    return _public(
+        verifying.verify_comparison(result, as_given(old, inputs, shapes), tolerance, full), full
+    )

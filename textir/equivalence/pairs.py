@@ -12,46 +12,18 @@ from textir.analysis.dependence import Dependence, Level
 from textir.analysis.describe import describe_type
 from textir.analysis.literals import converted
 from textir.equivalence.divergences import Divergences
-from textir.errors import Error, clip, listing, quoted
+from textir.errors import clip, listing, quoted
 from textir.ir.graph import Graph
 from textir.ir.node import Node
 from textir.ir.rewiring import true_inputs
 from textir.ir.tensor import Constant, Tensor
 from textir.ir.value_type import is_size
-from textir.matching.changes import Comparison
 from textir.numbered import families
 from textir.operators.constants import stored_value
 from textir.operators.traits import is_random
+from textir.proving.alignment import Alignment, Partners
 from textir.sampling.given import Feed, Given
 from textir.sampling.sizes import InputShapes
-
-Partners = dict[Tensor, Tensor]
-
-
-def _pair_ends(ours: list[Tensor], theirs: list[Tensor], hints: Partners) -> Partners:
-    """Pair by name, and what is left as the comparison did."""
-    by_name = {tensor.name: tensor for tensor in theirs}
-    pairs = {t: by_name[t.name] for t in ours if t.name in by_name}
-    taken = set(pairs.values())
-    return {t: hints[t] for t in ours if t in hints and hints[t] not in taken} | pairs
-
-
-def _pair_inputs(old: Graph, new: Graph, hints: Partners) -> Partners:
-    fed = set(true_inputs(new))
-    pairs = _pair_ends(true_inputs(old), true_inputs(new), hints)
-    paired = fed.intersection(pairs.values())
-    if extra := [t.name for t in new.inputs if t not in paired and not isinstance(t, Constant)]:
-        raise Error(f"only the new model has the input {listing(extra)}")
-    return {ours: theirs for ours, theirs in pairs.items() if theirs in fed}
-
-
-def _pair_outputs(old: Graph, new: Graph, hints: Partners) -> Partners:
-    is_as_many, returned = len(old.outputs) == len(new.outputs), set(new.outputs)
-    by_place = dict(zip(old.outputs, new.outputs, strict=True)) if is_as_many else {}
-    hints = {a: b for a, b in hints.items() if b in returned or a not in by_place}
-    if not (pairs := _pair_ends(old.outputs, new.outputs, by_place | hints)):
-        raise Error("the models have no output in common")
-    return pairs
 
 
 def _random_operator(*graphs: Graph) -> str:
@@ -69,14 +41,12 @@ def _accepts(tensor: Tensor) -> object:
 class ModelPair:
     """`inputs`, `outputs` and `hints` pair the old model's values with the new one's."""
 
-    def __init__(self, result: Comparison, given: Given) -> None:
-        self.old, self.new, self.given = old, new, given = result.old, result.new, given
-        self.is_identical, self.hints = result.identical, result.results | result.values
+    def __init__(self, aligned: Alignment, given: Given) -> None:
+        self.old, self.new, self.given = old, new, given = aligned.old, aligned.new, given
+        result = aligned.comparison
+        self.is_identical, self.hints = result.identical, aligned.hints
         self.forest_diffs = {tuple(c.nodes): c.trees for c in result.changes if c.trees}
-        if result.identical:
-            self.hints = dict(zip(old.inputs, new.inputs, strict=True))
-        self.inputs = _pair_inputs(old, new, self.hints)
-        self.outputs = _pair_outputs(old, new, self.hints)
+        self.inputs, self.outputs = aligned.inputs, aligned.outputs
         # Made-up values are cut down to what the new model's types hold, but never a user's.
         for ours, theirs in self.inputs.items():
             value = given.values.get(ours.name, given.fills.get(ours.name))

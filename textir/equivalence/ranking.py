@@ -24,6 +24,7 @@ from textir.passes.dequantizing.choosing import is_quantized, uses_quantization
 from textir.passes.dequantizing.links import is_dequantizer, is_quantizer
 from textir.passes.dequantizing.originals import Originals
 from textir.passes.dequantizing.pairs import is_fusable
+from textir.proving.alignment import Alignment
 from textir.sampling.given import Given
 
 #: After so long, no further layer is begun.
@@ -102,10 +103,10 @@ def _weight_bytes(graph: Graph) -> int:
     return sum(constant.data.nbytes for constant in all_constants(graph))
 
 
-def rank_layers(result: Comparison, given: Given) -> Ranking:
+def rank_layers(aligned: Alignment, given: Given) -> Ranking:
     try:
         progress.announce("ranking the layers")
-        return _ranking(result.old, result.new, Yardstick(ModelPair(result, given)))
+        return _ranking(aligned.old, aligned.new, Yardstick(ModelPair(aligned, given)))
     except Error as error:
         return Ranking(failure=str(error))
     finally:

@@ -11,6 +11,7 @@ import numpy as np
 
 from textir.equivalence.gains import Ranking
 from textir.equivalence.wording import verdict_lines
+from textir.proving.proof import Proof
 from textir.sampling.arrays import Gap
 from textir.sampling.given import Feed
 
@@ -80,6 +81,8 @@ class Verdict:
     ranking: Ranking | None = None
     #: How many "changes" there are in trees, how many were "tried", and how many "reached".
     trees: dict[str, int] = field(default_factory=dict)
+    #: What was proved before anything ran.
+    proof: Proof = field(default_factory=Proof)
 
     @property
     def outcome(self) -> Literal["agree", "differ", "no verdict"]:
@@ -117,5 +120,6 @@ class Verdict:
             "pieces": [piece.json() for piece in self.pieces],
             "unchecked": self.unchecked,
             "first_divergence": self.first_divergence and asdict(self.first_divergence),
+            "proof": self.proof.json(),
             "ranking": self.ranking and self.ranking.json(),
         }

@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from textir.analysis.layers.layer import Layer
-from textir.analysis.layers.tree import layer_tree
-from textir.diagnostics import ignore
 from textir.equivalence.common_inputs import common_sampler
 from textir.equivalence.evidence import Evidence
 from textir.equivalence.forests import ForestEvidence
@@ -19,13 +17,11 @@ from textir.equivalence.tables import changed_rows
 from textir.equivalence.trials import NewModelFails, TrialLog
 from textir.equivalence.verdict import Verdict
 from textir.errors import Error, listing, plural
-from textir.ir.graph import Graph
 from textir.ir.node import Node
-from textir.ir.walk import all_nodes
 from textir.matching.changes import Comparison
-from textir.matching.compare import compare
-from textir.passes.inline import inline_calls
-from textir.passes.reaching import layers_by_path
+from textir.proving.alignment import Alignment
+from textir.proving.proof import Proof
+from textir.proving.prove import prove
 from textir.runtime.process import WORKER
 from textir.sampling.arrays import DEFAULT, Gap, Tolerance
 from textir.sampling.given import Feed, Given, describe_feed
@@ -36,43 +32,40 @@ _PROBED_BYTES = 1 << 28
 
 
 def verify(
+    aligned: Alignment,
+    proof: Proof,
+    given: Given | None = None,
+    tolerance: Tolerance = DEFAULT,
+    ranked: bool = False,
+) -> Verdict:
+    """Test what a proof leaves open. `given` uses the old model's names.
+
+    If only the new model is quantised, its layers can be `ranked` by what they cost at the outputs.
+    """
+    given = given or Given()
+    try:
+        WORKER.start()
+        verdict = _verdict(ModelPair(aligned, given), tolerance, aligned.homes)
+    except Error as error:
+        verdict = Verdict(reason=str(error))
+    verdict.proof = proof
+    if ranked and can_rank(aligned.comparison):
+        verdict.ranking = rank_layers(aligned, given)
+    return verdict
+
+
+def verify_comparison(
     result: Comparison,
     given: Given | None = None,
     tolerance: Tolerance = DEFAULT,
     ranked: bool = False,
 ) -> Verdict:
-    """Run both models of a comparison. `given` uses the old model's names.
-
-    If only the new one is quantised, its layers can be `ranked` by what they cost at the outputs.
-    """
-    verdict = _run(result, given, tolerance)
-    if ranked and can_rank(result):
-        verdict.ranking = rank_layers(result, given or Given())
-    return verdict
-
-
-def _run(result: Comparison, given: Given | None, tolerance: Tolerance) -> Verdict:
+    """Align and prove first."""
     try:
-        WORKER.start()
-        layers: dict[Node, Layer] = {}
-        if result.old.functions or result.new.functions:  # so that each call is judged by itself
-            old, new = result.old.copy(), result.new.copy()
-            homes = [*_inline_within_layers(old), *_inline_within_layers(new)]
-            result = compare(old, new)
-            layers = dict(zip([*all_nodes(result.old), *all_nodes(result.new)], homes, strict=True))
-        return _verdict(ModelPair(result, given or Given()), tolerance, layers)
+        aligned = Alignment(result)
     except Error as error:
-        return Verdict(reason=str(error))
-
-
-def _inline_within_layers(graph: Graph) -> Iterator[Layer]:
-    """Inline all calls. Yield each node's layer as it was, since its new name tells another."""
-    tree = layer_tree(graph)
-    placed, paths = layers_by_path(tree), inline_calls(graph, None, ignore)
-    for node in all_nodes(graph):
-        path = paths.get(node, (node,))
-        around = (placed.get(path[:depth]) for depth in range(len(path), 0, -1))
-        yield next(filter(None, around), tree.root)
+        return Verdict(reason=str(error), proof=Proof(reason=str(error)))
+    return verify(aligned, prove(aligned), given, tolerance, ranked)
 
 
 def _verdict(pair: ModelPair, tolerance: Tolerance, layers: dict[Node, Layer]) -> Verdict:

@@ -75,11 +75,11 @@ class Revision:
         tolerance = Tolerance(options.rtol, options.atol)
         is_set_up = options.inputs or options.settings or options.shapes or not tolerance.is_default
         if options.run or is_set_up or "outputs" in options.fail_on:
-            from textir.equivalence.verifying import verify
+            from textir.equivalence.verifying import verify_comparison
             from textir.sampling.given import read_given
 
             given = read_given(self.old, options.inputs, options.settings, options.shapes)
-            verdict = verify(result, given, tolerance, ranked=options.full)
+            verdict = verify_comparison(result, given, tolerance, ranked=options.full)
         title = self.title if titled else ""
         return Report(result, title, options.full, options.names, verdict, options.layered)
 
