@@ -101,6 +101,9 @@ class Comparison:
     nodes: dict[Node, Node] = field(default_factory=dict)
     values: dict[Tensor, Tensor] = field(default_factory=dict)
     graphs: dict[Graph, Graph] = field(default_factory=dict)
+    #: The model's inputs and outputs that live on, under whatever name and wherever they now are.
+    inputs: dict[Tensor, Tensor] = field(default_factory=dict)
+    outputs: dict[Tensor, Tensor] = field(default_factory=dict)
     #: The values that a replaced group of nodes and its replacement compute.
     results: dict[Tensor, Tensor] = field(default_factory=dict)
     #: What is read in place of an old value that was bypassed, or that got a node after it.

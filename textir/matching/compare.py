@@ -26,7 +26,13 @@ _FIRST = ("interface", "header")
 def compare(old: Graph, new: Graph) -> Comparison:
     """Return all that differs between two models, which are left as they are."""
     with bulk_allocation():
-        result = Comparison(old.copy(), new.copy())
+        return compare_copies(old.copy(), new.copy())
+
+
+def compare_copies(old: Graph, new: Graph) -> Comparison:
+    """Like `compare`, for models that the caller has copied already."""
+    result = Comparison(old, new)
+    with bulk_allocation():
         _compare(result)
     return result
 

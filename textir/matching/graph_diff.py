@@ -119,6 +119,8 @@ class GraphDiff:
                 sides, found = self._match(fed, given)
         inputs = self._report_ends("input", *declared[0], fed)
         ends = self._report_ends("output", *declared[1], given)
+        if self.is_main:
+            result.inputs, result.outputs = dict(inputs), dict(ends)
         result.values.update(inputs)
         pairs = {node: found[node] for node in self.old.nodes if node in found}
         result.nodes |= pairs

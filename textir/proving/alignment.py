@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from functools import cached_property
 
 from textir.analysis.layers.layer import Layer
@@ -15,8 +14,8 @@ from textir.ir.rewiring import true_inputs
 from textir.ir.tensor import Constant, Tensor
 from textir.ir.walk import all_nodes
 from textir.matching.changes import Comparison
-from textir.matching.compare import compare
-from textir.passes.inline import inline_calls
+from textir.matching.compare import compare_copies
+from textir.passes.inline import NodePath, inline_calls
 from textir.passes.reaching import layers_by_path
 
 Partners = dict[Tensor, Tensor]
@@ -25,67 +24,101 @@ Partners = dict[Tensor, Tensor]
 class Alignment:
     """`inputs`, `outputs` and `hints` pair the old model's values with the new one's.
 
-    Where a model has functions, `comparison` is of copies in which they are inlined. Raises an
+    Where a model has functions, `old` and `new` are copies in which they are inlined. Raises an
     Error if the ends cannot be paired.
     """
 
     def __init__(self, result: Comparison) -> None:
-        #: The layers of inlined nodes as they were, since their new names tell others.
-        self.homes: dict[Node, Layer] = {}
-        if result.old.functions or result.new.functions:
-            old, new = result.old.copy(), result.new.copy()
-            homes = [*_inline_within_layers(old), *_inline_within_layers(new)]
-            result = compare(old, new)
-            nodes = [*all_nodes(result.old), *all_nodes(result.new)]
-            self.homes = dict(zip(nodes, homes, strict=True))
-        self.comparison, self.old, self.new = result, result.old, result.new
-        self.hints = result.results | result.values
-        if result.identical:
-            self.hints = dict(zip(self.old.inputs, self.new.inputs, strict=True))
-        self.inputs = _pair_inputs(self.old, self.new, self.hints)
-        self.outputs = _pair_outputs(self.old, self.new, self.hints)
+        #: The comparison of the models as they are, with their calls.
+        self.original = result
+        #: For each node of the copies, the one in `original`, after the calls that lead to it.
+        self._paths: dict[Node, NodePath] = {}
+        self._is_inlined = bool(result.old.functions or result.new.functions)
+        inputs, outputs = _pair_inputs(result), _pair_outputs(result)
+        self.old, self.new = map(self._without_calls, (result.old, result.new))
+        ours, theirs = _ends(result.old, self.old), _ends(result.new, self.new)
+        self.inputs = {ours[a]: theirs[b] for a, b in inputs.items()}
+        self.outputs = {ours[a]: theirs[b] for a, b in outputs.items()}
+
+    def _without_calls(self, model: Graph) -> Graph:
+        if not self._is_inlined:
+            return model
+        copy = model.copy()
+        originals = dict(zip(all_nodes(copy), all_nodes(model), strict=True))
+        paths = inline_calls(copy, None, ignore)
+        for node in all_nodes(copy):
+            path = paths.get(node, (node,))
+            self._paths[node] = tuple(originals[step] for step in path if step in originals)
+        return copy
+
+    def path(self, node: Node) -> NodePath:
+        """Return a node as `original` has it, after the calls that lead to it."""
+        return self._paths.get(node, (node,))
+
+    @cached_property
+    def comparison(self) -> Comparison:
+        """Of `old` and `new`. Inlined models are compared only if this or `hints` is read."""
+        return compare_copies(self.old, self.new) if self._is_inlined else self.original
+
+    @cached_property
+    def hints(self) -> Partners:
+        if self.comparison.identical:
+            return dict(zip(self.old.inputs, self.new.inputs, strict=True))
+        return self.comparison.results | self.comparison.values
+
+    @property
+    def homes(self) -> dict[Node, Layer]:
+        """The layers of inlined nodes as they were, since their new names tell others."""
+        return self.layers if self._is_inlined else {}
 
     @cached_property
     def layers(self) -> dict[Node, Layer]:
-        """The innermost layer of each node of both models."""
-        return self.homes or {
-            path[0]: layer
-            for graph in (self.old, self.new)
-            for path, layer in layers_by_path(layer_tree(graph)).items()
-        }
+        """The innermost layer of each node of both models, as it was before any inlining."""
+        found = {}
+        for given, flat in ((self.original.old, self.old), (self.original.new, self.new)):
+            tree = layer_tree(given)
+            placed = layers_by_path(tree)
+            for node in all_nodes(flat):
+                path = self.path(node)
+                around = (placed.get(path[:depth]) for depth in range(len(path), 0, -1))
+                found[node] = next(filter(None, around), tree.root)
+        return found
 
 
-def _inline_within_layers(graph: Graph) -> Iterator[Layer]:
-    """Inline all calls, and yield the layer that each node had."""
-    tree = layer_tree(graph)
-    placed, paths = layers_by_path(tree), inline_calls(graph, None, ignore)
-    for node in all_nodes(graph):
-        path = paths.get(node, (node,))
-        around = (placed.get(path[:depth]) for depth in range(len(path), 0, -1))
-        yield next(filter(None, around), tree.root)
+def _ends(model: Graph, copy: Graph) -> Partners:
+    return dict(zip([*model.inputs, *model.outputs], [*copy.inputs, *copy.outputs], strict=True))
 
 
-def _pair_ends(ours: list[Tensor], theirs: list[Tensor], hints: Partners) -> Partners:
-    """Pair by name, and what is left as the comparison did."""
+def _pair_ends(ours: list[Tensor], theirs: list[Tensor], guesses: Partners) -> Partners:
+    """Pair by name. The guesses tell which of the rest live on, but not which is which.
+
+    A caller knows a renamed end only by its place, so those are paired in their order.
+    """
     by_name = {tensor.name: tensor for tensor in theirs}
-    pairs = {t: by_name[t.name] for t in ours if t.name in by_name}
-    taken = set(pairs.values())
-    return {t: hints[t] for t in ours if t in hints and hints[t] not in taken} | pairs
+    named = {t: by_name[t.name] for t in ours if t.name in by_name}
+    spare = set(theirs) - set(named.values())
+    renamed = {a: b for a in ours if a not in named and (b := guesses.get(a)) in spare}
+    successors = set(renamed.values())
+    in_order = (tensor for tensor in dict.fromkeys(theirs) if tensor in successors)
+    pairs = named | dict(zip(renamed, in_order, strict=False))
+    return {tensor: pairs[tensor] for tensor in ours if tensor in pairs}
 
 
-def _pair_inputs(old: Graph, new: Graph, hints: Partners) -> Partners:
-    fed = set(true_inputs(new))
-    pairs = _pair_ends(true_inputs(old), true_inputs(new), hints)
-    paired = fed.intersection(pairs.values())
-    if extra := [t.name for t in new.inputs if t not in paired and not isinstance(t, Constant)]:
+def _pair_inputs(result: Comparison) -> Partners:
+    pairs = _pair_ends(true_inputs(result.old), true_inputs(result.new), result.inputs)
+    paired = set(pairs.values())
+    if extra := [t.name for t in result.new.inputs if not (t in paired or isinstance(t, Constant))]:
         raise Error(f"only the new model has the input {listing(extra)}")
-    return {ours: theirs for ours, theirs in pairs.items() if theirs in fed}
+    return pairs
 
 
-def _pair_outputs(old: Graph, new: Graph, hints: Partners) -> Partners:
-    is_as_many, returned = len(old.outputs) == len(new.outputs), set(new.outputs)
-    by_place = dict(zip(old.outputs, new.outputs, strict=True)) if is_as_many else {}
-    hints = {a: b for a, b in hints.items() if b in returned or a not in by_place}
-    if not (pairs := _pair_ends(old.outputs, new.outputs, by_place | hints)):
+def _pair_outputs(result: Comparison) -> Partners:
+    ours, theirs = result.old.outputs[:], result.new.outputs[:]
+    guesses = result.results | result.values | result.outputs
+    if len(ours) == len(theirs):  # then none came or went
+        old_names, new_names = ({tensor.name for tensor in ends} for ends in (ours, theirs))
+        lone = (tensor for tensor in ours if tensor.name not in new_names)
+        guesses = dict(zip(lone, (t for t in theirs if t.name not in old_names), strict=False))
+    if not (pairs := _pair_ends(ours, theirs, guesses)):
         raise Error("the models have no output in common")
     return pairs
