@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
+from textir.merging.conflict import Conflict
 from textir.merging.edit import Edit
-from textir.merging.version import Key, Version, items_of
+from textir.merging.version import INPUT, Key, Version, items_of
 
 
 def ambiguous_nodes(edit: Edit, other: Edit) -> set[Key]:
@@ -23,9 +24,23 @@ def ambiguous_nodes(edit: Edit, other: Edit) -> set[Key]:
     return found
 
 
-def _own(version: Version, key: Key) -> object:
-    step = version.steps[key]
-    return step.op, frozenset(step.attrs.items()), tuple(map(version.content, step.inputs))
+def unsure_targets(edit: Edit, other: Edit) -> Iterator[Conflict]:
+    """A change cannot be carried over to a node that could be either of two."""
+    base = edit.base
+    numbers = Counter(base.numbers.values()) if edit.ambiguous else Counter()
+    for key in sorted(edit.ambiguous, key=repr):
+        key = (INPUT, key) if (INPUT, key) in base.steps else key
+        step = base.steps.get(key)
+        if key in other.added or (key in other.removed and key in edit.removed):
+            # Each side may have meant another of the row. Between twins it makes no difference.
+            if numbers[base.numbers.get(base.result_of(key), -1)] < 2:
+                did, what = ("removed", base) if step else ("added", edit.side)
+                reason = f"both sides {did} one of several like {what.describe(key)}"
+                yield Conflict(f"{reason}, and it may not be the same", (key,))
+        elif other.touches(key) or (step and step.is_node and other.alters(key)):
+            if not (edit.touches(key) and edit.shares(key, other)):
+                reason = f"{other.who} changed {base.describe(key)}"
+                yield Conflict(f"{reason}, and {edit.who} has several that it could be", (key,))
 
 
 def _above(edit: Edit, old: Key, new: Key) -> set[Key]:
@@ -36,7 +51,7 @@ def _above(edit: Edit, old: Key, new: Key) -> set[Key]:
     forked: set[Key] = set()
     waiting, seen = [(old, new, chain)], {(old, new)}
     for a, b, found in waiting:
-        if a is None or b is None or _own(base, a) != _own(side, b):
+        if a is None or b is None or base.form(a) != side.form(b):
             if found is forked and (a in edit.removed or b in edit.added):
                 return chain
         elif a != b:
@@ -58,9 +73,9 @@ def _below(edit: Edit, old: Iterable[Key], new: Iterable[Key]) -> set[Key]:
     found: set[Key] = set()
     waiting, seen = [(old, new)], set()
     for old, new in waiting:
-        alike = {_own(side, key): key for key in sorted(new, key=repr) if side.steps[key].is_node}
+        alike = {side.form(key): key for key in sorted(new, key=repr) if side.steps[key].is_node}
         for a in (key for key in old if base.steps[key].is_node):
-            b = alike.get(_own(base, a), a)
+            b = alike.get(base.form(a), a)
             if a != b and (a, b) not in seen:
                 seen.add((a, b))
                 found |= {a, b}
@@ -77,10 +92,10 @@ def _lookalikes(edit: Edit) -> set[Key]:
     for key in (*altered, *edit.added):
         step = side.steps[key]
         for value in {*step.inputs, *step.outputs} - side.weights.keys() - {None}:
-            come_up[value, _own(side, key)] = key
+            come_up[value, side.form(key)] = key
     found: set[Key] = set()
     for key in altered:
-        step, own = base.steps[key], _own(base, key)
+        step, own = base.steps[key], base.form(key)
         for value in (*step.inputs, *step.outputs):
             if (value, own) in come_up:
                 found |= {key, come_up[value, own]}

@@ -50,8 +50,26 @@ class Edit:
     def __bool__(self) -> bool:
         return bool(self.removed or self.added or self.changed or self.revalued)
 
+    def equals(self, other: Edit) -> bool:
+        ours, theirs = self.side, other.side
+        return ours.steps == theirs.steps and all(
+            ours.content(value) == theirs.content(value) for value in ours.weights | theirs.weights
+        )
+
     def touches(self, key: Key) -> bool:
         return key in self.changed or key in self.removed or key in self.revalued
+
+    def shares(self, key: Key, other: Edit) -> bool:
+        """Whether a weight or a step of the base has become the same in both edits."""
+        if key in other.revalued:
+            return self.side.content(key) == other.side.content(key)
+        return key in self.base.steps and self.side.steps.get(key) == other.side.steps.get(key)
+
+    def changed_attributes(self, key: Key) -> list[str]:
+        old, new = self.base.steps[key], self.changed.get(key)
+        if new is None or new.op != old.op:
+            return []
+        return [n for n in old.attrs | new.attrs if old.attrs.get(n) != new.attrs.get(n)]
 
     def is_literal(self, value: Key) -> bool:
         """Whether a weight is more of a setting: a shape, an axis, a factor."""

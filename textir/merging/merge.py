@@ -75,7 +75,7 @@ def _merge(base: Graph, ours: Graph, theirs: Graph) -> Merge:
     for edit, opposite in (edits, edits[::-1]):
         edit.ambiguous |= ambiguous_nodes(edit, opposite)
     joined = Joined(*edits)
-    conflicts = [*joined.conflicts, *entanglements(*edits), *entanglements(*edits[::-1])]
+    conflicts = [*joined.conflicts, *entanglements(*edits)]
     result = Merge(joined.versions, _without_echoes(conflicts))
     if conflicts:
         return result

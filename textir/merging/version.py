@@ -133,6 +133,11 @@ class Version:
     def content(self, value: Key) -> Hashable:
         return self.weights[value].content_key() if value in self.weights else None
 
+    def form(self, key: Key) -> Hashable:
+        """Equal for steps that do the same, to whichever values."""
+        step = self.steps[key]
+        return step.op, frozenset(step.attrs.items()), tuple(map(self.content, step.inputs))
+
     def node_of(self, value: Key) -> Key:
         """Return the node that computes a value, if one does."""
         key = self.producers.get(value)
