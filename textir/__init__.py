@@ -26,6 +26,7 @@ ir.method_body = lambda name: getattr(import_module("textir.api.graph_methods"),
 analysis.text_names = lambda graph: import_module("textir.source.shown").shown_names(graph)
 
 _HOMES = {
+    "Breakage": "api.comparing",
     "Change": "api.comparing",
     "Constant": "ir.tensor",
     "Diagnostic": "diagnostics",
@@ -44,9 +45,11 @@ _HOMES = {
     "Piece": "api.comparing",
     "Profile": "profiling.result",
     "ProfileRow": "profiling.result",
+    "Proof": "api.comparing",
     "Ranking": "equivalence.gains",
     "SynchronizedList": "ir.links",
     "Tensor": "ir.tensor",
+    "Unproved": "api.comparing",
     "Variable": "ir.tensor",
     "Verdict": "api.comparing",
     "add_input": "passes.add_input",
@@ -99,9 +102,12 @@ __all__ = [name for name in _HOMES if name != "set"]
 
 if TYPE_CHECKING:
     from textir.analysis.name_clashes import overlapping_names as overlapping_names
+    from textir.api.comparing import Breakage as Breakage
     from textir.api.comparing import Change as Change
     from textir.api.comparing import Diff as Diff
     from textir.api.comparing import Piece as Piece
+    from textir.api.comparing import Proof as Proof
+    from textir.api.comparing import Unproved as Unproved
     from textir.api.comparing import Verdict as Verdict
     from textir.api.comparing import diff as diff
     from textir.api.comparing import verify as verify

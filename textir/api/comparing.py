@@ -17,6 +17,7 @@ from textir.ir.graph import Graph
 from textir.ir.links import own_call
 from textir.matching.changes import Category, ChangeKind, Comparison
 from textir.matching.compare import compare
+from textir.proving import proof
 from textir.review.report import Report
 from textir.sampling.arrays import Tolerance
 from textir.sampling.given import Inputs, Shapes, as_given
@@ -47,6 +48,51 @@ class Piece:
     agrees: bool
 
 
+@dataclass(frozen=True)
+class Breakage:
+    """One way in which a caller of the old model can break."""
+
+    #: The input or output, as the old model names it if it has it.
+    where: str
+    detail: str
+    #: The shapes of inputs on which it shows, by their names. Empty if sizes do not matter.
+    shapes: dict[str, list[int]]
+
+
+@dataclass(frozen=True)
+class Unproved:
+    """A place where two models could not be proved equal."""
+
+    layer: str
+    #: The weight that changed, or else the value.
+    where: str
+    #: What is wrong, if that is not the values, as with an output that is missing.
+    reason: str
+
+
+@dataclass(frozen=True)
+class Proof:
+    """Whether two models are equal in exact arithmetic, for all inputs. True only if `proved`."""
+
+    proved: bool
+    #: Whether, instead, they are proved equal once the rounding of data is set aside.
+    but_for_precision: bool
+    #: What the proof takes for granted, in words.
+    assumes: list[str]
+    #: The places that stand in the way, in running order.
+    unproved: list[Unproved]
+    #: Why the attempt was given up, if it was.
+    reason: str
+
+    def __bool__(self) -> bool:
+        return self.proved
+
+
+def _public_proof(found: proof.Proof) -> Proof:
+    places = [Unproved(place.layer, place.where, place.reason) for place in found.unproved]
+    return Proof(found.proved, found.but_for_precision, found.assumes, places, found.reason)
+
+
 @dataclass(frozen=True, repr=False)
 class Verdict:
     """Whether two models compute the same. It is true only for "agree", and prints its reasons."""
@@ -56,7 +102,9 @@ class Verdict:
     pieces: list[Piece]
     _lines: list[str] = field(compare=False)
     #: With `full`, for a float model and its quantised form: what each layer costs at the outputs.
-    ranking: Ranking | None = None
+    ranking: Ranking | None
+    #: What was proved before anything ran.
+    proof: Proof
 
     def __bool__(self) -> bool:
         return self.outcome == "agree"
@@ -67,7 +115,8 @@ class Verdict:
 
 def _public(found: verdict.Verdict, full: bool) -> Verdict:
     pieces = [Piece(p.layer, p.where, p.error, p.agrees) for p in found.pieces]
-    return Verdict(found.outcome, pieces, list(map(printable, found.lines(full))), found.ranking)
+    lines = list(map(printable, found.lines(full)))
+    return Verdict(found.outcome, pieces, lines, found.ranking, _public_proof(found.proof))
 
 
 class Diff:
@@ -85,6 +134,10 @@ class Diff:
             for c in data["changes"]
             if c["class"] != "cosmetic"
         ]
+        #: What was proved without running them.
+        self.proof: Proof = _public_proof(report.proof)
+        #: Each way in which a caller of the old model can break.
+        self.breaking: list[Breakage] = [Breakage(**each.json()) for each in report.breakages]
         #: None unless the models were run.
         self.verdict: Verdict | None = (
             None if report.verdict is None else _public(report.verdict, report.full)
@@ -131,14 +184,10 @@ def diff(
     """Return what changed from `a` to `b`. Any further argument but `full` also runs both."""
     tolerance = Tolerance(rtol, atol)
     old, result = _compared(snapshot(a), snapshot(b))
-    is_run = run or inputs is not None or shapes is not None or not tolerance.is_default
-    found = (
-        verifying.verify_comparison(result, as_given(old, inputs, shapes), tolerance, full)
-        if is_run
-        else None
-    )
-    title = f"{a} → {b}" if is_path(a) and is_path(b) else ""
-    return Diff(Report(result, title, full, verdict=found))
+    report = Report(result, f"{a} → {b}" if is_path(a) and is_path(b) else "", full)
+    if run or inputs is not None or shapes is not None or not tolerance.is_default:
+        report.run(as_given(old, inputs, shapes), tolerance)
+    return Diff(report)
 
 
 def verify(

@@ -11,7 +11,7 @@ import click
 from textir.cli.group import FILE, cli, console, scratch, weights_option
 from textir.repl.shared_options import INPUTS_HELP, form_option, shape_option
 
-_CLASSES = ("interface", "computation", "weights", "cosmetic", "outputs")
+_CLASSES = ("interface", "computation", "weights", "cosmetic", "outputs", "breaking")
 
 
 def _classes(context: click.Context, option: click.Parameter, given: tuple[str, ...]) -> Any:
@@ -22,7 +22,7 @@ def _classes(context: click.Context, option: click.Parameter, given: tuple[str, 
 _REPORT_OPTIONS = (
     click.option(
         "--format",
-        type=click.Choice(["text", "unified", "markdown", "html", "json"]),
+        type=click.Choice(["text", "unified", "markdown", "html", "github", "json"]),
         default="text",
         help="How to report.",
     ),

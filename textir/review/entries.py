@@ -10,6 +10,7 @@ from itertools import accumulate
 from textir.analysis.keyed import grouped
 from textir.analysis.layers.layer import Layer
 from textir.errors import clip, plural
+from textir.ir.node import Node
 from textir.ir.tensor import Tensor
 from textir.matching.changes import Change
 from textir.numbered import families
@@ -21,6 +22,7 @@ _FEW_PLACES, _MOST_ALIKE = 4, 2
 class Rank(IntEnum):
     """The order of a list."""
 
+    UNPROVED = -1  # it lies where a proof of the rest fails
     ODD = 0  # it breaks the pattern of a bulk change
     CALLERS = 1  # inputs, outputs and opsets
     SINGLE = 2
@@ -46,6 +48,8 @@ class Entry:
     is_of_sizes: bool = False
     is_whole_layers: bool = False
     count: int = 1
+    #: Of one that is about no change, the nodes of the new model that it is about.
+    nodes: list[Node] = field(default_factory=list)
 
 
 def some_of(texts: list[str], most: int, separator: str = ", ") -> str:
@@ -85,12 +89,11 @@ def shortened(entries: list[Entry], room: int) -> tuple[list[Entry], list[str]]:
 
     kept = set(sorted(entries, key=urgency)[: max(room - 2, 0)])
     rest = [entry for entry in entries if entry not in kept]
-    singles = [entry for entry in rest if entry.rank < Rank.REPEATED]
-    cuts = [_counted(part) for part in (singles, rest[len(singles) :]) if part]
+    cuts = list(map(counted, grouped(rest, lambda entry: entry.rank < Rank.REPEATED).values()))
     return [entry for entry in entries if entry in kept], cuts
 
 
-def _counted(entries: list[Entry]) -> str:
+def counted(entries: list[Entry]) -> str:
     count = sum(entry.count for entry in entries)
     what = plural(count, "more change")
     if count > len(entries):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from operator import or_
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from textir.grammar.text import print_lines
 from textir.ir.graph import Graph
 from textir.ir.walk import all_nodes
 from textir.matching.compare import compare
+from textir.review.annotations import to_annotations
 from textir.review.learned import tree_lines
 from textir.review.markdown import to_markdown
 from textir.review.report import Report
@@ -71,17 +73,16 @@ class Revision:
                 return f"{self.title}: {self.error}"
             nodes = plural(sum(1 for _ in all_nodes(graph)), "node")
             return f"{self.title}: {self.status} · {nodes} · {signature_line(graph)}"
-        result, verdict = compare(self.old, self.new), None
+        result, title = compare(self.old, self.new), self.title if titled else ""
+        report = Report(result, title, options.full, options.names, layered=options.layered)
         tolerance = Tolerance(options.rtol, options.atol)
         is_set_up = options.inputs or options.settings or options.shapes or not tolerance.is_default
         if options.run or is_set_up or "outputs" in options.fail_on:
-            from textir.equivalence.verifying import verify_comparison
             from textir.sampling.given import read_given
 
             given = read_given(self.old, options.inputs, options.settings, options.shapes)
-            verdict = verify_comparison(result, given, tolerance, ranked=options.full)
-        title = self.title if titled else ""
-        return Report(result, title, options.full, options.names, verdict, options.layered)
+            report.run(given, tolerance)
+        return report
 
     def patch(self, screen: Screen) -> Iterator[str]:
         """Yield a unified diff of the canonical texts."""
@@ -98,6 +99,12 @@ def _differs(report: Report | str) -> bool:
 
 def _data(report: Report | str) -> dict[str, Any]:
     return {"identical": False, "detail": report} if isinstance(report, str) else report.data
+
+
+def _fails(classes: tuple[str, ...], revision: Revision, report: Report | str) -> bool:
+    if isinstance(report, str):  # a model that was added had no callers
+        return revision.status != "added" or set(classes) != {"breaking"}
+    return report.fails_on(classes)
 
 
 def render(
@@ -129,6 +136,8 @@ def render(
         lines = [json.dumps(whole if several else models[0], indent=2)]
     elif options.format == "markdown":
         lines = [to_markdown(reports).rstrip("\n")]
+    elif options.format == "github":
+        lines = to_annotations(zip((each.new_name for each in revisions), reports, strict=True))
     elif options.format == "html":
         from textir.review.page import to_html
 
@@ -143,5 +152,5 @@ def render(
                 lines += report.text(screen)
         lines = lines or ["no model has changed"]
     if options.fail_on:
-        return lines, any(isinstance(r, str) or r.fails_on(options.fail_on) for r in reports)
+        return lines, any(map(partial(_fails, options.fail_on), revisions, reports))
     return lines, differs

@@ -71,6 +71,9 @@ class _Page:
             for name, said, has_changed in report.headline():
                 style = "changed" if has_changed and name != "cosmetic" else "remark"
                 yield f'<tr class="{style}"><th>{name}<td>{safe(said)}'
+            for name, lines in report.findings().items():
+                style = "removed" if name == "callers" and report.breakages else "remark"
+                yield f'<tr class="{style}"><th>{name}<td>{"<br>".join(map(safe, lines))}'
             yield "</table>"
         yield from (f"<p class=remark>{safe(remark)}</p>" for remark in report.remarks())
         if report.result.identical:
@@ -112,7 +115,7 @@ class _Page:
             sign, place, text = self._report.line(entry)
             row = f'<span class="sign {_CLASSES[sign]}">{sign}</span> '
             row += f"<b>{self._link(next(iter(entry.changes), None), place)}</b>: {safe(text)}"
-            tag = f'id="{self._key}e{number}" class="entry{" odd" * (entry.rank == Rank.ODD)}"'
+            tag = f'id="{self._key}e{number}" class="entry{" odd" * (entry.rank <= Rank.ODD)}"'
             if len(entry.changes) < 2:
                 yield f"<div {tag}>{row}</div>"
                 continue

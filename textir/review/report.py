@@ -13,17 +13,25 @@ from textir.equivalence.verdict import Verdict
 from textir.errors import clip, plural, printable
 from textir.grammar.display.terminal import Screen, height
 from textir.matching.changes import CATEGORIES, NAME, Change, Comparison, with_names
-from textir.review.entries import Entry, Rank, shortened
+from textir.proving.proof import Proof
+from textir.review.attempt import ProofAttempt
+from textir.review.callers import Breakage, breakage_lines, breakages
+from textir.review.entries import Entry, Rank, counted, shortened
 from textir.review.forms import texts_of
 from textir.review.learned import tree_details
 from textir.review.places import spell
+from textir.review.proof_words import ProofWords
 from textir.review.review import Review
 from textir.review.texts import Texts
 from textir.review.weights.wording import fewer
+from textir.sampling.arrays import Tolerance
+from textir.sampling.given import Given
 
 #: A report takes a screen, or one and a half if its list is long.
 _LINES, _MOST_LINES, _FEWEST_OF_TEXT, _COLUMNS = 40, 58, 12, 160
 _ROWS_OF_A_CHANGE, _CHART_ROWS, _BAR = 8, 14, 24
+#: Of the changes that a proof has cleared, a long list shows only so many.
+_CLEARED_LINES, _BREAKAGE_LINES, _LABEL = 8, 4, 12
 
 
 class ListLine(NamedTuple):
@@ -50,12 +58,43 @@ class Report:
     layered: bool | None = None
 
     @cached_property
+    def attempt(self) -> ProofAttempt:
+        return ProofAttempt(self.result)
+
+    def run(self, given: Given, tolerance: Tolerance) -> None:
+        """Test what the proof leaves open. This comes before any wording."""
+        self.verdict = self.attempt.verify(given, tolerance, ranked=self.full)
+
+    @cached_property
     def review(self) -> Review:
         return Review(self.result)
 
     @cached_property
+    def changed(self) -> set[str]:
+        """The classes that have changed."""
+        return set() if self.result.identical else {*self.review.categories}
+
+    @cached_property
+    def proof(self) -> Proof:
+        if self.verdict is None and self.changed <= {"cosmetic"} and self.attempt.is_needless:
+            return Proof(proved=True, to_the_bit=True)
+        return self.attempt.proof
+
+    @cached_property
+    def proof_words(self) -> ProofWords:
+        return ProofWords(self.attempt, self.proof)
+
+    @cached_property
+    def breakages(self) -> list[Breakage]:
+        if self.changed.isdisjoint(("interface", "computation")):
+            return []
+        return breakages(self.result, self.proof.proved)
+
+    @cached_property
     def entries(self) -> list[Entry]:
-        return [] if self.result.identical else self.review.entries(self.full)
+        if self.result.identical:
+            return []
+        return self.proof_words.ordered(self.review.entries(self.full))
 
     @cached_property
     def texts(self) -> Texts:
@@ -66,17 +105,36 @@ class Report:
         """Whether one of these classes has changed, or is not known to be unchanged."""
         if self.result.unread and not {"weights", "outputs"}.isdisjoint(classes):
             return True
-        changed = [] if self.result.identical else self.review.categories
+        if "breaking" in classes and self.breakages:
+            return True
         if "outputs" in classes and not self.verdict:
             differ = self.verdict is not None and self.verdict.outcome == "differ"
-            if differ or {*changed} - {"cosmetic"}:
+            if differ or self.changed - {"cosmetic"}:
                 return True
-        return not set(changed).isdisjoint(classes)
+        return not self.changed.isdisjoint(classes)
 
     def headline(self) -> list[tuple[str, str, bool]]:
         """Return each class with what became of it, and whether it changed."""
-        review = self.review
-        return [(name, review.headline[name], name in review.categories) for name in CATEGORIES]
+        said = dict(self.review.headline)
+        if self.changed & {"computation", "weights"} and (clause := self.proof_words.clause()):
+            said["computation"] = self.review.computation(clause)
+        return [(name, said[name], name in self.changed) for name in CATEGORIES]
+
+    def findings(self) -> dict[str, list[str]]:
+        """Return the lines that follow those of the classes, by their label."""
+        found: dict[str, list[str]] = {}
+        if self.changed & {"computation", "weights"}:
+            if self.proof_words.clause() and self.proof.assumes:
+                found["assuming"] = ["; ".join(self.proof.assumes)]
+            if self.proof.reason and self.attempt.aligned:  # else the interface tells why
+                found["no proof"] = [clip(self.proof.reason, 200)]
+        if lines := [line for line, _ in breakage_lines(self.breakages)]:
+            shown = lines if self.full else lines[:_BREAKAGE_LINES]
+            more = [f"… and {len(lines) - len(shown):,} more; see --full"] * (shown != lines)
+            found["callers"] = ["can break", *shown, *more]
+        elif "interface" in self.changed:
+            found["callers"] = ["none breaks"]
+        return found
 
     def verdict_lines(self) -> list[str]:
         return [] if self.verdict is None else list(map(printable, self.verdict.lines(self.full)))
@@ -87,7 +145,10 @@ class Report:
         if self.review.categories == ["cosmetic"] and not self.result.unread:
             same = "no changes to the interface, the computation or the weights"
             return [same, f"cosmetic: {self.review.headline['cosmetic']}"]
-        return [f"{pad(f'{name}:', 12)} {said}" for name, said, _ in self.headline()]
+        lines = [f"{pad(f'{name}:', _LABEL)} {said}" for name, said, _ in self.headline()]
+        for name, (first, *rest) in self.findings().items():
+            lines += [f"{pad(f'{name}:', _LABEL)} {first}", *(f"  {line}" for line in rest)]
+        return lines
 
     def line(self, entry: Entry) -> ListLine:
         text = f"{entry.place}\n{entry.text}"
@@ -133,11 +194,15 @@ class Report:
     def excerpt(self, screen: Screen, room: int | None) -> list[str]:
         """Return the lines of the text that show the changes: a repeated one only once."""
         entries = [e for e in self.entries if e.changes and not e.changes[0].is_learned]
+        every = entries
         if not entries or (room is not None and room < 3):
             return []
         texts = self.texts
         if room is None:
             return list(texts.shown(texts.runs(2), screen))
+        if len(self._worth_listing) < len(self.entries):
+            entries = [entry for entry in entries if entry in self._worth_listing]
+            entries = [entry for entry in entries if entry.rank == Rank.UNPROVED] or entries[:3]
         wanted: list[int] = []
         for entry in entries[:room]:
             more = sorted({*wanted, *texts.rows_of(entry.changes[0])[-_ROWS_OF_A_CHANGE:]})
@@ -145,27 +210,37 @@ class Report:
                 wanted = more
         fitting = (texts.runs(context, wanted) for context in (2, 1, 0))
         runs = next(runs for runs in fitting if height(texts.rows, runs) < room)
-        rest = {row for entry in entries for c in entry.changes for row in texts.rows_of(c)}
+        rest = {row for entry in every for c in entry.changes for row in texts.rows_of(c)}
         rest.difference_update(*runs)
-        counted = screen.paint(f"… {plural(len(rest), 'more changed line')}; see --full", "dim")
-        return [*texts.shown(runs, screen), *[counted] * bool(rest)]
+        cut = screen.paint(f"… {plural(len(rest), 'more changed line')}; see --full", "dim")
+        return [*texts.shown(runs, screen), *[cut] * bool(rest)]
+
+    @cached_property
+    def _worth_listing(self) -> list[Entry]:
+        """All entries, unless a proof has cleared many."""
+        urgent = sum(entry.rank <= Rank.CALLERS for entry in self.entries)
+        if self.proof_words.is_close and len(self.entries) - urgent > 2 * _CLEARED_LINES:
+            return self.entries[: urgent + _CLEARED_LINES]
+        return self.entries
 
     def listed(self, room: int | None) -> tuple[list[ListLine], list[str]]:
         """Return the lines of the list that there is room for, and those that count the rest."""
-        entries, counted = (self.entries, []) if room is None else shortened(self.entries, room)
-        return list(map(self.line, entries)), counted
+        entries, cuts = self.entries, list[str]()
+        if room is not None and len(self._worth_listing) < min(len(entries), room):
+            entries, cuts = self._worth_listing, [counted(entries[len(self._worth_listing) :])]
+        elif room is not None:
+            entries, cuts = shortened(entries, room)
+        return list(map(self.line, entries)), cuts
 
     def _list(self, screen: Screen, room: int | None) -> list[str]:
         for allowed in [None] if room is None else range(room, -1, -1):
-            listed, counted = self.listed(allowed)
+            listed, cuts = self.listed(allowed)
             lines = []
             for line in listed:
                 first, *rest = _wrapped(str(line), screen, 4)
                 lines.append(f"{screen.paint(line.sign, line.sign)} {first}")
                 lines += [f"    {more}" for more in rest]
-            lines += [
-                screen.paint(part, "dim") for line in counted for part in _wrapped(line, screen)
-            ]
+            lines += [screen.paint(part, "dim") for line in cuts for part in _wrapped(line, screen)]
             if room is None or len(lines) <= room:
                 break
         return lines
@@ -183,7 +258,7 @@ class Report:
         lines = [screen.paint(printable(self.title), "bold")] * bool(self.title)
         lines += [*run, ""] if (run := self._run(screen)) else []
         for line in self.opening():
-            is_quiet = line.endswith(("unchanged", "none")) or line.startswith("cosmetic")
+            is_quiet = line.endswith(("unchanged", "none")) or line.startswith(("cosmetic", " "))
             lines += [screen.paint(p, "" if is_quiet else "bold") for p in _wrapped(line, screen)]
         remarks = [screen.paint(remark, "dim") for remark in self.remarks()]
         chart = self.chart()
@@ -191,11 +266,12 @@ class Report:
             # The run has judged the changes, so they are listed only if all fit.
             rest = self._list(screen, None) if len(self.entries) < _LINES else []
             if not rest or len(lines) + len(rest) + len(chart) > _LINES:
-                entries = [entry for entry in self.entries if entry.rank == Rank.CALLERS][:4]
+                urgent = Rank.UNPROVED, Rank.CALLERS
+                entries = [entry for entry in self.entries if entry.rank in urgent][:4]
                 rest, chart = [f"{e.sign} {self.line(e)}" for e in entries], []
                 if count := sum(entry.count for entry in self.entries if entry not in entries):
-                    counted = f"… {plural(count, 'change')}, listed without --run"
-                    rest.append(screen.paint(counted, "dim"))
+                    more = f"… {plural(count, 'change')}, listed without --run"
+                    rest.append(screen.paint(more, "dim"))
             yield from (*lines, *rest, *chart, *remarks)
             return
         room = _MOST_LINES - _FEWEST_OF_TEXT - len(lines) - len(chart)
@@ -209,16 +285,17 @@ class Report:
     def data(self) -> dict[str, Any]:
         """The report as JSON's types, in each model's own names."""
         result, review = self.result, None if self.result.identical else self.review
-        changed = review.categories if review else []
         data: dict[str, Any] = {
             "identical": result.identical,
-            "classes": {name: name in changed for name in CATEGORIES},
+            "classes": {name: name in self.changed for name in CATEGORIES},
             "renamed": result.renamed or len(result.renames),
             "reordered": result.reordered,
             "encoding": list(result.encoding),
             "unread": result.unread,
             "changes": list(self._changes_json(review)) if review else [],
             "weights": review.weights.json() if review else [],
+            "proof": self.proof.json(),
+            "breaking": [each.json() for each in self.breakages],
         }
         if self.names:
             data["names"] = [{"old": old, "new": new} for old, new in result.renames]

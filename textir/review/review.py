@@ -94,6 +94,17 @@ class Review:
             return True
         return bool(self._of(category)) or (category == "weights" and self.weights.differ)
 
+    def computation(self, proved: str = "") -> str:
+        """What was `proved` says more than where the changes are."""
+        changes = self._of("computation")
+        reshaped = list(dict.fromkeys(c.text for c in changes if c.is_learned))
+        changes = [change for change in changes if not change.is_learned]
+        homes = [] if proved else list(map(self._homes, changes))
+        layers = [layer for found in homes for layer in found]
+        place = f" in {spell(layers)}{' and elsewhere' * (not all(homes))}" if layers else ""
+        counted = plural(len(changes), "change") + place if changes else "graph unchanged"
+        return "; ".join([counted + f", {proved}" * bool(proved), *reshaped])
+
     def _summary(self, category: Category) -> str:
         result, changes = self.result, self._of(category)
         if category == "interface":
@@ -103,13 +114,7 @@ class Review:
             is_told = said != ["inputs and outputs unchanged"]
             return ", ".join(said) if is_told else plural(len(changes), "change")
         if category == "computation":
-            reshaped = list(dict.fromkeys(c.text for c in changes if c.is_learned))
-            changes = [change for change in changes if not change.is_learned]
-            homes = list(map(self._homes, changes))
-            layers = [layer for found in homes for layer in found]
-            place = f" in {spell(layers)}{' and elsewhere' * (not all(homes))}" if layers else ""
-            counted = plural(len(changes), "change") + place if changes else "graph unchanged"
-            return "; ".join([counted, *reshaped])
+            return self.computation()
         if category == "weights":
             size = size_change(weight_bytes(result.old), weight_bytes(result.new))
             others = sum(change.category == "weights" for change in self._listed)

@@ -28,7 +28,7 @@ class TreeRow:
 
     @property
     def is_odd(self) -> bool:
-        return any(entry.rank == Rank.ODD for entry in self.entries)
+        return any(entry.rank <= Rank.ODD for entry in self.entries)
 
 
 class TreeView:

@@ -1,0 +1,67 @@
+"""The one attempt at a proof that a report and its run share."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+from textir.analysis.calls import Calls
+from textir.analysis.layers.alike import stored_source
+from textir.equivalence.verdict import Verdict
+from textir.errors import Error
+from textir.ir.walk import with_nested
+from textir.matching.changes import Comparison, NodeOrValue
+from textir.operators.traits import is_random
+from textir.proving.alignment import Alignment
+from textir.proving.proof import Proof, Unproved
+from textir.sampling.arrays import Tolerance
+from textir.sampling.given import Given
+
+
+class ProofAttempt:
+    """Proves when it is first asked, which must be before the new model is renamed."""
+
+    def __init__(self, result: Comparison) -> None:
+        self.result = result
+        #: None until the prover has run, and if the models' ends cannot be paired.
+        self.aligned: Alignment | None = None
+
+    @cached_property
+    def proof(self) -> Proof:
+        from textir.proving.prove import prove
+
+        try:
+            self.aligned = Alignment(self.result)
+        except Error as error:
+            return Proof(reason=str(error))
+        return prove(self.aligned)
+
+    @property
+    def is_needless(self) -> bool:
+        """Whether the comparison has shown already that both do the very same."""
+        result, model = self.result, self.result.new
+        if result.unread or any(change.category != "cosmetic" for change in result.changes):
+            return False
+        nodes = Calls(model.functions).reach(model.nodes)[0]
+        return not any(is_random(node, model.opset) for node in nodes)
+
+    def verify(self, given: Given, tolerance: Tolerance, ranked: bool) -> Verdict:
+        """Test what the proof leaves open."""
+        from textir.equivalence.verifying import verify
+
+        proof = self.proof
+        if self.aligned is None:
+            return Verdict(reason=proof.reason, proof=proof)
+        return verify(self.aligned, proof, given, tolerance, ranked)
+
+    def items(self, place: Unproved) -> set[NodeOrValue]:
+        """Return a place's nodes and the constants that they read, as the comparison has them."""
+        assert self.aligned
+        values = [tensor for tensor in (place.old, place.new) if tensor is not None]
+        nodes = [*place.old_nodes, *place.new_nodes, *filter(None, (t.producer for t in values))]
+        originals = [step for node in with_nested(nodes) for step in self.aligned.path(node)]
+        found: set[NodeOrValue] = {*originals, *values}
+        for tensor in (tensor for node in originals for tensor in node.inputs):
+            if self.result.stored(tensor):
+                source = stored_source(tensor)
+                found |= {tensor, source, source.producer or source}
+        return found
