@@ -11,6 +11,7 @@ from onnx import TensorProto, helper, numpy_helper
 import textir
 from tests.review.bulk import listed, optimised, report
 from tests.review.test_weights import SQUARE, accounts, linear
+from tests.support import model
 
 
 def convolutions(normalised, count=4):
@@ -151,3 +152,17 @@ def test_weights_that_only_share_a_name_are_not_taken_for_each_other():
     assert statuses(old, new) == {"transposed": 2}
     assert not json.loads(report(old, new, format="json")[0])["classes"]["weights"]
     assert len(listed(report(old, new))) == 1
+
+
+def test_a_normalisation_is_paired_with_the_nodes_that_spelled_it_out():
+    scale = f"<float[32] w = {{{', '.join(map(str, range(32)))}}}>"
+    head = f'<ir_version: 10, opset_import: ["" : 18]> g (float[2,32] x) => (float[2,32] y) {scale}'
+    old = model(
+        f"{head} {{ a = Sin (x)  n = MeanVarianceNormalization <axes = [1]> (a)"
+        "  m = Mul (w, n)  y = Cos (m) }"
+    )
+    new = model(f"{head} {{ b = Tan (x)  k = LayerNormalization (b, w)  y = Exp (k) }}")
+    assert listed(report(old, new)) == [
+        "~ m: Sin, MeanVarianceNormalization, Mul → Tan, LayerNormalization",
+        "~ y: Cos → Exp",
+    ]

@@ -12,6 +12,7 @@ from textir.ir.tensor import Tensor
 from textir.matching.changes import Comparison
 from textir.matching.fingerprints import Fingerprints
 from textir.matching.weight_roles import SMALL
+from textir.operators.traits import NORMALIZATIONS, qualified_op
 
 
 @dataclass(eq=False)
@@ -62,13 +63,25 @@ class Unpaired:
         return [t for node in self.nodes if not only_stores(node) for t in node.outputs if t.name]
 
     def before_weights(self, result: Comparison) -> Iterator[tuple[Tensor, Tensor]]:
-        """Yield each weight with the value that is worked on with it."""
-        for node in self.nodes:
+        """Yield each weight with the value that is worked on with it, but in a normalisation."""
+        for node in (node for node in self.nodes if qualified_op(node) not in NORMALIZATIONS):
             stored = {tensor: result.stored(tensor) for tensor in node.inputs}
             weight = next((t for t, data in stored.items() if data and data.count > SMALL), None)
             value = next((t for t, data in stored.items() if not data), None)
             if weight is not None and value is not None and value.producer in self.nodes:
                 yield weight, value
+
+    def after_normalizing(self, result: Comparison) -> Iterator[tuple[Hashable, Tensor]]:
+        """Yield the content of what may be a normalisation's last weight, with its result.
+
+        Whether it is spelled out or one node, it ends by scaling and shifting.
+        """
+        for node in self.nodes:
+            is_whole = qualified_op(node) in NORMALIZATIONS
+            if (is_whole or node.standard_op in ("Mul", "Add")) and node.outputs:
+                stored = (data for data in map(result.stored, node.inputs) if data)
+                for data in [data for data in stored if data.count > SMALL][:2][-1:]:
+                    yield data.content_key(), node.outputs[0]
 
 
 def _unique(pairs: Iterable[tuple[Hashable, Tensor]]) -> dict[Hashable, Tensor]:
@@ -90,6 +103,10 @@ def inner_results(
     if names_hold:
         named = {tensor.name: tensor for tensor in new.computed()}
         yield from ((t, named[t.name]) for t in old.computed() if t.name in named)
+    ours, theirs = (_unique(side.after_normalizing(result)) for side in (old, new))
+    for both in ((ours[key], theirs[key]) for key in ours if key in theirs):
+        if any(qualified_op(tensor.inputs[0]) in NORMALIZATIONS for tensor in both):
+            yield both
     # A quantiser changes a weight's values, and adds an ending to its name.
     keys: tuple[Callable[[Tensor], Hashable], ...] = (
         lambda weight: (data := result.stored(weight)) and data.content_key(),

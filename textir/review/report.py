@@ -259,7 +259,9 @@ class Report:
         lines += [*run, ""] if (run := self._run(screen)) else []
         for line in self.opening():
             is_quiet = line.endswith(("unchanged", "none")) or line.startswith(("cosmetic", " "))
-            lines += [screen.paint(p, "" if is_quiet else "bold") for p in _wrapped(line, screen)]
+            first, *rest = _wrapped(line, screen, 4 * line.startswith(" "))
+            parts = first, *(" " * 4 * line.startswith(" ") + more for more in rest)
+            lines += [screen.paint(part, "" if is_quiet else "bold") for part in parts]
         remarks = [screen.paint(remark, "dim") for remark in self.remarks()]
         chart = self.chart()
         if self.verdict is not None and self.verdict.pieces and not self.full:
