@@ -154,6 +154,11 @@ def test_a_square_weight_transposed_in_its_place_is_a_change():
     ]
 
 
+def test_a_transposed_weight_is_found_if_it_is_as_wide_as_its_sample(monkeypatch):
+    monkeypatch.setattr("textir.review.weights.weight._SAMPLE", len(SQUARE))
+    assert accounts(linear(SQUARE), linear(SQUARE.T))["w"]["status"] == "transposed"
+
+
 def test_a_weight_stored_twice_that_is_now_stored_once():
     nodes = [
         helper.make_node("MatMul", ["x", "w"], ["t"]),

@@ -226,7 +226,9 @@ def fit(old: Expected, new: Weight, ways: Sequence[Arrangement] = ()) -> Fit:
     """Compare equally many numbers, in the best of these ways, or else of all."""
     reading = new.read()
     after = reading.values
-    places = np.arange(0, after.size, after.size // _SAMPLE | 1)
+    places = np.arange(min(after.size, _SAMPLE))
+    if after.size > _SAMPLE:  # even steps could run along a diagonal, which no transposing moves
+        places = np.random.default_rng(0).integers(after.size, size=_SAMPLE)
     sample = after.flat[places].astype(np.float64)
 
     def distance(how: Arrangement) -> float:
