@@ -109,6 +109,7 @@ class Facts(KnownValues):
         inner.trusts_carried, inner.on_trial = self.trusts_carried, (*self.on_trial, owner)
         inner.reads_declared, inner.preparer = self.reads_declared, self.preparer
         inner._signature = self.signature if self.fitting else None
+        inner.namespace = self.namespace
         inner._unknowns, inner._inference = self._unknowns, self._inference
         outer = set(reads(owner))
         for name in ("types", "values", "_entries"):

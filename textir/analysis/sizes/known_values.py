@@ -49,8 +49,8 @@ class KnownValues:
         self._by_content: dict[Hashable, Array | None] = {}
         self._unknowns: dict[Hashable, Size] = {}
         self._inference = NodeInference(self.opsets, calls)
-        # A function's atoms must differ from those that its callers pass in.
-        self._function = root.key if isinstance(root, Function) else ()
+        #: Keeps these facts' atoms apart from others, as a function's from those passed in.
+        self.namespace: tuple[str, ...] = root.key if isinstance(root, Function) else ()
 
     @property
     def opset(self) -> int:
@@ -80,7 +80,7 @@ class KnownValues:
     def unknown(self, meaning: Hashable, signed: bool = False) -> Size:
         """Return the one atom for a meaning, so that asking again gives equal facts."""
         if meaning not in self._unknowns:
-            self._unknowns[meaning] = opaque(len(self._unknowns), *self._function, signed=signed)
+            self._unknowns[meaning] = opaque(len(self._unknowns), *self.namespace, signed=signed)
         return self._unknowns[meaning]
 
     def entries(self, tensor: Tensor) -> Array | None:

@@ -1,0 +1,161 @@
+"""Whether coefficients are equal to within rounding, or are so up to a factor."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from textir.proving.indices import Digit
+from textir.proving.tables import Coefficient, blocks
+
+#: This many entries are compared at a time. A first look takes a corner with the shorter sides.
+_BLOCK, _CORNER = 1 << 17, 12
+#: Factors are looked for at no more places than this.
+_MAX_FACTORS = 1 << 20
+#: What float64 loses in working out a coefficient.
+_NOISE = 2.0**-50
+
+#: From which number to which each variable runs. The ends may be infinite.
+Spans = Mapping[Digit, tuple[float, float]]
+#: A new coefficient, and the one that it is held against.
+Slot = tuple[Coefficient, Coefficient]
+
+
+class Factors(NamedTuple):
+    """What the new coefficients are times the old, for each value of some variables."""
+
+    values: Any
+    slack: Any
+    box: dict[Digit, range]
+
+
+def _variables(coefficient: Coefficient) -> set[Digit]:
+    return {v for entry in coefficient.entries for i in entry.indices for v in i.variables}
+
+
+def _extent(name: Digit, new: Coefficient, spans: Spans) -> range:
+    """Return the values to try. Where the new coefficient has no entry, nothing reads one."""
+    low, high = spans[name]
+    for table, indices in new.entries:
+        for index, dim in zip(indices, table.dims, strict=True):
+            if len(index.terms) == 1 and index.terms[0][0] == name:
+                step, offset = index.terms[0][1], index.offset
+                if isinstance(step, int) and isinstance(offset, int) and step > 0:
+                    low, high = max(low, -(offset // step)), min(high, (dim - 1 - offset) // step)
+    if not (math.isfinite(low) and math.isfinite(high)):
+        raise LookupError
+    return range(int(low), int(high) + 1)
+
+
+def _without_common(slot: Slot) -> Slot:
+    """The same entries on both sides need no reading."""
+    new, old = slot
+    return (new._replace(entries=()), old._replace(entries=())) if new[2] == old[2] else slot
+
+
+class SlotComparison:
+    """Compares coefficients at all values of their variables. `tick` may end it by raising."""
+
+    def __init__(self, spans: Spans, tick: Callable[[], None]) -> None:
+        self._spans, self._tick = spans, tick
+
+    def _blocks(
+        self, slot: Slot, is_glance: bool
+    ) -> Iterator[tuple[dict[Digit, range], list[Any]]]:
+        """Yield boxes, with both sides' values and slack, and where the new side has any."""
+        new, old = slot
+        names = sorted(_variables(new) | _variables(old))
+        extents = [_extent(name, new, self._spans) for name in names]
+        for box in blocks([e[:_CORNER] for e in extents] if is_glance else extents, _BLOCK):
+            self._tick()
+            grid = dict(zip(names, np.ix_(*(np.arange(r.start, r.stop) for r in box)), strict=True))
+            (a, a_slack, needed), (b, b_slack, exists) = new.at(grid), old.at(grid)
+            if np.any(np.logical_and(needed, np.logical_not(exists))):
+                raise LookupError
+            yield dict(zip(names, box, strict=True)), [a, a_slack, b, b_slack, needed]
+
+    def are_equal(self, slots: Sequence[Slot], is_strict: bool = False) -> bool:
+        """If `is_strict`, plain numbers get no slack."""
+        tables = []
+        for new, old in (_without_common(slot) for slot in slots if slot[0] != slot[1]):
+            if new.entries or old.entries:
+                tables.append((new, old))
+            elif not _close(new.number, old.number, 0 if is_strict else new.slack + old.slack):
+                return False
+        try:
+            return all(
+                np.all(_close(a, b, a_slack + b_slack) | np.logical_not(needed))
+                for is_glance in (True, False)
+                for slot in tables
+                for _, (a, a_slack, b, b_slack, needed) in self._blocks(slot, is_glance)
+            )
+        except LookupError:
+            return False
+
+    def factors(self, slots: Sequence[Slot], bound: frozenset[Digit]) -> Factors | None:
+        """Return a factor that serves all slots, and depends on no `bound` variable.
+
+        Each pair of entries allows an interval of factors, and these must meet.
+        """
+        slots = [_without_common(slot) for slot in slots]
+        free = sorted({v for slot in slots for side in slot for v in _variables(side)} - bound)
+        ends = [self._spans[name] for name in free]
+        if not math.prod(high - low + 1 for low, high in ends) <= _MAX_FACTORS:
+            free, ends = [], []
+        box = {v: range(int(low), int(high) + 1) for v, (low, high) in zip(free, ends, strict=True)}
+        shape = [len(extent) for extent in box.values()]
+        try:
+            for is_glance in (True, False):
+                low, high = np.full(shape, -math.inf), np.full(shape, math.inf)
+                for slot in slots:
+                    for part, found in self._blocks(slot, is_glance):
+                        if not _narrow(low, high, box, part, found):
+                            return None
+        except LookupError:
+            return None
+        if low.size and low.max() <= high.min():
+            low, high, box = low.max(), high.min(), {}
+        is_open = ~np.isfinite(high - low)
+        middle = np.where(is_open, np.clip(1, low, high), (low + high) / 2)
+        return Factors(middle, np.where(is_open, math.inf, (high - low) / 2), box)
+
+
+def _close(a: Any, b: Any, slack: Any) -> Any:
+    if np.result_type(a, b).kind != "f":
+        return (a == b) | (abs(a - b) <= slack if np.any(slack) else False)
+    gap = abs(a - b)
+    return (a == b) | ((gap <= slack + abs(b) * _NOISE) & (gap < math.inf)) | (a != a) & (b != b)
+
+
+def _narrow(
+    low: Any, high: Any, box: dict[Digit, range], part: dict[Digit, range], found: list[Any]
+) -> bool:
+    """Narrow the intervals by one block of values. Return whether each still holds a factor."""
+    shape = [len(extent) for extent in part.values()]
+    a, a_slack, b, b_slack, needed = (np.broadcast_to(each, shape) for each in found)
+    within = tuple(axis for axis, name in enumerate(part) if name not in box)
+    is_finite = np.isfinite(a) & np.isfinite(b)
+    # -inf is any positive multiple of itself.
+    if not np.all(is_finite | (a == b) | ~needed):
+        return False
+    counts = is_finite & needed
+    a, b = np.where(counts, a, 0.0), np.where(counts, b, 0.0)
+    guess = abs(a).sum(within, keepdims=True) / abs(b).sum(within, keepdims=True)
+    slack = a_slack + np.where(np.isfinite(guess), guess, 0) * b_slack + abs(a) * _NOISE
+    if np.any((b == 0) & ~(abs(a) <= slack) & counts):
+        return False
+    centre, radius = a / b, slack / abs(b)
+    floor = np.where(needed & ~is_finite, np.finfo(float).tiny, -math.inf)
+    least = np.where(b == 0, floor, centre - radius).max(within, initial=-math.inf)
+    most = np.where(b == 0, math.inf, centre + radius).min(within, initial=math.inf)
+    place = tuple(
+        slice(part[v].start - r.start, part[v].stop - r.start) if v in part else slice(None)
+        for v, r in box.items()
+    )
+    lined = [len(part[name]) if name in part else 1 for name in box]
+    low[place] = np.maximum(low[place], np.reshape(least, lined))
+    high[place] = np.minimum(high[place], np.reshape(most, lined))
+    return bool(np.all(low[place] <= high[place]))

@@ -1,0 +1,59 @@
+"""Which old value a new one equals."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable
+
+from textir.ir.tensor import Tensor
+from textir.proving import forms
+from textir.proving.evaluation import Evaluation
+from textir.proving.symbolic import Symbolic
+
+
+def kind_of(value: Symbolic) -> Hashable:
+    """Equal for values of which one could stand in for the other."""
+    is_any_float = value.is_float and value.arithmetic.ignores_rounding
+    return None if is_any_float else value.elem_type, value.shape
+
+
+def are_equal(new: Symbolic, old: Symbolic) -> bool:
+    return kind_of(new) == kind_of(old) and new.arithmetic.atoms.are_equal(new.form, old.form)
+
+
+class Counterparts:
+    """Finds a new value among the old model's, by its form."""
+
+    def __init__(self, old: Evaluation, new: Evaluation, hinted: dict[Tensor, Tensor]) -> None:
+        self._old, self._new, self._hinted = old, new, hinted
+        self._by_outline: dict[Hashable, list[Tensor]] = defaultdict(list)
+        made = (tensor for node in old.steps for tensor in node.outputs if tensor.name)
+        for tensor in dict.fromkeys((*old.values, *made)):
+            if (key := self._key(old, tensor)) is not None:
+                self._by_outline[key].append(tensor)
+
+    @staticmethod
+    def _key(model: Evaluation, tensor: Tensor) -> Hashable:
+        if value := model.values.get(tensor):
+            return (
+                None
+                if forms.as_constant(value.form) and value.form and value.form[0][1].entries
+                else (kind_of(value), forms.outline(value.form))
+            )
+        if tensor in model.sizes.values or not model.is_known(tensor):
+            return None
+        return model.sizes.types[tensor], *model.sizes.whole_numbers(tensor)
+
+    def is_in_reach(self, ours: Tensor, theirs: Tensor) -> bool:
+        """Whether the old value is computed wherever the new one is."""
+        a = self._old.scopes[ours.producer] if ours.producer else ()
+        b = self._new.scopes[theirs.producer] if theirs.producer else ()
+        return a == b[: len(a)]
+
+    def of(self, theirs: Tensor) -> list[Tensor]:
+        """Return the equal old values; first the one that the comparison paired it with."""
+        found = self._by_outline.get(self._key(self._new, theirs), [])
+        found = [ours for ours in found if self.is_in_reach(ours, theirs)]
+        if value := self._new.values.get(theirs):
+            found = [ours for ours in found if are_equal(value, self._old.values[ours])]
+        return sorted(found, key=lambda ours: ours is not self._hinted.get(theirs))

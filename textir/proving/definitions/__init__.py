@@ -1,0 +1,9 @@
+"""What operators compute, as the standard and onnxruntime's documents define them."""
+
+from textir.proving.definitions import (  # noqa: F401  # they register
+    attention,
+    elementwise,
+    layout,
+    normalization,
+    products,
+)

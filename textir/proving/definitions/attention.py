@@ -1,0 +1,191 @@
+"""Softmax with its masks, attention, and rotary embeddings."""
+
+from __future__ import annotations
+
+import math
+
+from textir.analysis.sizes import algebra
+from textir.analysis.sizes.algebra import Term, product
+from textir.ir import dtypes
+from textir.proving import forms
+from textir.proving.arithmetic import SEALED, Arithmetic, is_huge
+from textir.proving.definitions.layout import gathered
+from textir.proving.forms import ZERO, Normal, Summands, by_cases, if_negative
+from textir.proving.indices import variable
+from textir.proving.invocation import Invocation, defines
+from textir.proving.pointwise import cast, sqrt, truth, where
+from textir.proving.proof import Assumption
+from textir.proving.symbolic import Symbolic, concatenated, replaced
+from textir.proving.tables import Coefficient
+
+#: A score this low gets no weight at all beside one of an ordinary size.
+_MASKING = -1e30
+_SOFTMAX = "softmax"
+_HIDDEN = forms.constant(Coefficient(-math.inf))
+
+
+def _is_masked(arithmetic: Arithmetic, score: Normal, limit: float) -> bool:
+    """Whether a score is a huge negative number, with nothing else as large added to it."""
+    if isinstance(score, forms.Cases):
+        return False
+    masks = 0
+    for summand in score:
+        factors, c = summand
+        if c.entries:
+            is_mask = False
+        elif len(factors) == 1 and arithmetic.atoms[factors[0].atom].op == SEALED:
+            inner = arithmetic.opened(factors[0])[0]
+            if not (
+                factors[0].power == 1
+                and c.number > 0
+                and _is_masked(arithmetic, inner, limit / c.number)
+            ):
+                return False
+            is_mask = True
+        else:
+            is_mask = not factors and c.number <= limit
+        if is_huge(summand) and not is_mask:
+            return False
+        masks += is_mask
+    return masks > 0
+
+
+def softmax(x: Symbolic, axis: int) -> Symbolic:
+    axis, arithmetic = x.axis(axis), x.arithmetic
+    over = variable("k", x.dims[axis])
+
+    def weights(scores: Normal) -> Normal:
+        return arithmetic.atoms.apply(
+            _SOFTMAX,
+            (scores,),
+            at=(x.axes[axis],),
+            bound=(over,),
+            is_nonnegative=True,
+            is_data=True,
+        )
+
+    scores = x.at(replaced(x.axes, axis, over))
+    masked = by_cases(lambda s: _HIDDEN if _is_masked(arithmetic, s, _MASKING) else s, scores)
+    if masked == scores or masked == _HIDDEN:
+        return x.like(weights(scores))
+    arithmetic.rely(Assumption.NO_MASKED_ROW, _numbers(weights(scores)))
+    return x.like(weights(masked))
+
+
+def _numbers(form: Normal) -> tuple[int, ...]:
+    return tuple(access.atom for access in forms.accesses(form))
+
+
+@defines("Softmax")
+def _softmax(call: Invocation) -> Symbolic:
+    x, axis = call[0], call[0].axis(call.attr("axis"))
+    if call.version >= 13:
+        return softmax(x, axis)
+    return softmax(x.reshape(*x.dims[:axis], product(x.dims[axis:])), -1).reshape(*x.dims)
+
+
+@defines("IsNaN")
+def _is_nan(call: Invocation) -> Symbolic:
+    arithmetic = call[0].arithmetic
+
+    def element(form: Summands) -> Normal:
+        access = forms.as_access(form)
+        while access and len((atom := arithmetic.atoms[access.atom]).operands) == 1:
+            if atom.op == _SOFTMAX:
+                arithmetic.rely(Assumption.NO_MASKED_ROW, access.atom)
+                return ZERO
+            access = forms.as_access(arithmetic.opened(access)[0]) if atom.held_by else None
+        if forms.as_number(form) is not None:
+            return ZERO
+        return truth(arithmetic, arithmetic.atoms.apply("NaN", (form,)))
+
+    return call[0].each(element, elem_type=dtypes.BOOL)
+
+
+def heads_first(x: Symbolic, heads: Term) -> Symbolic:
+    """[batch, length, heads · size] becomes [batch, heads, length, size]."""
+    batch, length, width = x.dims
+    return x.reshape(batch, length, heads, width // heads).transpose(0, 2, 1, 3)
+
+
+def heads_joined(x: Symbolic) -> Symbolic:
+    batch, heads, length, size = x.dims
+    return x.transpose(0, 2, 1, 3).reshape(batch, length, heads * size)
+
+
+def shared_heads(x: Symbolic, heads: Term) -> Symbolic:
+    """Repeat each head in a row, so that there are as many as the queries have."""
+    if heads % x.dims[1] != 0:
+        raise ValueError
+    return x.along(1, heads, lambda head: head // (heads // x.dims[1]))
+
+
+def scores_of(q: Symbolic, k: Symbolic, scale: float | None) -> Symbolic:
+    found = q @ shared_heads(k, q.dims[1]).transpose(0, 1, 3, 2)
+    return found / sqrt(q.size(q.dims[3])) if scale is None else found * scale
+
+
+def hidden_after(scores: Symbolic, ahead: Term) -> Symbolic:
+    """Mask the keys that lie more than `ahead` places after their query."""
+    query, key = scores.axes[-2:]
+    return scores.like(if_negative(key - query - ahead - 1, scores.form, _HIDDEN))
+
+
+@defines("Attention")
+def _attention(call: Invocation) -> list[Symbolic | None]:
+    q, k, v, mask = call[0], call[1], call[2], call.optional(3)
+    is_flat, past = q.rank == 3, 0
+    if is_flat:
+        q = heads_first(q, call.attr("q_num_heads"))
+        k, v = (heads_first(x, call.attr("kv_num_heads")) for x in (k, v))
+    call.ignore("q_num_heads", "kv_num_heads")
+    if call.optional(4):
+        past = call[4].dims[2]  # type: ignore[assignment]
+        k, v = concatenated([call[4], k], 2), concatenated([call[5], v], 2)
+    scores = scores_of(q, k, call.attr("scale"))
+    if mask:
+        if mask.dims[-1] != k.dims[2] and k.dims[2] not in algebra.operands_of(
+            "broadcast", mask.dims[-1]
+        ):
+            raise LookupError  # a shorter one is padded
+        if mask.elem_type == dtypes.BOOL:
+            scores = where(mask, scores, scores.like(_HIDDEN, ()))
+        else:
+            scores += mask
+    if call.attr("is_causal"):
+        scores = hidden_after(scores, past)
+    weights = softmax(cast(scores, call.attr("softmax_precision", q.elem_type)), -1)
+    if mask:  # it gives zeros for a row that is wholly masked, and not NaN
+        q.arithmetic.rely(Assumption.NO_MASKED_ROW, ("zeros", _numbers(weights.form)))
+    mixed = cast(weights, v.elem_type) @ shared_heads(v, q.dims[1])
+    return [heads_joined(mixed) if is_flat else mixed, k, v]
+
+
+def rotated(x: Symbolic, cos: Symbolic, sin: Symbolic, is_interleaved: bool) -> Symbolic:
+    """Turn pairs of elements along the last axis, as many as there are angles."""
+    half = cos.dims[-1]
+
+    def partner(side: int) -> Symbolic:
+        return x.along(-1, half, lambda i: i * 2 + side if is_interleaved else i + half * side)
+
+    real, imaginary = cos * partner(0) - sin * partner(1), sin * partner(0) + cos * partner(1)
+    if is_interleaved:
+        pairs = concatenated([part.reshape(*part.dims, 1) for part in (real, imaginary)], -1)
+        parts = [pairs.reshape(*real.dims[:-1], 2 * half)]
+    else:
+        parts = [real, imaginary]
+    return concatenated([*parts, x.part(-1, 2 * half, x.dims[-1] - 2 * half)], -1)
+
+
+@defines("RotaryEmbedding")
+def _rotary(call: Invocation) -> Symbolic:
+    x, cos, sin, heads = call[0], call[1], call[2], call.attr("num_heads")
+    split = heads_first(x, heads) if x.rank == 3 else x
+    if positions := call.optional(3):
+        cos, sin = (gathered(call, table, positions, 0) for table in (cos, sin))
+    batch, length, half = cos.dims
+    if 2 * half != (call.attr("rotary_embedding_dim") or split.dims[3]):
+        raise LookupError
+    cos, sin = (each.reshape(batch, 1, length, half) for each in (cos, sin))
+    turned = rotated(split, cos, sin, call.attr("interleaved"))
+    return heads_joined(turned) if x.rank == 3 else turned

@@ -1,0 +1,228 @@
+"""Operators that work on each element alone."""
+
+from __future__ import annotations
+
+import math
+import operator
+from functools import reduce
+
+import numpy as np
+
+from textir.analysis.sizes.algebra import at_least
+from textir.operators.traits import NONNEGATIVE, is_random
+from textir.proving import forms
+from textir.proving.atoms import Scaling
+from textir.proving.forms import Normal, Summands, as_index, as_number, if_negative, of_index
+from textir.proving.invocation import Invocation, defines
+from textir.proving.pointwise import cast, clip, compared, function, negated, sqrt, where
+from textir.proving.symbolic import Symbolic
+from textir.proving.tables import Coefficient
+
+#: A higher power is an atom.
+_MAX_POWER = 8
+
+
+def scalar(x: Symbolic | None) -> Coefficient | None:
+    """Return the one number that a value holds everywhere. Raises a LookupError if it has none."""
+    if x is None:
+        return None
+    found = forms.as_constant(x.form)
+    if found is None or found.entries:
+        raise LookupError
+    return found
+
+
+@defines("Identity")
+def _identity(call: Invocation) -> Symbolic:
+    return call[0]
+
+
+@defines("Dropout")
+def _dropout(call: Invocation) -> Symbolic:
+    training = call.optional(2)
+    if is_random(call.node, call.version) or (training and as_number(training.form) != 0):
+        raise LookupError
+    call.ignore("ratio", "seed", 1)
+    return call[0]
+
+
+@defines("Add", "Sum", "Sub", "Mul")
+def _arithmetic(call: Invocation) -> Symbolic:
+    how = {"Sub": operator.sub, "Mul": operator.mul}.get(call.op, operator.add)
+    result: Symbolic = reduce(how, call.operands)
+    return result
+
+
+@defines("Mean")
+def _mean(call: Invocation) -> Symbolic:
+    return reduce(Symbolic.__add__, call.operands) / len(call.operands)
+
+
+@defines("Neg")
+def _negative(call: Invocation) -> Symbolic:
+    return -call[0]
+
+
+@defines("Reciprocal")
+def _reciprocal(call: Invocation) -> Symbolic:
+    return call[0] ** -1
+
+
+@defines("Div", "Mod")
+def _quotient(call: Invocation) -> Symbolic:
+    x, by = call[0], call[1]
+    if call.op == "Div" and x.is_float:
+        return x / by
+    name = call.op, call.attr("fmod")
+
+    def element(one: Summands, other: Summands) -> Normal:
+        a, b = as_index(one), as_index(other)
+        if not (x.is_float or a is None or b is None or b.terms or a.low is None):
+            if at_least(a.low, 0) and at_least(b.offset, 0):
+                return of_index(a // b.offset if call.op == "Div" else a % b.offset)
+        return x.arithmetic.atoms.apply((name, x.is_float), (one, other), scaling=Scaling.JUMPING)
+
+    return x.each(element, by)
+
+
+@defines("Pow")
+def _power(call: Invocation) -> Symbolic:
+    x, exponent = call[0], as_number(call[1].form)
+    if not x.is_float:
+        raise TypeError
+    if not exponent or abs(exponent) > _MAX_POWER or (exponent % 1 and abs(exponent) != 0.5):
+        return function("Pow", x, call[1])
+    found = x ** int(exponent) if exponent % 1 == 0 else sqrt(x) ** int(2 * exponent)
+    return found.expand(*call[1].dims)
+
+
+@defines("Sqrt")
+def _root(call: Invocation) -> Symbolic:
+    return sqrt(call[0])
+
+
+def named(op: str, x: Symbolic) -> Symbolic:
+    """Apply an operator without attributes, such as Erf, which is its own definition."""
+    is_bounded = op in ("Sin", "Cos", "Tanh", "Erf", "Sigmoid")
+    return function(op, x, is_nonnegative=op in NONNEGATIVE, is_data=is_bounded)
+
+
+@defines("Abs", "Exp", "Log", "Sin", "Cos", "Tanh", "Erf", "Sigmoid", "Softplus")
+def _named(call: Invocation) -> Symbolic:
+    return named(call.op, call[0])
+
+
+@defines("Max", "Min")
+def _extreme(call: Invocation) -> Symbolic:
+    is_max = call.op == "Max"
+
+    def of_two(x: Symbolic, y: Symbolic) -> Symbolic:
+        if x.elem_type != y.elem_type:
+            raise TypeError
+        for value, bound in ((x, y), (y, x)):
+            if x.is_float and as_number(bound.form) is not None:
+                ends = (scalar(bound), None) if is_max else (None, scalar(bound))
+                return clip(value, *ends).expand(*bound.dims)
+        if not x.is_float and all(
+            as_index(f) is not None for v in (x, y) for f in forms.leaves(v.form)
+        ):
+            return x.each(lambda a, b: _by_order(a, b, is_max), y)
+        return function(call.op, x, y, commutes=True)
+
+    return reduce(of_two, call.operands)
+
+
+def _by_order(one: Summands, other: Summands, is_max: bool) -> Normal:
+    a, b = as_index(one), as_index(other)
+    assert a is not None and b is not None
+    return if_negative(a - b, *((other, one) if is_max else (one, other)))
+
+
+@defines("Relu")
+def _relu(call: Invocation) -> Symbolic:
+    return clip(call[0], Coefficient(0), None)
+
+
+@defines("Clip")
+def _clip(call: Invocation) -> Symbolic:
+    x = call[0]
+    if call.version < 11:
+        return clip(x, scalar(x.number(call.attr("min"))), scalar(x.number(call.attr("max"))))
+    return clip(x, scalar(call.optional(1)), scalar(call.optional(2)))
+
+
+def _ramp(x: Symbolic, slope: float, offset: float) -> Symbolic:
+    return clip(x * slope + offset, Coefficient(0), Coefficient(1))
+
+
+@defines("HardSigmoid")
+def _hard_sigmoid(call: Invocation) -> Symbolic:
+    return _ramp(call[0], call.attr("alpha"), call.attr("beta"))
+
+
+@defines("HardSwish")
+def _hard_swish(call: Invocation) -> Symbolic:
+    return call[0] * _ramp(call[0], 1 / 6, 0.5)
+
+
+@defines("Swish")
+def _swish(call: Invocation) -> Symbolic:
+    return call[0] * named("Sigmoid", call[0] * call.attr("alpha"))
+
+
+@defines("Mish")
+def _mish(call: Invocation) -> Symbolic:
+    return call[0] * named("Tanh", named("Softplus", call[0]))
+
+
+def gelu(x: Symbolic, approximate: str = "none") -> Symbolic:
+    if approximate == "none":
+        curve = named("Erf", x * math.sqrt(0.5))
+    elif approximate == "tanh":
+        curve = named("Tanh", (x + x**3 * 0.044715) * math.sqrt(2 / np.pi))
+    else:
+        raise ValueError
+    return x * (curve + 1) * 0.5
+
+
+@defines("Gelu")
+def _gelu(call: Invocation) -> Symbolic:
+    return gelu(call[0], call.attr("approximate"))
+
+
+@defines("LeakyRelu", "PRelu")
+def _leaky(call: Invocation) -> Symbolic:
+    x = call[0]
+    return function("leaky", x, call[1] if call.op == "PRelu" else call.attr("alpha"))
+
+
+@defines("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual")
+def _comparison(call: Invocation) -> Symbolic:
+    how = "==" if call.op == "Equal" else "<=" if call.op.endswith("Equal") else "<"
+    return compared(how, *call.operands[:: -1 if call.op.startswith("Greater") else 1])
+
+
+@defines("Not")
+def _not(call: Invocation) -> Symbolic:
+    return negated(call[0])
+
+
+@defines("And", "Or", "Xor")
+def _logical(call: Invocation) -> Symbolic:
+    x, y = call.operands
+    then, otherwise = {"And": (y, x.number(0)), "Or": (x.number(1), y)}.get(call.op) or (
+        negated(y),
+        y,
+    )
+    return where(x, then, otherwise)
+
+
+@defines("Where")
+def _where(call: Invocation) -> Symbolic:
+    return where(*call.operands)
+
+
+@defines("Cast", "CastLike")
+def _cast(call: Invocation) -> Symbolic:
+    call.ignore("saturate", "round_mode")  # they are for floats of 8 bits
+    return cast(call[0], call.attr("to") if call.op == "Cast" else call[1].elem_type)

@@ -1,0 +1,249 @@
+"""Brings each value of one model to its normal form."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Iterator, MutableMapping, Sequence
+from contextlib import suppress
+
+from textir.analysis.sizes.algebra import Term, as_size, opaque
+from textir.analysis.sizes.demands import Demand
+from textir.analysis.sizes.given import NOT_KNOWN
+from textir.ir import dtypes
+from textir.ir.data import TensorData
+from textir.ir.graph import Graph
+from textir.ir.node import Node
+from textir.ir.order import sorted_nodes
+from textir.ir.tensor import Tensor
+from textir.operators.schemas import find_schema, is_runtime_operator
+from textir.operators.traits import QUANTIZATION, QUANTIZED, is_custom, is_random, qualified_op
+from textir.proving import constants, definitions, forms  # noqa: F401  # they register
+from textir.proving import opaque as atomic
+from textir.proving.arithmetic import Arithmetic
+from textir.proving.indices import axes_of
+from textir.proving.invocation import DEFINITIONS, Invocation
+from textir.proving.pointwise import truth, where
+from textir.proving.sizes import ModelSizes
+from textir.proving.symbolic import Symbolic
+from textir.runtime.evaluate import Evaluator, TooLarge
+from textir.runtime.process import RuntimeFailure
+
+#: onnxruntime works out a node of constants if none has more elements.
+_MAX_FOLDED = 1 << 20
+
+
+class Evaluation:
+    """`steps` are the nodes in running order; those of a subgraph come before its owner."""
+
+    def __init__(self, sizes: ModelSizes, arithmetic: Arithmetic, folder: Evaluator) -> None:
+        self.sizes, self.arithmetic, self._folder = sizes, arithmetic, folder
+        self.values: MutableMapping[Tensor, Symbolic] = {}
+        self.demands: dict[Node, list[Demand]] = {}
+        #: For each node, the attributes that hold the subgraphs around it.
+        self.scopes: dict[Node, tuple[str, ...]] = {}
+        #: Each input of a subgraph, by its depth and its place.
+        self._passed: dict[Tensor, tuple[int, int]] = {}
+        self._entering: dict[Node, list[Tensor]] = {}
+        self._known: dict[Tensor, Symbolic] = {}
+        self.steps = list(self._walk(sizes.root, ()))
+
+    def _walk(self, scope: Graph, path: tuple[str, ...]) -> Iterator[Node]:
+        for node in sorted_nodes(scope):
+            self.scopes[node] = path
+            for name, body in _bodies(node):
+                self._passed |= {t: (len(path), slot) for slot, t in enumerate(body.inputs)}
+                yield from self._walk(body, (*path, name))
+            yield node
+
+    def is_known(self, tensor: Tensor) -> bool:
+        """Whether it is a constant, or follows from sizes."""
+        return tensor in self.sizes.values or self.sizes.symbolic_value(tensor) is not None
+
+    def needs_work(self, node: Node) -> bool:
+        return not all(self.is_known(tensor) for tensor in node.outputs if tensor.name)
+
+    def value(self, tensor: Tensor) -> Symbolic:
+        if (found := self.values.get(tensor) or self._known.get(tensor)) is not None:
+            return found
+        sizes = self.sizes
+        if tensor in sizes.values:
+            found = self._known[tensor] = constants.stored(self.arithmetic, sizes.values[tensor])
+        elif (entries := sizes.symbolic_value(tensor)) is not None:
+            numbers, elem_type = sizes.whole_numbers(tensor), sizes.types[tensor].elem_type
+            found = constants.of_entries(self.arithmetic, elem_type, entries.shape, numbers)
+        else:
+            place = self._passed.get(tensor) or object()  # nothing equals what is not defined
+            found = self.leaf(tensor, ("passed", place))
+        return found
+
+    def leaf(self, tensor: Tensor, key: Hashable, held_by: int = 0) -> Symbolic:
+        """Take in a value of which nothing is known."""
+        known = self.sizes.types.get(tensor)
+        elem_type = known.elem_type if known else 0
+        for axis, atom in self.sizes.stand_ins(tensor):
+            self.sizes.renamed[atom] = opaque("leaf", repr(key), axis)
+        dims = self.sizes.dims(tensor)
+        is_data = elem_type in dtypes.ELEMENT_TYPES and dtypes.ELEMENT_TYPES[elem_type].is_float
+        form = self.arithmetic.atoms.apply(
+            (key, dims), at=_real_axes(dims), held_by=held_by or elem_type, is_data=is_data
+        )
+        self.assign(tensor, self._typed(elem_type, dims, form))
+        return self.values[tensor]
+
+    def _typed(self, elem_type: int, dims: tuple[Term, ...] | None, form: forms.Normal) -> Symbolic:
+        if elem_type == dtypes.BOOL and dims is not None:
+            form = truth(self.arithmetic, form)
+        return Symbolic(self.arithmetic, elem_type, dims, form)
+
+    def assign(self, tensor: Tensor, value: Symbolic) -> None:
+        """Note a value, and what the sizes are that the facts have only stand-ins for."""
+        self.values[tensor], sizes = value, self.sizes
+        if value.shape is not None:
+            for axis, atom in sizes.stand_ins(tensor):
+                sizes.renamed[atom] = value.shape[axis]
+        for place, atom in sizes.entry_stand_ins(tensor):
+            identity = atomic.identity_of(self.arithmetic, "entries", [value])
+            sizes.renamed[atom] = atomic.size_of_result(identity, place, signed=True)
+
+    def run(self) -> None:
+        for node in self.steps:
+            if self.needs_work(node):
+                self.evaluate(node)
+
+    def evaluate(self, node: Node) -> None:
+        """Take in a node's outputs. Its operands, and its subgraphs, must have been taken in."""
+        self.arithmetic.atoms.tick()
+        results: Sequence[Symbolic | None] | None = None
+        with suppress(*NOT_KNOWN):
+            results = self._defined(node)
+        if results is None or not all(r is None or forms.is_constant(r.form) for r in results):
+            results = self._folded(node) or results or self._undefined(node)
+        for tensor, value in zip(node.outputs, results, strict=False):
+            if tensor.name and value:
+                self.assign(tensor, value)
+
+    def _defined(self, node: Node) -> list[Symbolic | None] | None:
+        opset, definition = self.sizes.opset, DEFINITIONS.get(qualified_op(node))
+        if node in self.sizes.failures or opset < atomic.COVERED.start:
+            return None
+        if node.standard_op == "If":
+            return [self._chosen(node, slot) for slot in range(len(node.outputs))]
+        if node.standard_op and not (
+            find_schema(node.op, "", opset) or is_runtime_operator(node, opset)
+        ):
+            return None
+        if definition is None:
+            if not atomic.is_pointwise(node, opset):
+                return None
+            meaning = atomic.operator_meaning(node, self.sizes.opsets)
+            elem_type = self.sizes.types[node.outputs[0]].elem_type
+            return [
+                atomic.pointwise_result(node, meaning, [*map(self.value, node.inputs)], elem_type)
+            ]
+        call = Invocation(node, self)
+        found = definition(call)
+        results = [found] if isinstance(found, Symbolic) else list(found)
+        results += [None] * (len(node.outputs) - len(results))
+        pairs = zip(node.outputs, results, strict=False)
+        if not (call.is_covered and all(self._fits(t, value) for t, value in pairs if t.name)):
+            return None
+        self.demands[node] = call.demands
+        return [value and constants.settled(value) for value in results]
+
+    def _fits(self, tensor: Tensor, value: Symbolic | None) -> bool:
+        """Whether a definition's result is of the type that inference found."""
+        known = self.sizes.types.get(tensor)
+        if value is None or (known and known.elem_type != value.elem_type):
+            return False
+        if known is None or known.shape is None or value.shape is None:
+            return True
+        return len(known.shape) == value.rank and all(
+            a == b or not (isinstance(a, int) and isinstance(b, int))
+            for a, b in zip(known.shape, value.shape, strict=True)
+        )
+
+    def _chosen(self, node: Node, slot: int) -> Symbolic:
+        condition = self.value(node.inputs[0])
+        otherwise, then = (self.value(body.outputs[slot]) for _, body in _bodies(node))
+        if (number := forms.as_number(condition.form)) is not None:
+            return then if number else otherwise
+        if then.shape is not None and (then.elem_type, then.shape) == (
+            otherwise.elem_type,
+            otherwise.shape,
+        ):
+            return where(condition.reshape(), then, otherwise)
+        return self._result(node.outputs[slot], "If", [condition, then, otherwise], True)
+
+    def _folded(self, node: Node) -> list[Symbolic | None] | None:
+        """Ask onnxruntime for the results of constants that no definition works out."""
+        op = qualified_op(node)
+        if op in QUANTIZATION or op in QUANTIZED or is_custom(node) or node.bodies():
+            return None
+        known: dict[Tensor, TensorData] = {}
+        operands = [tensor for tensor in node.inputs if tensor.name]
+        if is_random(node, self.sizes.opset) or not all(
+            t in self.sizes.values or t in self.values and forms.is_constant(self.values[t].form)
+            for t in operands
+        ):
+            return None
+        for tensor in operands:
+            data, value = self.sizes.values.get(tensor), self.value(tensor)
+            dims = data.dims if data else constants.static_dims(value)
+            if dims is None or math.prod(dims) > _MAX_FOLDED:
+                return None
+            known[tensor] = data or TensorData.from_array(constants.array_of(value, dims))
+        try:
+            found = iter(
+                self._folder.evaluate([node], known, self.sizes.opsets, [], _MAX_FOLDED * 8)
+            )
+        except (RuntimeFailure, TooLarge):
+            return None
+        results = [next(found) if tensor.name else None for tensor in node.outputs]
+        if any(
+            tensor.name and not data for tensor, data in zip(node.outputs, results, strict=True)
+        ):
+            return None
+        return [data and constants.stored(self.arithmetic, data) for data in results]
+
+    def _undefined(self, node: Node) -> list[Symbolic | None]:
+        meaning = atomic.operator_meaning(node, self.sizes.opsets)
+        operands = [self.value(tensor) if tensor.name else None for tensor in node.inputs]
+        if node.standard_op == "Resize":  # it takes an empty operand for none
+            operands = [None if x and x.shape == (0,) else x for x in operands]
+        while operands and operands[-1] is None:
+            operands.pop()
+        op: tuple[Hashable, ...] = meaning, len(operands), len(node.outputs)
+        if is_random(node, self.sizes.opset):
+            op += (object(),)
+        if bodies := _bodies(node):
+            op += (len(self.scopes[node]),)
+            operands += [self.value(tensor) for _, body in bodies for tensor in body.outputs]
+        return [
+            self._result(tensor, (op, slot), operands, atomic.is_smooth(node))
+            if tensor.name
+            else None
+            for slot, tensor in enumerate(node.outputs)
+        ]
+
+    def _result(
+        self, tensor: Tensor, op: Hashable, operands: Sequence[Symbolic | None], is_smooth: bool
+    ) -> Symbolic:
+        identity = atomic.identity_of(self.arithmetic, op, operands, is_smooth)
+        for axis, atom in self.sizes.stand_ins(tensor):
+            self.sizes.renamed[atom] = as_size(atomic.size_of_result(identity, "dim", axis))
+        known, dims = self.sizes.types.get(tensor), self.sizes.dims(tensor)
+        form = self.arithmetic.atoms.apply(
+            ("element", dims is None), (identity,), at=_real_axes(dims)
+        )
+        return self._typed(known.elem_type if known else 0, dims, form)
+
+
+def _real_axes(dims: tuple[Term, ...] | None) -> list:
+    return [axis for axis in axes_of(dims or ()) if axis.terms]
+
+
+def _bodies(node: Node) -> list[tuple[str, Graph]]:
+    if not node.bodies():
+        return []
+    found = ((name, Node("", attrs={name: node._attrs[name]})) for name in sorted(node._attrs))
+    return [(name, body) for name, holder in found for body in holder.bodies()]

@@ -1,0 +1,77 @@
+"""Where the new model may fail on inputs that the old one takes, though the formulas agree."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import chain
+
+from textir.analysis.sizes import algebra
+from textir.analysis.sizes.algebra import size_of_atom
+from textir.analysis.sizes.demands import AT_LEAST, BROADCASTS, Demand
+from textir.ir.node import Node
+from textir.proving.evaluation import Evaluation
+from textir.proving.places import UnprovedPlaces
+from textir.proving.proof import Assumption, Unproved
+
+
+def _demands(model: Evaluation) -> Iterator[tuple[Node, Demand]]:
+    own = ((node, demand) for node, demands in model.demands.items() for demand in demands)
+    seen = set()
+    for node, demand in chain(model.sizes.demands_of(model.steps), own):
+        if (key := (demand, model.scopes[node])) not in seen:
+            seen.add(key)
+            if not demand.holds():
+                yield node, demand.simplified()
+
+
+def _follows(demand: Demand, known: Demand) -> bool:
+    if known.kind is AT_LEAST:
+        return demand.kind is AT_LEAST and algebra.at_least(
+            demand.left - demand.right, known.left - known.right
+        )
+    if {demand.left, demand.right} == {known.left, known.right}:
+        return demand.kind is known.kind or known.kind is not BROADCASTS
+    return False
+
+
+def _broadcast_already(demand: Demand, known: list[Demand]) -> bool:
+    """A dim that came from broadcasting fits each of those that it came from."""
+    if demand.kind is not BROADCASTS:
+        return False
+    left, right = (algebra.operands_of("broadcast", side) for side in demand[1:3])
+    if set(left) <= set(right) or set(right) <= set(left):
+        return True
+    pairs = [demand._replace(left=a, right=b) for a in left for b in right if a != b]
+    return len(left) + len(right) > 2 and all(any(_follows(p, k) for k in known) for p in pairs)
+
+
+def _holds_unless_empty(demand: Demand) -> bool:
+    at_least_one = {atom: size_of_atom(atom) + 1 for atom in demand.variables}
+    return bool(demand.holds(at_least_one))
+
+
+def new_failures(places: UnprovedPlaces) -> Iterator[Unproved]:
+    """Yield what only the new model refuses. Note where the proof takes sizes to be ordinary."""
+    old, new, arithmetic = places.old, places.new, places.old.arithmetic
+    ours, theirs = list(_demands(old)), list(_demands(new))
+    if {d for _, d in ours if not d.is_enforced} != {d for _, d in theirs if not d.is_enforced}:
+        arithmetic.rely(Assumption.ORDINARY_SIZES, "sizes")
+    told = set()
+    for node, demand in theirs:
+        if not demand.is_enforced or demand in told:
+            continue
+        around = new.scopes[node]
+        known = [
+            d for n, d in ours if d.is_enforced and old.scopes[n] == around[: len(old.scopes[n])]
+        ]
+        if any(_follows(demand, d) for d in known) or _broadcast_already(demand, known):
+            continue
+        if _holds_unless_empty(demand):
+            arithmetic.rely(Assumption.ORDINARY_SIZES, demand)
+            continue
+        told.add(demand)
+        yield places.unproved_node(node, f"only in the new model, {demand}")
+    refused = {node.op for node in old.sizes.failures}
+    for node, failure in new.sizes.failures.items():
+        if node.op not in refused:
+            yield places.unproved_node(node, f"it is not valid: {failure}")

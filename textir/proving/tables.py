@@ -1,0 +1,238 @@
+"""Constants as functions of their indices. They are read only to be compared, a block at a time.
+
+Each value comes with its slack: how far rounding may have moved it from the number that was meant.
+"""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from functools import cached_property
+from itertools import product
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from textir.ir import dtypes
+from textir.ir.data import TensorData
+from textir.ir.dtypes import ELEMENT_TYPES, Array
+from textir.proving.indices import Position, evaluated
+
+#: Values, and their slack. Either may be a number.
+Rough = tuple[Any, Any]
+#: A table of no more entries is worked out once, and kept.
+SMALL = 1 << 14
+#: Reading this many entries more is cheaper than another call to the disk.
+_GAP = 1 << 11
+_WINDOW = 1 << 20
+
+
+class Precision(NamedTuple):
+    """What a float type can hold."""
+
+    digits: int
+    tiniest: float
+    largest: float
+    #: By how many half steps tools may miss a constant that they fold.
+    misses: int
+
+    def slack(self, values: Any) -> Any:
+        size = abs(values)
+        rough = size * (self.misses / 2**self.digits) + self.tiniest
+        return np.where(size < math.inf, rough, 0.0)
+
+
+FLOAT16, DOUBLE = dtypes.CODES["float16"], dtypes.CODES["double"]
+PRECISIONS = {
+    DOUBLE: Precision(53, 0.0, float(np.finfo(np.float64).max), 4),
+    dtypes.FLOAT: Precision(24, 2.0**-149, float(np.finfo(np.float32).max), 4),
+    FLOAT16: Precision(11, 2.0**-25, 65504.0, 1),
+    dtypes.BFLOAT16: Precision(8, 2.0**-134, 2.0**127 * (2 - 2**-7), 1),
+}
+
+
+def is_numeric(elem_type: int) -> bool:
+    """Whether float64 or int64 holds each value of a type."""
+    element = ELEMENT_TYPES.get(elem_type)
+    return element is not None and not element.name.startswith(("string", "complex", "uint64"))
+
+
+def widened(values: Array, elem_type: int) -> Rough:
+    """Return stored values as float64 or int64, with the slack of their type."""
+    wide = values.astype(np.float64 if ELEMENT_TYPES[elem_type].is_float else np.int64)
+    return wide, PRECISIONS[elem_type].slack(wide) if elem_type in PRECISIONS else 0
+
+
+class Table(ABC):
+    """Tables of equal `key` are one object. No dim is 1."""
+
+    key: Hashable
+    dims: tuple[int, ...]
+    serial = 0
+
+    def __lt__(self, other: Table) -> bool:
+        return self.serial < other.serial
+
+    @property
+    def count(self) -> int:
+        return math.prod(self.dims)
+
+    @abstractmethod
+    def compute(self, indices: Sequence[Any]) -> Rough:
+        """Return the entries at arrays of indices, which broadcast and lie within the dims."""
+
+    def read(self, indices: Sequence[Any]) -> Rough:
+        if self.count > SMALL:
+            return self.compute(indices)
+        values, slack = self.dense
+        return values[tuple(indices)], slack[tuple(indices)]
+
+    def whole(self) -> Rough:
+        found = self.compute(np.indices(self.dims, sparse=True))
+        return np.broadcast_to(found[0], self.dims), np.broadcast_to(found[1], self.dims)
+
+    @cached_property
+    def dense(self) -> Rough:
+        return self.whole()
+
+    @cached_property
+    def peak(self) -> float:
+        """The largest size of an entry. That of a large table is not looked for."""
+        return float(abs(self.dense[0]).max()) if self.count <= SMALL else math.inf
+
+
+class StoredTable(Table):
+    """A constant of a model."""
+
+    def __init__(self, data: TensorData) -> None:
+        self.data, self.dims = data, tuple(dim for dim in data.dims if dim != 1)
+        content: Any = data.content_key()
+        self.key = data.elem_type, self.dims, content[-1], bool(data.sparse) and data.dims
+
+    def compute(self, indices: Sequence[Any]) -> Rough:
+        if self.count <= SMALL or self.data.blob is None or self.data.sparse:
+            values = self.data.array().reshape(self.dims)[tuple(indices)]
+        else:
+            strides = [math.prod(self.dims[axis + 1 :]) for axis in range(len(self.dims))]
+            flat = np.asarray(sum(i * stride for i, stride in zip(indices, strides, strict=True)))
+            values = self._scattered(flat)
+        return widened(np.asarray(values), self.data.elem_type)
+
+    def _scattered(self, flat: Array) -> Array:
+        first, last = int(flat.min()), int(flat.max())
+        if last - first < _WINDOW:
+            return self._run(first, last + 1)[flat - first]
+        order = flat.reshape(-1).argsort(kind="stable")
+        places = flat.reshape(-1)[order]
+        cuts = np.flatnonzero((np.diff(places) > _GAP) | (np.diff(places // _WINDOW) > 0)) + 1
+        found = np.empty(flat.size, ELEMENT_TYPES[self.data.elem_type].dtype)
+        found[order] = np.concatenate(
+            [self._run(int(x[0]), int(x[-1]) + 1)[x - x[0]] for x in np.split(places, cuts)]
+        )
+        return found.reshape(flat.shape)
+
+    def _run(self, start: int, end: int) -> Array:
+        element, blob = ELEMENT_TYPES[self.data.elem_type], self.data.blob
+        assert blob is not None
+        early = start % 8  # so that packed values start at a byte
+        count = end - start + early
+        raw = blob.read(element.byte_count(start - early), element.byte_count(count))
+        return dtypes.decode(element, raw, count)[early:]
+
+
+class ComputedTable(Table):
+    """One whose entries a function gives."""
+
+    def __init__(
+        self, key: Hashable, dims: Sequence[int], entries: Callable[[Sequence[Any]], Rough]
+    ) -> None:
+        self.key, self.dims, self._entries = key, tuple(dims), entries
+
+    def compute(self, indices: Sequence[Any]) -> Rough:
+        return self._entries(indices)
+
+
+class Entry(NamedTuple):
+    """The element of a table that some indices name."""
+
+    table: Table
+    indices: tuple[Position, ...]
+
+
+class Coefficient(NamedTuple):
+    """A number with its slack, times some entries of tables. Integers have no slack."""
+
+    number: float
+    slack: float = 0
+    entries: tuple[Entry, ...] = ()
+
+    def times(self, other: Coefficient) -> Coefficient:
+        if other == ONE:
+            return self
+        if self == ONE:
+            return other
+        number = self.number * other.number
+        slack = abs(self.number) * other.slack + abs(other.number) * self.slack
+        if not math.isfinite(number):
+            if math.isnan(number):
+                raise ArithmeticError
+            slack = 0
+        return Coefficient(number, slack, tuple(sorted(self.entries + other.entries)))
+
+    @property
+    def peak(self) -> float:
+        return abs(self.number) * math.prod(entry.table.peak for entry in self.entries)
+
+    def at(self, values: Mapping[Any, Any]) -> tuple[Any, Any, Any]:
+        """Return its values and slack for arrays of the variables, and where it has any."""
+        found, slack, exists = self.number, self.slack, True
+        for table, indices in self.entries:
+            wanted = [np.asarray(evaluated(index, values)) for index in indices]
+            held = [np.clip(i, 0, dim - 1) for i, dim in zip(wanted, table.dims, strict=True)]
+            for one, other in zip(wanted, held, strict=True):
+                if (one != other).any():
+                    exists = exists & (one == other)
+            found, slack = multiplied((found, slack), table.read(held))
+        return found, slack, exists
+
+
+ONE = Coefficient(1)
+
+
+def _is_none(slack: Any) -> bool:
+    return np.ndim(slack) == 0 and slack == 0
+
+
+def multiplied(one: Rough, other: Rough) -> Rough:
+    (a, a_slack), (b, b_slack) = one, other
+    if _is_none(a_slack) and np.ndim(a) == 0 and a == 1:
+        return other
+    slack = 0 if _is_none(a_slack) else abs(b) * a_slack
+    return a * b, slack if _is_none(b_slack) else slack + abs(a) * b_slack
+
+
+def applied(function: Callable[..., Any], operands: Sequence[Rough], is_smooth: bool) -> Rough:
+    """Return a function's values. If it `is_smooth`, its operands' slack is carried through it."""
+    values = [np.asarray(value) for value, _ in operands]
+    result = np.asarray(function(*values))
+    result = result.astype(np.float64 if result.dtype.kind == "f" else np.int64)
+    slack: Any = 0
+    for slot, (value, off) in enumerate(operands):
+        if is_smooth and not _is_none(off):
+            moved = abs(function(*values[:slot], value + off, *values[slot + 1 :]) - result)
+            slack = slack + np.where(np.isfinite(moved), moved, 0)
+    return result, slack
+
+
+def blocks(extents: Sequence[range], size: int) -> Iterator[tuple[range, ...]]:
+    """Cut a box into nearly cubic ones, so that a table and its transpose are both read in runs."""
+    sides = [len(extent) for extent in extents]
+    while math.prod(sides) > size:
+        longest = sides.index(max(sides))
+        sides[longest] = (sides[longest] + 1) // 2
+    cuts = (
+        [extent[start : start + side] for start in range(0, len(extent), side or 1)]
+        for extent, side in zip(extents, sides, strict=True)
+    )
+    return product(*cuts)
