@@ -8,13 +8,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from textir.proving.forms import Normal, leaves
 from textir.proving.indices import Digit
-from textir.proving.tables import Coefficient, blocks
+from textir.proving.tables import (
+    SMALL,
+    Coefficient,
+    ComputedTable,
+    Entry,
+    Rough,
+    blocks,
+)
 
 #: This many entries are compared at a time. A first look takes a corner with the shorter sides.
 _BLOCK, _CORNER = 1 << 17, 12
 #: Factors are looked for at no more places than this.
 _MAX_FACTORS = 1 << 20
+#: A bias may have lost so much to cancelling. Its summands were at most so many times the median.
+_CANCELLED, _OUTLIER = 2.0**16, 16
 #: What float64 loses in working out a coefficient.
 _NOISE = 2.0**-50
 
@@ -30,6 +40,34 @@ class Factors(NamedTuple):
     values: Any
     slack: Any
     box: dict[Digit, range]
+
+
+def paired(new: Normal, old: Normal) -> list[Slot]:
+    """Return the coefficients of two forms of one outline."""
+    slots = []
+    for ours, theirs in zip(leaves(new), leaves(old), strict=True):
+        for (factors, a), (_, b) in zip(ours, theirs, strict=True):
+            is_bias = not factors and len(ours) > 1 and a != b and _is_stored(a) and _is_stored(b)
+            slots.append((_as_bias(a), b) if is_bias else (a, b))
+    return slots
+
+
+def _is_stored(coefficient: Coefficient) -> bool:
+    return coefficient.is_verbatim and coefficient.entries[0].table.count <= SMALL
+
+
+def _as_bias(coefficient: Coefficient) -> Coefficient:
+    """A folded bias is a difference of unknown summands. Its neighbours tell their size."""
+    ((table, indices),) = coefficient.entries
+
+    def entries(places: Sequence[Any]) -> Rough:
+        values, slack = table.read(places)
+        sizes = abs(table.dense[0])
+        summands = min(sizes.max(), np.median(sizes) * _OUTLIER)
+        return values, slack * np.clip(np.nan_to_num(2 * summands / abs(values)), 1, _CANCELLED)
+
+    wider = ComputedTable(None, table.dims, entries)
+    return coefficient._replace(entries=(Entry(wider, indices),))
 
 
 def _variables(coefficient: Coefficient) -> set[Digit]:

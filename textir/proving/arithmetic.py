@@ -29,6 +29,7 @@ from textir.proving.forms import (
 from textir.proving.indices import Position, Substitution, substitution
 from textir.proving.parameters import COLUMN, parameter
 from textir.proving.proof import Assumption
+from textir.proving.summing import summed_table
 from textir.proving.tables import ONE, Coefficient, ComputedTable, Entry, Rough, applied
 
 #: A form with more cases or summands becomes an atom, so that cost stays linear.
@@ -125,7 +126,9 @@ class Arithmetic:
 
     def _plus(self, one: Coefficient, other: Coefficient) -> Coefficient:
         if one.entries != other.entries:
-            return self.computed("add", np.add, *sorted((one, other), key=lambda c: c.entries))
+            total = self.computed("add", np.add, *sorted((one, other), key=lambda c: c.entries))
+            total.entries[0].table.is_verbatim = one.is_verbatim and other.is_verbatim
+            return total
         number, slack = one.number + other.number, one.slack + other.slack
         if math.isnan(number):
             raise ArithmeticError
@@ -260,6 +263,8 @@ class Arithmetic:
         if inside == ((), ONE):
             assert name.high is not None
             found: Normal = forms.of_index(over * 0 + name.high + 1)
+        elif not inside[0] and (summed := summed_table(self.atoms, inside[1], over)):
+            found = constant(summed)
         else:
             found = self.atoms.apply(
                 ("sum", exactly),

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from textir.proving.agreement import Factors, Slot, SlotComparison
+from textir.proving.agreement import Factors, Slot, SlotComparison, paired
 from textir.proving.forms import (
     Access,
     Normal,
@@ -34,6 +34,9 @@ from textir.proving.tables import ONE, SMALL, Coefficient, ComputedTable, Entry,
 _MAX_OFFSETS, _MAX_RIVALS = 64, 128
 #: No more slack passes from one atom to the next, so that it cannot grow with the depth.
 _PASSED_SLACK = 2.0**-21
+
+
+(_COLUMN,) = COLUMN.variables
 
 
 class OutOfTime(Exception):
@@ -119,8 +122,7 @@ class Atoms:
         if outline(new) != outline(old):
             return False
         spans = {v: linear(((v, 1),)).span for v in variables_of(new) | variables_of(old)}
-        slots = list(zip(coefficients(new), coefficients(old), strict=True))
-        return SlotComparison(spans, self.tick).are_equal(slots)
+        return SlotComparison(spans, self.tick).are_equal(paired(new, old))
 
     def apply(
         self,
@@ -206,13 +208,13 @@ class Atoms:
         held: frozenset[Digit],
         scaling: Scaling,
     ) -> Iterator[_Run]:
-        """Yield the atoms that have the columns from `start` on; first those that need no factor."""
+        """Yield the atoms that have the columns from `start` on; first those without a factor."""
         left = found.columns - start
         for scales in (False, True) if scaling in (Scaling.LINEAR, Scaling.POSITIVE) else (False,):
             for atom in sorted(rivals, key=lambda rival: self[rival].columns != left):
                 columns = self[atom].columns
                 end = start + min(left, columns)
-                compared = SlotComparison(spans | {COLUMN.digit: (start, end - 1)}, self.tick)
+                compared = SlotComparison(spans | {_COLUMN: (start, end - 1)}, self.tick)
                 offsets = range(0, max(columns - left, 0) + 1, math.gcd(columns, left))
                 for shift in (offset - start for offset in offsets[:_MAX_OFFSETS]):
                     first, *others = [*_slots(found.operands, self[atom].operands, shift)] or [[]]
@@ -243,7 +245,10 @@ def _slots(new: Sequence[Normal], old: Sequence[Normal], shift: int) -> Iterator
     """Yield the pairs of coefficients of each operand, with the old columns shifted."""
     moved = substitution((COLUMN,), (COLUMN + shift,))
     for ours, theirs in zip(new, old, strict=True):
-        olds = coefficients(theirs)
+        slots = paired(ours, theirs)
         if moved:
-            olds = [c._replace(entries=tuple(Entry(t, moved(i)) for t, i in c[2])) for c in olds]
-        yield list(zip(coefficients(ours), olds, strict=True))
+            slots = [
+                (a, b._replace(entries=tuple(Entry(t, moved(i)) for t, i in b[2])))
+                for a, b in slots
+            ]
+        yield slots

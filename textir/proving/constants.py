@@ -79,7 +79,7 @@ def _of_table(table: Table, axes: tuple[Position, ...]) -> Normal:
         return plain
     row = table.read([*np.zeros(len(axes) - 1, int), np.arange(min(table.dims[-1], SMALL))])[0]
     if (row == row[0]).all() and table.count > SMALL and _holds(table, lambda *_: row[0]):
-        return _number(table.read(np.zeros(len(axes), int)))
+        return _number(table.read([0] * len(axes)))
     if len(axes) == 2 and table.count <= _MAX_MASK and np.count_nonzero(row[1:] != row[:-1]) < 2:
         return _as_triangle(table, axes) or plain
     return plain
@@ -96,7 +96,7 @@ def _holds(table: Table, expected: Any) -> bool:
 def _as_triangle(table: Table, axes: tuple[Position, ...]) -> Normal | None:
     """Return a mask that has one value up to a diagonal and another above it, one of them 0."""
     rows, columns = table.dims
-    below, above = table.read(np.array([rows - 1, 0])), table.read(np.array([0, columns - 1]))
+    below, above = table.read([rows - 1, 0]), table.read([0, columns - 1])
     if (below[0] == 0) == (above[0] == 0):
         return None
     top, left = table.read([0, np.arange(columns)])[0], table.read([np.arange(rows), 0])[0]
@@ -142,15 +142,10 @@ def static_dims(value: Symbolic) -> tuple[int, ...] | None:
         return None
     if not (is_numeric(value.elem_type) and forms.is_constant(value.form)):
         return None
-    holders = [
-        *forms.accesses(value.form),
-        *(e for c in forms.coefficients(value.form) for e in c[2]),
-    ]
+    zeros = {axis.digit: 0 for axis in value.axes}
     try:
-        zeros = {axis.digit: 0 for axis in value.axes}
-        for holder in holders:
-            for index in holder.indices:
-                evaluated(index, zeros)
+        for index in forms.indices_in(value.form):
+            evaluated(index, zeros)
     except LookupError:
         return None
     return tuple(dims)

@@ -35,11 +35,8 @@ class Counterparts:
     @staticmethod
     def _key(model: Evaluation, tensor: Tensor) -> Hashable:
         if value := model.values.get(tensor):
-            return (
-                None
-                if forms.as_constant(value.form) and value.form and value.form[0][1].entries
-                else (kind_of(value), forms.outline(value.form))
-            )
+            known = forms.as_constant(value.form)  # weights are not held against each other
+            return None if known and known.entries else (kind_of(value), forms.outline(value.form))
         if tensor in model.sizes.values or not model.is_known(tensor):
             return None
         return model.sizes.types[tensor], *model.sizes.whole_numbers(tensor)

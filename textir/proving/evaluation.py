@@ -16,11 +16,20 @@ from textir.ir.node import Node
 from textir.ir.order import sorted_nodes
 from textir.ir.tensor import Tensor
 from textir.operators.schemas import find_schema, is_runtime_operator
-from textir.operators.traits import QUANTIZATION, QUANTIZED, is_custom, is_random, qualified_op
+from textir.operators.traits import (
+    ELEMENTWISE,
+    GENERATING,
+    MOVING,
+    QUANTIZATION,
+    QUANTIZED,
+    is_custom,
+    is_random,
+    qualified_op,
+)
 from textir.proving import constants, definitions, forms  # noqa: F401  # they register
 from textir.proving import opaque as atomic
 from textir.proving.arithmetic import Arithmetic
-from textir.proving.indices import axes_of
+from textir.proving.indices import Position, axes_of
 from textir.proving.invocation import DEFINITIONS, Invocation
 from textir.proving.pointwise import truth, where
 from textir.proving.sizes import ModelSizes
@@ -116,7 +125,9 @@ class Evaluation:
         results: Sequence[Symbolic | None] | None = None
         with suppress(*NOT_KNOWN):
             results = self._defined(node)
-        if results is None or not all(r is None or forms.is_constant(r.form) for r in results):
+        # How a long sum is rounded is for onnxruntime to say, as it is when a tool folds one.
+        is_plain = node.op in ELEMENTWISE or node.op in MOVING or node.op in GENERATING
+        if not (is_plain and results and all(not r or forms.is_constant(r.form) for r in results)):
             results = self._folded(node) or results or self._undefined(node)
         for tensor, value in zip(node.outputs, results, strict=False):
             if tensor.name and value:
@@ -174,6 +185,10 @@ class Evaluation:
             return where(condition.reshape(), then, otherwise)
         return self._result(node.outputs[slot], "If", [condition, then, otherwise], True)
 
+    def _is_constant(self, tensor: Tensor) -> bool:
+        value = self.values.get(tensor)
+        return forms.is_constant(value.form) if value else tensor in self.sizes.values
+
     def _folded(self, node: Node) -> list[Symbolic | None] | None:
         """Ask onnxruntime for the results of constants that no definition works out."""
         op = qualified_op(node)
@@ -181,10 +196,7 @@ class Evaluation:
             return None
         known: dict[Tensor, TensorData] = {}
         operands = [tensor for tensor in node.inputs if tensor.name]
-        if is_random(node, self.sizes.opset) or not all(
-            t in self.sizes.values or t in self.values and forms.is_constant(self.values[t].form)
-            for t in operands
-        ):
+        if not all(map(self._is_constant, operands)) or is_random(node, self.sizes.opset):
             return None
         for tensor in operands:
             data, value = self.sizes.values.get(tensor), self.value(tensor)
@@ -203,7 +215,7 @@ class Evaluation:
             tensor.name and not data for tensor, data in zip(node.outputs, results, strict=True)
         ):
             return None
-        return [data and constants.stored(self.arithmetic, data) for data in results]
+        return [constants.stored(self.arithmetic, data) if data else None for data in results]
 
     def _undefined(self, node: Node) -> list[Symbolic | None]:
         meaning = atomic.operator_meaning(node, self.sizes.opsets)
@@ -238,7 +250,7 @@ class Evaluation:
         return self._typed(known.elem_type if known else 0, dims, form)
 
 
-def _real_axes(dims: tuple[Term, ...] | None) -> list:
+def _real_axes(dims: tuple[Term, ...] | None) -> list[Position]:
     return [axis for axis in axes_of(dims or ()) if axis.terms]
 
 

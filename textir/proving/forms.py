@@ -134,9 +134,16 @@ def coefficients(form: Normal) -> list[Coefficient]:
     return [coefficient for leaf in leaves(form) for _, coefficient in leaf]
 
 
+def indices_in(form: Normal) -> Iterator[Position]:
+    for access in accesses(form):
+        yield from access.indices
+    for coefficient in coefficients(form):
+        for entry in coefficient.entries:
+            yield from entry.indices
+
+
 def variables_of(form: Normal) -> set[Digit]:
-    holders = [*accesses(form), *(e for c in coefficients(form) for e in c.entries)]
-    return {v for holder in holders for index in holder.indices for v in index.variables}
+    return {name for index in indices_in(form) for name in index.variables}
 
 
 def outline(form: Normal) -> Hashable:

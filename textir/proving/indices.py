@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from functools import lru_cache
+from functools import lru_cache, reduce
 from typing import Any, TypeAlias
 
 from textir.analysis.sizes import algebra
@@ -49,7 +49,7 @@ class Position(str):
     def __mul__(self, factor: Term) -> Position:  # type: ignore[override]
         return _scaled(self, factor)
 
-    __radd__, __rmul__ = __add__, __mul__  # type: ignore[assignment]
+    __radd__, __rmul__ = __add__, __mul__
 
     def __floordiv__(self, divisor: Term) -> Position:
         return _quotient(self, divisor)
@@ -100,7 +100,7 @@ def _ends(index: Position) -> tuple[Term | None, Term | None]:
         rest, most = remainder
         return rest.low, None if rest.high is None else rest.high + most
     low: Term | None = index.offset
-    high = low
+    high: Term | None = low
     for digit, c in index.terms:
         if not (at_least(c, 0) or at_least(0, c)):
             return None, None
@@ -119,8 +119,8 @@ def _remainder_in(index: Position) -> tuple[Position, Term] | None:
         finer = [d for d in factors if d.operand == digit.operand and d != digit and not d.dims]
         for base, unit in [(digit.operand, 1), *((linear(((d, 1),)), d.divisor) for d in finer)]:
             by = digit.divisor // unit
-            times = -c // by
-            if by * unit == digit.divisor and times * by == -c and at_least(times, 0):
+            times = -c // by if by * unit == digit.divisor else 0
+            if times * by == -c and at_least(times, 0):
                 if all(factors.get(d) == times * f for d, f in base.terms):
                     gone = {digit, *dict(base.terms)}
                     kept = tuple(term for term in index.terms if term[0] not in gone)
@@ -271,6 +271,10 @@ def substitution(names: tuple[Position, ...], values: tuple[Position, ...]) -> S
     return Substitution({name.digit: new for name, new in pairs if name.digit and name != new})
 
 
+def weighted(terms: Iterable[tuple[Position, Term]]) -> Position:
+    return reduce(_sum, (index * factor for index, factor in terms), position(0))
+
+
 def raveled(indices: Iterable[Indexing], dims: Iterable[Term]) -> Position:
     """Return the place of an element when all are counted row by row."""
     flat = position(0)
@@ -301,7 +305,7 @@ def below_zero(index: Position) -> tuple[Position | None, bool]:
     if index.low is not None and at_least(index.low, 0):
         return None, False
     factors = [c for _, c in index.terms] or [index.offset]
-    if terms_of(factors[0])[0][1] < 0:
+    if terms_of(factors[-1])[0][1] < 0:
         other, is_same = below_zero(index * -1 - 1)
         return other, not is_same
     numbers = [c for c in factors if isinstance(c, int)]

@@ -27,7 +27,8 @@ class UnprovedPlaces:
 
     @cached_property
     def _realigned(self) -> Realignment:
-        return Realignment(self.old, self.new, self._aligned.hints, self._aligned.outputs)
+        hints = {} if self.are_none else self._aligned.hints
+        return Realignment(self.old, self.new, hints, self._aligned.outputs)
 
     def _unequal_outputs(self) -> list[Pair]:
         pairs = self._aligned.outputs.items()
@@ -59,6 +60,7 @@ class UnprovedPlaces:
             where = self._changed_weight(ours, theirs) or ours
             layer = self._layer(old_nodes[-1:], new_nodes[-1:])
             places.append(Unproved(layer, where.name, ours, theirs, old_nodes, new_nodes))
+        assert places or self.are_none
         return sorted(places, key=lambda p: ranks[1][p.new_nodes[-1]] if p.new_nodes else -1)
 
     def _behind_new(self, theirs: Tensor) -> Iterator[Tensor]:

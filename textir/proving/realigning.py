@@ -125,7 +125,7 @@ class Realignment:
         return Symbolic(old.arithmetic, new.elem_type, old.shape, old.form)
 
     def _suspects(self, node: Node) -> list[Tensor]:
-        """Return the values that lead to a node's results and have no counterpart, earliest first."""
+        """Return the values without a counterpart that lead to a node's, earliest first."""
         found = [tensor for tensor in node.outputs if tensor.name]
         seen = set(found)
         for tensor in found:

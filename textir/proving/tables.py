@@ -70,6 +70,8 @@ class Table(ABC):
     key: Hashable
     dims: tuple[int, ...]
     serial = 0
+    #: Whether it holds float32s as a model stores them, or sums of such.
+    is_verbatim = False
 
     def __lt__(self, other: Table) -> bool:
         return self.serial < other.serial
@@ -108,6 +110,7 @@ class StoredTable(Table):
     def __init__(self, data: TensorData) -> None:
         self.data, self.dims = data, tuple(dim for dim in data.dims if dim != 1)
         content: Any = data.content_key()
+        self.is_verbatim = data.elem_type == dtypes.FLOAT
         self.key = data.elem_type, self.dims, content[-1], bool(data.sparse) and data.dims
 
     def compute(self, indices: Sequence[Any]) -> Rough:
@@ -122,7 +125,7 @@ class StoredTable(Table):
     def _scattered(self, flat: Array) -> Array:
         first, last = int(flat.min()), int(flat.max())
         if last - first < _WINDOW:
-            return self._run(first, last + 1)[flat - first]
+            return self._run(first, last + 1).take(flat - first)
         order = flat.reshape(-1).argsort(kind="stable")
         places = flat.reshape(-1)[order]
         cuts = np.flatnonzero((np.diff(places) > _GAP) | (np.diff(places // _WINDOW) > 0)) + 1
@@ -179,6 +182,10 @@ class Coefficient(NamedTuple):
                 raise ArithmeticError
             slack = 0
         return Coefficient(number, slack, tuple(sorted(self.entries + other.entries)))
+
+    @property
+    def is_verbatim(self) -> bool:
+        return len(self.entries) == 1 and self.entries[0].table.is_verbatim
 
     @property
     def peak(self) -> float:

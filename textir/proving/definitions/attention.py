@@ -66,7 +66,7 @@ def softmax(x: Symbolic, axis: int) -> Symbolic:
 
     scores = x.at(replaced(x.axes, axis, over))
     masked = by_cases(lambda s: _HIDDEN if _is_masked(arithmetic, s, _MASKING) else s, scores)
-    if masked == scores or masked == _HIDDEN:
+    if masked in (scores, _HIDDEN):
         return x.like(weights(scores))
     arithmetic.rely(Assumption.NO_MASKED_ROW, _numbers(weights(scores)))
     return x.like(weights(masked))

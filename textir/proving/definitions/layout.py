@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from textir.proving import forms
 from textir.proving.atoms import Scaling
 from textir.proving.constants import stored
 from textir.proving.forms import ZERO, Normal, Summands, as_index, if_negative, of_index
-from textir.proving.indices import Position, position, variable
+from textir.proving.indices import Position, variable, weighted
 from textir.proving.invocation import Invocation, defines
 from textir.proving.pointwise import truth
 from textir.proving.symbolic import Symbolic, concatenated
@@ -78,7 +79,7 @@ def _split(call: Invocation) -> list[Symbolic]:
     for output in range(len(call.node.outputs)):
         count = call.dims(1, "split", "num_outputs", output=output)[axis]
         parts.append(x.part(axis, start, count))
-        start += count  # type: ignore[assignment]
+        start += count
     return parts
 
 
@@ -112,9 +113,9 @@ def _pad(call: Invocation) -> Symbolic:
     if call.attr("mode") != "constant":
         raise LookupError
     axes = call.numbers(3) or range(x.rank)
-    before, dims = [0] * x.rank, list(x.dims)
+    before, dims = list[Term]([0] * x.rank), list(x.dims)
     for axis, first, last in zip(axes, pads[: len(axes)], pads[len(axes) :], strict=True):
-        before[axis], dims[axis] = first, dims[axis] + first + last  # type: ignore[call-overload]
+        before[axis], dims[axis] = first, dims[axis] + first + last
     value = filler.reshape().form
     return x.made(
         dims, lambda *i: x.padded_at([a - b for a, b in zip(i, before, strict=True)], value)
@@ -161,7 +162,7 @@ def _range(call: Invocation) -> Symbolic:
     x, (count,) = call[0], call.dims(1)
     if x.is_float or is_unnamed(count):
         raise LookupError
-    (start,), (step,) = call.integers(0) or (), call.integers(2) or ()
+    (start,), (step,) = call.integers(0) or [], call.integers(2) or []
     if all(isinstance(term, int) for term in (start, step, count)) and int(count) <= SMALL:
         values = (np.arange(count) * step + start).astype(dtypes.numpy_dtype(x.elem_type))
         return stored(x.arithmetic, TensorData.from_array(values))
@@ -190,9 +191,7 @@ def _place(call: Invocation, form: Summands, dim: Term) -> Position | None:
         table, places = known.entries[0]
         if (steps := _steps(table)) is None:
             return None
-        index = sum(
-            (i * step for i, step in zip(places, steps[1], strict=True)), position(steps[0])
-        )
+        index = weighted(zip(places, steps[1], strict=True)) + steps[0]
     if index is None or index.low is None or index.high is None:
         return None
     if at_least(index.low, 0):
@@ -209,8 +208,8 @@ def looked_up(call: Invocation, x: Symbolic, wanted: Sequence[Position | Normal]
     axes = [axis for axis, each in enumerate(wanted) if not isinstance(each, Position)]
 
     def element(*chosen: Summands) -> Normal:
-        places: list[Position] = [each for each in wanted]  # type: ignore[misc]
-        bound, operands = [], []
+        places: list[Any] = list(wanted)
+        bound, operands = list[Position](), []
         for axis, form in zip(axes, chosen, strict=True):
             place = _place(call, form, x.dims[axis])
             if place is None:

@@ -29,7 +29,7 @@ def gemm(call: Invocation, a: Symbolic, b: Symbolic) -> Symbolic:
     )
     if not a.is_float:
         raise TypeError
-    return (a @ b) * call.attr("alpha", 1.0)
+    return (a @ b) * float(call.attr("alpha", 1.0))
 
 
 @defines("Gemm")
