@@ -14,8 +14,8 @@ from textir.proving.tables import (
     SMALL,
     Coefficient,
     ComputedTable,
-    Entry,
     Rough,
+    TableEntry,
     blocks,
 )
 
@@ -67,7 +67,7 @@ def _as_bias(coefficient: Coefficient) -> Coefficient:
         return values, slack * np.clip(np.nan_to_num(2 * summands / abs(values)), 1, _CANCELLED)
 
     wider = ComputedTable(None, table.dims, entries)
-    return coefficient._replace(entries=(Entry(wider, indices),))
+    return coefficient._replace(entries=(TableEntry(wider, indices),))
 
 
 def _variables(coefficient: Coefficient) -> set[Digit]:

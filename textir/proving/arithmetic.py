@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from textir.proving import forms
-from textir.proving.atoms import Atoms, Scaling
+from textir.proving.atoms import Atoms, Linearity
 from textir.proving.forms import (
     INDEX,
     ZERO,
@@ -30,7 +30,7 @@ from textir.proving.indices import Position, Substitution, substitution
 from textir.proving.parameters import COLUMN, parameter
 from textir.proving.proof import Assumption
 from textir.proving.summing import summed_table
-from textir.proving.tables import ONE, Coefficient, ComputedTable, Entry, Rough, applied
+from textir.proving.tables import ONE, Coefficient, ComputedTable, Rough, TableEntry, applied
 
 #: A form with more cases or summands becomes an atom, so that cost stays linear.
 MAX_CASES, _MAX_SUMMANDS = 24, 256
@@ -40,7 +40,7 @@ _HUGE = 2.0**16
 SEALED, _GROUPED = "sealed", "grouped"
 
 
-class Arithmetic:
+class Calculus:
     """Operations on the forms of both models. With `ignores_rounding`, data is never rounded."""
 
     def __init__(self, atoms: Atoms, ignores_rounding: bool = False) -> None:
@@ -72,7 +72,7 @@ class Arithmetic:
         self, factors: Product, coefficient: Coefficient, move: Substitution
     ) -> tuple[Product, Coefficient]:
         if coefficient.entries:
-            entries = [Entry(table, move(indices)) for table, indices in coefficient.entries]
+            entries = [TableEntry(table, move(indices)) for table, indices in coefficient.entries]
             coefficient = Coefficient(coefficient.number, coefficient.slack)
             for entry in entries:
                 coefficient = coefficient.times(_looked_up(entry))
@@ -112,7 +112,9 @@ class Arithmetic:
                 dims[index] = min(dims.get(index, dim), dim)
         names = {index: parameter(slot) for slot, index in enumerate(dims)}
         inner = [
-            c._replace(entries=tuple(Entry(t, tuple(map(names.__getitem__, i))) for t, i in c[2]))
+            c._replace(
+                entries=tuple(TableEntry(t, tuple(map(names.__getitem__, i))) for t, i in c[2])
+            )
             for c in operands
         ]
 
@@ -122,7 +124,7 @@ class Arithmetic:
             return applied(function, [operand.at(values)[:2] for operand in inner], smooth)
 
         table = self.atoms.table(ComputedTable((name, *inner), [*dims.values()], entries))
-        return Coefficient(1, 0, (Entry(table, tuple(dims)),))
+        return Coefficient(1, 0, (TableEntry(table, tuple(dims)),))
 
     def _plus(self, one: Coefficient, other: Coefficient) -> Coefficient:
         if one.entries != other.entries:
@@ -165,7 +167,7 @@ class Arithmetic:
         if self._cancels(one, other, dict(total), digits):
             return self.atoms.apply(("cancelling", SEALED), sorted_forms((one, other)))
         if len(total) > 1 and any(map(is_huge, total)):
-            return self.atoms.apply(SEALED, (total,), scaling=Scaling.POSITIVE)
+            return self.atoms.apply(SEALED, (total,), linearity=Linearity.POSITIVE)
         return self.grouped(total) if len(total) > _MAX_SUMMANDS else total
 
     def _cancels(
@@ -196,7 +198,7 @@ class Arithmetic:
             self._grouped[form, exactly] = self.atoms.apply(
                 (_GROUPED, exactly),
                 (form,),
-                scaling=Scaling.SMOOTH if exactly else Scaling.LINEAR,
+                linearity=Linearity.SMOOTH if exactly else Linearity.LINEAR,
             )
         return self._grouped[form, exactly]
 
@@ -252,7 +254,7 @@ class Arithmetic:
             raise LookupError
         ((factors, (number, slack, entries)),) = product
 
-        def varies(holder: Access | Entry) -> bool:
+        def varies(holder: Access | TableEntry) -> bool:
             return any(name in index.variables for index in holder.indices)
 
         inside = tuple(filter(varies, factors)), Coefficient(1, 0, tuple(filter(varies, entries)))
@@ -270,7 +272,7 @@ class Arithmetic:
                 ("sum", exactly),
                 ((inside,),),
                 bound=(over,),
-                scaling=Scaling.SMOOTH if exactly else Scaling.LINEAR,
+                linearity=Linearity.SMOOTH if exactly else Linearity.LINEAR,
                 is_data=bool(inside[1].entries) and not exactly,
                 is_nonnegative=self.is_nonnegative((inside,)),
             )
@@ -300,7 +302,7 @@ def is_huge(summand: tuple[Product, Coefficient]) -> bool:
     return abs(c.number) > _HUGE or (bool(c.entries) and _HUGE < c.peak < math.inf)
 
 
-def _looked_up(entry: Entry) -> Coefficient:
+def _looked_up(entry: TableEntry) -> Coefficient:
     """Return an entry as a number, if its indices are numbers."""
     table, indices = entry
     places = [i.offset for i in indices if not i.terms and isinstance(i.offset, int)]

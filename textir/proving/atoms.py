@@ -28,7 +28,7 @@ from textir.proving.forms import (
 )
 from textir.proving.indices import Digit, Position, linear, substitution
 from textir.proving.parameters import COLUMN, Abstraction, parameter
-from textir.proving.tables import ONE, SMALL, Coefficient, ComputedTable, Entry, Table
+from textir.proving.tables import ONE, SMALL, Coefficient, ComputedTable, Table, TableEntry
 
 #: A weight is looked for at no more places within a joined one, and among no more rivals.
 _MAX_OFFSETS, _MAX_RIVALS = 64, 128
@@ -43,7 +43,7 @@ class OutOfTime(Exception):
     """The time for a proof is up."""
 
 
-class Scaling(Enum):
+class Linearity(Enum):
     """How an atom's value follows the coefficients of its first operand."""
 
     SMOOTH = auto()
@@ -72,7 +72,7 @@ class Application:
     held_by: int = 0
 
 
-class _Run(NamedTuple):
+class _Columns(NamedTuple):
     """Columns up to `end` are those of an atom, from `shift` further on, times a factor."""
 
     end: int
@@ -92,7 +92,7 @@ class Atoms:
         self._tables: dict[Hashable, Table] = {}
         self._buckets: dict[Hashable, list[int]] = defaultdict(list)
         self._exact: dict[Hashable, int] = {}
-        self._runs: dict[Hashable, list[_Run]] = {}
+        self._runs: dict[Hashable, list[_Columns]] = {}
 
     def __getitem__(self, atom: int) -> Application:
         return self.items[atom]
@@ -131,7 +131,7 @@ class Atoms:
         *,
         at: Sequence[Position] = (),
         bound: Sequence[Position] = (),
-        scaling: Scaling = Scaling.SMOOTH,
+        linearity: Linearity = Linearity.SMOOTH,
         only_old: bool = False,
         **traits: Any,
     ) -> Normal:
@@ -146,9 +146,9 @@ class Atoms:
         bucket = op, tuple(bound), len(at), len(arguments), found.columns > 1, *map(outline, inner)
         exact = bucket, inner, found.columns
         if (atom := self._exact.get(exact)) is not None:
-            runs = [_Run(found.columns, atom)]
-        elif not (runs := self._alike(bucket, found, held, scaling)):
-            runs = [_Run(found.columns, len(self.items))]
+            runs = [_Columns(found.columns, atom)]
+        elif not (runs := self._alike(bucket, found, held, linearity)):
+            runs = [_Columns(found.columns, len(self.items))]
             if not only_old:
                 self._exact[exact] = len(self.items)
                 self._buckets[bucket].append(len(self.items))
@@ -161,7 +161,9 @@ class Atoms:
         form: Normal = ()
         for run in reversed(runs):
             column = (found.column + run.shift,) if found.columns > 1 else ()
-            entries = tuple(Entry(table, outer(indices)) for table, indices in run.factor.entries)
+            entries = tuple(
+                TableEntry(table, outer(indices)) for table, indices in run.factor.entries
+            )
             own = of_access(
                 Access(run.atom, arguments + column), run.factor._replace(entries=entries)
             )
@@ -174,8 +176,8 @@ class Atoms:
         self.items.append(atom)
 
     def _alike(
-        self, bucket: Hashable, found: Abstraction, held: frozenset[Digit], scaling: Scaling
-    ) -> list[_Run]:
+        self, bucket: Hashable, found: Abstraction, held: frozenset[Digit], linearity: Linearity
+    ) -> list[_Columns]:
         """Return the known atoms that make up all columns of a new one, or nothing."""
         rivals = self._buckets.get(bucket, [])[:_MAX_RIVALS]
         if any(
@@ -190,9 +192,9 @@ class Atoms:
         key = bucket, found.operands, found.columns, tuple(spans.items())
         if key in self._runs:
             return self._runs[key]
-        runs: list[_Run] = []
+        runs: list[_Columns] = []
         while (start := runs[-1].end if runs else 0) < found.columns:
-            search = self._matches(found, start, rivals, spans, held, scaling)
+            search = self._matches(found, start, rivals, spans, held, linearity)
             if (run := next(search, None)) is None:
                 return []
             runs.append(run)
@@ -206,11 +208,13 @@ class Atoms:
         rivals: list[int],
         spans: dict[Any, tuple[float, float]],
         held: frozenset[Digit],
-        scaling: Scaling,
-    ) -> Iterator[_Run]:
+        linearity: Linearity,
+    ) -> Iterator[_Columns]:
         """Yield the atoms that have the columns from `start` on; first those without a factor."""
         left = found.columns - start
-        for scales in (False, True) if scaling in (Scaling.LINEAR, Scaling.POSITIVE) else (False,):
+        for scales in (
+            (False, True) if linearity in (Linearity.LINEAR, Linearity.POSITIVE) else (False,)
+        ):
             for atom in sorted(rivals, key=lambda rival: self[rival].columns != left):
                 columns = self[atom].columns
                 end = start + min(left, columns)
@@ -219,13 +223,13 @@ class Atoms:
                 for shift in (offset - start for offset in offsets[:_MAX_OFFSETS]):
                     first, *others = [*_slots(found.operands, self[atom].operands, shift)] or [[]]
                     fixed = [slot for slots in others for slot in slots] + ([] if scales else first)
-                    if not compared.are_equal(fixed, scaling is Scaling.JUMPING):
+                    if not compared.are_equal(fixed, linearity is Linearity.JUMPING):
                         continue
                     if not scales:
-                        yield _Run(end, atom, shift)
+                        yield _Columns(end, atom, shift)
                     elif factors := compared.factors(first, held):
-                        if scaling is Scaling.LINEAR or np.all(factors.values > 0):
-                            yield _Run(end, atom, shift, self._as_coefficient(factors))
+                        if linearity is Linearity.LINEAR or np.all(factors.values > 0):
+                            yield _Columns(end, atom, shift, self._as_coefficient(factors))
 
     def _as_coefficient(self, factors: Factors) -> Coefficient:
         values, slack, box = factors
@@ -238,7 +242,7 @@ class Atoms:
         values, slack = values.reshape(dims), slack.reshape(dims)
         table = ComputedTable(object(), dims, lambda at: (values[tuple(at)], slack[tuple(at)]))
         indices = tuple(linear(((name, 1),), -extent.start) for name, extent in kept.items())
-        return Coefficient(1, 0, (Entry(self.table(table), indices),))
+        return Coefficient(1, 0, (TableEntry(self.table(table), indices),))
 
 
 def _slots(new: Sequence[Normal], old: Sequence[Normal], shift: int) -> Iterator[list[Slot]]:
@@ -248,7 +252,7 @@ def _slots(new: Sequence[Normal], old: Sequence[Normal], shift: int) -> Iterator
         slots = paired(ours, theirs)
         if moved:
             slots = [
-                (a, b._replace(entries=tuple(Entry(t, moved(i)) for t, i in b[2])))
+                (a, b._replace(entries=tuple(TableEntry(t, moved(i)) for t, i in b[2])))
                 for a, b in slots
             ]
         yield slots

@@ -13,7 +13,7 @@ from textir.ir import dtypes
 from textir.ir.data import TensorData
 from textir.ir.dtypes import Array
 from textir.proving import forms
-from textir.proving.arithmetic import Arithmetic
+from textir.proving.arithmetic import Calculus
 from textir.proving.forms import TRUE, ZERO, Cases, Normal, Summands, if_negative, of_index
 from textir.proving.indices import Position, axes_of, evaluated, position, raveled
 from textir.proving.symbolic import Symbolic
@@ -21,10 +21,10 @@ from textir.proving.tables import (
     SMALL,
     Coefficient,
     ComputedTable,
-    Entry,
     Rough,
     StoredTable,
     Table,
+    TableEntry,
     blocks,
     is_numeric,
     widened,
@@ -39,7 +39,7 @@ class Unreadable(Exception):
     """A constant's values cannot be had."""
 
 
-def stored(arithmetic: Arithmetic, data: TensorData) -> Symbolic:
+def stored(arithmetic: Calculus, data: TensorData) -> Symbolic:
     if fault := data.fault():
         if not (data.blob and data.blob.absent):
             raise Unreadable(fault)
@@ -56,7 +56,7 @@ def _real(axes: Sequence[Position]) -> tuple[Position, ...]:
     return tuple(axis for axis in axes if axis.terms)
 
 
-def _of_array(arithmetic: Arithmetic, values: Array, data: TensorData | None = None) -> Normal:
+def _of_array(arithmetic: Calculus, values: Array, data: TensorData | None = None) -> Normal:
     """Axes along which nothing changes are left out, as if the values had been expanded."""
     axes, least = axes_of(values.shape), values
     for axis, dim in enumerate(values.shape):
@@ -74,7 +74,7 @@ def _number(rough: Rough) -> Summands:
 
 
 def _of_table(table: Table, axes: tuple[Position, ...]) -> Normal:
-    plain = forms.constant(Coefficient(1, 0, (Entry(table, axes),)))
+    plain = forms.constant(Coefficient(1, 0, (TableEntry(table, axes),)))
     if not axes:
         return plain
     row = table.read([*np.zeros(len(axes) - 1, int), np.arange(min(table.dims[-1], SMALL))])[0]
@@ -107,7 +107,7 @@ def _as_triangle(table: Table, axes: tuple[Position, ...]) -> Normal | None:
 
 
 def of_entries(
-    arithmetic: Arithmetic, elem_type: int, dims: tuple[int, ...], entries: Sequence[Term]
+    arithmetic: Calculus, elem_type: int, dims: tuple[int, ...], entries: Sequence[Term]
 ) -> Symbolic:
     """Return a small tensor of sizes."""
     if not any(isinstance(entry, Size) for entry in entries):

@@ -7,7 +7,7 @@ from collections.abc import Hashable
 
 from textir.ir.tensor import Tensor
 from textir.proving import forms
-from textir.proving.evaluation import Evaluation
+from textir.proving.normalizer import Normalizer
 from textir.proving.symbolic import Symbolic
 
 
@@ -24,7 +24,7 @@ def are_equal(new: Symbolic, old: Symbolic) -> bool:
 class Counterparts:
     """Finds a new value among the old model's, by its form."""
 
-    def __init__(self, old: Evaluation, new: Evaluation, hinted: dict[Tensor, Tensor]) -> None:
+    def __init__(self, old: Normalizer, new: Normalizer, hinted: dict[Tensor, Tensor]) -> None:
         self._old, self._new, self._hinted = old, new, hinted
         self._by_outline: dict[Hashable, list[Tensor]] = defaultdict(list)
         made = (tensor for node in old.steps for tensor in node.outputs if tensor.name)
@@ -33,7 +33,7 @@ class Counterparts:
                 self._by_outline[key].append(tensor)
 
     @staticmethod
-    def _key(model: Evaluation, tensor: Tensor) -> Hashable:
+    def _key(model: Normalizer, tensor: Tensor) -> Hashable:
         if value := model.values.get(tensor):
             known = forms.as_constant(value.form)  # weights are not held against each other
             return None if known and known.entries else (kind_of(value), forms.outline(value.form))

@@ -9,12 +9,12 @@ from textir.analysis.sizes import algebra
 from textir.analysis.sizes.algebra import size_of_atom
 from textir.analysis.sizes.demands import AT_LEAST, BROADCASTS, Demand
 from textir.ir.node import Node
-from textir.proving.evaluation import Evaluation
+from textir.proving.normalizer import Normalizer
 from textir.proving.places import UnprovedPlaces
 from textir.proving.proof import Assumption, Unproved
 
 
-def _demands(model: Evaluation) -> Iterator[tuple[Node, Demand]]:
+def _demands(model: Normalizer) -> Iterator[tuple[Node, Demand]]:
     own = ((node, demand) for node, demands in model.demands.items() for demand in demands)
     seen = set()
     for node, demand in chain(model.sizes.demands_of(model.steps), own):

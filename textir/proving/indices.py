@@ -49,12 +49,12 @@ class Position(str):
     def __mul__(self, factor: Term) -> Position:  # type: ignore[override]
         return _scaled(self, factor)
 
-    __radd__, __rmul__ = __add__, __mul__
+    __radd__, __rmul__ = __add__, __mul__  # type: ignore[assignment]
 
     def __floordiv__(self, divisor: Term) -> Position:
         return _quotient(self, divisor)
 
-    def __mod__(self, divisor: Term) -> Position:  # type: ignore[override]
+    def __mod__(self, divisor: Term) -> Position:
         return self - self // divisor * divisor
 
     @property
@@ -97,14 +97,15 @@ def linear(terms: tuple[tuple[Digit, Term], ...], offset: Term = 0) -> Position:
 
 def _ends(index: Position) -> tuple[Term | None, Term | None]:
     if remainder := _remainder_in(index):
-        rest, most = remainder
-        return rest.low, None if rest.high is None else rest.high + most
-    low: Term | None = index.offset
-    high: Term | None = low
+        rest, reach = remainder
+        return rest.low, None if rest.high is None else rest.high + reach
+    low: Any = index.offset
+    high: Any = low
     for digit, c in index.terms:
         if not (at_least(c, 0) or at_least(0, c)):
             return None, None
-        least, most = (digit.low, digit.high)[:: 1 if at_least(c, 0) else -1]
+        ends = digit.low, digit.high
+        least, most = ends if at_least(c, 0) else ends[::-1]
         low = None if low is None or least is None else low + least * c
         high = None if high is None or most is None else high + most * c
     return low, high

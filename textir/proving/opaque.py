@@ -21,8 +21,8 @@ from textir.operators.traits import (
     ROUNDING,
 )
 from textir.proving import forms
-from textir.proving.arithmetic import Arithmetic
-from textir.proving.atoms import Scaling
+from textir.proving.arithmetic import Calculus
+from textir.proving.atoms import Linearity
 from textir.proving.forms import Normal
 from textir.proving.indices import axes_of
 from textir.proving.pointwise import function, truth
@@ -88,7 +88,7 @@ def pointwise_result(
         (meaning, types),
         *operands,
         commutes=node.op in COMMUTATIVE,
-        scaling=Scaling.SMOOTH if is_smooth(node) else Scaling.JUMPING,
+        linearity=Linearity.SMOOTH if is_smooth(node) else Linearity.JUMPING,
         is_nonnegative=node.op in NONNEGATIVE,
     )
     form = truth(found.arithmetic, found.form) if elem_type == dtypes.BOOL else found.form
@@ -105,7 +105,7 @@ def whole(value: Symbolic) -> Normal:
 
 
 def identity_of(
-    arithmetic: Arithmetic,
+    arithmetic: Calculus,
     op: Hashable,
     operands: Sequence[Symbolic | None],
     is_smooth: bool = False,
@@ -114,9 +114,9 @@ def identity_of(
     given = [operand for operand in operands if operand is not None]
     types = tuple(operand and (_kind(operand), operand.shape) for operand in operands)
     bound = dict.fromkeys(axis for operand in given for axis in axes_of(operand.shape or (), "k"))
-    scaling = Scaling.SMOOTH if is_smooth else Scaling.JUMPING
+    linearity = Linearity.SMOOTH if is_smooth else Linearity.JUMPING
     return arithmetic.atoms.apply(
-        (op, types), [*map(whole, given)], bound=[*bound], scaling=scaling
+        (op, types), [*map(whole, given)], bound=[*bound], linearity=linearity
     )
 
 

@@ -23,7 +23,7 @@ from textir.proving.indices import (
     variable,
     weighted,
 )
-from textir.proving.tables import Coefficient, Entry
+from textir.proving.tables import Coefficient, TableEntry
 
 Terms = tuple[tuple[Digit, Term], ...]
 
@@ -165,7 +165,7 @@ class Abstraction:
         operand = self._split(digit.operand, unknown)
         return None if unknown else rebuilt(digit, operand)
 
-    def _place_tables(self, entries: Sequence[Entry], are_all_read: bool) -> None:
+    def _place_tables(self, entries: Sequence[TableEntry], are_all_read: bool) -> None:
         wanted = dict.fromkeys(entry.indices for entry in entries)
         columns: dict[Terms, Position] = {}
         for index in (index for indices in wanted for index in indices):
@@ -197,7 +197,7 @@ class Abstraction:
     def _coefficient(self, old: Coefficient) -> Coefficient:
         if not old.entries:
             return old
-        entries = (Entry(table, self._of_tables[indices]) for table, indices in old.entries)
+        entries = (TableEntry(table, self._of_tables[indices]) for table, indices in old.entries)
         return Coefficient(old.number, old.slack, tuple(entries))
 
     def _rewritten(self, form: Normal) -> Normal:

@@ -12,7 +12,7 @@ from textir.operators.traits import COMMUTATIVE
 from textir.proving import forms
 from textir.proving.alignment import Alignment
 from textir.proving.counterparts import are_equal, kind_of
-from textir.proving.evaluation import Evaluation
+from textir.proving.normalizer import Normalizer
 from textir.proving.proof import Unproved
 from textir.proving.realigning import Pair, Realignment, operands_of
 
@@ -20,7 +20,7 @@ from textir.proving.realigning import Pair, Realignment, operands_of
 class UnprovedPlaces:
     """Of two models that have been worked out."""
 
-    def __init__(self, aligned: Alignment, old: Evaluation, new: Evaluation) -> None:
+    def __init__(self, aligned: Alignment, old: Normalizer, new: Normalizer) -> None:
         self._aligned, self.old, self.new = aligned, old, new
         self.are_none = not self._unequal_outputs()
         self.equal: dict[Tensor, Tensor] = {}

@@ -12,8 +12,8 @@ import numpy as np
 from textir.ir import dtypes
 from textir.ir.dtypes import ELEMENT_TYPES
 from textir.proving import forms
-from textir.proving.arithmetic import Arithmetic, sorted_forms
-from textir.proving.atoms import Scaling
+from textir.proving.arithmetic import Calculus, sorted_forms
+from textir.proving.atoms import Linearity
 from textir.proving.forms import (
     TRUE,
     ZERO,
@@ -84,7 +84,7 @@ def sqrt(x: Symbolic) -> Symbolic:
     return x.each(lambda form: by_cases(of_product, arithmetic.grouped(form)))
 
 
-def truth(arithmetic: Arithmetic, form: Normal) -> Normal:
+def truth(arithmetic: Calculus, form: Normal) -> Normal:
     """Return a boolean as a choice between 0 and 1."""
 
     def decided(leaf: Summands) -> Normal:
@@ -113,7 +113,7 @@ def compared(how: str, x: Symbolic, other: Operand) -> Symbolic:
             equal = if_negative(a - b - 1, TRUE, ZERO)
             return if_negative(a - b, *((TRUE, ZERO) if how == "<" else (ZERO, equal)))
         operands = sorted_forms((one, two)) if how == "==" else (one, two)
-        return truth(arithmetic, arithmetic.atoms.apply(how, operands, scaling=Scaling.JUMPING))
+        return truth(arithmetic, arithmetic.atoms.apply(how, operands, linearity=Linearity.JUMPING))
 
     return x.each(element, other, elem_type=dtypes.BOOL)
 
@@ -138,7 +138,7 @@ def _chosen(test: Any, yes: Any, no: Any) -> Any:
     return np.where(test != 0, yes, no)
 
 
-def _without_nudges(arithmetic: Arithmetic, form: Normal) -> Normal:
+def _without_nudges(arithmetic: Calculus, form: Normal) -> Normal:
     """`c if x == c else x` is x, also if the first c is off by rounding."""
     if not isinstance(form, Cases):
         return form
@@ -167,7 +167,7 @@ def clip(x: Symbolic, low: Coefficient | None, high: Coefficient | None) -> Symb
 
 
 def clipped(
-    arithmetic: Arithmetic,
+    arithmetic: Calculus,
     form: Summands,
     low: Coefficient,
     high: Coefficient,
@@ -200,7 +200,7 @@ def clipped(
     found = arithmetic.atoms.apply(
         _CLIP,
         operands,
-        scaling=Scaling.SMOOTH if max(sizes).number else Scaling.POSITIVE,
+        linearity=Linearity.SMOOTH if max(sizes).number else Linearity.POSITIVE,
         only_old=only_old,
         is_nonnegative=low.number >= 0,
     )
@@ -265,7 +265,9 @@ def cast(x: Symbolic, target: int) -> Symbolic:
             if not -(2**31) <= index.span[0] <= index.span[1] < 2**31:
                 arithmetic.rely(Assumption.ORDINARY_SIZES, index)
             return form
-        scaling = Scaling.SMOOTH if are_floats else Scaling.JUMPING
-        return atoms.apply(("cast", x.is_float, target), (form,), scaling=scaling, held_by=target)
+        linearity = Linearity.SMOOTH if are_floats else Linearity.JUMPING
+        return atoms.apply(
+            ("cast", x.is_float, target), (form,), linearity=linearity, held_by=target
+        )
 
     return x.each(element, elem_type=target)

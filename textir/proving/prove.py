@@ -16,11 +16,11 @@ from textir.ir.tensor import Constant, Tensor
 from textir.ir.walk import bulk_allocation
 from textir.operators.constants import stored_value
 from textir.proving.alignment import Alignment
-from textir.proving.arithmetic import Arithmetic
+from textir.proving.arithmetic import Calculus
 from textir.proving.atoms import Atoms, OutOfTime
 from textir.proving.constants import Unreadable
-from textir.proving.evaluation import Evaluation
 from textir.proving.failures import new_failures
+from textir.proving.normalizer import Normalizer
 from textir.proving.places import UnprovedPlaces
 from textir.proving.pointwise import holds_all
 from textir.proving.proof import Proof, Unproved
@@ -91,9 +91,9 @@ def _computed(graph: Graph) -> list[Tensor]:
 
 def _by_normal_forms(aligned: Alignment, deadline: float) -> Proof:
     sizes, folder = both_sizes(aligned), Evaluator()
-    places = _attempt(aligned, sizes, Arithmetic(Atoms(deadline)), folder)
+    places = _attempt(aligned, sizes, Calculus(Atoms(deadline)), folder)
     if not places.are_none and differ_in_precision(aligned.old, aligned.new):
-        places = _attempt(aligned, sizes, Arithmetic(Atoms(deadline), True), folder)
+        places = _attempt(aligned, sizes, Calculus(Atoms(deadline), True), folder)
     unproved = places.found()
     unproved += new_failures(places)
     arithmetic = places.old.arithmetic
@@ -110,10 +110,10 @@ def _by_normal_forms(aligned: Alignment, deadline: float) -> Proof:
 def _attempt(
     aligned: Alignment,
     sizes: tuple[ModelSizes, ModelSizes],
-    arithmetic: Arithmetic,
+    arithmetic: Calculus,
     folder: Evaluator,
 ) -> UnprovedPlaces:
-    old, new = (Evaluation(each, arithmetic, folder) for each in sizes)
+    old, new = (Normalizer(each, arithmetic, folder) for each in sizes)
     for each in sizes:
         each.renamed = {}
     for place, tensor in enumerate(true_inputs(aligned.old)):

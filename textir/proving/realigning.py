@@ -13,7 +13,7 @@ from textir.ir.node import Node
 from textir.ir.tensor import Tensor
 from textir.proving import forms
 from textir.proving.counterparts import Counterparts, are_equal, kind_of
-from textir.proving.evaluation import Evaluation
+from textir.proving.normalizer import Normalizer
 from textir.proving.opaque import operator_meaning
 from textir.proving.symbolic import Symbolic
 
@@ -36,8 +36,8 @@ class Realignment:
 
     def __init__(
         self,
-        old: Evaluation,
-        new: Evaluation,
+        old: Normalizer,
+        new: Normalizer,
         hints: dict[Tensor, Tensor],
         outputs: dict[Tensor, Tensor],
     ) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 from textir.proving.atoms import Atoms
 from textir.proving.indices import Position, linear, variable
 from textir.proving.parameters import Terms, primitive_of
-from textir.proving.tables import Coefficient, ComputedTable, Entry
+from textir.proving.tables import Coefficient, ComputedTable, TableEntry
 
 #: A sum with more results, or more products in all, stays an atom.
 _MAX_RESULTS, _MAX_PRODUCTS = 1 << 18, 1 << 26
@@ -31,7 +31,7 @@ def summed_table(atoms: Atoms, summand: Coefficient, over: Position) -> Coeffici
         return linear(held, index.offset) + axes.setdefault(free, own)[0] * scale
 
     try:
-        entries = tuple(Entry(table, tuple(map(inner, at))) for table, at in summand.entries)
+        entries = tuple(TableEntry(table, tuple(map(inner, at))) for table, at in summand.entries)
         dims, count = [dim for _, _, dim in axes.values()], over.span[1] + 1
         if not dims or math.prod(dims) > _MAX_RESULTS or math.prod(dims) * count > _MAX_PRODUCTS:
             return None
@@ -49,4 +49,4 @@ def summed_table(atoms: Atoms, summand: Coefficient, over: Position) -> Coeffici
     key = "sum", entries, over, tuple(axes.values())
     table = ComputedTable(key, dims, lambda places: (values[tuple(places)], slack[tuple(places)]))
     indices = tuple(linear(terms, -low) for terms, (_, low, _) in axes.items())
-    return Coefficient(1, 0, (Entry(atoms.table(table), indices),))
+    return Coefficient(1, 0, (TableEntry(atoms.table(table), indices),))

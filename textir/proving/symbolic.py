@@ -12,8 +12,8 @@ from textir.analysis.sizes.algebra import Term, as_size, broadcast, product
 from textir.ir import dtypes
 from textir.ir.dtypes import ELEMENT_TYPES
 from textir.proving import forms, indices
-from textir.proving.arithmetic import MAX_CASES, Arithmetic
-from textir.proving.atoms import Scaling
+from textir.proving.arithmetic import MAX_CASES, Calculus
+from textir.proving.atoms import Linearity
 from textir.proving.forms import Normal, Summands, as_index, if_negative, of_index
 from textir.proving.indices import Indexing, Position, axes_of, position, raveled, unraveled
 from textir.proving.tables import PRECISIONS, Coefficient
@@ -25,7 +25,7 @@ Extents: TypeAlias = tuple[Term, ...]
 class Symbolic:
     """`form` is in terms of `axes`. A value of unknown rank, or no tensor, has no `shape`."""
 
-    arithmetic: Arithmetic
+    arithmetic: Calculus
     elem_type: int
     shape: Extents | None
     form: Normal
@@ -252,7 +252,7 @@ class Symbolic:
             (how, self.is_float),
             (form,),
             bound=(over,),
-            scaling=Scaling.POSITIVE if self.is_float else Scaling.SMOOTH,
+            linearity=Linearity.POSITIVE if self.is_float else Linearity.SMOOTH,
             is_nonnegative=self.arithmetic.is_nonnegative(form),
         )
 

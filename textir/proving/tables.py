@@ -156,7 +156,7 @@ class ComputedTable(Table):
         return self._entries(indices)
 
 
-class Entry(NamedTuple):
+class TableEntry(NamedTuple):
     """The element of a table that some indices name."""
 
     table: Table
@@ -168,7 +168,7 @@ class Coefficient(NamedTuple):
 
     number: float
     slack: float = 0
-    entries: tuple[Entry, ...] = ()
+    entries: tuple[TableEntry, ...] = ()
 
     def times(self, other: Coefficient) -> Coefficient:
         if other == ONE:

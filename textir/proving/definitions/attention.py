@@ -8,11 +8,11 @@ from textir.analysis.sizes import algebra
 from textir.analysis.sizes.algebra import Term, product
 from textir.ir import dtypes
 from textir.proving import forms
-from textir.proving.arithmetic import SEALED, Arithmetic, is_huge
+from textir.proving.arithmetic import SEALED, Calculus, is_huge
 from textir.proving.definitions.layout import gathered
 from textir.proving.forms import ZERO, Normal, Summands, by_cases, if_negative
 from textir.proving.indices import variable
-from textir.proving.invocation import Invocation, defines
+from textir.proving.node_view import NodeView, defines
 from textir.proving.pointwise import cast, sqrt, truth, where
 from textir.proving.proof import Assumption
 from textir.proving.symbolic import Symbolic, concatenated, replaced
@@ -24,7 +24,7 @@ _SOFTMAX = "softmax"
 _HIDDEN = forms.constant(Coefficient(-math.inf))
 
 
-def _is_masked(arithmetic: Arithmetic, score: Normal, limit: float) -> bool:
+def _is_masked(arithmetic: Calculus, score: Normal, limit: float) -> bool:
     """Whether a score is a huge negative number, with nothing else as large added to it."""
     if isinstance(score, forms.Cases):
         return False
@@ -77,7 +77,7 @@ def _numbers(form: Normal) -> tuple[int, ...]:
 
 
 @defines("Softmax")
-def _softmax(call: Invocation) -> Symbolic:
+def _softmax(call: NodeView) -> Symbolic:
     x, axis = call[0], call[0].axis(call.attr("axis"))
     if call.version >= 13:
         return softmax(x, axis)
@@ -85,7 +85,7 @@ def _softmax(call: Invocation) -> Symbolic:
 
 
 @defines("IsNaN")
-def _is_nan(call: Invocation) -> Symbolic:
+def _is_nan(call: NodeView) -> Symbolic:
     arithmetic = call[0].arithmetic
 
     def element(form: Summands) -> Normal:
@@ -132,7 +132,7 @@ def hidden_after(scores: Symbolic, ahead: Term) -> Symbolic:
 
 
 @defines("Attention")
-def _attention(call: Invocation) -> list[Symbolic | None]:
+def _attention(call: NodeView) -> list[Symbolic | None]:
     q, k, v, mask = call[0], call[1], call[2], call.optional(3)
     is_flat, past = q.rank == 3, 0
     if is_flat:
@@ -178,7 +178,7 @@ def rotated(x: Symbolic, cos: Symbolic, sin: Symbolic, is_interleaved: bool) -> 
 
 
 @defines("RotaryEmbedding")
-def _rotary(call: Invocation) -> Symbolic:
+def _rotary(call: NodeView) -> Symbolic:
     x, cos, sin, heads = call[0], call[1], call[2], call.attr("num_heads")
     split = heads_first(x, heads) if x.rank == 3 else x
     if positions := call.optional(3):

@@ -11,9 +11,9 @@ import numpy as np
 from textir.analysis.sizes.algebra import at_least
 from textir.operators.traits import NONNEGATIVE, is_random
 from textir.proving import forms
-from textir.proving.atoms import Scaling
+from textir.proving.atoms import Linearity
 from textir.proving.forms import Normal, Summands, as_index, as_number, if_negative, of_index
-from textir.proving.invocation import Invocation, defines
+from textir.proving.node_view import NodeView, defines
 from textir.proving.pointwise import cast, clip, compared, function, negated, sqrt, where
 from textir.proving.symbolic import Symbolic
 from textir.proving.tables import Coefficient
@@ -33,12 +33,12 @@ def scalar(x: Symbolic | None) -> Coefficient | None:
 
 
 @defines("Identity")
-def _identity(call: Invocation) -> Symbolic:
+def _identity(call: NodeView) -> Symbolic:
     return call[0]
 
 
 @defines("Dropout")
-def _dropout(call: Invocation) -> Symbolic:
+def _dropout(call: NodeView) -> Symbolic:
     training = call.optional(2)
     if is_random(call.node, call.version) or (training and as_number(training.form) != 0):
         raise LookupError
@@ -47,29 +47,29 @@ def _dropout(call: Invocation) -> Symbolic:
 
 
 @defines("Add", "Sum", "Sub", "Mul")
-def _arithmetic(call: Invocation) -> Symbolic:
+def _arithmetic(call: NodeView) -> Symbolic:
     how = {"Sub": operator.sub, "Mul": operator.mul}.get(call.op, operator.add)
     result: Symbolic = reduce(how, call.operands)
     return result
 
 
 @defines("Mean")
-def _mean(call: Invocation) -> Symbolic:
+def _mean(call: NodeView) -> Symbolic:
     return reduce(Symbolic.__add__, call.operands) / len(call.operands)
 
 
 @defines("Neg")
-def _negative(call: Invocation) -> Symbolic:
+def _negative(call: NodeView) -> Symbolic:
     return -call[0]
 
 
 @defines("Reciprocal")
-def _reciprocal(call: Invocation) -> Symbolic:
+def _reciprocal(call: NodeView) -> Symbolic:
     return call[0] ** -1
 
 
 @defines("Div", "Mod")
-def _quotient(call: Invocation) -> Symbolic:
+def _quotient(call: NodeView) -> Symbolic:
     x, by = call[0], call[1]
     if call.op == "Div" and x.is_float:
         return x / by
@@ -80,13 +80,15 @@ def _quotient(call: Invocation) -> Symbolic:
         if not (x.is_float or a is None or b is None or b.terms or a.low is None):
             if at_least(a.low, 0) and at_least(b.offset, 0):
                 return of_index(a // b.offset if call.op == "Div" else a % b.offset)
-        return x.arithmetic.atoms.apply((name, x.is_float), (one, other), scaling=Scaling.JUMPING)
+        return x.arithmetic.atoms.apply(
+            (name, x.is_float), (one, other), linearity=Linearity.JUMPING
+        )
 
     return x.each(element, by)
 
 
 @defines("Pow")
-def _power(call: Invocation) -> Symbolic:
+def _power(call: NodeView) -> Symbolic:
     x, exponent = call[0], as_number(call[1].form)
     if not x.is_float:
         raise TypeError
@@ -97,7 +99,7 @@ def _power(call: Invocation) -> Symbolic:
 
 
 @defines("Sqrt")
-def _root(call: Invocation) -> Symbolic:
+def _root(call: NodeView) -> Symbolic:
     return sqrt(call[0])
 
 
@@ -108,12 +110,12 @@ def named(op: str, x: Symbolic) -> Symbolic:
 
 
 @defines("Abs", "Exp", "Log", "Sin", "Cos", "Tanh", "Erf", "Sigmoid", "Softplus")
-def _named(call: Invocation) -> Symbolic:
+def _named(call: NodeView) -> Symbolic:
     return named(call.op, call[0])
 
 
 @defines("Max", "Min")
-def _extreme(call: Invocation) -> Symbolic:
+def _extreme(call: NodeView) -> Symbolic:
     is_max = call.op == "Max"
 
     def of_two(x: Symbolic, y: Symbolic) -> Symbolic:
@@ -139,12 +141,12 @@ def _by_order(one: Summands, other: Summands, is_max: bool) -> Normal:
 
 
 @defines("Relu")
-def _relu(call: Invocation) -> Symbolic:
+def _relu(call: NodeView) -> Symbolic:
     return clip(call[0], Coefficient(0), None)
 
 
 @defines("Clip")
-def _clip(call: Invocation) -> Symbolic:
+def _clip(call: NodeView) -> Symbolic:
     x = call[0]
     if call.version < 11:
         return clip(x, scalar(x.number(call.attr("min"))), scalar(x.number(call.attr("max"))))
@@ -156,22 +158,22 @@ def _ramp(x: Symbolic, slope: float, offset: float) -> Symbolic:
 
 
 @defines("HardSigmoid")
-def _hard_sigmoid(call: Invocation) -> Symbolic:
+def _hard_sigmoid(call: NodeView) -> Symbolic:
     return _ramp(call[0], call.attr("alpha"), call.attr("beta"))
 
 
 @defines("HardSwish")
-def _hard_swish(call: Invocation) -> Symbolic:
+def _hard_swish(call: NodeView) -> Symbolic:
     return call[0] * _ramp(call[0], 1 / 6, 0.5)
 
 
 @defines("Swish")
-def _swish(call: Invocation) -> Symbolic:
+def _swish(call: NodeView) -> Symbolic:
     return call[0] * named("Sigmoid", call[0] * call.attr("alpha"))
 
 
 @defines("Mish")
-def _mish(call: Invocation) -> Symbolic:
+def _mish(call: NodeView) -> Symbolic:
     return call[0] * named("Tanh", named("Softplus", call[0]))
 
 
@@ -186,29 +188,29 @@ def gelu(x: Symbolic, approximate: str = "none") -> Symbolic:
 
 
 @defines("Gelu")
-def _gelu(call: Invocation) -> Symbolic:
+def _gelu(call: NodeView) -> Symbolic:
     return gelu(call[0], call.attr("approximate"))
 
 
 @defines("LeakyRelu", "PRelu")
-def _leaky(call: Invocation) -> Symbolic:
+def _leaky(call: NodeView) -> Symbolic:
     x = call[0]
     return function("leaky", x, call[1] if call.op == "PRelu" else call.attr("alpha"))
 
 
 @defines("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual")
-def _comparison(call: Invocation) -> Symbolic:
+def _comparison(call: NodeView) -> Symbolic:
     how = "==" if call.op == "Equal" else "<=" if call.op.endswith("Equal") else "<"
     return compared(how, *call.operands[:: -1 if call.op.startswith("Greater") else 1])
 
 
 @defines("Not")
-def _not(call: Invocation) -> Symbolic:
+def _not(call: NodeView) -> Symbolic:
     return negated(call[0])
 
 
 @defines("And", "Or", "Xor")
-def _logical(call: Invocation) -> Symbolic:
+def _logical(call: NodeView) -> Symbolic:
     x, y = call.operands
     then, otherwise = {"And": (y, x.number(0)), "Or": (x.number(1), y)}.get(call.op) or (
         negated(y),
@@ -218,11 +220,11 @@ def _logical(call: Invocation) -> Symbolic:
 
 
 @defines("Where")
-def _where(call: Invocation) -> Symbolic:
+def _where(call: NodeView) -> Symbolic:
     return where(*call.operands)
 
 
 @defines("Cast", "CastLike")
-def _cast(call: Invocation) -> Symbolic:
+def _cast(call: NodeView) -> Symbolic:
     call.ignore("saturate", "round_mode")  # they are for floats of 8 bits
     return cast(call[0], call.attr("to") if call.op == "Cast" else call[1].elem_type)

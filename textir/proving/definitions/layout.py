@@ -14,23 +14,23 @@ from textir.analysis.sizes.layout_rules import OPEN_ENDS
 from textir.ir import dtypes
 from textir.ir.data import TensorData
 from textir.proving import forms
-from textir.proving.atoms import Scaling
+from textir.proving.atoms import Linearity
 from textir.proving.constants import stored
 from textir.proving.forms import ZERO, Normal, Summands, as_index, if_negative, of_index
 from textir.proving.indices import Position, variable, weighted
-from textir.proving.invocation import Invocation, defines
+from textir.proving.node_view import NodeView, defines
 from textir.proving.pointwise import truth
 from textir.proving.symbolic import Symbolic, concatenated
 from textir.proving.tables import SMALL, Table
 
 
 @defines("Reshape", "Flatten")
-def _reshape(call: Invocation) -> Symbolic:
+def _reshape(call: NodeView) -> Symbolic:
     return call[0].reshape(*call.dims(1, "allowzero", "axis"))
 
 
 @defines("Unsqueeze")
-def _unsqueeze(call: Invocation) -> Symbolic:
+def _unsqueeze(call: NodeView) -> Symbolic:
     x, axes = call[0], call.numbers(1, "axes") or []
     rank, rest = x.rank + len(axes), iter(x.dims)
     added = {range(rank)[axis] for axis in axes}
@@ -40,7 +40,7 @@ def _unsqueeze(call: Invocation) -> Symbolic:
 
 
 @defines("Squeeze")
-def _squeeze(call: Invocation) -> Symbolic:
+def _squeeze(call: NodeView) -> Symbolic:
     x, axes = call[0], call.numbers(1, "axes")
     if not axes:
         return x.reshape(*call.dims())
@@ -52,29 +52,29 @@ def _squeeze(call: Invocation) -> Symbolic:
 
 
 @defines("Transpose")
-def _transpose(call: Invocation) -> Symbolic:
+def _transpose(call: NodeView) -> Symbolic:
     return call[0].transpose(*call.attr("perm", range(call[0].rank)[::-1]))
 
 
 @defines("Expand")
-def _expand(call: Invocation) -> Symbolic:
+def _expand(call: NodeView) -> Symbolic:
     return call[0].expand(*map(algebra.as_size, call.integers(1) or ()))
 
 
 @defines("Tile")
-def _tile(call: Invocation) -> Symbolic:
+def _tile(call: NodeView) -> Symbolic:
     x = call[0]
     dims = [dim * times for dim, times in zip(x.dims, call.integers(1) or (), strict=True)]
     return x.made(dims, lambda *places: x.at([i % d for i, d in zip(places, x.dims, strict=True)]))
 
 
 @defines("Concat")
-def _concat(call: Invocation) -> Symbolic:
+def _concat(call: NodeView) -> Symbolic:
     return concatenated(call.operands, call.attr("axis"))
 
 
 @defines("Split")
-def _split(call: Invocation) -> list[Symbolic]:
+def _split(call: NodeView) -> list[Symbolic]:
     x, axis, start, parts = call[0], call.attr("axis"), 0, []
     for output in range(len(call.node.outputs)):
         count = call.dims(1, "split", "num_outputs", output=output)[axis]
@@ -84,7 +84,7 @@ def _split(call: Invocation) -> list[Symbolic]:
 
 
 @defines("Slice")
-def _slice(call: Invocation) -> Symbolic:
+def _slice(call: NodeView) -> Symbolic:
     x, dims, starts = call[0], call.dims(2, "ends"), call.integers(1, "starts") or []
     axes = call.numbers(3, "axes") or range(len(starts))
     steps = call.numbers(4) or [1] * len(starts)
@@ -107,7 +107,7 @@ def _slice(call: Invocation) -> Symbolic:
 
 
 @defines("Pad")
-def _pad(call: Invocation) -> Symbolic:
+def _pad(call: NodeView) -> Symbolic:
     x, pads = call[0], call.integers(1, "pads") or []
     filler = call.optional(2) or x.number(call.attr("value", 0))
     if call.attr("mode") != "constant":
@@ -123,7 +123,7 @@ def _pad(call: Invocation) -> Symbolic:
 
 
 @defines("DepthToSpace", "SpaceToDepth")
-def _blocks(call: Invocation) -> Symbolic:
+def _blocks(call: NodeView) -> Symbolic:
     x, block = call[0], call.attr("blocksize")
     (batch, channels, height, width), mode = x.dims, call.attr("mode", "DCR")
     if call.op == "SpaceToDepth":
@@ -141,7 +141,7 @@ def _blocks(call: Invocation) -> Symbolic:
 
 
 @defines("Trilu")
-def _triangle(call: Invocation) -> Symbolic:
+def _triangle(call: NodeView) -> Symbolic:
     x, (diagonal,) = call[0], call.integers(1) or [0]
     above = x.axes[-1] - x.axes[-2] - diagonal
     if call.attr("upper"):
@@ -150,7 +150,7 @@ def _triangle(call: Invocation) -> Symbolic:
 
 
 @defines("ConstantOfShape")
-def _filled(call: Invocation) -> Symbolic:
+def _filled(call: NodeView) -> Symbolic:
     given = call.attr("value")
     data = given.data if given else TensorData.from_array(np.zeros((), np.float32))
     value = stored(call.model.arithmetic, data).reshape()
@@ -158,7 +158,7 @@ def _filled(call: Invocation) -> Symbolic:
 
 
 @defines("Range")
-def _range(call: Invocation) -> Symbolic:
+def _range(call: NodeView) -> Symbolic:
     x, (count,) = call[0], call.dims(1)
     if x.is_float or is_unnamed(count):
         raise LookupError
@@ -184,7 +184,7 @@ def _steps(table: Table) -> tuple[int, list[int], int, int] | None:
     return (first, steps, int(values.min()), int(values.max())) if is_even else None
 
 
-def _place(call: Invocation, form: Summands, dim: Term) -> Position | None:
+def _place(call: NodeView, form: Summands, dim: Term) -> Position | None:
     """Return the place that an index names, if no data decides it."""
     index, known = as_index(form), forms.as_constant(form)
     if known and known.number == 1 and len(known.entries) == 1:
@@ -203,7 +203,7 @@ def _place(call: Invocation, form: Summands, dim: Term) -> Position | None:
     return None
 
 
-def looked_up(call: Invocation, x: Symbolic, wanted: Sequence[Position | Normal]) -> Normal:
+def looked_up(call: NodeView, x: Symbolic, wanted: Sequence[Position | Normal]) -> Normal:
     """Return the element of `x` at some indices, of which forms give some."""
     axes = [axis for axis, each in enumerate(wanted) if not isinstance(each, Position)]
 
@@ -224,7 +224,7 @@ def looked_up(call: Invocation, x: Symbolic, wanted: Sequence[Position | Normal]
             ("lookup", x.is_float),
             (source, *operands),
             bound=bound,
-            scaling=Scaling.LINEAR if x.is_float else Scaling.SMOOTH,
+            linearity=Linearity.LINEAR if x.is_float else Linearity.SMOOTH,
             is_data=x.is_float and forms.is_constant(source),
         )
         return truth(x.arithmetic, found) if x.elem_type == dtypes.BOOL else found
@@ -232,7 +232,7 @@ def looked_up(call: Invocation, x: Symbolic, wanted: Sequence[Position | Normal]
     return x.arithmetic.each(element, *(wanted[axis] for axis in axes))  # type: ignore[arg-type]
 
 
-def gathered(call: Invocation, x: Symbolic, chosen: Symbolic, axis: int) -> Symbolic:
+def gathered(call: NodeView, x: Symbolic, chosen: Symbolic, axis: int) -> Symbolic:
     axis = x.axis(axis)
     end = axis + chosen.rank
     return x.made(
@@ -242,12 +242,12 @@ def gathered(call: Invocation, x: Symbolic, chosen: Symbolic, axis: int) -> Symb
 
 
 @defines("Gather")
-def _gather(call: Invocation) -> Symbolic:
+def _gather(call: NodeView) -> Symbolic:
     return gathered(call, call[0], call[1], call.attr("axis"))
 
 
 @defines("GatherElements")
-def _gather_elements(call: Invocation) -> Symbolic:
+def _gather_elements(call: NodeView) -> Symbolic:
     x, chosen = call.operands
     axis = x.axis(call.attr("axis"))
     return x.made(
@@ -256,7 +256,7 @@ def _gather_elements(call: Invocation) -> Symbolic:
 
 
 @defines("GatherND")
-def _gather_nd(call: Invocation) -> Symbolic:
+def _gather_nd(call: NodeView) -> Symbolic:
     (x, chosen), shared = call.operands, call.attr("batch_dims", 0)
     *rows, depth = chosen.dims
     if not isinstance(depth, int):

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from textir.ir import dtypes
 from textir.proving.definitions.products import with_bias
-from textir.proving.invocation import Invocation, defines
+from textir.proving.node_view import NodeView, defines
 from textir.proving.pointwise import cast, holds_all, sqrt
 from textir.proving.symbolic import Symbolic
 
@@ -28,7 +28,7 @@ def normalized(
 
 
 @defines("LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization")
-def _by_layer(call: Invocation) -> Symbolic:
+def _by_layer(call: NodeView) -> Symbolic:
     x, centres = call[0], call.op == "LayerNormalization"
     axes = range(x.axis(call.attr("axis", -1)), x.rank)
     unit = normalized(x, axes, call.attr("epsilon", 1e-5), centres, call.attr("stash_type", 1))
@@ -42,7 +42,7 @@ def _by_channel(x: Symbolic, each: Symbolic) -> Symbolic:
 
 
 @defines("BatchNormalization")
-def _by_batch(call: Invocation) -> Symbolic:
+def _by_batch(call: NodeView) -> Symbolic:
     x, scale, bias, mean, variance = call.operands
     if call.attr("training_mode") or not call.attr("spatial", 1):
         raise LookupError
@@ -52,14 +52,14 @@ def _by_batch(call: Invocation) -> Symbolic:
 
 
 @defines("InstanceNormalization")
-def _by_instance(call: Invocation) -> Symbolic:
+def _by_instance(call: NodeView) -> Symbolic:
     x, scale, bias = call.operands
     unit = normalized(x, range(2, x.rank), call.attr("epsilon"))
     return with_bias(unit * _by_channel(x, scale), bias)
 
 
 @defines("GroupNormalization")
-def _by_group(call: Invocation) -> Symbolic:
+def _by_group(call: NodeView) -> Symbolic:
     (x, scale, bias), groups = call.operands, call.attr("num_groups")
     if call.version < 21:  # its scale is for each group there
         raise LookupError

@@ -11,18 +11,18 @@ from textir.proving import forms
 from textir.proving.definitions.elementwise import named
 from textir.proving.forms import TRUE, ZERO, Normal, if_negative
 from textir.proving.indices import Position
-from textir.proving.invocation import Invocation, defines
+from textir.proving.node_view import NodeView, defines
 from textir.proving.pointwise import sqrt
 from textir.proving.symbolic import Symbolic, plainest
 from textir.proving.tables import PRECISIONS, Coefficient
 
 
 @defines("MatMul")
-def _matmul(call: Invocation) -> Symbolic:
+def _matmul(call: NodeView) -> Symbolic:
     return call[0] @ call[1]
 
 
-def gemm(call: Invocation, a: Symbolic, b: Symbolic) -> Symbolic:
+def gemm(call: NodeView, a: Symbolic, b: Symbolic) -> Symbolic:
     """Return `alpha` times the product."""
     a, b = (
         x.transpose(1, 0) if call.attr(name) else x for x, name in ((a, "transA"), (b, "transB"))
@@ -33,7 +33,7 @@ def gemm(call: Invocation, a: Symbolic, b: Symbolic) -> Symbolic:
 
 
 @defines("Gemm")
-def _gemm(call: Invocation) -> Symbolic:
+def _gemm(call: NodeView) -> Symbolic:
     found, bias, beta = gemm(call, call[0], call[1]), call.optional(2), call.attr("beta")
     return found + bias * beta if bias else found
 
@@ -50,7 +50,7 @@ class Sliding(NamedTuple):
         return step * self.stride + within * self.dilation - self.before
 
 
-def _slidings(call: Invocation, sizes: Sequence[Term], window: Sequence[Term]) -> list[Sliding]:
+def _slidings(call: NodeView, sizes: Sequence[Term], window: Sequence[Term]) -> list[Sliding]:
     count, automatic = len(sizes), call.attr("auto_pad", "NOTSET")
     strides, gaps = (call.attr(name) or [1] * count for name in ("strides", "dilations"))
     pads = call.attr("pads") or [0] * 2 * count
@@ -90,7 +90,7 @@ def with_bias(x: Symbolic, bias: Symbolic | None) -> Symbolic:
     return x + bias.reshape(*bias.dims, *[1] * (x.rank - 2)) if bias else x
 
 
-def convolved(call: Invocation, x: Symbolic, weight: Symbolic) -> Symbolic:
+def convolved(call: NodeView, x: Symbolic, weight: Symbolic) -> Symbolic:
     (filters, channels, *window), groups = weight.dims, call.attr("group", 1)
     slidings = _slidings(call, x.dims[2:], window)
     plainest(x.dims[1], channels * groups)
@@ -113,12 +113,12 @@ def convolved(call: Invocation, x: Symbolic, weight: Symbolic) -> Symbolic:
 
 
 @defines("Conv")
-def _conv(call: Invocation) -> Symbolic:
+def _conv(call: NodeView) -> Symbolic:
     return with_bias(convolved(call, call[0], call[1]), call.optional(2))
 
 
 @defines("ConvTranspose")
-def _conv_transpose(call: Invocation) -> Symbolic:
+def _conv_transpose(call: NodeView) -> Symbolic:
     x, weight, groups = call[0], call[1], call.attr("group")
     (channels, filters, *window), dims = weight.dims, call.dims("output_padding")
     if call.attr("auto_pad") != "NOTSET":
@@ -142,7 +142,7 @@ def _conv_transpose(call: Invocation) -> Symbolic:
 
 
 @defines("MaxPool", "AveragePool")
-def _pool(call: Invocation) -> Symbolic:
+def _pool(call: NodeView) -> Symbolic:
     x, window = call[0], call.attr("kernel_shape")
     slidings, dims = _slidings(call, x.dims[2:], window), call.dims("storage_order")
     is_padded = any(s.before != 0 or s.after != 0 for s in slidings)
@@ -171,19 +171,19 @@ def _pool(call: Invocation) -> Symbolic:
 
 
 @defines("GlobalAveragePool")
-def _global_mean(call: Invocation) -> Symbolic:
+def _global_mean(call: NodeView) -> Symbolic:
     return call[0].mean(range(2, call[0].rank))
 
 
 @defines("GlobalMaxPool")
-def _global_max(call: Invocation) -> Symbolic:
+def _global_max(call: NodeView) -> Symbolic:
     return call[0].reduced(range(2, call[0].rank), "max")
 
 
 @defines(
     "ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin", "ReduceSumSquare", "ReduceL1", "ReduceL2"
 )
-def _reduce(call: Invocation) -> Symbolic:
+def _reduce(call: NodeView) -> Symbolic:
     x, how, given = call[0], call.op.removeprefix("Reduce"), call.numbers(1, "axes")
     if call.attr("noop_with_empty_axes") and not given:
         if how not in ("Sum", "Mean", "Max", "Min"):

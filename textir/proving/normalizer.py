@@ -28,9 +28,9 @@ from textir.operators.traits import (
 )
 from textir.proving import constants, definitions, forms  # noqa: F401  # they register
 from textir.proving import opaque as atomic
-from textir.proving.arithmetic import Arithmetic
+from textir.proving.arithmetic import Calculus
 from textir.proving.indices import Position, axes_of
-from textir.proving.invocation import DEFINITIONS, Invocation
+from textir.proving.node_view import DEFINITIONS, NodeView
 from textir.proving.pointwise import truth, where
 from textir.proving.sizes import ModelSizes
 from textir.proving.symbolic import Symbolic
@@ -41,10 +41,10 @@ from textir.runtime.process import RuntimeFailure
 _MAX_FOLDED = 1 << 20
 
 
-class Evaluation:
+class Normalizer:
     """`steps` are the nodes in running order; those of a subgraph come before its owner."""
 
-    def __init__(self, sizes: ModelSizes, arithmetic: Arithmetic, folder: Evaluator) -> None:
+    def __init__(self, sizes: ModelSizes, arithmetic: Calculus, folder: Evaluator) -> None:
         self.sizes, self.arithmetic, self._folder = sizes, arithmetic, folder
         self.values: MutableMapping[Tensor, Symbolic] = {}
         self.demands: dict[Node, list[Demand]] = {}
@@ -151,7 +151,7 @@ class Evaluation:
             return [
                 atomic.pointwise_result(node, meaning, [*map(self.value, node.inputs)], elem_type)
             ]
-        call = Invocation(node, self)
+        call = NodeView(node, self)
         found = definition(call)
         results = [found] if isinstance(found, Symbolic) else list(found)
         results += [None] * (len(node.outputs) - len(results))

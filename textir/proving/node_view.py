@@ -12,10 +12,10 @@ from textir.operators.schemas import attributes_of, domain_of
 from textir.proving.symbolic import Symbolic
 
 if TYPE_CHECKING:
-    from textir.proving.evaluation import Evaluation
+    from textir.proving.normalizer import Normalizer
 
 #: A definition raises one of `NOT_KNOWN` where it does not apply. The node is then an atom.
-Definition = Callable[["Invocation"], Symbolic | Sequence[Symbolic | None]]
+Definition = Callable[["NodeView"], Symbolic | Sequence[Symbolic | None]]
 DEFINITIONS: dict[str, Definition] = {}
 
 
@@ -27,10 +27,10 @@ def defines(*operators: str) -> Callable[[Definition], Definition]:
     return register
 
 
-class Invocation:
+class NodeView:
     """It notes what is asked for, so that a node with more to it than that gets no definition."""
 
-    def __init__(self, node: Node, model: Evaluation) -> None:
+    def __init__(self, node: Node, model: Normalizer) -> None:
         self.node, self.op, self.model = node, node.op, model
         self.version = model.sizes.opsets.get(domain_of(node), 0)
         self._defaults = attributes_of(node.op, domain_of(node), self.version) or {}
