@@ -176,8 +176,10 @@ def test_the_page_has_a_verdict_a_tree_and_links_that_lead_somewhere():
     new = textir.fuse(old.copy())
     [node for node in new.nodes if node.op == "Gemm"][4].attrs["alpha"] = -1.0
     page = Page(report(old, new, format="html"))
-    order = ("interface", "Layers", "blocks.2", "Changes", "alpha = -1.0", "Text")
-    assert [page.text.index(word) for word in order] == sorted(map(page.text.index, order))
+    verdict, _, rest = page.text.partition("Layers")
+    assert re.search(r"(?s)interface.*proved equivalent but for 1 place: \S+ in blocks\.2", verdict)
+    order = ("blocks.2", "Changes", "alpha = -1.0", "Text")
+    assert [rest.index(word) for word in order] == sorted(map(rest.index, order))
     targets = {link[1:] for link in page.having("href")}
     assert len(targets) > 4
     assert targets <= set(page.having("id"))

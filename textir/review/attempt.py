@@ -8,6 +8,7 @@ from textir.analysis.calls import Calls
 from textir.analysis.layers.alike import stored_source
 from textir.equivalence.verdict import Verdict
 from textir.errors import Error
+from textir.ir.tensor import Tensor
 from textir.ir.walk import with_nested
 from textir.matching.changes import Comparison, NodeOrValue
 from textir.operators.traits import is_random
@@ -52,6 +53,14 @@ class ProofAttempt:
         if self.aligned is None:
             return Verdict(reason=proof.reason, proof=proof)
         return verify(self.aligned, proof, given, tolerance, ranked)
+
+    def original(self, tensor: Tensor | None) -> Tensor | None:
+        """Return a value of the alignment as the comparison has it, within its function if any."""
+        assert self.aligned
+        if tensor is None or tensor.producer is None:
+            return tensor
+        outputs = self.aligned.path(tensor.producer)[-1].outputs
+        return next(iter(outputs[tensor.producer.outputs.index(tensor) :]), None)
 
     def items(self, place: Unproved) -> set[NodeOrValue]:
         """Return a place's nodes and the constants that they read, as the comparison has them."""

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from textir.errors import clip, first_few, plural
-from textir.matching.changes import Change, NodeOrValue
+from textir.ir.tensor import Tensor
+from textir.matching.changes import Change, NodeOrValue, nodes_among
 from textir.matching.details import operators
 from textir.proving.proof import Proof, Unproved
 from textir.proving.wording import place_name
@@ -14,7 +16,9 @@ from textir.review.entries import Entry, Rank
 
 #: More places than these are no exception to a proof.
 _FEW_PLACES = 5
-_NAMED_PLACES, _MOST_LEADING = 2, 20
+_NAMED_PLACES, _MOST_LEADING, _FEW_ODD = 2, 20, 3
+#: Of a longer list of changes that a proof has cleared, half as many are shown.
+LONG_LIST = 16
 
 
 class ProofWords:
@@ -27,7 +31,10 @@ class ProofWords:
         self._proof = proof
         places = [] if proof.reason else proof.unproved
         self._places_of: dict[NodeOrValue, set[int]] = {}
+        self._ending_at: dict[Tensor | None, list[tuple[Tensor | None, int]]] = {}
         for number, place in enumerate(places):
+            ours, theirs = attempt.original(place.old), attempt.original(place.new)
+            self._ending_at.setdefault(theirs, []).append((ours, number))
             for item in attempt.items(place):
                 self._places_of.setdefault(item, set()).add(number)
         edits = (c for c in attempt.result.changes if c.category == "computation" and c.nodes)
@@ -42,7 +49,15 @@ class ProofWords:
         return 0 < len(self.places) <= _FEW_PLACES
 
     def _places(self, change: Change) -> set[int]:
+        """A node that reads something else lies just after its place."""
         items = (*change.old, *change.new) if change.kind != "interface" else ()
+        found = self._holding(items)
+        before = {*_operands(change.old), *(ours for ours, _ in change.feeds)}
+        for tensor in (*_operands(change.new), *(theirs for _, theirs in change.feeds)):
+            found.update(n for ours, n in self._ending_at.get(tensor, ()) if ours in before)
+        return found
+
+    def _holding(self, items: Iterable[NodeOrValue]) -> set[int]:
         return {number for item in items for number in self._places_of.get(item, ())}
 
     def clause(self) -> str:
@@ -65,32 +80,37 @@ class ProofWords:
 
     def ordered(self, entries: list[Entry]) -> list[Entry]:
         """Put first the entries that lie in the places. Each of a few places gets at least one."""
-        leading: list[tuple[int, Entry]] = []
+        first: list[Entry] = []
         told: set[int] = set()
         for entry in entries if self.places else ():
-            found = [places for change in entry.changes if (places := self._places(change))]
-            if entry.rank != Rank.COSMETIC and 2 * len(found) > len(entry.changes):
-                leading.append((min(map(min, found)), entry))
+            found = list(map(self._places, entry.changes)) or [self._holding(entry.mentions)]
+            if entry.rank != Rank.COSMETIC and 2 * sum(map(bool, found)) > len(found):
+                first.append(entry)
                 told.update(*found)
-        if not self._are_few:  # the odd ones out then say more than the order of running
-            first = [entry for _, entry in leading] * (len(leading) <= _MOST_LEADING)
-        else:
-            untold = ((n, place) for n, place in enumerate(self.places) if n not in told)
-            leading += [(number, _entry(place)) for number, place in untold]
-            first = [entry for _, entry in sorted(leading, key=lambda each: each[0])]
+        if self._are_few:
+            first += [
+                _entry(place) for number, place in enumerate(self.places) if number not in told
+            ]
+        elif len(first) > _MOST_LEADING:
+            first = []
         for entry in first:
             entry.rank = Rank.UNPROVED
         rest = [entry for entry in entries if entry.rank != Rank.UNPROVED]
-        if self.is_close:  # an odd change that is proved harmless is no longer odd
-            for entry in (entry for entry in rest if entry.rank == Rank.ODD):
+        odd = [entry for entry in rest if entry.rank == Rank.ODD]
+        if self.is_close and (len(odd) > _FEW_ODD or len(rest) > LONG_LIST):
+            for entry in odd if len(odd) > _FEW_ODD else ():  # they are harmless
                 entry.rank = Rank.SINGLE
             rest.sort(key=_weight)
         return [*first, *rest]
 
 
+def _operands(items: list[NodeOrValue]) -> Iterator[Tensor]:
+    return (tensor for node in nodes_among(items) for tensor in node.inputs)
+
+
 def _weight(entry: Entry) -> tuple[bool, bool, int]:
-    """After the ends come the changes that say most about a rewrite: the most frequent."""
-    is_first = entry.rank == Rank.CALLERS
+    """After the odd ones and the ends come those that say most of a rewrite: the most frequent."""
+    is_first = entry.rank <= Rank.CALLERS
     return not is_first, entry.rank == Rank.COSMETIC, 0 if is_first else -entry.count
 
 

@@ -20,7 +20,7 @@ from textir.review.entries import Entry, Rank, counted, shortened
 from textir.review.forms import texts_of
 from textir.review.learned import tree_details
 from textir.review.places import spell
-from textir.review.proof_words import ProofWords
+from textir.review.proof_words import LONG_LIST, ProofWords
 from textir.review.review import Review
 from textir.review.texts import Texts
 from textir.review.weights.wording import fewer
@@ -30,8 +30,7 @@ from textir.sampling.given import Given
 #: A report takes a screen, or one and a half if its list is long.
 _LINES, _MOST_LINES, _FEWEST_OF_TEXT, _COLUMNS = 40, 58, 12, 160
 _ROWS_OF_A_CHANGE, _CHART_ROWS, _BAR = 8, 14, 24
-#: Of the changes that a proof has cleared, a long list shows only so many.
-_CLEARED_LINES, _BREAKAGE_LINES, _LABEL = 8, 4, 12
+_BREAKAGE_LINES, _LABEL = 4, 12
 
 
 class ListLine(NamedTuple):
@@ -219,8 +218,8 @@ class Report:
     def _worth_listing(self) -> list[Entry]:
         """All entries, unless a proof has cleared many."""
         urgent = sum(entry.rank <= Rank.CALLERS for entry in self.entries)
-        if self.proof_words.is_close and len(self.entries) - urgent > 2 * _CLEARED_LINES:
-            return self.entries[: urgent + _CLEARED_LINES]
+        if self.proof_words.is_close and len(self.entries) - urgent > LONG_LIST:
+            return self.entries[: urgent + LONG_LIST // 2]
         return self.entries
 
     def listed(self, room: int | None) -> tuple[list[ListLine], list[str]]:

@@ -162,8 +162,21 @@ class Ledger:
         if len(old.dims) == 2 and old.count > SMALL:
             for twin in self._unchanged.nearest(old, 1):
                 if math.isclose(twin.moments[1], old.moments[1], rel_tol=ROUNDING):
-                    return twin if self._measured(twin, old).status == "transposed" else None
+                    return twin if self._is_transposed(twin, old) else None
         return None
+
+    def _is_transposed(self, one: Weight, other: Weight) -> bool:
+        """Tied weights are a model's largest, so only one of two plain ones is read whole."""
+        if one.quantization or other.quantization or not (one.is_dense and other.is_dense):
+            return self._measured(one, other).status == "transposed"
+        if one.dims != other.dims[::-1] or one.data.elem_type != other.data.elem_type:
+            return False
+        turned, start = other.array().T.flat, 0
+        for chunk in one.data.flat_chunks():
+            if chunk.tobytes() != turned[start : start + chunk.size].tobytes():
+                return False
+            start += chunk.size
+        return True
 
     def _in_same_place(self) -> dict[Tensor, Weight]:
         """Return, for a new weight, the old one that its reader's counterpart had in that slot."""
