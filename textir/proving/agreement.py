@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -20,7 +21,7 @@ from textir.proving.tables import (
 )
 
 #: This many entries are compared at a time. A first look takes a corner with the shorter sides.
-_BLOCK, _CORNER = 1 << 17, 12
+_BLOCK, _CORNER = 1 << 19, 12
 #: Factors are looked for at no more places than this.
 _MAX_FACTORS = 1 << 20
 #: A bias may have lost so much to cancelling. Its summands were at most so many times the median.
@@ -90,8 +91,11 @@ def _extent(name: Digit, new: Coefficient, spans: Spans) -> range:
 
 def _without_common(slot: Slot) -> Slot:
     """The same entries on both sides need no reading."""
-    new, old = slot
-    return (new._replace(entries=()), old._replace(entries=())) if new[2] == old[2] else slot
+    common = Counter(slot[0].entries) & Counter(slot[1].entries)
+    if not common:
+        return slot
+    new, old = (c._replace(entries=(*(Counter(c.entries) - common).elements(),)) for c in slot)
+    return new, old
 
 
 class SlotComparison:
@@ -164,6 +168,8 @@ class SlotComparison:
 def _close(a: Any, b: Any, slack: Any) -> Any:
     if np.result_type(a, b).kind != "f":
         return (a == b) | (abs(a - b) <= slack if np.any(slack) else False)
+    if np.all(a == b):
+        return True
     gap = abs(a - b)
     return (a == b) | ((gap <= slack + abs(b) * _NOISE) & (gap < math.inf)) | (a != a) & (b != b)
 

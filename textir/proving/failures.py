@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from itertools import chain
 
 from textir.analysis.sizes import algebra
@@ -22,6 +22,16 @@ def _demands(model: Normalizer) -> Iterator[tuple[Node, Demand]]:
             seen.add(key)
             if not demand.holds():
                 yield node, demand.simplified()
+
+
+def _taken_for_granted(model: Normalizer) -> set[Hashable]:
+    """Nodes that are alike do alike also where sizes are not ordinary."""
+    sizes = model.sizes
+    return {
+        (demand, node.op, *map(sizes.dims, (*node.inputs, *node.outputs)))
+        for node, demand in sizes.demands_of(model.steps)
+        if not demand.is_enforced
+    }
 
 
 def _follows(demand: Demand, known: Demand) -> bool:
@@ -54,7 +64,7 @@ def new_failures(places: UnprovedPlaces) -> Iterator[Unproved]:
     """Yield what only the new model refuses. Note where the proof takes sizes to be ordinary."""
     old, new, arithmetic = places.old, places.new, places.old.arithmetic
     ours, theirs = list(_demands(old)), list(_demands(new))
-    if {d for _, d in ours if not d.is_enforced} != {d for _, d in theirs if not d.is_enforced}:
+    if _taken_for_granted(old) != _taken_for_granted(new):
         arithmetic.rely(Assumption.ORDINARY_SIZES, "sizes")
     told = set()
     for node, demand in theirs:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Container, Iterator
 from functools import cached_property
+from typing import Any
 
 from textir.ir.node import Node
 from textir.ir.tensor import Tensor
 from textir.operators.constants import stored_value
 from textir.operators.traits import COMMUTATIVE
-from textir.proving import forms
 from textir.proving.alignment import Alignment
 from textir.proving.counterparts import are_equal, kind_of
 from textir.proving.normalizer import Normalizer
@@ -24,6 +24,7 @@ class UnprovedPlaces:
         self._aligned, self.old, self.new = aligned, old, new
         self.are_none = not self._unequal_outputs()
         self.equal: dict[Tensor, Tensor] = {}
+        self._reached: set[Tensor] = set()
 
     @cached_property
     def _realigned(self) -> Realignment:
@@ -42,26 +43,43 @@ class UnprovedPlaces:
         else:
             realigned.run()
         taken = [(ours, theirs) for theirs, ours in realigned.taken.items()]
-        pairs = dict.fromkeys(self._narrowed(pair) for pair in taken + self._unequal_outputs())
+        pairs = dict.fromkeys(self._narrowed(*pair) for pair in taken + self._unequal_outputs())
+        # A value that has a counterpart as it is keeps that one.
+        is_known = {
+            theirs: theirs in realigned.equal and theirs not in realigned.taken
+            for _, theirs in pairs
+        }
         for ours, theirs in pairs:
-            realigned.equal.setdefault(theirs, []).insert(0, ours)
+            realigned.equal.setdefault(theirs, []).append(ours)
         self.equal = {theirs: each[0] for theirs, each in realigned.equal.items()}
-        reached = {ours for each in realigned.equal.values() for ours in each}
-        ranks = [{node: n for n, node in enumerate(model.steps)} for model in (self.old, self.new)]
-        places = []
-        for ours, theirs in {(id(a), id(b)): (a, b) for a, b in pairs}.values():
-            is_passed = any(
-                ours is each
-                for o in self._behind_new(theirs)
-                for each in realigned.equal.get(o, ())
-            )
-            old_nodes = [] if is_passed else _cone(ours, reached, ranks[0])
-            new_nodes = _cone(theirs, self.equal, ranks[1])
-            where = self._changed_weight(ours, theirs) or ours
-            layer = self._layer(old_nodes[-1:], new_nodes[-1:])
-            places.append(Unproved(layer, where.name, ours, theirs, old_nodes, new_nodes))
+        self._reached = {ours for each in realigned.equal.values() for ours in each}
+        places = [self._place(ours, theirs, is_known[theirs]) for ours, theirs in pairs]
         assert places or self.are_none
-        return sorted(places, key=lambda p: ranks[1][p.new_nodes[-1]] if p.new_nodes else -1)
+        return sorted(places, key=lambda p: self._ranks.get(p.new and p.new.producer, -1))
+
+    @cached_property
+    def _ranks(self) -> dict[Any, int]:
+        return {node: rank for rank, node in enumerate(self.old.steps + self.new.steps)}
+
+    def _place(self, ours: Tensor, theirs: Tensor, is_known: bool) -> Unproved:
+        """If nodes were only put in, or only taken out, one model has none at the place."""
+        equal = self._realigned.equal
+        is_passed = any(ours in set(equal[each]) for each in self._behind_new(theirs))
+        old_nodes = [] if is_passed and not is_known else _cone(ours, self._reached, self._ranks)
+        new_nodes = (
+            []
+            if is_known and old_nodes and self._lies_behind(theirs, ours)
+            else _cone(theirs, self.equal, self._ranks)
+        )
+        where = self._changed_weight(ours, theirs) or ours
+        layer = self._layer(old_nodes[-1:], new_nodes[-1:])
+        return Unproved(layer, where.name, ours, theirs, old_nodes, new_nodes)
+
+    def _lies_behind(self, theirs: Tensor, ours: Tensor) -> bool:
+        """Whether an old value is computed from the counterpart of a new one."""
+        own = set(self._realigned.equal.get(theirs, ())) - {ours}
+        stops = self._realigned.reached
+        return any(not own.isdisjoint(node.inputs) for node in _cone(ours, stops, self._ranks))
 
     def _behind_new(self, theirs: Tensor) -> Iterator[Tensor]:
         """Yield the values with counterparts from which a new one is computed."""
@@ -94,18 +112,21 @@ class UnprovedPlaces:
                 orders[0] += [results[slot]] if a.standard_op == "If" else results
         return min(([p for p in order if not realigned.is_equal(*p)] for order in orders), key=len)
 
-    def _narrowed(self, pair: Pair) -> Pair:
+    def _narrowed(self, ours: Tensor, theirs: Tensor) -> Pair:
         """Go back for as long as both nodes are alike, and just one computed operand differs."""
-        while (unequal := self._unequal_operands(*pair)) and len(unequal) == 1:
-            old, new = self.old.value(unequal[0][0]), self.new.value(unequal[0][1])
-            if kind_of(old) != kind_of(new) or not all(t.producer for t in unequal[0]):
+        while (unequal := self._unequal_operands(ours, theirs)) and len(unequal) == 1:
+            ((a, b),) = unequal
+            old, new = self.old.value(a), self.new.value(b)
+            if kind_of(old) != kind_of(new) or stored_value(a) or stored_value(b):
                 break
-            if any(map(stored_value, unequal[0])) or (
-                forms.is_constant(old.form) and forms.is_constant(new.form)
-            ):
+            if self._realigned.is_constant(a, b):
                 break
-            pair = unequal[0]
-        return pair
+            # Where another known value is read, the reader is the place.
+            is_known = b in self._realigned.equal and not self._lies_behind(b, a)
+            if is_known or not (a.producer or b.producer):
+                break
+            ours, theirs = a, b
+        return ours, theirs
 
     def _changed_weight(self, ours: Tensor, theirs: Tensor) -> Tensor | None:
         found = (a for a, _ in self._unequal_operands(ours, theirs) or ())
@@ -120,7 +141,7 @@ class UnprovedPlaces:
         return Unproved(self._layer([], [node]), node.label, new_nodes=[node], reason=reason)
 
 
-def _cone(end: Tensor, stops: Container[Tensor], ranks: dict[Node, int]) -> list[Node]:
+def _cone(end: Tensor, stops: Container[Tensor], ranks: dict[Any, int]) -> list[Node]:
     nodes: dict[Node, None] = {}
     waiting = [end]
     for tensor in waiting:

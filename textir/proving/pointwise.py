@@ -47,6 +47,8 @@ _FUNCTIONS: dict[Hashable, Callable[..., Any]] = {
 }
 _TESTS = {"<": operator.lt, "<=": operator.le, "==": operator.eq}
 _CLIP, _WIDENED = "clip", "widened"
+#: The test that a Softmax gave NaN.
+MASKED_ROW = "masked row"
 
 
 def _constants(*operands: Normal) -> list[Coefficient] | None:
@@ -131,18 +133,21 @@ def where(condition: Symbolic, then: Symbolic, otherwise: Symbolic) -> Symbolic:
         return by_cases(lambda holds: yes if holds else no, truth(arithmetic, test))
 
     found = condition.each(element, then, otherwise, elem_type=then.elem_type)
-    return found.like(_without_nudges(arithmetic, found.form)) if then.is_float else found
+    return found.like(_without_guards(arithmetic, found.form)) if then.is_float else found
 
 
 def _chosen(test: Any, yes: Any, no: Any) -> Any:
     return np.where(test != 0, yes, no)
 
 
-def _without_nudges(arithmetic: Calculus, form: Normal) -> Normal:
-    """`c if x == c else x` is x, also if the first c is off by rounding."""
+def _without_guards(arithmetic: Calculus, form: Normal) -> Normal:
+    """Leave out what mends masks. `c if x == c else x` is x, also if one c is off by rounding."""
     if not isinstance(form, Cases):
         return form
-    then, otherwise = (_without_nudges(arithmetic, side) for side in form[1:])
+    then, otherwise = (_without_guards(arithmetic, side) for side in form[1:])
+    if arithmetic.atoms[form.test.atom].op == MASKED_ROW:
+        arithmetic.rely(Assumption.NO_MASKED_ROW, (form.test.atom, then))
+        return otherwise
     if arithmetic.atoms[form.test.atom].op == "==" and as_number(then) is not None:
         number, value = arithmetic.opened(form.test)
         if arithmetic.atoms.are_equal(then, number) and arithmetic.atoms.are_equal(

@@ -68,6 +68,9 @@ def _to_the_bit(aligned: Alignment) -> Proof | None:
     """Return a proof if both models are the same expressions, with no new node beside them."""
     if any(a.value_type is None or not _share_values(a, b) for a, b in aligned.inputs.items()):
         return None
+    known = {node.op for node in aligned.old.nodes} | {"Constant", "Identity"}
+    if not known.issuperset(node.op for node in aligned.new.nodes):
+        return None
     numbering = Numbering()
     numbering.add(aligned.old, {ours: ours for ours in aligned.inputs})
     numbering.add(aligned.new, {theirs: ours for ours, theirs in aligned.inputs.items()})

@@ -47,11 +47,11 @@ class Realignment:
         self._counterparts = Counterparts(old, new, self._hinted)
         #: For each new value, the old ones that it is proved or taken to equal.
         self.equal: dict[Tensor, list[Tensor]] = {}
+        self.reached: set[Tensor] = set()
         self.taken: dict[Tensor, Tensor] = {}
         self._rank = {node: rank for rank, node in enumerate(new.steps)}
         self._effort = _EFFORT * len(new.steps) + _LEAST_EFFORT
         self._tried: set[Tensor] = set()
-        self._reached: set[Tensor] = set()
         self._stale: set[Node] = set()
         self._readers: dict[Tensor, list[Node]] = defaultdict(list)
         self._by_depth: dict[Hashable, dict[Hashable, Tensor]] = defaultdict(dict)
@@ -66,7 +66,7 @@ class Realignment:
         self.equal.pop(tensor, None)
         if found := self._counterparts.of(tensor):
             self.equal[tensor] = found
-            self._reached.update(found)
+            self.reached.update(found)
 
     def run(self) -> None:
         new = self.new
@@ -146,7 +146,7 @@ class Realignment:
     def _pairs(self, node: Node) -> Iterator[Pair]:
         suspects = self._suspects(node)
         for theirs in suspects:
-            if (ours := self._hinted.get(theirs)) and self._has_other_weights(ours, theirs):
+            if (ours := self._hinted.get(theirs)) and self._is_evident(ours, theirs):
                 self._tried.add(theirs)
                 yield ours, theirs
         for theirs in suspects:
@@ -169,28 +169,30 @@ class Realignment:
             return True
         return not ours.name or are_equal(self.new.value(theirs), self.old.value(ours))
 
-    def _has_other_weights(self, ours: Tensor, theirs: Tensor) -> bool:
-        """Whether a node and those that read it are as they were, but for its constants.
+    def _is_evident(self, ours: Tensor, theirs: Tensor) -> bool:
+        """Whether two nodes that the comparison paired can be taken as equal without a trial.
 
-        No trial could show that for a fine-tune, where the next node has changed as well.
+        None could succeed where the next node has changed as well, as in a fine-tune.
         """
         a, b = ours.producer, theirs.producer
         if not (a and b and ours in self.old.values and self.is_alike(a, b)):
             return False
         if kind_of(self.old.values[ours]) != kind_of(self.new.values[theirs]):
             return False
-        readers = [sorted(reader.op for reader in tensor.readers) for tensor in (ours, theirs)]
-        changed = [
-            (x, y) for x, y in zip(a.inputs, b.inputs, strict=True) if not self.is_equal(x, y)
-        ]
-        return (
-            readers[0] == readers[1]
-            and bool(changed)
-            and all(
-                forms.is_constant(self.old.value(x).form)
-                and forms.is_constant(self.new.value(y).form)
-                for x, y in changed
-            )
+        operands = [pair for pair in zip(a.inputs, b.inputs, strict=True) if pair[0].name]
+        changed = [(x, y) for x, y in operands if not self.is_equal(x, y)]
+        if all(self.is_constant(x, y) for x, y in changed):
+            readers = [sorted(reader.op for reader in tensor.readers) for tensor in (ours, theirs)]
+            return bool(changed) and readers[0] == readers[1]
+        # The same weight is applied to another known value.
+        has_weight = any(
+            self.is_constant(x, y) and len(self.old.value(x).shape or ()) > 1 for x, y in operands
+        )
+        return has_weight and all(y in self.equal for _, y in changed)
+
+    def is_constant(self, ours: Tensor, theirs: Tensor) -> bool:
+        return all(
+            forms.is_constant(x.form) for x in (self.old.value(ours), self.new.value(theirs))
         )
 
     def _rivals(self, theirs: Tensor) -> list[Tensor]:
@@ -199,7 +201,7 @@ class Realignment:
         sources = self._sources(value)
         ranked = [
             (
-                ours in self._reached,
+                ours in self.reached,
                 abs(drift),
                 -len(sources & self._sources(self.old.values[ours])),
                 rank,
@@ -234,13 +236,13 @@ class Realignment:
         new.values, new.sizes.renamed, new.demands = ChainMap({}, values), ChainMap({}, renamed), {}
         try:
             new.assign(theirs, replacement)
-            return self._leads_back(theirs, self._atoms.depth(replacement.form))
+            return self._leads_back(theirs, replacement.form)
         except _Spent:
             return False
         finally:
             new.values, new.sizes.renamed, new.demands = values, renamed, demands
 
-    def _leads_back(self, start: Tensor, depth: int) -> bool:
+    def _leads_back(self, start: Tensor, form: forms.Normal) -> bool:
         new, done, waiting = self.new, set[Node](), [start]
         first = self._rank[start.producer] if start.producer else 0
 
@@ -266,10 +268,9 @@ class Realignment:
                 continue
             if tensor in self._outputs and are_equal(value, self.old.value(self._outputs[tensor])):
                 return True
-            if self._atoms.depth(value.form) > depth and not self._reached.issuperset(
-                self._counterparts.of(tensor)
-            ):
-                return True
+            if self._builds_on(value.form, form):
+                if not self.reached.issuperset(self._counterparts.of(tensor)):
+                    return True
             for reader in self._readers[tensor]:
                 if new.needs_work(reader):
                     if reader not in done:
@@ -277,6 +278,21 @@ class Realignment:
                     waiting += [
                         t for t in reader.outputs if t.name and not any(t is w for w in waiting)
                     ]
+        return False
+
+    def _builds_on(self, later: forms.Normal, earlier: forms.Normal) -> bool:
+        """Whether an atom of one form is computed from the deepest of another."""
+        depth, atoms = self._atoms.depth(earlier), self._atoms
+        sought = {
+            access.atom for access in forms.accesses(earlier) if atoms[access.atom].depth == depth
+        }
+        waiting = [*{access.atom for access in forms.accesses(later)}]
+        for atom in waiting:
+            if atoms[atom].depth > depth:
+                read = {a.atom for form in atoms[atom].operands for a in forms.accesses(form)}
+                if not (sought and sought.isdisjoint(read)):
+                    return True
+                waiting += read.difference(waiting)
         return False
 
     def _is_unsettled(self, tensor: Tensor) -> bool:

@@ -23,9 +23,8 @@ from textir.proving.indices import Position, evaluated
 Rough = tuple[Any, Any]
 #: A table of no more entries is worked out once, and kept.
 SMALL = 1 << 14
-#: Reading this many entries more is cheaper than another call to the disk.
-_GAP = 1 << 11
-_WINDOW = 1 << 20
+#: The last axes of a table count as one until they have this many entries.
+_SHORTEST_ROW = 256
 
 
 class Precision(NamedTuple):
@@ -40,7 +39,7 @@ class Precision(NamedTuple):
     def slack(self, values: Any) -> Any:
         size = abs(values)
         rough = size * (self.misses / 2**self.digits) + self.tiniest
-        return np.where(size < math.inf, rough, 0.0)
+        return rough if np.max(size) < math.inf else np.where(size < math.inf, rough, 0.0)
 
 
 FLOAT16, DOUBLE = dtypes.CODES["float16"], dtypes.CODES["double"]
@@ -117,23 +116,24 @@ class StoredTable(Table):
         if self.count <= SMALL or self.data.blob is None or self.data.sparse:
             values = self.data.array().reshape(self.dims)[tuple(indices)]
         else:
-            strides = [math.prod(self.dims[axis + 1 :]) for axis in range(len(self.dims))]
-            flat = np.asarray(sum(i * stride for i, stride in zip(indices, strides, strict=True)))
-            values = self._scattered(flat)
+            values = self._in_rows(*map(np.asarray, indices))
         return widened(np.asarray(values), self.data.elem_type)
 
-    def _scattered(self, flat: Array) -> Array:
-        first, last = int(flat.min()), int(flat.max())
-        if last - first < _WINDOW:
-            return self._run(first, last + 1).take(flat - first)
-        order = flat.reshape(-1).argsort(kind="stable")
-        places = flat.reshape(-1)[order]
-        cuts = np.flatnonzero((np.diff(places) > _GAP) | (np.diff(places // _WINDOW) > 0)) + 1
-        found = np.empty(flat.size, ELEMENT_TYPES[self.data.elem_type].dtype)
-        found[order] = np.concatenate(
-            [self._run(int(x[0]), int(x[-1]) + 1)[x - x[0]] for x in np.split(places, cuts)]
+    def _in_rows(self, *indices: Array) -> Array:
+        """Read the rows that are asked for, each from the least to the greatest column."""
+        dims = self.dims
+        cut = max((a for a in range(len(dims)) if math.prod(dims[a:]) >= _SHORTEST_ROW), default=0)
+        rows = np.ravel_multi_index(indices[:cut] or [0], dims[:cut] or 1)
+        columns, width = np.ravel_multi_index(indices[cut:], dims[cut:]), math.prod(dims[cut:])
+        left, right = int(columns.min()), int(columns.max()) + 1
+        start, end = int(np.min(rows)) * width + left, int(np.max(rows)) * width + right
+        if end - start <= max(4 * np.broadcast(rows, columns).size, SMALL):
+            return self._run(start, end).take(rows * width - start + columns)
+        wanted, places = np.unique(rows, return_inverse=True)
+        runs = [self._run(row * width + left, row * width + right) for row in wanted.tolist()]
+        return np.concatenate(runs).take(
+            places.reshape(np.shape(rows)) * (right - left) - left + columns
         )
-        return found.reshape(flat.shape)
 
     def _run(self, start: int, end: int) -> Array:
         element, blob = ELEMENT_TYPES[self.data.elem_type], self.data.blob

@@ -13,7 +13,7 @@ from textir.proving.definitions.layout import gathered
 from textir.proving.forms import ZERO, Normal, Summands, by_cases, if_negative
 from textir.proving.indices import variable
 from textir.proving.node_view import NodeView, defines
-from textir.proving.pointwise import cast, sqrt, truth, where
+from textir.proving.pointwise import MASKED_ROW, cast, sqrt, truth, where
 from textir.proving.proof import Assumption
 from textir.proving.symbolic import Symbolic, concatenated, replaced
 from textir.proving.tables import Coefficient
@@ -92,8 +92,7 @@ def _is_nan(call: NodeView) -> Symbolic:
         access = forms.as_access(form)
         while access and len((atom := arithmetic.atoms[access.atom]).operands) == 1:
             if atom.op == _SOFTMAX:
-                arithmetic.rely(Assumption.NO_MASKED_ROW, access.atom)
-                return ZERO
+                return truth(arithmetic, arithmetic.atoms.apply(MASKED_ROW, (form,)))
             access = forms.as_access(arithmetic.opened(access)[0]) if atom.held_by else None
         if forms.as_number(form) is not None:
             return ZERO
