@@ -146,7 +146,7 @@ def _cone(end: Tensor, stops: Container[Tensor], ranks: dict[Any, int]) -> list[
     waiting = [end]
     for tensor in waiting:
         node = tensor.producer
-        if node in ranks and node not in nodes and not stored_value(tensor):
+        if node and node in ranks and node not in nodes and not stored_value(tensor):
             nodes[node] = None
             waiting += [operand for operand in operands_of(node) if operand not in stops]
     return sorted(nodes, key=ranks.__getitem__)
