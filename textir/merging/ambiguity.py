@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator
 
 from textir.merging.conflict import Conflict
 from textir.merging.edit import Edit
@@ -68,11 +68,16 @@ def _above(edit: Edit, old: Key, new: Key) -> set[Key]:
     return chain | forked
 
 
-def _below(edit: Edit, old: Iterable[Key], new: Iterable[Key]) -> set[Key]:
+def _below(edit: Edit, lost: set[Key], gained: set[Key]) -> set[Key]:
+    """Likewise downward. It cannot slide past a fork that leads to another layer's weights."""
     base, side = edit.base, edit.side
-    found: set[Key] = set()
-    waiting, seen = [(old, new)], set()
+    chain: set[Key] = set()
+    found = chain
+    waiting: list[tuple[Collection[Key], Collection[Key]]] = [(lost, gained)]
+    seen = set()
     for old, new in waiting:
+        if found is chain and min(len({*old}), len({*new})) > 1:
+            found = set(chain)
         alike = {side.form(key): key for key in sorted(new, key=repr) if side.steps[key].is_node}
         for a in (key for key in old if base.steps[key].is_node):
             b = alike.get(base.form(a), a)
@@ -81,7 +86,23 @@ def _below(edit: Edit, old: Iterable[Key], new: Iterable[Key]) -> set[Key]:
                 found |= {a, b}
                 results = zip(base.steps[a].outputs, side.steps[b].outputs, strict=False)
                 waiting += [(base.readers.get(x, ()), side.readers.get(y, ())) for x, y in results]
+            elif a == b and found is not chain and any(_are_of_two_layers(edit, a, k) for k in new):
+                return chain
     return found
+
+
+def _are_of_two_layers(edit: Edit, old: Key, new: Key) -> bool:
+    """Whether one node came or went with weights of its own, and the other has kept its own."""
+    base, side = edit.base, edit.side
+    kept = new if old in edit.removed else old if new in edit.added else None
+    if kept not in base.steps or kept not in side.steps or edit.alters(kept):
+        return False
+    before, after = base.steps[old], side.steps[new]
+    return before.op == after.op and any(
+        a in base.weights and b in side.weights and base.content(a) != side.content(b)
+        for a, b in zip(before.inputs, after.inputs, strict=False)
+        if not edit.is_literal(a)
+    )
 
 
 def _lookalikes(edit: Edit) -> set[Key]:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator
 from itertools import count
 from typing import Any
 
 from textir.analysis.keyed import grouped
+from textir.analysis.layers.caches import stem
 from textir.analysis.numbering import attributes_key
 from textir.ir.function import Function
 from textir.ir.graph import Graph
@@ -20,6 +21,9 @@ from textir.merging.version import ENDS, Item, Key, Version, items_of, settled
 from textir.operators.constants import stored_value
 from textir.operators.schemas import domain_of
 
+#: What a kept step read in the base, and what it reads there now.
+_Slot = tuple[Key, Tensor]
+
 
 class PairedSide:
     """One side's model, with the base's key for each item that it has kept."""
@@ -30,6 +34,7 @@ class PairedSide:
         #: Items of the base that could as well have been paired otherwise.
         self.ambiguous: set[Key] = set()
         self._note_shuffled_inputs()
+        self._mend_cuts()
         self._pair_outputs()
         self._unpair_other_inputs()
         self._pair_replacements()
@@ -50,9 +55,48 @@ class PairedSide:
             if len(both) > 1 and (isinstance(ours, Node) or set(old) != set(new)):
                 self.ambiguous |= both - {None}
 
+    def _mend_cuts(self) -> None:
+        """Where a layer went, its first nodes can be taken for the next one's, with a wider cut."""
+        moved = {slot: None for slot in self._slots() if self.keys.get(slot[1]) != slot[0]}
+        taken = set(self.keys.values())
+        for start in reversed(moved):
+            swaps = self._slid_up(start, moved, taken)
+            taken.difference_update(map(self.keys.get, swaps))
+            taken.update(swaps.values())
+            self.keys |= swaps
+
+    def _slid_up(self, start: _Slot, moved: Container[_Slot], taken: set[Key]) -> dict[Item, Key]:
+        """Return new keys that leave a slot as it was, and move no value but those `moved`."""
+        base, keys = self._base, self.keys
+        swaps: dict[Item, Key] = {}
+        waiting = [start]
+        for was, tensor in waiting:
+            if swaps.get(tensor, keys.get(tensor)) == was:
+                continue
+            if (was, tensor) != start and (was, tensor) in moved:
+                continue
+            if was is None or was in taken or tensor in swaps or tensor not in keys:
+                return {}
+            swaps[tensor] = was
+            if was in base.weights and base.content(was) == base.content(keys[tensor]):
+                continue
+            node, lost = tensor.producer, base.node_of(was)
+            if node is None or node not in keys or lost is None or lost in taken:
+                return {}
+            if base.form(lost) != base.form(keys[node]) or base.steps[lost].outputs != (was,):
+                return {}
+            swaps[node] = lost
+            waiting += zip(base.steps[lost].inputs, node.inputs, strict=False)
+        # Nothing that stays may have read what gives up its key.
+        left = {keys[item] for item in swaps}
+        readers = {reader for key in left for reader in base.readers.get(key, ())}
+        return swaps if readers & taken <= left and len({*swaps.values()}) == len(swaps) else {}
+
     def _pair_outputs(self) -> None:
         base, keys = self._base, self.keys
         old, new = (list(enumerate(g.declared["output"])) for g in (base.graph, self.graph))
+        taken = set(keys.values())
+        old = [(place, entry) for place, entry in old if base.keys[entry] not in taken]
         likenesses: list[Callable[[Any, int, dict[Item, Key]], Hashable]] = [
             lambda entry, place, known: entry.tensor.name,
             lambda entry, place, known: known.get(entry.tensor, entry),
@@ -69,7 +113,7 @@ class PairedSide:
                     if names.get(base.keys.get(entry.tensor)) not in (None, found.tensor.name):
                         self.ambiguous.add(keys[found])
 
-    def _slots(self) -> Iterator[tuple[Key, Tensor]]:
+    def _slots(self) -> Iterator[_Slot]:
         """Yield what each kept node or end read in the base, and what it reads now."""
         for item, key in list(self.keys.items()):
             step = self._base.steps.get((ENDS, key) if isinstance(item, Graph) else key)
@@ -140,11 +184,20 @@ def _matched(base: Version, graph: Graph) -> tuple[Graph, dict[Item, Key]]:
     comparison = compare(base.graph, graph)
     old, new = (items_of(settled(copy)) for copy in (comparison.old, comparison.new))
     places = {item: place for place, item in enumerate(old)}
-    pairs: Iterable[tuple[Item, Item]] = [
+    pairs: list[tuple[Item, Item]] = [
         *comparison.graphs.items(),
         *comparison.nodes.items(),
         *comparison.values.items(),
     ]
+    # The caches after a removed layer have other numbers now, and go with their values.
+    before, after = (
+        {entry.tensor: entry for entry in copy.declared["output"]}
+        for copy in (comparison.old, comparison.new)
+    )
+    if len(before) != len(after):
+        pairs += [
+            (before[a], after[b]) for a, b in comparison.outputs.items() if stem(a) == stem(b)
+        ]
     if comparison.identical:
         ours, theirs = _by_place(old), _by_place(new)
         pairs = [(item, theirs[place]) for place, item in ours.items() if place in theirs]
