@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from copy import copy
 from functools import cached_property
 
 from textir.analysis.layers.layer import Layer
@@ -43,13 +44,23 @@ class Alignment:
     def _without_calls(self, model: Graph) -> Graph:
         if not self._is_inlined:
             return model
-        copy = model.copy()
-        originals = dict(zip(all_nodes(copy), all_nodes(model), strict=True))
-        paths = inline_calls(copy, None, ignore)
-        for node in all_nodes(copy):
+        flat = model.copy()
+        originals = dict(zip(all_nodes(flat), all_nodes(model), strict=True))
+        paths = inline_calls(flat, None, ignore)
+        for node in all_nodes(flat):
             path = paths.get(node, (node,))
             self._paths[node] = tuple(originals[step] for step in path if step in originals)
-        return copy
+        return flat
+
+    def reversed(self) -> Alignment:
+        """Return the same with the new model as the old one. `original` stays as it is."""
+        turned = copy(self)
+        turned.old, turned.new, turned.layers = self.new, self.old, self.layers
+        turned.inputs, turned.outputs, turned.hints = (
+            {theirs: ours for ours, theirs in pairs.items()}
+            for pairs in (self.inputs, self.outputs, self.hints)
+        )
+        return turned
 
     def path(self, node: Node) -> NodePath:
         """Return a node as `original` has it, after the calls that lead to it."""

@@ -49,6 +49,8 @@ class Calculus:
         self._relied: dict[Assumption, tuple[set[Hashable], set[Hashable]]] = defaultdict(
             lambda: (set(), set())
         )
+        #: The bounds of the Clips that were met, by the atoms of their operands.
+        self.clips: dict[Hashable, set[tuple[Coefficient, Coefficient]]] = defaultdict(set)
         self._grouped: dict[tuple[Normal, bool], Normal] = {}
 
     def rely(self, assumption: Assumption, place: Hashable) -> None:

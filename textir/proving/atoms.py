@@ -70,6 +70,8 @@ class Application:
     is_nonnegative: bool = False
     #: An element type that holds its values exactly, if one is known.
     held_by: int = 0
+    #: It only holds its first operand in another form, so it is no more new or deep than that.
+    is_transient: bool = False
 
 
 class _Columns(NamedTuple):
@@ -107,7 +109,8 @@ class Atoms:
         return self._tables.setdefault(table.key, table)
 
     def has_new(self, form: Normal) -> bool:
-        return any(access.atom >= self.first_new for access in accesses(form))
+        new = (self.items[a.atom] for a in accesses(form) if a.atom >= self.first_new)
+        return any(not atom.is_transient or self.has_new(atom.operands[0]) for atom in new)
 
     def depth(self, form: Normal) -> int:
         return max((self.items[access.atom].depth for access in accesses(form)), default=0)
@@ -171,7 +174,7 @@ class Atoms:
         return form
 
     def _add(self, atom: Application) -> None:
-        atom.depth = 1 + max(map(self.depth, atom.operands), default=0)
+        atom.depth = max(map(self.depth, atom.operands), default=0) + (not atom.is_transient)
         atom.is_data = atom.is_data or any(map(self.is_data, atom.operands))
         self.items.append(atom)
 

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from textir.analysis.sizes.algebra import Term
 from textir.analysis.sizes.demands import AT_LEAST, Demand
+from textir.analysis.sizes.given import NOT_KNOWN
 from textir.ir.node import Node
 from textir.operators.schemas import attributes_of, domain_of
+from textir.operators.traits import qualified_op
 from textir.proving.symbolic import Symbolic
 
 if TYPE_CHECKING:
@@ -25,6 +28,14 @@ def defines(*operators: str) -> Callable[[Definition], Definition]:
         return definition
 
     return register
+
+
+#: These come first where rounding is set aside. They return None to leave a node to the others.
+UNROUNDED: dict[str, Callable[[NodeView], Symbolic | None]] = {}
+
+
+def defines_unrounded(*operators: str) -> Callable[[Callable[[NodeView], Any]], Any]:
+    return lambda definition: UNROUNDED.update(dict.fromkeys(operators, definition))
 
 
 class NodeView:
@@ -85,6 +96,20 @@ class NodeView:
         """Take it that some attributes and operands have no bearing on exact results."""
         self._asked.update(names)
 
+    def instead(self, other: Node, operands: Sequence[Symbolic | None]) -> Symbolic:
+        """Return what another node would make of some floats, if it wrote this one's output."""
+        view = _StandIn(other, self, operands)
+        if other is self.node:
+            self._asked.update(other._attrs)
+        with suppress(*NOT_KNOWN):
+            found = DEFINITIONS[qualified_op(other)](view)
+            if isinstance(found, Symbolic) and view.is_covered:
+                self.demands += view.demands
+                return found
+        result = self.model.undefined(self.node, other, operands)[0]
+        assert result is not None
+        return result.like(result.form, None, next(x.elem_type for x in operands if x and x.is_float))
+
     def wants(self, output: int) -> bool:
         return output < len(self.node.outputs) and bool(self.node.outputs[output].name)
 
@@ -98,3 +123,23 @@ class NodeView:
             name in self._asked or (name in self._defaults and value == self._defaults[name][1])
             for name, value in self.node._attrs.items()
         )
+
+
+class _StandIn(NodeView):
+    """A node with other operands, in the place of the one that is `replaced`."""
+
+    def __init__(self, node: Node, replaced: NodeView, given: Sequence[Symbolic | None]) -> None:
+        super().__init__(node, replaced.model)
+        self._replaced, self._given = replaced, given
+
+    def optional(self, slot: int) -> Symbolic | None:
+        self._asked.add(slot)
+        return self._given[slot] if slot < len(self._given) else None
+
+    @property
+    def operands(self) -> list[Symbolic]:
+        return [self[slot] for slot in range(len(self._given))]
+
+    def dims(self, *settled: str | int, output: int = 0) -> tuple[Term, ...]:
+        self._asked.update(settled)
+        return self._replaced.dims(output=output)

@@ -30,8 +30,9 @@ from textir.proving import constants, definitions, forms  # noqa: F401  # they r
 from textir.proving import opaque as atomic
 from textir.proving.arithmetic import Calculus
 from textir.proving.indices import Position, axes_of
-from textir.proving.node_view import DEFINITIONS, NodeView
+from textir.proving.node_view import DEFINITIONS, UNROUNDED, NodeView
 from textir.proving.pointwise import truth, where
+from textir.proving.proof import Assumption
 from textir.proving.sizes import ModelSizes
 from textir.proving.symbolic import Symbolic
 from textir.runtime.evaluate import Evaluator, TooLarge
@@ -99,6 +100,13 @@ class Normalizer:
         self.assign(tensor, self._typed(elem_type, dims, form))
         return self.values[tensor]
 
+    def take_as_mask(self, tensor: Tensor) -> None:
+        """Take it that an input holds only 0 and 1."""
+        value = self.values[tensor]
+        if value.shape is not None:
+            self.arithmetic.rely(Assumption.BINARY_MASKS, tensor)
+            self.assign(tensor, value.like(truth(self.arithmetic, value.form)))
+
     def _typed(self, elem_type: int, dims: tuple[Term, ...] | None, form: forms.Normal) -> Symbolic:
         if elem_type == dtypes.BOOL and dims is not None:
             form = truth(self.arithmetic, form)
@@ -143,6 +151,9 @@ class Normalizer:
             find_schema(node.op, "", opset) or is_runtime_operator(node, opset)
         ):
             return None
+        first = UNROUNDED.get(qualified_op(node)) if self.arithmetic.ignores_rounding else None
+        if first and (unrounded := first(call := NodeView(node, self))):
+            return self._checked(call, unrounded)
         if definition is None:
             if not atomic.is_pointwise(node, opset):
                 return None
@@ -152,7 +163,12 @@ class Normalizer:
                 atomic.pointwise_result(node, meaning, [*map(self.value, node.inputs)], elem_type)
             ]
         call = NodeView(node, self)
-        found = definition(call)
+        return self._checked(call, definition(call))
+
+    def _checked(
+        self, call: NodeView, found: Symbolic | Sequence[Symbolic | None]
+    ) -> list[Symbolic | None] | None:
+        node = call.node
         results = [found] if isinstance(found, Symbolic) else list(found)
         results += [None] * (len(node.outputs) - len(results))
         pairs = zip(node.outputs, results, strict=False)
@@ -218,8 +234,14 @@ class Normalizer:
         return [constants.stored(self.arithmetic, data) if data else None for data in results]
 
     def _undefined(self, node: Node) -> list[Symbolic | None]:
-        meaning = atomic.operator_meaning(node, self.sizes.opsets)
         operands = [self.value(tensor) if tensor.name else None for tensor in node.inputs]
+        return self.undefined(node, node, operands)
+
+    def undefined(
+        self, node: Node, like: Node, given: Sequence[Symbolic | None]
+    ) -> list[Symbolic | None]:
+        """Return atoms for a node's outputs, as if it did what `like` does to some operands."""
+        meaning, operands = atomic.operator_meaning(like, self.sizes.opsets), list(given)
         if node.standard_op == "Resize":  # it takes an empty operand for none
             operands = [None if x and x.shape == (0,) else x for x in operands]
         while operands and operands[-1] is None:
@@ -231,7 +253,7 @@ class Normalizer:
             op += (len(self.scopes[node]),)
             operands += [self.value(tensor) for _, body in bodies for tensor in body.outputs]
         return [
-            self._result(tensor, (op, slot), operands, atomic.is_smooth(node))
+            self._result(tensor, (op, slot), operands, atomic.is_smooth(like))
             if tensor.name
             else None
             for slot, tensor in enumerate(node.outputs)

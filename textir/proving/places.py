@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Container, Iterator
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -135,6 +136,16 @@ class UnprovedPlaces:
     def _layer(self, old: list[Node], new: list[Node]) -> str:
         layers = self._aligned.layers
         return next((layers[n].name for n in old + new if n in layers and layers[n].name), "")
+
+    def turn_back(self, found: list[Unproved]) -> list[Unproved]:
+        """Undo it that the two models were given the other way round."""
+        self.old, self.new = self.new, self.old
+        pairs = reversed(self._realigned.equal.items())
+        self.equal = {ours: theirs for theirs, each in pairs for ours in each}
+        return [
+            replace(p, old=p.new, new=p.old, old_nodes=p.new_nodes, new_nodes=p.old_nodes)
+            for p in found
+        ]
 
     def unproved_node(self, node: Node, reason: str) -> Unproved:
         """Return a place in the new model at which no value is wrong."""

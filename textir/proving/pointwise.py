@@ -171,6 +171,11 @@ def clip(x: Symbolic, low: Coefficient | None, high: Coefficient | None) -> Symb
     return x.each(lambda form: clipped(x.arithmetic, form, low, high))
 
 
+def clips_of(arithmetic: Calculus, form: Summands) -> set[tuple[Coefficient, Coefficient]]:
+    """Return the bounds to which the first model clips forms of the same atoms."""
+    return arithmetic.clips[frozenset(access.atom for access in forms.accesses(form))]
+
+
 def clipped(
     arithmetic: Calculus,
     form: Summands,
@@ -181,6 +186,8 @@ def clipped(
     """Scale the larger bound to 1, so that `clip(x + 3, 0, 6) / 6` is a HardSigmoid."""
     if known := _constants(form):
         return constant(arithmetic.computed(_CLIP, np.clip, *known, low, high))
+    if arithmetic.atoms.first_new == math.inf:
+        clips_of(arithmetic, form).add((low, high))
     ((factors, scale), *others) = form
     if not others and len(factors) == 1 and scale.number > 0 and not scale.entries:
         if factors[0].power == 1 and arithmetic.atoms[factors[0].atom].op == _CLIP:

@@ -24,7 +24,7 @@ from textir.proving.normalizer import Normalizer
 from textir.proving.places import UnprovedPlaces
 from textir.proving.pointwise import holds_all
 from textir.proving.proof import Proof, Unproved
-from textir.proving.rounding import differ_in_precision
+from textir.proving.rounding import differ_in_precision, is_coarser, rounded_masks
 from textir.proving.sizes import ModelSizes, NoCommonInput, both_sizes
 from textir.runtime.evaluate import Evaluator
 
@@ -95,9 +95,13 @@ def _computed(graph: Graph) -> list[Tensor]:
 def _by_normal_forms(aligned: Alignment, deadline: float) -> Proof:
     sizes, folder = both_sizes(aligned), Evaluator()
     places = _attempt(aligned, sizes, Calculus(Atoms(deadline)), folder)
+    is_turned = False
     if not places.are_none and differ_in_precision(aligned.old, aligned.new):
+        # The more precise model comes first, as it tells which Clips the ranges stand for.
+        if is_turned := is_coarser(aligned.old, aligned.new):
+            aligned, sizes = aligned.reversed(), sizes[::-1]
         places = _attempt(aligned, sizes, Calculus(Atoms(deadline), True), folder)
-    unproved = places.found()
+    unproved = places.turn_back(places.found()) if is_turned else places.found()
     unproved += new_failures(places)
     arithmetic = places.old.arithmetic
     return Proof(
@@ -127,6 +131,9 @@ def _attempt(
             old.leaf(tensor, ("input", place), held_by)
             if twin is not tensor:
                 new.leaf(twin, ("input", place), held_by)
+    for masks in rounded_masks(aligned) if arithmetic.ignores_rounding else ():
+        old.take_as_mask(masks[0])
+        new.take_as_mask(masks[1])
     old.run()
     arithmetic.atoms.first_new = len(arithmetic.atoms.items)
     new.run()

@@ -164,6 +164,8 @@ class Symbolic:
 
     def __add__(self, other: Operand) -> Symbolic:
         digits = PRECISIONS[self.elem_type].digits if self.elem_type in PRECISIONS else 0
+        if digits and self.arithmetic.ignores_rounding:
+            digits = PRECISIONS[dtypes.FLOAT].digits
         return self._calculated(
             other, lambda a, b: self.arithmetic.add(a, b, digits), Position.__add__
         )

@@ -71,6 +71,8 @@ class Table(ABC):
     serial = 0
     #: Whether it holds float32s as a model stores them, or sums of such.
     is_verbatim = False
+    #: Of a quantised weight: the same, but it need not have been rounded to the nearest step.
+    lenient: Table | None = None
 
     def __lt__(self, other: Table) -> bool:
         return self.serial < other.serial

@@ -6,4 +6,5 @@ from textir.proving.definitions import (  # noqa: F401  # they register
     layout,
     normalization,
     products,
+    quantized,
 )

@@ -15,6 +15,7 @@ from textir.proving.indices import variable
 from textir.proving.node_view import NodeView, defines
 from textir.proving.pointwise import MASKED_ROW, cast, sqrt, truth, where
 from textir.proving.proof import Assumption
+from textir.proving.rounding import FILLER
 from textir.proving.symbolic import Symbolic, concatenated, replaced
 from textir.proving.tables import Coefficient
 
@@ -65,7 +66,8 @@ def softmax(x: Symbolic, axis: int) -> Symbolic:
         )
 
     scores = x.at(replaced(x.axes, axis, over))
-    masked = by_cases(lambda s: _HIDDEN if _is_masked(arithmetic, s, _MASKING) else s, scores)
+    limit = -FILLER if arithmetic.ignores_rounding else _MASKING
+    masked = by_cases(lambda s: _HIDDEN if _is_masked(arithmetic, s, limit) else s, scores)
     if masked in (scores, _HIDDEN):
         return x.like(weights(scores))
     arithmetic.rely(Assumption.NO_MASKED_ROW, _numbers(weights(scores)))
