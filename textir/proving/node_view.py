@@ -98,7 +98,7 @@ class NodeView:
 
     def instead(self, other: Node, operands: Sequence[Symbolic | None]) -> Symbolic:
         """Return what another node would make of some floats, if it wrote this one's output."""
-        view = _StandIn(other, self, operands)
+        view = _OtherOperands(other, self, operands)
         if other is self.node:
             self._asked.update(other._attrs)
         with suppress(*NOT_KNOWN):
@@ -108,7 +108,9 @@ class NodeView:
                 return found
         result = self.model.undefined(self.node, other, operands)[0]
         assert result is not None
-        return result.like(result.form, None, next(x.elem_type for x in operands if x and x.is_float))
+        return result.like(
+            result.form, None, next(x.elem_type for x in operands if x and x.is_float)
+        )
 
     def wants(self, output: int) -> bool:
         return output < len(self.node.outputs) and bool(self.node.outputs[output].name)
@@ -125,7 +127,7 @@ class NodeView:
         )
 
 
-class _StandIn(NodeView):
+class _OtherOperands(NodeView):
     """A node with other operands, in the place of the one that is `replaced`."""
 
     def __init__(self, node: Node, replaced: NodeView, given: Sequence[Symbolic | None]) -> None:

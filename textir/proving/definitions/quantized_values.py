@@ -153,7 +153,9 @@ def unscaled(x: Symbolic) -> Symbolic:
 
 def as_real(x: Symbolic, elem_type: int) -> Symbolic:
     """Return quantised numbers as floats, which hold them all but for those of 32 bits."""
-    is_unrounded = any(x.arithmetic.atoms[each.atom].is_transient for each in forms.accesses(x.form))
+    is_unrounded = any(
+        x.arithmetic.atoms[each.atom].is_transient for each in forms.accesses(x.form)
+    )
     if is_unrounded or forms.is_constant(x.form):
         return _retyped(x, elem_type)
     return cast(x, elem_type)
