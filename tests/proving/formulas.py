@@ -4,6 +4,7 @@ A formula is Python. Capitalised calls are nodes, `INPUTS` are inputs, and the r
 """
 
 import itertools
+import re
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -100,7 +101,9 @@ class _Writer:
         else:
             array = np.array(formula)
             is_plain = array.dtype == float and not isinstance(formula, np.ndarray | np.generic)
-            self.weights.append(numpy_helper.from_array(array.astype("f") if is_plain else array, name))
+            self.weights.append(
+                numpy_helper.from_array(array.astype("f") if is_plain else array, name)
+            )
         return name
 
     def graph(self, results, inputs=()):
@@ -115,7 +118,9 @@ class _Writer:
             return self.graph([given]) if isinstance(given, Formula) else given
         (step, elem_type), (turn, go, held) = given, itertools.islice(self.names, 3)
         types = [(turn, onnx.TensorProto.INT64, []), (go, onnx.TensorProto.BOOL, [])]
-        inputs = [helper.make_tensor_value_info(*each) for each in [*types, (held, elem_type, None)]]
+        inputs = [
+            helper.make_tensor_value_info(*each) for each in [*types, (held, elem_type, None)]
+        ]
         return self.graph([Formula("", name=go), step(Formula("", name=held))], inputs)
 
 
@@ -125,9 +130,9 @@ def protos(*formulas, opset=21):
     for formula in formulas:
         own, _, rest = formula.partition(": ")
         version, formula = (int(own), rest) if own.isdigit() else (opset, formula)
-        code, writer = compile(formula, "formula", "eval"), _Writer()
-        used |= set(code.co_names)
-        graph = writer.graph([eval(code, dict(_WORDS))])
+        writer = _Writer()
+        used |= set(re.findall(r"\w+", formula))
+        graph = writer.graph([eval(formula, dict(_WORDS))])
         graph.initializer.extend(writer.weights)
         graph.node[-1].output[0] = graph.output[0].name = "result"
         imports = [helper.make_opsetid("", version)]

@@ -45,6 +45,7 @@ POINTWISE = {
     "grouped": lambda op, x: x,
     "widened": lambda op, x: x,
     "cancelling": lambda op, x, y: x + y,
+    "0 times": lambda op, x: 0 * x,
     "power of 0": lambda op: np.float64(math.inf),
     "wrap": lambda op, x: _rounded(x, op[1]),
     "cast": lambda op, x: _rounded(x, op[2]),

@@ -9,8 +9,9 @@ from textir.proving.proof import Assumption
 CONV = "Conv(image, F, pads=[1, 1, 1, 1])"
 FOLD = "(R / np.sqrt(P + f32(1e-5)))"
 NORM = f"BatchNormalization({CONV}, R, S, W[0], P)"
+JOINED = "x @ np.hstack([W, U])"
 CENTRED = "(x - ReduceMean(x, [1]))"
-COLUMN, ROW = "Unsqueeze(count(s), [1])", "count(s)"
+COLUMN, ROW = "Unsqueeze(count(s), [1])", "Range(0, size(s, 1), 1)"
 
 #: The old formula, one that is equal to it, and those that are not.
 LAWS = {
@@ -63,7 +64,7 @@ LAWS = {
     "a stored triangle": ["(x @ Trilu(W))", "x @ np.triu(W)", "x @ np.triu(W, 1)"],
     "a transposed weight": ["x @ W + R", "Gemm(x, W.T.copy(), R, transB=1)", "Gemm(x, W, R, transB=1)", "Gemm(x, changed(W.T, (3, 1)), R, transB=1)"],
     "joined weights": ["Concat(x @ W, x @ U, axis=1)", "x @ np.hstack([W, U])", "x @ np.hstack([U, W])", "x @ changed(np.hstack([W, U]), (2, 7))"],
-    "a weight that was cut": ["Slice(x @ np.hstack([W, U]), [4], [8], [1])", "x @ U", "x @ W", "x @ changed(U, (3, 3))"],
+    "a weight that was cut": [f"Slice({JOINED}, [4], [8], [1]) - Slice({JOINED}, [0], [4], [1])", "x @ U - x @ W", "x @ W - x @ U", "x @ changed(U, (3, 3)) - x @ W"],
     "a folded BatchNormalization": [
         NORM,
         f"Conv(image, F * {FOLD}[:, None, None, None], S - W[0] * {FOLD}, pads=[1, 1, 1, 1])",
@@ -173,7 +174,8 @@ TRAPS = [
     ("x @ W + u", "Gemm(x, W, u)"),
     ("LayerNormalization(x, R) * u", "LayerNormalization(x, u * R)"),
     ("choose(size(x) > 2, Gather(x, 2), Gather(x, 0))", "Where(size(x) > 2, Gather(x, 2), Gather(x, 0))"),
-    ("choose(flag, Gather(u, 2), Gather(x, 0)) + choose(other, Gather(x, 0), Gather(x, 0))", "choose(flag, Gather(u, 2), Gather(x, 0)) + choose(other, Gather(u, 2) * 0.0 + Gather(x, 0), Gather(x, 0))"),
+    ("choose(size(u) > 2, Gather(u, 2), Gather(x, 0))", "choose(size(u) > 2, Gather(u, 2), Gather(x, 0)) + choose(size(u) < 9, Gather(u, 2) * 0.0, Gather(x, 0) * 0.0)"),
+    ("Where(i < 4, Gather(R, Where(i < 4, Abs(i) * 0 + Max(i, 0), 0)), 0.0)", "Where(i < 4, Gather(R, Max(i, 0)), 0.0)"),
     ("x", "x + Gather(R, i) * 0.0"),
     ("Where(i < 0, x, x)", "Where(i < 0, x, Where(i < 0, Gather(R, i), x))"),
     ("MaxPool(Pad(t, [0, 0, 1, 0, 0, 1]), kernel_shape=[2])", "MaxPool(t, kernel_shape=[2], pads=[1, 1])"),

@@ -16,6 +16,7 @@ from textir.proving.tables import (
     Coefficient,
     ComputedTable,
     Rough,
+    StoredTable,
     TableEntry,
     blocks,
 )
@@ -48,13 +49,21 @@ def paired(new: Normal, old: Normal) -> list[Slot]:
     slots = []
     for ours, theirs in zip(leaves(new), leaves(old), strict=True):
         for (factors, a), (_, b) in zip(ours, theirs, strict=True):
-            is_bias = not factors and len(ours) > 1 and a != b and _is_stored(a) and _is_stored(b)
+            is_bias = not factors and len(ours) > 1 and a != b and _are_folded_apart(a, b)
             slots.append((_as_bias(a), b) if is_bias else (a, b))
     return slots
 
 
+def _are_folded_apart(*both: Coefficient) -> bool:
+    """Whether two stored vectors differ here and there, as by rounding, and not in just one place."""
+    if not all(c.is_verbatim and c.entries[0].table.count <= SMALL for c in both):
+        return False
+    few, many = sorted((c.entries[0].table.dense[0] for c in both), key=np.size)
+    return bool(np.isin(few, many, invert=True).sum() > 1)
+
+
 def _is_stored(coefficient: Coefficient) -> bool:
-    return coefficient.is_verbatim and coefficient.entries[0].table.count <= SMALL
+    return all(isinstance(entry.table, StoredTable) for entry in coefficient.entries)
 
 
 def _as_bias(coefficient: Coefficient) -> Coefficient:
@@ -120,18 +129,18 @@ class SlotComparison:
             yield dict(zip(names, box, strict=True)), [a, a_slack, b, b_slack, needed]
 
     def are_equal(self, slots: Sequence[Slot], is_strict: bool = False) -> bool:
-        """If `is_strict`, plain numbers get no slack."""
+        """If `is_strict`, what is not worked out from tables gets no slack."""
         tables = []
         for new, old in (_without_common(slot) for slot in slots if slot[0] != slot[1]):
             if new.entries or old.entries:
-                tables.append((new, old))
+                tables.append(((new, old), is_strict and _is_stored(new) and _is_stored(old)))
             elif not _close(new.number, old.number, 0 if is_strict else new.slack + old.slack):
                 return False
         try:
             return all(
-                np.all(_close(a, b, a_slack + b_slack) | np.logical_not(needed))
+                np.all(_close(a, b, 0 if is_exact else a_slack + b_slack) | np.logical_not(needed))
                 for is_glance in (True, False)
-                for slot in tables
+                for slot, is_exact in tables
                 for _, (a, a_slack, b, b_slack, needed) in self._blocks(slot, is_glance)
             )
         except LookupError:

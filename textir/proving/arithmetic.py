@@ -163,6 +163,8 @@ class Calculus:
             return one or other
         total = self._gathered(one + other)
         if not digits or (len(one) == len(other) == 1 and not one[0][0] and not other[0][0]):
+            if digits and not total:  # the last digits of two constants may be what is wanted
+                return constant(self.computed("add", np.add, one[0][1], other[0][1]))
             return self.grouped(total, exactly=True) if len(total) > _MAX_SUMMANDS else total
         if total and not total[0][0] and math.isinf(total[0][1].number) and not total[0][1].entries:
             return total[:1]
@@ -201,10 +203,14 @@ class Calculus:
                 (_GROUPED, exactly),
                 (form,),
                 linearity=Linearity.SMOOTH if exactly else Linearity.LINEAR,
+                is_nonnegative=not exactly and self.is_nonnegative(form),
+                is_positive=not exactly and self.is_positive(form),
             )
         return self._grouped[form, exactly]
 
     def multiply(self, one: Summands, other: Summands, exactly: bool = False) -> Normal:
+        if not (one and other) and not exactly and self.atoms.is_partial(one or other):
+            return self.atoms.apply("0 times", (one or other,), is_partial=True)
         for factor, rest in ((as_constant(one), other), (as_constant(other), one)):
             if factor is not None:
                 if len(rest) > 1 and is_huge(((), factor)):
@@ -225,7 +231,11 @@ class Calculus:
 
     def _power(self, form: Summands, exponent: int) -> Normal:
         if not form:
-            return ZERO if exponent > 0 else self.atoms.apply(("power of 0", exponent))
+            return (
+                ZERO
+                if exponent > 0
+                else self.atoms.apply(("power of 0", exponent), is_partial=True)
+            )
         ((factors, coefficient),) = form
 
         def raised(c: Coefficient) -> Coefficient:
@@ -242,8 +252,10 @@ class Calculus:
         if (name := over.digit) is None:
             return self.each(lambda a, b: self.multiply(a, b, exactly), one, other)
         for form, rest in ((one, other), (other, one)):
+            if not exactly and form == ZERO and self.atoms.is_partial(rest):
+                raise ArithmeticError
             # A mask that hides whole rows is a factor like any other.
-            if isinstance(form, Cases) and ZERO in form[1:]:
+            if isinstance(form, Cases) and ZERO in form[1:] and not self.atoms.is_partial(rest):
                 if not any(name in index.variables for index in form.test.indices):
                     sides = (self.total(side, rest, over, exactly) for side in form[1:])
                     return forms.select(form.test, *sides)
@@ -276,7 +288,8 @@ class Calculus:
                 bound=(over,),
                 linearity=Linearity.SMOOTH if exactly else Linearity.LINEAR,
                 is_data=bool(inside[1].entries) and not exactly,
-                is_nonnegative=self.is_nonnegative((inside,)),
+                is_nonnegative=not exactly and self.is_nonnegative((inside,)),
+                is_positive=not exactly and self.is_positive((inside,)),
             )
         return by_cases(_times, found, (outside,))
 
@@ -284,9 +297,18 @@ class Calculus:
         return all(
             c.number > 0
             and not c.entries
-            and all(f.power % 2 == 0 or self.atoms[f.atom].is_nonnegative for f in factors)
+            and all(f.power % 2 == 0 or self._has_no_sign(f) for f in factors)
             for leaf in forms.leaves(form)
             for factors, c in leaf
+        )
+
+    def _has_no_sign(self, factor: Access) -> bool:
+        return self.atoms[factor.atom].is_nonnegative or self.atoms[factor.atom].is_positive
+
+    def is_positive(self, form: Normal) -> bool:
+        return self.is_nonnegative(form) and all(
+            any(all(self.atoms[f.atom].is_positive for f in factors) for factors, _ in leaf)
+            for leaf in forms.leaves(form)
         )
 
 

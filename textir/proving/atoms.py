@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from textir.ir.dtypes import ELEMENT_TYPES
 from textir.proving.agreement import Factors, Slot, SlotComparison, paired
 from textir.proving.forms import (
     Access,
@@ -22,6 +23,7 @@ from textir.proving.forms import (
     accesses,
     coefficients,
     if_negative,
+    leaves,
     of_access,
     outline,
     variables_of,
@@ -68,6 +70,9 @@ class Application:
     #: Whether it stems from a float input or a weight, rather than from sizes and positions.
     is_data: bool = False
     is_nonnegative: bool = False
+    is_positive: bool = False
+    #: Whether finite inputs can make it NaN or infinite, in exact arithmetic too.
+    is_partial: bool = False
     #: An element type that holds its values exactly, if one is known.
     held_by: int = 0
     #: It only holds its first operand in another form, so it is no more new or deep than that.
@@ -87,7 +92,8 @@ class Atoms:
     """The old model's atoms come first. Those from `first_new` on are the new one's alone."""
 
     def __init__(self, deadline: float = math.inf) -> None:
-        self.items = [Application("negative"), Application("index")]
+        # The only indices that a float is made of are sizes.
+        self.items = [Application("negative"), Application("index", is_positive=True)]
         self.first_new = math.inf
         self.passed_slack = _PASSED_SLACK
         self._deadline = deadline
@@ -117,6 +123,18 @@ class Atoms:
 
     def is_data(self, form: Normal) -> bool:
         return any(self.items[access.atom].is_data for access in accesses(form))
+
+    def is_partial(self, form: Normal) -> bool:
+        """Whether it may be no finite number. A large table is taken to hold none but those."""
+        return not all(c.is_finite for c in coefficients(form)) or self._has_partial(form)
+
+    def _has_partial(self, form: Normal) -> bool:
+        return any(
+            self[f.atom].is_partial or (f.power < 0 and not self[f.atom].is_positive)
+            for leaf in leaves(form)
+            for factors, _ in leaf
+            for f in factors
+        )
 
     def are_equal(self, new: Normal, old: Normal) -> bool:
         """Whether two forms are equal at all values of their variables."""
@@ -176,6 +194,8 @@ class Atoms:
     def _add(self, atom: Application) -> None:
         atom.depth = max(map(self.depth, atom.operands), default=0) + (not atom.is_transient)
         atom.is_data = atom.is_data or any(map(self.is_data, atom.operands))
+        is_whole = atom.held_by and not ELEMENT_TYPES[atom.held_by].is_float
+        atom.is_partial |= not is_whole and any(map(self._has_partial, atom.operands))
         self.items.append(atom)
 
     def _alike(

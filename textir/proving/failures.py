@@ -18,7 +18,7 @@ def _demands(model: Normalizer) -> Iterator[tuple[Node, Demand]]:
     own = ((node, demand) for node, demands in model.demands.items() for demand in demands)
     seen = set()
     for node, demand in chain(model.sizes.demands_of(model.steps), own):
-        if (key := (demand, model.scopes[node])) not in seen:
+        if (key := (demand, model.guards(node))) not in seen:
             seen.add(key)
             if not demand.holds():
                 yield node, demand.simplified()
@@ -70,17 +70,18 @@ def new_failures(places: UnprovedPlaces) -> Iterator[Unproved]:
     for node, demand in theirs:
         if not demand.is_enforced or demand in told:
             continue
-        around = new.scopes[node]
-        known = [
-            d for n, d in ours if d.is_enforced and old.scopes[n] == around[: len(old.scopes[n])]
-        ]
+        around = new.guards(node)
+        known = [d for n, d in ours if d.is_enforced and old.guards(n) <= around]
         if any(_follows(demand, d) for d in known) or _broadcast_already(demand, known):
             continue
         if _holds_unless_empty(demand):
             arithmetic.rely(Assumption.ORDINARY_SIZES, demand)
             continue
         told.add(demand)
-        yield places.unproved_node(node, f"only in the new model, {demand}")
+        reason = f"only in the new model, {demand}"
+        if algebra.is_unnamed(demand.left) or algebra.is_unnamed(demand.right):
+            reason = "on some data, only the new model may fail here"
+        yield places.unproved_node(node, reason)
     refused = {node.op for node in old.sizes.failures}
     for node, failure in new.sizes.failures.items():
         if node.op not in refused:

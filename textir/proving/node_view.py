@@ -6,12 +6,13 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from textir.analysis.sizes.algebra import Term
+from textir.analysis.sizes.algebra import Term, opaque
 from textir.analysis.sizes.demands import AT_LEAST, Demand
 from textir.analysis.sizes.given import NOT_KNOWN
 from textir.ir.node import Node
 from textir.operators.schemas import attributes_of, domain_of
 from textir.operators.traits import qualified_op
+from textir.proving.forms import Normal, accesses, is_constant
 from textir.proving.symbolic import Symbolic
 
 if TYPE_CHECKING:
@@ -117,6 +118,12 @@ class NodeView:
 
     def demand_at_least(self, one: Term, other: Term) -> None:
         self.demands.append(Demand(AT_LEAST, one, other))
+
+    def demand_of_data(self, role: str, form: Normal, limit: Term) -> None:
+        """Note that the node fails on some values of a form: the fewer, the larger `limit` is."""
+        if not is_constant(form):
+            atom = self.model.arithmetic.atoms.apply(role, (form,))
+            self.demand_at_least(limit, opaque(role, *(each.atom for each in accesses(atom))))
 
     @property
     def is_covered(self) -> bool:

@@ -6,8 +6,8 @@ import math
 from collections.abc import Hashable, Iterator, MutableMapping, Sequence
 from contextlib import suppress
 
-from textir.analysis.sizes.algebra import Term, as_size, opaque
-from textir.analysis.sizes.demands import Demand
+from textir.analysis.sizes.algebra import Term, as_size, opaque, operands_of
+from textir.analysis.sizes.demands import EQUAL, Demand
 from textir.analysis.sizes.given import NOT_KNOWN
 from textir.ir import dtypes
 from textir.ir.data import TensorData
@@ -35,6 +35,7 @@ from textir.proving.pointwise import truth, where
 from textir.proving.proof import Assumption
 from textir.proving.sizes import ModelSizes
 from textir.proving.symbolic import Symbolic
+from textir.proving.tables import PRECISIONS
 from textir.runtime.evaluate import Evaluator, TooLarge
 from textir.runtime.process import RuntimeFailure
 
@@ -53,7 +54,7 @@ class Normalizer:
         self.scopes: dict[Node, tuple[str, ...]] = {}
         #: Each input of a subgraph, by its depth and its place.
         self._passed: dict[Tensor, tuple[int, int]] = {}
-        self._entering: dict[Node, list[Tensor]] = {}
+        self._owners: dict[Node, Node] = {}
         self._known: dict[Tensor, Symbolic] = {}
         self.steps = list(self._walk(sizes.root, ()))
 
@@ -62,8 +63,21 @@ class Normalizer:
             self.scopes[node] = path
             for name, body in _bodies(node):
                 self._passed |= {t: (len(path), slot) for slot, t in enumerate(body.inputs)}
+                self._owners |= dict.fromkeys(body.nodes, node)
                 yield from self._walk(body, (*path, name))
             yield node
+
+    def guards(self, node: Node) -> frozenset[Hashable]:
+        """Return what decides whether a node runs. It does so more often with fewer of them."""
+        if (owner := self._owners.get(node)) is None:
+            return frozenset()
+        name = self.scopes[node][-1]
+        count = 2 if owner.standard_op == "Loop" else 1
+        deciding = [self.value(t).form if t.name else None for t in owner.inputs[:count]]
+        if owner.standard_op != "If" or not isinstance(test := deciding[0], forms.Cases):
+            return self.guards(owner) | {(name, *deciding)}
+        sides = (forms.TRUE, forms.ZERO)[:: 1 if name == "then_branch" else -1]
+        return self.guards(owner) | {forms.by_cases(lambda holds: sides[not holds], test)}
 
     def is_known(self, tensor: Tensor) -> bool:
         """Whether it is a constant, or follows from sizes."""
@@ -83,8 +97,13 @@ class Normalizer:
             found = constants.of_entries(self.arithmetic, elem_type, entries.shape, numbers)
         else:
             place = self._passed.get(tensor) or object()  # nothing equals what is not defined
-            found = self.leaf(tensor, ("passed", place))
+            found = self.leaf(tensor, ("passed", place, self._kind(tensor)))
         return found
+
+    def _kind(self, tensor: Tensor) -> Hashable:
+        known = self.sizes.types.get(tensor)
+        elem_type = known.elem_type if known else 0
+        return None if self.arithmetic.ignores_rounding and elem_type in PRECISIONS else elem_type
 
     def leaf(self, tensor: Tensor, key: Hashable, held_by: int = 0) -> Symbolic:
         """Take in a value of which nothing is known."""
@@ -174,8 +193,17 @@ class Normalizer:
         pairs = zip(node.outputs, results, strict=False)
         if not (call.is_covered and all(self._fits(t, value) for t, value in pairs if t.name)):
             return None
-        self.demands[node] = call.demands
+        self.demands[node] = [*call.demands, *self._unwidened(node.outputs[0], results[0])]
         return [value and constants.settled(value) for value in results]
+
+    def _unwidened(self, tensor: Tensor, value: Symbolic | None) -> Iterator[Demand]:
+        """A definition may broadcast both ways where the operator does so only one way."""
+        dims = self.sizes.dims(tensor)
+        for ours, theirs in zip(value.shape or (), dims or (), strict=False) if value else ():
+            if {*operands_of("broadcast", theirs)} < {*operands_of("broadcast", ours)} or (
+                theirs == 1 != ours
+            ):
+                yield Demand(EQUAL, ours, theirs)
 
     def _fits(self, tensor: Tensor, value: Symbolic | None) -> bool:
         """Whether a definition's result is of the type that inference found."""

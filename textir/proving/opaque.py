@@ -90,6 +90,7 @@ def pointwise_result(
         commutes=node.op in COMMUTATIVE,
         linearity=Linearity.SMOOTH if is_smooth(node) else Linearity.JUMPING,
         is_nonnegative=node.op in NONNEGATIVE,
+        is_partial=node.op in ("Acos", "Acosh", "Asin", "Atanh"),
     )
     form = truth(found.arithmetic, found.form) if elem_type == dtypes.BOOL else found.form
     return found.like(form, None, elem_type)

@@ -66,7 +66,10 @@ def function(
         if name in _FUNCTIONS and (known := _constants(*operands)):
             return constant(arithmetic.computed(name, _FUNCTIONS[name], *known))
         ordered = sorted_forms(operands) if commutes else operands
-        return arithmetic.atoms.apply((name, x.is_float), ordered, **traits)
+        is_partial = name in ("Log", "Pow") and not arithmetic.is_positive(operands[0])
+        return arithmetic.atoms.apply(
+            (name, x.is_float), ordered, **{"is_partial": is_partial} | traits
+        )
 
     return x.each(element, *others)
 
@@ -79,7 +82,13 @@ def sqrt(x: Symbolic) -> Symbolic:
             return constant(arithmetic.computed("sqrt", np.sqrt, *known))
         ((factors, (number, slack, entries)),) = form
         rest = ((factors, Coefficient(math.copysign(1, number), 0, entries)),)
-        root = arithmetic.atoms.apply("sqrt", (rest,), is_nonnegative=True)
+        root = arithmetic.atoms.apply(
+            "sqrt",
+            (rest,),
+            is_nonnegative=True,
+            is_positive=arithmetic.is_positive(rest),
+            is_partial=not arithmetic.is_nonnegative(rest),
+        )
         factor = arithmetic.computed("sqrt", np.sqrt, Coefficient(abs(number), slack))
         return by_cases(arithmetic.multiply, root, constant(factor))
 
@@ -163,12 +172,21 @@ def negated(x: Symbolic) -> Symbolic:
 
 def clip(x: Symbolic, low: Coefficient | None, high: Coefficient | None) -> Symbolic:
     """For floats, and bounds that are numbers. None is no bound."""
-    largest = PRECISIONS[x.elem_type].largest
-    low = low if low and low.number > -largest else Coefficient(-math.inf)
-    high = high if high and high.number < largest else Coefficient(math.inf)
-    if not low.number <= high.number or math.inf in (low.number, -high.number):
+    arithmetic, largest = x.arithmetic, PRECISIONS[x.elem_type].largest
+    if not arithmetic.ignores_rounding:  # a float16 does overflow
+        largest = max(largest, PRECISIONS[dtypes.FLOAT].largest)
+    ends = low or Coefficient(-math.inf), high or Coefficient(math.inf)
+    if not ends[0].number <= ends[1].number or math.inf in (ends[0].number, -ends[1].number):
         raise ValueError
-    return x.each(lambda form: clipped(x.arithmetic, form, low, high))
+
+    def element(form: Summands) -> Normal:
+        least, most = ends
+        if not arithmetic.atoms.is_partial(form):  # else the ends of the type cut off infinities
+            least = least if least.number > -largest else Coefficient(-math.inf)
+            most = most if most.number < largest else Coefficient(math.inf)
+        return clipped(arithmetic, form, least, most)
+
+    return x.each(element)
 
 
 def clips_of(arithmetic: Calculus, form: Summands) -> set[tuple[Coefficient, Coefficient]]:
@@ -215,6 +233,7 @@ def clipped(
         linearity=Linearity.SMOOTH if max(sizes).number else Linearity.POSITIVE,
         only_old=only_old,
         is_nonnegative=low.number >= 0,
+        is_positive=low.number > 0,
     )
     return by_cases(arithmetic.multiply, found, constant(unit))
 

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, reduce
 from itertools import zip_longest
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
-from textir.analysis.sizes.algebra import Term, as_size, broadcast, product
+from textir.analysis.sizes.algebra import Term, as_size, broadcast, product, terms_of
 from textir.ir import dtypes
 from textir.ir.dtypes import ELEMENT_TYPES
 from textir.proving import forms, indices
@@ -155,12 +155,22 @@ class Symbolic:
         if self.elem_type == dtypes.INT64:
             if forms.as_number(form) is not None:
                 raise OverflowError
-            return form
-        if forms.is_constant(form):  # `settled` wraps it
-            return form
+            if index is None or not _wraps_early(index):
+                return form
+        if forms.is_constant(form):
+            return forms.by_cases(self._wrapped_constant, form)
         return self.arithmetic.atoms.apply(
             ("wrap", self.elem_type), (form,), held_by=self.elem_type
         )
+
+    def _wrapped_constant(self, form: Summands) -> Normal:
+        dtype = dtypes.numpy_dtype(self.elem_type)
+
+        def held(values: Any) -> Any:
+            return values.astype(dtype)
+
+        name = "wrap", self.elem_type
+        return form and forms.constant(self.arithmetic.computed(name, held, form[0][1]))
 
     def __add__(self, other: Operand) -> Symbolic:
         digits = PRECISIONS[self.elem_type].digits if self.elem_type in PRECISIONS else 0
@@ -264,6 +274,12 @@ class Symbolic:
 
 
 Operand: TypeAlias = Symbolic | float
+
+
+def _wraps_early(index: Position) -> bool:
+    """Whether an int64 overflows at sizes that are still ordinary."""
+    terms = (index.offset, *(c for _, c in index.terms))
+    return any(abs(number) > 2**40 for term in terms for _, number in terms_of(term))
 
 
 def replaced(items: Sequence[Indexing], place: int, item: Indexing) -> list[Term]:

@@ -190,6 +190,11 @@ class Coefficient(NamedTuple):
         return len(self.entries) == 1 and self.entries[0].table.is_verbatim
 
     @property
+    def is_finite(self) -> bool:
+        small = (table for table, _ in self.entries if table.count <= SMALL)
+        return math.isfinite(self.number) and all(math.isfinite(table.peak) for table in small)
+
+    @property
     def peak(self) -> float:
         return abs(self.number) * math.prod(entry.table.peak for entry in self.entries)
 

@@ -6,6 +6,7 @@ import math
 
 from textir.analysis.sizes import algebra
 from textir.analysis.sizes.algebra import Term, product
+from textir.analysis.sizes.demands import EQUAL, Demand
 from textir.ir import dtypes
 from textir.proving import forms
 from textir.proving.arithmetic import SEALED, Calculus, is_huge
@@ -93,7 +94,7 @@ def _is_nan(call: NodeView) -> Symbolic:
     def element(form: Summands) -> Normal:
         access = forms.as_access(form)
         while access and len((atom := arithmetic.atoms[access.atom]).operands) == 1:
-            if atom.op == _SOFTMAX:
+            if atom.op == _SOFTMAX and not atom.is_partial:
                 return truth(arithmetic, arithmetic.atoms.apply(MASKED_ROW, (form,)))
             access = forms.as_access(arithmetic.opened(access)[0]) if atom.held_by else None
         if forms.as_number(form) is not None:
@@ -140,7 +141,11 @@ def _attention(call: NodeView) -> list[Symbolic | None]:
         q = heads_first(q, call.attr("q_num_heads"))
         k, v = (heads_first(x, call.attr("kv_num_heads")) for x in (k, v))
     call.ignore("q_num_heads", "kv_num_heads")
+    for x in (k, v):
+        call.demands.append(Demand(EQUAL, x.dims[0], q.dims[0]))
     if call.optional(4):
+        if call.attr("is_causal") and q.dims[2] != k.dims[2]:
+            raise LookupError  # onnxruntime masks nothing for a lone query
         past = call[4].dims[2]  # type: ignore[assignment]
         k, v = concatenated([call[4], k], 2), concatenated([call[5], v], 2)
     scores = scores_of(q, k, call.attr("scale"))

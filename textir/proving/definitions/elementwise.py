@@ -20,6 +20,8 @@ from textir.proving.tables import Coefficient
 
 #: A higher power is an atom.
 _MAX_POWER = 8
+#: The default ends of an old Clip lie beyond this.
+_NO_BOUND = 3.4e38
 
 
 def scalar(x: Symbolic | None) -> Coefficient | None:
@@ -74,6 +76,8 @@ def _quotient(call: NodeView) -> Symbolic:
     if call.op == "Div" and x.is_float:
         return x / by
     name = call.op, call.attr("fmod")
+    if not (x.is_float or all(as_index(f) for f in forms.leaves(by.form))):
+        call.demand_of_data("divisor", by.form, 0)
 
     def element(one: Summands, other: Summands) -> Normal:
         a, b = as_index(one), as_index(other)
@@ -93,7 +97,11 @@ def _power(call: NodeView) -> Symbolic:
     if not x.is_float:
         raise TypeError
     if not exponent or abs(exponent) > _MAX_POWER or (exponent % 1 and abs(exponent) != 0.5):
-        return function("Pow", x, call[1])
+        # Only a whole power of a negative number is a number.
+        is_whole = exponent is not None and math.isclose(exponent, np.round(exponent), rel_tol=1e-3)
+        return function(
+            "Pow", x, call[1], linearity=Linearity.JUMPING if is_whole else Linearity.SMOOTH
+        )
     found = x ** int(exponent) if exponent % 1 == 0 else sqrt(x) ** int(2 * exponent)
     return found.expand(*call[1].dims)
 
@@ -106,7 +114,12 @@ def _root(call: NodeView) -> Symbolic:
 def named(op: str, x: Symbolic) -> Symbolic:
     """Apply an operator without attributes, such as Erf, which is its own definition."""
     is_bounded = op in ("Sin", "Cos", "Tanh", "Erf", "Sigmoid")
-    return function(op, x, is_nonnegative=op in NONNEGATIVE, is_data=is_bounded)
+    if not x.is_float:  # the least integer has no positive twin
+        return function(op, x).each(x.wrapped)
+    is_positive = op in ("Exp", "Sigmoid", "Softplus")
+    return function(
+        op, x, is_nonnegative=op in NONNEGATIVE, is_positive=is_positive, is_data=is_bounded
+    )
 
 
 @defines("Abs", "Exp", "Log", "Sin", "Cos", "Tanh", "Erf", "Sigmoid", "Softplus")
@@ -149,7 +162,8 @@ def _relu(call: NodeView) -> Symbolic:
 def _clip(call: NodeView) -> Symbolic:
     x = call[0]
     if call.version < 11:
-        return clip(x, scalar(x.number(call.attr("min"))), scalar(x.number(call.attr("max"))))
+        ends = (call.attr(name) for name in ("min", "max"))
+        return clip(x, *(scalar(x.number(e)) if abs(e) < _NO_BOUND else None for e in ends))
     return clip(x, scalar(call.optional(1)), scalar(call.optional(2)))
 
 

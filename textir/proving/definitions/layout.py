@@ -214,6 +214,7 @@ def looked_up(call: NodeView, x: Symbolic, wanted: Sequence[Position | Normal]) 
             place = _place(call, form, x.dims[axis])
             if place is None:
                 place = variable(f"k{len(bound)}", x.dims[axis])
+                call.demand_of_data("place", wanted[axis], x.dims[axis])  # type: ignore[arg-type]
                 bound.append(place)
                 operands.append(form)
             places[axis] = place
@@ -259,7 +260,7 @@ def _gather_elements(call: NodeView) -> Symbolic:
 def _gather_nd(call: NodeView) -> Symbolic:
     (x, chosen), shared = call.operands, call.attr("batch_dims", 0)
     *rows, depth = chosen.dims
-    if not isinstance(depth, int):
+    if not isinstance(depth, int) or x.dims[:shared] != chosen.dims[:shared]:
         raise LookupError
 
     def element(*i: Position) -> Normal:
