@@ -18,12 +18,29 @@ from tests.proving.interpreting import proof_of, random_feed
 
 INPUTS = {
     **dict.fromkeys("xyz", "float[N,4]"),
-    **{"u": "float[M,4]", "s": "float[N,N]", "t": "float[N,M,4]", "image": "float[N,2,H,M]"},
-    **{"h": "float16[N,4]", "g": "float16[N,4]", "d": "double[N,4]", "wide": "float[N,200]"},
-    **{"i": "int64[N,4]", "j": "int64[N,4]", "k": "int32[N,4]", "b": "int8[N,4]"},
-    **{"p": "bool[N,4]", "q": "bool[N,4]", "flag": "bool", "other": "bool", "keep": "bool[N,N]"},
-    **{"Q": "float[B,4,N,4]", "K": "float[B,2,N,4]", "V": "float[B,2,N,4]"},
-    **{"past": "float[B,2,M,4]", "flat": "float[B,N,8]", "places": "int64[B,N]"},
+    "u": "float[M,4]",
+    "s": "float[N,N]",
+    "t": "float[N,M,4]",
+    "image": "float[N,2,H,M]",
+    "h": "float16[N,4]",
+    "g": "float16[N,4]",
+    "d": "double[N,4]",
+    "wide": "float[N,200]",
+    "i": "int64[N,4]",
+    "j": "int64[N,4]",
+    "k": "int32[N,4]",
+    "b": "int8[N,4]",
+    "p": "bool[N,4]",
+    "q": "bool[N,4]",
+    "flag": "bool",
+    "other": "bool",
+    "keep": "bool[N,N]",
+    "Q": "float[B,4,N,4]",
+    "K": "float[B,2,N,4]",
+    "V": "float[B,2,N,4]",
+    "past": "float[B,2,M,4]",
+    "flat": "float[B,N,8]",
+    "places": "int64[B,N]",
 }
 _DICE = np.random.default_rng(0)
 
@@ -39,11 +56,11 @@ def changed(values, place, by=1.001):
 
 
 CONSTANTS = {
-    **{"W": normal(4, 4), "U": normal(4, 4), "R": normal(4), "S": normal(4), "F": normal(4, 2, 3, 3)},
-    **{"P": abs(normal(4)) + 1, "BIG": normal(200, 1500), "ANGLES": normal(9, 2)},
-    **{"np": np, "f16": np.float16, "f32": np.float32, "i8": np.int8, "i32": np.int32},
-    **{"inf": np.inf, "nan": np.nan, "LOWEST": float(np.finfo(np.float32).min), "END": 2**63 - 1},
-    **{name: getattr(onnx.TensorProto, name) for name in "FLOAT FLOAT16 BFLOAT16 DOUBLE INT8 UINT8 INT32 INT64 BOOL".split()},
+    "W": normal(4, 4), "U": normal(4, 4), "R": normal(4), "S": normal(4), "F": normal(4, 2, 3, 3),
+    "P": abs(normal(4)) + 1, "BIG": normal(200, 1500), "ANGLES": normal(9, 2),
+    "np": np, "f16": np.float16, "f32": np.float32, "i8": np.int8, "i32": np.int32,
+    "inf": np.inf, "nan": np.nan, "LOWEST": float(np.finfo(np.float32).min), "END": 2**63 - 1,
+    **{name: getattr(onnx.TensorProto, name) for name in ["FLOAT", "FLOAT16", "BFLOAT16", "DOUBLE", "INT8", "UINT8", "INT32", "INT64", "BOOL"]},
     "changed": changed,
 }  # fmt: skip
 

@@ -55,7 +55,7 @@ def paired(new: Normal, old: Normal) -> list[Slot]:
 
 
 def _are_folded_apart(*both: Coefficient) -> bool:
-    """Whether two stored vectors differ here and there, as by rounding, and not in just one place."""
+    """Whether two stored vectors differ here and there, as by rounding, not in just one place."""
     if not all(c.is_verbatim and c.entries[0].table.count <= SMALL for c in both):
         return False
     few, many = sorted((c.entries[0].table.dense[0] for c in both), key=np.size)
