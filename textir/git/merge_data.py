@@ -9,6 +9,7 @@ from __future__ import annotations
 import os
 import posixpath
 from collections.abc import Hashable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from functools import cached_property
@@ -16,6 +17,7 @@ from pathlib import Path
 
 from textir.errors import Error, byte_size, listing, plural, quoted
 from textir.git.trees import Commit, TreeFolder
+from textir.ir.blob import Blob
 from textir.ir.data import TensorData
 from textir.ir.graph import Graph
 from textir.ir.walk import all_constants
@@ -24,7 +26,7 @@ from textir.storage.external import DataFolder
 from textir.storage.git_command import git
 from textir.storage.marks import MarkedFile
 from textir.storage.reader import Entries
-from textir.storage.weights import FOLDER
+from textir.storage.weights import FOLDER, WeightResolver, folder_weights
 
 #: The data files that have a merge driver. A save numbers a file whose name is taken.
 DATA_PATTERNS = ("*.onnx.data", "*.onnx.[0-9]*.data", "*.onnx_data")
@@ -169,6 +171,19 @@ class MergeData:
             self.remarks.append(
                 f"both sides changed {quoted(location)}; the merged model needs our version of it"
             )
+
+    @cached_property
+    def _weight_folders(self) -> list[WeightResolver]:
+        commits = (commit for trio in self.commits[:1] for commit in trio)
+        folders = DataFolder(Path(self._name)), *(TreeFolder(c, self._name) for c in commits)
+        return [folder_weights(folder) for folder in folders]
+
+    def find_weight(self, absent: Blob) -> Blob:
+        """Look for a text's weight beside it, and then in the commits."""
+        for resolve in self._weight_folders:
+            with suppress(Error):
+                return resolve(absent.digest)
+        return absent
 
     def check_weights(self, digests: Sequence[str]) -> None:
         """Git removes a weight that one side has pruned, though the other may have a use for it."""

@@ -22,7 +22,7 @@ from textir.ir.graph import Graph
 from textir.ir.walk import all_constants
 from textir.layered.text import is_layered
 from textir.merging.common_names import give_common_names
-from textir.merging.merge import Merge, computes_alike, merge
+from textir.merging.merge import Merge, computes_alike, held_to_proofs, merge_by_structure
 from textir.source.reading import stored_source
 from textir.storage.atomic import write_together
 from textir.storage.binary import PROTOBUF_LIMIT, encode, read_binary
@@ -93,7 +93,8 @@ class MergeDriver:
             if not computes_alike(graphs[1], graphs[2]):
                 return ["both sides added this model, and the two differ"]
             graphs[0] = graphs[2]
-        result = self._merge = merge_texts(graphs) if self._documents else merge(*graphs)
+        joined = merge_texts(graphs) if self._documents else merge_by_structure(*graphs)
+        result = self._merge = held_to_proofs(joined, data.find_weight)
         if result.graph is None:
             return [conflict.reason for conflict in result.conflicts]
         data.settle(result.graph)

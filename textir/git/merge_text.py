@@ -20,7 +20,7 @@ from textir.ir.graph import Graph
 from textir.ir.walk import all_constants
 from textir.layered.comments import comments_in
 from textir.layered.text import Layered, Stored, is_layered
-from textir.merging.merge import Merge, computes_alike, merge
+from textir.merging.merge import Merge, computes_alike, merge_by_structure
 from textir.merging.picking import pick
 from textir.source.reading import stored_source
 from textir.source.text import Source
@@ -42,7 +42,7 @@ def _stored(graphs: Sequence[Graph]) -> Merge | None:
     """Merge layered texts as they are written, with each kind of layer as one function."""
     forms = [graph.stored_as for graph in graphs]
     if all(isinstance(form, Stored) for form in forms):
-        return merge(*(form.graph for form in forms))  # type: ignore[attr-defined]
+        return merge_by_structure(*(form.graph for form in forms))  # type: ignore[attr-defined]
     return None
 
 
@@ -56,9 +56,10 @@ def _printed(graph: Graph, graphs: Sequence[Graph]) -> str:
 
 
 def merge_texts(graphs: Sequence[Graph]) -> Merge:
-    result = merge(*graphs)
+    result = merge_by_structure(*graphs)
     if result.graph and is_layered(graphs[0]) == is_layered(graphs[1]) != is_layered(graphs[2]):
-        result.graph = merge(graphs[0], graphs[2], graphs[1]).graph or result.graph  # their form
+        in_their_form = merge_by_structure(graphs[0], graphs[2], graphs[1])
+        result.graph = in_their_form.graph or result.graph
     # A change to a layer's function holds for all of its calls, and so for a new one.
     is_about_copies = {conflict.kind for conflict in result.conflicts} == {"copy"}
     if is_about_copies and (stored := _stored(graphs)) and stored.graph:

@@ -77,6 +77,7 @@ class Joined:
     def __init__(self, ours: Edit, theirs: Edit) -> None:
         self.base, self.ours, self.theirs = ours.base, ours.side, theirs.side
         self.versions = self.base, self.ours, self.theirs
+        self.edits = ours, theirs
         self.conflicts: list[Conflict] = []
         self.steps: dict[Key, Computation] = {}
         self.weights: dict[Key, Version] = {}

@@ -12,6 +12,7 @@ from textir.ir.graph import Graph
 from textir.ir.order import CycleError
 from textir.ir.tensor import Variable
 from textir.ir.walk import bulk_allocation
+from textir.merging.agreement import Agreement
 from textir.merging.ambiguity import ambiguous_nodes
 from textir.merging.building import MergeBuilder
 from textir.merging.conflict import Conflict
@@ -20,6 +21,7 @@ from textir.merging.entangled import entanglements
 from textir.merging.joining import Joined
 from textir.merging.pairing import PairedSide, pair
 from textir.merging.version import MAIN, Version
+from textir.merging.version_proofs import WeightFinder
 from textir.passes.opset import opset
 
 _MISFIT = "the edits do not fit together"
@@ -27,12 +29,17 @@ _MISFIT = "the edits do not fit together"
 
 @dataclass
 class Merge:
-    """The merged model, or else the conflicts. `versions` are the base, ours and theirs."""
+    """The merged model, or else the conflicts."""
 
-    versions: tuple[Version, Version, Version]
+    joined: Joined
     conflicts: list[Conflict]
     graph: Graph | None = None
     remarks: list[str] = field(default_factory=list)
+
+    @property
+    def versions(self) -> tuple[Version, Version, Version]:
+        """The base, ours and theirs."""
+        return self.joined.versions
 
 
 def _edit(base: Version, side: PairedSide, who: str) -> Edit:
@@ -43,6 +50,21 @@ def _edit(base: Version, side: PairedSide, who: str) -> Edit:
 
 def merge(base: Graph, ours: Graph, theirs: Graph) -> Merge:
     """The three models are left as they are."""
+    return held_to_proofs(merge_by_structure(base, ours, theirs))
+
+
+def held_to_proofs(result: Merge, find_weight: WeightFinder = lambda blob: blob) -> Merge:
+    """Turn a clean result into a conflict if proofs say that it should compute something else."""
+    if result.graph:
+        agreement = Agreement(result.joined, find_weight)
+        with bulk_allocation():
+            result.conflicts = agreement.conflicts(result.graph)
+        result.graph = None if result.conflicts else result.graph
+        result.remarks += agreement.remarks
+    return result
+
+
+def merge_by_structure(base: Graph, ours: Graph, theirs: Graph) -> Merge:
     with bulk_allocation():
         result = _merge(base, ours, theirs)
         if any(conflict.kind == "opset" for conflict in result.conflicts):
@@ -76,7 +98,7 @@ def _merge(base: Graph, ours: Graph, theirs: Graph) -> Merge:
         edit.ambiguous |= ambiguous_nodes(edit, opposite)
     joined = Joined(*edits)
     conflicts = [*joined.conflicts, *entanglements(*edits)]
-    result = Merge(joined.versions, _without_echoes(conflicts))
+    result = Merge(joined, _without_echoes(conflicts))
     if conflicts:
         return result
     try:
