@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from textir.analysis.boundary_values import (
@@ -19,6 +20,7 @@ from textir.analysis.boundary_values import (
     table_size,
 )
 from textir.errors import clip
+from textir.ir import dtypes
 from textir.ir.node import Node
 from textir.ir.tensor import Tensor
 from textir.operators.traits import (
@@ -57,13 +59,6 @@ def _numbers(value: Any) -> Any:
     if isinstance(value, list):
         return np.concatenate([_numbers(each) for each in value] or [np.zeros(0)])
     return np.zeros(0) if value is None else value.reshape(-1)
-
-
-def is_telling(value: Any) -> bool:
-    """Whether moving or rescaling its elements would show."""
-    flat = _numbers(value)
-    flat = flat[flat == flat]  # NaN is not
-    return flat.size == 1 or bool(np.any(flat[1:] != flat[:1]))
 
 
 def varies(tensor: Tensor, alone: bool) -> Case:
@@ -146,10 +141,22 @@ def _is_never_negative(tensor: Tensor) -> bool:
     return node is not None and node.op in NONNEGATIVE
 
 
-def cases_of(node: Node, known: dict[str, Any], ties: bool, is_kept: bool) -> Iterator[Case]:
+def exact_limit(node: Node) -> int | None:
+    """Return the number up to which a Cast to a small type keeps every count."""
+    code = node.attrs.get("to") if node.op == "Cast" else None
+    element = dtypes.ELEMENT_TYPES.get(code or 0)
+    if element and element.is_float and element.bits <= 16:
+        return 2 << int(ml_dtypes.finfo(element.dtype).nmant)
+    return cast_ceiling(node)
+
+
+def cases_of(
+    node: Node, known: dict[str, Any], ties: bool, is_kept: bool, is_count: bool
+) -> Iterator[Case]:
     """`known` are its attributes, with defaults. `ties` asks for a comparison of equal values.
 
-    It `is_kept` if the other model computes its value with this operator too.
+    It `is_kept` if the other model computes its value with this operator too. Its operand
+    `is_count` if that follows from sizes alone.
     """
     op, first = node.op, node.input(0)
     if first is None:
@@ -194,6 +201,8 @@ def cases_of(node: Node, known: dict[str, Any], ties: bool, is_kept: bool) -> It
             [first],
             lambda x: (x.dtype.kind in "biu" and x.itemsize == 1) or x > ceiling,
         )
+    elif is_count and (limit := exact_limit(node)):
+        yield Case(f"never got a value above {limit}", [first], lambda x: abs(x) > limit)
     elif op == "Mod":
         yield Case("never wrapped around", node.inputs[:2], lambda a, b: abs(a) >= abs(b))
     elif op == "Div":

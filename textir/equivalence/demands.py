@@ -1,22 +1,29 @@
-"""What the trials must show of the nodes at each divergence, before the models can agree."""
+"""What the trials must show of the nodes at an unproved place, before the models can agree."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterator
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from textir.analysis.boundary_values import AXIS_LOOKUPS, small_constant
 from textir.analysis.dependence import Dependence, Level
+from textir.analysis.numbering import attribute_key
 from textir.equivalence.cases import Case, cases_of, varies
-from textir.equivalence.divergences import Divergences, Pair, settings
+from textir.equivalence.places import PlaceModels
+from textir.ir.graph import Graph
 from textir.ir.node import Node
 from textir.ir.tensor import Tensor
-from textir.ir.walk import reads
+from textir.ir.walk import reads, with_nested
 from textir.operators.constants import stored_value
+from textir.operators.schemas import schema_attributes
 from textir.operators.traits import COMPARISONS, LOGICAL
+
+#: Attributes that act on every element in every run, and that can say one thing in several ways.
+_LAYOUT_ATTRIBUTES = {
+    *("axis", "axes", "perm", "keepdims", "allowzero", "pads", "auto_pad", "strides", "dilations"),
+    *("kernel_shape", "transA", "transB", "to", "split", "num_outputs", "equation", "start", "end"),
+}
 
 
 class Requirement(NamedTuple):
@@ -27,34 +34,44 @@ class Requirement(NamedTuple):
     case: Case
 
 
+def _settings(node: Node, model: Graph) -> dict[str, Any]:
+    known = schema_attributes(node, model) or {}
+    return {name: default for name, (_, default) in known.items()} | node.attrs
+
+
 def demands(
-    divergences: Divergences,
-    pairs: Iterable[Pair],
-    models: tuple[Dependence, Dependence],
-    forests: set[Node],
+    place: PlaceModels, models: tuple[Dependence, Dependence], aimed: Container[Node]
 ) -> Iterator[Requirement]:
-    """The cases of the `forests` are followed elsewhere."""
-    asked: set[Node | Tensor] = set(forests)
-    for pair in pairs:
-        old, new = sides = divergences.found[pair].old, divergences.found[pair].new
-        ties = _comparisons(old) != _comparisons(new)
-        kept = {node.op for node in old} & {node.op for node in new}
-        bounds = [_bounds(nodes[0]) for nodes in sides if nodes]
-        restated = len(bounds) == 2 and bounds[0] is not None and bounds[0] == bounds[1]
-        restated = restated and divergences.are_fed_alike(old[0], new[0])
-        for side, (model, nodes) in enumerate(zip(models, sides, strict=True)):
-            for tensor in (pair[side], *(t for node in nodes for t in reads(node))):
-                if model(tensor) == Level.DATA and tensor not in asked and _is_data(tensor):
-                    asked.add(tensor)
-                    yield Requirement(side, tensor, varies(tensor, tensor not in model.made_up))
-            for node in nodes[restated:]:
-                if node not in asked and not _reads_same_table(node, sides[1 - side], model):
-                    asked.add(node)
-                    result = next(tensor for tensor in node.outputs if tensor.name)
-                    is_kept = node.op in kept
-                    for case in cases_of(node, settings(node, model.graph), ties, is_kept):
-                        if not _is_settled(node, result, case, model):
-                            yield Requirement(side, result, case)
+    """Feeds are `aimed` at what changed in some tables and forests, which so need no cases."""
+    old, new = sides = [with_nested(nodes) for nodes in place.nodes]
+    ties = _comparisons(old) != _comparisons(new)
+    kept = {node.op for node in old} & {node.op for node in new}
+    settled = {node.op for node in old + new if node in aimed}
+    for side, (model, nodes) in enumerate(zip(models, sides, strict=True)):
+        read = (tensor for node in nodes for tensor in reads(node))
+        for tensor in dict.fromkeys((place.ends[side], *read)):
+            if model(tensor) == Level.DATA and _is_data(tensor):
+                yield Requirement(side, tensor, varies(tensor, tensor not in model.made_up))
+        for node in nodes:
+            if node.op in settled or _reads_same_table(node, sides[1 - side], model):
+                continue
+            result = next(tensor for tensor in node.outputs if tensor.name)
+            known, is_count = _settings(node, model.graph), model(result) == Level.SIZES
+            for case in cases_of(node, known, ties, node.op in kept, is_count):
+                if not _is_settled(node, result, case, model):
+                    yield Requirement(side, result, case)
+
+
+def changed_attributes(
+    place: PlaceModels, models: tuple[Dependence, Dependence]
+) -> Iterator[tuple[str, bool]]:
+    """Yield those of the last node that may lie idle in a run, and whether each is a float."""
+    a, b = (nodes[-1] if nodes else None for nodes in place.nodes)
+    if a and b and a.callee == b.callee:
+        ours, theirs = _settings(a, models[0].graph), _settings(b, models[1].graph)
+        for name in sorted(ours.keys() & theirs.keys() - _LAYOUT_ATTRIBUTES):
+            if len({attribute_key(name, each[name], lambda _: 0) for each in (ours, theirs)}) > 1:
+                yield name, isinstance(ours[name], float)
 
 
 def _is_settled(node: Node, result: Tensor, case: Case, model: Dependence) -> bool:
@@ -63,24 +80,14 @@ def _is_settled(node: Node, result: Tensor, case: Case, model: Dependence) -> bo
         return all(map(model.is_settled, case.tensors))
     if node.op in LOGICAL:
         return any(map(model.is_settled, case.tensors))
+    if node.op == "Cast":
+        return model(result) == Level.FIXED
     return (node.op == "Slice" and model.keeps_shape(node)) or model.is_settled(result)
 
 
 def _is_data(tensor: Tensor) -> bool:
     """A loop's own condition is true whenever its body runs."""
     return tensor.producer is not None or tensor.elem_type != 9 or bool(tensor.shape)
-
-
-def _bounds(node: Node) -> list[Any] | None:
-    """Return what a Clip or a Slice keeps, which opsets state as attributes or as inputs."""
-    names = {"Clip": ("min", "max"), "Slice": ("starts", "ends", "axes", "steps")}.get(node.op)
-    found: list[Any] = []
-    for slot, name in enumerate(names or (), 1):
-        value = small_constant(node.input(slot)) if node.input(slot) else node.attrs.get(name, ())
-        if value is None:
-            return None
-        found.append(np.ravel(value).astype(np.float32).tolist())
-    return found or None
 
 
 def _comparisons(nodes: list[Node]) -> Counter[Any]:

@@ -2,33 +2,35 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import cycle, islice
 from typing import Any
 
 import numpy as np
 
+from textir.analysis.dataflow import flow_of
 from textir.analysis.trees.forest import Forest
 from textir.analysis.trees.reading import forest_or_fault
 from textir.analysis.trees.regions import Region, rows_within
-from textir.equivalence.divergences import Divergences
 from textir.equivalence.pairs import ModelPair
 from textir.equivalence.tree_goals import GoalSearch, TreeGoal, beside_splits, thresholds_by_feature
 from textir.errors import Error, clip, plural
 from textir.ir.dtypes import Array
 from textir.ir.node import Node
 from textir.ir.tensor import Tensor
+from textir.ir.walk import nested_nodes, with_nested
 from textir.matching.forests import ForestDiff
 from textir.operators.learned import is_ensemble
+from textir.proving.proof import Proof
 from textir.sampling.features import FeatureMap, Rows, feature_map
 from textir.sampling.given import Feed
 from textir.sampling.inverting import RowBuilder
-from textir.sampling.probes import Values
 from textir.sampling.sampler import Sampler
 
 #: For all of a model's forests together, and for each if its rows must run one at a time.
 _GOALS, _ROWS, _SINGLE_ROWS = 2048, 256, 16
+Values = Mapping[Tensor, Any]
 _MOST_VALUES = 1 << 20
 _MOST_FORESTS, _MOST_FEEDS, _BRANCH_TRIES = 16, 512, 6
 
@@ -77,11 +79,11 @@ def _concealer(node: Node) -> str:
 class ForestEvidence:
     """`feeds` are aimed at the changes. `compared` are the ensembles that this answers for."""
 
-    def __init__(self, pair: ModelPair, divergences: Divergences, sampler: Sampler) -> None:
+    def __init__(self, pair: ModelPair, proof: Proof, sampler: Sampler) -> None:
         self._pair, self._sampler = pair, sampler
         self.compared: set[Node] = set()
         self.feeds: list[Feed] = []
-        self._watched = list(self._find(divergences))
+        self._watched = list(self._find(proof))
         self._share = min(len(self._watched), _MOST_FORESTS)
         for number, watched in enumerate(self._watched):
             if number < _MOST_FORESTS:
@@ -95,29 +97,36 @@ class ForestEvidence:
             if isinstance(value, np.ndarray) and name not in pair.given
         )
 
-    def _find(self, divergences: Divergences) -> Iterator[_Watched]:
+    def _find(self, proof: Proof) -> Iterator[_Watched]:
+        ensembles = list(filter(is_ensemble, nested_nodes(self._pair.old)))
+        if not (ensembles and proof.unproved):
+            return
         seen: set[tuple[Node, Node]] = set()
-        for each in divergences.found.values():
-            old, new = (list(filter(is_ensemble, nodes)) for nodes in (each.old, each.new))
+        for place in proof.unproved:
+            sides = (place.old_nodes, place.new_nodes)
+            old, new = (list(filter(is_ensemble, with_nested(nodes))) for nodes in sides)
             for ours, theirs in zip(old, new, strict=True) if len(old) == len(new) else ():
                 if (ours, theirs) in seen or not (ours.inputs and theirs.inputs):
                     continue
                 seen.add((ours, theirs))
                 if diff := self._diff(ours, theirs):
                     # Rows may show that they differ, but no more unless both read the same.
-                    if divergences.are_fed_alike(ours, theirs):
+                    if proof.equal.get(theirs.inputs[0]) is ours.inputs[0]:
                         self.compared |= {ours, theirs}
                     count = GoalSearch(diff, np.float64).count
                     yield _Watched(ours, diff.old, diff, theirs, count=count)
         paired = {ours for ours, _ in seen}
-        for node in dict.fromkeys(ours.producer for ours, _ in divergences.parts):
-            if node and is_ensemble(node) and node.inputs and node not in paired:
+        ends = (place.old for place in proof.unproved if place.old)
+        behind = flow_of(self._pair.old.nodes).downstream(ends)
+        for node in ensembles:
+            if node.input(0) in behind and node not in paired:
                 if isinstance(forest := forest_or_fault(node), Forest):
                     yield _Watched(node, forest)
 
     def _diff(self, ours: Node, theirs: Node) -> ForestDiff | None:
-        if known := self._pair.forest_diffs.get((ours, theirs)):
-            return known
+        for change in self._pair.aligned.original.changes:
+            if change.trees and tuple(change.nodes) == (ours, theirs):
+                return change.trees
         old, new = forest_or_fault(ours), forest_or_fault(theirs)
         return None if isinstance(old, str) or isinstance(new, str) else ForestDiff(old, new)
 

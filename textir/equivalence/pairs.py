@@ -11,19 +11,21 @@ from textir.analysis.calls import Calls
 from textir.analysis.dependence import Dependence, Level
 from textir.analysis.describe import describe_type
 from textir.analysis.literals import converted
-from textir.equivalence.divergences import Divergences
 from textir.errors import clip, listing, quoted
+from textir.ir import dtypes
 from textir.ir.graph import Graph
-from textir.ir.node import Node
 from textir.ir.rewiring import true_inputs
 from textir.ir.tensor import Constant, Tensor
 from textir.ir.value_type import is_size
+from textir.ir.walk import all_nodes
 from textir.numbered import families
 from textir.operators.constants import stored_value
-from textir.operators.traits import is_random
-from textir.proving.alignment import Alignment, Partners
+from textir.operators.traits import QUANTIZED, is_quantization, is_random, qualified_op
+from textir.proving.alignment import Alignment
 from textir.sampling.given import Feed, Given
 from textir.sampling.sizes import InputShapes
+
+HALVES = (dtypes.CODES["float16"], dtypes.BFLOAT16)
 
 
 def _random_operator(*graphs: Graph) -> str:
@@ -38,25 +40,40 @@ def _accepts(tensor: Tensor) -> object:
     return tensor.elem_type, [dim if is_size(dim) else None for dim in tensor.shape or ()]
 
 
+def _precisions(graph: Graph) -> set[object]:
+    """Return the kinds of rounding that a model has beyond that of float."""
+    found: set[object] = set()
+    for node in all_nodes(graph):
+        if qualified_op(node) in QUANTIZED or is_quantization(node):
+            found.add("quantized")
+        types = [data.elem_type for tensor in node.inputs if (data := stored_value(tensor))]
+        types.append(node.attrs.get("to", 0) if node.op == "Cast" else 0)
+        found.update(code for code in types if code in HALVES)
+    return found | {tensor.elem_type for tensor in graph.inputs if tensor.elem_type in HALVES}
+
+
 class ModelPair:
-    """`inputs`, `outputs` and `hints` pair the old model's values with the new one's."""
+    """Two aligned models, and what the user gives for their inputs."""
 
     def __init__(self, aligned: Alignment, given: Given) -> None:
-        self.old, self.new, self.given = old, new, given = aligned.old, aligned.new, given
-        result = aligned.comparison
-        self.is_identical, self.hints = result.identical, aligned.hints
-        self.forest_diffs = {tuple(c.nodes): c.trees for c in result.changes if c.trees}
+        self.aligned, self.old, self.new, self.given = aligned, aligned.old, aligned.new, given
+        self.is_identical = aligned.original.identical
         self.inputs, self.outputs = aligned.inputs, aligned.outputs
         # Made-up values are cut down to what the new model's types hold, but never a user's.
         for ours, theirs in self.inputs.items():
             value = given.values.get(ours.name, given.fills.get(ours.name))
             if isinstance(value, np.ndarray):
                 converted(value, theirs.elem_type, f"the new model's {quoted(theirs.name)}")
-        self.models = self._dependence()
         #: Names an operator that makes one of the models random, if there is any.
-        self.random = _random_operator(old, new)
+        self.random = _random_operator(self.old, self.new)
 
-    def _dependence(self) -> tuple[Dependence, Dependence]:
+    @cached_property
+    def is_lossy(self) -> bool:
+        """Whether one model rounds more than the other, so that all its values are a little off."""
+        return _precisions(self.old) != _precisions(self.new)
+
+    @cached_property
+    def models(self) -> tuple[Dependence, Dependence]:
         levels: dict[Tensor, tuple[Level, Level]] = {}
         sizes, made_up = InputShapes(self.old, (), self.given, self.inputs), set()
         for tensor in true_inputs(self.old):
@@ -68,26 +85,6 @@ class ModelPair:
             if not is_given:
                 made_up |= {tensor, twin or tensor}
         return Dependence(self.old, levels, made_up), Dependence(self.new, levels, made_up)
-
-    @cached_property
-    def divergences(self) -> Divergences:
-        """As far as the comparison's own hints tell."""
-        return self.divergences_by(self.hints)
-
-    @cached_property
-    def changed_nodes(self) -> set[Node]:
-        """The nodes of both models that compute a divergence, or read a stored one."""
-        found = self.divergences.found
-        stored = (tensor for pair in found for tensor in pair if stored_value(tensor))
-        computing = {node for each in found.values() for node in each.old + each.new}
-        return computing.union(*(tensor.readers for tensor in stored))
-
-    def divergences_by(self, hints: Partners) -> Divergences:
-        given = [t for t in true_inputs(self.old) if t not in self.inputs and t.name in self.given]
-        found = Divergences(self.models, list(self.inputs.items()), hints, given)
-        if not self.random:  # no evidence could then give a verdict, and they are slow to find
-            found.follow(list(self.outputs.items()))
-        return found
 
     def for_new(self, feed: Feed) -> Feed:
         """Return the feed for the new model. The old one's is rounded to what both types hold."""

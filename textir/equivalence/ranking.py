@@ -106,15 +106,16 @@ def _weight_bytes(graph: Graph) -> int:
 def rank_layers(aligned: Alignment, given: Given) -> Ranking:
     try:
         progress.announce("ranking the layers")
-        return _ranking(aligned.old, aligned.new, Yardstick(ModelPair(aligned, given)))
+        return _ranking(aligned.original, Yardstick(ModelPair(aligned, given)))
     except Error as error:
         return Ranking(failure=str(error))
     finally:
         progress.announce("")
 
 
-def _ranking(old: Graph, graph: Graph, yardstick: Yardstick) -> Ranking:
+def _ranking(result: Comparison, yardstick: Yardstick) -> Ranking:
     """Measure the outer layers first, and then the parts of those that gained most."""
+    old, graph = result.old, result.new
     originals, is_small = Originals(old), _weight_bytes(old) <= _WHOLE_BYTES
     floor = _floor(graph, originals, yardstick) if is_small else None
     deadline, before = monotonic() + SECONDS, yardstick.error

@@ -1,122 +1,142 @@
-"""Choosing the trials: ordinary inputs first, then others until every change could have shown."""
+"""Choosing the trials: a few ordinary ones, and for unproved places, all that may tell."""
 
 from __future__ import annotations
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 
+from textir.equivalence.common_inputs import feeds_for_rows
+from textir.equivalence.edges import EDGES, long_sizes, longest_stride
 from textir.equivalence.evidence import Evidence
-from textir.equivalence.pairs import ModelPair
-from textir.equivalence.trials import PairRunner, TrialLog, running_both
+from textir.equivalence.trials import TrialLog
 from textir.equivalence.verdict import Trial
 from textir.errors import Error
+from textir.operators.traits import CASTS
+from textir.proving.proof import Proof
 from textir.sampling.given import Feed
-from textir.sampling.masks import Masks
 from textir.sampling.sampler import Sampler
 from textir.sampling.sizes import SizePlan
 from textir.sampling.styles import BROAD, Style
 
 PLAIN_TRIALS = 3
 #: How long to look for inputs that reach a change, and to wait for one run on unusual inputs.
-SEARCH_SECONDS, UNUSUAL_SECONDS = 60, 2
-_ROW_TRIALS = 4
+SEARCH_SECONDS, UNUSUAL_SECONDS, LONG_SECONDS = 60, 2, 30
+_ROUND = 12
+#: No size is tried at which the old model would compute a larger value.
+_MOST_ELEMENTS = 1 << 26
 
 
 @dataclass
 class TrialSearch:
-    """Fills the log and the evidence. The `aimed` feeds are tried whatever else is."""
+    """Fills the log and the evidence."""
 
+    proof: Proof
     sampler: Sampler
     evidence: Evidence
     log: TrialLog
-    masks: Masks
-    aimed: list[Feed]
-    has_changed_rows: bool
     #: Sizes that a demand of the old model rules out, and that the new one took.
     only_new: Feed | None = None
     #: Sizes that the trials avoided for the new model's sake, if they showed a difference.
     only_old: Feed | None = None
     _deadline: float = math.inf
-    _has_tried_demands: bool = False
 
-    def run(self, pair: ModelPair, is_large: bool) -> None:
-        """It starts anew whenever more inner values must be watched."""
-        may_agree = not (pair.random or pair.missing_outputs)
-        while True:
-            with running_both(pair, self.evidence, may_agree, is_large) as runner:
-                self._try_plain(runner)
-                is_varied = may_agree and not self.sampler.are_all_given
-                if is_varied and not self._try_unusual(runner):
-                    continue
-                if is_varied and self.log.ordinary and not pair.is_identical:
-                    self._try_demands(runner)
-            if not self.log.ordinary:
-                raise Error(f"the old model cannot run {self.sampler.failure}")
-            if self.log.differ or not (may_agree and self.evidence.widen()):
-                return
+    def try_ordinary(self) -> None:
+        log, sampler, evidence = self.log, self.sampler, self.evidence
+        started = time.monotonic()
+        sampler.sample(log.make, 1 if self.proof.to_the_bit else PLAIN_TRIALS)
+        if not log.trials:
+            raise Error(f"the old model cannot run {sampler.failure}")
+        seconds = UNUSUAL_SECONDS + 3 * (time.monotonic() - started)
+        if evidence.rows:
+            sampler.aim_at(evidence.rows)
+        aimed = feeds_for_rows(log.runner.pair, sampler, evidence.rows) if evidence.rows else ()
+        for feed in (*aimed, *evidence.forests.feeds):
+            log.make(feed)
+        log.runner.seconds = seconds
 
-    def _try_plain(self, runner: PairRunner) -> None:
-        self.log.ordinary, self.log.magnified, started = [], [], time.monotonic()
-        self.sampler.sample(partial(self.log.make, runner), PLAIN_TRIALS)
-        for feed in self.aimed:
-            self.log.make(runner, feed)
-        runner.seconds = UNUSUAL_SECONDS + 3 * (time.monotonic() - started)
-
-    def _try_unusual(self, runner: PairRunner) -> bool:
-        """Return False if it had to stop, since more values must be watched first."""
-        self._deadline = min(self._deadline, time.monotonic() + SEARCH_SECONDS)
-        log, usual = self.log, list(self._usual_styles())
-        # Within a given tolerance, a table's small changes must not stand for its largest.
-        needed = len(usual) + _ROW_TRIALS * self.has_changed_rows
-        for index, style in enumerate((*usual, *self.sampler.aimed_styles())):
-            if log.differ or self.evidence.widen():
-                return log.differ
-            if index >= needed and (
-                time.monotonic() > self._deadline
-                or (log.masked and style.apart)  # there is a verdict, and these are many
-                or (log.ordinary and not self.evidence.is_worth_searching())
-            ):
+    def try_the_rest(self) -> None:
+        """Stop as soon as the outputs differ."""
+        self._deadline = time.monotonic() + SEARCH_SECONDS
+        is_open = not (self.proof.proved or self.proof.but_for_precision)
+        if is_open:
+            self._try_styles(self._usual_styles())
+        if not self.proof.to_the_bit:
+            self._try_demands(is_open)
+        if not self.evidence.places or self.log.differ:
+            return
+        self.evidence.take(self.log.feeds)
+        self._try_long()
+        for record in () if self.log.differ else self.evidence.records:
+            record.try_edges()
+        styles = self.sampler.aimed_styles()
+        while self._may_go_on() and self.evidence.is_worth_searching():
+            if not (some := list(islice(styles, _ROUND))):
                 break
-            # Each style tries sizes afresh, since another branch may need others.
-            self.sampler.sample(partial(self._try, runner, style), 1, style, (), runner.seconds)
-        return True
+            self._try_styles(style for style in some if self._may_go_on())
+            self.evidence.take(self.log.feeds, self.log.runner.seconds)
 
-    def _try_demands(self, runner: PairRunner) -> None:
-        """Try sizes that the models treat differently, which other trials may never come upon."""
-        if self._has_tried_demands:
-            return
-        self._has_tried_demands = True
-        sampler = self.sampler
-        if self.log.differ:
-            self.only_old = self._taken_alone(runner, 0, sampler.sizes.avoided_plans())
-            return
-        doubtful, new_only = sampler.sizes.plans_apart(runner.pair.divergences.parts)
-        for plan in filter(sampler.is_affordable, doubtful):
+    def _may_go_on(self) -> bool:
+        return not self.log.differ and time.monotonic() < self._deadline
+
+    def _try_styles(self, styles: Iterable[Style]) -> None:
+        """Each tries sizes afresh, since another branch may need others."""
+        for style in styles:
             if not self.log.differ:
-                self.log.make(runner, sampler.make(plan))
-        self.only_new = self._taken_alone(runner, 1, new_only)
+                make = partial(self._try, style)
+                self.sampler.sample(make, 1, style, (), self.log.runner.seconds)
 
-    def _taken_alone(self, runner: PairRunner, side: int, plans: list[SizePlan]) -> Feed | None:
-        feeds = map(self.sampler.make, filter(self.sampler.is_affordable, plans))
-        return next(filter(partial(runner.only_takes, side), feeds), None)
-
-    def _try(self, runner: PairRunner, style: Style, feed: Feed) -> Trial | str:
-        fed = self.masks.emptied(feed) if feed and style.edge == "masked" else feed
-        return "it has no mask" if fed is None else self.log.make(runner, fed, style)
+    def _try(self, style: Style, feed: Feed) -> Trial | str:
+        masks = self.sampler.masks
+        fed = masks.emptied(feed) if masks and style.edge == "emptied" else feed
+        return "it has no rows of integers" if fed is None else self.log.make(fed, style)
 
     def _usual_styles(self) -> Iterator[Style]:
-        """Yield what is tried even when every change has been seen."""
-        if self.evidence.needs_variety:
-            yield from BROAD
-            yield from (Style(False, edge="zeros"), Style(False, edge="halves"))
-            yield Style(False, 1e-6, edge="tiny")
-            if self.evidence.may_overflow:
-                yield Style(False, edge="huge")
-        if self.evidence.has_divergences:
-            sizes, plan = self.sampler.sizes, self.sampler.plans[0]
-            strided = sizes.plans_within_stride(plan, self.evidence.longest_stride)
-            yield Style(edge="masked")
-            yield from (Style(sizes=each) for each in (*sizes.degenerate_plans(plan), *strided))
+        """What follows a place may blow up a difference that is tiny there."""
+        nodes = [node for place in self.evidence.places for node in place.all_nodes]
+        yield from (*BROAD, *EDGES)
+        if any(node.op in CASTS | {"Mul", "Pow"} for node in nodes):
+            yield Style(False, edge="huge")
+        yield Style(edge="emptied")
+        sizes, plan = self.sampler.sizes, self.sampler.plans[0]
+        strided = sizes.plans_within_stride(plan, longest_stride(nodes))
+        yield from (Style(sizes=each) for each in (*sizes.degenerate_plans(plan), *strided))
+
+    def _try_long(self) -> None:
+        """The places run alone on these. The whole models only follow where one differs."""
+        evidence, sampler, runner = self.evidence, self.sampler, self.log.runner
+        lengths = {n for place in evidence.places for n in long_sizes(place, runner.pair.models)}
+        plans = (plan for n in sorted(lengths) for plan in sampler.sizes.plans_with_one_long(n))
+        tried = set()
+        for plan in filter(sampler.is_affordable, plans):
+            if not self._may_go_on():
+                break
+            shapes, feed = str(list(sampler.sizes.shapes(plan).values())), sampler.make(plan)
+            largest = max(sampler.sizes.counts(feed, evidence.feeder.values), default=0)
+            if shapes not in tried and largest <= _MOST_ELEMENTS:
+                tried.add(shapes)
+                evidence.take([(style := Style(sizes=plan), feed)], LONG_SECONDS)
+                if evidence.differing_on(feed):
+                    usual, runner.seconds = runner.seconds, LONG_SECONDS
+                    self.log.make(feed, style)
+                    runner.seconds = usual
+
+    def _try_demands(self, is_open: bool) -> None:
+        """Try sizes that the models treat differently, which other trials may never come upon."""
+        sampler = self.sampler
+        if self.log.differ:
+            self.only_old = self._taken_alone(0, sampler.sizes.avoided_plans())
+            return
+        ends = [*self.log.runner.pair.outputs.items(), *(p.ends for p in self.evidence.places)]
+        doubtful, new_only = sampler.sizes.plans_apart(ends)
+        for plan in filter(sampler.is_affordable, doubtful if is_open else ()):
+            if not self.log.differ:
+                self.log.make(sampler.make(plan))
+        self.only_new = self._taken_alone(1, new_only)
+
+    def _taken_alone(self, side: int, plans: list[SizePlan]) -> Feed | None:
+        feeds = map(self.sampler.make, filter(self.sampler.is_affordable, plans))
+        return next(filter(partial(self.log.runner.only_takes, side), feeds), None)

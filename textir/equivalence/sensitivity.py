@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, TypeVar
 
 import numpy as np
 
-from textir.ir.tensor import Tensor
 from textir.sampling.arrays import Gap
-from textir.sampling.given import Feed
-from textir.sampling.probes import Values
 
+Key = TypeVar("Key")
 #: How far each type's values move, as a share of their size: more than rounding piles up to.
 _NUDGES = {"float64": 1e-13, "float32": 1e-5, "float16": 4e-3, "bfloat16": 2e-2}
 _MARGIN = 10
 
 
-def _nudged(feed: Feed) -> Iterator[Feed]:
+def nudged(feed: Mapping[Key, Any]) -> Iterator[dict[Key, Any]]:
     """Yield feeds that are the same but for rounding; none if there are no floats but zeros."""
     floats = {
         name: value
@@ -29,7 +28,7 @@ def _nudged(feed: Feed) -> Iterator[Feed]:
             step = sign * _NUDGES[value.dtype.name] * generator.choice([-1, 1], value.shape)
             with np.errstate(all="ignore"):
                 moved[name] = np.asarray(value.astype(np.float64) * (1 + step)).astype(value.dtype)
-        yield feed | moved
+        yield {**feed, **moved}
 
 
 def _explains(own: Gap, found: Gap) -> bool:
@@ -40,14 +39,16 @@ def _explains(own: Gap, found: Gap) -> bool:
 
 
 def magnifies(
-    run: Callable[[Feed], Values | str], feed: Feed, values: Values, gaps: dict[Tensor, Gap]
+    moved: Iterable[Mapping[Key, Any] | str], values: Mapping[Key, Any], gaps: Mapping[Key, Gap]
 ) -> bool:
-    """Whether rounding alone could give these gaps in the model that gave `values` for `feed`."""
-    feeds = list(_nudged(feed))
-    for moved in map(run, feeds):
-        if not isinstance(moved, str):
-            own = {t: Gap.between("", values[t], moved[t]) for t in gaps}
-            gaps = {t: gap for t, gap in gaps.items() if not _explains(own[t], gap)}
+    """Whether rounding alone could give these gaps in a model's `values`.
+
+    `moved` is what the same model gives on the `nudged` feeds.
+    """
+    for others in moved:
+        if not isinstance(others, str):
+            own = {key: Gap.between("", values[key], others[key]) for key in gaps}
+            gaps = {key: gap for key, gap in gaps.items() if not _explains(own[key], gap)}
         if not gaps:
             return True
-    return not feeds and all(gap.may_be_rounding for gap in gaps.values())
+    return False

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import numpy as np
 
-from textir.analysis.boundary_values import AXIS_LOOKUPS
+from textir.analysis.boundary_values import AXIS_LOOKUPS, table_size
 from textir.ir import dtypes
 from textir.ir.data import TensorData
 from textir.ir.dtypes import Array
 from textir.ir.graph import Graph
 from textir.ir.node import Node
 from textir.ir.tensor import Tensor
+from textir.ir.walk import nested_nodes
 from textir.operators.constants import stored_value
 
 _ROWS, _TABLES = 8, 4
@@ -59,10 +60,8 @@ def changed_rows(old: Graph, new: Graph) -> dict[Node, list[int]]:
     """Return the old model's lookups in changed tables, each with the rows that differ most."""
     lookups = {
         node: table
-        for node in old.nodes
-        if node.op in AXIS_LOOKUPS
-        and not node.attrs.get("axis")
-        and (table := _table(node.inputs[0]))
+        for node in nested_nodes(old)
+        if node.op in AXIS_LOOKUPS and table_size(node) and (table := _table(node.inputs[0]))
     }
     if not lookups:
         return {}
@@ -70,7 +69,7 @@ def changed_rows(old: Graph, new: Graph) -> dict[Node, list[int]]:
     ours, theirs = (
         {
             data.content_key(): data
-            for tensor in dict.fromkeys(tensor for node in graph.nodes for tensor in node.inputs)
+            for tensor in dict.fromkeys(t for node in nested_nodes(graph) for t in node.inputs)
             if (data := _table(tensor)) and data.dims in shapes
         }
         for graph in (old, new)
@@ -81,7 +80,9 @@ def changed_rows(old: Graph, new: Graph) -> dict[Node, list[int]]:
             data for key, data in theirs.items() if key not in ours and data.dims == table.dims
         ]
         if others and table.content_key() not in theirs:
-            changes = (row_changes(table.array(), data.array()) for data in others[:_TABLES])
+            axis = node.attrs.get("axis", 0)
+            first, *rest = (np.moveaxis(d.array(), axis, 0) for d in (table, *others[:_TABLES]))
+            changes = (row_changes(first, other) for other in rest)
             if rows := worst_rows(min(changes, key=np.sum)):
                 found[node] = rows
     return found

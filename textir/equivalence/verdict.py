@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from textir.equivalence.gains import Ranking
+from textir.equivalence.losses import Loss
 from textir.equivalence.wording import verdict_lines
 from textir.proving.proof import Proof
 from textir.sampling.arrays import Gap
@@ -50,6 +51,8 @@ class Piece:
     problem: str = ""
     #: Its nodes in the old model, after "- ", and in the new one, after "+ ".
     lines: list[str] = field(default_factory=list)
+    #: False for an unproved place. Any other piece differs by its rounding alone.
+    proved: bool = True
 
     def json(self) -> dict[str, Any]:
         return asdict(self) | {"error": min(self.error, sys.float_info.max)}  # JSON has no infinity
@@ -67,14 +70,14 @@ class Verdict:
     unseen: list[str] = field(default_factory=list)
     #: What an agreement does not cover.
     limits: list[str] = field(default_factory=list)
-    #: Worst first.
+    #: The unproved places, and then any other pieces; each worst first.
     pieces: list[Piece] = field(default_factory=list)
     #: What the pieces do not cover.
     unchecked: list[str] = field(default_factory=list)
-    #: Whether the models were compared piece by piece, though perhaps none had changed.
-    has_pieces: bool = False
     #: Whether one model rounds more than the other, so that all its pieces are a little off.
     is_lossy: bool = False
+    #: What that costs.
+    loss: Loss | None = None
     #: The masks that the difference needs, each with what is odd in it.
     odd_masks: dict[str, str] = field(default_factory=dict)
     #: What returning each layer to float would gain, if that was asked for.
@@ -120,6 +123,7 @@ class Verdict:
             "pieces": [piece.json() for piece in self.pieces],
             "unchecked": self.unchecked,
             "first_divergence": self.first_divergence and asdict(self.first_divergence),
+            "loss": self.loss and self.loss.json(),
             "proof": self.proof.json(),
             "ranking": self.ranking and self.ranking.json(),
         }

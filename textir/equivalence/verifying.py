@@ -1,34 +1,37 @@
-"""From two models to a verdict: judge their pieces, make trials, conclude, and blame."""
+"""From two models and a proof to a verdict: test what is left, conclude, and blame."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import replace
 
-from textir.analysis.layers.layer import Layer
 from textir.equivalence.common_inputs import common_sampler
 from textir.equivalence.evidence import Evidence
-from textir.equivalence.forests import ForestEvidence
-from textir.equivalence.ordinary import OrdinaryFeeds
+from textir.equivalence.losses import MUCH
+from textir.equivalence.padding import ODDITY, LeftPadded, try_left_padded
 from textir.equivalence.pairs import ModelPair
-from textir.equivalence.pieces import Findings, PieceJudge
+from textir.equivalence.pieces import StepErrors, piece_of
 from textir.equivalence.ranking import can_rank, rank_layers
 from textir.equivalence.search import TrialSearch
-from textir.equivalence.tables import changed_rows
-from textir.equivalence.trials import NewModelFails, TrialLog
+from textir.equivalence.trials import NewModelFails, PairRunner, TrialLog
 from textir.equivalence.verdict import Verdict
-from textir.errors import Error, listing, plural
-from textir.ir.node import Node
+from textir.equivalence.yardstick import LossMeter
+from textir.errors import Error, clip, first_few, listing, plural
 from textir.matching.changes import Comparison
 from textir.proving.alignment import Alignment
 from textir.proving.proof import Proof
 from textir.proving.prove import prove
 from textir.runtime.process import WORKER
+from textir.runtime.run import runnable
 from textir.sampling.arrays import DEFAULT, Gap, Tolerance
 from textir.sampling.given import Feed, Given, describe_feed
-from textir.sampling.masks import VALUES
+from textir.sampling.styles import PLAIN, Style
 
-#: A model whose values take more is run a node at a time.
-_PROBED_BYTES = 1 << 28
+#: Without a proof there is no verdict, so one that is to be tested gets longer than a review's.
+PROOF_SECONDS = 300
+#: On how many ordinary inputs the pieces are measured.
+_MEASURED = 2
 
 
 def verify(
@@ -45,11 +48,11 @@ def verify(
     given = given or Given()
     try:
         WORKER.start()
-        verdict = _verdict(ModelPair(aligned, given), tolerance, aligned.homes)
+        verdict = _verdict(ModelPair(aligned, given), proof, tolerance)
     except Error as error:
         verdict = Verdict(reason=str(error))
     verdict.proof = proof
-    if ranked and can_rank(aligned.comparison):
+    if ranked and can_rank(aligned.original):
         verdict.ranking = rank_layers(aligned, given)
     return verdict
 
@@ -65,59 +68,55 @@ def verify_comparison(
         aligned = Alignment(result)
     except Error as error:
         return Verdict(reason=str(error), proof=Proof(reason=str(error)))
-    return verify(aligned, prove(aligned), given, tolerance, ranked)
+    return verify(aligned, prove(aligned, PROOF_SECONDS), given, tolerance, ranked)
 
 
-def _verdict(pair: ModelPair, tolerance: Tolerance, layers: dict[Node, Layer]) -> Verdict:
-    judge, refusal = PieceJudge(pair, tolerance, layers), None
-    search, findings = _prepared(pair, judge, tolerance)
-    try:
-        search.run(pair, findings.nbytes > _PROBED_BYTES)
-    except NewModelFails as failure:
-        refusal = failure
-    if refusal and not search.log.differ:
-        verdict = Verdict(reason=str(refusal), trials=search.log.ordinary)
-        if (findings := _with_culprit(findings, judge, refusal.feed)).differ:
-            _blame(verdict, findings, judge, search.evidence)
-        return verdict  # pieces that agree say nothing of a failure
-    verdict = _concluded(pair, search)
-    verdict.trees = search.evidence.forests.reach()
-    if verdict.outcome == "differ":
-        verdict.unseen += search.evidence.forests.unreached()
-        verdict.unseen = list(dict.fromkeys(verdict.unseen))
-    if diverging := next((trial for trial in verdict.trials if trial.diverges), None):
-        findings = _with_culprit(findings, judge, diverging.feed)
-    _blame(verdict, findings, judge, search.evidence)
+def _verdict(pair: ModelPair, proof: Proof, tolerance: Tolerance) -> Verdict:
+    with ExitStack() as stack:
+        models = stack.enter_context(runnable(pair.old)), stack.enter_context(runnable(pair.new))
+        sampler = common_sampler(pair, *models)
+        evidence, meter = Evidence(pair, proof, sampler, tolerance, stack), LossMeter(pair, sampler)
+        log = TrialLog(PairRunner(pair, models), evidence, tolerance, bool(sampler.caches))
+        log.listener = meter.take if pair.is_lossy else None
+        verdict, telling = _tested(TrialSearch(proof, sampler, evidence, log))
+        ordinary = [feed for style, feed in log.feeds if style == PLAIN]
+        evidence.take([*((PLAIN, feed) for feed in ordinary), *telling])
+        _blame_places(verdict, evidence, pair, proof)
+    verdict.is_lossy = pair.is_lossy and bool(ordinary)
+    verdict.loss = meter.loss if verdict.is_lossy else None
+    gaps = [gap for trial in verdict.trials for gap in trial.gaps if gap.diverges]
+    is_unexplained = bool(gaps) and all(piece.agrees for piece in verdict.pieces)
+    if (verdict.is_lossy or is_unexplained) and not (pair.random or pair.is_identical):
+        feeds = ordinary[:_MEASURED] + [feed for _, feed in telling if not pair.is_lossy]
+        _blame_steps(verdict, pair, proof, tolerance, feeds)
+    verdict.first_divergence = (verdict.first_divergence or gaps[0]) if gaps else None
+    moved = [record.name for record in evidence.records if record.has_moved]
+    if is_unexplained and moved and not (verdict.reason or pair.is_lossy):
+        verdict.reason = f"later nodes magnify a small change at {', '.join(first_few(moved, 3))}"
     return verdict
 
 
-def _prepared(
-    pair: ModelPair, judge: PieceJudge, tolerance: Tolerance
-) -> tuple[TrialSearch, Findings]:
-    """Judge the pieces on ordinary inputs. Their cuts then tell the trials where to look."""
-    divergences, findings = pair.divergences, Findings()
-    sampler = common_sampler(pair, bool(divergences.found))
-    rows = {} if pair.is_identical else changed_rows(pair.old, pair.new)
-    ordinary = OrdinaryFeeds(sampler, pair.given, pair.models[0], rows)
-    forests = ForestEvidence(pair, divergences, sampler)
-    if divergences.found or (pair.random and not pair.is_identical):
-        findings = judge.judge(ordinary.choices() + [[feed] for feed in forests.feeds[:1]])
-        met = set(findings.equal.values())
-        hints = {a: b for a, b in pair.hints.items() if b not in met} | findings.equal
-        if not findings.differ and any(pair.hints.get(a) is not hints[a] for a in hints):
-            divergences = pair.divergences_by(hints)
-            forests = ForestEvidence(pair, divergences, sampler)
-    evidence = Evidence(divergences, pair.models, tolerance, forests)
-    if rows := rows | evidence.changed_rows():
-        sampler.aim_at(rows)
-    masks = ordinary.masks if findings.feeds and not findings.differ else None
-    log = TrialLog(tolerance, masks, bool(sampler.caches))
-    aimed = [*filter(ordinary.is_aimed, findings.feeds), *forests.feeds]
-    return TrialSearch(sampler, evidence, log, ordinary.masks, aimed, bool(rows)), findings
+def _tested(search: TrialSearch) -> tuple[Verdict, list[tuple[Style, Feed]]]:
+    """Return the verdict without its blame, and the feed on which the models parted, if any."""
+    log, pair, padded = search.log, search.log.runner.pair, None
+    try:
+        search.try_ordinary()
+        if not (pair.random or pair.missing_outputs or search.sampler.are_all_given):
+            search.try_the_rest()
+            if not (log.differ or search.proof.to_the_bit):
+                padded = try_left_padded(log.runner, search.sampler, log.tolerance)
+    except NewModelFails as failure:
+        if not log.differ:
+            return Verdict(reason=str(failure), trials=log.trials), [(PLAIN, failure.feed)]
+    verdict = _concluded(search, padded)
+    if padded and verdict.odd_masks:
+        return verdict, [(PLAIN, padded.trial.feed)]
+    trials = zip(log.feeds, log.trials, strict=True)
+    return verdict, [each for each, trial in trials if trial.diverges][:1]
 
 
-def _concluded(pair: ModelPair, search: TrialSearch) -> Verdict:
-    log, evidence, trials = search.log, search.evidence, search.log.ordinary
+def _concluded(search: TrialSearch, padded: LeftPadded | None) -> Verdict:
+    log, pair, trials = search.log, search.log.runner.pair, search.log.trials
     if pair.random:
         return Verdict("random", pair.random, trials)
     if missing := pair.missing_outputs:
@@ -126,64 +125,83 @@ def _concluded(pair: ModelPair, search: TrialSearch) -> Verdict:
         refused = [search.only_old] if search.only_old else []
         limits = [f"only the old model runs on {describe_feed(feed)}" for feed in refused]
         return Verdict("different", trials=trials, limits=limits)
-    if log.masked:
-        unseen, trials = evidence.unseen(but_masks=True), [*trials, log.masked]
-        return Verdict("different", trials=trials, unseen=unseen, odd_masks=log.odd_masks)
-    if unseen := evidence.unseen():
+    if padded and padded.trial.diverges:
+        odd_masks = dict.fromkeys(padded.masks, ODDITY)
+        return Verdict("different", trials=[*trials, padded.trial], odd_masks=odd_masks)
+    search.evidence.take(log.feeds)
+    if unseen := search.evidence.unseen(log.moved):
         reason = (
             f"{plural(len(trials), 'trial')} showed no difference, but not every change"
             " had a chance to show; give inputs that reach it"
         )
         return Verdict("inconclusive", reason, trials, unseen=unseen)
     is_same = not log.magnified and all(trial.is_identical for trial in trials)
-    limits = [*pair.limits(), *_limits_of_trials(search)]
+    remarks = [padded.remark] if padded and padded.remark else []
+    limits = [*remarks, *pair.limits(), *_limits_of_trials(search)]
     return Verdict("identical" if is_same else "close", trials=trials, limits=limits)
 
 
 def _limits_of_trials(search: TrialSearch) -> Iterator[str]:
-    log, sampler = search.log, search.sampler
+    log, sampler, evidence = search.log, search.sampler, search.evidence
     if log.magnified:
         worst = max((gap for trial in log.magnified for gap in trial.gaps), key=Gap.severity)
         count = plural(len(log.magnified), "extreme input")
         yield f"on {count} rounding grew beyond the tolerance: {worst}"
-    if log.unfit_masks:
-        yield f"the old model gives NaN, unlike the new, if {listing(log.unfit_masks)} has {VALUES}"
     if search.only_new:
         yield f"only the new model runs on {describe_feed(search.only_new)}"
-    if search.evidence.has_divergences and not sampler.are_all_given:
-        values = (value for trial in log.ordinary for value in trial.feed.values())
+    if search.proof.to_the_bit or sampler.are_all_given:
+        return
+    if full := [tensor.name for tensor in sampler.full_masks]:
+        yield f"{listing(full)} had only ones"
+    if evidence.places:
+        values = (value for trial in log.trials for value in trial.feed.values())
         had_empty = any(getattr(value, "size", 1) == 0 for value in values)
-        kinds = ["NaN"] * (not search.evidence.forests.has_missing) + ["infinite"]
+        kinds = ["NaN"] * (not evidence.forests.has_missing) + ["infinite"]
         *others, last = kinds + ["empty"] * (not had_empty)
         yield f"no {' or '.join(filter(None, (', '.join(others), last)))} input was made up"
-        if full := [tensor.name for tensor in sampler.full_masks]:
-            yield f"{listing(full)} had only ones"
-        if longest := max(sampler.sizes.longest(trial.feed) for trial in log.ordinary):
-            yield f"no free dim was larger than {longest:,}"
+        if masks := sampler.masks and sampler.masks.names(log.trials[0].feed):
+            yield f"{listing(masks)} had only 0 and 1, as a mask with padding at one end"
+        if evidence.longest:
+            yield f"no free dim was larger than {evidence.longest:,}"
 
 
-def _with_culprit(findings: Findings, judge: PieceJudge, telling: Feed) -> Findings:
-    """If ordinary inputs found no culprit, look on a feed on which the models differed."""
-    if findings.differ or judge.pair.random:
-        return findings
-    again = judge.judge([[feed] for feed in (*findings.feeds[:1], telling)])
-    return again if again.differ else findings
+def _blame_places(verdict: Verdict, evidence: Evidence, pair: ModelPair, proof: Proof) -> None:
+    records = [record for record in evidence.records if record.has_run]
+    pieces = (piece_of(record, pair, proof) for record in records)
+    verdict.pieces = sorted(pieces, key=lambda piece: (piece.agrees, -piece.error))
+    if first := next((record for record in records if record.gap.diverges), None):
+        verdict.first_divergence = replace(first.gap, name=first.models.ends[0].name)
+    verdict.unchecked = [
+        *(
+            f"{clip(place.place.where)} is random, and was not compared"
+            for place in evidence.random
+        ),
+        *dict.fromkeys(
+            f"{clip(node.label)} ({clip(node.op)}) was judged whole, with its subgraphs"
+            for record in records
+            for node in record.models.nodes[1]
+            if node.bodies()
+        ),
+    ]
+    verdict.trees = evidence.forests.reach()
+    if verdict.outcome == "differ":
+        verdict.unseen = list(dict.fromkeys(evidence.forests.unreached()))
 
 
-def _blame(verdict: Verdict, findings: Findings, judge: PieceJudge, evidence: Evidence) -> None:
-    verdict.pieces, verdict.unchecked = findings.pieces, findings.unchecked
-    # Without a divergence, each piece is the same expression in both.
-    is_proven = not (evidence.has_divergences or judge.pair.random or judge.pair.is_identical)
-    verdict.has_pieces = bool(findings.feeds) or is_proven
-    verdict.is_lossy = bool(findings.pieces) and judge.is_lossy
-    gaps = [gap for trial in verdict.trials for gap in trial.gaps if gap.diverges]
-    if not gaps:
+def _blame_steps(
+    verdict: Verdict, pair: ModelPair, proof: Proof, tolerance: Tolerance, feeds: list[Feed]
+) -> None:
+    """Where the models are equal in exact arithmetic, measure what rounding does."""
+    try:
+        steps = StepErrors(pair, proof, tolerance, feeds)
+    except Error as error:
+        verdict.unchecked.append(f"the errors of single steps were not measured: {error}")
         return
-    verdict.first_divergence = findings.first or gaps[0]
-    is_explained = findings.differ or verdict.reason or verdict.odd_masks
-    if not (is_explained or any(piece.error for piece in findings.pieces)):
-        if suspects := evidence.suspects():
-            more = f" and {len(suspects) - 3:,} more" * (len(suspects) > 3)
-            verdict.reason = (
-                f"later nodes magnify a small change at {', '.join(suspects[:3])}{more}"
-            )
+    verdict.pieces += steps.worst_first({place.old for place in proof.unproved if place.old})
+    beyond = (gap for _, gap in steps.pieces.values() if gap.diverges)
+    verdict.first_divergence = verdict.first_divergence or next(beyond, None)
+    if verdict.loss and steps.cut_offs:
+        verdict.loss.cut_off, *others = sorted(steps.cut_offs, reverse=True)
+        verdict.loss.others_cutting = sum(each.share > MUCH for each in others)
+    if steps.unmeasured:
+        verdict.unchecked.append(f"what {plural(steps.unmeasured, 'range')} of quantisers cut off")

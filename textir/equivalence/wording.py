@@ -32,6 +32,8 @@ def verdict_lines(verdict: Verdict, full: bool) -> list[str]:
         head[0] += f"; most to gain in float: {clip(best[0].layer, 70)}"
     if verdict.reason and verdict.pieces:
         head.append(f"  {verdict.reason}")
+    if verdict.loss:
+        head += [f"  {line}" for line in verdict.loss.lines(verdict.proof.but_for_precision)]
     if verdict.ranking and full:
         head += [f"  {line}" for line in verdict.ranking.lines()]
     head += _trials(verdict, full)
@@ -72,37 +74,35 @@ def _places(pieces: Iterable[Piece]) -> str:
 
 def _headline(verdict: Verdict) -> str:
     pieces, outcome = verdict.pieces, _HEADLINES.get(verdict.status, "no verdict")
+    places = [piece for piece in pieces if not piece.proved]
     differing = [piece for piece in pieces if not piece.agrees]
-    agreeing = len(pieces) - len(differing)
     if verdict.odd_masks:
         oddities = " or ".join(dict.fromkeys(verdict.odd_masks.values()))
-        return (
-            f"run: {outcome} when {listing(list(verdict.odd_masks), 2)} has {oddities}; with "
-            f"padding at the end alone, every piece agrees ({len(pieces) or 'none'} restructured)"
-        )
-    if not pieces and verdict.has_pieces and verdict:
-        return f"run: {outcome}; every piece agrees (none restructured)"
+        masks = listing(list(verdict.odd_masks), 2)
+        return f"run: {outcome} when {masks} has {oddities}, and agree with padding at the end"
     if not pieces:
         return f"run: {outcome}" + (verdict.reason and f"; {verdict.reason}")
-    gaps = (gap for trial in verdict.trials for gap in trial.gaps)
-    is_gradual = verdict.outcome == "differ" and not (
-        verdict.reason or any(g.problem for g in gaps)
-    )
+    if verdict.is_lossy and places:
+        return f"run: {outcome}; more than precision changed at {_places(places)}"
     if verdict.is_lossy:
-        counts = f"{agreeing:,} of {plural(len(pieces), 'piece')} within the tolerance"
-        summary = counts if differing else f"every piece agrees ({len(pieces):,} changed)"
-        summary += ", but their errors add up" * (is_gradual and not differing)
-        return f"run: {outcome}; {summary}; worst: {_place(pieces[0])}"
+        is_all = verdict.outcome == "differ" and verdict.proof.but_for_precision
+        cause = ", by precision alone" * is_all
+        return (
+            f"run: {outcome}{cause}; worst of {plural(len(pieces), 'piece')}: {_place(pieces[0])}"
+        )
+    if not differing and verdict.outcome == "differ" and not verdict.reason:
+        worst = _place(max(pieces, key=lambda piece: piece.error))
+        return f"run: {outcome}; every piece agrees, but their errors add up; worst: {worst}"
     if not differing:
-        summary = f"every piece agrees ({agreeing:,} restructured)"
-        if is_gradual and pieces[0].error:
-            summary += f", but their errors add up; worst: {_place(pieces[0])}"
-        return f"run: {outcome}; {summary}" + " on the inputs tried" * (outcome == "no verdict")
-    parts = [f"run: {outcome}"]
-    if agreeing:
-        parts.append(f"{plural(agreeing, 'piece')} restructured and agree{'s' * (agreeing == 1)}")
-    count = f"{len(differing):,}" if agreeing else plural(len(differing), "piece")
-    return "; ".join([*parts, f"{count} differ{'s' * (len(differing) == 1)}: {_places(differing)}"])
+        tried = " on the inputs tried" * (not verdict)
+        return f"run: {outcome}; {_count(len(places), 'unproved place', 'agree')}{tried}"
+    agreeing = sum(piece.agrees for piece in places)
+    summary = f"{_count(len(differing), 'piece', 'differ')}: {_places(differing)}"
+    return f"run: {outcome}; {summary}" + f"; {_count(agreeing, 'other', 'agree')}" * bool(agreeing)
+
+
+def _count(count: int, noun: str, verb: str) -> str:
+    return f"{plural(count, noun)} {verb}{'s' * (count == 1)}"
 
 
 def _trials(verdict: Verdict, full: bool) -> list[str]:
@@ -136,14 +136,11 @@ def _pieces(verdict: Verdict, room: int | None) -> list[str]:
     if room is None:
         lines = [line for piece in differing for line in _culprit(piece, None)]
         return (_table(pieces, None) if pieces else []) + lines
-    if verdict.odd_masks:
-        summary = f"  with such a mask, {len(differing):,} of them can differ: {_places(differing)}"
-        return [summary, *_culprit(differing[0], min(room - 1, 10))] if differing else []
     if verdict.is_lossy or len(differing) > min(_CULPRITS, (room - 1) // 5):
         listed = pieces if verdict.is_lossy else differing
         others = [piece.error for piece in listed if _place(piece) != _place(listed[0])]
         stands_out = not listed[0].agrees and listed[0].error > _STANDS_OUT * max(others, default=0)
-        is_shown = (stands_out or not verdict.is_lossy) and room >= 12
+        is_shown = (stands_out or not listed[0].proved or not verdict.is_lossy) and room >= 12
         lines = _culprit(listed[0], min(room // 2, 8)) if is_shown else []
         return _table(listed, room - len(lines)) + lines
     lines = []

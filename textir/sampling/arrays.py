@@ -18,6 +18,8 @@ _DEFAULTS = {
     "float16": (1e-2, 2e-3),
     "bfloat16": (4e-2, 1.6e-2),
 }
+#: Large inputs magnify rounding, so the default tolerances are this much wider for them.
+SLACK = 10
 #: A number of this size may stand for "masked", so it says nothing of how large the others are.
 MASK = 9e3
 #: So far below zero there is nothing else, so that no overflow is taken for a mask.

@@ -3,57 +3,18 @@
 from __future__ import annotations
 
 import math
-from dataclasses import replace
-from enum import IntEnum
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from textir.sampling.arrays import (
     DEFAULT,
-    MASK,
     Gap,
     Tolerance,
     are_one_mask,
     is_float,
     unlike_where_not_finite,
 )
-
-
-class Likeness(IntEnum):
-    """How far two values have been apart."""
-
-    SAME = 0
-    CLOSE = 1
-    RESHAPED = 2  # the same elements in another shape
-    APART = 3
-
-
-def likeness(old: Any, new: Any, slack: float = 1) -> Likeness:
-    """Compare inner values, which may well have changed their type or shape."""
-    least = Likeness.SAME
-    if isinstance(old, np.ndarray) and isinstance(new, np.ndarray):
-        if old.dtype != new.dtype and np.dtype(object) not in (old.dtype, new.dtype):
-            floats = [each.dtype for each in (old, new) if is_float(each)]
-            common = min(floats, key=lambda dtype: dtype.itemsize, default=np.int64)
-            with np.errstate(all="ignore"):
-                old, new, least = old.astype(common), new.astype(common), Likeness.CLOSE
-        if old.shape != new.shape:
-            least = Likeness.RESHAPED
-            try:
-                flat = old.size == new.size
-                old, new = (old.ravel(), new.ravel()) if flat else np.broadcast_arrays(old, new)
-            except ValueError:
-                return Likeness.APART
-    gap = Gap.between("", old, new, Tolerance(slack=slack, least_size=0))
-    return Likeness.APART if gap.diverges else max(least, Likeness(not gap.identical))
-
-
-def differ_only_in_masks(old: Any, new: Any, slack: float) -> bool:
-    """Whether two values are alike once all numbers that stand for "masked" count as one."""
-    if not all(isinstance(each, np.ndarray) and each.dtype.kind == "f" for each in (old, new)):
-        return False
-    return likeness(np.maximum(old, -MASK), np.maximum(new, -MASK), slack) < Likeness.APART
 
 
 class Distance(NamedTuple):
@@ -86,13 +47,9 @@ def _in_one_type(old: Any, new: Any, coarse: Any) -> tuple[Any, Any]:
     return ours, theirs
 
 
-def worst_gap(
-    old: list[Any], new: list[Any], tolerance: Tolerance = DEFAULT, coarse: Any = None
-) -> Gap:
+def inner_gap(old: Any, new: Any, tolerance: Tolerance = DEFAULT, coarse: Any = None) -> Gap:
     """Compare in the narrower type of the two, or in `coarse`, through which the value passed."""
-    tolerance = replace(tolerance, least_size=0)
-    pairs = (_in_one_type(*pair, coarse) for pair in zip(old, new, strict=True))
-    return max((Gap.between("", a, b, tolerance) for a, b in pairs), key=Gap.severity)
+    return Gap.between("", *_in_one_type(old, new, coarse), tolerance)
 
 
 def distance(old: list[Any], new: list[Any]) -> Distance:

@@ -9,6 +9,8 @@ from functools import partial
 from operator import attrgetter
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from textir.ir import dtypes
 from textir.ir.copying import Copier
 from textir.ir.graph import Graph
@@ -20,7 +22,7 @@ from textir.runtime.run import RUN_SECONDS, Runnable, runnable
 from textir.runtime.steps import StepFailure
 from textir.sampling.given import Feed
 from textir.sampling.stepping import SteppedRun, Steps
-from textir.sampling.wiring import NOT_REACHED, PeakWiring, Wiring
+from textir.sampling.wiring import NOT_REACHED, PeakWiring, Wiring, runs_in
 
 #: The largest finite magnitude of each value that can be watched, or `NOT_REACHED`.
 Peaks = dict[Tensor, float]
@@ -37,8 +39,16 @@ class Values(Mapping[Tensor, Any]):
     _types: dict[Tensor, int]
 
     def __getitem__(self, tensor: Tensor) -> Any:
+        runs = self.runs(tensor)
+        if (code := self._types.get(tensor)) is None:
+            return runs[0]
+        flat = [run.reshape(-1) for run in runs]
+        return np.concatenate(flat) if flat else np.zeros(0, dtypes.numpy_dtype(code))
+
+    def runs(self, tensor: Tensor) -> list[Any]:
+        """Return a value as it was each time that its scope ran."""
         value, code = self._load(self._ends[tensor]), self._types.get(tensor)
-        return value if code is None else value.astype(dtypes.numpy_dtype(code))
+        return [value] if code is None else list(runs_in(value, dtypes.numpy_dtype(code)))
 
     def __contains__(self, tensor: object) -> bool:
         return tensor in self._ends
@@ -78,10 +88,31 @@ def _by_steps(steps: Steps, feed: Feed, ends: set[Tensor], seconds: float) -> An
             run.step(node, seconds)
         except StepFailure as failure:
             return str(failure)
-        for tensor in steps.reads[node]:
-            if steps.readers[tensor][-1] is node and tensor not in ends:
-                run.held.pop(tensor, None)
+        run.forget_behind(node, ends)
     return lambda end: run.values(end)[0]
+
+
+def lead_out(
+    copy: Graph, copies: Mapping[Tensor, Tensor], type_of: Callable[[Tensor], ValueType | None]
+) -> tuple[dict[Tensor, Tensor], dict[Tensor, int]]:
+    """Make a graph return these copies of values alone, but for those that cannot be led out.
+
+    Return the output that stands for each original, and the types of those in subgraphs.
+    """
+    inner = {tensor for scope in nested(copy)[1:] for tensor in defined(scope)}
+    ends, types = {}, {}
+    for tensor, twin in copies.items():
+        if twin not in inner:
+            ends[tensor] = twin
+        elif (known := type_of(tensor)) is None:
+            types[tensor] = dtypes.FLOAT
+        elif known.kind == TENSOR and known.elem_type != dtypes.STRING:
+            types[tensor] = known.elem_type
+    watched = {copies[t]: t for t in types}
+    for vector, (tensor,) in Wiring(copy, watched).lead_out(copy) if watched else ():
+        ends[watched[tensor]] = vector
+    copy.outputs = list(ends.values())
+    return ends, types
 
 
 @contextmanager
@@ -92,21 +123,18 @@ def probed(
     stepwise: bool = False,
 ) -> Iterator[Probed]:
     """Load a copy that returns its outputs and `tensors`, but for those that cannot be led out."""
-    inner = {tensor for scope in nested(graph)[1:] for tensor in defined(scope)}
-    outer, types = list(graph.outputs), {}
-    for tensor in tensors:
-        if tensor not in inner:
-            outer.append(tensor)
-        elif (known := type_of(tensor)) is None:
-            types[tensor] = dtypes.FLOAT
-        elif known.kind == TENSOR and known.elem_type != dtypes.STRING:
-            types[tensor] = known.elem_type
     copies = Copier(graph.functions)
     copy = copies.graph(graph)
-    ends, watched = {t: copies[t] for t in outer}, {copies[t]: t for t in types}
-    for vector, (tensor,) in Wiring(copy, watched).lead_out(copy) if watched else ():
-        ends[watched[tensor]] = vector
-    copy.outputs = list(ends.values())
+    ends, types = lead_out(copy, {t: copies[t] for t in (*graph.outputs, *tensors)}, type_of)
+    with loaded(copy, ends, types, stepwise) as model:
+        yield model
+
+
+@contextmanager
+def loaded(
+    copy: Graph, ends: dict[Tensor, Tensor], types: dict[Tensor, int], stepwise: bool
+) -> Iterator[Probed]:
+    """Load a graph that has been through `lead_out`."""
     if stepwise:
         yield Probed(partial(_by_steps, Steps(copy, copy.outputs)), ends, types)
         return

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from itertools import count
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -21,10 +21,10 @@ from textir.ir.node import Node
 from textir.ir.rewiring import true_inputs
 from textir.ir.tensor import Constant, Tensor
 from textir.ir.value_type import TENSOR, ValueType
-from textir.runtime.run import runnable
+from textir.runtime.run import Outputs, runnable
 from textir.sampling.caches import computed_caches, resized
 from textir.sampling.given import Feed, Given, describe_feed
-from textir.sampling.masks import counted_masks
+from textir.sampling.masks import Masks, counted_masks
 from textir.sampling.sizes import VARIED_PLANS, InputShapes, SizePlan
 from textir.sampling.styles import ONE_SIDED, PLAIN, Habit, Style, any_style, draw
 
@@ -74,6 +74,8 @@ class Sampler:
         self.full_masks = [
             t for t in made_up if t.name not in given and not counted.isdisjoint((t, twins.get(t)))
         ]
+        #: If set, masks are only made up as a tokenizer gives them.
+        self.masks: Masks | None = None
         self.sizes = InputShapes(graph, made_up, given, twins, other)
         self.are_all_given = not made_up
         #: In the order in which they are tried: those that fitted last come first.
@@ -87,14 +89,19 @@ class Sampler:
             t: find_boundary_values([t, twins[t]] if t in twins else [t], rows) for t in self._types
         }
 
-    def fill_caches(self) -> None:
-        """From now on, make up a decoder's caches from what it returns for a prompt, if it does."""
+    def fill_caches(self, run: Callable[[Feed], Outputs | str] | None = None) -> None:
+        """From now on, make up a decoder's caches from what it returns for a prompt, if it does.
+
+        Without a way to `run` the model, it is loaded for this.
+        """
         if not (axes := {t.name: axis for t, axis in self.sizes.cache_axes().items()}):
             return
         prompts = Sampler(self._graph, Given())
-        with suppress(Error), runnable(self._graph) as model:
+        prompts.sizes.share_inference(self.sizes)
+        with suppress(Error), ExitStack() as stack:
+            run = run or stack.enter_context(runnable(self._graph)).run
             for plan in prompts.sizes.without_cache(_PROMPT):
-                if not isinstance(outputs := model.run(feed := prompts.make(plan)), str):
+                if not isinstance(outputs := run(feed := prompts.make(plan)), str):
                     self.caches = computed_caches(axes, feed, outputs)
 
     @property
@@ -119,7 +126,7 @@ class Sampler:
             own = any_style(boundaries, generator) if style.apart else style
             if (fill := self._given.fills.get(tensor.name)) is not None:
                 feed[tensor.name] = np.full([] if known.shape is None else shape, fill, fill.dtype)
-            elif tensor.name in self.caches and not style.is_aimed:
+            elif tensor.name in self.caches:
                 feed[tensor.name] = resized(self.caches[tensor.name], shape, seed)
             elif tensor in self.full_masks:
                 feed[tensor.name] = np.ones(shape, tensor.dtype)
@@ -135,7 +142,8 @@ class Sampler:
                 feed[tensor.name] = None
             else:
                 feed[tensor.name] = draw(known, shape, boundaries, own, generator)
-        return {name: feed[name] for name in self._names if name in feed}
+        feed = {name: feed[name] for name in self._names if name in feed}
+        return self.masks.padded(feed) if self.masks else feed
 
     def takes_habit(self, tensor: Tensor) -> bool:
         """Whether an input is made up as rows of integers."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -41,8 +42,9 @@ class SizePlan(NamedTuple):
     step: int = 0
     #: Only an input's last dim is long; the others are the batch, as in a recurrent state.
     last_only: bool = False
-    #: Which free dim is 1 instead, in the order of the inputs. That is where broadcasting begins.
+    #: Which free dim has `single_size` instead, in the order of the inputs.
     single: int | None = None
+    single_size: int = 1
     #: Of an input that declares none.
     rank: int = 1
     #: The least that strides and windows leave of a dim. A single position would hide most faults.
@@ -111,6 +113,10 @@ class InputShapes:
     @cached_property
     def _model(self) -> InputDemands:
         return InputDemands.of(self._graph)
+
+    def share_inference(self, other: InputShapes) -> None:
+        """Take over what has been inferred of the same model."""
+        self._model = other._model
 
     @cached_property
     def _rival(self) -> _Rival | None:
@@ -263,7 +269,7 @@ class InputShapes:
                     chosen[key] = plan.first + others * plan.step if long else plan.batch
                     others += bool(axis)
                     if len(chosen) - len(self._fixed) - 1 == plan.single:
-                        chosen[key] = 1
+                        chosen[key] = plan.single_size
                 shape.append(dim if isinstance(dim, int) and dim >= 0 else chosen[key])
             found[tensor] = shape
         return found
@@ -285,17 +291,31 @@ class InputShapes:
         sizes = (v.shape[axis] for t, v in arrays.items() for axis in self._free_axes(t, v.ndim))
         return max(sizes, default=0)
 
+    def counts(self, feed: Feed, tensors: Iterable[Tensor]) -> Iterator[int]:
+        """Yield how many elements these values have on a feed, as far as inference tells."""
+        sizes = self._sizes_in(feed)
+        for tensor in tensors:
+            dims: Any = self._model.facts.shape(tensor) or ()
+            yield math.prod(n for dim in dims if isinstance(n := substitute(dim, sizes), int))
+
+    @cached_property
+    def _free_dims(self) -> int:
+        return len({dim_key(t, axis) for t in self._declared for axis in self._free_axes(t)})
+
+    def plans_with_one_long(self, size: int) -> Iterator[SizePlan]:
+        """Yield plans in which each free dim in turn has this size, while the others are small."""
+        for at in range(min(self._free_dims, _MAX_SINGLE_DIMS)):
+            yield SizePlan(1, 2, single=at, single_size=size)
+
     def degenerate_plans(self, plan: SizePlan) -> Iterator[SizePlan]:
         """Yield plans with other ranks, all free dims 1 or one at a time, and an empty cache."""
         if None in self._declared.values():
             yield from (SizePlan(3, 4, 1, rank=rank) for rank in (2, 3, 4))
-        free = {dim_key(t, axis) for t in self._declared for axis in self._free_axes(t)}
-        if free:
+        if self._free_dims:
             yield SizePlan(1, 1)
-        if len(free) > 1:
-            yield from (
-                plan._replace(single=at, inner=1) for at in range(min(len(free), _MAX_SINGLE_DIMS))
-            )
+        if self._free_dims > 1:
+            singles = range(min(self._free_dims, _MAX_SINGLE_DIMS))
+            yield from (plan._replace(single=at, inner=1) for at in singles)
             yield from self.without_cache(plan)
 
     def without_cache(self, plan: SizePlan) -> Iterator[SizePlan]:

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import math
 import pickle
 import tempfile
 import weakref
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Container, Iterable
 from typing import Any
 
 import numpy as np
@@ -20,7 +19,6 @@ from textir.ir.walk import reads
 from textir.operators.constants import stored_value
 from textir.runtime.run import RUN_SECONDS
 from textir.runtime.steps import Stepper
-from textir.sampling.arrays import is_float
 from textir.sampling.given import Feed
 
 _KEPT_BYTES, _SEGMENT_BYTES = 1 << 14, 1 << 28
@@ -47,11 +45,6 @@ class Held:
 
     def __init__(self, values: list[Any]) -> None:
         arrays = values if all(isinstance(each, np.ndarray) for each in values) else []
-        #: Without a dtype it is a sequence, a map or nothing.
-        self.dtype: Any = arrays[0].dtype if arrays else None
-        self.is_float = bool(arrays) and is_float(arrays[0])
-        self.shapes = tuple(array.shape for array in arrays)
-        self.sizes = tuple(map(math.prod, self.shapes))
         self.nbytes = sum(array.nbytes for array in arrays)
         self._values = values
         self._place: tuple[_ValueFile, int] | None = None
@@ -65,13 +58,6 @@ class Held:
         segment, start = self._place
         segment.stream.seek(start)
         return list(pickle.load(segment.stream))
-
-
-def digest(values: list[Any]) -> Hashable:
-    """Equal for values with the same elements in the same order, whatever their shapes."""
-    if all(isinstance(each, np.ndarray) and each.dtype != object for each in values):
-        return tuple((each.dtype.name, hash(each.tobytes())) for each in values)
-    return hash(pickle.dumps(values))
 
 
 class Steps:
@@ -149,6 +135,12 @@ class SteppedRun:
         results = self.steps.run(node, self.load, self.count, seconds)
         self.held |= {tensor: self.steps.hold(values) for tensor, values in results.items()}
         return results
+
+    def forget_behind(self, node: Node, kept: Container[Tensor]) -> None:
+        """Drop the values that this node was the last to read, but for those to be `kept`."""
+        for tensor in self.steps.reads[node]:
+            if self.steps.readers[tensor][-1] is node and tensor not in kept:
+                self.held.pop(tensor, None)
 
     def load(self, tensor: Tensor) -> list[Any] | None:
         return self.held[tensor].load() if tensor in self.held else None

@@ -49,7 +49,7 @@ class Style:
     apart: bool = False
     sizes: SizePlan | None = None
     #: Values at which formulas that look equal part, such as integers that overflow.
-    edge: Literal["zeros", "tiny", "halves", "huge", "masked"] | None = None
+    edge: Literal["zeros", "tiny", "halves", "huge", "emptied"] | None = None
 
     @property
     def is_aimed(self) -> bool:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Container
+import math
+from collections.abc import Container, Iterator
 from itertools import count
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ import numpy as np
 
 from textir.ir import dtypes
 from textir.ir.contents import IR_WITH_DEFAULTS, import_standard_domain, opset_versions
+from textir.ir.dtypes import Array
 from textir.ir.graph import Graph
 from textir.ir.node import Node
 from textir.ir.order import sorted_nodes
@@ -34,10 +36,22 @@ class Channel(NamedTuple):
     watched: list[Tensor]
 
 
+def runs_in(vector: Array, dtype: Any) -> Iterator[Array]:
+    """Read a channel of a `Wiring`."""
+    if dtype == np.int64:  # the largest, which stands for "to the end", rounds up as a double
+        vector = vector.clip(max=np.nextafter(2.0**63, 0))
+    while vector.size:
+        start = 1 + int(vector[0])
+        shape = vector[1:start].astype(np.int64).tolist()
+        end = start + math.prod(shape)
+        yield vector[start:end].astype(dtype).reshape(shape)
+        vector = vector[end:]
+
+
 class Wiring:
     """Watches all the elements of values, as doubles, which every branch and trip can give.
 
-    Each value has a channel of its own, in which its runs are joined: empty if it had none.
+    Each value has a channel of its own, with the rank, the dims and the elements of each run.
     """
 
     _type = dtypes.CODES["double"]
@@ -50,7 +64,10 @@ class Wiring:
 
     def _summary(self, nodes: list[Node], tensor: Tensor) -> Tensor:
         """Add to `nodes` what makes a vector of one run of a value."""
-        return self._flat(nodes, self._add(nodes, "Cast", tensor, to=self._type))
+        dims = self._add(nodes, "Shape", tensor)
+        parts = (self._add(nodes, "Shape", dims), dims, tensor)
+        doubles = [self._flat(nodes, self._add(nodes, "Cast", t, to=self._type)) for t in parts]
+        return self._add(nodes, "Concat", *doubles, axis=0)
 
     def _nothing(self, channel: Channel) -> Tensor:
         """Return what a channel holds if its scope does not run."""

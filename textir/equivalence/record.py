@@ -1,0 +1,182 @@
+"""What the runs of one unproved place have shown."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterator
+from dataclasses import replace
+from functools import cached_property
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from textir.analysis.boundary_values import small_constant
+from textir.analysis.dependence import Level
+from textir.equivalence.demands import changed_attributes, demands
+from textir.equivalence.edges import edge_samples
+from textir.equivalence.forests import ForestEvidence
+from textir.equivalence.pairs import ModelPair
+from textir.equivalence.parts import Operands
+from textir.equivalence.places import PlaceModels, PlaceRun, half_type
+from textir.equivalence.sensitivity import magnifies, nudged
+from textir.errors import clip
+from textir.ir.node import Node
+from textir.ir.tensor import Tensor
+from textir.operators.learned import is_ensemble
+from textir.operators.traits import COMPARISONS, CONTROL_FLOW, RANKING, ROUNDING
+from textir.sampling.arrays import MASK, SLACK, Gap, Tolerance, is_float, size_of
+from textir.sampling.distance import Distance, distance, inner_gap
+from textir.sampling.styles import PLAIN, Style
+
+#: A tolerance that the user gives is for the outputs. Within, so small an error passes too.
+_SMALL_ERROR = 0.02
+#: Moving the operands of these in their last digits can move a result by any amount.
+_JUMPING = COMPARISONS | CONTROL_FLOW | RANKING | ROUNDING | {"Sign", "Mod", "ThresholdedRelu"}
+_BATCH_BYTES = 1 << 23
+
+
+def value_name(tensor: Tensor) -> str:
+    return clip(tensor.name) + (f" ({clip(tensor.producer.op)})" if tensor.producer else "")
+
+
+class PlaceRecord:
+    """`scores` are the values that lead to attention. Feeds are `aimed` at some nodes' changes."""
+
+    def __init__(
+        self,
+        models: PlaceModels,
+        pair: ModelPair,
+        tolerance: Tolerance,
+        forests: ForestEvidence,
+        aimed: Container[Node],
+        scores: Container[Tensor],
+    ) -> None:
+        self.models, self._pair, self._tolerance, self._forests = models, pair, tolerance, forests
+        self._hides = models.ends[0] in scores
+        self._unmet = list(demands(models, pair.models, aimed))
+        models.watch(*map(self._watched, (0, 1)))
+        #: The worst run, and how far apart its results were.
+        self.gap, self.distance = Gap(""), Distance(0.0)
+        self.failure = ""
+        self.has_run = self.has_moved = self.differs_on_its_own = False
+        #: The values of the first run, and the size of its result.
+        self._real: Operands | None = None
+        self._size = 0.0
+
+    def _watched(self, side: int) -> list[Tensor]:
+        asked = (t for own, _, case in self._unmet if own == side for t in case.tensors)
+        made = {t for node in self.models.all_nodes for t in (*node.inputs, *node.outputs)}
+        model = self._pair.models[side]
+        found = [t for t in asked if model(t) or small_constant(t) is None]
+        return found + [tensor for tensor in self._forests.probes(side) if tensor in made]
+
+    def take(self, samples: list[tuple[Style, Operands]]) -> list[bool]:
+        """Run on values that the old model computed. Return where the two sides differ."""
+        runs = {id(run.operands): run for run in self.models.run([each for _, each in samples])}
+        found = []
+        for style, operands in samples:
+            run = runs.get(id(operands))
+            found.append(run is not None and self._take_real(run, style))
+        return found
+
+    def _take_real(self, run: PlaceRun, style: Style) -> bool:
+        self.has_run = True
+        if isinstance(run.new, str):
+            self.failure = self.failure or run.new
+            return True
+        old = run.old[self.models.ends[0]]
+        if self._real is None and getattr(old, "size", None) != 0:
+            self._real = run.operands
+        self._forests.take((run.old, run.new))
+        differs = self._judge(run, style, 0 if style == PLAIN else self._size)
+        if style == PLAIN:
+            self._size = max(self._size, size_of(old))
+        return differs
+
+    def try_edges(self) -> None:
+        """Run on made-up values. Rows that a forest cannot get would say nothing of it."""
+        if self._real is None or self.differs or any(map(is_ensemble, self.models.all_nodes)):
+            return
+        samples = edge_samples(self.models, self._real, self._pair.models[0])
+        count = 1 + _BATCH_BYTES // (1 + sum(getattr(v, "nbytes", 0) for v in self._real.values()))
+        while not self.differs_on_its_own and (batch := list(islice(samples, count))):
+            styles = {id(operands): style for style, operands in batch}
+            for run in self.models.run([operands for _, operands in batch]):
+                style = styles[id(run.operands)]
+                # Sums of zeros have no rounding, so there the smallest epsilon shows.
+                size = 0 if style.edge == "zeros" else self._size
+                if isinstance(run.new, str) or self._judge(run, style, size, is_own=True):
+                    self.differs_on_its_own = True
+
+    def _judge(self, run: PlaceRun, style: Style, least_size: float, is_own: bool = False) -> bool:
+        assert not isinstance(run.new, str)
+        values = run.old, run.new
+        self._unmet = [
+            each
+            for each in self._unmet
+            if not each.case.is_met(
+                [values[each.side].get(t, small_constant(t)) for t in each.case.tensors]
+            )
+        ]
+        old, new = self._results(run, is_own)
+        slack = 1 if style == PLAIN else SLACK
+        tolerance = replace(self._tolerance, slack=slack, least_size=least_size)
+        gap = inner_gap(old, new, tolerance, self._coarse)
+        self.has_moved |= not gap.identical
+        if gap.diverges and not gap.problem and self._is_excused(run, gap, old, new):
+            gap = replace(gap, beyond_tolerance=0)
+        is_telling = gap.diverges or (style == PLAIN and not self.gap.diverges)
+        if is_telling and not (self.gap.diverges and style != PLAIN):
+            far = distance([old], [new])
+            if (gap.diverges, far.error) >= (self.gap.diverges, self.distance.error):
+                self.gap, self.distance = gap, far
+        return gap.diverges
+
+    def _results(self, run: PlaceRun, is_own: bool) -> tuple[Any, Any]:
+        assert not isinstance(run.new, str)
+        old, new = run.old[self.models.ends[0]], run.new[self.models.ends[1]]
+        if is_float(old) and is_float(new) and old.shape == new.shape:
+            # Unless a whole row is masked, any number for "masked" does the same.
+            ignored = (old < -MASK) & (new < -MASK) & self._hides
+            # A made-up value for which the old model has no number is none that it should get.
+            ignored |= ~np.isfinite(old) & is_own
+            if ignored.any():
+                old, new = (np.where(ignored, np.zeros((), x.dtype), x) for x in (old, new))
+        return old, new
+
+    @cached_property
+    def _coarse(self) -> Any:
+        """Data may be rounded. Sizes and positions may not."""
+        model = self._pair.models[1]
+        is_data = self._pair.is_lossy and model(self.models.ends[1]) == Level.DATA
+        return half_type(self.models.nodes[1], model) if is_data else None
+
+    def _is_excused(self, run: PlaceRun, gap: Gap, old: Any, new: Any) -> bool:
+        if not self._tolerance.is_default:
+            return distance([old], [new]).error <= _SMALL_ERROR
+        nodes = self.models.all_nodes
+        if any(node.op in _JUMPING or node.op == "Cast" or is_ensemble(node) for node in nodes):
+            return False
+        moved = (self.models.run_old([each])[0] for each in nudged(run.operands))
+        return magnifies(moved, run.old, {self.models.ends[0]: gap})
+
+    @property
+    def differs(self) -> bool:
+        return self.gap.diverges or bool(self.failure)
+
+    @property
+    def name(self) -> str:
+        old, new = self.models.ends
+        return value_name(new if self.models.nodes[1] else old)
+
+    def lacks(self) -> Iterator[str]:
+        """Say what no run has shown."""
+        if not self.has_run:
+            yield f"{self.name} never ran, or could not be tried alone"
+            return
+        for _, tensor, case in self._unmet:
+            yield f"{value_name(tensor)} {case.lack}"
+        if not any(map(is_ensemble, self.models.all_nodes)):
+            for name, is_number in changed_attributes(self.models, self._pair.models):
+                if not (self.differs or (is_number and self.has_moved)):
+                    yield f"{self.name} has another {clip(name)}, which no trial brought out"
