@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 from tests.support import model
-from textir.equivalence.divergences import Divergences
 from textir.equivalence.verdict import Verdict
 from textir.equivalence.verifying import verify_comparison
 from textir.matching.compare import compare

@@ -201,8 +201,8 @@ def cases_of(
             [first],
             lambda x: (x.dtype.kind in "biu" and x.itemsize == 1) or x > ceiling,
         )
-    elif is_count and (limit := exact_limit(node)):
-        yield Case(f"never got a value above {limit}", [first], lambda x: abs(x) > limit)
+    elif is_count and (exact := exact_limit(node)):
+        yield Case(f"never got a value above {exact}", [first], lambda x: abs(x) > exact)
     elif op == "Mod":
         yield Case("never wrapped around", node.inputs[:2], lambda a, b: abs(a) >= abs(b))
     elif op == "Div":

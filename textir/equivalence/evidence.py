@@ -10,7 +10,7 @@ from textir.equivalence.feeder import Feeder
 from textir.equivalence.forests import ForestEvidence
 from textir.equivalence.pairs import ModelPair
 from textir.equivalence.places import PlaceModels
-from textir.equivalence.record import PlaceRecord
+from textir.equivalence.record import Effect, PlaceRecord
 from textir.equivalence.tables import changed_rows
 from textir.proving.proof import Proof
 from textir.proving.wording import place_name
@@ -45,8 +45,8 @@ class Evidence:
         self.forests = ForestEvidence(pair, proof, sampler)
         #: The lookups in changed tables, each with the entries that differ most.
         self.rows = changed_rows(pair.old, pair.new) if places else {}
-        #: For each feed that was tried, by its id, the places that differed on it.
-        self._differing: dict[int, tuple[Feed, list[PlaceRecord]]] = {}
+        #: Each feed that was tried, by its id, with the places that did more than round on it.
+        self._effects: dict[int, tuple[Feed, dict[PlaceRecord, Effect]]] = {}
         #: The largest size of a free dim on which the places ran.
         self.longest = 0
 
@@ -68,8 +68,8 @@ class Evidence:
         batch: list[tuple[Style, Feed, Values]] = []
         size = 0
         for style, feed in feeds if self.places else ():
-            if id(feed) not in self._differing:
-                self._differing[id(feed)] = feed, []
+            if id(feed) not in self._effects:
+                self._effects[id(feed)] = feed, {}
                 self._pair.for_new(feed)  # which rounds it to what both models hold
                 if not isinstance(values := self.feeder.run(feed, seconds), str):
                     self.longest = max(self.longest, self._sampler.sizes.longest(feed))
@@ -88,11 +88,15 @@ class Evidence:
                 for sample in self.feeder.samples(record.models, feed, values)
             ]
             results = record.take([sample for _, sample in samples])
-            for key in {id(feed) for (feed, _), bad in zip(samples, results, strict=True) if bad}:
-                self._differing[key][1].append(record)
+            for (feed, _), effect in zip(samples, results, strict=True):
+                if effect > (effects := self._effects_on(feed)).get(record, Effect.ROUNDING):
+                    effects[record] = effect
 
-    def differing_on(self, feed: Feed) -> list[PlaceRecord]:
-        return self._differing.get(id(feed), (feed, []))[1]
+    def _effects_on(self, feed: Feed) -> dict[PlaceRecord, Effect]:
+        return self._effects.get(id(feed), (feed, {}))[1]
+
+    def differs_on(self, feed: Feed) -> bool:
+        return Effect.APART in self._effects_on(feed).values()
 
     def unseen(self, moved: Iterable[Feed]) -> list[str]:
         """Say why outputs that agree do not show that the models do.
@@ -100,7 +104,8 @@ class Evidence:
         The outputs `moved` on some feeds, though within a tolerance that was given. A place that
         alone differed there has shown what it does.
         """
-        shown = {records[0] for records in map(self.differing_on, moved) if len(records) == 1}
+        causes = () if self._pair.is_lossy else map(self._effects_on, moved)
+        shown = {record for records in causes if len(records) == 1 for record in records}
         return list(dict.fromkeys([*self.forests.unseen(), *self._doubts(shown), *self._untried()]))
 
     def is_worth_searching(self) -> bool:

@@ -63,12 +63,12 @@ class Feeder:
         within = (self._scopes[twin] for twin in copies.values() if twin in self._scopes)
         scope, probes = max(within, key=self._depths.__getitem__, default=None), {}
         for tensor in place.inputs:
-            if (twin := copies[tensor]) in self._scopes and scope:
+            if (twin := copies[tensor]) in self._scopes and scope is not None:
                 probes[tensor] = self._echo(scope, twin, tensor)
             elif tensor.producer:
                 probes[tensor], self._sources[twin] = twin, tensor
         mark = Constant(f"\x01mark{len(self._sources)}", np.zeros((), np.float32))
-        return scope and self._echo(scope, mark, mark), probes
+        return None if scope is None else self._echo(scope, mark, mark), probes
 
     def _echo(self, scope: Graph, twin: Tensor, source: Tensor) -> Tensor:
         probe = Variable(f"\x01echo{len(self._sources)}")

@@ -47,9 +47,7 @@ class Loss:
             said = f"the range of {place} cuts off much: {cut.share:.0%} of that value"
             found.append(said + more * bool(self.others_cutting))
         elif cut:
-            found.append(
-                f"the quantisers' ranges cut off at most {cut.share:.1%} of a value"
-            )
+            found.append(f"the quantisers' ranges cut off at most {cut.share:.1%} of a value")
         return found
 
     def json(self) -> dict[str, Any]:

@@ -28,7 +28,7 @@ def behind(ends: Iterable[Tensor], is_input: Callable[[Tensor], bool]) -> list[N
     """Return, in running order, the nodes that compute some values from inputs and constants."""
     found: dict[Node, None] = {}
     entered: set[Node] = set()
-    waiting: list[Tensor | Node] = list(ends)[::-1]
+    waiting: list[Tensor | Node] = [*reversed(list(ends))]
     while waiting:
         top = waiting.pop()
         if isinstance(top, Node):

@@ -128,7 +128,7 @@ class StepErrors:
         """Return the innermost layer that holds a step: in the old model, if that has any."""
         layers, model = self._pair.aligned.layers, self._pair.models[0]
         working = [n for n in old if n.op not in RELAYING | MEASURING]
-        working = [n for n in working if model(n.outputs[0]) == Level.DATA] or end.writers[:1]
+        working = [n for n in working if model(n.outputs[0]) == Level.DATA] or list(end.writers)
         found = [layers[node] for node in working]
         names = [reduce(common_layer, found).name, found[-1].name] if found else []
         return next(filter(None, names), layers[last].name)

@@ -94,7 +94,8 @@ class PlaceModels:
         for _ in range(_EARLIER_STEPS):
             computed = [t for t in layer if model(t) == Level.DATA and self._is_confined(t, read)]
             found.update(computed)
-            layer = [t for made in computed for t in made.writers[0].inputs if t not in found]
+            nodes = filter(None, (tensor.producer for tensor in computed))
+            layer = [tensor for node in nodes for tensor in node.inputs if tensor not in found]
         return found
 
     def _is_confined(self, tensor: Tensor, read: list[Tensor]) -> bool:
@@ -133,12 +134,11 @@ class PlaceModels:
     def run_old(self, samples: list[Operands]) -> list[Values | str]:
         return self._old.run(samples)
 
-    def run(self, samples: list[Operands]) -> list[PlaceRun]:
-        """Leave out the samples that the old side does not take."""
-        taken = zip(samples, self._old.run(samples), strict=True)
-        old = [(sample, values) for sample, values in taken if not isinstance(values, str)]
-        new = self._new.run([self._for_new(*each) for each in old])
-        return [PlaceRun(*each, result) for each, result in zip(old, new, strict=True)]
+    def run(self, samples: list[Operands]) -> list[PlaceRun | None]:
+        """None stands for a sample that the old side does not take."""
+        old = list(zip(samples, self._old.run(samples), strict=True))
+        new = iter(self._new.run([self._for_new(s, v) for s, v in old if not isinstance(v, str)]))
+        return [None if isinstance(v, str) else PlaceRun(s, v, next(new)) for s, v in old]
 
     def _for_new(self, sample: Operands, values: Values) -> Operands:
         """An input that is left out has each model's own default."""

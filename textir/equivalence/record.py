@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Container, Iterator
 from dataclasses import replace
+from enum import IntEnum
 from functools import cached_property
 from itertools import islice
 from typing import Any
@@ -33,6 +34,14 @@ _SMALL_ERROR = 0.02
 #: Moving the operands of these in their last digits can move a result by any amount.
 _JUMPING = COMPARISONS | CONTROL_FLOW | RANKING | ROUNDING | {"Sign", "Mod", "ThresholdedRelu"}
 _BATCH_BYTES = 1 << 23
+
+
+class Effect(IntEnum):
+    """How far apart the two sides of a place were in one run."""
+
+    ROUNDING = 0
+    TOLERATED = 1  # only by the tolerance that the user gave
+    APART = 2
 
 
 def value_name(tensor: Tensor) -> str:
@@ -70,28 +79,27 @@ class PlaceRecord:
         found = [t for t in asked if model(t) or small_constant(t) is None]
         return found + [tensor for tensor in self._forests.probes(side) if tensor in made]
 
-    def take(self, samples: list[tuple[Style, Operands]]) -> list[bool]:
-        """Run on values that the old model computed. Return where the two sides differ."""
-        runs = {id(run.operands): run for run in self.models.run([each for _, each in samples])}
-        found = []
-        for style, operands in samples:
-            run = runs.get(id(operands))
-            found.append(run is not None and self._take_real(run, style))
-        return found
+    def take(self, samples: list[tuple[Style, Operands]]) -> list[Effect]:
+        """Run on values that the old model computed."""
+        runs = self.models.run([operands for _, operands in samples])
+        return [
+            self._take_real(run, style) if run else Effect.ROUNDING
+            for (style, _), run in zip(samples, runs, strict=True)
+        ]
 
-    def _take_real(self, run: PlaceRun, style: Style) -> bool:
+    def _take_real(self, run: PlaceRun, style: Style) -> Effect:
         self.has_run = True
         if isinstance(run.new, str):
             self.failure = self.failure or run.new
-            return True
+            return Effect.APART
         old = run.old[self.models.ends[0]]
         if self._real is None and getattr(old, "size", None) != 0:
             self._real = run.operands
         self._forests.take((run.old, run.new))
-        differs = self._judge(run, style, 0 if style == PLAIN else self._size)
+        effect = self._judge(run, style, 0 if style == PLAIN else self._size)
         if style == PLAIN:
             self._size = max(self._size, size_of(old))
-        return differs
+        return effect
 
     def try_edges(self) -> None:
         """Run on made-up values. Rows that a forest cannot get would say nothing of it."""
@@ -100,15 +108,17 @@ class PlaceRecord:
         samples = edge_samples(self.models, self._real, self._pair.models[0])
         count = 1 + _BATCH_BYTES // (1 + sum(getattr(v, "nbytes", 0) for v in self._real.values()))
         while not self.differs_on_its_own and (batch := list(islice(samples, count))):
-            styles = {id(operands): style for style, operands in batch}
-            for run in self.models.run([operands for _, operands in batch]):
-                style = styles[id(run.operands)]
+            runs = self.models.run([operands for _, operands in batch])
+            for (style, _), run in zip(batch, runs, strict=True):
                 # Sums of zeros have no rounding, so there the smallest epsilon shows.
                 size = 0 if style.edge == "zeros" else self._size
-                if isinstance(run.new, str) or self._judge(run, style, size, is_own=True):
+                if run and isinstance(run.new, str):
                     self.differs_on_its_own = True
+                elif run:
+                    self.differs_on_its_own |= self._judge(run, style, size, True) == Effect.APART
 
-    def _judge(self, run: PlaceRun, style: Style, least_size: float, is_own: bool = False) -> bool:
+    def _judge(self, run: PlaceRun, style: Style, size: float, is_own: bool = False) -> Effect:
+        """The default atol goes by the values, taken to be at least of this `size`."""
         assert not isinstance(run.new, str)
         values = run.old, run.new
         self._unmet = [
@@ -119,18 +129,22 @@ class PlaceRecord:
             )
         ]
         old, new = self._results(run, is_own)
-        slack = 1 if style == PLAIN else SLACK
-        tolerance = replace(self._tolerance, slack=slack, least_size=least_size)
+        usual = Tolerance(slack=1 if style == PLAIN else SLACK, least_size=size)
+        tolerance = replace(usual, rtol=self._tolerance.rtol, atol=self._tolerance.atol)
         gap = inner_gap(old, new, tolerance, self._coarse)
         self.has_moved |= not gap.identical
         if gap.diverges and not gap.problem and self._is_excused(run, gap, old, new):
             gap = replace(gap, beyond_tolerance=0)
-        is_telling = gap.diverges or (style == PLAIN and not self.gap.diverges)
-        if is_telling and not (self.gap.diverges and style != PLAIN):
+        # An unusual run is only reported if no other has shown a difference.
+        if gap.diverges > self.gap.diverges or (
+            gap.diverges == self.gap.diverges and style == PLAIN
+        ):
             far = distance([old], [new])
             if (gap.diverges, far.error) >= (self.gap.diverges, self.distance.error):
                 self.gap, self.distance = gap, far
-        return gap.diverges
+        if gap.diverges:
+            return Effect.APART
+        return Effect(not tolerance.is_default and inner_gap(old, new, usual).diverges)
 
     def _results(self, run: PlaceRun, is_own: bool) -> tuple[Any, Any]:
         assert not isinstance(run.new, str)

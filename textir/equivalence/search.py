@@ -119,7 +119,7 @@ class TrialSearch:
             if shapes not in tried and largest <= _MOST_ELEMENTS:
                 tried.add(shapes)
                 evidence.take([(style := Style(sizes=plan), feed)], LONG_SECONDS)
-                if evidence.differing_on(feed):
+                if evidence.differs_on(feed):
                     usual, runner.seconds = runner.seconds, LONG_SECONDS
                     self.log.make(feed, style)
                     runner.seconds = usual

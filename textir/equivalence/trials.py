@@ -112,7 +112,7 @@ class TrialLog:
     def _is_rounding(self, trial: Trial, style: Style, old: Outputs) -> bool:
         """Far from usual inputs, a model can blow rounding up to any size."""
         self.evidence.take([*self.feeds, (style, trial.feed)], self.runner.seconds)
-        if self.evidence.differing_on(trial.feed):
+        if self.evidence.differs_on(trial.feed):
             return False
         gaps = {gap.name: gap for gap in trial.gaps if gap.diverges}
         if feeds := list(nudged(trial.feed)):

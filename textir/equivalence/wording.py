@@ -86,10 +86,8 @@ def _headline(verdict: Verdict) -> str:
         return f"run: {outcome}; more than precision changed at {_places(places)}"
     if verdict.is_lossy:
         is_all = verdict.outcome == "differ" and verdict.proof.but_for_precision
-        cause = ", by precision alone" * is_all
-        return (
-            f"run: {outcome}{cause}; worst of {plural(len(pieces), 'piece')}: {_place(pieces[0])}"
-        )
+        worst = f"worst of {plural(len(pieces), 'piece')}: {_place(pieces[0])}"
+        return f"run: {outcome}{', by precision alone' * is_all}; {worst}"
     if not differing and verdict.outcome == "differ" and not verdict.reason:
         worst = _place(max(pieces, key=lambda piece: piece.error))
         return f"run: {outcome}; every piece agrees, but their errors add up; worst: {worst}"
