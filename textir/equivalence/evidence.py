@@ -12,6 +12,7 @@ from textir.equivalence.pairs import ModelPair
 from textir.equivalence.places import PlaceModels
 from textir.equivalence.record import Effect, PlaceRecord
 from textir.equivalence.tables import changed_rows
+from textir.equivalence.verdict import Trial
 from textir.proving.proof import Proof
 from textir.proving.wording import place_name
 from textir.runtime.run import RUN_SECONDS
@@ -23,6 +24,8 @@ from textir.sampling.styles import Style
 
 #: The places run on several feeds at once, until those have so many elements for them.
 _BATCH = 1 << 22
+#: A difference that gets this many times smaller was hidden.
+_FADED = 30
 
 
 class Evidence:
@@ -98,14 +101,19 @@ class Evidence:
     def differs_on(self, feed: Feed) -> bool:
         return Effect.APART in self._effects_on(feed).values()
 
-    def unseen(self, moved: Iterable[Feed]) -> list[str]:
+    def unseen(self, moved: Iterable[Trial]) -> list[str]:
         """Say why outputs that agree do not show that the models do.
 
-        The outputs `moved` on some feeds, though within a tolerance that was given. A place that
-        alone differed there has shown what it does.
+        In some trials the outputs `moved`, though within a tolerance that was given. A place that
+        alone differed there has shown what it does, unless that faded on the way.
         """
-        causes = () if self._pair.is_lossy else map(self._effects_on, moved)
-        shown = {record for records in causes if len(records) == 1 for record in records}
+        shown = {
+            record
+            for feed, gaps in (() if self._pair.is_lossy else moved)
+            if len(causes := self._effects_on(feed)) == 1
+            for record in causes
+            if _FADED * max(gap.relative for gap in gaps) >= record.gap.relative
+        }
         return list(dict.fromkeys([*self.forests.unseen(), *self._doubts(shown), *self._untried()]))
 
     def is_worth_searching(self) -> bool:

@@ -83,8 +83,8 @@ class TrialLog:
     feeds: list[tuple[Style, Feed]] = field(default_factory=list)
     #: These differed by rounding, which extreme inputs blew up.
     magnified: list[Trial] = field(default_factory=list)
-    #: On these, the outputs would differ but for the tolerance that was given.
-    moved: list[Feed] = field(default_factory=list)
+    #: In these, the outputs would differ but for the tolerance that was given.
+    moved: list[Trial] = field(default_factory=list)
 
     @property
     def differ(self) -> bool:
@@ -101,7 +101,7 @@ class TrialLog:
         trial = Trial(feed, self.runner.gaps(results, replace(self.tolerance, slack=slack)))
         if not self.tolerance.is_default:
             if Trial(feed, self.runner.gaps(results, Tolerance(slack=slack))).diverges:
-                self.moved.append(feed)
+                self.moved.append(trial)
         elif trial.diverges and is_extreme and self._is_rounding(trial, style, results[0]):
             self.magnified.append(trial)
             return trial
