@@ -35,9 +35,12 @@ class Pair(NamedTuple):
 
 
 def _recipes(model):
-    """Return how each value of the main graph is made, with constants and functions spelt out."""
+    """Return how each value is made, with constants and functions spelt out."""
+    nodes = list(model.graph.node)
+    for node in nodes:
+        nodes += [inner for attribute in node.attribute for inner in attribute.g.node]
     spelt = {weight.name: weight.raw_data for weight in model.graph.initializer}
-    spelt |= {n.output[0]: str(n.attribute) for n in model.graph.node if n.op_type == "Constant"}
+    spelt |= {n.output[0]: str(n.attribute) for n in nodes if n.op_type == "Constant"}
     functions = {function.name: function for function in model.functions}
     return {
         name: (
@@ -45,7 +48,7 @@ def _recipes(model):
             list(node.attribute),
             [spelt.get(operand, operand) for operand in node.input],
         )
-        for node in model.graph.node
+        for node in nodes
         for name in node.output
     }
 

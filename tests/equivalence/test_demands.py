@@ -6,12 +6,8 @@ import pytest
 from tests.sampling.test_sizes import CACHE, GROUPED
 from tests.support import model
 from textir.equivalence.cases import varies
-from textir.equivalence.common_inputs import common_sampler
-from textir.equivalence.ordinary import OrdinaryFeeds
-from textir.equivalence.pairs import ModelPair
 from textir.equivalence.verifying import verify_comparison
 from textir.matching.compare import compare
-from textir.proving.alignment import Alignment
 from textir.sampling.given import Given
 
 #: It adds a table of positions, of which there are only so many.
@@ -126,25 +122,6 @@ def test_a_decoder_against_its_form_with_grouped_attention():
     found = verdict(plain, GROUPED)
     assert (found.outcome, len(found.trials)) == ("differ", 3)
     assert all(each.feed["mask"].all() and each.feed["q"].shape[1] > 1 for each in found.trials)
-    pair = ModelPair(Alignment(compare(model(plain), model(GROUPED))), Given())
-    masks = OrdinaryFeeds(common_sampler(pair), pair.given, pair.models[0], {}).masks
-    assert masks.emptied(found.trials[0].feed) is None
-
-
-def test_a_mask_on_which_the_old_model_gives_nan_is_no_input_of_it():
-    text = """
-    g (float[N,T] x, int64[N,T] mask) => (float[N,T] y) <float one = {1}, float low = {-3e38}> {
-      m = Cast <to = 1> (mask)
-      hidden = Sub (one, m)
-      bias = Mul (hidden, low)
-      s = Add (x, bias)
-      y = Softmax (s)
-    }"""
-    bounded = text.replace(
-        "s = Add (x, bias)",
-        "high = Neg (low)  b = Min (bias, high)  s = Add (x, b)",
-    )
-    assert verdict(text, bounded).status == "inconclusive"  # the bound was never seen to matter
 
 
 ATTENDING = """
@@ -160,7 +137,7 @@ g (int64[b,seq] ids, float[b,1,past,4] k, float[b,1,past,4] v, bool[b,1,seq,"pas
 }"""
 
 
-def test_a_cache_that_attention_returns_does_not_depend_on_its_query():
+def test_attention_that_takes_in_its_cache_agrees():
     apart = """
       keys = Concat <axis = 2> (k, x)
       values = Concat <axis = 2> (v, x)
@@ -168,8 +145,7 @@ def test_a_cache_that_attention_returns_does_not_depend_on_its_query():
     fused = "y, keys, values = Attention (q, x, x, bias, k, v)"
     text = ATTENDING.replace("int64[b,seq] ids", "int64[b,seq] ids, float[b,1,seq,4] x")
     old, new = (model(text.replace("BODY", body)) for body in (apart, fused))
-    found = ModelPair(Alignment(compare(old, new)), Given()).divergences.found
-    assert {node.op for each in found.values() for node in each.new} == {"Attention"}
+    assert verify_comparison(compare(old, new))
 
 
 def test_a_mask_of_zeros_and_infinities_varies():

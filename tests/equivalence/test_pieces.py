@@ -14,7 +14,7 @@ import textir
 from tests.equivalence.test_verdicts import FLOOR, verdict_on
 from tests.stacks import Masked
 from tests.support import cli, model, write
-from textir.equivalence import search, verifying
+from textir.equivalence import feeder
 from textir.equivalence.verifying import verify_comparison
 from textir.ir.walk import all_nodes
 from textir.matching.compare import compare
@@ -64,33 +64,29 @@ def culprits(verdict):
 def test_a_harmless_fusion_is_told_from_the_culprit():
     verdict = verdict_on(FUSED)
     lines = list(verdict.lines())
-    assert lines[0] == "run: the outputs differ; 1 piece restructured and agrees; 1 differs: y"
+    assert lines[0] == "run: the outputs differ; 1 piece differs: y"
     assert [line for line in lines if line[0] in "+-"] == [
         "- y = Add (r, 1.0)",
         "+ y = Add (r, 2.0)",
     ]
     data = verdict.json()
-    assert [(p["where"], p["agrees"]) for p in data["pieces"]] == [("y", False), ("n", True)]
+    assert [(p["where"], p["agrees"]) for p in data["pieces"]] == [("y", False)]
+    assert [place["where"] for place in data["proof"]["unproved"]] == ["y"]
     assert data["first_divergence"]["name"] == "y"
     assert data["first_divergence"]["max_abs_diff"] == pytest.approx(1, abs=1e-5)
 
 
-def test_every_piece_of_a_restructured_model_agrees():
+def test_a_restructured_model_that_is_proved_has_no_pieces():
     verdict = verify_comparison(compare(stack(False), stack(True)))
-    assert verdict
-    assert next(verdict.lines()).endswith("; every piece agrees (5 restructured)")
-
-
-def test_pieces_agree_where_only_a_shape_is_worked_out_in_another_way():
-    verdict = verdict_on(X + "{ n = Neg (x)  s = Shape («x|n»)  y = Reshape (x, s) }")
-    assert next(verdict.lines()).endswith("identical; every piece agrees (none restructured)")
+    assert verdict and verdict.proof.proved and not verdict.pieces
 
 
 def test_a_change_within_the_tolerance_is_still_a_piece():
     verdict = verdict_on(
-        X + "<float k = {«1e-30|1e-6»}> { e = Cosh (x)  a = Add (e, k)  y = Sqrt (a) }"
+        X + "<float k = {«1|1.00001»}> { e = Cos (x)  a = Mul (e, k)  y = Sin (a) }"
     )
     assert [(piece.where, piece.agrees) for piece in verdict.pieces] == [("a", True)]
+    assert next(verdict.lines()).endswith("; 1 unproved place agrees")
 
 
 @pytest.mark.parametrize("change", ["shuffled", "attribute", "rerouted", "swapped", "constant"])
@@ -98,7 +94,7 @@ def test_a_planted_change_is_the_only_culprit(change):
     layer = random.Random(change).randrange(1, 5)
     verdict = verify_comparison(compare(stack(False), stack(True, {layer: change})))
     assert (verdict.outcome, culprits(verdict)) == ("differ", [f"layer.{layer}"])
-    assert sum(piece.agrees for piece in verdict.pieces) >= 4  # also those behind it
+    assert len(verdict.pieces) == 1  # the rest is proved, also behind it
 
 
 def test_cuts_need_no_matched_nodes():
@@ -161,7 +157,7 @@ def test_only_the_culprits_lines_are_shown(name):
     assert [line for line in verdict.lines() if line[0] in "+-"] == expected
     assert len(culprits(verdict)) == 1
     assert verdict.status == ("random" if "Random" in text else "different")
-    assert bool(verdict.unchecked) == (name in ("in a branch", "behind a draw"))
+    assert bool(verdict.unchecked) == (name == "behind a draw")
 
 
 def test_a_piece_in_a_function():
@@ -182,57 +178,6 @@ def test_a_changed_row_is_reached_in_a_fused_lookup():
     )
     assert (verdict.outcome, verdict.pieces[0].where) == ("differ", "t")
     assert any("t: 1 of 900 rows (777) changed" in line for line in verdict.lines())
-
-
-MASKED = """g (float[B,T] x, int64[B,T] m) => (float[B,T] y) <float z = {0}, float low = {«-inf|-3e38»}> {
-    c = Cast <to = 9> (m)  w = Where (c, z, low)  a = Add (x, w)  s = Softmax (a)  n = Neg (s)  y = LAST (n) }"""  # fmt: skip
-
-
-def test_another_number_for_masked_is_no_culprit_and_no_agreement():
-    assert culprits(verdict_on(MASKED.replace("LAST", "«Sin|Cos»"))) == ["y"]
-    text = MASKED.replace("LAST", "Sin").replace(
-        "Cast <to = 9> (m)", "Constant <value = bool[2] {1, 0}> ()"
-    )
-    verdict = verdict_on(text.replace("B,T", "B,2"))
-    assert verdict.outcome == "no verdict" and len(verdict.trials) < 20
-    assert "every piece agrees" in next(verdict.lines())
-    assert "only if a whole row is masked" in verdict.unseen[0]
-
-
-def test_a_difference_that_needs_gaps_in_a_mask_says_so():
-    verdict = verdict_on(
-        """g (float[B,T] x, int64[B,T] m) => (float[B,T] y) <int64 one = {1}, int64[1] axis = {1}> {
-        «k = Cast <to = 1> (m)|o = Div (one, one)  e = Max (m, o)  p = CumSum (e, one)  n = ReduceSum (m, axis)
-         c = LessOrEqual (p, n)  k = Cast <to = 1> (c)»  y = Mul (x, k) }"""
-    )
-    assert verdict.outcome == "differ"
-    assert "differ when 'm' has gaps; with padding at the end alone" in next(verdict.lines())
-
-
-SUBTRACTED = """g (float[B,T] x, int64[B,T] m) => (float[B,T] y)
-    <float z = {0}, float one = {1}, float low = {-3e38}, float top = {50}> {
-    «f = Cast <to = 1> (m)  d = Sub (one, f)  w = Mul (d, low)|c = Cast <to = 9> (m)  w = Where (c, z, low)»
-    a = Add (x, w)  s = Softmax (a)  b = LAST  y = Add (s, b) }"""  # fmt: skip
-
-
-@pytest.mark.parametrize(
-    ("text", "oddity"),
-    [
-        (MASKED.replace("LAST", "Sin").replace("B,T", "B,64"), "a row of zeros"),
-        (SUBTRACTED.replace("LAST", "Neg (x)"), "values other than 0 and 1"),
-    ],
-)
-def test_a_difference_that_needs_an_odd_mask_says_so(text, oddity):
-    verdict = verdict_on(text)
-    assert verdict.outcome == "differ" and not verdict.unseen
-    assert f"when 'm' has {oddity}; with padding at the end alone, every" in next(verdict.lines())
-    assert verdict.json()["odd_masks"] == {"m": oddity}
-
-
-def test_an_odd_mask_does_not_hide_another_change():
-    verdict = verdict_on(SUBTRACTED.replace("LAST", "«Min (x, top)|Identity (x)»"))
-    assert not verdict.odd_masks and len(culprits(verdict)) == 1
-    assert "- b = Min (x, 50.0)" in verdict.pieces[0].lines
 
 
 def test_a_change_that_fades_is_found_where_it_is_made():
@@ -295,20 +240,20 @@ def test_the_repl_names_the_culprit():
 
 
 def test_memory_follows_a_piece(monkeypatch, tmp_path):
-    def chain(op):
-        nodes = " ".join(f"s{i} = Sin (v{i})  v{i + 1} = {op} (s{i}, v0)" for i in range(16))
-        return model(f"g (float[524288] v0) => (float[524288] v16) {{ {nodes} }}")
+    def chain(factor):
+        nodes = " ".join(f"s{i} = Sin (v{i})  v{i + 1} = Mul (s{i}, k)" for i in range(16))
+        ends = "(float[524288] v0) => (float[524288] v16)"
+        return model(f"g {ends} <float k = {{{factor}}}> {{ {nodes} }}")
 
-    result, value = compare(chain("Add"), chain("Sum")), 4 * 524288
+    result, value = compare(chain(1.5), chain(1.25)), 4 * 524288
     verdict_on(FUSED)  # which imports all that is needed
-    monkeypatch.setattr(verifying, "_PROBED_BYTES", 10 * value)
-    monkeypatch.setattr(search.TrialSearch, "_usual_styles", lambda self: iter(()))
+    monkeypatch.setattr(feeder, "_AT_ONCE", value)
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     tracemalloc.start()
     verdict = verify_comparison(result)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert verdict and len(verdict.pieces) == 16
+    assert len(culprits(verdict)) == 16
     assert peak < 32 * value  # half of one run's values
     assert not list(Path(tmp_path).glob("textir-*"))
 

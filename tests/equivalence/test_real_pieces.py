@@ -33,9 +33,9 @@ def verdict_on(real, path, plant=None):
     return verdict
 
 
-def test_every_piece_of_the_optimised_form_agrees(real, forms):
+def test_the_optimised_form_agrees(real, forms):
     verdict = verdict_on(real, forms["extended"])
-    assert verdict and "every piece agrees" in next(verdict.lines())
+    assert verdict and all(piece.agrees for piece in verdict.pieces)
 
 
 @pytest.mark.parametrize(

@@ -28,6 +28,10 @@ LOOP = """g (float[2] x, int64 n) => (float[2] y) <int64 k = {TRIPS}, bool yes =
 NEVER = "w = Sin (x)  v = Cos (x)  p = Mul (w, v)  top = Constant <value_float = 0.4999999999> ()  never = Greater (p, top) "  # fmt: skip
 FLOOR = """g (float[N,8] x) => (float[N,8] y) <float e = {1e-7}, float f = {1e-9}, float t = {6}> {
     d = Add (x, t)  r = Relu (d)  s = «Add (r, e)|NEW»  y = LAST }"""
+#: The same, by a law that the prover does not know.
+TRIGONOMETRY = (
+    "«d = Add (x, x)  y = Sin (d)|s = Sin (x)  c = Cos (x)  p = Mul (s, c)  y = Add (p, p)»"
+)
 ML = '<ir_version: 8, opset_import: ["" : 17, "ai.onnx.ml" : 2]>'
 
 CASES = {
@@ -142,8 +146,8 @@ def test_given_values_decide_what_is_reached():
         ("only the new model gives", "g (float x) => (float y«|, float z») { y = Neg (x)  z = Abs (x) }"),
         ("the outputs are in another", "g (float x) => («float y, float z|float z, float y») { y = Neg (x)  z = Abs (x) }"),
         ("the inputs are in another", "g («float x, float z|float z, float x») => (float y) { y = Sub (x, z) }"),
-        ("no free dim was larger than 3", "g (float[N,99] x) => (float[N,99] y) { y = «Add|Sum» (x, x) }"),
-        ("no NaN", X + "{ y = «Add|Sum» (x, x) }"),
+        ("no free dim was larger than 3", "g (float[N,99] x) => (float[N,99] y) {" + TRIGONOMETRY + "}"),
+        ("no NaN", X + "{" + TRIGONOMETRY + "}"),
     ],
 )  # fmt: skip
 def test_an_agreement_says_what_it_does_not_cover(limit, text):
@@ -175,8 +179,9 @@ def test_a_tolerated_change_does_not_vouch_for_a_hidden_one(expected, rest):
 
 def test_rounding_that_the_old_model_magnifies_too_is_a_limit():
     verdict = verdict_on(
-        "g (float[N,64] x) => (float[N,64] y) <float k = {300}, float a = {3}, float b = {100}>"
-        "{ «m = Mul (x, k)|h = Mul (x, a)  m = Mul (h, b)»  s = Sin (m)  y = Div (s, b) }"
+        "g (float[N,64] x) => (float[N,64] y) <float k = {3}, float b = {100}> {"
+        "«h = Add (x, k)  m = Mul (h, x)|h = Mul (x, k)  q = Mul (x, x)  m = Add (h, q)»"
+        "  s = Sin (m)  y = Div (s, b) }"
     )
     assert verdict.status == "close"
     assert "rounding grew beyond the tolerance" in verdict.limits[0]
@@ -186,7 +191,8 @@ def test_rounding_that_the_old_model_magnifies_too_is_a_limit():
 def test_a_new_model_that_fails_is_told_where():
     verdict = verdict_on(X + "<int64[2] k = {«-1|2», 4}> { r = Reshape (x, k)  y = Neg (r) }")
     assert verdict.status == "not run" and "the new model cannot run on x[3,4]" in verdict.reason
-    assert verdict.pieces[0].where == "r" and "fails here" in verdict.pieces[0].problem
+    assert "fails here" in verdict.pieces[0].problem
+    assert "+ r = Reshape (x, [2, 4])" in verdict.pieces[0].lines
 
 
 def test_outputs_that_differ_fail_whatever_the_comparison_found():
@@ -202,8 +208,7 @@ def test_inputs_that_are_never_made_up_can_be_given():
     assert verdict_on(text, "N=0").json()["trials"][0]["shapes"] == {"x": [0, 4]}
 
 
-def test_no_divergences_are_sought_in_a_random_model(monkeypatch):
-    monkeypatch.delattr(Divergences, "follow")
+def test_a_random_model_gets_no_verdict():
     assert verdict_on(X + "{ r = RandomNormalLike (x)  y = «Add|Sum» (x, r) }").status == "random"
 
 

@@ -58,3 +58,10 @@ def test_a_peak_in_a_function_is_that_of_all_its_calls():
     graph, square = squaring("h = lib.F (x)  k = lib.F (h)  y = lib.F (x)", FUNCTION)
     with probed_for_peaks(graph, {square}) as run:
         assert run(feed(True)) == {square: 81}
+
+
+def test_each_run_of_an_inner_value_keeps_its_shape():
+    graph, square = squaring(LOOP)
+    with probed(graph, [square]) as running:
+        runs = running.run(feed(True), {square}).runs(square)
+    assert [run.tolist() for run in runs] == [[4, 9], [16, 81]]

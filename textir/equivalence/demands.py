@@ -50,12 +50,14 @@ def demands(
     for side, (model, nodes) in enumerate(zip(models, sides, strict=True)):
         read = (tensor for node in nodes for tensor in reads(node))
         for tensor in dict.fromkeys((place.ends[side], *read)):
-            if model(tensor) == Level.DATA and _is_data(tensor):
+            if model(tensor) == Level.DATA and _is_data(tensor) and not _flags_masked_rows(tensor):
                 yield Requirement(side, tensor, varies(tensor, tensor not in model.made_up))
         for node in nodes:
             if node.op in settled or _reads_same_table(node, sides[1 - side], model):
                 continue
             result = next(tensor for tensor in node.outputs if tensor.name)
+            if any(map(_flags_masked_rows, (result, *node.inputs[:1]))):
+                continue
             known, is_count = _settings(node, model.graph), model(result) == Level.SIZES
             for case in cases_of(node, known, ties, node.op in kept, is_count):
                 if not _is_settled(node, result, case, model):
@@ -83,6 +85,13 @@ def _is_settled(node: Node, result: Tensor, case: Case, model: Dependence) -> bo
     if node.op == "Cast":
         return model(result) == Level.FIXED
     return (node.op == "Slice" and model.keeps_shape(node)) or model.is_settled(result)
+
+
+def _flags_masked_rows(tensor: Tensor) -> bool:
+    """Only a wholly masked row makes a softmax NaN, and that has a trial of its own."""
+    node = tensor.producer
+    source = node and node.op == "IsNaN" and node.inputs[0].producer
+    return isinstance(source, Node) and source.op == "Softmax"
 
 
 def _is_data(tensor: Tensor) -> bool:

@@ -41,8 +41,11 @@ class Evidence:
     ) -> None:
         self._pair, self._proof, self._sampler, self._stack = pair, proof, sampler, stack
         self._tolerance = tolerance
-        equal = proof.equal | {theirs: ours for ours, theirs in pair.inputs.items()}
-        places = [PlaceModels(p, pair, equal) for p in proof.unproved if p.old and p.new]
+        #: For each value that the new model draws at random, the old one's that it gets instead.
+        self.draws = pair.draws()
+        equal = proof.equal | self.draws | {theirs: ours for ours, theirs in pair.inputs.items()}
+        drawn = [*self.draws, *self.draws.values()]
+        places = [PlaceModels(p, pair, equal, drawn) for p in proof.unproved if p.old and p.new]
         self.random = [place for place in places if pair.random and place.is_random]
         self.places = [place for place in places if place not in self.random]
         self.forests = ForestEvidence(pair, proof, sampler)

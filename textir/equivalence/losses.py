@@ -35,13 +35,17 @@ class Loss:
     cut_off: CutOff | None = None
     others_cutting: int = 0
 
+    @property
+    def cuts_off_much(self) -> bool:
+        return self.cut_off is not None and self.cut_off.share > MUCH
+
     def lines(self, weights_fit: bool) -> list[str]:
         measured = f"the error of {clip(self.output, 60)} is {self.error:.2g}"
         if self.rows:
             rows = plural(self.rows, "row")
             measured += f"; the top {self.top} is the same in {self.same_top:,} of {rows}"
         found = [f"each weight is within its step; {measured}" if weights_fit else measured]
-        if (cut := self.cut_off) and cut.share > MUCH:
+        if (cut := self.cut_off) and self.cuts_off_much:
             place = clip(cut.where, 60) + (f" in {clip(cut.layer, 40)}" if cut.layer else "")
             more = f"; {self.others_cutting:,} more cut off over {MUCH:.0%}"
             said = f"the range of {place} cuts off much: {cut.share:.0%} of that value"

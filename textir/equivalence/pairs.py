@@ -86,6 +86,15 @@ class ModelPair:
                 made_up |= {tensor, twin or tensor}
         return Dependence(self.old, levels, made_up), Dependence(self.new, levels, made_up)
 
+    def draws(self) -> dict[Tensor, Tensor]:
+        """Return the old value for each that the same random operator gives in the new model."""
+        return {
+            theirs: ours
+            for ours, theirs in (self.aligned.hints.items() if self.random else ())
+            if ours.producer and theirs.producer and ours.producer.op == theirs.producer.op
+            if is_random(theirs.producer, self.new.opset)
+        }
+
     def for_new(self, feed: Feed) -> Feed:
         """Return the feed for the new model. The old one's is rounded to what both types hold."""
         renamed = {}

@@ -40,7 +40,8 @@ def _spell(piece: Piece, pair: ModelPair, proof: Proof, old: list[Node], new: li
     inner = {tensor for node in old for tensor in node.outputs}
     matched = {theirs: ours for ours, theirs in pair.aligned.hints.items() if ours in inner}
     # Or a value that was put in would be named as its own input.
-    added = {tensor: tensor for node in new for tensor in node.outputs if not old}
+    made = (tensor for node in new for tensor in node.outputs)
+    added = {t: t for t in made if t in proof.equal and proof.equal[t] not in inner}
     excerpt = Excerpt(ChainMap(added, proof.equal, matched), (pair.old, pair.new))
     # Sums on shapes come first, and so are the first to be left out.
     ours, theirs = (
@@ -48,7 +49,9 @@ def _spell(piece: Piece, pair: ModelPair, proof: Proof, old: list[Node], new: li
         for nodes, model in zip((old, new), pair.models, strict=True)
     )
     piece.lines = excerpt.lines(ours, theirs)
-    piece.lines += [f"  {clip(t.name, 70)}: {how}" for t, how in changed_weights(old, new)]
+    if weights := list(changed_weights(old, new)):
+        piece.where = weights[0][0].name
+        piece.lines += [f"  {clip(tensor.name, 70)}: {how}" for tensor, how in weights]
 
 
 def piece_of(record: PlaceRecord, pair: ModelPair, proof: Proof) -> Piece:

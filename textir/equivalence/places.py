@@ -64,21 +64,33 @@ def half_type(nodes: list[Node], model: Dependence) -> Any:
 
 
 class PlaceModels:
-    """`equal` gives the old value for each new one that has one. Call `watch` before `run`."""
+    """`equal` gives the old value for each new one that has one. Call `watch` before `run`.
 
-    def __init__(self, place: Unproved, pair: ModelPair, equal: Mapping[Tensor, Tensor]) -> None:
+    `draws` are the values of random operators that both models get alike.
+    """
+
+    def __init__(
+        self,
+        place: Unproved,
+        pair: ModelPair,
+        equal: Mapping[Tensor, Tensor],
+        draws: Iterable[Tensor],
+    ) -> None:
         assert place.old and place.new
         self.place, self.ends, self._pair = place, (place.old, place.new), pair
-        ours, theirs = set(place.old_nodes), set(place.new_nodes)
+        drawing = {tensor.producer for tensor in draws}
+        ours, theirs = ({*nodes} - drawing for nodes in (place.old_nodes, place.new_nodes))
         # That the two ends are equal is only assumed.
-        if equal.get(place.new) is place.old and place.new.producer:
-            theirs.add(place.new.producer)
-        old = behind([place.old], lambda tensor: tensor.producer not in ours)
+        if equal.get(place.new) is place.old:
+            theirs.update(place.new.writers)
         new = behind([place.new], lambda tensor: tensor.producer not in theirs and tensor in equal)
-        #: The nodes of each model, in running order.
-        self.nodes = old, new
         self._partners = {t: equal[t] for t in inputs_of(new, [place.new], equal) if t in equal}
         self._needed = list(self._partners.values())
+        if place.old not in self._needed:
+            ours.update(place.old.writers)
+        old = behind([place.old], lambda tensor: tensor.producer not in ours)
+        #: The nodes of each model, in running order.
+        self.nodes = old, new
         self._fed = set(true_inputs(pair.old))
         read = inputs_of(old, [place.old, *self._needed], self._fed)
         before = self._confining(read)

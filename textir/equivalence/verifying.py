@@ -171,18 +171,13 @@ def _blame_places(verdict: Verdict, evidence: Evidence, pair: ModelPair, proof: 
     verdict.pieces = sorted(pieces, key=lambda piece: (piece.agrees, -piece.error))
     if first := next((record for record in records if record.gap.diverges), None):
         verdict.first_divergence = replace(first.gap, name=first.models.ends[0].name)
-    verdict.unchecked = [
-        *(
-            f"{clip(place.place.where)} is random, and was not compared"
-            for place in evidence.random
-        ),
-        *dict.fromkeys(
-            f"{clip(node.label)} ({clip(node.op)}) was judged whole, with its subgraphs"
-            for record in records
-            for node in record.models.nodes[1]
-            if node.bodies()
-        ),
-    ]
+    whole = (node for record in records for node in record.models.nodes[1] if node.bodies())
+    remarks = (
+        *(f"{clip(t.name)} is random; both got the same draw" for t in evidence.draws.values()),
+        *(f"{clip(each.place.where)} is random, and was not compared" for each in evidence.random),
+        *(f"{clip(n.label)} ({clip(n.op)}) was judged whole, with its subgraphs" for n in whole),
+    )
+    verdict.unchecked = list(dict.fromkeys(remarks))
     verdict.trees = evidence.forests.reach()
     if verdict.outcome == "differ":
         verdict.unseen = list(dict.fromkeys(evidence.forests.unreached()))
@@ -204,4 +199,4 @@ def _blame_steps(
         verdict.loss.cut_off, *others = sorted(steps.cut_offs, reverse=True)
         verdict.loss.others_cutting = sum(each.share > MUCH for each in others)
     if steps.unmeasured:
-        verdict.unchecked.append(f"what {plural(steps.unmeasured, 'range')} of quantisers cut off")
+        verdict.unchecked.append(f"the ranges of {plural(steps.unmeasured, 'quantiser')}")

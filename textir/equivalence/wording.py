@@ -83,9 +83,10 @@ def _headline(verdict: Verdict) -> str:
     if not pieces:
         return f"run: {outcome}" + (verdict.reason and f"; {verdict.reason}")
     if verdict.is_lossy and places:
-        return f"run: {outcome}; more than precision changed at {_places(places)}"
+        return f"run: {outcome}; suspect first what is unproved: {_places(places)}"
     if verdict.is_lossy:
         is_all = verdict.outcome == "differ" and verdict.proof.but_for_precision
+        is_all = is_all and not (verdict.loss and verdict.loss.cuts_off_much)
         worst = f"worst of {plural(len(pieces), 'piece')}: {_place(pieces[0])}"
         return f"run: {outcome}{', by precision alone' * is_all}; {worst}"
     if not differing and verdict.outcome == "differ" and not verdict.reason:
