@@ -8,7 +8,7 @@ from tests.equivalence.test_verdicts import verdict_on
 
 DECODER = """g (float[B,T,4] x, int64[B,T] m) => (float[B,T,4] y)
     <int64[1] one = {1}, float z = {0}, float low = {LOW}> {
-    t = Transpose <perm = [0, 2, 1]> (x)  scores = MatMul (x, t)
+    t = Transpose <perm = [0, 2, 1]> (x)  both = MatMul (x, t)  scores = Tanh (both)
     u = Unsqueeze (m, one)  dims = Shape (scores)  e = Expand (u, dims)  past = Trilu <upper = 0> (e)
     c = Cast <to = 9> (past)  w = Where (c, z, low)  a = Add (scores, w)  p = Softmax (a)
     o = MatMul (p, x)  y = LAST }"""

@@ -98,11 +98,25 @@ class Evidence:
                 if effect > (effects := self._effects_on(feed)).get(record, Effect.ROUNDING):
                     effects[record] = effect
 
+    def try_edges(self) -> None:
+        """Try each place that has agreed so far on its own edge values, in shapes that it got."""
+        waiting = [record for record in self.records if record.has_run and not record.differs]
+        for feed, _ in self._effects.values():
+            if not waiting or isinstance(values := self.feeder.run(feed, RUN_SECONDS), str):
+                continue
+            for record in waiting[:]:
+                sample = next(self.feeder.samples(record.models, feed, values), None)
+                if sample is not None and all(
+                    getattr(v, "size", None) != 0 for v in sample.values()
+                ):
+                    record.try_edges(sample)
+                    waiting.remove(record)
+
     def _effects_on(self, feed: Feed) -> dict[PlaceRecord, Effect]:
         return self._effects.get(id(feed), (feed, {}))[1]
 
-    def differs_on(self, feed: Feed) -> bool:
-        return Effect.APART in self._effects_on(feed).values()
+    def effect_on(self, feed: Feed) -> Effect:
+        return max(self._effects_on(feed).values(), default=Effect.ROUNDING)
 
     def unseen(self, moved: Iterable[Trial]) -> list[str]:
         """Say why outputs that agree do not show that the models do.

@@ -44,8 +44,7 @@ def _judged(
     runner: PairRunner, feed: Feed, masks: Feed, results: Results, tolerance: Tolerance
 ) -> LeftPadded:
     whole, gaps, has_nan = runner.gaps(results, tolerance), [], False
-    for gap, (ours, theirs) in zip(whole, runner.pair.outputs.items(), strict=True):
-        old, new = results[0][ours.name], results[1][theirs.name]
+    for gap, (_, (old, new)) in zip(whole, runner.paired(results), strict=True):
         if gap.diverges and _are_alike(old, new):
             choices = [np.ones(old.shape, bool), *_read_positions(old, masks)]
             found = [(Gap.between(gap.name, old[at], new[at], tolerance), at) for at in choices]

@@ -124,6 +124,8 @@ class ModelPair:
             yield f"{clip(spelling)} got only what both {types[names[0]]} take"
         if lost := [tensor.name for tensor in true_inputs(old) if tensor not in inputs]:
             yield f"the new model no longer takes {listing(lost)}"
+        if retyped := [a.name for a, b in outputs.items() if 0 != a.elem_type != b.elem_type != 0]:
+            yield f"the new model gives {listing(retyped)} in another type"
         compared = set(outputs.values())
         if added := [tensor.name for tensor in new.outputs if tensor not in compared]:
             yield f"only the new model gives {listing(added)}"

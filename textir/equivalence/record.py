@@ -33,14 +33,15 @@ from textir.sampling.styles import PLAIN, Style
 _SMALL_ERROR = 0.02
 #: Moving the operands of these in their last digits can move a result by any amount.
 _JUMPING = COMPARISONS | CONTROL_FLOW | RANKING | ROUNDING | {"Sign", "Mod", "ThresholdedRelu"}
-_BATCH_BYTES = 1 << 23
+_BATCH_BYTES, _EXACT = 1 << 23, 1 << 24
 
 
 class Effect(IntEnum):
     """How far apart the two sides of a place were in one run."""
 
     ROUNDING = 0
-    TOLERATED = 1  # only by the tolerance that the user gave
+    #: Only by the tolerance that the user gave, or in a value that follows from sizes alone.
+    TOLERATED = 1
     APART = 2
 
 
@@ -68,8 +69,7 @@ class PlaceRecord:
         self.gap, self.distance = Gap(""), Distance(0.0)
         self.failure = ""
         self.has_run = self.has_moved = self.differs_on_its_own = False
-        #: The values of the first run, and the size of its result.
-        self._real: Operands | None = None
+        #: That of its result on ordinary inputs.
         self._size = 0.0
 
     def _watched(self, side: int) -> list[Tensor]:
@@ -92,21 +92,18 @@ class PlaceRecord:
         if isinstance(run.new, str):
             self.failure = self.failure or run.new
             return Effect.APART
-        old = run.old[self.models.ends[0]]
-        if self._real is None and getattr(old, "size", None) != 0:
-            self._real = run.operands
         self._forests.take((run.old, run.new))
         effect = self._judge(run, style, 0 if style == PLAIN else self._size)
         if style == PLAIN:
-            self._size = max(self._size, size_of(old))
+            self._size = max(self._size, size_of(run.old[self.models.ends[0]]))
         return effect
 
-    def try_edges(self) -> None:
+    def try_edges(self, real: Operands) -> None:
         """Run on made-up values. Rows that a forest cannot get would say nothing of it."""
-        if self._real is None or self.differs or any(map(is_ensemble, self.models.all_nodes)):
+        if any(map(is_ensemble, self.models.all_nodes)):
             return
-        samples = edge_samples(self.models, self._real, self._pair.models[0])
-        count = 1 + _BATCH_BYTES // (1 + sum(getattr(v, "nbytes", 0) for v in self._real.values()))
+        samples = edge_samples(self.models, real, self._pair.models[0])
+        count = 1 + _BATCH_BYTES // (1 + sum(getattr(v, "nbytes", 0) for v in real.values()))
         while not self.differs_on_its_own and (batch := list(islice(samples, count))):
             runs = self.models.run([operands for _, operands in batch])
             for (style, _), run in zip(batch, runs, strict=True):
@@ -129,12 +126,14 @@ class PlaceRecord:
             )
         ]
         old, new = self._results(run, is_own)
-        usual = Tolerance(slack=1 if style == PLAIN else SLACK, least_size=size)
+        usual = Tolerance(slack=1 if style.plain else SLACK, least_size=size)
         tolerance = replace(usual, rtol=self._tolerance.rtol, atol=self._tolerance.atol)
         gap = inner_gap(old, new, tolerance, self._coarse)
-        self.has_moved |= not gap.identical
-        if gap.diverges and not gap.problem and self._is_excused(run, gap, old, new):
+        if not gap.diverges and self._miscounts(run.operands, old, new):
+            gap = Gap.between("", old.astype(np.float64), new.astype(np.float64), Tolerance(0, 0))
+        elif gap.diverges and not gap.problem and self._is_excused(run, gap, old, new):
             gap = replace(gap, beyond_tolerance=0)
+        self.has_moved |= not gap.identical
         # An unusual run is only reported if no other has shown a difference.
         if gap.diverges > self.gap.diverges or (
             gap.diverges == self.gap.diverges and style == PLAIN
@@ -144,7 +143,20 @@ class PlaceRecord:
                 self.gap, self.distance = gap, far
         if gap.diverges:
             return Effect.APART
+        if self._pair.models[0](self.models.ends[0]) < Level.DATA and not gap.identical:
+            return Effect.TOLERATED
         return Effect(not tolerance.is_default and inner_gap(old, new, usual).diverges)
+
+    def _miscounts(self, operands: Operands, old: Any, new: Any) -> bool:
+        """Floats that hold counts or positions must be exact, as integers must."""
+        model = self._pair.models[0]
+        if any(is_float(value) and model(t) == Level.DATA for t, value in operands.items()):
+            return False
+        if not (is_float(old) and is_float(new)):
+            return False
+        ours, theirs = (each.astype(np.float64) for each in (old, new))
+        is_count = (ours == ours.round()) & (abs(ours) < _EXACT) & (ours > -MASK)
+        return bool(is_count.all() and (abs(ours - theirs) >= 0.5).any())
 
     def _results(self, run: PlaceRun, is_own: bool) -> tuple[Any, Any]:
         assert not isinstance(run.new, str)

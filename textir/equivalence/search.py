@@ -12,6 +12,7 @@ from itertools import islice
 from textir.equivalence.common_inputs import feeds_for_rows
 from textir.equivalence.edges import EDGES, long_sizes, longest_stride
 from textir.equivalence.evidence import Evidence
+from textir.equivalence.record import Effect
 from textir.equivalence.trials import TrialLog
 from textir.equivalence.verdict import Trial
 from textir.errors import Error
@@ -70,8 +71,9 @@ class TrialSearch:
             return
         self.evidence.take(self.log.feeds)
         self._try_long()
-        for record in () if self.log.differ else self.evidence.records:
-            record.try_edges()
+        if self.log.differ:
+            return
+        self.evidence.try_edges()
         styles = self.sampler.aimed_styles()
         while self._may_go_on() and self.evidence.is_worth_searching():
             if not (some := list(islice(styles, _ROUND))):
@@ -119,7 +121,7 @@ class TrialSearch:
             if shapes not in tried and largest <= _MOST_ELEMENTS:
                 tried.add(shapes)
                 evidence.take([(style := Style(sizes=plan), feed)], LONG_SECONDS)
-                if evidence.differs_on(feed):
+                if evidence.effect_on(feed) > Effect.ROUNDING:
                     usual, runner.seconds = runner.seconds, LONG_SECONDS
                     self.log.make(feed, style)
                     runner.seconds = usual

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from textir.equivalence.evidence import Evidence
 from textir.equivalence.pairs import ModelPair
+from textir.equivalence.record import Effect
 from textir.equivalence.sensitivity import magnifies, nudged
 from textir.equivalence.verdict import Trial
 from textir.errors import Error
 from textir.runtime.process import RuntimeFailure
 from textir.runtime.run import RUN_SECONDS, Outputs, Runnable
-from textir.sampling.arrays import SLACK, Gap, Tolerance
+from textir.sampling.arrays import SLACK, Gap, Tolerance, is_float
+from textir.sampling.distance import in_one_type
 from textir.sampling.given import Feed, describe_feed
 from textir.sampling.styles import PLAIN, Style
 
@@ -33,6 +36,8 @@ class PairRunner:
 
     pair: ModelPair
     models: tuple[Runnable, Runnable]
+    #: Whether the models differ in precision alone, so that an output may have a narrower type.
+    may_narrow: bool
     #: How long the old model may take.
     seconds: float = RUN_SECONDS
     _has_run: bool = False
@@ -62,9 +67,14 @@ class PairRunner:
             raise Error(f"the {('old', 'new')[side]} model cannot run: {failure}") from None
 
     def gaps(self, results: Results, tolerance: Tolerance) -> list[Gap]:
-        old, new = results
-        ends = self.pair.outputs.items()
-        return [Gap.between(a.name, old[a.name], new[b.name], tolerance) for a, b in ends]
+        return [Gap.between(name, *values, tolerance) for name, values in self.paired(results)]
+
+    def paired(self, results: Results) -> Iterator[tuple[str, tuple[Any, Any]]]:
+        """Yield each output's name, with its value in both models."""
+        for ours, theirs in self.pair.outputs.items():
+            values = results[0][ours.name], results[1][theirs.name]
+            is_narrowed = self.may_narrow and all(map(is_float, values))
+            yield ours.name, in_one_type(*values) if is_narrowed else values
 
 
 @dataclass
@@ -112,7 +122,7 @@ class TrialLog:
     def _is_rounding(self, trial: Trial, style: Style, old: Outputs) -> bool:
         """Far from usual inputs, a model can blow rounding up to any size."""
         self.evidence.take([*self.feeds, (style, trial.feed)], self.runner.seconds)
-        if self.evidence.differs_on(trial.feed):
+        if self.evidence.effect_on(trial.feed) == Effect.APART:
             return False
         gaps = {gap.name: gap for gap in trial.gaps if gap.diverges}
         if feeds := list(nudged(trial.feed)):

@@ -82,7 +82,7 @@ def _headline(verdict: Verdict) -> str:
         return f"run: {outcome} when {masks} has {oddities}, and agree with padding at the end"
     if not pieces:
         return f"run: {outcome}" + (verdict.reason and f"; {verdict.reason}")
-    if verdict.is_lossy and places:
+    if verdict.is_lossy and places and not verdict:
         return f"run: {outcome}; suspect first what is unproved: {_places(places)}"
     if verdict.is_lossy:
         is_all = verdict.outcome == "differ" and verdict.proof.but_for_precision
@@ -139,7 +139,8 @@ def _pieces(verdict: Verdict, room: int | None) -> list[str]:
         listed = pieces if verdict.is_lossy else differing
         others = [piece.error for piece in listed if _place(piece) != _place(listed[0])]
         stands_out = not listed[0].agrees and listed[0].error > _STANDS_OUT * max(others, default=0)
-        is_shown = (stands_out or not listed[0].proved or not verdict.is_lossy) and room >= 12
+        stands_out |= not (listed[0].proved or verdict)
+        is_shown = (stands_out or not verdict.is_lossy) and room >= 12
         lines = _culprit(listed[0], min(room // 2, 8)) if is_shown else []
         return _table(listed, room - len(lines)) + lines
     lines = []

@@ -27,7 +27,7 @@ class Distance(NamedTuple):
     high: float | None = None
 
 
-def _in_one_type(old: Any, new: Any, coarse: Any) -> tuple[Any, Any]:
+def in_one_type(old: Any, new: Any, coarse: Any = None) -> tuple[Any, Any]:
     if not (isinstance(old, np.ndarray) and isinstance(new, np.ndarray)):
         return old, new
     types = [old.dtype, new.dtype]
@@ -49,7 +49,7 @@ def _in_one_type(old: Any, new: Any, coarse: Any) -> tuple[Any, Any]:
 
 def inner_gap(old: Any, new: Any, tolerance: Tolerance = DEFAULT, coarse: Any = None) -> Gap:
     """Compare in the narrower type of the two, or in `coarse`, through which the value passed."""
-    return Gap.between("", *_in_one_type(old, new, coarse), tolerance)
+    return Gap.between("", *in_one_type(old, new, coarse), tolerance)
 
 
 def distance(old: list[Any], new: list[Any]) -> Distance:
