@@ -76,7 +76,7 @@ def _verdict(pair: ModelPair, proof: Proof, tolerance: Tolerance) -> Verdict:
         models = stack.enter_context(runnable(pair.old)), stack.enter_context(runnable(pair.new))
         sampler = common_sampler(pair, *models)
         evidence, meter = Evidence(pair, proof, sampler, tolerance, stack), LossMeter(pair, sampler)
-        runner = PairRunner(pair, models, proof.but_for_precision)
+        runner = PairRunner(pair, models, proof.but_for_precision and pair.is_lossy)
         log = TrialLog(runner, evidence, tolerance, bool(sampler.caches))
         log.listener = meter.take if pair.is_lossy else None
         verdict, telling = _tested(TrialSearch(proof, sampler, evidence, log))

@@ -30,7 +30,7 @@ def verdict_lines(verdict: Verdict, full: bool) -> list[str]:
     head = [_headline(verdict)]
     if verdict.ranking and (best := verdict.ranking.layers[:1]) and best[0].gain > 0:
         head[0] += f"; most to gain in float: {clip(best[0].layer, 70)}"
-    if verdict.reason and verdict.pieces:
+    if verdict.reason and _blames(verdict):
         head.append(f"  {verdict.reason}")
     if verdict.loss:
         head += [f"  {line}" for line in verdict.loss.lines(verdict.proof.but_for_precision)]
@@ -72,6 +72,12 @@ def _places(pieces: Iterable[Piece]) -> str:
     return ", ".join(names[:count]) + (f" and {len(names) - count:,} more" if names[count:] else "")
 
 
+def _blames(verdict: Verdict) -> bool:
+    """Pieces that agree say nothing of a random model, or of one that fails."""
+    is_judged = verdict.status not in ("random", "not run")
+    return any(is_judged or not piece.agrees for piece in verdict.pieces)
+
+
 def _headline(verdict: Verdict) -> str:
     pieces, outcome = verdict.pieces, _HEADLINES.get(verdict.status, "no verdict")
     places = [piece for piece in pieces if not piece.proved]
@@ -80,7 +86,7 @@ def _headline(verdict: Verdict) -> str:
         oddities = " or ".join(dict.fromkeys(verdict.odd_masks.values()))
         masks = listing(list(verdict.odd_masks), 2)
         return f"run: {outcome} when {masks} has {oddities}, and agree with padding at the end"
-    if not pieces:
+    if not _blames(verdict):
         return f"run: {outcome}" + (verdict.reason and f"; {verdict.reason}")
     if verdict.is_lossy and places and not verdict:
         return f"run: {outcome}; suspect first what is unproved: {_places(places)}"
