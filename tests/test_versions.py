@@ -65,7 +65,7 @@ def test_every_command_that_runs_takes_the_newest_model():
     write("b.onnx", at(29, BODY.replace("Relu", "Neg")))
     cli("apply", "a.onnx", "-c", "simplify", "-o", "simple.onnx")
     assert ops(textir.load("simple.onnx")) == ["Gemm", "Relu"]
-    assert "agree" in cli("diff", "--run", "a.onnx", "simple.onnx", status=None).out
+    assert "are identical" in cli("diff", "--run", "a.onnx", "simple.onnx", status=None).out
     assert "differ" in cli("diff", "--run", "a.onnx", "b.onnx", status=1).out
     assert "times are medians" in cli("profile", "a.onnx").out
 

@@ -93,8 +93,8 @@ def test_a_place_gets_only_what_the_operator_before_it_can_give():
 
 
 def test_a_difference_that_the_outputs_hide_is_named():
-    verdict = verdict_on(X + "{" + NEVER + "a = «Sin|Cos» (x)  y = Where (never, a, x) }")
-    assert verdict.unseen[0] == "a (Cos) differs, but the outputs did not show that"
+    verdict = verdict_on(X + "{" + NEVER + "k = Constant <value_float = «2.0|3.0»> ()  a = Mul (x, k)  b = Sin (a)  y = Where (never, b, x) }")  # fmt: skip
+    assert verdict.unseen[0] == "a (Mul) differs, but the outputs did not show that"
     assert [(piece.where, piece.agrees) for piece in verdict.pieces] == [("a", False)]
 
 
@@ -106,3 +106,24 @@ def test_a_place_within_a_loop_gets_the_values_of_its_turns():
     )  # fmt: skip
     assert verdict and [piece.where for piece in verdict.pieces] == ["t"]
     assert not verdict.unchecked
+
+
+def test_a_place_that_only_large_inputs_reach_is_tried_on_small_values_too():
+    verdict = verdict_on(
+        """g (float x) => (float y) <float top = {70000}, float k = {«0.5|0.75»}> {
+        c = Greater (x, top)
+        y = If (c) <then_branch = t () => (float a) { a = Sub (x, k) },
+                    else_branch = e () => (float b) { b = Neg (x) }> }"""
+    )
+    assert verdict.unseen == ["a (Sub) differs on values that no trial led to it"]
+
+
+def test_a_changed_row_counts_only_where_its_lookup_ran():
+    table = "{" + "1, 2, " * 400 + "«3|4»" + ", 5" * 99 + "}"
+    verdict = verdict_on(
+        "g (int64[1] i) => (float[1] y) <float[900] t = " + table + """, int64 few = {400}> {
+        c = Less (i, few)
+        y = If (c) <then_branch = t () => (float[1] a) { a = Gather (t, i) },
+                    else_branch = e () => (float[1] b) { b = Cast <to = 1> (i) }> }"""
+    )  # fmt: skip
+    assert verdict.unseen == ["a (Gather) was not asked for the changed entries of its table"]

@@ -60,7 +60,7 @@ def two_layers(name="quiet"):
 def test_it_goes_by_the_outputs_and_not_by_the_local_error():
     verdict = textir.verify(*two_layers(), full=True)
     assert verdict.pieces[0].layer == "quiet"
-    assert repr(verdict).splitlines()[0].endswith("worst: quiet; most to gain in float: loud")
+    assert repr(verdict).splitlines()[0].endswith(": quiet; most to gain in float: loud")
     best, other = verdict.ranking.layers
     assert (best.layer, best.gain > 0.99, other.gain < 0.01) == ("loud", True, True)
     assert best.added_bytes == 4 * 4 - 4

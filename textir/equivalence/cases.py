@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -93,6 +93,11 @@ def _takes_all(keys: list[Any] | range, tensor: Tensor, wrap: int = 0) -> Case:
         return not left
 
     return Case("was not asked for every entry of its table", [tensor], holds)
+
+
+def reads_rows(lookup: Node, rows: list[int]) -> Case:
+    case = _takes_all(rows, lookup.inputs[1], table_size(lookup) or 0)
+    return replace(case, lack="was not asked for the changed entries of its table")
 
 
 def _each_bound(test: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from textir.analysis.boundary_values import AXIS_LOOKUPS, small_constant
 from textir.analysis.dependence import Dependence, Level
 from textir.analysis.numbering import attribute_key
-from textir.equivalence.cases import Case, cases_of, varies
+from textir.equivalence.cases import Case, cases_of, reads_rows, varies
 from textir.equivalence.places import PlaceModels
 from textir.ir.graph import Graph
 from textir.ir.node import Node
@@ -40,19 +40,24 @@ def _settings(node: Node, model: Graph) -> dict[str, Any]:
 
 
 def demands(
-    place: PlaceModels, models: tuple[Dependence, Dependence], aimed: Container[Node]
+    place: PlaceModels,
+    models: tuple[Dependence, Dependence],
+    rows: Mapping[Node, list[int]],
+    forests: Container[Node],
 ) -> Iterator[Requirement]:
-    """Feeds are `aimed` at what changed in some tables and forests, which so need no cases."""
+    """Of some tables only the changed `rows` count. The `forests` are followed elsewhere."""
     old, new = sides = [with_nested(nodes) for nodes in place.nodes]
     ties = _comparisons(old) != _comparisons(new)
     kept = {node.op for node in old} & {node.op for node in new}
-    settled = {node.op for node in old + new if node in aimed}
+    settled = {node.op for node in old + new if node in rows or node in forests}
     for side, (model, nodes) in enumerate(zip(models, sides, strict=True)):
         read = (tensor for node in nodes for tensor in reads(node))
         for tensor in dict.fromkeys((place.ends[side], *read)):
             if model(tensor) == Level.DATA and _is_data(tensor) and not _flags_masked_rows(tensor):
                 yield Requirement(side, tensor, varies(tensor, tensor not in model.made_up))
         for node in nodes:
+            if node in rows:
+                yield Requirement(side, node.outputs[0], reads_rows(node, rows[node]))
             if node.op in settled or _reads_same_table(node, sides[1 - side], model):
                 continue
             result = next(tensor for tensor in node.outputs if tensor.name)

@@ -58,10 +58,10 @@ class Evidence:
 
     @cached_property
     def records(self) -> list[PlaceRecord]:
-        aimed, masks = {*self.rows, *self.forests.compared}, self._sampler.masks
+        masks = self._sampler.masks
         scores = masks.attended if masks and self.places else set()
         return [
-            PlaceRecord(place, self._pair, self._tolerance, self.forests, aimed, scores)
+            PlaceRecord(place, self._pair, self._tolerance, self.forests, self.rows, scores)
             for place in self.places
         ]
 
@@ -100,7 +100,7 @@ class Evidence:
 
     def try_edges(self) -> None:
         """Try each place that has agreed so far on its own edge values, in shapes that it got."""
-        waiting = [record for record in self.records if record.has_run and not record.differs]
+        waiting = [r for r in self.records if r.has_run and not (r.differs or r.has_had_edges)]
         for feed, _ in self._effects.values():
             if not waiting or isinstance(values := self.feeder.run(feed, RUN_SECONDS), str):
                 continue

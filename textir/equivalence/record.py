@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import replace
 from enum import IntEnum
 from functools import cached_property
@@ -50,7 +50,7 @@ def value_name(tensor: Tensor) -> str:
 
 
 class PlaceRecord:
-    """`scores` are the values that lead to attention. Feeds are `aimed` at some nodes' changes."""
+    """`scores` are the values that lead to attention. `rows` are the changed entries of tables."""
 
     def __init__(
         self,
@@ -58,18 +58,18 @@ class PlaceRecord:
         pair: ModelPair,
         tolerance: Tolerance,
         forests: ForestEvidence,
-        aimed: Container[Node],
+        rows: Mapping[Node, list[int]],
         scores: Container[Tensor],
     ) -> None:
         self.models, self._pair, self._tolerance, self._forests = models, pair, tolerance, forests
         self._hides = models.ends[0] in scores
-        self._unmet = list(demands(models, pair.models, aimed))
+        self._unmet = list(demands(models, pair.models, rows, forests.compared))
         models.watch(*map(self._watched, (0, 1)))
         #: The worst run, and how far apart its results were.
         self.gap, self.distance = Gap(""), Distance(0.0)
         self.failure = ""
-        self.has_run = self.has_moved = self.differs_on_its_own = False
-        #: That of its result on ordinary inputs.
+        self.has_run = self.has_had_edges = self.has_moved = self.differs_on_its_own = False
+        #: That of its result on ordinary inputs; up to 1 if only others have reached it.
         self._size = 0.0
 
     def _watched(self, side: int) -> list[Tensor]:
@@ -94,12 +94,13 @@ class PlaceRecord:
             return Effect.APART
         self._forests.take((run.old, run.new))
         effect = self._judge(run, style, 0 if style == PLAIN else self._size)
-        if style == PLAIN:
-            self._size = max(self._size, size_of(run.old[self.models.ends[0]]))
+        size = size_of(run.old[self.models.ends[0]])
+        self._size = max(self._size, size if style == PLAIN else min(size, 1) * (not self._size))
         return effect
 
     def try_edges(self, real: Operands) -> None:
         """Run on made-up values. Rows that a forest cannot get would say nothing of it."""
+        self.has_had_edges = True
         if any(map(is_ensemble, self.models.all_nodes)):
             return
         samples = edge_samples(self.models, real, self._pair.models[0])

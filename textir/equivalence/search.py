@@ -79,7 +79,9 @@ class TrialSearch:
             if not (some := list(islice(styles, _ROUND))):
                 break
             self._try_styles(style for style in some if self._may_go_on())
-            self.evidence.take(self.log.feeds, self.log.runner.seconds)
+            if not self.log.differ:
+                self.evidence.take(self.log.feeds, self.log.runner.seconds)
+                self.evidence.try_edges()
 
     def _may_go_on(self) -> bool:
         return not self.log.differ and time.monotonic() < self._deadline
