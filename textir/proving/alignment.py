@@ -77,11 +77,6 @@ class Alignment:
             return dict(zip(self.old.inputs, self.new.inputs, strict=True))
         return self.comparison.results | self.comparison.values
 
-    @property
-    def homes(self) -> dict[Node, Layer]:
-        """The layers of inlined nodes as they were, since their new names tell others."""
-        return self.layers if self._is_inlined else {}
-
     @cached_property
     def layers(self) -> dict[Node, Layer]:
         """The innermost layer of each node of both models, as it was before any inlining."""

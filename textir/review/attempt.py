@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from functools import cached_property
 
 from textir.analysis.calls import Calls
+from textir.analysis.dataflow import closure
 from textir.analysis.layers.alike import stored_source
 from textir.equivalence.verdict import Verdict
 from textir.errors import Error
+from textir.ir.node import Node
 from textir.ir.tensor import Tensor
 from textir.ir.walk import with_nested
 from textir.matching.changes import Comparison, NodeOrValue
@@ -62,11 +65,26 @@ class ProofAttempt:
         outputs = self.aligned.path(tensor.producer)[-1].outputs
         return next(iter(outputs[tensor.producer.outputs.index(tensor) :]), None)
 
+    @cached_property
+    def _former(self) -> dict[Tensor, Tensor]:
+        return {b: a for a, b in (self.result.results | self.result.values).items()}
+
+    def _displaced_before(self, node: Node) -> Iterator[Node]:
+        """Yield the makers of operands that equal another old value than the one they replace.
+
+        After a step that reads from too far back, a proof fails only where that catches up.
+        """
+        for tensor in node.inputs:
+            ours, equal = self._former.get(tensor), self.proof.equal.get(tensor)
+            if tensor.producer and ours and equal and ours is not equal:
+                yield tensor.producer
+
     def items(self, place: Unproved) -> set[NodeOrValue]:
         """Return a place's nodes and the constants that they read, as the comparison has them."""
         assert self.aligned
         values = [tensor for tensor in (place.old, place.new) if tensor is not None]
         nodes = [*place.old_nodes, *place.new_nodes, *filter(None, (t.producer for t in values))]
+        nodes += closure(nodes, self._displaced_before)
         originals = [step for node in with_nested(nodes) for step in self.aligned.path(node)]
         found: set[NodeOrValue] = {*originals, *values}
         for tensor in (tensor for node in originals for tensor in node.inputs):
