@@ -101,7 +101,7 @@ def test_a_long_list_of_cleared_changes_is_cut():
 
 def test_it_is_tried_once_and_only_if_something_could_matter(monkeypatch):
     calls, prove = [], proving.prove
-    monkeypatch.setattr(proving, "prove", lambda aligned: calls.append(1) or prove(aligned))
+    monkeypatch.setattr(proving, "prove", lambda *given: calls.append(1) or prove(*given))
     old = model(chain())
     assert textir.diff(old, textir.prefix(old.copy(), "p_", keep_io=True)).proof
     assert not calls
@@ -113,7 +113,7 @@ def test_it_is_tried_once_and_only_if_something_could_matter(monkeypatch):
 
 def test_an_attempt_that_is_given_up_says_why(monkeypatch):
     prove = proving.prove
-    monkeypatch.setattr(proving, "prove", lambda aligned: prove(aligned, seconds=-1))
+    monkeypatch.setattr(proving, "prove", lambda aligned, _: prove(aligned, -1))
     lines = report(model(chain()), model(chain(ADDED)))
     assert "equivalent" not in lines[1]
     assert lines[4].startswith("no proof:    it would take more than")

@@ -28,16 +28,17 @@ class ProofAttempt:
         self.result = result
         #: None until the prover has run, and if the models' ends cannot be paired.
         self.aligned: Alignment | None = None
+        self._seconds: float | None = None
 
     @cached_property
     def proof(self) -> Proof:
-        from textir.proving.prove import prove
+        from textir.proving.prove import SECONDS, prove
 
         try:
             self.aligned = Alignment(self.result)
         except Error as error:
             return Proof(reason=str(error))
-        return prove(self.aligned)
+        return prove(self.aligned, self._seconds or SECONDS)
 
     @property
     def is_needless(self) -> bool:
@@ -50,8 +51,9 @@ class ProofAttempt:
 
     def verify(self, given: Given, tolerance: Tolerance, ranked: bool) -> Verdict:
         """Test what the proof leaves open."""
-        from textir.equivalence.verifying import verify
+        from textir.equivalence.verifying import PROOF_SECONDS, verify
 
+        self._seconds = PROOF_SECONDS  # a run takes longer still
         proof = self.proof
         if self.aligned is None:
             return Verdict(reason=proof.reason, proof=proof)
