@@ -37,7 +37,7 @@ MAX_CASES, _MAX_SUMMANDS = 24, 256
 #: Beside a larger coefficient a sum loses digits, so that its order counts.
 _HUGE = 2.0**16
 #: A sum that is not to be taken apart, and a form that is a factor of a product.
-SEALED, _GROUPED = "sealed", "grouped"
+SEALED, GROUPED = "sealed", "grouped"
 
 
 class Calculus:
@@ -200,7 +200,7 @@ class Calculus:
             return form
         if (form, exactly) not in self._grouped:
             self._grouped[form, exactly] = self.atoms.apply(
-                (_GROUPED, exactly),
+                (GROUPED, exactly),
                 (form,),
                 linearity=Linearity.SMOOTH if exactly else Linearity.LINEAR,
                 is_nonnegative=not exactly and self.is_nonnegative(form),

@@ -130,6 +130,10 @@ def accesses(form: Normal) -> Iterator[Access]:
             yield from factors
 
 
+def atoms_in(form: Normal) -> tuple[int, ...]:
+    return tuple(access.atom for access in accesses(form))
+
+
 def coefficients(form: Normal) -> list[Coefficient]:
     return [coefficient for leaf in leaves(form) for _, coefficient in leaf]
 

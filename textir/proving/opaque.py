@@ -121,6 +121,17 @@ def identity_of(
     )
 
 
+def unknown_tensor(
+    name: Hashable, operands: Sequence[Symbolic], dims: tuple[Term, ...], elem_type: int
+) -> Symbolic:
+    """Return a tensor of which only this is known: equal operands and dims give equal ones."""
+    first = operands[0]
+    identity = identity_of(first.arithmetic, (name, dims), operands, is_smooth=True)
+    blank = first.like(forms.ZERO, dims, elem_type)
+    at = [axis for axis in blank.axes if axis.terms]
+    return blank.like(first.arithmetic.atoms.apply(("element", False), (identity,), at=at))
+
+
 def is_smooth(node: Node) -> bool:
     return bool(node.standard_op) and (node.op not in _JUMPING or bool(node.bodies()))
 

@@ -16,6 +16,8 @@ class Assumption(Enum):
     NO_MASKED_ROW = "no row of attention is wholly masked"
     ORDINARY_SIZES = "no size is 0, or too large for the type that holds it"
     BINARY_MASKS = "masks hold only 0 and 1"
+    ORDINARY_INDICES = "no index is negative, or too large for the type that holds it"
+    PADDING_LAST = "padding comes last in a mask"
     WIDE_RANGES = "the quantisers' ranges cut off little"
 
 

@@ -2,6 +2,8 @@
 
 from textir.proving.definitions import (  # noqa: F401  # they register
     attention,
+    contrib,
+    contrib_attention,
     elementwise,
     layout,
     normalization,

@@ -10,7 +10,9 @@ from textir.analysis.sizes.demands import EQUAL, Demand
 from textir.ir import dtypes
 from textir.proving import forms
 from textir.proving.arithmetic import SEALED, Calculus, is_huge
+from textir.proving.definitions.elementwise import named
 from textir.proving.definitions.layout import gathered
+from textir.proving.definitions.masks import by_mask
 from textir.proving.forms import ZERO, Normal, Summands, by_cases, if_negative
 from textir.proving.indices import variable
 from textir.proving.node_view import NodeView, defines
@@ -66,17 +68,15 @@ def softmax(x: Symbolic, axis: int) -> Symbolic:
             is_data=True,
         )
 
-    scores = x.at(replaced(x.axes, axis, over))
+    scores, plain = (each.at(replaced(x.axes, axis, over)) for each in (by_mask(x), x))
+    if scores != plain:
+        arithmetic.rely(Assumption.BINARY_MASKS, forms.atoms_in(weights(plain)))
     limit = -FILLER if arithmetic.ignores_rounding else _MASKING
     masked = by_cases(lambda s: _HIDDEN if _is_masked(arithmetic, s, limit) else s, scores)
     if masked in (scores, _HIDDEN):
         return x.like(weights(scores))
-    arithmetic.rely(Assumption.NO_MASKED_ROW, _numbers(weights(scores)))
+    arithmetic.rely(Assumption.NO_MASKED_ROW, forms.atoms_in(weights(scores)))
     return x.like(weights(masked))
-
-
-def _numbers(form: Normal) -> tuple[int, ...]:
-    return tuple(access.atom for access in forms.accesses(form))
 
 
 @defines("Softmax")
@@ -127,6 +127,10 @@ def scores_of(q: Symbolic, k: Symbolic, scale: float | None) -> Symbolic:
     return found / sqrt(q.size(q.dims[3])) if scale is None else found * scale
 
 
+def capped(scores: Symbolic, limit: float) -> Symbolic:
+    return named("Tanh", scores / limit) * limit if limit > 0 else scores
+
+
 def hidden_after(scores: Symbolic, ahead: Term) -> Symbolic:
     """Mask the keys that lie more than `ahead` places after their query."""
     query, key = scores.axes[-2:]
@@ -149,6 +153,8 @@ def _attention(call: NodeView) -> list[Symbolic | None]:
         past = call[4].dims[2]  # type: ignore[assignment]
         k, v = concatenated([call[4], k], 2), concatenated([call[5], v], 2)
     scores = scores_of(q, k, call.attr("scale"))
+    if not (mask or call.attr("is_causal")):  # versions differ on whether a mask is capped too
+        scores = capped(scores, call.attr("softcap"))
     if mask:
         if mask.dims[-1] != k.dims[2] and k.dims[2] not in algebra.operands_of(
             "broadcast", mask.dims[-1]
@@ -162,7 +168,7 @@ def _attention(call: NodeView) -> list[Symbolic | None]:
         scores = hidden_after(scores, past)
     weights = softmax(cast(scores, call.attr("softmax_precision", q.elem_type)), -1)
     if mask:  # it gives zeros for a row that is wholly masked, and not NaN
-        q.arithmetic.rely(Assumption.NO_MASKED_ROW, ("zeros", _numbers(weights.form)))
+        q.arithmetic.rely(Assumption.NO_MASKED_ROW, ("zeros", forms.atoms_in(weights.form)))
     mixed = cast(weights, v.elem_type) @ shared_heads(v, q.dims[1])
     return [heads_joined(mixed) if is_flat else mixed, k, v]
 

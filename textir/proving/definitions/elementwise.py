@@ -167,18 +167,18 @@ def _clip(call: NodeView) -> Symbolic:
     return clip(x, scalar(call.optional(1)), scalar(call.optional(2)))
 
 
-def _ramp(x: Symbolic, slope: float, offset: float) -> Symbolic:
+def ramp(x: Symbolic, slope: float, offset: float) -> Symbolic:
     return clip(x * slope + offset, Coefficient(0), Coefficient(1))
 
 
 @defines("HardSigmoid")
 def _hard_sigmoid(call: NodeView) -> Symbolic:
-    return _ramp(call[0], call.attr("alpha"), call.attr("beta"))
+    return ramp(call[0], call.attr("alpha"), call.attr("beta"))
 
 
 @defines("HardSwish")
 def _hard_swish(call: NodeView) -> Symbolic:
-    return call[0] * _ramp(call[0], 1 / 6, 0.5)
+    return call[0] * ramp(call[0], 1 / 6, 0.5)
 
 
 @defines("Swish")
@@ -206,10 +206,13 @@ def _gelu(call: NodeView) -> Symbolic:
     return gelu(call[0], call.attr("approximate"))
 
 
+def leaky(x: Symbolic, slope: Symbolic | float) -> Symbolic:
+    return function("leaky", x, slope)
+
+
 @defines("LeakyRelu", "PRelu")
 def _leaky(call: NodeView) -> Symbolic:
-    x = call[0]
-    return function("leaky", x, call[1] if call.op == "PRelu" else call.attr("alpha"))
+    return leaky(call[0], call[1] if call.op == "PRelu" else call.attr("alpha"))
 
 
 @defines("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -14,12 +14,14 @@ from textir.analysis.sizes.layout_rules import OPEN_ENDS
 from textir.ir import dtypes
 from textir.ir.data import TensorData
 from textir.proving import forms
+from textir.proving.arithmetic import Calculus
 from textir.proving.atoms import Linearity
 from textir.proving.constants import stored
 from textir.proving.forms import ZERO, Normal, Summands, as_index, if_negative, of_index
 from textir.proving.indices import Position, variable, weighted
 from textir.proving.node_view import NodeView, defines
 from textir.proving.pointwise import truth
+from textir.proving.proof import Assumption
 from textir.proving.symbolic import Symbolic, concatenated
 from textir.proving.tables import SMALL, Table
 
@@ -203,6 +205,14 @@ def _place(call: NodeView, form: Summands, dim: Term) -> Position | None:
     return None
 
 
+def _unnarrowed(arithmetic: Calculus, index: Summands) -> Normal:
+    """An index that names a place at all is the same as an int32."""
+    access = forms.as_access(index)
+    if not access or arithmetic.atoms[access.atom].op != ("cast", False, dtypes.INT32):
+        return index
+    return arithmetic.opened(access)[0]
+
+
 def looked_up(call: NodeView, x: Symbolic, wanted: Sequence[Position | Normal]) -> Normal:
     """Return the element of `x` at some indices, of which forms give some."""
     axes = [axis for axis, each in enumerate(wanted) if not isinstance(each, Position)]
@@ -214,20 +224,24 @@ def looked_up(call: NodeView, x: Symbolic, wanted: Sequence[Position | Normal]) 
             place = _place(call, form, x.dims[axis])
             if place is None:
                 place = variable(f"k{len(bound)}", x.dims[axis])
-                call.demand_of_data("place", wanted[axis], x.dims[axis])  # type: ignore[arg-type]
+                whole = forms.by_cases(partial(_unnarrowed, x.arithmetic), wanted[axis])  # type: ignore[arg-type]
+                call.demand_of_data("place", whole, x.dims[axis])
                 bound.append(place)
                 operands.append(form)
             places[axis] = place
         source = x.at(places)
         if not bound:
             return source
+        wide = [_unnarrowed(x.arithmetic, form) for form in operands]
         found = x.arithmetic.atoms.apply(
             ("lookup", x.is_float),
-            (source, *operands),
+            (source, *wide),
             bound=bound,
             linearity=Linearity.LINEAR if x.is_float else Linearity.SMOOTH,
             is_data=x.is_float and forms.is_constant(source),
         )
+        if wide != operands:
+            x.arithmetic.rely(Assumption.ORDINARY_INDICES, forms.atoms_in(found))
         return truth(x.arithmetic, found) if x.elem_type == dtypes.BOOL else found
 
     return x.arithmetic.each(element, *(wanted[axis] for axis in axes))  # type: ignore[arg-type]
@@ -240,6 +254,14 @@ def gathered(call: NodeView, x: Symbolic, chosen: Symbolic, axis: int) -> Symbol
         (*x.dims[:axis], *chosen.dims, *x.dims[axis + 1 :]),
         lambda *i: looked_up(call, x, [*i[:axis], chosen.at(i[axis:end]), *i[end:]]),
     )
+
+
+def rows_of(call: NodeView, table: Symbolic, chosen: Symbolic) -> Symbolic:
+    """For operators that refuse the negative indices that Gather takes."""
+    found = gathered(call, table, chosen, 0)
+    if any((i := as_index(form)) is None or i.span[0] < 0 for form in forms.leaves(chosen.form)):
+        table.arithmetic.rely(Assumption.ORDINARY_INDICES, ("sign", forms.atoms_in(found.form)))
+    return found
 
 
 @defines("Gather")

@@ -58,13 +58,26 @@ def _by_instance(call: NodeView) -> Symbolic:
     return with_bias(unit * _by_channel(x, scale), bias)
 
 
+def by_groups(
+    x: Symbolic,
+    groups: int,
+    epsilon: float,
+    scale: Symbolic,
+    bias: Symbolic,
+    stash: int = dtypes.FLOAT,
+) -> Symbolic:
+    """The scale and the bias are for each channel."""
+    split = x.reshape(x.dims[0], groups, x.dims[1] // groups, *x.dims[2:])
+    unit = normalized(split, range(2, split.rank), epsilon, stash=stash)
+    return unit.reshape(*x.dims) * _by_channel(x, scale) + _by_channel(x, bias)
+
+
 @defines("GroupNormalization")
 def _by_group(call: NodeView) -> Symbolic:
     (x, scale, bias), groups = call.operands, call.attr("num_groups")
-    if call.version < 21:  # its scale is for each group there
-        raise LookupError
-    split = x.reshape(x.dims[0], groups, x.dims[1] // groups, *x.dims[2:])
-    unit = normalized(
-        split, range(2, split.rank), call.attr("epsilon"), stash=call.attr("stash_type")
-    )
-    return with_bias(unit.reshape(*x.dims) * _by_channel(x, scale), bias)
+    if call.version < 21:  # they are for each group there
+        size = x.dims[1] // groups
+        if scale.dims != (groups,) or bias.dims != (groups,):
+            raise ValueError
+        scale, bias = (each.along(0, x.dims[1], lambda c: c // size) for each in (scale, bias))
+    return by_groups(x, groups, call.attr("epsilon"), scale, bias, call.attr("stash_type", 1))
