@@ -6,10 +6,9 @@ import pytest
 
 import textir
 from tests.proving.interpreting import assert_defined, proof_of
-from tests.support import model, needs, ops, wire
+from tests.support import model, ops, wire
 from textir.proving.proof import Assumption
 
-CURRENT = needs("onnxruntime", "1.32")
 X = "float[N,S,8] x"
 QKV = "float[N,S,8] q, float[N,S,8] k, float[N,S,8] v"
 PROJECTED = f"{X}, float[8,24] w, float[24] b"
@@ -21,11 +20,9 @@ SIZES = {"N": 2, "S": 3, "P": 2}, {"N": 1, "S": 1, "P": 4}, {"N": 1, "S": 4, "P"
 def graph(inputs, nodes, outputs="y"):
     """`ms.` stands for the domain."""
     header = '<ir_version: 10, opset_import: ["" : 18, "com.microsoft" : 1]>'
-    return model(f"{header} g ({inputs}) => ({outputs}) {{ {nodes} }}".replace("ms.", "com.microsoft."))
-
-
-def newer(*values):
-    return pytest.param(*values, marks=CURRENT)
+    return model(
+        f"{header} g ({inputs}) => ({outputs}) {{ {nodes} }}".replace("ms.", "com.microsoft.")
+    )
 
 
 @pytest.mark.parametrize(
@@ -61,6 +58,8 @@ def newer(*values):
         (PROJECTED, "Attention <num_heads = 2, qkv_hidden_sizes = [10, 10, 4]> (x, w, b)"),
         (f"{PROJECTED}, int32[N,S] m", "Attention <num_heads = 2, mask_filter_value = -2.0> (x, w, b, m)"),
         (f"{PROJECTED}, int32[N,S,S] m", "Attention <num_heads = 2, mask_filter_value = -2.0> (x, w, b, m)"),
+        (f"{PROJECTED}, int32[N,S] m", "Attention <num_heads = 2, unidirectional = 1, mask_filter_value = -2.0> (x, w, b, m)"),
+        (f"{QKV}, int32[N,S] m", 'MultiHeadAttention <num_heads = 2, unidirectional = 1, mask_filter_value = -2.0> (q, k, v, "", m)'),
         (f"{PROJECTED}, int32[N] m", "Attention <num_heads = 2, mask_filter_value = -2.0> (x, w, b, m)"),
         (f"{PROJECTED}, float[1,2,S,S] a", 'Attention <num_heads = 2> (x, w, b, "", "", a)'),
         (f"{QKV}, float[24] b", "MultiHeadAttention <num_heads = 2, unidirectional = 1> (q, k, v, b)"),
@@ -108,7 +107,10 @@ def grouped(settings, operands="q, k, v", tables=", cos, sin"):
     [
         (APART, grouped("scale = 0.3", tables="")),
         (APART, grouped("do_rotary = 1, softcap = 2.0")),
-        (f"float[1,S,128] q, {CACHE}", grouped("do_rotary = 1, rotary_interleaved = 1", 'q, "", ""')),
+        (
+            f"float[1,S,128] q, {CACHE}",
+            grouped("do_rotary = 1, rotary_interleaved = 1", 'q, "", ""'),
+        ),
     ],
     ids=["plain", "capped", "packed"],
 )
@@ -160,7 +162,9 @@ def test_an_operator_for_gpus_is_its_parts(inputs, node, plain):
     assert proof_of(graph(inputs, plain), graph(inputs, f"y = ms.{node}")).proved
 
 
-BERT = f"int64[N,6] ids, int64[N,6] mask, int64[N,6] other, {EMBEDDINGS}, float[8,24] w, float[24] c"
+BERT = (
+    f"int64[N,6] ids, int64[N,6] mask, int64[N,6] other, {EMBEDDINGS}, float[8,24] w, float[24] c"
+)
 WRITTEN_OUT = """
     e = Gather (words, ids)  s = Add (e, places)  x = LayerNormalization <epsilon = 1e-12> (s, g, b)
     p = MatMul (x, w)  j = Add (p, c)  q, k, v = Split <axis = 2, num_outputs = 3> (j)

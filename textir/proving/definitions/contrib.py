@@ -64,7 +64,7 @@ def _fused_matmul(call: NodeView) -> Symbolic:
 
     if not call[0].is_float:
         raise TypeError
-    return (turned(call[0], "A") @ turned(call[1], "B")) * call.attr("alpha", 1.0)
+    return (turned(call[0], "A") @ turned(call[1], "B")) * float(call.attr("alpha", 1.0))
 
 
 def _activated(x: Symbolic, name: str | None, settings: Sequence[float]) -> Symbolic:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
-from functools import reduce
 
 from textir.ir import dtypes
 from textir.proving import forms
@@ -57,7 +56,9 @@ def shown_by(mask: Symbolic, place: Hashable) -> Symbolic:
 def _is_sum(arithmetic: Calculus, factors: forms.Product) -> bool:
     if len(factors) != 1 or factors[0].power != 1:
         return False
-    return _kind(arithmetic, factors[0]) == GROUPED or arithmetic.atoms[factors[0].atom].op == SEALED
+    return (
+        _kind(arithmetic, factors[0]) == GROUPED or arithmetic.atoms[factors[0].atom].op == SEALED
+    )
 
 
 def _integers_in(arithmetic: Calculus, form: Normal) -> Iterator[tuple[Access, float]]:
@@ -76,16 +77,18 @@ def _with(arithmetic: Calculus, form: Normal, mask: Access, value: Summands) -> 
     """Return a sum with a number in the place of a mask."""
     if isinstance(form, forms.Cases):
         return form
-    parts: list[Normal] = []
+    total: Normal = ZERO
     for factors, c in form:
         inner: Normal | None = value if factors == (mask,) else None
         if _is_sum(arithmetic, factors):
             whole = arithmetic.opened(factors[0])[0]
             if any(found == mask for found, _ in _integers_in(arithmetic, whole)):
                 inner = _with(arithmetic, whole, mask, value)
-        own = ((factors, c),)
-        parts.append(own if inner is None else by_cases(arithmetic.multiply, inner, forms.constant(c)))
-    return reduce(lambda a, b: by_cases(arithmetic.add, a, b), parts, ZERO)
+        own: Normal = ((factors, c),)
+        if inner is not None:
+            own = by_cases(arithmetic.multiply, inner, forms.constant(c))
+        total = by_cases(arithmetic.add, total, own)
+    return total
 
 
 def by_mask(scores: Symbolic) -> Symbolic:
