@@ -107,6 +107,18 @@ def _without_common(slot: Slot) -> Slot:
     return new, old
 
 
+def lenient(slot: Slot) -> Slot:
+    """Let a quantised weight be up to a whole step off, if nothing else can hide in that."""
+    new, old = _without_common(slot)
+    if len(new.entries) == len(old.entries) == 1 and _close(new[0], old[0], new[1] + old[1]):
+        ((a, ours),), ((b, theirs),) = new.entries, old.entries
+        if a.lenient and not b.lenient:
+            return new._replace(entries=(TableEntry(a.lenient, ours),)), old
+        if b.lenient and not a.lenient:
+            return new, old._replace(entries=(TableEntry(b.lenient, theirs),))
+    return slot
+
+
 class SlotComparison:
     """Compares coefficients at all values of their variables. `tick` may end it by raising."""
 
@@ -171,7 +183,8 @@ class SlotComparison:
             low, high, box = low.max(), high.min(), {}
         is_open = ~np.isfinite(high - low)
         middle = np.where(is_open, np.clip(1, low, high), (low + high) / 2)
-        return Factors(middle, np.where(is_open, math.inf, (high - low) / 2), box)
+        any_does = np.where(middle == 1, math.inf, 0)
+        return Factors(middle, np.where(is_open, any_does, (high - low) / 2), box)
 
 
 def _close(a: Any, b: Any, slack: Any) -> Any:
@@ -196,14 +209,18 @@ def _narrow(
         return False
     counts = is_finite & needed
     a, b = np.where(counts, a, 0.0), np.where(counts, b, 0.0)
-    guess = abs(a).sum(within, keepdims=True) / abs(b).sum(within, keepdims=True)
-    slack = a_slack + np.where(np.isfinite(guess), guess, 0) * b_slack + abs(a) * _NOISE
-    if np.any((b == 0) & ~(abs(a) <= slack) & counts):
-        return False
-    centre, radius = a / b, slack / abs(b)
-    floor = np.where(needed & ~is_finite, np.finfo(float).tiny, -math.inf)
-    least = np.where(b == 0, floor, centre - radius).max(within, initial=-math.inf)
-    most = np.where(b == 0, math.inf, centre + radius).min(within, initial=math.inf)
+    slack = a_slack + abs(a) * _NOISE
+    # A factor f scales b's slack too: |a - f·b| <= slack + f·reach, if f has the likelier sign.
+    reach = b_slack * np.where((a * b).sum(within, keepdims=True) < 0, -1, 1)
+    least = np.where(needed & ~is_finite, np.finfo(float).tiny, -math.inf)
+    most = np.full(shape, math.inf)
+    for slope, limit in ((b + reach, a - slack), (reach - b, -a - slack)):  # f·slope >= limit
+        if np.any((slope == 0) & ~(limit <= 0) & counts):
+            return False
+        bound = limit / slope
+        np.fmax(least, bound, out=least, where=counts & (slope > 0))
+        np.fmin(most, bound, out=most, where=counts & (slope < 0))
+    least, most = least.max(within, initial=-math.inf), most.min(within, initial=math.inf)
     place = tuple(
         slice(part[v].start - r.start, part[v].stop - r.start) if v in part else slice(None)
         for v, r in box.items()

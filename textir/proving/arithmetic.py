@@ -45,6 +45,7 @@ class Calculus:
 
     def __init__(self, atoms: Atoms, ignores_rounding: bool = False) -> None:
         self.atoms, self.ignores_rounding = atoms, ignores_rounding
+        atoms.ignores_rounding = ignores_rounding
         #: What each model's forms take for granted, and where.
         self._relied: dict[Assumption, tuple[set[Hashable], set[Hashable]]] = defaultdict(
             lambda: (set(), set())

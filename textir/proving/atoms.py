@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from textir.ir.dtypes import ELEMENT_TYPES
-from textir.proving.agreement import Factors, Slot, SlotComparison, paired
+from textir.proving.agreement import Factors, Slot, SlotComparison, lenient, paired
 from textir.proving.forms import (
     Access,
     Normal,
@@ -57,6 +57,9 @@ class Linearity(Enum):
     POSITIVE = auto()
 
 
+_SCALING = Linearity.LINEAR, Linearity.POSITIVE
+
+
 @dataclass(slots=True)
 class Application:
     """An operation on forms, which are written in its parameters, its column and bound indices."""
@@ -95,7 +98,7 @@ class Atoms:
         # The only indices that a float is made of are sizes.
         self.items = [Application("negative"), Application("index", is_positive=True)]
         self.first_new = math.inf
-        self.passed_slack = _PASSED_SLACK
+        self.ignores_rounding = False
         self._deadline = deadline
         self._tables: dict[Hashable, Table] = {}
         self._buckets: dict[Hashable, list[int]] = defaultdict(list)
@@ -143,7 +146,7 @@ class Atoms:
         if outline(new) != outline(old):
             return False
         spans = {v: linear(((v, 1),)).span for v in variables_of(new) | variables_of(old)}
-        return SlotComparison(spans, self.tick).are_equal(paired(new, old))
+        return SlotComparison(spans, self.tick).are_equal([*map(lenient, paired(new, old))])
 
     def apply(
         self,
@@ -235,9 +238,11 @@ class Atoms:
     ) -> Iterator[_Columns]:
         """Yield the atoms that have the columns from `start` on; first those without a factor."""
         left = found.columns - start
-        for scales in (
-            (False, True) if linearity in (Linearity.LINEAR, Linearity.POSITIVE) else (False,)
-        ):
+        # A scale that is a little off is a factor, though it may move no weight by a whole step.
+        tries = [(False, False), (True, False)] if linearity in _SCALING else []
+        if self.ignores_rounding or not tries:
+            tries.append((False, self.ignores_rounding))
+        for scales, is_lenient in tries:
             for atom in sorted(rivals, key=lambda rival: self[rival].columns != left):
                 columns = self[atom].columns
                 end = start + min(left, columns)
@@ -246,6 +251,7 @@ class Atoms:
                 for shift in (offset - start for offset in offsets[:_MAX_OFFSETS]):
                     first, *others = [*_slots(found.operands, self[atom].operands, shift)] or [[]]
                     fixed = [slot for slots in others for slot in slots] + ([] if scales else first)
+                    fixed = [*map(lenient, fixed)] if is_lenient else fixed
                     if not compared.are_equal(fixed, linearity is Linearity.JUMPING):
                         continue
                     if not scales:
@@ -257,7 +263,10 @@ class Atoms:
     def _as_coefficient(self, factors: Factors) -> Coefficient:
         values, slack, box = factors
         # Where any factor does, the atom is 0. Where 0 does, the new coefficients are too tiny.
-        slack = np.where(slack >= abs(values), slack, abs(values) * self.passed_slack)
+        passed = abs(values) * _PASSED_SLACK
+        if self.ignores_rounding:  # rounded weights tell a factor only roughly
+            passed = np.maximum(passed, slack)
+        slack = np.where(slack >= abs(values), slack, passed)
         if not box:
             return Coefficient(float(values), float(slack) if math.isfinite(slack) else 0)
         kept = {name: extent for name, extent in box.items() if len(extent) > 1}

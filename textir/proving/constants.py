@@ -18,6 +18,7 @@ from textir.proving.forms import TRUE, ZERO, Cases, Normal, Summands, if_negativ
 from textir.proving.indices import Position, axes_of, evaluated, position, raveled
 from textir.proving.symbolic import Symbolic
 from textir.proving.tables import (
+    NARROW_FLOATS,
     SMALL,
     Coefficient,
     ComputedTable,
@@ -33,6 +34,8 @@ from textir.proving.tables import (
 #: A larger table is not looked at to see whether it is a triangular mask.
 _MAX_MASK = 1 << 24
 _BLOCK = 1 << 18
+#: Converters raise what float16 would take as 0 to 1e-7 at most, which rounds to this.
+_RAISED = 2.0**-23
 
 
 class Unreadable(Exception):
@@ -49,7 +52,37 @@ def stored(arithmetic: Calculus, data: TensorData) -> Symbolic:
         form = _of_array(arithmetic, data.array(), data)
     else:
         form = _of_table(arithmetic.atoms.table(StoredTable(data)), _real(axes_of(data.dims)))
+    if arithmetic.ignores_rounding and data.elem_type in NARROW_FLOATS:
+        form = forms.by_cases(lambda leaf: _as_narrowed(arithmetic, leaf), form)
     return Symbolic(arithmetic, data.elem_type, data.dims, form)
+
+
+def holds_positions(form: Normal) -> bool:
+    """Whether it is a row of rising whole numbers. Rounding those is no matter of precision."""
+    known = forms.as_constant(form)
+    if not (known and len(known.entries) == 1 and len((table := known.entries[0].table).dims) == 1):
+        return False
+    values = table.read([np.arange(min(table.count, _BLOCK))])[0] * known.number
+    return bool((values % 1 == 0).all() and (np.diff(values) >= 0).all())
+
+
+def _as_narrowed(arithmetic: Calculus, form: Summands) -> Normal:
+    """Return a narrow constant with the slack that converters need."""
+    known = forms.as_constant(form)
+    if known is None:
+        return form
+    is_exact = holds_positions(form)
+
+    def loosened(values: Any, slack: Any) -> Rough:
+        return values, 0 if is_exact else np.where(abs(values) <= _RAISED, _RAISED, slack)
+
+    if not known.entries:
+        return _number(loosened(known.number, known.slack))
+    ((table, places),) = known.entries
+    own = ComputedTable(("narrowed", table), table.dims, lambda at: loosened(*table.read(at)))
+    return forms.constant(
+        known._replace(entries=(TableEntry(arithmetic.atoms.table(own), places),))
+    )
 
 
 def _real(axes: Sequence[Position]) -> tuple[Position, ...]:

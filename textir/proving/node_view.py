@@ -97,21 +97,16 @@ class NodeView:
         """Take it that some attributes and operands have no bearing on exact results."""
         self._asked.update(names)
 
-    def instead(self, other: Node, operands: Sequence[Symbolic | None]) -> Symbolic:
-        """Return what another node would make of some floats, if it wrote this one's output."""
+    def instead(self, other: Node, operands: Sequence[Symbolic | None]) -> list[Symbolic | None]:
+        """Return what another node would make of some floats, if it wrote this one's outputs."""
         view = _OtherOperands(other, self, operands)
-        if other is self.node:
-            self._asked.update(other._attrs)
+        self._asked.update(other._attrs)
         with suppress(*NOT_KNOWN):
             found = DEFINITIONS[qualified_op(other)](view)
-            if isinstance(found, Symbolic) and view.is_covered:
+            if view.is_covered:
                 self.demands += view.demands
-                return found
-        result = self.model.undefined(self.node, other, operands)[0]
-        assert result is not None
-        return result.like(
-            result.form, None, next(x.elem_type for x in operands if x and x.is_float)
-        )
+                return [found] if isinstance(found, Symbolic) else [*found]
+        return self.model.undefined(self.node, other, operands)
 
     def wants(self, output: int) -> bool:
         return output < len(self.node.outputs) and bool(self.node.outputs[output].name)
@@ -152,3 +147,11 @@ class _OtherOperands(NodeView):
     def dims(self, *settled: str | int, output: int = 0) -> tuple[Term, ...]:
         self._asked.update(settled)
         return self._replaced.dims(output=output)
+
+    def wants(self, output: int) -> bool:
+        return self._replaced.wants(output)
+
+    @property
+    def is_covered(self) -> bool:
+        given = (slot for slot, operand in enumerate(self._given) if operand)
+        return self._asked.issuperset(given) and super().is_covered

@@ -29,6 +29,7 @@ from textir.operators.traits import (
 from textir.proving import constants, definitions, forms  # noqa: F401  # they register
 from textir.proving import opaque as atomic
 from textir.proving.arithmetic import Calculus
+from textir.proving.definitions.quantized_values import Scaled, dequantized, requantized, scaling_of
 from textir.proving.indices import Position, axes_of
 from textir.proving.node_view import DEFINITIONS, UNROUNDED, NodeView
 from textir.proving.pointwise import truth, where
@@ -56,6 +57,8 @@ class Normalizer:
         self._passed: dict[Tensor, tuple[int, int]] = {}
         self._owners: dict[Node, Node] = {}
         self._known: dict[Tensor, Symbolic] = {}
+        #: Quantised results for which `values` has the real numbers, so that floats can equal them.
+        self.scalings: dict[Tensor, Scaled] = {}
         self.steps = list(self._walk(sizes.root, ()))
 
     def _walk(self, scope: Graph, path: tuple[str, ...]) -> Iterator[Node]:
@@ -88,7 +91,8 @@ class Normalizer:
 
     def value(self, tensor: Tensor) -> Symbolic:
         if (found := self.values.get(tensor) or self._known.get(tensor)) is not None:
-            return found
+            by = self.scalings.get(tensor) if found.elem_type in PRECISIONS else None
+            return requantized(found, by) if by else found
         sizes = self.sizes
         if tensor in sizes.values:
             found = self._known[tensor] = constants.stored(self.arithmetic, sizes.values[tensor])
@@ -158,7 +162,16 @@ class Normalizer:
             results = self._folded(node) or results or self._undefined(node)
         for tensor, value in zip(node.outputs, results, strict=False):
             if tensor.name and value:
-                self.assign(tensor, value)
+                self.assign(tensor, self._as_real(node, tensor, value))
+
+    def _as_real(self, node: Node, tensor: Tensor, value: Symbolic) -> Symbolic:
+        """Where no float follows a quantised operator, only its integers can show a difference."""
+        is_direct = qualified_op(node) in QUANTIZED or node.input(0) in self.scalings
+        if is_direct and value.elem_type not in (*PRECISIONS, dtypes.INT32):
+            with suppress(*NOT_KNOWN):
+                if by := scaling_of(value):
+                    value, self.scalings[tensor] = dequantized(value, by), by
+        return value
 
     def _defined(self, node: Node) -> list[Symbolic | None] | None:
         opset, definition = self.sizes.opset, DEFINITIONS.get(qualified_op(node))

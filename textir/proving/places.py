@@ -137,6 +137,21 @@ class UnprovedPlaces:
         layers = self._aligned.layers
         return next((layers[n].name for n in old + new if n in layers and layers[n].name), "")
 
+    def without_integers(self, found: list[Unproved]) -> list[Unproved]:
+        """Quantised integers equal a float only in what they stand for, so no run can pair them."""
+        held = {*self.old.scalings, *self.new.scalings}
+        self.equal = {a: b for a, b in self.equal.items() if a not in held and b not in held}
+
+        def is_held(place: Unproved) -> bool:
+            nodes = place.old_nodes + place.new_nodes
+            read = {t for node in nodes for t in node.inputs} - {
+                t for n in nodes for t in n.outputs
+            }
+            return not held.isdisjoint({place.old, place.new, *read})
+
+        reason = "the quantised operator does more than round it"
+        return [replace(p, old=None, new=None, reason=reason) if is_held(p) else p for p in found]
+
     def turn_back(self, found: list[Unproved]) -> list[Unproved]:
         """Undo it that the two models were given the other way round."""
         self.old, self.new = self.new, self.old

@@ -14,6 +14,7 @@ from textir.ir.dtypes import ELEMENT_TYPES
 from textir.proving import forms
 from textir.proving.arithmetic import Calculus, sorted_forms
 from textir.proving.atoms import Linearity
+from textir.proving.constants import holds_positions
 from textir.proving.forms import (
     TRUE,
     ZERO,
@@ -276,7 +277,7 @@ def cast(x: Symbolic, target: int) -> Symbolic:
 
     def element(form: Summands) -> Normal:
         if are_floats and arithmetic.ignores_rounding:
-            if atoms.is_data(form) or forms.is_constant(form):
+            if atoms.is_data(form) or (forms.is_constant(form) and not holds_positions(form)):
                 return form
         if known := _constants(form):
             found = arithmetic.computed(("cast", target), converted, *known, smooth=False)

@@ -101,7 +101,8 @@ def _by_normal_forms(aligned: Alignment, deadline: float) -> Proof:
         if is_turned := is_coarser(aligned.old, aligned.new):
             aligned, sizes = aligned.reversed(), sizes[::-1]
         places = _attempt(aligned, sizes, Calculus(Atoms(deadline), True), folder)
-    unproved = places.turn_back(places.found()) if is_turned else places.found()
+    unproved = places.found()
+    unproved = places.without_integers(places.turn_back(unproved) if is_turned else unproved)
     unproved += new_failures(places)
     arithmetic = places.old.arithmetic
     return Proof(

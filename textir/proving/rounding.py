@@ -22,9 +22,8 @@ from textir.operators.traits import (
     qualified_op,
 )
 from textir.proving.alignment import Alignment
-from textir.proving.tables import FLOAT16, PRECISIONS
+from textir.proving.tables import NARROW_FLOATS, PRECISIONS
 
-_NARROW = FLOAT16, dtypes.BFLOAT16
 #: A mask is multiplied by, or chooses, a number at least this large. It is -1e4 as a bfloat16.
 FILLER = 9.9e3
 
@@ -47,7 +46,7 @@ def _roundings(graph: Graph) -> Counter[Hashable]:
     for node in all_nodes(graph):
         if _is_quantizing(node):
             found[_scheme(node)] += 1
-        elif node.op == "Cast" and node.attrs.get("to") in (*_NARROW, dtypes.CODES["double"]):
+        elif node.op == "Cast" and node.attrs.get("to") in (*NARROW_FLOATS, dtypes.CODES["double"]):
             found["Cast", node.attrs["to"]] += 1
     types = {constant.data.elem_type for constant in all_constants(graph)}
     types |= {tensor.elem_type for tensor in graph.inputs}
@@ -109,8 +108,8 @@ def _is_mask(tensor: Tensor) -> bool:
 
 
 def _is_rounded(tensor: Tensor) -> bool:
-    return tensor.elem_type in _NARROW or any(
-        _is_quantizing(node) or (node.op == "Cast" and node.attrs.get("to") in _NARROW)
+    return tensor.elem_type in NARROW_FLOATS or any(
+        _is_quantizing(node) or (node.op == "Cast" and node.attrs.get("to") in NARROW_FLOATS)
         for node in _spread_of(tensor)
     )
 

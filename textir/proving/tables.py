@@ -43,6 +43,7 @@ class Precision(NamedTuple):
 
 
 FLOAT16, DOUBLE = dtypes.CODES["float16"], dtypes.CODES["double"]
+NARROW_FLOATS = FLOAT16, dtypes.BFLOAT16
 PRECISIONS = {
     DOUBLE: Precision(53, 0.0, float(np.finfo(np.float64).max), 4),
     dtypes.FLOAT: Precision(24, 2.0**-149, float(np.finfo(np.float32).max), 4),
@@ -223,7 +224,7 @@ def multiplied(one: Rough, other: Rough) -> Rough:
     if _is_none(a_slack) and np.ndim(a) == 0 and a == 1:
         return other
     slack = 0 if _is_none(a_slack) else abs(b) * a_slack
-    return a * b, slack if _is_none(b_slack) else slack + abs(a) * b_slack
+    return a * b, slack if _is_none(b_slack) else slack + (abs(a) + a_slack) * b_slack
 
 
 def applied(function: Callable[..., Any], operands: Sequence[Rough], is_smooth: bool) -> Rough:

@@ -27,7 +27,7 @@ from textir.proving.definitions.quantized_values import (
 from textir.proving.definitions.quantized_weights import are_static, unpacked
 from textir.proving.indices import axes_of
 from textir.proving.node_view import NodeView, defines, defines_unrounded
-from textir.proving.pointwise import cast
+from textir.proving.pointwise import cast, where
 from textir.proving.symbolic import Symbolic
 from textir.proving.tables import PRECISIONS
 
@@ -209,12 +209,17 @@ def _linear_gemm(call: NodeView) -> Symbolic:
     return _result(call, found, 7) if call.optional(7) else found
 
 
-def _in_floats(
-    call: NodeView, op: str, operands: Sequence[Symbolic | None], *names: str
-) -> Symbolic:
-    """Return what a float operator makes of some operands, with the node's attributes."""
-    attrs = {name: value for name in names if (value := call.attr(name)) is not None}
-    return call.instead(Node(op, attrs=attrs), operands)
+def _twin(call: NodeView, op: str, domain: str | None = None) -> Node:
+    """Return a float operator with the node's attributes."""
+    attrs = {name: value for name, value in call.node._attrs.items() if name != "channels_last"}
+    return Node(op, attrs=attrs, domain=domain)
+
+
+def _in_floats(call: NodeView, twin: Node, operands: Sequence[Symbolic | None]) -> Symbolic:
+    """For a node whose own result is quantised."""
+    found = call.instead(twin, operands)[0]
+    assert found is not None
+    return found.like(found.form, None, next(x.elem_type for x in operands if x and x.is_float))
 
 
 @defines(_MS + "QLinearAdd", _MS + "QLinearMul")
@@ -224,23 +229,15 @@ def _linear_arithmetic(call: NodeView) -> Symbolic:
     return _result(call, a + b if call.op == "QLinearAdd" else a * b, 6)
 
 
-_UNARY = {
-    "Sigmoid": (),
-    "LeakyRelu": ("alpha",),
-    "GlobalAveragePool": (),
-    "AveragePool": (
-        "auto_pad", "ceil_mode", "count_include_pad", "kernel_shape", "pads", "strides"
-    ),
-}  # fmt: skip
-
-
-@defines(*(f"{_MS}QLinear{op}" for op in _UNARY))
+@defines(
+    *(f"{_MS}QLinear{op}" for op in ("Sigmoid", "LeakyRelu", "AveragePool", "GlobalAveragePool"))
+)
 def _linear_unary(call: NodeView) -> Symbolic:
     _unrounded(call)
     if call.attr("channels_last"):
         raise LookupError
-    op = call.op.removeprefix("QLinear")
-    return _result(call, _in_floats(call, op, [_real(call, 0)], *_UNARY[op]), 3)
+    twin = _twin(call, call.op.removeprefix("QLinear"))
+    return _result(call, _in_floats(call, twin, [_real(call, 0)]), 3)
 
 
 @defines(_MS + "QLinearSoftmax")
@@ -257,13 +254,43 @@ def _linear_softmax(call: NodeView) -> Symbolic:
 def _linear_concat(call: NodeView) -> Symbolic:
     _unrounded(call)
     parts = [_real(call, slot) for slot in range(2, len(call.node.inputs), 3)]
-    return _result(call, _in_floats(call, "Concat", parts, "axis"), 0)
+    return _result(call, _in_floats(call, _twin(call, "Concat"), parts), 0)
 
 
 @defines(_MS + "QLinearWhere")
 def _linear_where(call: NodeView) -> Symbolic:
     _unrounded(call)
-    return _result(call, _in_floats(call, "Where", [call[0], _real(call, 1), _real(call, 4)]), 7)
+    return _result(call, where(call[0], _real(call, 1), _real(call, 4)), 7)
+
+
+@defines(_MS + "QAttention")
+def _linear_attention(call: NodeView) -> list[Symbolic | None]:
+    _unrounded(call)
+    x, weight = _matrix(call, 0, 3, 6), _matrix(call, 1, 4, 7)
+    operands = [x, weight, call[2], call.optional(5), call.optional(8)]
+    return call.instead(_twin(call, "Attention", call.node.domain), operands)
+
+
+@defines(_MS + "QEmbedLayerNormalization")
+def _linear_embedding(call: NodeView) -> list[Symbolic | None]:
+    _unrounded(call)
+    operands = [call.optional(slot) for slot in range(8)]
+    for slot in range(2, 7):
+        scale, zero = call.optional(slot + 6), call.optional(slot + 11)
+        if (x := operands[slot]) and scale:
+            operands[slot] = dequantized(x, _scaled(x, scale, zero))
+    return call.instead(_twin(call, "EmbedLayerNormalization", call.node.domain), operands)
+
+
+@defines(_MS + "DynamicQuantizeLSTM")
+def _dynamic_lstm(call: NodeView) -> list[Symbolic | None]:
+    _unrounded(call)
+    operands = [_data(call, 0), *map(call.optional, range(1, 8))]
+    for slot in (1, 2):
+        x, parts = call[slot], (call[6 + 2 * slot], call[7 + 2 * slot])
+        by = Scaled(*(each.reshape(each.dims[0], 1, *each.dims[1:] or (1,)) for each in parts))
+        operands[slot] = dequantized(x, by).transpose(0, 2, 1)
+    return call.instead(_twin(call, "LSTM"), operands)
 
 
 def _blockwise(
@@ -342,7 +369,7 @@ def _pick_steps(call: NodeView) -> Symbolic | None:
         if call.attr("coordinate_transformation_mode") == "tf_crop_and_resize":
             return None
     others = [call.optional(slot) for slot in range(1, len(call.node.inputs))]
-    return requantized(call.instead(call.node, [dequantized(x, by), *others]), by)
+    return requantized(_in_floats(call, call.node, [dequantized(x, by), *others]), by)
 
 
 def _later_scaling(call: NodeView) -> Scaled | None:
