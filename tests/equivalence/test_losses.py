@@ -73,11 +73,18 @@ def test_a_range_that_cuts_off_much_is_named():
 
 
 def test_a_wrong_zero_point_comes_first_though_another_layer_errs_more():
-    verdict = verdict_on(quantized(l1=(0.05, -126), l3=(1.5, -128)))
+    verdict = verdict_on(quantized(l1=(0.05, -126), l2=(1.5, -128)))
     first, second = verdict.pieces[:2]
-    assert (first.layer, first.proved, second.layer) == ("l1", False, "l3")
+    assert (first.layer, first.proved, second.layer) == ("l1", False, "l2")
     assert first.error < second.error
-    assert not verdict_on(quantized(l1=(0.05, 0)), atol=100).proof.but_for_precision
+
+
+def test_a_wrong_zero_point_is_shown_and_spoils_no_later_piece():
+    verdict = verdict_on(quantized(l1=(0.05, 0)))
+    first, *others = verdict.pieces
+    assert "+ q1 = QuantizeLinear (m1, 0.05, 0)" in first.lines
+    assert first.error > 0.5 and max(piece.error for piece in others) < 0.1
+    assert not verdict.loss.cuts_off_much
 
 
 def test_float16_is_the_same_but_for_precision():

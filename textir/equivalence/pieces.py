@@ -77,7 +77,10 @@ class StepErrors:
     ) -> None:
         self._pair, self._proof = pair, proof
         self._tolerance = replace(tolerance, least_size=0)
-        self._equal = proof.equal | {theirs: ours for ours, theirs in pair.outputs.items()}
+        assumed = {place.new: place.old for place in proof.unproved if place.old and place.new}
+        self._equal = (
+            proof.equal | assumed | {theirs: ours for ours, theirs in pair.outputs.items()}
+        )
         #: For each old value, the worst step that ends in it.
         self.pieces: dict[Tensor, tuple[Piece, Gap]] = {}
         self.cut_offs: list[CutOff] = []

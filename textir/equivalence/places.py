@@ -25,6 +25,7 @@ from textir.operators.traits import (
     NONNEGATIVE,
     ROUNDING,
     SELECTING,
+    is_quantization,
     is_random,
     qualified_op,
 )
@@ -83,6 +84,8 @@ class PlaceModels:
         # That the two ends are equal is only assumed.
         if equal.get(place.new) is place.old:
             theirs.update(place.new.writers)
+        # The proof looks through a quantiser, whose range may be at fault.
+        theirs.update(behind([place.new], lambda t: not any(map(is_quantization, t.writers))))
         new = behind([place.new], lambda tensor: tensor.producer not in theirs and tensor in equal)
         self._partners = {t: equal[t] for t in inputs_of(new, [place.new], equal) if t in equal}
         self._needed = list(self._partners.values())

@@ -184,7 +184,7 @@ class PlaceRecord:
         nodes = self.models.all_nodes
         if any(node.op in _JUMPING or node.op == "Cast" or is_ensemble(node) for node in nodes):
             return False
-        moved = (self.models.run_old([each])[0] for each in nudged(run.operands))
+        moved = self.models.run_old([] if self.differs else list(nudged(run.operands)))
         return magnifies(moved, run.old, {self.models.ends[0]: gap})
 
     @property

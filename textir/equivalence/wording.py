@@ -92,7 +92,8 @@ def _headline(verdict: Verdict) -> str:
         return f"run: {outcome}; suspect first what is unproved: {_places(places)}"
     if verdict.is_lossy:
         is_all = verdict.outcome == "differ" and verdict.proof.but_for_precision
-        is_all = is_all and not (verdict.loss and verdict.loss.cuts_off_much)
+        is_all &= not (verdict.loss and verdict.loss.cuts_off_much)
+        is_all &= not any(gap.problem for trial in verdict.trials for gap in trial.gaps)
         worst = f"worst of {plural(len(pieces), 'piece')}: {_place(pieces[0])}"
         return f"run: {outcome}{', by precision alone' * is_all}; {worst}"
     if not differing and verdict.outcome == "differ" and not verdict.reason:

@@ -143,7 +143,9 @@ class InputShapes:
         return [*map(self._accommodating, VARIED_PLANS), *within, *_BLIND_PLANS]
 
     def _suits_other(self, plan: SizePlan) -> bool:
-        return not self._rival or self.shapes(plan) == self.shapes(plan._replace(alone=True))
+        if not self._rival or set(self._rival.usual) <= set(self._model.usual):
+            return True
+        return self.shapes(plan) == self.shapes(plan._replace(alone=True))
 
     def _accommodating(self, plan: SizePlan) -> SizePlan:
         """For the other model's sake, the batch gives way first: one token would show little."""
