@@ -178,7 +178,7 @@ class Interpreter:
             return array[_within(places, array.shape)]
         if name in POINTWISE:
             return POINTWISE[name](atom.op, *(self.form(f, values, count) for f in atom.operands))
-        if name not in ("lookup", "softmax", *REDUCING):
+        if name not in ("lookup", "softmax", "hardmax", *REDUCING):
             raise OpaqueAtom(self._described(atom))
         extents = [substitute(variable.high + 1, self.sizes) for variable in bound]
         if name == "lookup":
@@ -191,6 +191,8 @@ class Interpreter:
         values = {v: row.repeat(extent) for v, row in values.items()}
         values[over.digit] = np.tile(np.arange(extent), count)
         found = self.form(atom.operands[0], values, count * extent).reshape(count, extent)
+        if name == "hardmax":
+            return found.argmax(1) == places[0]
         if name != "softmax":
             return REDUCING[name](found)
         weights = np.exp(found - found.max(1, keepdims=True))

@@ -50,6 +50,7 @@ _TESTS = {"<": operator.lt, "<=": operator.le, "==": operator.eq}
 _CLIP, _WIDENED = "clip", "widened"
 #: The test that a Softmax gave NaN.
 MASKED_ROW = "masked row"
+SOFTMAX = "softmax"
 
 
 def _constants(*operands: Normal) -> list[Coefficient] | None:
@@ -96,6 +97,10 @@ def sqrt(x: Symbolic) -> Symbolic:
     return x.each(lambda form: by_cases(of_product, arithmetic.grouped(form)))
 
 
+def _starts_with_zero(known: Coefficient) -> bool:
+    return any(table.read([np.array(0)] * len(at))[0] == 0 for table, at in known.entries)
+
+
 def truth(arithmetic: Calculus, form: Normal) -> Normal:
     """Return a boolean as a choice between 0 and 1."""
 
@@ -104,6 +109,11 @@ def truth(arithmetic: Calculus, form: Normal) -> Normal:
             return TRUE if number else ZERO
         if test := as_access(leaf):
             return select(test, TRUE, ZERO)
+        if (known := as_constant(leaf)) and _starts_with_zero(known):
+            # A table and its negation are one test.
+            opposite = arithmetic.computed("==", operator.eq, known, Coefficient(0), smooth=False)
+            holds = by_cases(decided, arithmetic.atoms.apply("true", (constant(opposite),)))
+            return by_cases(lambda side: ZERO if side else TRUE, holds)
         return by_cases(decided, arithmetic.atoms.apply("true", (leaf,)))
 
     return by_cases(decided, form)
@@ -155,7 +165,7 @@ def _without_guards(arithmetic: Calculus, form: Normal) -> Normal:
     if not isinstance(form, Cases):
         return form
     then, otherwise = (_without_guards(arithmetic, side) for side in form[1:])
-    if arithmetic.atoms[form.test.atom].op == MASKED_ROW:
+    if arithmetic.atoms[form.test.atom].op == MASKED_ROW or _hides_row(arithmetic, form):
         arithmetic.rely(Assumption.NO_MASKED_ROW, (form.test.atom, then))
         return otherwise
     if arithmetic.atoms[form.test.atom].op == "==" and as_number(then) is not None:
@@ -165,6 +175,28 @@ def _without_guards(arithmetic: Calculus, form: Normal) -> Normal:
         ):
             return otherwise
     return form if (then, otherwise) == form[1:] else select(form.test, then, otherwise)
+
+
+def _hides_row(arithmetic: Calculus, form: Cases) -> bool:
+    """Whether the test is that a mask is -inf all along the row of the Softmax that it guards."""
+    atoms, weight = arithmetic.atoms, as_access(form.otherwise)
+    if not weight or atoms[weight.atom].op != SOFTMAX or atoms[form.test.atom].op != "==":
+        return False
+    lowest, largest = arithmetic.opened(form.test)
+    peak = as_access(largest)
+    if as_number(lowest) != -math.inf or not peak or atoms[peak.atom].op != ("max", True):
+        return False
+    (mask,), (scores,) = arithmetic.opened(peak), arithmetic.opened(weight)
+    along = forms.variables_of(mask) - forms.variables_of(largest)
+    if not (along and along <= forms.variables_of(scores)):
+        return False
+
+    def differs(bias: Summands, score: Summands) -> Normal:
+        number = as_number(bias)
+        is_added = set(bias) <= set(score) or (number is not None and math.isfinite(number))
+        return ZERO if is_added else TRUE
+
+    return by_cases(differs, mask, scores) == ZERO
 
 
 def negated(x: Symbolic) -> Symbolic:

@@ -9,4 +9,6 @@ from textir.proving.definitions import (  # noqa: F401  # they register
     normalization,
     products,
     quantized,
+    resizing,
+    sequences,
 )

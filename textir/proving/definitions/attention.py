@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from functools import partial
+from typing import Any
 
 from textir.analysis.sizes import algebra
 from textir.analysis.sizes.algebra import Term, product
@@ -10,13 +12,14 @@ from textir.analysis.sizes.demands import EQUAL, Demand
 from textir.ir import dtypes
 from textir.proving import forms
 from textir.proving.arithmetic import SEALED, Calculus, is_huge
+from textir.proving.atoms import Linearity
 from textir.proving.definitions.elementwise import named
 from textir.proving.definitions.layout import gathered
-from textir.proving.definitions.masks import by_mask
+from textir.proving.definitions.masks import by_mask, by_stored_mask
 from textir.proving.forms import ZERO, Normal, Summands, by_cases, if_negative
 from textir.proving.indices import variable
 from textir.proving.node_view import NodeView, defines
-from textir.proving.pointwise import MASKED_ROW, cast, sqrt, truth, where
+from textir.proving.pointwise import MASKED_ROW, SOFTMAX, cast, sqrt, truth, where
 from textir.proving.proof import Assumption
 from textir.proving.rounding import FILLER
 from textir.proving.symbolic import Symbolic, concatenated, replaced
@@ -24,7 +27,6 @@ from textir.proving.tables import Coefficient
 
 #: A score this low gets no weight at all beside one of an ordinary size.
 _MASKING = -1e30
-_SOFTMAX = "softmax"
 _HIDDEN = forms.constant(Coefficient(-math.inf))
 
 
@@ -54,21 +56,23 @@ def _is_masked(arithmetic: Calculus, score: Normal, limit: float) -> bool:
     return masks > 0
 
 
+def _of_row(op: str, x: Symbolic, axis: int, row: Normal, **traits: Any) -> Normal:
+    """`row` is the operand with the variable k along the axis."""
+    bound = (variable("k", x.dims[axis]),)
+    return x.arithmetic.atoms.apply(
+        op, (row,), at=(x.axes[axis],), bound=bound, is_nonnegative=True, is_data=True, **traits
+    )
+
+
+def _row(x: Symbolic, axis: int) -> Normal:
+    return x.at(replaced(x.axes, axis, variable("k", x.dims[axis])))
+
+
 def softmax(x: Symbolic, axis: int) -> Symbolic:
     axis, arithmetic = x.axis(axis), x.arithmetic
-    over = variable("k", x.dims[axis])
-
-    def weights(scores: Normal) -> Normal:
-        return arithmetic.atoms.apply(
-            _SOFTMAX,
-            (scores,),
-            at=(x.axes[axis],),
-            bound=(over,),
-            is_nonnegative=True,
-            is_data=True,
-        )
-
-    scores, plain = (each.at(replaced(x.axes, axis, over)) for each in (by_mask(x), x))
+    x = by_stored_mask(x)
+    weights = partial(_of_row, SOFTMAX, x, axis)
+    scores, plain = _row(by_mask(x), axis), _row(x, axis)
     if scores != plain:
         arithmetic.rely(Assumption.BINARY_MASKS, forms.atoms_in(weights(plain)))
     limit = -FILLER if arithmetic.ignores_rounding else _MASKING
@@ -79,12 +83,18 @@ def softmax(x: Symbolic, axis: int) -> Symbolic:
     return x.like(weights(masked))
 
 
-@defines("Softmax")
+@defines("Softmax", "LogSoftmax", "Hardmax")
 def _softmax(call: NodeView) -> Symbolic:
     x, axis = call[0], call[0].axis(call.attr("axis"))
-    if call.version >= 13:
-        return softmax(x, axis)
-    return softmax(x.reshape(*x.dims[:axis], product(x.dims[axis:])), -1).reshape(*x.dims)
+    if call.version < 13:
+        x = x.reshape(*x.dims[:axis], product(x.dims[axis:]))
+    if call.op == "Softmax":
+        found = softmax(x, axis)
+    elif call.op == "LogSoftmax":  # here a huge mask is not as good as -inf
+        found = named("Log", x.like(_of_row(SOFTMAX, x, axis, _row(x, axis))))
+    else:
+        found = x.like(_of_row("hardmax", x, axis, _row(x, axis), linearity=Linearity.JUMPING))
+    return found if call.version >= 13 else found.reshape(*call[0].dims)
 
 
 @defines("IsNaN")
@@ -94,7 +104,7 @@ def _is_nan(call: NodeView) -> Symbolic:
     def element(form: Summands) -> Normal:
         access = forms.as_access(form)
         while access and len((atom := arithmetic.atoms[access.atom]).operands) == 1:
-            if atom.op == _SOFTMAX and not atom.is_partial:
+            if atom.op == SOFTMAX and not atom.is_partial:
                 return truth(arithmetic, arithmetic.atoms.apply(MASKED_ROW, (form,)))
             access = forms.as_access(arithmetic.opened(access)[0]) if atom.held_by else None
         if forms.as_number(form) is not None:

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import math
 import operator
-from functools import reduce
+from functools import partial, reduce
 
 import numpy as np
 
 from textir.analysis.sizes.algebra import at_least
+from textir.ir import dtypes
 from textir.operators.traits import NONNEGATIVE, is_random
 from textir.proving import forms
+from textir.proving.arithmetic import GROUPED, Calculus
 from textir.proving.atoms import Linearity
 from textir.proving.forms import Normal, Summands, as_index, as_number, if_negative, of_index
 from textir.proving.node_view import NodeView, defines
+from textir.proving.opaque import unknown_tensor
 from textir.proving.pointwise import cast, clip, compared, function, negated, sqrt, where
 from textir.proving.symbolic import Symbolic
 from textir.proving.tables import Coefficient
@@ -40,12 +43,16 @@ def _identity(call: NodeView) -> Symbolic:
 
 
 @defines("Dropout")
-def _dropout(call: NodeView) -> Symbolic:
+def _dropout(call: NodeView) -> Symbolic | list[Symbolic]:
     training = call.optional(2)
     if is_random(call.node, call.version) or (training and as_number(training.form) != 0):
         raise LookupError
     call.ignore("ratio", "seed", 1)
-    return call[0]
+    x = call[0]
+    if call.version >= 12:
+        return [x, x.like(forms.TRUE, None, dtypes.BOOL)] if call.wants(1) else x
+    kind = dtypes.BOOL if call.version >= 10 else x.elem_type
+    return [x, unknown_tensor("old mask", [x], x.dims, kind)] if call.wants(1) else x
 
 
 @defines("Add", "Sum", "Sub", "Mul")
@@ -82,7 +89,7 @@ def _quotient(call: NodeView) -> Symbolic:
     def element(one: Summands, other: Summands) -> Normal:
         a, b = as_index(one), as_index(other)
         if not (x.is_float or a is None or b is None or b.terms or a.low is None):
-            if at_least(a.low, 0) and at_least(b.offset, 0):
+            if (at_least(a.low, 0) or name == ("Mod", 0)) and at_least(b.offset, 0):
                 return of_index(a // b.offset if call.op == "Div" else a % b.offset)
         return x.arithmetic.atoms.apply(
             (name, x.is_float), (one, other), linearity=Linearity.JUMPING
@@ -122,7 +129,31 @@ def named(op: str, x: Symbolic) -> Symbolic:
     )
 
 
-@defines("Abs", "Exp", "Log", "Sin", "Cos", "Tanh", "Erf", "Sigmoid", "Softplus")
+def _multiplied_out(arithmetic: Calculus, form: Summands) -> Normal:
+    """`x * (1 + c * x²)` is `x + c * x³`. Some write the one in Gelu's tanh, and some the other."""
+    if len(form) != 1 or len(form[0][0]) != 2:
+        return form
+    ((factors, scale),), is_sum = form, lambda f: arithmetic.atoms[f.atom].op == (GROUPED, False)
+    for x, rest in (factors, factors[::-1]):
+        inner = arithmetic.opened(rest)[0] if is_sum(rest) and rest.power == x.power == 1 else ()
+        if isinstance(inner, forms.Cases) or forms.outline(inner) != ((), (x._replace(power=2),)):
+            continue
+        if all(c.number > 0 and not c.entries for _, c in inner):
+            whole = arithmetic.opened(x)[0] if is_sum(x) else forms.of_access(x)
+            first = forms.by_cases(
+                arithmetic.multiply, whole, forms.constant(inner[0][1].times(scale))
+            )
+            third = forms.of_access(x._replace(power=3), inner[1][1].times(scale))
+            return forms.by_cases(arithmetic.add, first, third)
+    return form
+
+
+@defines("Tanh")
+def _tanh(call: NodeView) -> Symbolic:
+    return named("Tanh", call[0].each(partial(_multiplied_out, call[0].arithmetic)))
+
+
+@defines("Abs", "Exp", "Log", "Sin", "Cos", "Erf", "Sigmoid", "Softplus")
 def _named(call: NodeView) -> Symbolic:
     return named(call.op, call[0])
 

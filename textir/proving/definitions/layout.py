@@ -22,7 +22,7 @@ from textir.proving.indices import Position, variable, weighted
 from textir.proving.node_view import NodeView, defines
 from textir.proving.pointwise import truth
 from textir.proving.proof import Assumption
-from textir.proving.symbolic import Symbolic, concatenated
+from textir.proving.symbolic import Symbolic, concatenated, replaced
 from textir.proving.tables import SMALL, Table
 
 
@@ -108,13 +108,37 @@ def _slice(call: NodeView) -> Symbolic:
     return x
 
 
+def _continued(
+    call: NodeView, x: Symbolic, mode: str, axis: int, first: Term, last: Term
+) -> Symbolic:
+    """Pad one axis with its own elements."""
+    size = x.dims[axis]
+    if not (at_least(first, 0) and at_least(last, 0)):
+        raise LookupError
+    if mode == "reflect":  # onnxruntime turns back no more than once
+        call.demand_at_least(size, algebra.maximum(first, last) + 1)
+
+    def element(*places: Position) -> Normal:
+        index = places[axis] - first
+        if mode == "wrap":
+            return x.at(replaced(places, axis, index % size))
+        ends = {"edge": (0, size - 1), "reflect": (index * -1, index * -1 + 2 * (size - 1))}[mode]
+        before, after, within = (x.at(replaced(places, axis, i)) for i in (*ends, index))
+        return if_negative(index, before, if_negative(index - size, within, after))
+
+    return x.made(replaced(x.dims, axis, size + first + last), element)
+
+
 @defines("Pad")
 def _pad(call: NodeView) -> Symbolic:
     x, pads = call[0], call.integers(1, "pads") or []
     filler = call.optional(2) or x.number(call.attr("value", 0))
-    if call.attr("mode") != "constant":
-        raise LookupError
     axes = call.numbers(3) or range(x.rank)
+    if (mode := call.attr("mode")) != "constant":
+        for axis, first, last in zip(axes, pads[: len(axes)], pads[len(axes) :], strict=True):
+            if (first, last) != (0, 0):
+                x = _continued(call, x, mode, x.axis(axis), first, last)
+        return x
     before, dims = list[Term]([0] * x.rank), list(x.dims)
     for axis, first, last in zip(axes, pads[: len(axes)], pads[len(axes) :], strict=True):
         before[axis], dims[axis] = first, dims[axis] + first + last

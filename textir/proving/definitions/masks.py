@@ -1,8 +1,11 @@
-"""Masks that a caller gives as integers, and that a model multiplies instead of testing them."""
+"""Masks that are added to scores, which become a choice like those that a model tests."""
 
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
+from functools import lru_cache
+
+import numpy as np
 
 from textir.ir import dtypes
 from textir.proving import forms
@@ -11,9 +14,12 @@ from textir.proving.forms import TRUE, ZERO, Access, Normal, Summands, as_access
 from textir.proving.pointwise import cast, compared, where
 from textir.proving.proof import Assumption
 from textir.proving.symbolic import Symbolic
+from textir.proving.tables import Coefficient, Table
 
 #: Integers with so large a factor in a score are there to hide keys.
 _HIDING = 1e4 - 1
+#: A larger constant is not looked at to see whether it is a mask.
+_MAX_STORED = 1 << 22
 
 
 def _kind(arithmetic: Calculus, access: Access) -> object:
@@ -102,5 +108,39 @@ def by_mask(scores: Symbolic) -> Symbolic:
             return form
         shown, hidden = (scores.like(_with(arithmetic, form, mask, v)) for v in (TRUE, ZERO))
         return where(_is_set(scores, given), shown, hidden).form
+
+    return scores.each(element)
+
+
+@lru_cache(maxsize=16)
+def _filler_in(table: Table) -> Coefficient | None:
+    """Return the one value of a table besides 0, if it has no more and that one hides a key."""
+    first = table.read([np.array(0)] * len(table.dims))[0]
+    if table.count > _MAX_STORED or -_HIDING < first != 0:
+        return None
+    values, slack = table.whole()
+    place = np.unravel_index(values.argmin(), table.dims)
+    if values[place] > -_HIDING or not np.isin(values, (0, values[place])).all():
+        return None
+    return Coefficient(float(values[place]), float(slack[place]))
+
+
+def by_stored_mask(scores: Symbolic) -> Symbolic:
+    """Take `score + mask` by the two values that a constant mask has."""
+    arithmetic = scores.arithmetic
+
+    def element(form: Summands) -> Normal:
+        whole: Normal = form
+        if len(form) == 1 and _is_sum(arithmetic, form[0][0]):
+            inner = arithmetic.opened(form[0][0][0])[0]
+            whole = by_cases(arithmetic.multiply, inner, forms.constant(form[0][1]))
+        if isinstance(whole, forms.Cases) or not whole or whole[0][0]:
+            return form
+        mask, rest = whole[0][1], scores.like(whole[1:])
+        filler = len(mask.entries) == 1 and mask.number == 1 and _filler_in(mask.entries[0].table)
+        if not filler:
+            return form
+        shown = compared("==", scores.like(whole[:1]), 0)
+        return where(shown, rest, rest + scores.like(forms.constant(filler), ())).form
 
     return scores.each(element)

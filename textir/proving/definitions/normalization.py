@@ -75,9 +75,6 @@ def by_groups(
 @defines("GroupNormalization")
 def _by_group(call: NodeView) -> Symbolic:
     (x, scale, bias), groups = call.operands, call.attr("num_groups")
-    if call.version < 21:  # they are for each group there
-        size = x.dims[1] // groups
-        if scale.dims != (groups,) or bias.dims != (groups,):
-            raise ValueError
-        scale, bias = (each.along(0, x.dims[1], lambda c: c // size) for each in (scale, bias))
+    if call.version < 21:  # its scale is for each group there
+        raise LookupError
     return by_groups(x, groups, call.attr("epsilon"), scale, bias, call.attr("stash_type", 1))

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from textir.analysis.sizes.algebra import Term, maximum
+from textir.analysis.sizes.algebra import Term, is_unnamed, maximum
 from textir.proving import forms
+from textir.proving.constants import settled
 from textir.proving.definitions.elementwise import named
 from textir.proving.forms import TRUE, ZERO, Normal, if_negative
 from textir.proving.indices import Position
 from textir.proving.node_view import NodeView, defines
-from textir.proving.pointwise import sqrt
+from textir.proving.pointwise import function, sqrt
 from textir.proving.symbolic import Symbolic, plainest
 from textir.proving.tables import PRECISIONS, Coefficient
 
@@ -36,6 +37,35 @@ def gemm(call: NodeView, a: Symbolic, b: Symbolic) -> Symbolic:
 def _gemm(call: NodeView) -> Symbolic:
     found, bias, beta = gemm(call, call[0], call[1]), call.optional(2), call.attr("beta")
     return found + bias * beta if bias else found
+
+
+@defines("Einsum")
+def _einsum(call: NodeView) -> Symbolic:
+    left, arrow, right = call.attr("equation").replace(" ", "").partition("->")
+    pairs = [*zip(left.split(","), call.operands, strict=True)]
+    if not call[0].is_float or len(pairs) > 2:
+        raise LookupError
+    # The axes that the dots stand for get digits for names.
+    dots = "0123456789"[: max(x.rank + 3 - len(term) if "." in term else 0 for term, x in pairs)]
+    terms = [term.replace("...", dots) for term, _ in pairs]
+    sizes: dict[str, Term] = {}
+    for term, x in zip(terms, call.operands, strict=True):
+        for letter, dim in zip(term, x.dims, strict=True):
+            if sizes.setdefault(letter, dim) != dim:
+                raise LookupError
+    once = "".join(sorted(x for x in sizes if x.isalpha() and left.count(x) == 1))
+    kept = right.replace("...", dots) if arrow else dots + once
+    summed = [letter for letter in sizes if letter not in kept]
+
+    def element(*places: Position) -> Normal:
+        def factors(*inner: Position) -> list[Normal]:
+            at = dict(zip([*kept, *summed], places + inner, strict=True))
+            found = [call[slot].at([at[x] for x in term]) for slot, term in enumerate(terms)]
+            return [*found, TRUE][:2]
+
+        return call[0].total([sizes[letter] for letter in summed], factors)
+
+    return call[0].made([sizes[letter] for letter in kept], element)
 
 
 class Sliding(NamedTuple):
@@ -124,40 +154,66 @@ def _conv_transpose(call: NodeView) -> Symbolic:
     if call.attr("auto_pad") != "NOTSET":
         raise LookupError
     slidings, each = _slidings(call, x.dims[2:], window), channels // groups
+    # With the filters of all groups on one axis, each can be found to have a factor of its own.
+    by_filter = weight.made(
+        (groups * filters, each, *window),
+        lambda m, c, *k: weight.at([m // filters * each + c, m % filters, *k]),
+    )
+    by_filter = settled(by_filter) if groups > 1 else by_filter
 
     def element(n: Position, m: Position, *steps: Position) -> Normal:
         def factors(c: Position, *k: Position) -> tuple[Normal, Normal]:
-            c += m // filters * each
             axes = [*zip(slidings, steps, k, strict=True)]
             spots = [i + s.before - within * s.dilation for s, i, within in axes]
             places = [spot // s.stride for spot, s in zip(spots, slidings, strict=True)]
-            form = x.padded_at([n, c, *places], ZERO)
+            form = x.padded_at([n, m // filters * each + c, *places], ZERO)
             for spot, s in zip(spots, slidings, strict=True):
                 form = if_negative(spot % s.stride - 1, form, ZERO)
-            return form, weight.at([c, m % filters, *k])
+            return form, by_filter.at([m, c, *k])
 
         return x.total([each, *window], factors)
 
     return with_bias(x.made(dims, element), call.optional(2))
 
 
-@defines("MaxPool", "AveragePool")
+def _norm(x: Symbolic, order: int, summed: Callable[[Symbolic], Symbolic]) -> Symbolic:
+    if order == 2:
+        return sqrt(summed(x * x))
+    size = named("Abs", x)
+    return summed(size) if order == 1 else function("Pow", summed(size**order), 1 / order)
+
+
+@defines("GlobalLpPool")
+def _global_norm(call: NodeView) -> Symbolic:
+    return _norm(call[0], call.attr("p"), lambda x: x.reduced(range(2, x.rank)))
+
+
+@defines("MaxPool", "AveragePool", "LpPool")
 def _pool(call: NodeView) -> Symbolic:
     x, window = call[0], call.attr("kernel_shape")
     slidings, dims = _slidings(call, x.dims[2:], window), call.dims("storage_order")
     is_padded = any(s.before != 0 or s.after != 0 for s in slidings)
-    if call.attr("ceil_mode") or any(s.dilation != 1 for s in slidings):
-        raise LookupError
+    if is_padded and any(s.dilation != 1 for s in slidings):
+        raise LookupError  # a window may then hold nothing but padding
+    if call.attr("ceil_mode"):
+        if call.op != "MaxPool" or any(map(is_unnamed, dims)):
+            raise LookupError
+        slidings = [s._replace(after=s.after + s.stride - 1) for s in slidings]
+
+    def summed(y: Symbolic) -> Symbolic:
+        return y.made(
+            dims,
+            lambda n, c, *i: y.total(
+                window, lambda *k: (_under_window(y, (n, c), slidings, i, k, ZERO), TRUE)
+            ),
+        )
+
+    if call.op == "LpPool":
+        return _norm(x, call.attr("p"), summed)
     if call.op == "AveragePool":
         if not call.attr("count_include_pad") and is_padded:
             raise LookupError
-
-        def total(n: Position, c: Position, *steps: Position) -> Normal:
-            return x.total(
-                window, lambda *k: (_under_window(x, (n, c), slidings, steps, k, ZERO), TRUE)
-            )
-
-        return x.made(dims, total) / math.prod(window)
+        return summed(x) / math.prod(window)
     # Each window holds a real element, so padding may be any value that never wins.
     lowest = -PRECISIONS[x.elem_type].largest
     filler = ZERO if x.arithmetic.is_nonnegative(x.form) else forms.constant(Coefficient(-math.inf))
