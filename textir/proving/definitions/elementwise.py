@@ -133,13 +133,14 @@ def _multiplied_out(arithmetic: Calculus, form: Summands) -> Normal:
     """`x * (1 + c * x²)` is `x + c * x³`. Some write the one in Gelu's tanh, and some the other."""
     if len(form) != 1 or len(form[0][0]) != 2:
         return form
-    ((factors, scale),), is_sum = form, lambda f: arithmetic.atoms[f.atom].op == (GROUPED, False)
+    ((factors, scale),) = form
+    sums = {f for f in factors if arithmetic.atoms[f.atom].op == (GROUPED, False)}
     for x, rest in (factors, factors[::-1]):
-        inner = arithmetic.opened(rest)[0] if is_sum(rest) and rest.power == x.power == 1 else ()
+        inner = arithmetic.opened(rest)[0] if rest in sums and rest.power == x.power == 1 else ()
         if isinstance(inner, forms.Cases) or forms.outline(inner) != ((), (x._replace(power=2),)):
             continue
         if all(c.number > 0 and not c.entries for _, c in inner):
-            whole = arithmetic.opened(x)[0] if is_sum(x) else forms.of_access(x)
+            whole = arithmetic.opened(x)[0] if x in sums else forms.of_access(x)
             first = forms.by_cases(
                 arithmetic.multiply, whole, forms.constant(inner[0][1].times(scale))
             )

@@ -122,7 +122,8 @@ def _continued(
         index = places[axis] - first
         if mode == "wrap":
             return x.at(replaced(places, axis, index % size))
-        ends = {"edge": (0, size - 1), "reflect": (index * -1, index * -1 + 2 * (size - 1))}[mode]
+        back = index * {"edge": 0, "reflect": -1}[mode]
+        ends = back, back + (size - 1) * (2 if mode == "reflect" else 1)
         before, after, within = (x.at(replaced(places, axis, i)) for i in (*ends, index))
         return if_negative(index, before, if_negative(index - size, within, after))
 

@@ -62,5 +62,5 @@ def _resize(call: NodeView) -> Symbolic:
     if any(map(is_unnamed, dims)):
         raise LookupError
     settings = {"nearest": rounding, "cubic": settings}.get(mode)
-    name = "resize", mode, coordinates, settings, scales and tuple(scales)
+    name = "resize", mode, coordinates, settings, tuple(scales or ())
     return unknown_tensor(name, [x], dims, x.elem_type)
