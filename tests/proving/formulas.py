@@ -189,6 +189,10 @@ def _feeds(graph, is_hard):
             }
 
 
+def hard_feeds(graph):
+    return list(_feeds(graph, is_hard=True))
+
+
 def runs_differ(old, new, is_hard):
     """Whether the new one fails, or gives other results: by more than rounding, unless `is_hard`."""
     both = protos(old, new)
