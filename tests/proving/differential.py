@@ -17,6 +17,7 @@ from tests.analysis import sized_graphs
 from tests.analysis.differential import core, untyped
 from tests.analysis.sized_nodes import MAKERS
 from tests.proving.chains import NAMES, chain
+from tests.proving.formulas import protos
 from tests.proving.interpreting import NormalForms, OpaqueAtom, assert_close, random_feed
 from textir.proving.node_view import DEFINITIONS
 
@@ -45,7 +46,50 @@ def _at_many_sizes(make, seed):
     return proto, [random_feed(graph, each, seed) for each in sizes]
 
 
+def _pointwise(r, depth):
+    if not depth:
+        return r.choice(["x", "x", "y", "Cast(p, to=FLOAT)", "Cast(i, to=FLOAT)"])
+    a, b = _pointwise(r, depth - 1), _pointwise(r, r.randrange(depth))
+    c, d = r.choices(["0.0", "1.0", "-1.0", "0.5", "2.0", "-4.0", "f32([0, 1, -2, 4])"], k=2)
+    forms = [f"({a} {sign} {other})" for sign in "+-*/" for other in (b, c)]
+    forms += [f"{op}({a}, {other})" for op in ("Max", "Min") for other in (b, c)]
+    forms += [f"{op}({a})" for op in ("Relu", "Neg", "Abs", "Sqrt", "Tanh", "Reciprocal")]
+    forms += [
+        f"Where({test}, {a}, {r.choice([b, d])})" for test in ("p", f"x < {c}", f"Equal(y, {c})")
+    ]
+    return r.choice([*forms, f"({a} ** {r.choice([2.0, -1.0, 3.0, 0.5])})", f"({c} - {a})"])
+
+
+def _with_weights(r, depth):
+    """Its products are multiples, parts and joins of each other, so that they share atoms."""
+    if not depth:
+        return "x"
+    a = _with_weights(r, depth - 1)
+
+    def product():
+        weight = r.choice(["W", "U", "W.T", "np.hstack([W, U])", "np.hstack([U, W * 2])", "np.hstack([W[:, :2], U])"])  # fmt: skip
+        factor = r.choice(["", "", " * -2", " * R[:, None]", " * f32([[0], [1], [1], [1]])"])
+        start = r.choice([0, 2] if "hstack" in weight else [0])
+        found = f"Slice({a} @ ({weight}{factor}), [{start}], [{start + 4}], [1])"
+        found += r.choice(["", "", " * P", " * R", " + S", " * f32([0, 1, 1, 2])", " * R + S * R"])
+        return r.choice(["({})", "Relu({})", "Relu({})", "Tanh({})", "ReduceMax({}, [0])"]).format(found)  # fmt: skip
+
+    return f"({product()} {r.choice('+-*')} {product()})"
+
+
+def _of_formula(make, depths, seed):
+    """The inputs are few and round, so that zeros and ties are common."""
+    r, rng = random.Random(seed), np.random.default_rng(seed)
+    (proto,) = protos(make(r, r.choice(depths)))
+    feed = random_feed(textir.import_onnx(proto), {"N": 12}, seed)
+    for name in sorted(feed.keys() & {"x", "y"}):
+        feed[name] = np.float32(rng.choice([0, 1, -1, 0.5, 2, -4], feed[name].shape))
+    return proto, [feed]
+
+
 GRAPHS = {
+    "pointwise": partial(_of_formula, _pointwise, [2, 3, 4]),
+    "weights": partial(_of_formula, _with_weights, [1, 2]),
     "layout": partial(_at_many_sizes, partial(chain, calculates=False)),
     "arithmetic": partial(_at_many_sizes, partial(chain, calculates=True)),
     "sizes": partial(_at_many_sizes, lambda seed: sized_graphs.Maker(seed).model()),
@@ -61,16 +105,20 @@ def verdicts(proto, feeds):
     forms = NormalForms(graph) if runs else None
     for feed, values in runs:
         expected = [values[output.name] for output in proto.graph.output]
+        got = []
         try:
-            assert_close(forms.outputs(feed), expected, 1e-3)
+            assert_close(got := forms.outputs(feed), expected, 1e-3)
             yield "agrees"
         except OpaqueAtom:
             yield "opaque"
         except (AssertionError, ArithmeticError):
             # Where a value is empty, onnxruntime and the standard often part.
-            if all(np.size(value) for value in values.values()):
+            if not all(np.size(value) for value in (*got, *values.values())):
+                yield "differs where a size is 0"
+            elif any(np.isinf(value).any() for value in values.values()):
+                yield "differs after a division by 0"  # exact arithmetic has no -0
+            else:
                 raise
-            yield "differs where a size is 0"
 
 
 def tally(kind, count):

@@ -28,7 +28,7 @@ class OpaqueAtom(Exception):
 
 
 def _quotient(x, by):
-    return np.sign(x) * np.sign(by) * (abs(x) // abs(by))
+    return (x - np.fmod(x, by)) // by
 
 
 def _rounded(x, elem_type):

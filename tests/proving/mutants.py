@@ -51,7 +51,9 @@ def _results(proto, feeds):
     options.log_severity_level, options.intra_op_num_threads = 4, 1
     options.enable_mem_reuse = False  # it would share buffers by the sizes that are declared
     try:
-        session = onnxruntime.InferenceSession(proto.SerializeToString(), options, enable_fallback=0)
+        session = onnxruntime.InferenceSession(
+            proto.SerializeToString(), options, enable_fallback=0
+        )
     except Exception:
         session = None
     for feed in feeds:
@@ -86,11 +88,11 @@ def mutant(seed, hosts=HOSTS, rewritten=_rewritten):
             pass
 
 
-def _differ(old, new, feeds, tolerance):
+def _differ(old, new, feeds, tolerance, must_run=True):
     for ours, theirs in zip(_results(old, feeds), _results(new, feeds), strict=True):
-        if ours and not theirs:
+        if ours and not theirs and must_run:
             return True
-        for a, b in zip(ours, theirs, strict=True) if ours else ():
+        for a, b in zip(ours, theirs, strict=True) if ours and theirs else ():
             if (a.shape, a.dtype) != (b.shape, b.dtype):
                 return True
             part = max(tolerance, 2e-3 * (a.dtype == np.float16)) * (a.dtype.kind == "f")
@@ -108,7 +110,8 @@ def verdict(case):
         feeds = case.feeds
         if Assumption.ORDINARY_SIZES in proof.assumptions:
             feeds = [feed for feed in feeds if all(a.size for a in feed.values())] or feeds
-        is_false = _differ(case.source, case.changed, feeds, 1e-5)
+        # A node that fails need not be needed, and so a rewrite may drop it.
+        is_false = _differ(case.source, case.changed, feeds, 1e-5, must_run=False)
         return "FALSELY PROVED" if is_false or _differ(*case[:2], feeds, 1e-3) else "equivalent", 0
     if not proof.unproved:
         return "but for precision" if proof.but_for_precision else f"given up: {proof.reason}", 0

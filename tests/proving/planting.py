@@ -111,7 +111,11 @@ def _constant(r, proto, scope, node):
             factor = r.choice([1.01 if values.itemsize == 2 else 1.0001, 1.01, 2, -1, 0])
             flat[place] = flat[place] * factor if was else 0.5
         else:
-            flat[place] = ~flat[place] if values.dtype == bool else flat[place] + np.array(r.choice([1, -1])).astype(values.dtype)
+            flat[place] = (
+                ~flat[place]
+                if values.dtype == bool
+                else flat[place] + np.array(r.choice([1, -1])).astype(values.dtype)
+            )
     stored[name].CopyFrom(numpy_helper.from_array(values, stored[name].name))
     readers = {n.name for s in everywhere for n in s.node if name in n.input}
     return f"{node.op_type} {name}: {was} and the like to {flat[place][:2]}", readers

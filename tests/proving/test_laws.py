@@ -148,6 +148,7 @@ TRAPS = [
     ("Where(p, -inf, 0.0)", "Cast(p, to=FLOAT) * -inf"),
     ("Softmax(x + Cast(p, to=FLOAT) * LOWEST)", "Softmax(x + Cast(p, to=FLOAT) * -inf)"),
     ("Where(p, 0.0, x / y) @ W", "(Cast(Not(p), to=FLOAT) * x / y) @ W"),
+    ("x / f32([0, 1, 2, 3]) - y / f32([0, 1, 2, 3])", "(x - y) / f32([0, 1, 2, 3])"),
     ("Not(Sqrt(x) < y)", "GreaterOrEqual(Sqrt(x), y)"),
     ("Where(IsNaN(Sqrt(x)), 0.0, Sqrt(x))", "Sqrt(x)"),
     ("Where(IsNaN(Softmax(Sqrt(x))), 0.0, Softmax(Sqrt(x)))", "Softmax(Sqrt(x))"),

@@ -214,7 +214,7 @@ class Calculus:
             return self.atoms.apply("0 times", (one or other,), is_partial=True)
         for factor, rest in ((as_constant(one), other), (as_constant(other), one)):
             if factor is not None:
-                if len(rest) > 1 and is_huge(((), factor)):
+                if len(rest) > 1 and (is_huge(((), factor)) or not factor.is_finite):
                     return by_cases(self._scaled, self.grouped(rest, exactly), constant(factor))
                 return self._scaled(rest, constant(factor))
         return by_cases(_times, self.grouped(one, exactly), self.grouped(other, exactly))
