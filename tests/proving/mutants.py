@@ -4,9 +4,11 @@
  A first seed may follow, and then the path of a model to plant them in.
 """
 
+import itertools
 import random
 import sys
 from collections import Counter
+from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 from functools import cache
 from typing import NamedTuple
 
@@ -121,6 +123,7 @@ def verdict(case):
     return "placed elsewhere" if names.isdisjoint(case.change.nodes) else "placed", size
 
 
+@cache
 def _in_file(path):
     """Return what `mutant` needs to plant in one model, each of whose rewrites is made once."""
     graph = textir.load(path)
@@ -132,12 +135,20 @@ def _in_file(path):
     return {path: lambda r: (proto, feeds)}, lambda _, name: form(name)
 
 
+def _tried(seed, paths):
+    case = mutant(seed, *(_in_file(*paths) if paths else ()))
+    return *verdict(case), case.setting, *case.change[:2]
+
+
 if __name__ == "__main__":
     count, first = int(sys.argv[1]), int(sys.argv[2]) if sys.argv[2:] else 0
-    where, counts = _in_file(sys.argv[3]) if sys.argv[3:] else (), Counter()
-    for seed in range(first, first + count):
-        case = mutant(seed, *where)
-        outcome, size = verdict(case)
-        counts[outcome] += 1
-        print(seed, outcome, size, case.setting, *case.change[:2], sep=" | ", flush=True)
+    seeds, counts, worker = itertools.count(first), Counter(), ProcessPoolExecutor(1)
+    while counts.total() < count:
+        try:
+            found = worker.submit(_tried, seed := next(seeds), sys.argv[3:]).result()
+        except BrokenProcessPool:  # onnxruntime aborts on some models that are not valid
+            found, worker = ["crashed"], ProcessPoolExecutor(1)
+        else:
+            counts[found[0]] += 1
+        print(seed, *found, sep=" | ", flush=True)
     print(dict(counts))

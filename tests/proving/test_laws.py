@@ -40,6 +40,7 @@ LAWS = {
     "a Relu takes positive factors": ["Relu(x * P)", "Relu(x) * P", "Relu(x * -P) * -1.0"],
     "what is not negative needs no Relu": ["Sigmoid(x) * y * y", "Relu(Sigmoid(x) * y * y)", "Relu(Sigmoid(x) * y) * y"],
     "leaks": ["LeakyRelu(x, alpha=0.1)", "PRelu(x, 0.1)", "PRelu(x, 0.1001)"],
+    "no leak": ["LeakyRelu(x, alpha=0.0)", "Relu(x)", "LeakyRelu(x, alpha=1e-30)"],
     "Gelu": ["x * 0.5 * (Erf(x / 1.4142135) + 1.0)", "Gelu(x)", "Gelu(x, approximate='tanh')", "x * 0.5 * (Erf(x / 1.414) + 1.0)"],
     "LayerNormalization": [f"{CENTRED} / Sqrt(ReduceMean({CENTRED} ** 2.0, [1]) + 1e-5) * R + S", "LayerNormalization(x, R, S)", "LayerNormalization(x, R, S, epsilon=1e-12)", "LayerNormalization(x, S, R)"],
     "comparisons turn round": ["x < y", "y > x", "LessOrEqual(x, y)"],
@@ -80,6 +81,7 @@ LAWS = {
     "integers are a ring": ["(i + j) * 3 - j", "i * 3 + j * 2", "i * 3 + j"],
     "sizes are algebra": ["count(x) * 2 + size(x) - count(x)", "Range(size(x), size(x) * 2, 1)", "count(x) + 3"],
     "branches": ["choose(flag, x + y, Tanh(x))", "choose(Not(flag), Tanh(x), y + x)", "choose(flag, Tanh(x), y + x)", "choose(other, x + y, Tanh(x))"],
+    "branches of other shapes": ["choose(flag, x, u)", "choose(Not(flag), u, x)", "choose(flag, u, x)"],
     "a branch that is never taken": ["choose(Constant(value=np.array(True)), x, y)", "x", "y"],
     "loop bodies": ["repeated(x, lambda v: v * 2.0 + y * z)", "repeated(x, lambda v: z * y + v + v)", "repeated(x, lambda v: x * 2.0 + y * z)", "repeated(x, lambda v: v * 2.0 + y * z, 3)"],
     "loops in loops": ["repeated(x, lambda v: repeated(v, lambda w: w - v * 0.5))", "repeated(x, lambda v: repeated(v, lambda w: w - v / 2.0))", "repeated(x, lambda v: repeated(v, lambda w: v - w * 0.5))"],
@@ -112,6 +114,7 @@ TRAPS = [
     ("-Cast(k, to=INT64)", "Cast(-k, to=INT64)"),
     ("Cast(Expand(i8([100, 1, 2, 5]), Shape(x)), to=INT32) + i32(100)", "Cast(Expand(i8([100, 1, 2, 5]), Shape(x)) + i8(100), to=INT32)"),
     ("count(x) < 0", "count(x) * 2**31 * 2**31 < 0"),
+    ("Cast(b, to=INT32) / i32(-1)", "Cast(b / i8(-1), to=INT32)"),
     ("Mod(i, 3)", "Mod(i, 3, fmod=1)"),
     ("(count(x) - 2) / 2", "count(x) / 2 - 1"),
     # Terms that cancel
@@ -121,6 +124,7 @@ TRAPS = [
     ("x", "x + y * 1e6 - y * 1e6"),
     ("x", "x + y - y"),
     ("x", "(x + 2048.0 + y) - (y + 2048.0)"),
+    ("x", "x + 60000.0 - 30000.0 - 15000.0 - 7500.0 - 3700.0 - 2000.0 - 1000.0 - 500.0 - 150.0 - 150.0"),
     ("x * 0.0", "x * Sub(16777216.0, 16777215.0)"),
     ("x * 0.0", "x * (Sub(1.0000002, 1.0) * 1e7)"),
     # Thresholds
@@ -153,11 +157,13 @@ TRAPS = [
     ("Where(IsNaN(Sqrt(x)), 0.0, Sqrt(x))", "Sqrt(x)"),
     ("Where(IsNaN(Softmax(Sqrt(x))), 0.0, Softmax(Sqrt(x)))", "Softmax(Sqrt(x))"),
     ("Max(Where(p, x, -inf), LOWEST)", "Where(p, x, -inf)"),
+    ("x * 0.0 + 1.0", "Clip(Log(x), 1.0, 1.0)"),
     ("Max(Log(Abs(x)), LOWEST)", "Log(Abs(x))"),
     ("Clip(h * g, f16(-65504), f16(65504))", "h * g"),
     ("Where(p, x, LOWEST)", "Where(p, x, -inf)"),
     # Masks
     ("Softmax(Where(p, x, -inf))", "Softmax(Where(p, x, -1e4))"),
+    ("Softmax(Where(p, x * 1e37, -inf))", "Softmax(Where(p, x * 1e37, -1e30))"),
     ("Softmax(x)", "Softmax(x + LOWEST)"),
     # Chance
     ("RandomNormalLike(x, seed=1.0) * 0.0", "RandomNormalLike(x, seed=1.0) - RandomNormalLike(x, seed=2.0)"),
@@ -178,6 +184,8 @@ TRAPS = [
     ("choose(size(u) > 2, Gather(u, 2), Gather(x, 0))", "choose(size(u) > 2, Gather(u, 2), Gather(x, 0)) + choose(size(u) < 9, Gather(u, 2) * 0.0, Gather(x, 0) * 0.0)"),
     ("Where(i < 4, Gather(R, Where(i < 4, Abs(i) * 0 + Max(i, 0), 0)), 0.0)", "Where(i < 4, Gather(R, Max(i, 0)), 0.0)"),
     ("x", "x + Gather(R, i) * 0.0"),
+    ("x", "x + ScatterElements(y, i, x) * 0.0"),
+    ("count(x) * 0", "Mod(count(x), Max(size(u) - 3, 0)) * 0"),
     ("Where(i < 0, x, x)", "Where(i < 0, x, Where(i < 0, Gather(R, i), x))"),
     ("MaxPool(Pad(t, [0, 0, 1, 0, 0, 1]), kernel_shape=[2])", "MaxPool(t, kernel_shape=[2], pads=[1, 1])"),
 ]  # fmt: skip
@@ -211,6 +219,7 @@ def test_a_trap_is_not_proved(old, new):
     [
         ("Softmax(s + Where(keep, 0.0, LOWEST))", "Softmax(Where(keep, s, -inf))", Assumption.NO_MASKED_ROW),
         ("Where(IsNaN(Softmax(Where(p, x, -inf))), 0.0, Softmax(Where(p, x, -inf)))", "Softmax(Where(p, x, -inf))", Assumption.NO_MASKED_ROW),
+        ("Reshape(x, Concat(Shape(x, end=1) - 2, [-1], axis=0))", "Reshape(x, Concat(Shape(x, end=1) - 2, [-1], axis=0), allowzero=1)", Assumption.ORDINARY_SIZES),
         ("count(x)", "Cast(Cast(count(x), to=INT32), to=INT64)", Assumption.ORDINARY_SIZES),
         ("Softmax(s + Where(keep, 0.0, LOWEST))", "Softmax(Where(keep, 0.0, LOWEST) + s * 1.0)", None),
     ],
@@ -221,7 +230,7 @@ def test_an_assumption_is_named_where_it_is_needed(old, new, assumption):
     assert proof.assumptions == [assumption] * bool(assumption)
 
 
-OPAQUE = {"defaults are filled in", "opsets that mean the same", "loop bodies", "loops in loops"}
+OPAQUE = {"branches of other shapes", "defaults are filled in", "opsets that mean the same", "loop bodies", "loops in loops"}
 
 
 @pytest.mark.parametrize("law", [law for law in LAWS if law not in OPAQUE and "large" not in law])

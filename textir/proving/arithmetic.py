@@ -190,6 +190,8 @@ class Calculus:
             if factors and not before <= after * 16:
                 return True
             if not factors:
+                # Its slack tells of summands that have cancelled little by little.
+                before = max(before, ours[factors].slack * 2 ** min(digits, 24) / 16)
                 others = min((c.peak for f, c in total.items() if f), default=math.inf)
                 if math.isinf(before) or before > max(after, others) * 2 ** (digits // 3):
                     return True

@@ -10,6 +10,7 @@ from textir.analysis.sizes.algebra import size_of_atom
 from textir.analysis.sizes.demands import AT_LEAST, BROADCASTS, Demand
 from textir.ir.node import Node
 from textir.proving.normalizer import Normalizer
+from textir.proving.opaque import operator_meaning
 from textir.proving.places import UnprovedPlaces
 from textir.proving.proof import Assumption, Unproved
 
@@ -28,7 +29,7 @@ def _taken_for_granted(model: Normalizer) -> set[Hashable]:
     """Nodes that are alike do alike also where sizes are not ordinary."""
     sizes = model.sizes
     return {
-        (demand, node.op, *map(sizes.dims, (*node.inputs, *node.outputs)))
+        (demand, operator_meaning(node, sizes.opsets), *map(sizes.dims, (*node.inputs, *node.outputs)))
         for node, demand in sizes.demands_of(model.steps)
         if not demand.is_enforced
     }

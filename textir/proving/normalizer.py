@@ -22,9 +22,11 @@ from textir.operators.traits import (
     MOVING,
     QUANTIZATION,
     QUANTIZED,
+    Role,
     is_custom,
     is_random,
     qualified_op,
+    role,
 )
 from textir.proving import constants, definitions, forms  # noqa: F401  # they register
 from textir.proving import opaque as atomic
@@ -32,7 +34,7 @@ from textir.proving.arithmetic import Calculus
 from textir.proving.definitions.quantized_values import Scaled, dequantized, requantized, scaling_of
 from textir.proving.indices import Position, axes_of
 from textir.proving.node_view import DEFINITIONS, UNROUNDED, NodeView
-from textir.proving.pointwise import truth, where
+from textir.proving.pointwise import negated, truth, where
 from textir.proving.proof import Assumption
 from textir.proving.sizes import ModelSizes
 from textir.proving.symbolic import Symbolic
@@ -240,6 +242,8 @@ class Normalizer:
             otherwise.shape,
         ):
             return where(condition.reshape(), then, otherwise)
+        if isinstance(condition.form, forms.Cases) and next(forms.leaves(condition.form)) == ():
+            condition, then, otherwise = negated(condition), otherwise, then
         return self._result(node.outputs[slot], "If", [condition, then, otherwise], True)
 
     def _is_constant(self, tensor: Tensor) -> bool:
@@ -287,6 +291,11 @@ class Normalizer:
             operands = [None if x and x.shape == (0,) else x for x in operands]
         while operands and operands[-1] is None:
             operands.pop()
+        call = NodeView(node, self)
+        for slot, x in enumerate(operands):
+            if x and role(node, slot) is Role.INDEX and operands[0]:
+                call.demand_of_data(repr((node.op, slot, operands[0].shape)), x.form, 0)
+        self.demands[node] = call.demands
         op: tuple[Hashable, ...] = meaning, len(operands), len(node.outputs)
         if is_random(node, self.sizes.opset):
             op += (object(),)

@@ -248,7 +248,7 @@ def clipped(
             )
             least, most = (sorted((c, low, high))[1] for c in _constants(*bounds) or ())
             return by_cases(lambda leaf: clipped(arithmetic, leaf, least, most, only_old), inner)
-    if low.number == high.number:
+    if low.number == high.number and not arithmetic.atoms.is_partial(form):
         return constant(low)
     sizes = [c._replace(number=abs(c.number)) for c in (low, high) if math.isfinite(c.number)]
     if not sizes or (

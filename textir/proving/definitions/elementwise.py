@@ -90,10 +90,13 @@ def _quotient(call: NodeView) -> Symbolic:
         a, b = as_index(one), as_index(other)
         if not (x.is_float or a is None or b is None or b.terms or a.low is None):
             if (at_least(a.low, 0) or name == ("Mod", 0)) and at_least(b.offset, 0):
+                call.demand_at_least(b.offset, 1)
                 return of_index(a // b.offset if call.op == "Div" else a % b.offset)
-        return x.arithmetic.atoms.apply(
-            (name, x.is_float), (one, other), linearity=Linearity.JUMPING
+        found = x.arithmetic.atoms.apply(
+            (name, x.is_float), (one, other), linearity=Linearity.JUMPING, is_partial=x.is_float
         )
+        # The least integer over -1 is too large.
+        return found if x.is_float or (as_number(other) or 0) > 0 else x.wrapped(found)
 
     return x.each(element, by)
 
@@ -244,6 +247,8 @@ def leaky(x: Symbolic, slope: Symbolic | float) -> Symbolic:
 
 @defines("LeakyRelu", "PRelu")
 def _leaky(call: NodeView) -> Symbolic:
+    if call.op == "LeakyRelu" and call.attr("alpha") == 0:
+        return _relu(call)
     return leaky(call[0], call[1] if call.op == "PRelu" else call.attr("alpha"))
 
 
