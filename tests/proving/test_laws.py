@@ -47,6 +47,7 @@ LAWS = {
     "integers have no NaN": ["Not(i < j)", "GreaterOrEqual(i, j)", "i > j"],
     "cases": ["Where(p, x, y) + Where(p, z, 1.0)", "Where(Not(p), y + 1.0, x + z)", "Where(q, x + z, y + 1.0)"],
     "logic": ["Not(And(p, q))", "Or(Not(q), Not(p))", "Xor(p, q)"],
+    "a choice between equals": ["Elu(Selu(Where(p, x * 1.0, x)))", "Elu(Selu(x))", "Elu(Selu(Where(p, x * 1.001, x)))"],
     "a mask is a choice": ["Cast(p, to=FLOAT) * x", "Where(p, x, 0.0)", "Where(p, 0.0, x)"],
     "a value is what it equals": ["Where(Equal(x, 3.0), 3.0, x)", "x", "Where(Equal(x, 3.0), 3.5, x)"],
     "transposes are joined": ["Transpose(Transpose(t, perm=[1, 2, 0]), perm=[1, 2, 0])", "Transpose(t, perm=[2, 0, 1])", "Transpose(t, perm=[1, 2, 0])"],
@@ -62,6 +63,11 @@ LAWS = {
     "padding joins a Conv": ["Conv(Pad(image, [0, 0, 1, 1, 0, 0, 1, 1]), F)", CONV, "Conv(image, F, pads=[2, 1, 0, 1])", "Conv(Pad(image, [0, 0, 1, 1, 0, 0, 1, 1], 1.0), F)"],
     "zeros pad a MaxPool of what is not negative": ["MaxPool(Pad(Relu(t), [0, 0, 1, 0, 0, 1]), kernel_shape=[2])", "MaxPool(Relu(t), kernel_shape=[2], pads=[1, 1])", "MaxPool(Relu(t), kernel_shape=[3], pads=[2, 1])"],
     "triangles": [f"Where({COLUMN} < {ROW}, 0.0, s)", "Trilu(s, upper=0)", "Trilu(s, -1, upper=0)", "Trilu(s)"],
+    "a row of a triangle": ["Trilu(ReduceSum(x, [0]), 1)", "Where([False, True, True, True], ReduceSum(x, [0]), 0.0)", "Where([False, False, True, True], ReduceSum(x, [0]), 0.0)"],
+    **{
+        f"a stored mask, from diagonal {k}": [f"Trilu(ReduceSum(x, [0]) * W, {k})", f"Where(np.tri(4, k={k} - 1, dtype=bool), 0.0, ReduceSum(x, [0]) * W)", f"Trilu(ReduceSum(x, [0]) * W, {k} + 1)"]
+        for k in (-1, 0, 1)
+    },
     "a stored triangle": ["(x @ Trilu(W))", "x @ np.triu(W)", "x @ np.triu(W, 1)"],
     "a transposed weight": ["x @ W + R", "Gemm(x, W.T.copy(), R, transB=1)", "Gemm(x, W, R, transB=1)", "Gemm(x, changed(W.T, (3, 1)), R, transB=1)"],
     "joined weights": ["Concat(x @ W, x @ U, axis=1)", "x @ np.hstack([W, U])", "x @ np.hstack([U, W])", "x @ changed(np.hstack([W, U]), (2, 7))"],
@@ -79,11 +85,13 @@ LAWS = {
     "a wider type changes nothing": ["Cast(Cast(h, to=FLOAT), to=FLOAT16)", "h", "Cast(Cast(h, to=BFLOAT16), to=FLOAT16)"],
     "nor does a wider integer": ["Cast(Cast(b, to=INT32), to=INT64)", "Cast(b, to=INT64)", "Cast(Cast(b, to=UINT8), to=INT64)"],
     "integers are a ring": ["(i + j) * 3 - j", "i * 3 + j * 2", "i * 3 + j"],
+    "sizes may come from floats": ["Tile(x, Cast(Ceil(Mul([9.0, 11.0], 0.1)), to=INT64))", "Tile(x, [1, 2])", "Tile(x, [2, 1])"],
     "sizes are algebra": ["count(x) * 2 + size(x) - count(x)", "Range(size(x), size(x) * 2, 1)", "count(x) + 3"],
     "branches": ["choose(flag, x + y, Tanh(x))", "choose(Not(flag), Tanh(x), y + x)", "choose(flag, Tanh(x), y + x)", "choose(other, x + y, Tanh(x))"],
     "branches of other shapes": ["choose(flag, x, u)", "choose(Not(flag), u, x)", "choose(flag, u, x)"],
     "a branch that is never taken": ["choose(Constant(value=np.array(True)), x, y)", "x", "y"],
     "loop bodies": ["repeated(x, lambda v: v * 2.0 + y * z)", "repeated(x, lambda v: z * y + v + v)", "repeated(x, lambda v: x * 2.0 + y * z)", "repeated(x, lambda v: v * 2.0 + y * z, 3)"],
+    "a loop in a branch": ["choose(Constant(value=np.array(True)), repeated(x, Tanh), x)", "repeated(x, Tanh)", "repeated(x, Sin)"],
     "loops in loops": ["repeated(x, lambda v: repeated(v, lambda w: w - v * 0.5))", "repeated(x, lambda v: repeated(v, lambda w: w - v / 2.0))", "repeated(x, lambda v: repeated(v, lambda w: v - w * 0.5))"],
 }  # fmt: skip
 
@@ -230,7 +238,15 @@ def test_an_assumption_is_named_where_it_is_needed(old, new, assumption):
     assert proof.assumptions == [assumption] * bool(assumption)
 
 
-OPAQUE = {"branches of other shapes", "defaults are filled in", "opsets that mean the same", "loop bodies", "loops in loops"}
+OPAQUE = {
+    "a choice between equals",
+    "a loop in a branch",
+    "branches of other shapes",
+    "defaults are filled in",
+    "opsets that mean the same",
+    "loop bodies",
+    "loops in loops",
+}
 
 
 @pytest.mark.parametrize("law", [law for law in LAWS if law not in OPAQUE and "large" not in law])

@@ -225,6 +225,8 @@ class Calculus:
     def _scaled(form: Summands, factor: Summands) -> Summands:
         if not factor:
             return ZERO
+        if forms.as_number(factor) == 1:  # its slack would set apart what is the same
+            return form
         scaled = ((factors, c.times(factor[0][1])) for factors, c in form)
         return tuple([summand for summand in scaled if summand[1].number])
 

@@ -110,9 +110,14 @@ def _of_table(table: Table, axes: tuple[Position, ...]) -> Normal:
     plain = forms.constant(Coefficient(1, 0, (TableEntry(table, axes),)))
     if not axes:
         return plain
+    is_mask = isinstance(table, StoredTable) and table.data.elem_type == dtypes.BOOL
     row = table.read([*np.zeros(len(axes) - 1, int), np.arange(min(table.dims[-1], SMALL))])[0]
     if (row == row[0]).all() and table.count > SMALL and _holds(table, lambda *_: row[0]):
         return _number(table.read([0] * len(axes)))
+    if len(axes) == 1 and is_mask and table.count <= SMALL:
+        (first, *others) = np.flatnonzero(row[1:] != row[:-1]).tolist() or [0]
+        if not others:  # one row of a triangle
+            return if_negative(axes[0] - first - 1, _number((row[0], 0)), _number((row[-1], 0)))
     if len(axes) == 2 and table.count <= _MAX_MASK and np.count_nonzero(row[1:] != row[:-1]) < 2:
         return _as_triangle(table, axes) or plain
     return plain
@@ -133,7 +138,7 @@ def _as_triangle(table: Table, axes: tuple[Position, ...]) -> Normal | None:
     if (below[0] == 0) == (above[0] == 0):
         return None
     top, left = table.read([0, np.arange(columns)])[0], table.read([np.arange(rows), 0])[0]
-    diagonal = int((top == below[0]).sum() - (left == above[0]).sum())
+    diagonal = int((top == below[0]).sum() or 1 - (left == above[0]).sum())
     if not _holds(table, lambda row, column: np.where(column - row < diagonal, below[0], above[0])):
         return None
     return if_negative(axes[1] - axes[0] - diagonal, _number(below), _number(above))

@@ -29,7 +29,11 @@ def _taken_for_granted(model: Normalizer) -> set[Hashable]:
     """Nodes that are alike do alike also where sizes are not ordinary."""
     sizes = model.sizes
     return {
-        (demand, operator_meaning(node, sizes.opsets), *map(sizes.dims, (*node.inputs, *node.outputs)))
+        (
+            demand,
+            operator_meaning(node, sizes.opsets),
+            *map(sizes.dims, (*node.inputs, *node.outputs)),
+        )
         for node, demand in sizes.demands_of(model.steps)
         if not demand.is_enforced
     }

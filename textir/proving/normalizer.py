@@ -67,10 +67,15 @@ class Normalizer:
         for node in sorted_nodes(scope):
             self.scopes[node] = path
             for name, body in _bodies(node):
-                self._passed |= {t: (len(path), slot) for slot, t in enumerate(body.inputs)}
+                self._passed |= {t: (self._depth(node), slot) for slot, t in enumerate(body.inputs)}
                 self._owners |= dict.fromkeys(body.nodes, node)
                 yield from self._walk(body, (*path, name))
             yield node
+
+    def _depth(self, node: Node) -> int:
+        """Return how many loops and the like lie around a node. Branches pass nothing in."""
+        owner = self._owners.get(node)
+        return 0 if owner is None else self._depth(owner) + (owner.standard_op != "If")
 
     def guards(self, node: Node) -> frozenset[Hashable]:
         """Return what decides whether a node runs. It does so more often with fewer of them."""
@@ -144,8 +149,11 @@ class Normalizer:
             for axis, atom in sizes.stand_ins(tensor):
                 sizes.renamed[atom] = value.shape[axis]
         for place, atom in sizes.entry_stand_ins(tensor):
-            identity = atomic.identity_of(self.arithmetic, "entries", [value])
-            sizes.renamed[atom] = atomic.size_of_result(identity, place, signed=True)
+            if (dims := constants.static_dims(value)) is not None:
+                sizes.renamed[atom] = int(constants.array_of(value, dims).flat[place])
+            else:
+                identity = atomic.identity_of(self.arithmetic, "entries", [value])
+                sizes.renamed[atom] = atomic.size_of_result(identity, place, signed=True)
 
     def run(self) -> None:
         for node in self.steps:
@@ -300,7 +308,7 @@ class Normalizer:
         if is_random(node, self.sizes.opset):
             op += (object(),)
         if bodies := _bodies(node):
-            op += (len(self.scopes[node]),)
+            op += (self._depth(node),)
             operands += [self.value(tensor) for _, body in bodies for tensor in body.outputs]
         return [
             self._result(tensor, (op, slot), operands, atomic.is_smooth(like))
