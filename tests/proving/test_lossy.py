@@ -93,7 +93,7 @@ def changed(source, name, change):
         *((name, scheme) for name in ("CNN", "TEXT") for scheme in SCHEMES),
         *((n, s) for n in ("TIED", "RMS") for s in ("QDQ", "QOperator", "dynamic")),
         ("SELECTING", "QDQ"),
-        *((n, s) for n in ("LSTM",) for s in ("dynamic", "dynamic by channel")),
+        *((n, s) for n in ("LSTM", "FUSED") for s in ("dynamic", "dynamic by channel")),
         ("BRANCHES", "dynamic"),
     ],
 )
@@ -376,6 +376,14 @@ def test_onnxruntimes_float16_converter(name, keeps_ends):
     assert_but_for_precision(original, narrowed)
     weight = "conv2_w" if name == "CNN" else "out_w"
     assert_unproved(changed(original, weight, lambda w: w * 1.002), narrowed)
+
+
+def test_the_scales_of_a_resize_may_be_narrowed():
+    text = """g (float[1,1,H,4] x) => (float[1,1,?,8] y) <%s> {
+      %s  r = Resize (x, "", twice)  h = Cast <to = %d> (r)  y = Cast <to = 1> (h)
+    }"""
+    narrow = text % ("float16[4] s = {1.0, 1.0, 2.0, 2.0}", "twice = Cast <to = 1> (s)", 10)
+    assert_but_for_precision(text % ("float[4] twice = {1, 1, 2, 2}", "", 1), narrow)
 
 
 def test_an_epsilon_that_float16_lost_is_a_place():

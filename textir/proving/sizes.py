@@ -9,12 +9,15 @@ from textir.analysis.sizes import algebra
 from textir.analysis.sizes.algebra import Size, Term, as_size, is_unnamed, is_variable, substitute
 from textir.analysis.sizes.demands import AT_LEAST, EQUAL, Demand
 from textir.analysis.sizes.facts import Facts
+from textir.ir import dtypes
+from textir.ir.data import TensorData
 from textir.ir.graph import Graph
 from textir.ir.node import Node
 from textir.ir.rewiring import true_inputs
 from textir.ir.tensor import Constant, Tensor
 from textir.ir.value_type import TENSOR, ValueType
 from textir.proving.alignment import Alignment
+from textir.proving.tables import NARROW_FLOATS
 
 
 class NoCommonInput(Exception):
@@ -38,6 +41,18 @@ class ModelSizes(Facts):
             for tensor in true_inputs(scope):
                 if isinstance(tensor, Constant) and tensor not in self.assumed:
                     self.learn(tensor, tensor.data)  # only one model lets a caller replace it
+
+    def visit(self, node: Node) -> None:
+        """Converters narrow the scales of a Resize, and cast them back. Those decide sizes."""
+        super().visit(node)
+        if node.standard_op == "Cast" and node.attrs.get("to") == dtypes.FLOAT and node.inputs:
+            data, readers = self.values.get(node.inputs[0]), node.outputs[0].readers
+            if data and data.elem_type in NARROW_FLOATS and len(data.dims) == 1 and readers:
+                if all(n.op == "Resize" and n.input(0) is not node.outputs[0] for n in readers):
+                    if not data.fault():
+                        self.learn(
+                            node.outputs[0], TensorData.from_array(data.array().astype("f4"))
+                        )
 
     def size(self, term: Term) -> Term:
         if isinstance(term, int):

@@ -14,7 +14,7 @@ ROUNDED = 0.999
 NEAREST = 0.501
 #: A symmetric quantiser maps the largest size to -8, and so clips +8 to +7. One that searches for
 #: the best scale clips as much, and may round its zero point by half a step more.
-_CLIPPED = 1.5
+CLIPPED = 1.5
 
 
 class Approximation(NamedTuple):
@@ -35,7 +35,7 @@ class Approximation(NamedTuple):
         """
         with np.errstate(all="ignore"):
             within = self.steps * np.float32(reach) + np.abs(self.values) * self.share + self.noise
-            more = self.steps * np.float32(_CLIPPED - reach)
+            more = self.steps * np.float32(CLIPPED - reach)
             return within + more * (self.ends < 0), within + more * (self.ends > 0)
 
     def slack(self) -> Array:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from textir.analysis.quantization.approximation import NEAREST, ROUNDED, Approximation
+from textir.analysis.quantization.approximation import CLIPPED, NEAREST, ROUNDED
 from textir.analysis.quantization.layouts import spacing
 from textir.ir import dtypes
 from textir.ir.dtypes import ELEMENT_TYPES
@@ -18,6 +18,7 @@ from textir.proving.forms import Normal
 from textir.proving.indices import Position
 from textir.proving.symbolic import Symbolic
 from textir.proving.tables import (
+    DOUBLE,
     PRECISIONS,
     Coefficient,
     ComputedTable,
@@ -108,43 +109,45 @@ class SteppedTable(Table):
         if reach < ROUNDED:
             self.lenient = SteppedTable(grid, types, limits, ROUNDED)
 
-    def _approximation(self, places: Sequence[Any]) -> Approximation:
+    def _read(self, places: Sequence[Any]) -> tuple[Any, Any, Any, Any]:
+        """Return numbers, their distance from the zero point, scales and steps."""
         (numbers, _), (scale, _), (zero, _) = self._grid.at(places)
-        element, precision = ELEMENT_TYPES[self._types[0]], PRECISIONS[self._types[1]]
-        counts = np.asarray(numbers - zero)
-        steps, (least, most) = np.abs(scale), self._limits
+        element = ELEMENT_TYPES[self._types[0]]
+        is_wide = element.bits > 16 or self._types[1] == DOUBLE
+        held = np.float64 if is_wide else np.float32
+        numbers, scale, zero = (np.asarray(each, held) for each in (numbers, scale, zero))
+        steps = abs(scale)
         if element.is_float:
-            steps = steps * spacing(np.asarray(numbers).astype(element.dtype))
-        ends = np.asarray(numbers == most).view(np.int8) - np.asarray(numbers == least)
-        return Approximation(
-            counts * scale,
-            steps,
-            ends * np.sign(scale).astype(np.int8),
-            np.asarray(2.0 ** (2 - precision.digits)),
-            (abs(counts) + 1) * precision.tiniest,
-        )
+            steps = steps * spacing(numbers.astype(element.dtype))
+        return numbers, numbers - zero, scale, steps
 
     @cached_property
     def _largest_step(self) -> float:
         boxes = blocks([range(dim) for dim in self.dims], _BLOCK)
         grids = (np.ix_(*(np.arange(side.start, side.stop) for side in box)) for box in boxes)
-        return max(_step_in_use(self._approximation(grid)) for grid in grids)
+        return max(_in_use(*self._read(grid)[1::2]) for grid in grids)
 
     def compute(self, indices: Sequence[Any]) -> Rough:
-        found = self._approximation(indices)
+        numbers, counts, scale, steps = self._read(indices)
         # Any scale suits a block of zeros, so it excuses no more than the others do.
         # But that of a bias is not the quantiser's choice.
-        if self._types[0] != dtypes.INT32 and found.steps.max() > _step_in_use(found):
-            found = found._replace(steps=np.minimum(found.steps, self._largest_step))
-        if not self.dims:  # a scalar sets its own range, so nothing is cut off
-            return found.values, found._replace(ends=np.zeros(())).bounds(self._reach)[0]
-        below, above = found.bounds(self._reach)
-        return found.values + (above - below) / 2, (above + below) / 2
+        if self._types[0] != dtypes.INT32 and steps.max() > _in_use(counts, steps):
+            steps = np.minimum(steps, self._largest_step)
+        values, precision = counts * scale, PRECISIONS[self._types[1]]
+        # The scale was rounded too, and the product is.
+        slack = abs(values) * 2.0 ** (2 - precision.digits) + steps * self._reach
+        if abs(scale).min() < precision.tiniest * 2**precision.digits:
+            slack = slack + (abs(counts) + 1) * precision.tiniest
+        if self.dims:  # a scalar sets its own range, so that nothing of it is cut off
+            least, most = self._limits
+            ends = np.subtract(numbers == most, numbers == least, dtype=np.int8)
+            beyond = np.copysign(steps, scale) * ends * ((CLIPPED - self._reach) / 2)
+            values, slack = values + beyond, slack + abs(beyond)
+        return values.astype(np.float64), slack
 
 
-def _step_in_use(found: Approximation) -> float:
-    steps = np.broadcast_to(found.steps, np.shape(found.values))
-    return float(steps.max(where=found.values != 0, initial=0))
+def _in_use(counts: Any, steps: Any) -> float:
+    return float((steps * (counts != 0)).max())
 
 
 def stepped(like: Symbolic, operands: Sequence[Normal], elem_type: int, limits: Limits) -> Normal:
