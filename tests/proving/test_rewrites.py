@@ -161,3 +161,14 @@ LINEAR = """y = Resize <mode = "linear"> (x, "", '[1.0,1,2,2]')"""
 )  # fmt: skip
 def test_pairs(inputs, old, new, is_equal):
     assert proof_of(graph(inputs, old), graph(inputs, new)).proved == is_equal
+
+
+def test_a_size_that_follows_from_data_without_a_formula_is_the_same_in_both_models():
+    nodes = (
+        """kept = Compress <axis = 0> (x, c)  r = Resize <mode = "linear"> (kept, "", '[0.3]')"""
+    )
+    old, new = (
+        graph("float[N] x, bool[N] c", nodes + last)
+        for last in ("y = Add (r, r)", "y = Mul (r, '2.0')")
+    )
+    assert proof_of(old, new).proved

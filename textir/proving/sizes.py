@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, MutableMapping
+from functools import cached_property
 from typing import Any
 
 from textir.analysis.sizes import algebra
@@ -78,12 +79,22 @@ class ModelSizes(Facts):
     def stand_ins(self, tensor: Tensor) -> Iterator[tuple[int, Size]]:
         """Yield the axes whose size this value brings, each with the atom that stands for it."""
         for axis, dim in enumerate(self.shape(tensor) or ()):
-            if (
-                isinstance(dim, Size)
-                and is_variable(dim)
-                and self._unknowns.get((tensor, axis)) == dim
-            ):
-                yield axis, dim
+            if isinstance(dim, Size) and is_variable(dim):
+                if self._unknowns.get((tensor, axis)) == dim or self._derived.get(dim) is tensor:
+                    yield axis, dim
+
+    @cached_property
+    def _derived(self) -> dict[Any, Tensor]:
+        """The first value with each size that has no formula, and follows from a stand-in."""
+        found: dict[Any, Tensor] = {}
+        seen = {*self._unknowns.values()}
+        for tensor, known in self.types.items():
+            fresh: set[Any] = {*filter(is_unnamed, known.shape or ())} - seen
+            seen |= fresh
+            source = tensor.producer and tensor.producer.input(0)
+            if fresh and source and any(map(is_unnamed, self.shape(source) or ())):
+                found |= dict.fromkeys(fresh, tensor)
+        return found
 
     def entry_stand_ins(self, tensor: Tensor) -> Iterator[tuple[int, Size]]:
         """Yield the places of the entries that some node has read as sizes, with their atoms."""
