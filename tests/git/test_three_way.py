@@ -9,7 +9,7 @@ import textir
 from tests.edge_models import edge_models
 from tests.git.random_edits import random_edit, renumbered
 from tests.random_graphs import random_feeds, random_text
-from tests.stacks import X, stack
+from tests.stacks import STYLES, Normed, X, stack
 from tests.support import HEADER, assert_allclose, assert_valid, model, names, run, wire
 from textir.merging.merge import merge
 
@@ -139,6 +139,8 @@ CLEAN = {
     "one name for two new functions": (CALLS, f"b = Sin (a)→b = lib.H (a)|q) }}→q) }}{FUNCTION}H (p) => (r) {{ r = Cos (p) }}",
         f"a = lib.F (x, x)→u = lib.H (x) a = lib.F (u, x)|q) }}→q) }}{FUNCTION}H (p) => (r) {{ r = Abs (p) }}",
         "Sin→Cos|a = lib.F (x, x)→u = Abs (x) a = lib.F (u, x)"),
+    "one resizing, and a reshape for it": (CHAIN, "[2,→[6,|Relu (x)→Abs (x)", "[2,→[6,|" + "y = Neg (s)→k = Constant <value = int64[2] {6,4}> () u = Reshape (s, k) y = Sin (u)",
+        "[2,→[6,|Relu (x)→Abs (x)|y = Neg→y = Sin"),
     "within a branch": (BRANCH, "2.0→3.0", "p = Neg (m)→p = Mul (m, x)"),
     "captured value renamed": (BRANCH, "a = Sin→h = Sin|(a)→(h)", "p = Neg (m)→p = Mul (m, a)", "p = Neg (m)→p = Mul (m, a)"),
 }  # fmt: skip
@@ -249,6 +251,12 @@ CONFLICTS = {
     "one call inlined": (CALLS, "a = lib.F (x, x)→n = Elu <alpha = 2.0> (x) a = Sub (n, x)", "2.0→3.0", "the function 'F'"),
     "parameters, new call": (CALLS, "F (p, q)→F (q, p)|(b, x)→(x, b)", "b = Sin (a)→u = lib.F (a, x) b = Sin (u)", "the function 'F'"),
     "branch taken, changed": (BRANCH, textir.fold, "2.0→3.0", "Elu"),
+    "one insertion, after other nodes": (CHAIN, "y = Neg (s)→u = Cos (s) y = Neg (u)",
+        "s = LeakyRelu <alpha = 0.5> (t2) y = Neg (s)→s = Max (t2, x) u = Cos (s) y = Neg (u)", "done twice"),
+    "a new source for a lost node": (g("a = Cast <to = 1> (x) b = Tanh (a) c = Add (b, x) y = Sin (c)"),
+        "a = Cast <to = 1> (x) b = Tanh (a) c = Add (b, x)→c = Add (x, x)", "Cast <to = 1> (x)→Max (x, x)", "in a new way"),
+    "two transposes joined, one removed": (g("a = Transpose <perm = [1,0,2]> (x) [second] b = Transpose <perm = [0,2,1]> (a) y = Sin (b)", "", "float[?,?,?] y", "float[2,4,4] x"),
+        "a = Transpose <perm = [1,0,2]> (x) →|(a)→(x)|0,2,1→1,2,0", "a = Transpose <perm = [1,0,2]> (x) →|(a)→(x)", "whose work"),
     "cycle": (g("a = Sin (x) b = Cos (x) y = Sub (a, b)"), "a = Sin (x) b = Cos (x)→b = Cos (x) a = Sin (b)", "Cos (x)→Cos (a)", "cycle"),
     "misfit": (CHAIN, "float→double", "y = Neg (s)→k = Constant <value = float {2}> () u = Mul (s, k) y = Neg (u)", "do not fit"),
 }  # fmt: skip
@@ -339,3 +347,51 @@ def test_a_conversion_passes_on_its_warning():
     reshaped = model(text.replace("Neg (r)", "Reshape <allowzero = 1> (r, s)"))
     remarks = merge(model(text), textir.opset(model(text), 13), reshaped).remarks
     assert ["allowzero" in remark for remark in remarks] == [False, True]
+
+
+class Shortened(Normed):
+    """An export of some of the blocks, numbered afresh. One of them may have another norm."""
+
+    kept, edited = (0, 1, 2, 3), None
+
+    def parameter(self, name, *shape, **options):
+        scopes = self.scopes
+        self.scopes = [(self.first_name(step), kind) for step, kind in scopes]
+        found, self.scopes = super().parameter(name, *shape, **options), scopes
+        return found
+
+    def first_name(self, step):
+        return f"blocks.{self.kept[int(step[-1])]}" if step.startswith("blocks.") else step
+
+    def node(self, op, *inputs, **options):
+        if op == "Pow" and self.first_name(self.scopes[0][0]) == f"blocks.{self.edited}":
+            inputs = inputs[0], self.literal(4)
+        return super().node(op, *inputs, **options)
+
+
+@pytest.mark.parametrize("style", STYLES)
+def test_a_removed_layer_takes_no_edit_of_its_neighbours(style):
+    base, short = Shortened(style).graph(), Shortened(style, 3, kept=(0, 2, 3)).graph()
+    assert merge(base, short, Shortened(style, edited=1).graph()).graph is None
+    merged = merge(base, short, Shortened(style, edited=2).graph()).graph
+    assert_computes(merged, Shortened(style, 3, kept=(0, 2, 3), edited=2).graph())
+
+
+def test_renumbered_caches_go_with_their_layers():
+    def cached(*gains):
+        body, last = "", "x"
+        for n, gain in enumerate(gains):
+            body += f"k{n} = Mul ({last}, w{gain[0]}) present_{n} = Add (k{n}, past_{n}) "
+            body += f"h{n} = Sub ({last}, present_{n}) "
+            last = f"h{n}"
+        ends = (
+            ", ".join(f"float[2,4] {e}_{n}" for n in range(len(gains))) for e in ("present", "past")
+        )
+        weights = ", ".join(f"float[4] w{gain[0]} = {{{gain},2,3,4}}" for gain in gains)
+        outputs, inputs = f"float[2,4] y, {next(ends)}", f"float[2,4] x, {next(ends)}"
+        return model(g(f"{body} y = Sin ({last})", weights, outputs, inputs))
+
+    sides = cached("5", "7", "8"), cached("5", "6", "7.5", "8")
+    result = merge(cached("5", "6", "7", "8"), *sides)
+    assert not result.conflicts
+    assert_computes(result.graph, cached("5", "7.5", "8"))

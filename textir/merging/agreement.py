@@ -64,11 +64,24 @@ class Agreement:
     def _done_twice(self, merged: Graph) -> list[Conflict]:
         """Sides that differ in some places must still get their way where they agree."""
         base, ours, theirs = self._joined.versions
-        disputed = {key for place in self._between(ours, theirs).places for key in place.old}
-        changes = self._between(base, ours).places if disputed else []
-        agreed = {key for place in changes if disputed.isdisjoint(place.new) for key in place.new}
-        found = self._prover.prove(ours, merged, within=(theirs,)).places if agreed else []
-        places = [place for place in found if disputed.isdisjoint(place.old) and place.old & agreed]
+        apart = self._between(ours, theirs).places
+        disputed = {key for place in apart for key in place.old | place.new}
+
+        def is_agreed(nodes: set[Key]) -> bool:
+            return bool(nodes) and disputed.isdisjoint(nodes)
+
+        def has_own_way(side: Version, other: Version) -> bool:
+            changes = (p.new for p in self._between(base, side).places if is_agreed(p.new))
+            return any(
+                side.steps[key] != other.steps.get(key) or side.form(key) != other.form(key)
+                for nodes in changes
+                for key in nodes
+            )
+
+        if not (apart and has_own_way(ours, theirs) and has_own_way(theirs, ours)):
+            return []
+        found = self._prover.prove(ours, merged, within=(theirs,)).places
+        places = [place for place in found if is_agreed(place.old)]
         return [self._conflict(_TWICE, places, "keep only one of the two")] if places else []
 
     def _conflict(self, said: str, places: list[KeyedPlace], advice: str) -> Conflict:

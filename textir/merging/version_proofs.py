@@ -85,8 +85,10 @@ class VersionProver:
 
         def keyed(nodes: list[Node], value: Tensor | None) -> set[Key]:
             # Where the other model has a node more, this one has only the value before it.
-            near = nodes or (value.readers if value else ())
-            return {keys[step] for node in near for step in aligned.path(node) if step in keys}
+            near = nodes or ((value.readers or value.writers) if value else ())
+            return {keys[step] for node in near for step in aligned.path(node) if step in keys} - {
+                None
+            }
 
         places = [
             KeyedPlace(p, keyed(p.old_nodes, p.old), keyed(p.new_nodes, p.new))
