@@ -386,6 +386,38 @@ def test_the_scales_of_a_resize_may_be_narrowed():
     assert_but_for_precision(text % ("float[4] twice = {1, 1, 2, 2}", "", 1), narrow)
 
 
+@pytest.mark.parametrize(("number", "survives"), [(0.1, True), (1e-12, False), (1e6, False)])
+def test_a_constant_must_survive_its_cast(number, survives):
+    constant = f"float c = {{{number}}}"
+    narrowed = "h = Cast <to = 10> (c)  w = Cast <to = 1> (h)  u = Add (t, w)"
+    pair = through("u = Add (t, c)", constant), through(narrowed, constant)
+    (assert_but_for_precision if survives else assert_unproved)(*pair)
+
+
+def test_an_infinite_filler_spoils_what_a_mask_shows():
+    assert_unproved(masked(-3e38), masked("-inf", "float16"))
+
+
+def test_an_index_that_data_decides_is_not_data():
+    text = "g (float[N,L] x) => (float[1,L] y) { i = ArgMax (x)  f = Cast <to = 1> (i)  h = Cast <to = %d> (f)  y = Cast <to = 1> (h) }"
+    assert_unproved(text % 1, text % 16)
+
+
+def test_pixels_are_data():
+    text = """g (uint8[N,4] x) => (float[N,4] y) <float most = {255}, float s = {0.1}, int8 z = {3}> {
+      f = Cast <to = 1> (x)  t = Div (f, most)  %s  y = Exp (u)
+    }"""
+    assert_but_for_precision(text % "u = Identity (t)", text % PAIR)
+
+
+def test_two_quantisations_with_the_same_steps_must_agree():
+    numbers = np.rint(WEIGHT / STEP).clip(-100, 100).astype("i1")
+    signed = weight_only(numbers, STEP, WEIGHT, zero=np.array(0, "i1"))[1]
+    unsigned = weight_only(numbers.view("u1") ^ 128, STEP, WEIGHT, zero=np.array(128, "u1"))[1]
+    assert proof_of(as_graph(signed), as_graph(unsigned)).proved
+    assert_unproved(signed, changed(unsigned, "z", lambda z: z + 1))
+
+
 def test_an_epsilon_that_float16_lost_is_a_place():
     text = (
         "g (T[N] x) => (T[N] y) <T tiny = {E}> { a = Abs (x)  b = Add (a, tiny)  y = Div (x, b) }"

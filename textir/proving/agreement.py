@@ -50,8 +50,16 @@ def paired(new: Normal, old: Normal) -> list[Slot]:
     for ours, theirs in zip(leaves(new), leaves(old), strict=True):
         for (factors, a), (_, b) in zip(ours, theirs, strict=True):
             is_bias = not factors and len(ours) > 1 and a != b and _are_folded_apart(a, b)
-            slots.append((_as_bias(a), b) if is_bias else (a, b))
+            slots.append((_as_bias(a), b) if is_bias else (_beside(a, b), _beside(b, a)))
     return slots
+
+
+def _beside(one: Coefficient, other: Coefficient) -> Coefficient:
+    if not (one.entries and other.entries):
+        return one
+    partners = {entry.indices: entry.table for entry in other.entries if entry not in one.entries}
+    entries = (TableEntry(t.beside(partners[i]) if i in partners else t, i) for t, i in one.entries)
+    return one._replace(entries=tuple(entries))
 
 
 def _are_folded_apart(*both: Coefficient) -> bool:

@@ -44,6 +44,8 @@ from textir.runtime.process import RuntimeFailure
 
 #: onnxruntime works out a node of constants if none has more elements.
 _MAX_FOLDED = 1 << 20
+#: Inputs of these types are pixels or sound, rather than tokens or positions.
+_SAMPLES = {dtypes.CODES[name] for name in ("uint8", "int8", "int16")}
 
 
 class Normalizer:
@@ -124,6 +126,7 @@ class Normalizer:
             self.sizes.renamed[atom] = opaque("leaf", repr(key), axis)
         dims = self.sizes.dims(tensor)
         is_data = elem_type in dtypes.ELEMENT_TYPES and dtypes.ELEMENT_TYPES[elem_type].is_float
+        is_data |= self.arithmetic.ignores_rounding and elem_type in _SAMPLES
         form = self.arithmetic.atoms.apply(
             (key, dims), at=_real_axes(dims), held_by=held_by or elem_type, is_data=is_data
         )

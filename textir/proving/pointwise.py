@@ -293,6 +293,22 @@ def _is_plain(elem_type: int) -> bool:
     return is_integer or elem_type in PRECISIONS
 
 
+def _is_only_rounded(arithmetic: Calculus, form: Summands, target: int) -> bool:
+    """Whether a cast to another float costs only precision, and no position, count or constant."""
+    if (number := as_number(form)) is not None:
+        precision = PRECISIONS[target]
+        return (
+            not 0 < abs(number) < math.inf or precision.tiniest < abs(number) <= precision.largest
+        )
+    if forms.is_constant(form):
+        return not holds_positions(form)
+    access = as_access(form)
+    op = access and arithmetic.atoms[access.atom].op
+    return arithmetic.atoms.is_data(form) and not (
+        isinstance(op, tuple) and op[:2] == ("cast", False)
+    )
+
+
 def cast(x: Symbolic, target: int) -> Symbolic:
     """Only a cast that can change no value leaves no trace."""
     source, arithmetic, atoms = x.elem_type, x.arithmetic, x.arithmetic.atoms
@@ -308,9 +324,12 @@ def cast(x: Symbolic, target: int) -> Symbolic:
         return widened(np.asarray(values).astype(dtypes.numpy_dtype(target)), target)[0]
 
     def element(form: Summands) -> Normal:
-        if are_floats and arithmetic.ignores_rounding:
-            if atoms.is_data(form) or (forms.is_constant(form) and not holds_positions(form)):
-                return form
+        if (
+            are_floats
+            and arithmetic.ignores_rounding
+            and _is_only_rounded(arithmetic, form, target)
+        ):
+            return form
         if known := _constants(form):
             found = arithmetic.computed(("cast", target), converted, *known, smooth=False)
             return constant(found)

@@ -86,6 +86,10 @@ class Table(ABC):
     def compute(self, indices: Sequence[Any]) -> Rough:
         """Return the entries at arrays of indices, which broadcast and lie within the dims."""
 
+    def beside(self, other: Table) -> Table:
+        """Return this table with the slack that it has when it is held against another."""
+        return self
+
     def read(self, indices: Sequence[Any]) -> Rough:
         if self.count > SMALL:
             return self.compute(indices)

@@ -40,11 +40,11 @@ class ConstantGrid:
         self.axes: tuple[Position, ...] = tuple(a for a in like.axes if a.digit in used)
         self.dims = tuple(int(axis.span[1]) + 1 for axis in self.axes)
         self.key: Hashable = tuple(operands), self.axes
-        self._operands = operands
+        self.operands = operands
 
     def at(self, places: Sequence[Any]) -> list[Rough]:
         values = {axis.digit: place for axis, place in zip(self.axes, places, strict=True)}
-        return [values_at(form, values) for form in self._operands]
+        return [values_at(form, values) for form in self.operands]
 
 
 def _of_table(like: Symbolic, table: Table, grid: ConstantGrid) -> Normal:
@@ -106,8 +106,15 @@ class SteppedTable(Table):
     ) -> None:
         self._grid, self._types, self._limits, self._reach = grid, types, limits, reach
         self.key, self.dims = ("stepped", grid.key, types, limits, reach), grid.dims
-        if reach < ROUNDED:
+        if reach == NEAREST:
             self.lenient = SteppedTable(grid, types, limits, ROUNDED)
+
+    def beside(self, other: Table) -> Table:
+        """Two quantisers that take the same steps round a weight alike."""
+        is_alike = (
+            isinstance(other, SteppedTable) and other._grid.operands[1] == self._grid.operands[1]
+        )
+        return SteppedTable(self._grid, self._types, self._limits, 0) if is_alike else self
 
     def _read(self, places: Sequence[Any]) -> tuple[Any, Any, Any, Any]:
         """Return numbers, their distance from the zero point, scales and steps."""
