@@ -148,3 +148,31 @@ def test_an_attempt_ends_when_its_time_is_up():
     assert any(node.op == "RMSNormalization" for node in all_nodes(new))
     proof = prove(Alignment(compare(old, new)), seconds=0)
     assert not proof and proof.reason == "it would take more than 0 seconds"
+
+
+def test_a_node_that_two_read_is_the_place_where_it_was_taken_out():
+    old = "s = Sin (x) r = Relu (s) a = Exp (r) b = Cos (r) y = Mul (a, b)"
+    assert places(old, old.replace("r = Relu (s)", "").replace("(r)", "(s)")) == [
+        ("r", ["Relu"], [])
+    ]
+
+
+@pytest.mark.parametrize("band", [1 << 23, 0])
+@pytest.mark.parametrize("spot", [None, (0, 0), (149, 129)])
+def test_a_transposed_weight_is_read_to_its_last_value(spot, band, monkeypatch):
+    monkeypatch.setattr("textir.proving.transposed._BLOCK", 4000)
+    monkeypatch.setattr("textir.proving.tables._BAND", band)
+    values = np.random.default_rng(0).normal(size=(150, 130)).astype("f4")
+    old, new = (
+        textir.parse(
+            model(body, "float[N,150] x").replace(
+                "=> (float[] y)", "=> (float[] y) <float w = {0}>"
+            )
+        )
+        for body in ("y = MatMul (x, w)", "y = Gemm <transB = 1> (x, w)")
+    )
+    old.tensors()["w"].values = values.copy()
+    if spot:
+        values[spot] += 1
+    new.tensors()["w"].values = values.T.copy()
+    assert bool(proof_of(old, new)) == (spot is None)

@@ -20,6 +20,7 @@ from textir.proving.tables import (
     TableEntry,
     blocks,
 )
+from textir.proving.transposed import is_transposed
 
 #: This many entries are compared at a time. A first look takes a corner with the shorter sides.
 _BLOCK, _CORNER = 1 << 19, 12
@@ -152,6 +153,8 @@ class SlotComparison:
         """If `is_strict`, what is not worked out from tables gets no slack."""
         tables = []
         for new, old in (_without_common(slot) for slot in slots if slot[0] != slot[1]):
+            if is_transposed(new.entries, old.entries, self._tick):
+                new, old = new._replace(entries=()), old._replace(entries=())
             if new.entries or old.entries:
                 tables.append(((new, old), is_strict and _is_stored(new) and _is_stored(old)))
             elif not _close(new.number, old.number, 0 if is_strict else new.slack + old.slack):

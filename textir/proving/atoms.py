@@ -109,7 +109,7 @@ class Atoms:
         return self.items[atom]
 
     def tick(self) -> None:
-        if time.monotonic() > self._deadline:
+        if time.process_time() > self._deadline:
             raise OutOfTime
 
     def table(self, table: Table) -> Table:

@@ -17,6 +17,9 @@ from textir.proving.normalizer import Normalizer
 from textir.proving.proof import Unproved
 from textir.proving.realigning import Pair, Realignment, operands_of
 
+#: A place is narrowed down only while no more pairs of values differ at once.
+_WIDEST = 8
+
 
 class UnprovedPlaces:
     """Of two models that have been worked out."""
@@ -114,20 +117,28 @@ class UnprovedPlaces:
         return min(([p for p in order if not realigned.is_equal(*p)] for order in orders), key=len)
 
     def _narrowed(self, ours: Tensor, theirs: Tensor) -> Pair:
-        """Go back for as long as both nodes are alike, and just one computed operand differs."""
-        while (unequal := self._unequal_operands(ours, theirs)) and len(unequal) == 1:
-            ((a, b),) = unequal
-            old, new = self.old.value(a), self.new.value(b)
-            if kind_of(old) != kind_of(new) or stored_value(a) or stored_value(b):
+        """Go back through nodes that are alike, to the last pair from which all else follows."""
+        narrowest, unequal = (ours, theirs), {(ours, theirs): None}
+        while len(unequal) <= _WIDEST:
+            last = max(unequal, key=lambda pair: [self._ranks.get(t.producer, -1) for t in pair])
+            operands = self._unequal_operands(*last)
+            if not operands or not all(self._may_be_a_place(*pair) for pair in operands):
                 break
-            if self._realigned.is_constant(a, b):
-                break
-            # Where another known value is read, the reader is the place.
-            is_known = b in self._realigned.equal and not self._lies_behind(b, a)
-            if is_known or not (a.producer or b.producer):
-                break
-            ours, theirs = a, b
-        return ours, theirs
+            del unequal[last]
+            unequal |= dict.fromkeys(operands)
+            if len(unequal) == 1:
+                (narrowest,) = unequal
+        return narrowest
+
+    def _may_be_a_place(self, ours: Tensor, theirs: Tensor) -> bool:
+        """Where a constant changed, or another known value is read, the reader is the place."""
+        realigned = self._realigned
+        if kind_of(self.old.value(ours)) != kind_of(self.new.value(theirs)):
+            return False
+        if stored_value(ours) or stored_value(theirs) or realigned.is_constant(ours, theirs):
+            return False
+        is_known = theirs in realigned.equal and not self._lies_behind(theirs, ours)
+        return not is_known and bool(ours.producer or theirs.producer)
 
     def _changed_weight(self, ours: Tensor, theirs: Tensor) -> Tensor | None:
         found = (a for a, _ in self._unequal_operands(ours, theirs) or ())

@@ -13,7 +13,7 @@ from textir.ir.graph import Graph
 from textir.ir.order import CycleError
 from textir.ir.rewiring import true_inputs
 from textir.ir.tensor import Constant, Tensor
-from textir.ir.walk import bulk_allocation
+from textir.ir.walk import all_constants, bulk_allocation
 from textir.operators.constants import stored_value
 from textir.proving.alignment import Alignment
 from textir.proving.arithmetic import Calculus
@@ -28,13 +28,14 @@ from textir.proving.rounding import differ_in_precision, is_coarser, rounded_mas
 from textir.proving.sizes import ModelSizes, NoCommonInput, both_sizes
 from textir.runtime.evaluate import Evaluator
 
-#: An attempt is given up after this long.
-SECONDS = 20.0
+#: An attempt is given up after this much CPU time, and as much again for so many bytes of weights.
+SECONDS, _BYTES = 20.0, 1e9
 
 
 def prove(aligned: Alignment, seconds: float = SECONDS) -> Proof:
     """Try to prove that each output of the old model equals its partner, for all inputs."""
-    deadline = time.monotonic() + seconds
+    seconds *= 1 + sum(constant.data.nbytes for constant in all_constants(aligned.old)) // _BYTES
+    deadline = time.process_time() + seconds
     try:
         with bulk_allocation(), np.errstate(all="ignore"):
             proof = _to_the_bit(aligned) or _by_normal_forms(aligned, deadline)

@@ -25,6 +25,8 @@ Rough = tuple[Any, Any]
 SMALL = 1 << 14
 #: The last axes of a table count as one until they have this many entries.
 _SHORTEST_ROW = 256
+#: Whole rows are read at once if they have no more entries than this.
+_BAND = 1 << 23
 
 
 class Precision(NamedTuple):
@@ -125,6 +127,15 @@ class StoredTable(Table):
         else:
             values = self._in_rows(*map(np.asarray, indices))
         return widened(np.asarray(values), self.data.elem_type)
+
+    def box(self, sides: Sequence[range]) -> Array:
+        """Return a part of a matrix as it is stored."""
+        (rows, columns), width = sides, self.dims[1]
+        if len(rows) * width <= _BAND:
+            band = self._run(rows.start * width, rows.stop * width).reshape(-1, width)
+            return band[:, columns.start : columns.stop]
+        ends = ((row * width + columns.start, row * width + columns.stop) for row in rows)
+        return np.stack([self._run(*each) for each in ends])
 
     def _in_rows(self, *indices: Array) -> Array:
         """Read the rows that are asked for, each from the least to the greatest column."""
