@@ -75,6 +75,7 @@ POINTWISE = {
 #: What atoms make of their operand, with a column for each value of the variable that they bind.
 REDUCING = {
     "sum": lambda x: x.sum(1),
+    "prod": lambda x: x.prod(1),
     "max": lambda x: x.astype(float).max(1, initial=-math.inf),
     "min": lambda x: x.astype(float).min(1, initial=math.inf),
 }

@@ -29,6 +29,9 @@ LAWS = {
     "constants are evaluated": ["x * Sqrt(Add(P, 1.0))", "x * np.sqrt(P + 1)", "x * np.sqrt(P)"],
     "constants of other operators are too": ["x + CumSum(R, 0)", "x + np.cumsum(R)", "x + R"],
     "means": ["ReduceMean(x, [1])", "ReduceSum(x, [-1]) / 4.0", "ReduceSum(x, [1]) / 3.0"],
+    "a product of elements": ["17: ReduceProd(x * 2.0, axes=[1])", "ReduceProd(x + x, [-1])", "ReduceProd(x, [1]) * 2.0"],
+    "the largest integer": ["17: ReduceMax(i, axes=[1])", "ReduceMax(i, [-1])", "ReduceMin(i, [1])"],
+    "a logarithm of a sum": ["ReduceLogSumExp(x, [1])", "Log(ReduceSum(Exp(x), [1]))", "ReduceLogSum(x, [1])"],
     "pools are means": ["GlobalAveragePool(image)", "ReduceMean(image, [3, 2])", "ReduceMean(image, [1, 2, 3])"],
     "a maximum takes positive factors": ["ReduceMax(x * 2.0, [1])", "ReduceMax(x, [1]) * 2.0", "ReduceMax(x * -2.0, [1]) * -1.0"],
     "defaults are filled in": ["Elu(x)", "Elu(x, alpha=1.0)", "Elu(x, alpha=1.001)"],
@@ -107,6 +110,7 @@ TRAPS = [
     ("Cast(count(x), to=FLOAT)", "Cast(Cast(Cast(count(x), to=FLOAT), to=BFLOAT16), to=FLOAT)"),
     ("count(x)", "Cast(Cast(count(x), to=INT8), to=INT64)"),
     ("Cast(h, to=FLOAT) + Cast(g, to=FLOAT)", "Cast(Cast(Cast(h, to=FLOAT) + Cast(g, to=FLOAT), to=FLOAT16), to=FLOAT)"),
+    ("Cast(i, to=FLOAT)", "Cast(i, to=FLOAT, saturate=0)"),
     ("x * R", "x * Cast(Cast(R, to=FLOAT16), to=FLOAT)"),
     ("Cast(repeated(b, lambda v: v, 2, INT8), to=INT32) + repeated(k, lambda v: v, 2, INT32)", "Cast(repeated(b, lambda v: v, 2, INT8), to=INT32) + repeated(k, lambda v: Cast(Cast(v, to=INT8), to=INT32), 2, INT32)"),
     # Integers

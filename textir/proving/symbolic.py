@@ -255,16 +255,16 @@ class Symbolic:
         return self.made([1 if a in gone else dim for a, dim in enumerate(self.dims)], element)
 
     def extreme(self, how: str, extents: Sequence[Term], operand: Callable[..., Normal]) -> Normal:
-        """Return the "max" or the "min" of an operand over variables of these extents."""
+        """Return the "max", "min" or "prod" of an operand over variables of these extents."""
         over = indices.variable("k", as_size(product(extents)))
         form = operand(*unraveled(over, extents))
         if not over.terms:
             return form
         return self.arithmetic.atoms.apply(
-            (how, self.is_float),
+            (how, self.is_float or self.elem_type),
             (form,),
             bound=(over,),
-            linearity=Linearity.POSITIVE if self.is_float else Linearity.SMOOTH,
+            linearity=Linearity.POSITIVE if self.is_float and how != "prod" else Linearity.SMOOTH,
             is_nonnegative=self.arithmetic.is_nonnegative(form),
         )
 

@@ -280,5 +280,5 @@ def _where(call: NodeView) -> Symbolic:
 
 @defines("Cast", "CastLike")
 def _cast(call: NodeView) -> Symbolic:
-    call.ignore("saturate", "round_mode")  # they are for floats of 8 bits
+    call.ignore("round_mode")  # it is for floats of 8 bits
     return cast(call[0], call.attr("to") if call.op == "Cast" else call[1].elem_type)

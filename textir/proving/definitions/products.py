@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from textir.analysis.sizes.algebra import Term, is_unnamed, maximum
+from textir.ir import dtypes
 from textir.proving import forms
 from textir.proving.constants import settled
 from textir.proving.definitions.elementwise import named
@@ -236,22 +237,23 @@ def _global_max(call: NodeView) -> Symbolic:
     return call[0].reduced(range(2, call[0].rank), "max")
 
 
-@defines(
-    "ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin", "ReduceSumSquare", "ReduceL1", "ReduceL2"
-)
+@defines("ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin", "ReduceProd", "ReduceSumSquare")
+@defines("ReduceL1", "ReduceL2", "ReduceLogSum", "ReduceLogSumExp")
 def _reduce(call: NodeView) -> Symbolic:
     x, how, given = call[0], call.op.removeprefix("Reduce"), call.numbers(1, "axes")
     if call.attr("noop_with_empty_axes") and not given:
-        if how not in ("Sum", "Mean", "Max", "Min"):
+        if how not in ("Sum", "Mean", "Max", "Min", "Prod"):
             raise LookupError  # versions of onnxruntime differ on whether these still square
         return x
     axes = {*map(x.axis, given or range(x.rank))}
-    if not x.is_float and how != "Sum":
+    if not x.is_float and (how not in ("Sum", "Max", "Min", "Prod") or x.elem_type == dtypes.BOOL):
         raise TypeError
     if how == "Mean":
         x = x.mean(axes)
-    elif how in ("Max", "Min"):
+    elif how in ("Max", "Min", "Prod"):
         x = x.reduced(axes, how.lower())
+    elif how.startswith("Log"):
+        x = named("Log", (named("Exp", x) if how == "LogSumExp" else x).reduced(axes))
     else:
         x = (x if how == "Sum" else named("Abs", x) if how == "L1" else x * x).reduced(axes)
         x = sqrt(x) if how == "L2" else x
