@@ -36,6 +36,8 @@ FORMULAS = [
     *(f"23: Attention(Q, K, V{more})" for more in ("", ", is_causal=1", ", scale=0.3", ", Expand(Cast(count(Transpose(Q, perm=[2, 1, 0, 3])), to=FLOAT), Concat(Shape(Q, start=2, end=3), Shape(Q, start=2, end=3), axis=0))")),
     *(f"23: RotaryEmbedding({more})" for more in ("Q, ANGLES, ANGLES[::-1], places", "Q, ANGLES, -ANGLES, places, interleaved=1", "flat, ANGLES, -ANGLES, places, num_heads=1, rotary_embedding_dim=4")),
     "23: RMSNormalization(t, R, epsilon=0.1)", "24: Swish(x, alpha=1.7)",
+    *(f"Resize(image, None, [1.0, 1.0, 3.0, 2.0], {how})" for how in ("nearest_mode='round_prefer_ceil'", "coordinate_transformation_mode='pytorch_half_pixel'", "coordinate_transformation_mode='asymmetric', nearest_mode='floor'")),
+    "Resize(t, None, None, Shape(t) * [1, 1, 3])", "10: Resize(image, [1.0, 1.0, 2.0, 5.0])", "8: Upsample(image, scales=[1.0, 1.0, 3.0, 2.0])",
     "choose(flag, x + y, Tanh(x))",
 ]  # fmt: skip
 
@@ -56,7 +58,7 @@ def test_integers_stay_exact():
 
 
 @needs("onnxruntime", "1.24")
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind not in ("Resize", "Upsample")])
 def test_random_nodes_and_graphs(kind):
     counts = tally(kind, 20 if kind in GRAPHS else 8)
     assert counts["agrees"]

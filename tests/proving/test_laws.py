@@ -61,6 +61,7 @@ LAWS = {
     "a slice undoes a join": ["Slice(Concat(x, y, axis=1), [4], [8], [1])", "y", "Slice(Concat(x, y, axis=1), [3], [7], [1])"],
     "a gather may be a slice": ["Gather(x, [3, 2, 1], axis=1)", "Slice(x, [3], [0], [1], [-1])", "Gather(x, [3, 1, 2], axis=1)"],
     "repeated heads": ["Reshape(Expand(Unsqueeze(x, [2]), [1, 1, 2]), [0, 8])", "Reshape(Tile(Unsqueeze(x, [2]), [1, 1, 2]), [0, 8])", "Tile(x, [1, 2])"],
+    "enlarging repeats": ["9: Upsample(t, [1.0, 1.0, 2.0])", "Resize(t, None, [1.0, 1.0, 2.0])", "Tile(t, [1, 1, 2])", "Resize(t, None, [1.0, 1.0, 2.2])", "Resize(t, None, [1.0, 1.0, 2.0], nearest_mode='floor')"],
     "broadcasting needs no Expand": ["x + Expand(R, Shape(x))", "x + R", "x + Expand(S, Shape(x))"],
     "a dim may be 1 when it runs": ["x + u", "u + Expand(x, Shape(u))", "x + Reshape(u, Shape(x))"],
     "padding joins a Conv": ["Conv(Pad(image, [0, 0, 1, 1, 0, 0, 1, 1]), F)", CONV, "Conv(image, F, pads=[2, 1, 0, 1])", "Conv(Pad(image, [0, 0, 1, 1, 0, 0, 1, 1], 1.0), F)"],

@@ -192,9 +192,7 @@ def _hides_row(arithmetic: Calculus, form: Cases) -> bool:
         return False
 
     def differs(bias: Summands, score: Summands) -> Normal:
-        number = as_number(bias)
-        is_added = set(bias) <= set(score) or (number is not None and math.isfinite(number))
-        return ZERO if is_added else TRUE
+        return TRUE if atoms.is_partial(bias) and not set(bias) <= set(score) else ZERO
 
     return by_cases(differs, mask, scores) == ZERO
 
