@@ -1,6 +1,7 @@
 """Seeded pairs of models, in families: harmless edits and planted faults, as onnxruntime judges."""
 
 import random
+from collections import defaultdict
 from functools import partial
 from typing import NamedTuple
 
@@ -42,15 +43,13 @@ def _recipes(model):
     spelt = {weight.name: weight.raw_data for weight in model.graph.initializer}
     spelt |= {n.output[0]: str(n.attribute) for n in nodes if n.op_type == "Constant"}
     functions = {function.name: function for function in model.functions}
-    return {
-        name: (
-            functions.get(node.op_type, node.op_type),
-            list(node.attribute),
-            [spelt.get(operand, operand) for operand in node.input],
-        )
-        for node in nodes
-        for name in node.output
-    }
+    recipes = defaultdict(list)  # two branches may use one name
+    for node in nodes:
+        operands = [spelt.get(operand, operand) for operand in node.input]
+        for name in node.output:
+            operator = functions.get(node.op_type, node.op_type)
+            recipes[name].append((operator, list(node.attribute), operands))
+    return recipes
 
 
 def _planted(old, new, feeds):

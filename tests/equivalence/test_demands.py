@@ -33,6 +33,12 @@ def test_a_model_with_a_cache_agrees_with_its_like(text):
     assert ("'mask' had only ones" in found.limits) == (text is GROUPED)
 
 
+def test_a_proved_pair_is_run_on_an_empty_cache_too():
+    found = verdict(CACHE, CACHE.replace("z = Neg (x)", "d = Add (x, x)  z = Sub (x, d)"))
+    assert found and found.proof.proved
+    assert (2, 0, 4) in [trial.feed["past_key"].shape for trial in found.trials]
+
+
 def test_a_fault_that_only_an_empty_cache_shows():
     fault = "s = Size (past_key)  b = Cast <to = 9> (s)  n = Neg (x)  z = Where (b, n, x)"
     found = verdict(CACHE, CACHE.replace("z = Neg (x)", fault))

@@ -127,3 +127,12 @@ def test_a_changed_row_counts_only_where_its_lookup_ran():
                     else_branch = e () => (float[1] b) { b = Cast <to = 1> (i) }> }"""
     )  # fmt: skip
     assert verdict.unseen == ["a (Gather) was not asked for the changed entries of its table"]
+
+
+def test_rounding_that_a_proved_pair_blows_up_is_a_limit():
+    text = """g (float[N,64] x) => (float[N,64] y) <float k = {21000}, float a = {3}, float b = {7000}> {
+        «m = Mul (x, k)|h = Mul (x, a)  m = Mul (h, b)»  y = Sin (m) }"""
+    verdict = verdict_on(text)
+    assert verdict.proof.proved and verdict.status == "close"
+    assert verdict.limits[0].startswith("on 3 inputs rounding grew beyond the tolerance")
+    assert verdict_on(text, atol=1e-5).status == "different"

@@ -44,9 +44,9 @@ def test_the_optimised_form_agrees(real, forms):
         ("extended", planting.swapped_operands, "layer.3.output.LayerNorm"),
         ("extended", planting.attribute, "layer.3.attention.self"),
         ("extended", planting.position_row, "position_embeddings"),
-        ("fused", planting.constant, "layer.3.intermediate"),
+        ("fused", planting.constant, "layer.3.intermediate.dense"),
         ("fused", planting.rerouted_residual, "layer.3.output"),
-        ("fused", planting.word_row, "embeddings"),
+        ("fused", planting.word_row, "word_embeddings"),
     ],
 )
 def test_a_planted_change_is_the_only_culprit(real, forms, form, plant, layer):

@@ -131,7 +131,7 @@ def test_verdict(name):
 
 def test_given_values_decide_what_is_reached():
     assert "sr=16000" in list(verdict_on(RARE.replace("NEW", "Exp")).lines())[1]
-    verdict = verdict_on(RARE.replace("NEW", "LeakyRelu <alpha = 0.0>"), "sr=8000")
+    verdict = verdict_on(RARE.replace("NEW", "Exp"), "sr=8000")
     assert verdict.json()["status"] == "inconclusive"
     assert verdict.json()["trials"][0]["scalars"] == {"sr": 8000}
     assert "never ran" in verdict.unseen[0]

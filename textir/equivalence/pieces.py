@@ -36,6 +36,20 @@ def _piece(layer: str, where: str, gap: Gap, far: Distance) -> Piece:
     return Piece(layer, where, far.error, not gap.diverges, *far[1:], gap.problem)
 
 
+def _layer(pair: ModelPair, old: list[Node]) -> str:
+    """Return the innermost layer that holds the old nodes that serve one piece alone."""
+    own = set(old[-1:])
+    for node in reversed(old[:-1]):
+        readers = (reader for tensor in node.outputs for reader in tensor.readers)
+        if all(reader in own or reader.op in MEASURING for reader in readers):
+            own.add(node)
+    working = [
+        n for n in own if n.op not in RELAYING and pair.models[0](n.outputs[0]) == Level.DATA
+    ]
+    layers = [pair.aligned.layers[node] for node in working or own]
+    return (reduce(common_layer, layers).name or pair.aligned.layers[old[-1]].name) if old else ""
+
+
 def _spell(piece: Piece, pair: ModelPair, proof: Proof, old: list[Node], new: list[Node]) -> None:
     inner = {tensor for node in old for tensor in node.outputs}
     matched = {theirs: ours for ours, theirs in pair.aligned.hints.items() if ours in inner}
@@ -50,13 +64,15 @@ def _spell(piece: Piece, pair: ModelPair, proof: Proof, old: list[Node], new: li
     )
     piece.lines = excerpt.lines(ours, theirs)
     if weights := list(changed_weights(old, new)):
-        piece.where = weights[0][0].name
+        piece.where = (weight := weights[0][0]).name
+        piece.layer = _layer(pair, [node for node in old if weight in node.inputs]) or piece.layer
         piece.lines += [f"  {clip(tensor.name, 70)}: {how}" for tensor, how in weights]
 
 
 def piece_of(record: PlaceRecord, pair: ModelPair, proof: Proof) -> Piece:
     place = record.models.place
-    piece = _piece(place.layer, place.where, record.gap, record.distance)
+    layer = _layer(pair, record.models.nodes[0]) or place.layer
+    piece = _piece(layer, place.where, record.gap, record.distance)
     piece.proved = False
     if record.failure:
         piece.agrees, piece.error = False, np.inf
@@ -115,7 +131,9 @@ class StepErrors:
         with np.errstate(all="ignore"):
             exact = [np.where(is_mask(a) & is_mask(b), b, a.astype(b.dtype)) for a, b in pairs]
         self._new.held[tensor] = self._new.steps.hold(exact)
-        layer = self._layer(nodes[0], ours, node)
+        layer = (
+            _layer(self._pair, nodes[0] or [*ours.writers]) or self._pair.aligned.layers[node].name
+        )
         if has_range:
             numbers = self._new.values(node.inputs[0])
             share = max(_cut_off(q, *each) for q, each in zip(numbers, pairs, strict=True))
@@ -129,15 +147,6 @@ class StepErrors:
             if not piece.agrees:
                 _spell(piece, self._pair, self._proof, *nodes)
             self.pieces[ours] = piece, replace(gap, name=ours.name)
-
-    def _layer(self, old: list[Node], end: Tensor, last: Node) -> str:
-        """Return the innermost layer that holds a step: in the old model, if that has any."""
-        layers, model = self._pair.aligned.layers, self._pair.models[0]
-        working = [n for n in old if n.op not in RELAYING | MEASURING]
-        working = [n for n in working if model(n.outputs[0]) == Level.DATA] or list(end.writers)
-        found = [layers[node] for node in working]
-        names = [reduce(common_layer, found).name, found[-1].name] if found else []
-        return next(filter(None, names), layers[last].name)
 
     def worst_first(self, known: set[Tensor]) -> Iterator[Piece]:
         """Leave out the steps that end in a `known` value."""

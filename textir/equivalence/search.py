@@ -49,7 +49,7 @@ class TrialSearch:
         log, sampler, evidence = self.log, self.sampler, self.evidence
         started = time.monotonic()
         sampler.sample(log.make, 1 if self.proof.to_the_bit else PLAIN_TRIALS)
-        if not log.trials:
+        if not (log.trials or log.magnified):
             raise Error(f"the old model cannot run {sampler.failure}")
         seconds = UNUSUAL_SECONDS + 3 * (time.monotonic() - started)
         if evidence.rows:
@@ -65,6 +65,9 @@ class TrialSearch:
         is_open = not (self.proof.proved or self.proof.but_for_precision)
         if is_open:
             self._try_styles(self._usual_styles())
+        elif not self.proof.to_the_bit:  # a proof may take each size to be 1 or more
+            empty = self.sampler.sizes.without_cache(self.sampler.plans[0])
+            self._try_styles(Style(sizes=plan) for plan in empty)
         if not self.proof.to_the_bit:
             self._try_demands(is_open)
         if not self.evidence.places or self.log.differ:

@@ -84,6 +84,7 @@ class TrialLog:
     runner: PairRunner
     evidence: Evidence
     tolerance: Tolerance
+    is_proved: bool
     #: Whether the old model filled a cache. Unusual inputs then fit it no better than extreme ones.
     is_decoder: bool
     #: Is told of the outputs on ordinary inputs.
@@ -91,7 +92,7 @@ class TrialLog:
     trials: list[Trial] = field(default_factory=list)
     #: The feed of each of those, with its style.
     feeds: list[tuple[Style, Feed]] = field(default_factory=list)
-    #: These differed by rounding, which extreme inputs blew up.
+    #: These differed by rounding, which the model blew up.
     magnified: list[Trial] = field(default_factory=list)
     #: In these, the outputs would differ but for the tolerance that was given.
     moved: list[Trial] = field(default_factory=list)
@@ -112,19 +113,21 @@ class TrialLog:
         if not self.tolerance.is_default:
             if Trial(feed, self.runner.gaps(results, Tolerance(slack=slack))).diverges:
                 self.moved.append(trial)
-        elif trial.diverges and is_extreme and self._is_rounding(trial, style, results[0]):
+        elif trial.diverges and self._is_rounding(trial, style, results[0], is_extreme):
             self.magnified.append(trial)
             return trial
         self.trials.append(trial)
         self.feeds.append((style, feed))
         return trial
 
-    def _is_rounding(self, trial: Trial, style: Style, old: Outputs) -> bool:
-        """Far from usual inputs, a model can blow rounding up to any size."""
+    def _is_rounding(self, trial: Trial, style: Style, old: Outputs, is_extreme: bool) -> bool:
+        """A model can blow rounding up to any size, most of all far from its usual inputs."""
+        if not (is_extreme or self.is_proved):
+            return False
         self.evidence.take([*self.feeds, (style, trial.feed)], self.runner.seconds)
         if self.evidence.effect_on(trial.feed) == Effect.APART:
             return False
         gaps = {gap.name: gap for gap in trial.gaps if gap.diverges}
         if feeds := list(nudged(trial.feed)):
             return magnifies((self.runner.one(0, feed) for feed in feeds), old, gaps)
-        return all(gap.may_be_rounding for gap in gaps.values())
+        return is_extreme and all(gap.may_be_rounding for gap in gaps.values())

@@ -77,7 +77,7 @@ def _verdict(pair: ModelPair, proof: Proof, tolerance: Tolerance) -> Verdict:
         sampler = common_sampler(pair, *models)
         evidence, meter = Evidence(pair, proof, sampler, tolerance, stack), LossMeter(pair, sampler)
         runner = PairRunner(pair, models, proof.but_for_precision and pair.is_lossy)
-        log = TrialLog(runner, evidence, tolerance, bool(sampler.caches))
+        log = TrialLog(runner, evidence, tolerance, proof.proved, bool(sampler.caches))
         log.listener = meter.take if pair.is_lossy else None
         verdict, telling = _tested(TrialSearch(proof, sampler, evidence, log))
         ordinary = [feed for style, feed in log.feeds if style == PLAIN]
@@ -146,7 +146,7 @@ def _limits_of_trials(search: TrialSearch) -> Iterator[str]:
     log, sampler, evidence = search.log, search.sampler, search.evidence
     if log.magnified:
         worst = max((gap for trial in log.magnified for gap in trial.gaps), key=Gap.severity)
-        count = plural(len(log.magnified), "extreme input")
+        count = plural(len(log.magnified), "input" if log.is_proved else "extreme input")
         yield f"on {count} rounding grew beyond the tolerance: {worst}"
     if search.only_new:
         yield f"only the new model runs on {describe_feed(search.only_new)}"
