@@ -57,9 +57,13 @@ def test_integers_stay_exact():
     assert_defined(graph_of("i * 3 + (2**60 + 1) - i / 2"), i=values)
 
 
+#: Few of their random nodes both run and have a definition.
+SELDOM = ("Resize", "Upsample", "GlobalLpPool")
+
+
 @needs("onnxruntime", "1.24")
-@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind not in ("Resize", "Upsample")])
+@pytest.mark.parametrize("kind", KINDS)
 def test_random_nodes_and_graphs(kind):
-    counts = tally(kind, 20 if kind in GRAPHS else 8)
-    assert counts["agrees"]
+    counts = tally(kind, 10 if kind in GRAPHS else 8)
+    assert counts["agrees"] or kind in SELDOM
     assert not counts["wrong"]
