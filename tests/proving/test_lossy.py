@@ -190,6 +190,20 @@ def test_wide_steps_hide_nothing_else(tensor, change):
     assert_unproved(network(RMS), changed(in_blocks("RMS"), tensor, change))
 
 
+def test_the_step_of_a_small_gain_does_not_excuse_its_row():
+    original = changed(
+        network(RMS), "gain", lambda g: np.where(np.arange(32) == 0, g.max() / 200, g)
+    )
+    right = quantize(original, "QOperator", **UNSIGNED)
+    assert_but_for_precision(original, right)
+    wrong = changed(
+        right,
+        "q_w_quantized",
+        lambda q: q - 2 * (np.arange(q.size) == q[0].argmax()).reshape(q.shape),
+    )
+    assert_unproved(original, wrong)
+
+
 def weight_only(numbers, scale, weight, attributes="", zero=None):
     """Return `x @ weight`, and the same with a DequantizeLinear."""
     rows, columns = weight.shape

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -111,9 +112,27 @@ def _without_common(slot: Slot) -> Slot:
     """The same entries on both sides need no reading."""
     common = Counter(slot[0].entries) & Counter(slot[1].entries)
     if not common:
-        return slot
+        return _without_rounded(slot)
     new, old = (c._replace(entries=(*(Counter(c.entries) - common).elements(),)) for c in slot)
-    return new, old
+    return _without_rounded((new, old))
+
+
+def _without_rounded(slot: Slot) -> Slot:
+    """Leave out a gain that both sides have, so that its step excuses no other weight."""
+    new, old = slot
+    if len(new.entries) < 2 or not any(entry.table.lenient for entry in new[2] + old[2]):
+        return slot
+    for ours, theirs in product(new.entries, old.entries):
+        one, other = ours.table, theirs.table
+        if ours.indices == theirs.indices and one.dims == other.dims and one.count <= SMALL:
+            if np.all(_close(one.dense[0], other.dense[0], one.dense[1] + other.dense[1])):
+                return _without_rounded((_without(new, ours), _without(old, theirs)))
+    return slot
+
+
+def _without(coefficient: Coefficient, entry: TableEntry) -> Coefficient:
+    place = coefficient.entries.index(entry)
+    return coefficient._replace(entries=coefficient[2][:place] + coefficient[2][place + 1 :])
 
 
 def lenient(slot: Slot) -> Slot:

@@ -121,7 +121,7 @@ class SteppedTable(Table):
         (numbers, _), (scale, _), (zero, _) = self._grid.at(places)
         element = ELEMENT_TYPES[self._types[0]]
         is_wide = element.bits > 16 or self._types[1] == DOUBLE
-        held = np.float64 if is_wide else np.float32
+        held: Any = np.float64 if is_wide else np.float32
         numbers, scale, zero = (np.asarray(each, held) for each in (numbers, scale, zero))
         steps = abs(scale)
         if element.is_float:
