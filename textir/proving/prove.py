@@ -28,13 +28,14 @@ from textir.proving.rounding import differ_in_precision, is_coarser, rounded_mas
 from textir.proving.sizes import ModelSizes, NoCommonInput, both_sizes
 from textir.runtime.evaluate import Evaluator
 
-#: An attempt is given up after this much CPU time, and as much again for so many bytes of weights.
-SECONDS, _BYTES = 20.0, 1e9
+#: An attempt is given up after this much CPU time, and as much again for so many stored values.
+SECONDS, _VALUES = 20.0, 10**8
 
 
 def prove(aligned: Alignment, seconds: float = SECONDS) -> Proof:
     """Try to prove that each output of the old model equals its partner, for all inputs."""
-    seconds *= 1 + sum(constant.data.nbytes for constant in all_constants(aligned.old)) // _BYTES
+    weights = (all_constants(graph) for graph in (aligned.old, aligned.new))
+    seconds *= 1 + max(sum(c.data.count for c in each) for each in weights) // _VALUES
     deadline = time.process_time() + seconds
     try:
         with bulk_allocation(), np.errstate(all="ignore"):
