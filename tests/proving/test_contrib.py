@@ -217,6 +217,15 @@ def test_a_wrongly_fused_bert_is_not_proved(old, new):
     assert not proof_of(bert(WRITTEN_OUT), bert(FUSED.replace(old, new), mask="total")).proved
 
 
+def test_zeros_in_a_joined_bias_are_no_bias():
+    inputs, two = "float[N,S,2] x, float[2,6] w", "Constant <value_floats = [1.0, 2.0]> ()"
+    plain = f"""p = MatMul (x, w)  q, k, v = Split <axis = 2, num_outputs = 3> (p)  b = {two}
+        query = Add (q, b)  y = ms.MultiHeadAttention <num_heads = 1> (query, k, v)"""
+    fused = """b = Constant <value_floats = [1.0, 2.0, 0.0, 0.0, 0.0, 0.0]> ()
+        y = ms.Attention <num_heads = 1> (x, w, b)"""
+    assert proof_of(graph(inputs, plain), graph(inputs, fused)).proved
+
+
 def test_an_assumption_that_both_models_share_is_not_listed():
     longer = FUSED.replace("y = ms", "z = ms") + "n = Neg (z) y = Neg (n)"
     proof = proof_of(bert(FUSED, mask="count"), bert(longer, mask="count"))

@@ -85,6 +85,7 @@ def test_a_definition_gives_what_onnxruntime_gives(inputs, nodes, opset):
         (CUBE, "y = Hardmax (x)", 11, 13),
         (CUBE, "y = LogSoftmax (x)", 11, 13),
         (CUBE, "y = LogSoftmax <axis = 1> (x)", 13, 11),
+        pytest.param(QKV.replace("3", "S"), "y = Attention (q, k, v)", 23, 13, marks=ATTENTION),
         pytest.param(f"{QKV}, float[N,1,3,3] m", "y = Attention (q, k, v, m)", 23, 13, marks=ATTENTION),
         pytest.param(f"{QKV}, bool[3,3] m", "y = Attention <is_causal = 1> (q, k, v, m)", 23, 13, marks=ATTENTION),
     ],
@@ -118,8 +119,9 @@ GAPS = "[[False,True,True], [False,False,True], [True,False,False]]"
         ),
         (QKV, f"{SCORES} m = Where ('{BAND}', s, '-1e30') {MIXED}", "Attention"),
         (QKV, f"{SCORES} m = Where ('{GAPS}', '-inf', s) {MIXED}", "Attention"),
+        (QKV, f"{SCORES} m = Where ('[True,True,False]', s, '-1e30') {MIXED}", "Attention"),
     ],
-    ids=["factored Gelu", "LpPool", "grouped ConvTranspose", "shown band", "hidden band"],
+    ids=["factored Gelu", "LpPool", "grouped ConvTranspose", "shown band", "hidden band", "step"],
 )  # fmt: skip
 def test_a_fusion_is_proved(inputs, nodes, left):
     fused = textir.fuse(graph(inputs, nodes, 23))

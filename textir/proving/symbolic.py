@@ -8,7 +8,7 @@ from functools import lru_cache, reduce
 from itertools import zip_longest
 from typing import Any, TypeAlias
 
-from textir.analysis.sizes.algebra import Term, as_size, broadcast, product, terms_of
+from textir.analysis.sizes.algebra import Term, as_size, at_least, broadcast, product, terms_of
 from textir.ir import dtypes
 from textir.ir.dtypes import ELEMENT_TYPES
 from textir.proving import forms, indices
@@ -16,6 +16,7 @@ from textir.proving.arithmetic import MAX_CASES, Calculus
 from textir.proving.atoms import Linearity
 from textir.proving.forms import Normal, Summands, as_index, if_negative, of_index
 from textir.proving.indices import Indexing, Position, axes_of, position, raveled, unraveled
+from textir.proving.proof import Assumption
 from textir.proving.tables import PRECISIONS, Coefficient
 
 Extents: TypeAlias = tuple[Term, ...]
@@ -259,6 +260,10 @@ class Symbolic:
         over = indices.variable("k", as_size(product(extents)))
         form = operand(*unraveled(over, extents))
         if not over.terms:
+            return form
+        if forms.as_number(form) is not None:
+            if not at_least(product(extents), 1):
+                self.arithmetic.rely(Assumption.ORDINARY_SIZES, (how, over))
             return form
         return self.arithmetic.atoms.apply(
             (how, self.is_float or self.elem_type),

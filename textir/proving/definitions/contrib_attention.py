@@ -8,6 +8,7 @@ from itertools import accumulate
 from textir.analysis.sizes.algebra import Term
 from textir.ir import dtypes
 from textir.proving import forms
+from textir.proving.constants import settled
 from textir.proving.definitions.attention import (
     capped,
     heads_first,
@@ -33,6 +34,14 @@ def _parts(x: Symbolic, widths: Sequence[Term]) -> list[Symbolic]:
         raise ValueError
     starts = accumulate(widths, initial=0)
     return [x.part(-1, start, width) for start, width in zip(starts, widths, strict=False)]
+
+
+def _biased(parts: Sequence[Symbolic], bias: Symbolic | None) -> Sequence[Symbolic]:
+    """Each gets a constant of its own, so that zeros in the place of a bias add nothing."""
+    if not bias:
+        return parts
+    biases = _parts(bias, [x.dims[2] for x in parts])
+    return [x + settled(own) for x, own in zip(parts, biases, strict=True)]
 
 
 def _counting(like: Symbolic, count: Term, start: Term = 0) -> Symbolic:
@@ -82,11 +91,12 @@ def _attended(
 
 @defines("com.microsoft.Attention")
 def _projected_attention(call: NodeView) -> list[Symbolic]:
-    joined, past = plus(call[0] @ call[1], call.optional(2)), call.optional(4)
+    joined, past = call[0] @ call[1], call.optional(4)
     if call.attr("do_rotary") or call.attr("past_present_share_buffer"):
         raise LookupError
     widths = call.attr("qkv_hidden_sizes") or [joined.dims[2] // 3] * 3
-    q, k, v = (heads_first(x, call.attr("num_heads")) for x in _parts(joined, widths))
+    parts = _biased(_parts(joined, widths), call.optional(2))
+    q, k, v = (heads_first(x, call.attr("num_heads")) for x in parts)
     if past:
         k, v = (
             concatenated([past.part(0, side, 1).reshape(*past.dims[1:]), x], 2)
@@ -104,10 +114,7 @@ def _multi_head_attention(call: NodeView) -> list[Symbolic]:
     if k.rank == 4:  # the keys and the values of a cache, which have their heads first
         q, past = heads_first(q, heads), None
     else:
-        if bias := call.optional(3):
-            biases = _parts(bias, [x.dims[2] for x in (q, k, v)])
-            q, k, v = (x + own for x, own in zip((q, k, v), biases, strict=True))
-        q, k, v = (heads_first(x, heads) for x in (q, k, v))
+        q, k, v = (heads_first(x, heads) for x in _biased((q, k, v), call.optional(3)))
         if past := call.optional(6):
             k, v = concatenated([past, k], 2), concatenated([call[7], v], 2)
     found = _attended(call, q, k, v, 4, past.dims[2] if past else 0)

@@ -248,7 +248,7 @@ def leaky(x: Symbolic, slope: Symbolic | float) -> Symbolic:
 @defines("LeakyRelu", "PRelu")
 def _leaky(call: NodeView) -> Symbolic:
     if call.op == "LeakyRelu" and call.attr("alpha") == 0:
-        return _relu(call)
+        return clip(call[0], Coefficient(0), None)
     return leaky(call[0], call[1] if call.op == "PRelu" else call.attr("alpha"))
 
 

@@ -10,11 +10,13 @@ import numpy as np
 from textir.ir import dtypes
 from textir.proving import forms
 from textir.proving.arithmetic import GROUPED, SEALED, Calculus
+from textir.proving.constants import settled
 from textir.proving.forms import TRUE, ZERO, Access, Normal, Summands, as_access, by_cases
+from textir.proving.indices import axes_of
 from textir.proving.pointwise import cast, compared, where
 from textir.proving.proof import Assumption
 from textir.proving.symbolic import Symbolic
-from textir.proving.tables import Coefficient, Table
+from textir.proving.tables import Coefficient, Table, TableEntry
 
 #: Integers with so large a factor in a score are there to hide keys.
 _HIDING = 1e4 - 1
@@ -140,7 +142,10 @@ def by_stored_mask(scores: Symbolic) -> Symbolic:
         filler = len(mask.entries) == 1 and mask.number == 1 and _filler_in(mask.entries[0].table)
         if not filler:
             return form
-        shown = compared("==", scores.like(whole[:1]), 0)
+        ((table, places),) = mask.entries
+        own = Coefficient(1, 0, (TableEntry(table, axes_of(table.dims)),))
+        shown = settled(compared("==", scores.like(forms.constant(own), table.dims), 0))
+        shown = shown.like(shown.at(places), scores.dims)
         return where(shown, rest, rest + scores.like(forms.constant(filler), ())).form
 
     return scores.each(element)
