@@ -69,9 +69,8 @@ def function(
             return constant(arithmetic.computed(name, _FUNCTIONS[name], *known))
         ordered = sorted_forms(operands) if commutes else operands
         is_partial = name in ("Log", "Pow") and not arithmetic.is_positive(operands[0])
-        return arithmetic.atoms.apply(
-            (name, x.is_float), ordered, **{"is_partial": is_partial} | traits
-        )
+        own: dict[str, Any] = {"is_partial": is_partial, **traits}
+        return arithmetic.atoms.apply((name, x.is_float), ordered, **own)
 
     return x.each(element, *others)
 
