@@ -191,7 +191,8 @@ def _hides_row(arithmetic: Calculus, form: Cases) -> bool:
         return False
 
     def differs(bias: Summands, score: Summands) -> Normal:
-        return TRUE if atoms.is_partial(bias) and not set(bias) <= set(score) else ZERO
+        is_finite = not (atoms.is_partial(bias) or atoms.is_data(bias))  # a fed mask may hold -inf
+        return ZERO if is_finite or set(bias) <= set(score) else TRUE
 
     return by_cases(differs, mask, scores) == ZERO
 
