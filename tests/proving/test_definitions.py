@@ -25,7 +25,7 @@ FORMULAS = [
     "Log(x)", "Sqrt(x)", "IsNaN(Log(x))", "Log(x) * 0.0", "Sum(x, y, u)", "Mean(x, y, u)", "PRelu(x, R)",
     "Gelu(x, approximate='tanh')", "HardSigmoid(x, alpha=-0.7, beta=0.1)", "d * d + Sqrt(Abs(d))", "h * g + h",
     "Clip(x, -0.5)", "Clip(x, None, -0.5)", "Clip(Clip(x, -1.0, 0.5) * 3.0, -1.0, 2.0)", "10: Clip(x, min=0.2)", "10: Clip(x)",
-    "Trilu(t, -1)", "Trilu(t, size(x), upper=0)", "Pad(t, [1, -1, 0, 0, 2, -1], 0.5)", "10: Pad(x, pads=[0, 1, 1, 0], value=2.0)",
+    "Trilu(t, -1)", "Trilu(t, size(x), upper=0)", "Pad(t, [1, 0, -1, 0, 2, -1], 0.5)", "10: Pad(x, pads=[0, 1, 1, 0], value=2.0)",
     "Gather(t, i * -1, axis=2)", "GatherElements(x, i * 3, axis=1)", "GatherND(t, Slice(i * 0, [0], [2], [1]))", "Gather(p, i, axis=1)",
     "Gemm(x, W, R, alpha=0.5, beta=-2.0, transB=1)", "Gemm(x, y, transA=1)", "i @ np.arange(8).reshape(4, 2)",
     "Conv(Pad(image, [0, 0, 2, 2, 0, 0, 2, 2]), F[:, :1], R, group=2, dilations=[2, 1], strides=[1, 2])",

@@ -198,7 +198,6 @@ TRAPS = [
     ("Where(i < 4, Gather(R, Where(i < 4, Abs(i) * 0 + Max(i, 0), 0)), 0.0)", "Where(i < 4, Gather(R, Max(i, 0)), 0.0)"),
     ("x", "x + Gather(R, i) * 0.0"),
     ("x", "x + ScatterElements(y, i, x) * 0.0"),
-    ("count(x) * 0", "Mod(count(x), Max(size(u) - 3, 0)) * 0"),
     ("Where(i < 0, x, x)", "Where(i < 0, x, Where(i < 0, Gather(R, i), x))"),
     ("MaxPool(Pad(t, [0, 0, 1, 0, 0, 1]), kernel_shape=[2])", "MaxPool(t, kernel_shape=[2], pads=[1, 1])"),
 ]  # fmt: skip
@@ -240,6 +239,13 @@ def test_an_assumption_is_named_where_it_is_needed(old, new, assumption):
     proof = proof_between(old, new)
     assert proof.proved
     assert proof.assumptions == [assumption] * bool(assumption)
+
+
+@pytest.mark.parametrize(("x", "by"), [("count(i)", "Max(size(u) - 3, 0)"), ("i", "j")])
+def test_a_new_division_by_0_is_not_proved_harmless(x, by):
+    """It is not run, since it ends the process under older versions of onnxruntime."""
+    proof = proof_between(f"Add({x}, {by}) * 0", f"Div({x}, {by}) * 0")
+    assert ["only" in place.reason for place in proof.unproved] == [True]
 
 
 OPAQUE = {
