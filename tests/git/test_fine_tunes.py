@@ -272,10 +272,10 @@ def test_an_edit_that_takes_no_values_leaves_the_data_file_alone():
 def test_two_edits_that_both_mark_the_file(repository):
     export()
     wanted = output()
-    diverge(doubled, lambda: doubled("v"))
+    diverge(doubled, lambda: (doubled("v"), doubled("v")))  # or both would compute the same
     assert shell("git diff --name-only edit tune").out == "m.onnx\nm.onnx.data\n"
     assert not shell("git merge --no-edit tune").err
-    assert output() == 4 * wanted
+    assert output() == 8 * wanted
 
 
 def shared():
