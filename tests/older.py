@@ -36,6 +36,7 @@ NEEDS = [
     ("test_run_takes_the_narrow_types_that_it_gives[int4]", "onnxruntime", "it has no Cast for int4"),
     ("test_the_same_model[branch]", "onnxruntime", "GraphSurgeon folds nothing in a subgraph"),
     ("test_the_same_model[branch kept]", "onnxruntime", "GraphSurgeon folds nothing in a subgraph"),
+    ("test_attention_that_takes_in_its_cache_agrees", "onnxruntime", "it has no Attention"),
     ("test_refused_by_both", "onnx", "its parser takes more"),
     ("test_what_onnx_prints", "onnx", "its parser reads `a: float = 1` as an integer"),
 ]  # fmt: skip

@@ -8,16 +8,16 @@ from tests.equivalence.rates import FULL, Rates, measure
 pytestmark = pytest.mark.slow
 
 PINNED = {
-    "control flow": Rates(26, 10, 0, 35, 1, 0, 34, 29),
-    "control flow, rewritten": Rates(23, 13, 0, 36, 0, 0, 32, 25),
-    "functions": Rates(35, 1, 0, 36, 0, 0, 33, 29),
-    "functions, rewritten": Rates(27, 9, 0, 36, 0, 0, 35, 21),
-    "transformer": Rates(36, 0, 0, 36, 0, 0, 35, 27),
-    "transformer, rewritten": Rates(36, 0, 0, 36, 0, 0, 36, 26),
-    "convolutional": Rates(36, 0, 0, 36, 0, 0, 36, 35),
+    "control flow": Rates(33, 3, 0, 35, 1, 0, 35, 35),
+    "control flow, rewritten": Rates(33, 3, 0, 36, 0, 0, 36, 36),
+    "functions": Rates(36, 0, 0, 36, 0, 0, 35, 29),
+    "functions, rewritten": Rates(36, 0, 0, 36, 0, 0, 33, 30),
+    "transformer": Rates(36, 0, 0, 36, 0, 0, 35, 30),
+    "transformer, rewritten": Rates(36, 0, 0, 36, 0, 0, 32, 24),
+    "convolutional": Rates(36, 0, 0, 36, 0, 0, 36, 28),
     "convolutional, rewritten": Rates(36, 0, 0, 36, 0, 0, 36, 24),
     "quantized": Rates(36, 0, 0, 36, 0, 0, 36, 35),
-    "quantized, rewritten": Rates(36, 0, 0, 36, 0, 0, 35, 32),
+    "quantized, rewritten": Rates(36, 0, 0, 36, 0, 0, 36, 33),
 }
 
 
@@ -36,4 +36,4 @@ def test_a_family(family):
 
 def test_the_first_pairs_of_all_families():
     table = [measure(family, 3, print) for family in FAMILIES]
-    assert_no_worse(Rates(*map(sum, zip(*table, strict=True))), Rates(28, 2, 0, 30, 0, 0, 29, 23))
+    assert_no_worse(Rates(*map(sum, zip(*table, strict=True))), Rates(29, 1, 0, 30, 0, 0, 27, 24))

@@ -8,6 +8,7 @@ from collections.abc import Hashable, Iterator, Mapping
 import numpy as np
 
 from textir.analysis.describe import describe_tensor
+from textir.analysis.numbering import operator_key
 from textir.equivalence.tables import row_changes
 from textir.errors import clip, plural
 from textir.grammar.writing.speller import Speller
@@ -21,6 +22,7 @@ from textir.ir.tensor import Tensor
 from textir.operators.constants import stored_value
 from textir.operators.learned import is_ensemble, learned_names, tree_count
 from textir.operators.schemas import attribute_default
+from textir.operators.traits import RELAYING
 
 _LITERAL = 6
 _NAME = 40
@@ -58,6 +60,22 @@ def changed_weights(old: list[Node], new: list[Node]) -> Iterator[tuple[Tensor, 
         which = f" ({', '.join(map(str, rows))})" if len(rows) <= 4 else ""
         count = f"{len(rows):,} of {plural(len(changes), noun)}{which}"
         yield tensor, f"{count} changed, by up to {changes.max():.3g}"
+
+
+def _step(node: Node) -> Hashable:
+    """Equal for nodes that do the same to one computed operand."""
+    stored = [(data := stored_value(tensor)) and data.content_key() for tensor in node.inputs]
+    return (operator_key(node), *stored) if stored.count(None) == 1 else node
+
+
+def without_common_ends(old: list[Node], new: list[Node]) -> tuple[list[Node], list[Node]]:
+    """Leave out what both do first and last, though in other layouts, if anything else remains."""
+    ours, theirs = ([n for n in nodes if n.standard_op not in RELAYING] for nodes in (old, new))
+    count = len(ours)
+    for end in (0, -1):
+        while ours and theirs and _step(ours[end]) == _step(theirs[end]):
+            del ours[end], theirs[end]
+    return (ours, theirs) if (ours or theirs) and len(ours) < count else (old, new)
 
 
 class Excerpt:

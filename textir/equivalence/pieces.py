@@ -13,14 +13,14 @@ import numpy as np
 
 from textir.analysis.dependence import Level
 from textir.analysis.layers.layer import common_layer
-from textir.equivalence.excerpts import Excerpt, changed_weights
+from textir.equivalence.excerpts import Excerpt, changed_weights, without_common_ends
 from textir.equivalence.losses import CutOff
 from textir.equivalence.pairs import ModelPair
 from textir.equivalence.parts import behind
 from textir.equivalence.places import half_type
 from textir.equivalence.record import PlaceRecord
 from textir.equivalence.verdict import Piece
-from textir.errors import clip
+from textir.errors import clip, plural
 from textir.ir.node import Node
 from textir.ir.tensor import Tensor
 from textir.operators.traits import MEASURING, RELAYING
@@ -57,12 +57,15 @@ def _spell(piece: Piece, pair: ModelPair, proof: Proof, old: list[Node], new: li
     made = (tensor for node in new for tensor in node.outputs)
     added = {t: t for t in made if t in proof.equal and proof.equal[t] not in inner}
     excerpt = Excerpt(ChainMap(added, proof.equal, matched), (pair.old, pair.new))
+    shown = without_common_ends(old, new)
     # Sums on shapes come first, and so are the first to be left out.
     ours, theirs = (
         sorted(nodes, key=lambda node: model(node.outputs[0]) == Level.DATA)
-        for nodes, model in zip((old, new), pair.models, strict=True)
+        for nodes, model in zip(shown, pair.models, strict=True)
     )
     piece.lines = excerpt.lines(ours, theirs)
+    if left_out := len(old) + len(new) - len(ours) - len(theirs):
+        piece.lines.append(f"  and {plural(left_out, 'line')} that do the same, or move values")
     if weights := list(changed_weights(old, new)):
         piece.where = (weight := weights[0][0]).name
         piece.layer = _layer(pair, [node for node in old if weight in node.inputs]) or piece.layer
