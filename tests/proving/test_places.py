@@ -176,3 +176,20 @@ def test_a_transposed_weight_is_read_to_its_last_value(spot, band, monkeypatch):
         values[spot] += 1
     new.tensors()["w"].values = values.T.copy()
     assert bool(proof_of(old, new)) == (spot is None)
+
+
+def test_a_fine_tune_amid_a_fusion_has_a_place_for_each_tuned_weight():
+    old, new = (Normed("bare", 3, gains=[1, 1, 1]).graph() for _ in range(2))
+    tuned = [c for c in all_constants(new) if c.data.count >= 8]
+    for constant in tuned:
+        noise = np.random.default_rng(0).uniform(0.98, 1.02, constant.shape).astype("f4")
+        constant.values = constant.values * noise
+    unproved = proof_of(old, fused(new)).unproved
+    ends = [place.new_nodes[-1].op for place in unproved]
+    assert ends == ["Gemm", *["RMSNormalization", "Gemm", "Gemm"] * 3]
+
+
+def test_the_answer_alone_needs_no_places():
+    old, new = (textir.parse(model(f"y = {op} (x)")) for op in ("Sin", "Cos"))
+    proof = prove(Alignment(compare(old, new)), finds_places=False)
+    assert not (proof or proof.unproved or proof.reason)

@@ -38,7 +38,7 @@ class Agreement:
         if not self._joined.edits[0].replaced:  # a rewrite is likelier to be one than a fine-tune
             sides.reverse()
         for old, new, wanted in (*sides, (ours, theirs, ours)):
-            if self._between(old, new).proof:
+            if self._prover.prove(old, new, finds_places=False).proof:
                 yield old, new, wanted
                 if _interface(old) == _interface(new):
                     return  # the rest follows

@@ -55,18 +55,27 @@ class VersionProver:
         self.was_late = False
 
     def prove(
-        self, old: Version, new: Version | Graph, within: Iterable[Version] = ()
+        self,
+        old: Version,
+        new: Version | Graph,
+        within: Iterable[Version] = (),
+        finds_places: bool = True,
     ) -> KeyedProof:
         """A graph is a merged one. Only sizes that the versions `within` take too are covered."""
         seconds, start = min(SECONDS, BUDGET - self._spent), time.monotonic()
-        found = self._prove(old, new, within, seconds) if seconds > 0 else None
+        found = self._prove(old, new, within, seconds, finds_places) if seconds > 0 else None
         spent = time.monotonic() - start
         self._spent += spent
         self.was_late |= not found or bool(found.proof.reason and spent >= seconds)
         return found or KeyedProof(Proof(reason="no time is left"), [])
 
     def _prove(
-        self, old: Version, new: Version | Graph, within: Iterable[Version], seconds: float
+        self,
+        old: Version,
+        new: Version | Graph,
+        within: Iterable[Version],
+        seconds: float,
+        finds_places: bool,
     ) -> KeyedProof:
         ours, keys = self._copy(old)
         theirs, new_keys = self._copy(new) if isinstance(new, Version) else (new.copy(), {})
@@ -81,7 +90,7 @@ class VersionProver:
             aligned = Alignment(compare_copies(ours, theirs))
         except Error as error:
             return KeyedProof(Proof(reason=str(error)), [])
-        proof = prove(aligned, seconds)
+        proof = prove(aligned, seconds, finds_places)
 
         def keyed(nodes: list[Node], value: Tensor | None) -> set[Key]:
             # Where the other model has a node more, this one has only the value before it.

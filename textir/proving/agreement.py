@@ -29,6 +29,8 @@ _BLOCK, _CORNER = 1 << 19, 12
 _MAX_FACTORS = 1 << 20
 #: A bias may have lost so much to cancelling. Its summands were at most so many times the median.
 _CANCELLED, _OUTLIER = 2.0**16, 16
+#: A tuned weight has moved by no more than this share of itself.
+_NEAR = 0.25
 #: What float64 loses in working out a coefficient.
 _NOISE = 2.0**-50
 
@@ -185,6 +187,17 @@ class SlotComparison:
                 for slot, is_exact in tables
                 for _, (a, a_slack, b, b_slack, needed) in self._blocks(slot, is_glance)
             )
+        except LookupError:
+            return False
+
+    def are_near(self, slots: Sequence[Slot]) -> bool:
+        """Whether plain numbers are equal, and a corner of each table is alike. That is a guess."""
+        tables = [slot for slot in slots if slot[0].entries and slot[1].entries]
+        if not self.are_equal([slot for slot in slots if slot not in tables]):
+            return False
+        try:
+            corners = (found for slot in tables for _, found in self._blocks(slot, True))
+            return all(np.sum(abs(a - b)) <= _NEAR * np.sum(abs(b)) for a, _, b, *_ in corners)
         except LookupError:
             return False
 

@@ -19,13 +19,16 @@ from textir.ir.dtypes import ELEMENT_TYPES
 from textir.proving.agreement import Factors, Slot, SlotComparison, lenient, paired
 from textir.proving.forms import (
     Access,
+    Cases,
     Normal,
     accesses,
     coefficients,
     if_negative,
+    in_order,
     leaves,
     of_access,
     outline,
+    product_of,
     variables_of,
 )
 from textir.proving.indices import Digit, Position, linear, substitution
@@ -102,6 +105,7 @@ class Atoms:
         self._deadline = deadline
         self._tables: dict[Hashable, Table] = {}
         self._buckets: dict[Hashable, list[int]] = defaultdict(list)
+        self._rivals: dict[int, list[int]] = {}
         self._exact: dict[Hashable, int] = {}
         self._runs: dict[Hashable, list[_Columns]] = {}
 
@@ -145,8 +149,31 @@ class Atoms:
             return True
         if outline(new) != outline(old):
             return False
+        return self._compared(new, old).are_equal([*map(lenient, paired(new, old))])
+
+    def are_near(self, new: Normal, old: Normal) -> bool:
+        """Whether two forms look as if only their weights had been tuned."""
+        return outline(new) == outline(old) and self._compared(new, old).are_near(paired(new, old))
+
+    def untuned(self, form: Normal) -> Normal:
+        """Return a sum in which an old atom stands for each new one of near weights."""
+        if isinstance(form, Cases):
+            return form
+        return in_order(
+            (product_of(f._replace(atom=self._untuned(f.atom)) for f in factors), coefficient)
+            for factors, coefficient in form
+        )
+
+    def _untuned(self, atom: int) -> int:
+        for rival in self._rivals[atom][:_MAX_RIVALS] if atom >= self.first_new else ():
+            if rival < self.first_new and self[rival].columns == self[atom].columns:
+                if all(map(self.are_near, self[atom].operands, self[rival].operands)):
+                    return rival
+        return atom
+
+    def _compared(self, new: Normal, old: Normal) -> SlotComparison:
         spans = {v: linear(((v, 1),)).span for v in variables_of(new) | variables_of(old)}
-        return SlotComparison(spans, self.tick).are_equal([*map(lenient, paired(new, old))])
+        return SlotComparison(spans, self.tick)
 
     def apply(
         self,
@@ -176,6 +203,7 @@ class Atoms:
             if not only_old:
                 self._exact[exact] = len(self.items)
                 self._buckets[bucket].append(len(self.items))
+                self._rivals[len(self.items)] = self._buckets[bucket]
                 self._add(Application(op, inner, len(arguments), found.columns, **traits))
         if only_old and runs[0].atom >= min(self.first_new, len(self.items)):
             raise LookupError

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 
 from textir.ir.tensor import Tensor
 from textir.proving import forms
@@ -47,10 +47,21 @@ class Counterparts:
         b = self._new.scopes[theirs.producer] if theirs.producer else ()
         return a == b[: len(a)]
 
+    def _with_key(self, key: Hashable, theirs: Tensor) -> list[Tensor]:
+        found = [ours for ours in self._by_outline.get(key, ()) if self.is_in_reach(ours, theirs)]
+        return sorted(found, key=lambda ours: ours is not self._hinted.get(theirs))
+
     def of(self, theirs: Tensor) -> list[Tensor]:
         """Return the equal old values; first the one that the comparison paired it with."""
-        found = self._by_outline.get(self._key(self._new, theirs), [])
-        found = [ours for ours in found if self.is_in_reach(ours, theirs)]
-        if value := self._new.values.get(theirs):
-            found = [ours for ours in found if are_equal(value, self._old.values[ours])]
-        return sorted(found, key=lambda ours: ours is not self._hinted.get(theirs))
+        found = self._with_key(self._key(self._new, theirs), theirs)
+        value = self._new.values.get(theirs)
+        return [ours for ours in found if not value or are_equal(value, self._old.values[ours])]
+
+    def untuned(self, theirs: Tensor) -> Iterator[Tensor]:
+        """Yield the old values that have this one's formula, with weights that are near."""
+        value = self._new.values[theirs]
+        atoms = value.arithmetic.atoms
+        form = atoms.untuned(value.form)
+        for ours in self._with_key((kind_of(value), forms.outline(form)), theirs):
+            if atoms.are_near(form, self._old.values[ours].form):
+                yield ours

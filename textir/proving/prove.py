@@ -32,14 +32,17 @@ from textir.runtime.evaluate import Evaluator
 SECONDS, _VALUES = 20.0, 10**8
 
 
-def prove(aligned: Alignment, seconds: float = SECONDS) -> Proof:
-    """Try to prove that each output of the old model equals its partner, for all inputs."""
+def prove(aligned: Alignment, seconds: float = SECONDS, finds_places: bool = True) -> Proof:
+    """Try to prove that each output of the old model equals its partner, for all inputs.
+
+    Without `finds_places`, it is enough to know whether they are `proved`, which is quicker.
+    """
     weights = (all_constants(graph) for graph in (aligned.old, aligned.new))
     seconds *= 1 + max(sum(c.data.count for c in each) for each in weights) // _VALUES
     deadline = time.process_time() + seconds
     try:
         with bulk_allocation(), np.errstate(all="ignore"):
-            proof = _to_the_bit(aligned) or _by_normal_forms(aligned, deadline)
+            proof = _to_the_bit(aligned) or _by_normal_forms(aligned, deadline, finds_places)
     except OutOfTime:
         return Proof(reason=f"it would take more than {seconds:g} seconds")
     except NoCommonInput as refusal:
@@ -94,9 +97,11 @@ def _computed(graph: Graph) -> list[Tensor]:
     return [*made, *(tensor for tensor in true_inputs(graph) if not isinstance(tensor, Constant))]
 
 
-def _by_normal_forms(aligned: Alignment, deadline: float) -> Proof:
+def _by_normal_forms(aligned: Alignment, deadline: float, finds_places: bool) -> Proof:
     sizes, folder = both_sizes(aligned), Evaluator()
     places = _attempt(aligned, sizes, Calculus(Atoms(deadline)), folder)
+    if not (places.are_none or finds_places):
+        return Proof()
     is_turned = False
     if not places.are_none and differ_in_precision(aligned.old, aligned.new):
         # The more precise model comes first, as it tells which Clips the ranges stand for.

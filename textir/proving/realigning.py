@@ -149,6 +149,10 @@ class Realignment:
             if (ours := self._hinted.get(theirs)) and self._is_evident(ours, theirs):
                 self._tried.add(theirs)
                 yield ours, theirs
+            for ours in self._counterparts.untuned(theirs):
+                if ours not in self.reached:
+                    self._tried.add(theirs)
+                    yield ours, theirs
         for theirs in suspects:
             self._tried.add(theirs)
             for ours in self._rivals(theirs):
