@@ -12,8 +12,8 @@ PINNED = {
     "control flow, rewritten": Rates(33, 3, 0, 36, 0, 0, 36, 36),
     "functions": Rates(36, 0, 0, 36, 0, 0, 35, 29),
     "functions, rewritten": Rates(36, 0, 0, 36, 0, 0, 33, 30),
-    "transformer": Rates(36, 0, 0, 36, 0, 0, 35, 30),
-    "transformer, rewritten": Rates(36, 0, 0, 36, 0, 0, 32, 24),
+    "transformer": Rates(36, 0, 0, 36, 0, 0, 36, 31),
+    "transformer, rewritten": Rates(36, 0, 0, 36, 0, 0, 36, 28),
     "convolutional": Rates(36, 0, 0, 36, 0, 0, 36, 28),
     "convolutional, rewritten": Rates(36, 0, 0, 36, 0, 0, 36, 24),
     "quantized": Rates(36, 0, 0, 36, 0, 0, 36, 35),
@@ -36,4 +36,4 @@ def test_a_family(family):
 
 def test_the_first_pairs_of_all_families():
     table = [measure(family, 3, print) for family in FAMILIES]
-    assert_no_worse(Rates(*map(sum, zip(*table, strict=True))), Rates(29, 1, 0, 30, 0, 0, 27, 24))
+    assert_no_worse(Rates(*map(sum, zip(*table, strict=True))), Rates(29, 1, 0, 30, 0, 0, 29, 24))

@@ -193,3 +193,15 @@ def test_the_answer_alone_needs_no_places():
     old, new = (textir.parse(model(f"y = {op} (x)")) for op in ("Sin", "Cos"))
     proof = prove(Alignment(compare(old, new)), finds_places=False)
     assert not (proof or proof.unproved or proof.reason)
+
+
+def test_a_reader_that_skips_a_node_is_the_place_if_the_node_is_still_there():
+    old = "s = Sin (x) r = Relu (s) a = Exp (r) b = Cos (r) y = Mul (a, b)"
+    assert places(old, old.replace("Exp (r)", "Exp (s)")) == [("a", ["Exp"], ["Exp"])]
+
+
+def test_a_factor_that_became_1_is_shown_on_both_sides():
+    old, new = (
+        f"k = Constant <value_float = {k}> () a = Sin (x) b = Mul (a, k) {TAIL}" for k in (2.0, 1.0)
+    )
+    assert places(old, new) == [("b", ["Mul"], ["Mul"])]

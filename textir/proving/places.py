@@ -70,20 +70,21 @@ class UnprovedPlaces:
         equal = self._realigned.equal
         is_passed = any(ours in set(equal[each]) for each in self._behind_new(theirs))
         old_nodes = [] if is_passed and not is_known else _cone(ours, self._reached, self._ranks)
-        new_nodes = (
-            []
-            if is_known and old_nodes and self._lies_behind(theirs, ours)
-            else _cone(theirs, self.equal, self._ranks)
-        )
+        new_nodes = _cone(theirs, self.equal, self._ranks)
+        if is_known and old_nodes and self._lies_behind(theirs, ours):
+            # A node that no longer does anything, as a Mul by 1, stays in view.
+            before = (set(equal.get(each, ())) for each in self._behind_new(theirs))
+            new_nodes = new_nodes if any(each & set(equal[theirs]) for each in before) else []
         where = self._changed_weight(ours, theirs) or ours
         layer = self._layer(old_nodes[-1:], new_nodes[-1:])
         return Unproved(layer, where.name, ours, theirs, old_nodes, new_nodes)
 
     def _lies_behind(self, theirs: Tensor, ours: Tensor) -> bool:
-        """Whether an old value is computed from the counterpart of a new one."""
+        """Whether an old value that the new model lacks follows from a new one's equal."""
         own = set(self._realigned.equal.get(theirs, ())) - {ours}
         stops = self._realigned.reached
-        return any(not own.isdisjoint(node.inputs) for node in _cone(ours, stops, self._ranks))
+        nodes = [] if ours in stops else _cone(ours, stops, self._ranks)
+        return any(not own.isdisjoint(node.inputs) for node in nodes)
 
     def _behind_new(self, theirs: Tensor) -> Iterator[Tensor]:
         """Yield the values with counterparts from which a new one is computed."""
