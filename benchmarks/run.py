@@ -128,6 +128,7 @@ def pieces() -> None:
     more = list(filter(None, os.environ.get("PAIRS", "").split(os.pathsep)))
     pairs = [(path, "slim.onnx"), (path, model("minilm_q"))]
     for old, new in (*pairs, *zip(more[::2], more[1::2], strict=True)):
+        print(f"diff {Path(new).name}: {ours('diff', old, new, repeats=1)}")
         print(f"diff --run {Path(new).name}: {ours('diff', old, new, '--run', repeats=1)}")
     for count in (20, 200):
         for name, last in (("old", "Add"), ("new", "Sub")):
