@@ -7,6 +7,7 @@ import onnx
 
 import textir
 from tests import decoders, random_graphs
+from tests.analysis.sized_graphs import values_of, watching
 from tests.equivalence import mutants, networks
 from tests.proving.differential import GRAPHS
 from tests.proving.formulas import hard_feeds, protos
@@ -122,6 +123,21 @@ def _integers(r):
     return onnx.shape_inference.infer_shapes(proto), hard_feeds(textir.import_onnx(proto))
 
 
+def _sizes(r):
+    """onnxruntime joins an empty value of any shape, and leaves a part of the result unwritten."""
+    proto, feeds = GRAPHS["sizes"](r.getrandbits(32))
+    session, joins = watching(proto), [n for n in proto.graph.node if n.op_type == "Concat"]
+
+    def is_sound(values):
+        return not values or all(
+            len({tuple(np.delete(values[name].shape, join.attribute[0].i)) for name in join.input})
+            == 1
+            for join in joins
+        )
+
+    return proto, [feed for feed in feeds if session and is_sound(values_of(session, feed))]
+
+
 def _network(make):
     return lambda r: ((network := make(r)).proto(), network.feeds)
 
@@ -145,6 +161,6 @@ HOSTS = {
     "control flow": _control_flow,
     "functions": _functions,
     "integers": _integers,
-    "sizes": lambda r: GRAPHS["sizes"](r.getrandbits(32)),
+    "sizes": _sizes,
     "layout": lambda r: GRAPHS["arithmetic"](r.getrandbits(32)),
 }

@@ -65,6 +65,8 @@ def _attribute(r, proto, scope, node):
         defaults = {name: a.default_value for name, a in sorted(schema.attributes.items())}
         given = {name: a for name, a in defaults.items() if a.type} | given
     name = r.choice([name for name, a in given.items() if not a.ref_attr_name])
+    if name == "saturate":  # with 2, onnxruntime's Cast hands on memory that it never wrote
+        raise LookupError
     was = helper.get_attribute_value(given[name])
     match given[name].type:
         case AttributeProto.FLOAT:

@@ -231,6 +231,8 @@ def test_a_trap_is_not_proved(old, new):
         ("Softmax(s + Where(keep, 0.0, LOWEST))", "Softmax(Where(keep, s, -inf))", Assumption.NO_MASKED_ROW),
         ("Where(IsNaN(Softmax(Where(p, x, -inf))), 0.0, Softmax(Where(p, x, -inf)))", "Softmax(Where(p, x, -inf))", Assumption.NO_MASKED_ROW),
         ("Reshape(x, Concat(Shape(x, end=1) - 2, [-1], axis=0))", "Reshape(x, Concat(Shape(x, end=1) - 2, [-1], axis=0), allowzero=1)", Assumption.ORDINARY_SIZES),
+        ("Unsqueeze(x, [0])", "Reshape(x, Concat([1], Shape(x), axis=0))", Assumption.ORDINARY_SIZES),
+        ("x + y", "Reshape(x + y, Shape(x))", None),
         ("count(x)", "Cast(Cast(count(x), to=INT32), to=INT64)", Assumption.ORDINARY_SIZES),
         ("Softmax(s + Where(keep, 0.0, LOWEST))", "Softmax(Where(keep, 0.0, LOWEST) + s * 1.0)", None),
     ],

@@ -28,7 +28,16 @@ from textir.proving.tables import SMALL, Table
 
 @defines("Reshape", "Flatten")
 def _reshape(call: NodeView) -> Symbolic:
-    return call[0].reshape(*call.dims(1, "allowzero", "axis"))
+    x, dims = call[0], call.dims(1, "allowzero", "axis")
+    copies = call.op == "Reshape" and not call.attr("allowzero")
+    for axis, entry in enumerate(call.integers(1) or () if copies else ()):
+        # Where a size comes to 0 it stands for the old dim, and the node may then fail.
+        copied = x.dims[axis] if axis < x.rank else 1
+        if not (
+            isinstance(entry, int) or at_least(entry, 1) or algebra.where_zero(entry, copied) == 0
+        ):
+            x.arithmetic.rely(Assumption.ORDINARY_SIZES, (entry, copied))
+    return x.reshape(*dims)
 
 
 @defines("Unsqueeze")
