@@ -225,9 +225,10 @@ class SlotComparison:
         if low.size and low.max() <= high.min():
             low, high, box = low.max(), high.min(), {}
         is_open = ~np.isfinite(high - low)
-        middle = np.where(is_open, np.clip(1, low, high), (low + high) / 2)
-        any_does = np.where(middle == 1, math.inf, 0)
-        return Factors(middle, np.where(is_open, any_does, (high - low) / 2), box)
+        if np.any(is_open & ((low > 1) | (high < 1))):
+            return None  # the old ones are 0, and a huge factor would only blow up their slack
+        middle = np.where(is_open, 1.0, (low + high) / 2)
+        return Factors(middle, np.where(is_open, math.inf, (high - low) / 2), box)
 
 
 def _close(a: Any, b: Any, slack: Any) -> Any:

@@ -52,10 +52,21 @@ class Calculus:
         )
         #: The bounds of the Clips that were met, by the atoms of their operands.
         self.clips: dict[Hashable, set[tuple[Coefficient, Coefficient]]] = defaultdict(set)
+        #: What was taken for granted since this was last emptied.
+        self.recent: list[tuple[Assumption, Hashable]] = []
         self._grouped: dict[tuple[Normal, bool], Normal] = {}
 
     def rely(self, assumption: Assumption, place: Hashable) -> None:
         self._relied[assumption][self.atoms.first_new < math.inf].add(place)
+        self.recent.append((assumption, place))
+
+    def _vanishes(self, form: Normal) -> bool:
+        """Whether 0 times a form is 0."""
+        if self.atoms.is_partial(form):
+            return False
+        if self.atoms.has_masked_rows(form):
+            self.rely(Assumption.NO_MASKED_ROW, ("0 times", forms.atoms_in(form)))
+        return True
 
     @property
     def assumptions(self) -> list[Assumption]:
@@ -212,7 +223,7 @@ class Calculus:
         return self._grouped[form, exactly]
 
     def multiply(self, one: Summands, other: Summands, exactly: bool = False) -> Normal:
-        if not (one and other) and not exactly and self.atoms.is_partial(one or other):
+        if not (one and other) and not exactly and not self._vanishes(one or other):
             return self.atoms.apply("0 times", (one or other,), is_partial=True)
         for factor, rest in ((as_constant(one), other), (as_constant(other), one)):
             if factor is not None:
@@ -257,11 +268,11 @@ class Calculus:
         if (name := over.digit) is None:
             return self.each(lambda a, b: self.multiply(a, b, exactly), one, other)
         for form, rest in ((one, other), (other, one)):
-            if not exactly and form == ZERO and self.atoms.is_partial(rest):
+            if not exactly and form == ZERO and not self._vanishes(rest):
                 raise ArithmeticError
             # A mask that hides whole rows is a factor like any other.
-            if isinstance(form, Cases) and ZERO in form[1:] and not self.atoms.is_partial(rest):
-                if not any(name in index.variables for index in form.test.indices):
+            if isinstance(form, Cases) and ZERO in form[1:]:
+                if all(name not in i.variables for i in form.test.indices) and self._vanishes(rest):
                     sides = (self.total(side, rest, over, exactly) for side in form[1:])
                     return forms.select(form.test, *sides)
         product = by_cases(_times, self.grouped(one, exactly), self.grouped(other, exactly))

@@ -79,6 +79,10 @@ class Application:
     is_positive: bool = False
     #: Whether finite inputs can make it NaN or infinite, in exact arithmetic too.
     is_partial: bool = False
+    #: Whether an infinite constant in its operand only marks what it leaves out, as a mask does.
+    hides_infinity: bool = False
+    #: Whether it stems from a Softmax of which data may mask a whole row.
+    has_masked_rows: bool = False
     #: An element type that holds its values exactly, if one is known.
     held_by: int = 0
     #: It only holds its first operand in another form, so it is no more new or deep than that.
@@ -130,6 +134,9 @@ class Atoms:
 
     def is_data(self, form: Normal) -> bool:
         return any(self.items[access.atom].is_data for access in accesses(form))
+
+    def has_masked_rows(self, form: Normal) -> bool:
+        return any(self.items[access.atom].has_masked_rows for access in accesses(form))
 
     def is_partial(self, form: Normal) -> bool:
         """Whether it may be no finite number. A large table is taken to hold none but those."""
@@ -227,6 +234,9 @@ class Atoms:
         atom.is_data = atom.is_data or any(map(self.is_data, atom.operands))
         is_whole = atom.held_by and not ELEMENT_TYPES[atom.held_by].is_float
         atom.is_partial |= not is_whole and any(map(self._has_partial, atom.operands))
+        if atom.operands and not (is_whole or atom.hides_infinity):
+            atom.is_partial |= not all(c.is_finite for c in coefficients(atom.operands[0]))
+        atom.has_masked_rows |= any(map(self.has_masked_rows, atom.operands))
         self.items.append(atom)
 
     def _alike(

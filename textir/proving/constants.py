@@ -34,6 +34,8 @@ from textir.proving.tables import (
 #: A larger table is not looked at to see whether it is a triangular mask.
 _MAX_MASK = 1 << 24
 _BLOCK = 1 << 18
+#: No tool folds a constant of more elements.
+_MAX_SETTLED = 1 << 32
 #: Converters raise what float16 would take as 0 to 1e-7 at most, which rounds to this.
 _RAISED = 2.0**-23
 
@@ -42,11 +44,15 @@ class Unreadable(Exception):
     """A constant's values cannot be had."""
 
 
+def is_unknown(data: TensorData) -> bool:
+    """Whether neither a tensor's values nor their digest can be had."""
+    return bool(data.fault()) and not (data.blob and data.blob.absent)
+
+
 def stored(arithmetic: Calculus, data: TensorData) -> Symbolic:
-    if fault := data.fault():
-        if not (data.blob and data.blob.absent):
-            raise Unreadable(fault)
-    if fault or not (is_numeric(data.elem_type) and data.count):
+    if is_unknown(data):
+        raise Unreadable(data.fault())
+    if data.fault() or not (is_numeric(data.elem_type) and data.count):
         form = arithmetic.atoms.apply(("stored", data.content_key()), at=axes_of(data.dims))
     elif data.count <= SMALL:
         form = _of_array(arithmetic, data.array(), data)
@@ -210,10 +216,13 @@ def settled(value: Symbolic) -> Symbolic:
     dims = static_dims(value) if has_tables or isinstance(form, Cases) else None
     if dims and math.prod(dims) <= SMALL:
         return value.like(_of_array(arithmetic, array_of(value, dims)))
+    if dims and math.prod(dims) > _MAX_SETTLED:
+        return value
     if dims and has_tables and not _is_only_moved(form, elem_type):
         axes = _real(value.axes)
 
         def entries(places: Sequence[Any]) -> Rough:
+            arithmetic.atoms.tick()
             found = values_at(form, {a.digit: i for a, i in zip(axes, places, strict=True)})[0]
             whole = np.broadcast_to(found, np.broadcast_shapes(*map(np.shape, places)))
             return widened(_rounded(whole, elem_type), elem_type)

@@ -55,6 +55,8 @@ class Normalizer:
         self.sizes, self.arithmetic, self._folder = sizes, arithmetic, folder
         self.values: MutableMapping[Tensor, Symbolic] = {}
         self.demands: dict[Node, list[Demand]] = {}
+        #: What each node's results take for granted, and where.
+        self.reliances: dict[Node, list[tuple[Assumption, Hashable]]] = {}
         #: For each node, the attributes that hold the subgraphs around it.
         self.scopes: dict[Node, tuple[str, ...]] = {}
         #: Each input of a subgraph, by its depth and its place.
@@ -166,6 +168,7 @@ class Normalizer:
     def evaluate(self, node: Node) -> None:
         """Take in a node's outputs. Its operands, and its subgraphs, must have been taken in."""
         self.arithmetic.atoms.tick()
+        self.arithmetic.recent = []
         results: Sequence[Symbolic | None] | None = None
         with suppress(*NOT_KNOWN):
             results = self._defined(node)
@@ -176,6 +179,8 @@ class Normalizer:
         for tensor, value in zip(node.outputs, results, strict=False):
             if tensor.name and value:
                 self.assign(tensor, self._as_real(node, tensor, value))
+        if self.arithmetic.recent:
+            self.reliances[node] = [*self.arithmetic.recent]
 
     def _as_real(self, node: Node, tensor: Tensor, value: Symbolic) -> Symbolic:
         """Where no float follows a quantised operator, only its integers can show a difference."""

@@ -134,7 +134,8 @@ def compared(how: str, x: Symbolic, other: Operand) -> Symbolic:
             equal = if_negative(a - b - 1, TRUE, ZERO)
             return if_negative(a - b, *((TRUE, ZERO) if how == "<" else (ZERO, equal)))
         operands = sorted_forms((one, two)) if how == "==" else (one, two)
-        return truth(arithmetic, arithmetic.atoms.apply(how, operands, linearity=Linearity.JUMPING))
+        op = how if x.is_float else (how, "whole")  # the form of an int64 does not show it wrap
+        return truth(arithmetic, arithmetic.atoms.apply(op, operands, linearity=Linearity.JUMPING))
 
     return x.each(element, other, elem_type=dtypes.BOOL)
 

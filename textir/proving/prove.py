@@ -18,7 +18,8 @@ from textir.operators.constants import stored_value
 from textir.proving.alignment import Alignment
 from textir.proving.arithmetic import Calculus
 from textir.proving.atoms import Atoms, OutOfTime
-from textir.proving.constants import Unreadable
+from textir.proving.bypasses import bypassed
+from textir.proving.constants import Unreadable, is_unknown
 from textir.proving.failures import new_failures
 from textir.proving.normalizer import Normalizer
 from textir.proving.places import UnprovedPlaces
@@ -76,6 +77,8 @@ def _to_the_bit(aligned: Alignment) -> Proof | None:
     known = {node.op for node in aligned.old.nodes} | {"Constant", "Identity"}
     if not known.issuperset(node.op for node in aligned.new.nodes):
         return None
+    if any(is_unknown(c.data) for g in (aligned.old, aligned.new) for c in all_constants(g)):
+        return None  # two files of one name need not hold the same weights
     numbering = Numbering()
     numbering.add(aligned.old, {ours: ours for ours in aligned.inputs})
     numbering.add(aligned.new, {theirs: ours for ours, theirs in aligned.inputs.items()})
@@ -145,4 +148,6 @@ def _attempt(
     old.run()
     arithmetic.atoms.first_new = len(arithmetic.atoms.items)
     new.run()
+    for assumption in bypassed(old) | bypassed(new):
+        arithmetic.rely(assumption, object())
     return UnprovedPlaces(aligned, old, new)

@@ -255,13 +255,15 @@ class Symbolic:
 
         return self.made([1 if a in gone else dim for a, dim in enumerate(self.dims)], element)
 
-    def extreme(self, how: str, extents: Sequence[Term], operand: Callable[..., Normal]) -> Normal:
+    def extreme(
+        self, how: str, extents: Sequence[Term], operand: Callable[..., Normal], **traits: Any
+    ) -> Normal:
         """Return the "max", "min" or "prod" of an operand over variables of these extents."""
         over = indices.variable("k", as_size(product(extents)))
         form = operand(*unraveled(over, extents))
         if not over.terms:
             return form
-        if forms.as_number(form) is not None:
+        if how != "prod" and forms.as_number(form) is not None:
             if not at_least(product(extents), 1):
                 self.arithmetic.rely(Assumption.ORDINARY_SIZES, (how, over))
             return form
@@ -271,6 +273,7 @@ class Symbolic:
             bound=(over,),
             linearity=Linearity.POSITIVE if self.is_float and how != "prod" else Linearity.SMOOTH,
             is_nonnegative=self.arithmetic.is_nonnegative(form),
+            **traits,
         )
 
     def mean(self, axes: Iterable[int]) -> Symbolic:

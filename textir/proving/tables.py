@@ -9,7 +9,6 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from functools import cached_property
-from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -261,8 +260,14 @@ def blocks(extents: Sequence[range], size: int) -> Iterator[tuple[range, ...]]:
     while math.prod(sides) > size:
         longest = sides.index(max(sides))
         sides[longest] = (sides[longest] + 1) // 2
-    cuts = (
-        [extent[start : start + side] for start in range(0, len(extent), side or 1)]
-        for extent, side in zip(extents, sides, strict=True)
-    )
-    return product(*cuts)
+    return _cut(extents, sides)
+
+
+def _cut(extents: Sequence[range], sides: Sequence[int]) -> Iterator[tuple[range, ...]]:
+    """One box at a time, as there may be too many to list."""
+    if not extents:
+        yield ()
+        return
+    for start in range(0, len(extents[0]), sides[0] or 1):
+        for rest in _cut(extents[1:], sides[1:]):
+            yield extents[0][start : start + sides[0]], *rest

@@ -56,12 +56,21 @@ def _is_masked(arithmetic: Calculus, score: Normal, limit: float) -> bool:
     return masks > 0
 
 
+def _may_be_hidden(row: Normal) -> bool:
+    """Whether data, and not only its place, can make a score -inf."""
+    if not isinstance(row, forms.Cases):
+        return False
+    if row.test.atom == forms.NEGATIVE:
+        return _may_be_hidden(row.then) or _may_be_hidden(row.otherwise)
+    return _HIDDEN in forms.leaves(row)
+
+
 def _of_row(op: str, x: Symbolic, axis: int, row: Normal, **traits: Any) -> Normal:
     """`row` is the operand with the variable k along the axis."""
     bound = (variable("k", x.dims[axis]),)
-    return x.arithmetic.atoms.apply(
-        op, (row,), at=(x.axes[axis],), bound=bound, is_nonnegative=True, is_data=True, **traits
-    )
+    traits |= {"is_nonnegative": True, "is_data": True, "hides_infinity": True}
+    traits["has_masked_rows"] = _may_be_hidden(row)
+    return x.arithmetic.atoms.apply(op, (row,), at=(x.axes[axis],), bound=bound, **traits)
 
 
 def _row(x: Symbolic, axis: int) -> Normal:
@@ -163,6 +172,8 @@ def _attention(call: NodeView) -> list[Symbolic | None]:
             raise LookupError  # onnxruntime masks nothing for a lone query
         past = call[4].dims[2]  # type: ignore[assignment]
         k, v = concatenated([call[4], k], 2), concatenated([call[5], v], 2)
+    if call.attr("scale", 1) <= 0:
+        raise ValueError  # its root is taken
     scores = scores_of(q, k, call.attr("scale"))
     if not (mask or call.attr("is_causal")):  # versions differ on whether a mask is capped too
         scores = capped(scores, call.attr("softcap"))

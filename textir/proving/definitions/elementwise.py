@@ -109,6 +109,7 @@ def _power(call: NodeView) -> Symbolic:
     if not exponent or abs(exponent) > _MAX_POWER or (exponent % 1 and abs(exponent) != 0.5):
         # Only a whole power of a negative number is a number.
         is_whole = exponent is not None and math.isclose(exponent, np.round(exponent), rel_tol=1e-3)
+        is_whole |= exponent is None and forms.is_constant(call[1].form)  # some of them may be
         return function(
             "Pow", x, call[1], linearity=Linearity.JUMPING if is_whole else Linearity.SMOOTH
         )

@@ -222,7 +222,10 @@ def _pool(call: NodeView) -> Symbolic:
     return x.made(
         dims,
         lambda n, c, *i: x.extreme(
-            "max", window, lambda *k: _under_window(x, (n, c), slidings, i, k, filler)
+            "max",
+            window,
+            lambda *k: _under_window(x, (n, c), slidings, i, k, filler),
+            hides_infinity=True,
         ),
     )
 
