@@ -16,8 +16,15 @@ GUARDED = f"Where(IsNaN({BARE}), 0.0, {BARE})"
 LOW = "Softmax(Where(p, x, LOWEST))"
 PEAK = "ReduceMax(Where(p, x, -inf), [1])"
 PRUNED = "x @ (W * f32([0, 1, 1, 1]))"
+LARGEST = "ReduceMax(Abs(Compress(x, Reshape(x > 9.0, [-1]))))"
+HOT = "Softmax(x + f32([0, inf, 0, 1]))"
 
 UNEQUAL = [
+    (f"Relu({LARGEST})", LARGEST),
+    ("x", f"x + {LARGEST} * 0.0"),
+    (f"Where(IsNaN({HOT}), 0.0, {HOT})", HOT),
+    ("x * 0.0", "Softmax(Where(p, x, inf)) * 0.0"),
+    ("Softmax(Where(p, x * 1e9, -inf))", "Softmax(Where(p, Cast(Cast(x, to=FLOAT16), to=FLOAT) * 1e9, -1e4))"),
     ("ReduceProd(Expand(2.0, Shape(x)), [0])", "ReduceMax(Expand(2.0, Shape(x)), [0])"),
     ("ReduceProd(Expand(2, Shape(x)), [1])", "ReduceMax(Expand(2, Shape(x)), [1])"),
     (f"Where(q, {PEAK}, 0.0)", f"Cast(q, to=FLOAT) * {PEAK}"),
@@ -64,6 +71,25 @@ def test_weights_in_missing_files_of_one_name_are_not_proved_equal(tmp_path):
         graphs.append(textir.load(path))
     proof = proof_of(*graphs)
     assert not proof.proved and "cannot be read" in proof.reason
+
+
+@pytest.mark.parametrize(("dim", "is_name"), [("N", True), ("None", False), ("-1", False)])
+def test_only_dims_with_a_real_name_are_equal(dim, is_name):
+    both = protos("Shape(x)", "Shape(y)")
+    for value in (value for proto in both for value in proto.graph.input):
+        value.type.tensor_type.shape.dim[0].dim_param = dim
+    assert proof_of(*map(textir.import_onnx, both)).proved == is_name
+
+
+@pytest.mark.parametrize(("mode", "is_equal"), [("linear", True), ("bilinear", False)])
+def test_a_mode_that_an_opset_renamed(mode, is_equal):
+    call = "GridSample(image, Transpose(image, perm=[0, 2, 3, 1]), mode={!r})".format
+    old, new = f"16: {call('bilinear')}", f"20: {call(mode)}"
+    assert proof_between(old, new).proved == is_equal
+
+
+def test_an_attention_with_a_scale_of_0_has_no_formula():
+    assert not proof_between("23: Attention(K * 0.0, K, V)", "23: Attention(K, K, V, scale=0.0)")
 
 
 def test_a_huge_constant_is_not_worked_out():

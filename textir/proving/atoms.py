@@ -79,7 +79,7 @@ class Application:
     is_positive: bool = False
     #: Whether finite inputs can make it NaN or infinite, in exact arithmetic too.
     is_partial: bool = False
-    #: Whether an infinite constant in its operand only marks what it leaves out, as a mask does.
+    #: Whether -inf in its operand only marks what it leaves out, as a mask does.
     hides_infinity: bool = False
     #: Whether it stems from a Softmax of which data may mask a whole row.
     has_masked_rows: bool = False
@@ -234,8 +234,8 @@ class Atoms:
         atom.is_data = atom.is_data or any(map(self.is_data, atom.operands))
         is_whole = atom.held_by and not ELEMENT_TYPES[atom.held_by].is_float
         atom.is_partial |= not is_whole and any(map(self._has_partial, atom.operands))
-        if atom.operands and not (is_whole or atom.hides_infinity):
-            atom.is_partial |= not all(c.is_finite for c in coefficients(atom.operands[0]))
+        for c in coefficients(atom.operands[0]) if atom.operands and not is_whole else ():
+            atom.is_partial |= not (c.is_finite_or_hidden if atom.hides_infinity else c.is_finite)
         atom.has_masked_rows |= any(map(self.has_masked_rows, atom.operands))
         self.items.append(atom)
 

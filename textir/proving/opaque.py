@@ -67,9 +67,13 @@ def operator_meaning(node: Node, opsets: Mapping[str, int]) -> Hashable:
             attributes_of(node.op, "", min(newest_opset(), COVERED[-1])) or {}
         ) | attributes
     values = {name: known[1] for name, known in attributes.items() if known[1] is not None}
+    values |= node._attrs
+    if node.standard_op == "GridSample" and (version or 0) < 20:  # its modes were renamed then
+        modes = {"bilinear": "linear", "bicubic": "cubic", "nearest": "nearest"}
+        values["mode"] = modes.get(str(values.get("mode")), "none")
     keys = {
         name: attribute_key(name, value, lambda body: (len(body.inputs), len(body.outputs)))
-        for name, value in (values | node._attrs).items()
+        for name, value in values.items()
     }
     return domain, node.op, node.overload or "", era, frozenset(keys.items())
 

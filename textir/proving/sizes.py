@@ -20,6 +20,9 @@ from textir.ir.value_type import TENSOR, ValueType
 from textir.proving.alignment import Alignment
 from textir.proving.tables import NARROW_FLOATS
 
+#: Converters write these for any dim that is not fixed, so two such dims need not be equal.
+_NO_NAMES = ("None", "-1", "*")
+
 
 class NoCommonInput(Exception):
     """No value fits an input of both models."""
@@ -153,8 +156,10 @@ def _declared(graph: Graph) -> dict[Tensor, ValueType]:
     found = {tensor: facts.types[tensor] for tensor in true_inputs(graph) if tensor in facts.types}
     for tensor, known in found.items():
         if known.kind == TENSOR and known.shape:
+            stated = tensor.value_type and tensor.value_type.shape
+            blank = {axis for axis, dim in enumerate(stated or ()) if dim in _NO_NAMES}
             found[tensor] = known.with_shape(
-                algebra.named(f"{tensor.name}[{axis}]") if is_unnamed(dim) else dim
+                algebra.named(f"{tensor.name}[{axis}]") if is_unnamed(dim) or axis in blank else dim
                 for axis, dim in enumerate(known.shape)
             )
     return found

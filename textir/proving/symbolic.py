@@ -8,7 +8,15 @@ from functools import lru_cache, reduce
 from itertools import zip_longest
 from typing import Any, TypeAlias
 
-from textir.analysis.sizes.algebra import Term, as_size, at_least, broadcast, product, terms_of
+from textir.analysis.sizes.algebra import (
+    Term,
+    as_size,
+    at_least,
+    broadcast,
+    is_unnamed,
+    product,
+    terms_of,
+)
 from textir.ir import dtypes
 from textir.ir.dtypes import ELEMENT_TYPES
 from textir.proving import forms, indices
@@ -263,7 +271,9 @@ class Symbolic:
         form = operand(*unraveled(over, extents))
         if not over.terms:
             return form
-        if how != "prod" and forms.as_number(form) is not None:
+        # Data may leave nothing to choose from, and the largest of nothing is -inf.
+        may_be_empty = how != "prod" and is_unnamed(product(extents))
+        if how != "prod" and not may_be_empty and forms.as_number(form) is not None:
             if not at_least(product(extents), 1):
                 self.arithmetic.rely(Assumption.ORDINARY_SIZES, (how, over))
             return form
@@ -272,7 +282,8 @@ class Symbolic:
             (form,),
             bound=(over,),
             linearity=Linearity.POSITIVE if self.is_float and how != "prod" else Linearity.SMOOTH,
-            is_nonnegative=self.arithmetic.is_nonnegative(form),
+            is_nonnegative=not may_be_empty and self.arithmetic.is_nonnegative(form),
+            is_partial=may_be_empty and self.is_float,
             **traits,
         )
 

@@ -210,6 +210,16 @@ class Coefficient(NamedTuple):
         return math.isfinite(self.number) and all(math.isfinite(table.peak) for table in small)
 
     @property
+    def is_finite_or_hidden(self) -> bool:
+        """Whether it holds only numbers and -inf."""
+        if not self.entries:
+            return self.number < math.inf
+        (table, _), *others = self.entries
+        return self.is_finite or (
+            not others and table.count <= SMALL and (table.dense[0] * self.number).max() < math.inf
+        )
+
+    @property
     def peak(self) -> float:
         return abs(self.number) * math.prod(entry.table.peak for entry in self.entries)
 

@@ -87,7 +87,8 @@ def softmax(x: Symbolic, axis: int) -> Symbolic:
     limit = -FILLER if arithmetic.ignores_rounding else _MASKING
     masked = by_cases(lambda s: _HIDDEN if _is_masked(arithmetic, s, limit) else s, scores)
     shown = (leaf for leaf in forms.leaves(masked) if leaf != _HIDDEN)
-    if masked in (scores, _HIDDEN) or any(c.number**2 > -_MASKING for s in shown for _, c in s):
+    ordinary = FILLER / 10 if arithmetic.ignores_rounding else math.sqrt(-_MASKING)
+    if masked in (scores, _HIDDEN) or any(abs(c.number) > ordinary for s in shown for _, c in s):
         return x.like(weights(scores))
     arithmetic.rely(Assumption.NO_MASKED_ROW, forms.atoms_in(weights(scores)))
     return x.like(weights(masked))
