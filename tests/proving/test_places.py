@@ -205,3 +205,21 @@ def test_a_factor_that_became_1_is_shown_on_both_sides():
         f"k = Constant <value_float = {k}> () a = Sin (x) b = Mul (a, k) {TAIL}" for k in (2.0, 1.0)
     )
     assert places(old, new) == [("b", ["Mul"], ["Mul"])]
+
+
+def test_an_unread_node_of_an_unknown_operator_is_a_place():
+    proof = proof_of(model("y = Neg (x)"), model("y = Neg (x) z = Frobnicate (x)"))
+    assert [place.reason for place in proof.unproved] == ["only the new model needs Frobnicate"]
+
+
+def test_a_dim_without_a_name_is_not_one_that_is_named_after_it():
+    inputs = 'float[?] x, float["x[0]"] w'
+    assert not proof_of(*(model(f"y = Shape ({name})", inputs, "int64[1] y") for name in "xw"))
+
+
+def test_the_operands_of_an_old_broadcast_have_an_order():
+    old, new = (
+        model(f"y = Add <broadcast = 1> ({both})").replace('"" : 18', '"" : 6')
+        for both in ("x, w", "w, x")
+    )
+    assert not proof_of(old, new)

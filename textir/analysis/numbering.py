@@ -263,7 +263,8 @@ class Numbering:
         operands = [number for number in found if number is not None]
         # A missing operand lies on a cycle.
         is_unique = len(operands) < len(found) or (self._tells_draws and self._draws(node, root))
-        if node.standard_op in COMMUTATIVE:
+        # Before opset 7, only the second operand is broadcast.
+        if node.standard_op in COMMUTATIVE and "broadcast" not in node._attrs:
             operands.sort()
         # A function's nodes may refer to its attributes, which are not another's.
         home = root if isinstance(root, Function) else None

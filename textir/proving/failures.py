@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Mapping
 from itertools import chain
 
 from textir.analysis.sizes import algebra
 from textir.analysis.sizes.algebra import size_of_atom
 from textir.analysis.sizes.demands import AT_LEAST, BROADCASTS, Demand
+from textir.errors import clip
 from textir.ir.node import Node
+from textir.operators.schemas import domain_of, find_schema
+from textir.operators.traits import DESCRIPTIONS, qualified_op
+from textir.proving.node_view import DEFINITIONS
 from textir.proving.normalizer import Normalizer
 from textir.proving.opaque import operator_meaning
 from textir.proving.places import UnprovedPlaces
@@ -91,3 +95,15 @@ def new_failures(places: UnprovedPlaces) -> Iterator[Unproved]:
     for node, failure in new.sizes.failures.items():
         if node.op not in refused:
             yield places.unproved_node(node, f"it is not valid: {failure}")
+    # No runtime loads a model with an operator that it lacks, even where nothing reads the result.
+    used = {node.callee for node in old.steps}
+    for node in new.steps if places.are_none else ():
+        if node.callee not in used and not _is_defined(node, new.sizes.opsets):
+            used.add(node.callee)
+            yield places.unproved_node(node, f"only the new model needs {clip(node.op)}")
+
+
+def _is_defined(node: Node, opsets: Mapping[str, int]) -> bool:
+    domain = domain_of(node)
+    is_listed = qualified_op(node) in DESCRIPTIONS or qualified_op(node) in DEFINITIONS
+    return is_listed or find_schema(node.op, domain, opsets.get(domain)) is not None

@@ -13,6 +13,7 @@ from textir.analysis.sizes.facts import Facts
 from textir.ir import dtypes
 from textir.ir.data import TensorData
 from textir.ir.graph import Graph
+from textir.ir.names import Namer
 from textir.ir.node import Node
 from textir.ir.rewiring import true_inputs
 from textir.ir.tensor import Constant, Tensor
@@ -154,12 +155,15 @@ def _declared(graph: Graph) -> dict[Tensor, ValueType]:
     facts = Facts(graph, graph, fitting=True)
     facts.enter(graph)
     found = {tensor: facts.types[tensor] for tensor in true_inputs(graph) if tensor in facts.types}
+    names = Namer(facts.signature.sizes)
     for tensor, known in found.items():
         if known.kind == TENSOR and known.shape:
             stated = tensor.value_type and tensor.value_type.shape
             blank = {axis for axis, dim in enumerate(stated or ()) if dim in _NO_NAMES}
             found[tensor] = known.with_shape(
-                algebra.named(f"{tensor.name}[{axis}]") if is_unnamed(dim) or axis in blank else dim
+                algebra.named(names.fresh(f"{tensor.name}[{axis}]"))
+                if is_unnamed(dim) or axis in blank
+                else dim
                 for axis, dim in enumerate(known.shape)
             )
     return found
