@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import ml_dtypes
@@ -19,21 +20,27 @@ from textir.analysis.boundary_values import (
     small_constant,
     table_size,
 )
+from textir.analysis.dependence import Dependence, Level
 from textir.errors import clip
 from textir.ir import dtypes
 from textir.ir.node import Node
 from textir.ir.tensor import Tensor
 from textir.operators.traits import (
+    CASTS,
     COMPARISONS,
     KINKED,
     LOGICAL,
     NONNEGATIVE,
+    RELAYING,
     ROUNDING,
     SATURATING,
     TREES,
     qualified_op,
 )
 from textir.sampling.arrays import is_float
+
+_COUNTING = {"ArgMax", "ArgMin", "CumSum", "NonZero", "Range", "ReduceSum", "TopK"}
+_EARLIER_VALUES = 16
 
 
 @dataclass
@@ -155,13 +162,40 @@ def exact_limit(node: Node) -> int | None:
     return cast_ceiling(node)
 
 
+def is_integer(tensor: Tensor, model: Dependence) -> bool:
+    known = model.facts.types.get(tensor)
+    return known is not None and known.elem_type in (dtypes.INT32, dtypes.INT64)
+
+
+def is_count(tensor: Tensor, model: Dependence) -> bool:
+    """Whether it grows with a size or with a loop's turns, as positions do."""
+    waiting = [tensor]
+    for each in islice(waiting, _EARLIER_VALUES):
+        node, is_whole = each.producer, is_integer(each, model)
+        if model(each) == Level.SIZES:
+            return True
+        if node is None:  # a loop's turn, or what it carries
+            if is_whole and model(each) == Level.DATA and each not in model.graph.inputs:
+                return True
+        elif node.op in _COUNTING and (is_whole or _is_made_of_integers(node)):
+            return True
+        elif node.op in RELAYING | CASTS or (is_whole and node.op in ("Add", "Sub", "Mul")):
+            waiting += node.inputs[: 1 if node.op in RELAYING | CASTS else 2]
+    return False
+
+
+def _is_made_of_integers(node: Node) -> bool:
+    source = node.inputs[0].producer
+    return source is not None and source.op in CASTS
+
+
 def cases_of(
-    node: Node, known: dict[str, Any], ties: bool, is_kept: bool, is_count: bool
+    node: Node, known: dict[str, Any], ties: bool, is_kept: bool, counts: bool
 ) -> Iterator[Case]:
     """`known` are its attributes, with defaults. `ties` asks for a comparison of equal values.
 
     It `is_kept` if the other model computes its value with this operator too. Its operand
-    `is_count` if that follows from sizes alone.
+    `counts` if it grows with a size.
     """
     op, first = node.op, node.input(0)
     if first is None:
@@ -206,7 +240,7 @@ def cases_of(
             [first],
             lambda x: (x.dtype.kind in "biu" and x.itemsize == 1) or x > ceiling,
         )
-    elif is_count and (exact := exact_limit(node)):
+    elif counts and (exact := exact_limit(node)):
         yield Case(f"never got a value above {exact}", [first], lambda x: abs(x) > exact)
     elif op == "Mod":
         yield Case("never wrapped around", node.inputs[:2], lambda a, b: abs(a) >= abs(b))

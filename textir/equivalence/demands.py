@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from textir.analysis.boundary_values import AXIS_LOOKUPS, small_constant
 from textir.analysis.dependence import Dependence, Level
 from textir.analysis.numbering import attribute_key
-from textir.equivalence.cases import Case, cases_of, reads_rows, varies
+from textir.equivalence.cases import Case, cases_of, is_count, reads_rows, varies
 from textir.equivalence.places import PlaceModels
 from textir.ir.graph import Graph
 from textir.ir.node import Node
@@ -63,8 +63,8 @@ def demands(
             result = next(tensor for tensor in node.outputs if tensor.name)
             if any(map(_flags_masked_rows, (result, *node.inputs[:1]))):
                 continue
-            known, is_count = _settings(node, model.graph), model(result) == Level.SIZES
-            for case in cases_of(node, known, ties, node.op in kept, is_count):
+            known, counts = _settings(node, model.graph), is_count(result, model)
+            for case in cases_of(node, known, ties, node.op in kept, counts):
                 if not _is_settled(node, result, case, model):
                     yield Requirement(side, result, case)
 

@@ -10,13 +10,14 @@ import numpy as np
 
 from textir.analysis.boundary_values import find_boundary_values, small_constant
 from textir.analysis.dependence import Dependence, Level
-from textir.equivalence.cases import exact_limit
+from textir.equivalence.cases import exact_limit, is_count
 from textir.equivalence.parts import Operands
 from textir.equivalence.places import PlaceModels
 from textir.ir import dtypes
 from textir.ir.node import Node
 from textir.ir.tensor import Tensor
 from textir.ir.value_type import ValueType
+from textir.ir.walk import with_nested
 from textir.operators.constants import stored_value
 from textir.operators.traits import LOOKUPS, Role, operands
 from textir.sampling.arrays import is_float, is_mask
@@ -33,11 +34,12 @@ _FEW = 8
 
 
 def _is_free(tensor: Tensor, value: Any, model: Dependence) -> bool:
-    """Whether other floats may stand here. They may not for a mask, or for what the user gave."""
+    """Whether other floats may stand here. They Not for a mask, a count, or what the user gave."""
     if not (is_float(value) and value.size and tensor in model.made_up):
         return False
     is_flag = value.size > _FEW and np.isin(value, (0, 1)).all()
-    return model(tensor) == Level.DATA and not (is_flag or is_mask(value).any())
+    is_data = model(tensor) == Level.DATA and not is_count(tensor, model)
+    return is_data and not (is_flag or is_mask(value).any())
 
 
 def edge_samples(
@@ -86,10 +88,13 @@ def _limits(node: Node, counts: bool) -> Iterator[float]:
 
 def long_sizes(place: PlaceModels, models: tuple[Dependence, Dependence]) -> set[int]:
     """Return a size beyond each constant and type limit in a place, and each table's length."""
-    nodes = place.all_nodes
-    values = (tensor for node in nodes for tensor in (*node.inputs, *node.outputs))
-    counts = any(model(tensor) == Level.SIZES for tensor in values for model in models)
-    limits = (limit for node in nodes for limit in _limits(node, counts))
+    counts = any(
+        is_count(tensor, model)
+        for nodes, model in zip(place.nodes, models, strict=True)
+        for node in with_nested(nodes)
+        for tensor in (*node.inputs, *node.outputs)
+    )
+    limits = (limit for node in place.all_nodes for limit in _limits(node, counts))
     return {int(limit) + _BEYOND for limit in limits if _SHORTEST <= limit <= _LONGEST}
 
 

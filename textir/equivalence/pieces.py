@@ -74,14 +74,14 @@ def _spell(piece: Piece, pair: ModelPair, proof: Proof, old: list[Node], new: li
 
 def piece_of(record: PlaceRecord, pair: ModelPair, proof: Proof) -> Piece:
     place = record.models.place
-    layer = _layer(pair, record.models.nodes[0]) or place.layer
+    layer = _layer(pair, record.models.shown[0]) or place.layer
     piece = _piece(layer, place.where, record.gap, record.distance)
     piece.proved = False
     if record.failure:
         piece.agrees, piece.error = False, np.inf
         piece.problem = f"the new model fails here: {record.failure}"
     if not piece.agrees or pair.is_lossy:
-        _spell(piece, pair, proof, *record.models.nodes)
+        _spell(piece, pair, proof, *record.models.shown)
     return piece
 
 

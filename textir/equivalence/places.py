@@ -15,14 +15,19 @@ from textir.ir.node import Node
 from textir.ir.rewiring import true_inputs
 from textir.ir.tensor import Tensor
 from textir.ir.walk import with_nested
+from textir.operators.learned import is_ensemble
 from textir.operators.traits import (
     ACTIVATIONS,
     CASTS,
     COMPARISONS,
+    CONTROL_FLOW,
     ELEMENTWISE,
     LOGICAL,
     MOVING,
     NONNEGATIVE,
+    PRODUCTS,
+    RANKING,
+    REDUCTIONS,
     ROUNDING,
     SELECTING,
     is_quantization,
@@ -38,6 +43,7 @@ _CONFINED = {
     *("Sin", "Cos", "Sign", "Neg"),
 }
 _EARLIER_STEPS = 4
+_JUMPING = COMPARISONS | CONTROL_FLOW | RANKING | ROUNDING | {"Sign", "Mod", "ThresholdedRelu"}
 
 
 class PlaceRun(NamedTuple):
@@ -46,6 +52,11 @@ class PlaceRun(NamedTuple):
     operands: Operands
     old: Values
     new: Values | str
+
+
+def can_jump(node: Node) -> bool:
+    """Whether moving its operands a little can move its result by any amount, or not at all."""
+    return node.op in _JUMPING or node.op == "Cast" or is_ensemble(node)
 
 
 def in_type_of(tensor: Tensor, value: Any, model: Dependence) -> Any:
@@ -92,16 +103,31 @@ class PlaceModels:
         if place.old not in self._needed:
             ours.update(place.old.writers)
         old = behind([place.old], lambda tensor: tensor.producer not in ours)
-        #: The nodes of each model, in running order.
-        self.nodes = old, new
+        #: The nodes of each model that are to blame, in running order.
+        self.shown = old, new
         self._fed = set(true_inputs(pair.old))
         read = inputs_of(old, [place.old, *self._needed], self._fed)
         before = self._confining(read)
         self._leading = behind(
             [place.old, *self._needed], lambda t: t.producer not in ours and t not in before
         )
+        #: Those, and the nodes that one side skips.
+        self.nodes = self._with_skipped(old), new
         #: The old values from which all else follows. They may be anything, as far as is known.
         self.inputs = inputs_of(self._leading, [place.old, *self._needed], self._fed)
+
+    def _with_skipped(self, old: list[Node]) -> list[Node]:
+        """A Clip that one side bypasses must cut something off, before the two can agree."""
+        read = {*inputs_of(old, [self.ends[0]], self._fed)}
+        sources = {*read, *self._needed}
+        reached, following = set(sources), set()
+        for node in self._leading:
+            if not reached.isdisjoint(node.inputs):
+                following.add(node)
+                reached.update(node.outputs)
+        alone = read.symmetric_difference(self._needed)
+        kept = {*old, *behind(alone, lambda tensor: tensor.producer not in following)}
+        return [node for node in self._leading if node in kept]
 
     def _confining(self, read: list[Tensor]) -> set[Tensor]:
         """Return the values to compute too, so that no input gets what the model cannot give."""
@@ -121,6 +147,8 @@ class PlaceModels:
             return True
         model = self._pair.models[0]
         varying = [operand for operand in node.inputs if model(operand) == Level.DATA]
+        if varying and node.op in REDUCTIONS | PRODUCTS and all(t in read for t in varying):
+            return True
         is_square = len(varying) > len(set(varying))
         return node.standard_op in ELEMENTWISE and (is_square or any(t in read for t in varying))
 
@@ -128,6 +156,11 @@ class PlaceModels:
     def all_nodes(self) -> list[Node]:
         """Of both models, with those in their subgraphs."""
         return with_nested([*self.nodes[0], *self.nodes[1]])
+
+    @property
+    def can_jump(self) -> bool:
+        """The nodes that lead to the place count too, since they run with it."""
+        return any(map(can_jump, (*self.all_nodes, *self._leading)))
 
     @property
     def is_random(self) -> bool:

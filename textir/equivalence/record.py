@@ -13,6 +13,7 @@ import numpy as np
 
 from textir.analysis.boundary_values import small_constant
 from textir.analysis.dependence import Level
+from textir.equivalence.cases import is_count
 from textir.equivalence.demands import changed_attributes, demands
 from textir.equivalence.edges import edge_samples
 from textir.equivalence.forests import ForestEvidence
@@ -24,15 +25,12 @@ from textir.errors import clip
 from textir.ir.node import Node
 from textir.ir.tensor import Tensor
 from textir.operators.learned import is_ensemble
-from textir.operators.traits import COMPARISONS, CONTROL_FLOW, RANKING, ROUNDING
 from textir.sampling.arrays import MASK, SLACK, Gap, Tolerance, is_float, size_of
 from textir.sampling.distance import Distance, distance, inner_gap
 from textir.sampling.styles import PLAIN, Style
 
 #: A tolerance that the user gives is for the outputs. Within, so small an error passes too.
 _SMALL_ERROR = 0.02
-#: Moving the operands of these in their last digits can move a result by any amount.
-_JUMPING = COMPARISONS | CONTROL_FLOW | RANKING | ROUNDING | {"Sign", "Mod", "ThresholdedRelu"}
 _BATCH_BYTES, _EXACT = 1 << 23, 1 << 24
 
 
@@ -69,6 +67,7 @@ class PlaceRecord:
         self.gap, self.distance = Gap(""), Distance(0.0)
         self.failure = ""
         self.has_run = self.has_had_edges = self.has_moved = self.differs_on_its_own = False
+        self._was_tolerated = False
         #: That of its result on ordinary inputs; up to 1 if only others have reached it.
         self._size = 0.0
 
@@ -146,18 +145,21 @@ class PlaceRecord:
             return Effect.APART
         if self._pair.models[0](self.models.ends[0]) < Level.DATA and not gap.identical:
             return Effect.TOLERATED
-        return Effect(not tolerance.is_default and inner_gap(old, new, usual).diverges)
+        is_tolerated = not tolerance.is_default and inner_gap(old, new, usual).diverges
+        self._was_tolerated |= is_tolerated
+        return Effect(is_tolerated)
 
     def _miscounts(self, operands: Operands, old: Any, new: Any) -> bool:
         """Floats that hold counts or positions must be exact, as integers must."""
         model = self._pair.models[0]
-        if any(is_float(value) and model(t) == Level.DATA for t, value in operands.items()):
+        floats = (t for t, value in operands.items() if is_float(value) and model(t) == Level.DATA)
+        if not all(is_count(tensor, model) for tensor in floats):
             return False
         if not (is_float(old) and is_float(new)):
             return False
         ours, theirs = (each.astype(np.float64) for each in (old, new))
-        is_count = (ours == ours.round()) & (abs(ours) < _EXACT) & (ours > -MASK)
-        return bool(is_count.all() and (abs(ours - theirs) >= 0.5).any())
+        is_whole = (ours == ours.round()) & (abs(ours) < _EXACT) & (ours > -MASK)
+        return bool(is_whole.all() and (abs(ours - theirs) >= 0.5).any())
 
     def _results(self, run: PlaceRun, is_own: bool) -> tuple[Any, Any]:
         assert not isinstance(run.new, str)
@@ -181,8 +183,7 @@ class PlaceRecord:
     def _is_excused(self, run: PlaceRun, gap: Gap, old: Any, new: Any) -> bool:
         if not self._tolerance.is_default:
             return distance([old], [new]).error <= _SMALL_ERROR
-        nodes = self.models.all_nodes
-        if any(node.op in _JUMPING or node.op == "Cast" or is_ensemble(node) for node in nodes):
+        if self.models.can_jump:
             return False
         moved = self.models.run_old([] if self.differs else list(nudged(run.operands)))
         return magnifies(moved, run.old, {self.models.ends[0]: gap})
@@ -205,5 +206,5 @@ class PlaceRecord:
             yield f"{value_name(tensor)} {case.lack}"
         if not any(map(is_ensemble, self.models.all_nodes)):
             for name, is_number in changed_attributes(self.models, self._pair.models):
-                if not (self.differs or (is_number and self.has_moved)):
+                if not (self.differs or self._was_tolerated or (is_number and self.has_moved)):
                     yield f"{self.name} has another {clip(name)}, which no trial brought out"

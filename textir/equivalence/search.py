@@ -5,30 +5,42 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from itertools import islice
+from itertools import islice, product
 
+from textir.analysis.dependence import Level
+from textir.equivalence.cases import is_integer
 from textir.equivalence.common_inputs import feeds_for_rows
 from textir.equivalence.edges import EDGES, long_sizes, longest_stride
 from textir.equivalence.evidence import Evidence
+from textir.equivalence.places import PlaceModels
 from textir.equivalence.record import Effect
 from textir.equivalence.trials import TrialLog
 from textir.equivalence.verdict import Trial
 from textir.errors import Error
-from textir.operators.traits import CASTS
+from textir.ir.graph import Graph
+from textir.ir.walk import all_nodes, with_nested
+from textir.operators.traits import CASTS, RANKING
 from textir.proving.proof import Proof
 from textir.sampling.given import Feed
 from textir.sampling.sampler import Sampler
 from textir.sampling.sizes import SizePlan
-from textir.sampling.styles import BROAD, Style
+from textir.sampling.styles import BROAD, PLAIN, Style
 
 PLAIN_TRIALS = 3
 #: How long to look for inputs that reach a change, and to wait for one run on unusual inputs.
 SEARCH_SECONDS, UNUSUAL_SECONDS, LONG_SECONDS = 60, 2, 30
 _ROUND = 12
+_PICKING = RANKING | {"ReduceMax", "ReduceMin", "GlobalMaxPool"}
+_OVERFLOWING = CASTS | {"Add", "Sub", "Mul", "Pow", "ReduceSum", "CumSum", "MatMul"}
 #: No size is tried at which the old model would compute a larger value.
 _MOST_ELEMENTS = 1 << 26
+
+
+def _exponentials(graph: Graph) -> int:
+    """A Softmax that is spelled out may be equal in exact arithmetic, and overflow at 89."""
+    return sum(node.op in ("Exp", "Log") for node in all_nodes(graph))
 
 
 @dataclass
@@ -68,6 +80,9 @@ class TrialSearch:
         elif not self.proof.to_the_bit:  # a proof may take each size to be 1 or more
             empty = self.sampler.sizes.without_cache(self.sampler.plans[0])
             self._try_styles(Style(sizes=plan) for plan in empty)
+            pair = self.log.runner.pair
+            if self.proof.proved and _exponentials(pair.old) != _exponentials(pair.new):
+                self._try_styles([Style(False, 1000)])
         if not self.proof.to_the_bit:
             self._try_demands(is_open)
         if not self.evidence.places or self.log.differ:
@@ -107,25 +122,42 @@ class TrialSearch:
         yield from (*BROAD, *EDGES)
         if any(node.op in CASTS | {"Mul", "Pow"} for node in nodes):
             yield Style(False, edge="huge")
+        if any(map(self._computes_integers, self.evidence.places)):
+            yield from [Style(False, edge="limits")] * 2
         yield Style(edge="emptied")
         sizes, plan = self.sampler.sizes, self.sampler.plans[0]
         strided = sizes.plans_within_stride(plan, longest_stride(nodes))
         yield from (Style(sizes=each) for each in (*sizes.degenerate_plans(plan), *strided))
+
+    def _computes_integers(self, place: PlaceModels) -> bool:
+        """Whether it does sums on integers that follow from the inputs, and may overflow."""
+        return any(
+            model(node.inputs[0]) == Level.DATA and is_integer(node.inputs[0], model)
+            for nodes, model in zip(place.nodes, self.log.runner.pair.models, strict=True)
+            for node in with_nested(nodes)
+            if node.op in _OVERFLOWING
+        )
 
     def _try_long(self) -> None:
         """The places run alone on these. The whole models only follow where one differs."""
         evidence, sampler, runner = self.evidence, self.sampler, self.log.runner
         lengths = {n for place in evidence.places for n in long_sizes(place, runner.pair.models)}
         plans = (plan for n in sorted(lengths) for plan in sampler.sizes.plans_with_one_long(n))
+        ways = [PLAIN]
+        # A maximum misses a few elements that are cut off, unless the largest is among them.
+        if any(node.op in _PICKING for place in evidence.places for node in place.all_nodes):
+            ways += [Style(sign=sign, edge="ramp") for sign in (1, -1)]
         tried = set()
-        for plan in filter(sampler.is_affordable, plans):
+        for plan, way in product(filter(sampler.is_affordable, plans), ways):
             if not self._may_go_on():
                 break
-            shapes, feed = str(list(sampler.sizes.shapes(plan).values())), sampler.make(plan)
+            style = replace(way, sizes=plan)
+            shapes = str(list(sampler.sizes.shapes(plan).values())), style.sign
+            feed = sampler.make(plan, style)
             largest = max(sampler.sizes.counts(feed, evidence.feeder.values), default=0)
             if shapes not in tried and largest <= _MOST_ELEMENTS:
                 tried.add(shapes)
-                evidence.take([(style := Style(sizes=plan), feed)], LONG_SECONDS)
+                evidence.take([(style, feed)], LONG_SECONDS)
                 if evidence.effect_on(feed) > Effect.ROUNDING:
                     usual, runner.seconds = runner.seconds, LONG_SECONDS
                     self.log.make(feed, style)

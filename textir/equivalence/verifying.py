@@ -16,6 +16,7 @@ from textir.equivalence.ranking import can_rank, rank_layers
 from textir.equivalence.search import TrialSearch
 from textir.equivalence.trials import NewModelFails, PairRunner, TrialLog
 from textir.equivalence.verdict import Verdict
+from textir.equivalence.widening import untangled, widened
 from textir.equivalence.yardstick import LossMeter
 from textir.errors import Error, clip, first_few, listing, plural
 from textir.matching.changes import Comparison
@@ -48,7 +49,8 @@ def verify(
     given = given or Given()
     try:
         WORKER.start()
-        verdict = _verdict(ModelPair(aligned, given), proof, tolerance)
+        pair = ModelPair(aligned, given)
+        verdict = _verdict(pair, untangled(pair, proof), tolerance)
     except Error as error:
         verdict = Verdict(reason=str(error))
     verdict.proof = proof
@@ -71,7 +73,9 @@ def verify_comparison(
     return verify(aligned, prove(aligned, PROOF_SECONDS), given, tolerance, ranked)
 
 
-def _verdict(pair: ModelPair, proof: Proof, tolerance: Tolerance) -> Verdict:
+def _verdict(
+    pair: ModelPair, proof: Proof, tolerance: Tolerance, may_widen: bool = True
+) -> Verdict:
     with ExitStack() as stack:
         models = stack.enter_context(runnable(pair.old)), stack.enter_context(runnable(pair.new))
         sampler = common_sampler(pair, *models)
@@ -79,7 +83,16 @@ def _verdict(pair: ModelPair, proof: Proof, tolerance: Tolerance) -> Verdict:
         runner = PairRunner(pair, models, proof.but_for_precision and pair.is_lossy)
         log = TrialLog(runner, evidence, tolerance, proof.proved, bool(sampler.caches))
         log.listener = meter.take if pair.is_lossy else None
-        verdict, telling = _tested(TrialSearch(proof, sampler, evidence, log))
+        search = TrialSearch(proof, sampler, evidence, log)
+        try:
+            search.try_ordinary()
+            if may_widen and (wider := _widened(search)) is not None:
+                stack.close()
+                return _verdict(pair, wider, tolerance, may_widen=False)
+            verdict, telling = _tested(search, _try_the_rest(search))
+        except NewModelFails as failure:
+            failed = Verdict(reason=str(failure), trials=log.trials), [(PLAIN, failure.feed)]
+            verdict, telling = _tested(search, None) if log.differ else failed
         ordinary = [feed for style, feed in log.feeds if style == PLAIN]
         evidence.take([*((PLAIN, feed) for feed in ordinary), *telling])
         _blame_places(verdict, evidence, pair, proof)
@@ -90,6 +103,8 @@ def _verdict(pair: ModelPair, proof: Proof, tolerance: Tolerance) -> Verdict:
     if (verdict.is_lossy or is_unexplained) and not (pair.random or pair.is_identical):
         feeds = ordinary[:_MEASURED] + [feed for _, feed in telling if not pair.is_lossy]
         _blame_steps(verdict, pair, proof, tolerance, feeds)
+    if verdict and verdict.is_lossy:
+        _doubt_overflows(verdict)
     verdict.first_divergence = (verdict.first_divergence or gaps[0]) if gaps else None
     moved = [record.name for record in evidence.records if record.has_moved]
     if is_unexplained and moved and not (verdict.reason or pair.is_lossy):
@@ -97,18 +112,32 @@ def _verdict(pair: ModelPair, proof: Proof, tolerance: Tolerance) -> Verdict:
     return verdict
 
 
-def _tested(search: TrialSearch) -> tuple[Verdict, list[tuple[Style, Feed]]]:
+def _widened(search: TrialSearch) -> Proof | None:
+    """Places that differ while the outputs do not may be parts of one rewrite."""
+    log, pair, evidence = search.log, search.log.runner.pair, search.evidence
+    if log.differ or log.moved or pair.is_lossy or pair.random:
+        return None
+    evidence.take(log.feeds)
+    if not any(record.differs for record in evidence.records):
+        return None
+    return widened(pair, search.proof, [feed for _, feed in log.feeds[:_MEASURED]])
+
+
+def _try_the_rest(search: TrialSearch) -> LeftPadded | None:
+    log, pair = search.log, search.log.runner.pair
+    if pair.random or pair.missing_outputs or search.sampler.are_all_given:
+        return None
+    search.try_the_rest()
+    if log.differ or search.proof.to_the_bit:
+        return None
+    return try_left_padded(log.runner, search.sampler, log.tolerance)
+
+
+def _tested(
+    search: TrialSearch, padded: LeftPadded | None
+) -> tuple[Verdict, list[tuple[Style, Feed]]]:
     """Return the verdict without its blame, and the feed on which the models parted, if any."""
-    log, pair, padded = search.log, search.log.runner.pair, None
-    try:
-        search.try_ordinary()
-        if not (pair.random or pair.missing_outputs or search.sampler.are_all_given):
-            search.try_the_rest()
-            if not (log.differ or search.proof.to_the_bit):
-                padded = try_left_padded(log.runner, search.sampler, log.tolerance)
-    except NewModelFails as failure:
-        if not log.differ:
-            return Verdict(reason=str(failure), trials=log.trials), [(PLAIN, failure.feed)]
+    log = search.log
     verdict = _concluded(search, padded)
     if padded and verdict.odd_masks:
         return verdict, [(PLAIN, padded.trial.feed)]
@@ -201,3 +230,15 @@ def _blame_steps(
         verdict.loss.others_cutting = sum(each.share > MUCH for each in others)
     if steps.unmeasured:
         verdict.unchecked.append(f"the ranges of {plural(steps.unmeasured, 'quantiser')}")
+
+
+def _doubt_overflows(verdict: Verdict) -> None:
+    """On a CPU, onnxruntime hands float16 from node to node as float, so outputs hide these."""
+    verdict.unseen = [
+        f"{clip(piece.where)} overflows or is NaN in one model, when its nodes run one at a time"
+        for piece in verdict.pieces
+        if piece.nans
+    ]
+    if verdict.unseen:
+        verdict.status, verdict.limits = "inconclusive", []
+        verdict.reason = "the outputs agree here, but may not where float16 is computed as such"

@@ -94,6 +94,7 @@ def _headline(verdict: Verdict) -> str:
         is_all = verdict.outcome == "differ" and verdict.proof.but_for_precision
         is_all &= not (verdict.loss and verdict.loss.cuts_off_much)
         is_all &= not any(gap.problem for trial in verdict.trials for gap in trial.gaps)
+        is_all &= not any(piece.nans for piece in pieces)
         worst = f"worst of {plural(len(pieces), 'piece')}: {_place(pieces[0])}"
         return f"run: {outcome}{', by precision alone' * is_all}; {worst}"
     if not differing and verdict.outcome == "differ" and not verdict.reason:

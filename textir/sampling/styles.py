@@ -16,6 +16,8 @@ from textir.ir.value_type import ValueType, is_size
 from textir.sampling.sizes import SizePlan
 
 _WORDS = ("one", "two", "three", "Four fünf 6", "")
+#: So few integers may be sizes.
+_FEW = 8
 
 
 class Habit(Enum):
@@ -49,7 +51,7 @@ class Style:
     apart: bool = False
     sizes: SizePlan | None = None
     #: Values at which formulas that look equal part, such as integers that overflow.
-    edge: Literal["zeros", "tiny", "halves", "huge", "emptied"] | None = None
+    edge: Literal["zeros", "tiny", "halves", "ramp", "huge", "limits", "emptied"] | None = None
 
     @property
     def is_aimed(self) -> bool:
@@ -115,6 +117,8 @@ def _floats(known: ValueType, shape: list[int], style: Style, generator: Any) ->
         return np.zeros(shape)
     if style.edge == "halves":
         return np.arange(math.prod(shape)).reshape(shape) % 6 + generator.integers(-3, 1) + 0.5
+    if style.edge == "ramp":
+        return np.linspace(0, style.sign, math.prod(shape)).reshape(shape)
     if few and style.plain:  # usually scales, which should not be zero or negative
         return generator.uniform(0.5, 1.5, shape)
     values = generator.normal(size=shape) * style.scale
@@ -132,6 +136,12 @@ def _integers(
         signed = element.name.startswith("int")
         low = -(1 << element.bits - 1) if signed else 0
         return generator.integers(low, low + (1 << element.bits), shape)
+    if style.edge == "limits" and math.prod(shape) > _FEW:
+        limits = np.iinfo(element.dtype)
+        offsets = generator.integers(0, limits.max, shape, element.dtype)
+        offsets >>= generator.choice([0, 3], shape).astype(element.dtype)
+        is_low = generator.random(shape) < 0.5
+        return np.where(is_low, limits.min + offsets, limits.max - offsets)
     if style.edge == "huge":
         # As a size, each is either affordable or refused at once.
         least = 1 << {16: 14, 32: 24, 64: 40}[element.bits]
