@@ -110,6 +110,10 @@ TWO = g("a = Elu (i1) b = Elu (i2) y = Sub (a, b)", inputs="float[2,4] i1, float
 
 #: The base, ours, theirs, and the edit that gives the result, if that is not both in turn.
 CLEAN = {
+    "one insertion, after other nodes": (CHAIN, "y = Neg (s)→u = Cos (s) y = Neg (u)",
+        *["s = LeakyRelu <alpha = 0.5> (t2) y = Neg (s)→s = Max (t2, x) u = Cos (s) y = Neg (u)"] * 2),
+    "one new node on both sides, after one that is replaced": (g("a = Relu (x) y = Sin (a)"), "y = Sin (a)→n = Neg (a) y = Sin (n)",
+        "a = Relu (x)→a = Tanh (x)|y = Sin (a)→n = Neg (a) y = Sin (n)", "a = Relu (x)→a = Tanh (x)|y = Sin (a)→n = Neg (a) y = Sin (n)"),
     "a leftover declaration of a new value's name": (SCALED, "<float k→<int64[7] u, float k", "a = Mul (x, k)→u = Sin (x) a = Mul (u, k)",
         "a = Mul (x, k)→u = Sin (x) a = Mul (u, k)"),
     "fine-tune, tied reader": (LINEAR, "{1,2,3,4,5→{9,2,3,4,5", "[2,4] y)→[2,4] y, float[2,4] z)|y = →z = MatMul (x, w) y = "),
@@ -251,8 +255,8 @@ CONFLICTS = {
     "one call inlined": (CALLS, "a = lib.F (x, x)→n = Elu <alpha = 2.0> (x) a = Sub (n, x)", "2.0→3.0", "the function 'F'"),
     "parameters, new call": (CALLS, "F (p, q)→F (q, p)|(b, x)→(x, b)", "b = Sin (a)→u = lib.F (a, x) b = Sin (u)", "the function 'F'"),
     "branch taken, changed": (BRANCH, textir.fold, "2.0→3.0", "Elu"),
-    "one insertion, after other nodes": (CHAIN, "y = Neg (s)→u = Cos (s) y = Neg (u)",
-        "s = LeakyRelu <alpha = 0.5> (t2) y = Neg (s)→s = Max (t2, x) u = Cos (s) y = Neg (u)", "done twice"),
+    "one insertion, after a node that is bypassed": (g("a = Relu (x) s = Identity (a) y = Neg (s)"), "y = Neg (s)→u = Add (s, x) y = Neg (u)",
+        "s = Identity (a) y = Neg (s)→u = Add (a, x) y = Neg (u)", "done twice"),
     "a new source for a lost node": (g("a = Cast <to = 1> (x) b = Tanh (a) c = Add (b, x) y = Sin (c)"),
         "a = Cast <to = 1> (x) b = Tanh (a) c = Add (b, x)→c = Add (x, x)", "Cast <to = 1> (x)→Max (x, x)", "in a new way"),
     "two transposes joined, one removed": (g("a = Transpose <perm = [1,0,2]> (x) [second] b = Transpose <perm = [0,2,1]> (a) y = Sin (b)", "", "float[?,?,?] y", "float[2,4,4] x"),

@@ -35,16 +35,45 @@ def positions(count):
     )
 
 
-def lookup(count):
-    table = f"<float[{count}] t = {{{', '.join('1' * count)}}}>"
-    return f"g (int64[N] x) => (float[N] y) {table} {{ y = Gather (t, x) }}"
+def ones(count):
+    return f"{{{', '.join('1' * count)}}}"
 
 
-def shapes_of(text, shapes):
+def lookup(count, body="y = Gather (t, x)"):
+    table = f"<float[{count}] t = {ones(count)}, int64 two = {{2}}, int64 zero = {{0}}>"
+    return f"g (int64[N] x) => (float[N] y) {table} {{ {body} }}"
+
+
+def lookup_by_call(count):
+    return (
+        f'<ir_version: 9, opset_import: ["" : 18, "lib" : 1]> {lookup(count, "y = lib.F (t, x)")}'
+        ' <domain: "lib", opset_import: ["" : 18]> F (a, b) => (c) { c = Gather (a, b) }'
+    )
+
+
+def embedding(words=5, places=4, kinds=3):
+    tables = (
+        f"float[{n},2] {t} = {ones(2 * n)}" for n, t in ((words, "w"), (places, "p"), (kinds, "k"))
+    )
+    return (
+        '<ir_version: 9, opset_import: ["" : 18, "com.microsoft" : 1]>'
+        f" g (int32[1,N] x, int32[1,N] z) => (float[1,N,2] y) <{', '.join(tables)}, float[2] s = {{1, 2}}>"
+        " { y, m = com.microsoft.EmbedLayerNormalization (x, z, w, p, k, s, s) }"
+    )
+
+
+def picking(last):
+    """So many indices count as a weight."""
+    indices = f"<int64[17] i = {{{'0, ' * 16}{last}}}>"
+    return plain("float[N]", "float[17]", f"{indices} {{ y = Gather (x, i) }}")
+
+
+def shapes_of(text, shapes, **values):
     """Return the shapes of the outputs, or None if the run fails."""
-    session = onnxruntime.InferenceSession(textir.export_onnx(model(text)).SerializeToString())
-    feed = {name: np.ones(shape, np.float32) for name, shape in shapes.items()}
+    stored = textir.export_onnx(model(text)).SerializeToString()
+    feed = {name: np.ones(shape, np.float32) for name, shape in shapes.items()} | values
     try:
+        session = onnxruntime.InferenceSession(stored)
         return [value.shape for value in session.run(None, feed)]
     except Exception:
         return None
@@ -71,6 +100,12 @@ def shapes_of(text, shapes):
             plain("float[N,8]"),
             plain("float[N,8]", body="{ y = Concat <axis = 0> (x, x) }"),
             "its dim 0 is 2*N, not N",
+        ),
+        (picking(1), picking(5), "N must be at least 6, for Gather y"),
+        (
+            plain("float[N,1,8]", "float[N,8]", "<int64[1] a = {1}> { y = Squeeze (x, a) }"),
+            plain("float[N,1,8]", "float[N,8]", "{ y = Squeeze (x) }"),
+            "its rank can be 1, not 2",
         ),
     ],
 )
@@ -146,6 +181,12 @@ def test_the_input_that_is_named_breaks_a_caller(old, new, said):
             "y",
             "its dim 0 need no longer be 2",
         ),
+        (
+            plain("float[N]", "float[?]"),
+            plain("float[N]", "float[?]", "{ u = Unique (x)  y = Relu (u) }"),
+            "y",
+            "its dim 0 need no longer be N",
+        ),
     ],
 )
 def test_what_breaks_a_caller(old, new, where, said):
@@ -168,6 +209,12 @@ def test_what_breaks_a_caller(old, new, where, said):
         (plain("float[N]"), plain("float[N]", body="{ y = Tanh (x) }")),
         (positions(4), positions(6)),
         (lookup(3), lookup(5)),
+        (lookup(5), lookup(3, "i = Clip (x, zero, two)  y = Gather (t, i)")),
+        (plain("float[N]"), plain("float[N]", body="{ y = Neg (a)  a = Relu (x) }")),
+        (
+            plain("float[N]", body="{ y = Unknown (x) }"),
+            plain("float[N]", body="{ a = Neg (x)  y = Unknown (a) }"),
+        ),
         (plain("float[2]"), f"g (float z = {{1}}, float[2] x) => (float[2] y) {SUB}"),
         (
             f"g (float[2] x, float z) => (float[2] y) {SUB}",
@@ -183,6 +230,75 @@ def test_what_breaks_none(old, new):
     found = textir.diff(model(old), model(new))
     assert found
     assert not found.breaking
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "{ a = Reluu (x)  y = Neg (a) }",
+        "{ y = Neg (a) }",
+        "<double k = {1}> { a = Add (x, k)  y = Neg (a) }",
+        f"<float[3,2] w = {ones(6)}> {{ a = MatMul (x, w)  y = Neg (a) }}",
+        "<float16[N,2] a> { a = Relu (x)  y = Neg (a) }",
+    ],
+)
+def test_a_model_that_cannot_run_breaks_every_caller(body):
+    old = plain("float[N,2]", body="<float[N,2] a> { a = Relu (x)  y = Neg (a) }")
+    new = plain("float[N,2]", body=body)
+    assert shapes_of(old, {"x": [1, 2]})
+    assert not shapes_of(new, {"x": [1, 2]})
+    write("a.onnx", old), write("b.onnx", new)
+    assert (
+        "every call fails" in cli("diff", "a.onnx", "b.onnx", "--fail-on", "breaking", status=1).out
+    )
+
+
+SHIFTED = "i = Add (x, two)  y = Gather (t, i)"
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "value"),
+    [
+        (lookup(5), lookup(5, SHIFTED), 4),
+        (lookup(6, SHIFTED), lookup(4, SHIFTED), 3),
+        (lookup_by_call(5), lookup_by_call(3), 4),
+        (lookup(3, "y = Cast <to = 1> (x)"), lookup(3), 3),
+    ],
+)
+def test_the_value_that_is_named_lies_beyond_a_table(old, new, value):
+    (found,) = textir.diff(model(old), model(new)).breaking
+    assert found.detail.endswith(f"; try {value}")
+    assert shapes_of(old, {}, x=np.array([value]))
+    assert not shapes_of(new, {}, x=np.array([value]))
+
+
+@pytest.mark.parametrize(
+    ("shorter", "said", "x", "z"),
+    [
+        ({"words": 4}, "x: its values must be below 4, not 5", [4], [0]),
+        ({"kinds": 2}, "z: its values must be below 2, not 3", [0], [2]),
+        ({"places": 2}, "x: N must be 1 or 2", [0] * 3, [0] * 3),
+    ],
+)
+def test_the_tables_of_a_fused_embedding(shorter, said, x, z):
+    (found,) = textir.diff(model(embedding()), model(embedding(**shorter))).breaking
+    assert f"{found.where}: {found.detail}".startswith(said)
+    values = {"x": np.int32([x]), "z": np.int32([z])}
+    assert shapes_of(embedding(), {}, **values)
+    assert not shapes_of(embedding(**shorter), {}, **values)
+
+
+@pytest.mark.parametrize("status", ["added", "deleted", "unreadable"])
+def test_a_model_without_a_counterpart_has_a_proof_and_callers_too(status):
+    graph = model(plain("float[2]"))
+    versions = {"added": (None, graph), "deleted": (graph, None), "unreadable": (None, None, "bad")}
+    revisions = [Revision("m", "m", *versions[status])]
+    (text,), _ = render(revisions, Options("json"), Screen(), True)
+    (data,) = json.loads(text)["models"]
+    assert [data["proof"][key] for key in ("proved", "assumes", "unproved")] == [False, [], []]
+    assert bool(data["breaking"]) == (status != "added")
+    (line,), _ = render(revisions, Options("github"), Screen(), True)
+    assert line.startswith("::warning" if status == "added" else "::error")
 
 
 def test_breaking_gates_on_that_alone():

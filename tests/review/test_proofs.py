@@ -117,3 +117,53 @@ def test_an_attempt_that_is_given_up_says_why(monkeypatch):
     lines = report(model(chain()), model(chain(ADDED)))
     assert "equivalent" not in lines[1]
     assert lines[4].startswith("no proof:    it would take more than")
+
+
+def cleared(old, new):
+    """Return the annotations that call a change equivalent."""
+    return [
+        line for line in report(model(old), model(new), format="github") if "but equivalent" in line
+    ]
+
+
+def test_a_proof_says_nothing_of_an_output_that_one_model_lacks():
+    old = "g (float[N] x) => (float[N] y) { y = Relu (x) }"
+    new = "g (float[N] x) => (float[N] y, float[N] z) { y = Relu (x)  z = Neg (x) }"
+    assert report(model(old), model(new))[1].endswith("proved equivalent in the old outputs")
+    assert "proved" not in report(model(new), model(old))[1]
+    assert cleared(old, new) == cleared(new, old) == []
+
+
+def test_a_change_that_shows_only_further_down_is_not_cleared():
+    turn = "Transpose <perm = [1, 0, 2]>"
+    old = f"g (float[2,4,4] x) => (float[?,?,?] y) {{ a = Relu (x) c = Tanh (a) d = {turn} (c) y = Sin (d) }}"
+    new = old.replace("c = Tanh (a)", f"b = {turn} (a) c = Tanh (b)")
+    assert "proved" not in report(model(old), model(new))[1]
+    assert not cleared(old, new)
+
+
+def test_a_repeated_change_is_not_cleared_if_one_of_them_is_real():
+    step = "a{i} = Abs (y{h})  b{i} = Relu (a{i})  y{i} = Elu <alpha = {i}.5> (b{i})"
+    real = step.replace("Abs", "Sin")
+    old, new = (
+        chain(each, y1=first)
+        for each, first in (
+            (step, real),
+            (s.replace("b{i} = Relu (a{i})", "").replace("(b", "(a") for s in (step, real)),
+        )
+    )
+    assert "but for 1 place" in report(model(old), model(new))[1]
+    assert not cleared(old, new)
+
+
+def test_the_page_marks_the_place_and_no_change_that_is_cleared():
+    new = chain(
+        ADDED,
+        8,
+        y3=WRONG,
+        y5=ADDED.replace("Add (k, y{h})", "Sum (k, y{h}, k)  b = Sub (a5, k)").replace(
+            "(a{i})", "(b)"
+        ),
+    )
+    page = "\n".join(report(model(chain(count=8)), model(new), format="html"))
+    assert page.count('class="entry odd"') == 1

@@ -41,8 +41,6 @@ class BoundaryValues:
     sizes: dict[int, None] = field(default_factory=dict)
     #: The size of the smallest table that the input indexes.
     limit: int | None = None
-    #: Likewise, but among the tables whose size is known.
-    smallest_table: int | None = None
 
 
 def small_constant(tensor: Tensor | None) -> Array | None:
@@ -143,8 +141,7 @@ def find_boundary_values(tensors: list[Tensor], rows: Mapping[Node, list[int]]) 
             if node.op in AXIS_LOOKUPS and node.input(1) is value:
                 marks += rows.get(node, ())
                 if role == "exact":
-                    if (size := table_size(node)) is not None:
-                        found.smallest_table = min(size, found.smallest_table or size)
+                    size = table_size(node)
                     size = 2 if size is None else size
                     found.limit = size if found.limit is None else min(found.limit, size)
             elif node.op in MEASURING:

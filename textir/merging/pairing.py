@@ -244,6 +244,28 @@ class _Additions:
                 own: dict[Item, int] = {}
                 yield (self.keys[scope], self._node(node, own)), list(own)
 
+    def follow(self, other: _Additions) -> None:
+        """Key a node as the other side does, if both put it after a value that this one replaced.
+
+        Its result passes for the lost value here, having its readers; but its operand is that.
+        """
+        forms, keys = {form for form, _ in other.nodes()}, self.keys
+        homes: dict[Node | None, Graph] = {n: g for g in self._kept_graphs() for n in g.nodes}
+        for node, scope in homes.items():
+            if (
+                not (node and self.is_new(node))
+                or len(node.outputs) != 1
+                or self.is_new(node.outputs[0])
+            ):
+                continue
+            (result,) = node.outputs
+            for operand in filter(self.is_new, node.inputs):
+                if homes.get(operand.producer) is scope and not stored_value(operand):
+                    keys[result], keys[operand] = keys[operand], keys[result]
+                    if (keys[scope], self._node(node, {})) in forms:
+                        break
+                    keys[result], keys[operand] = keys[operand], keys[result]
+
     def _values(self, tensors: Iterable[Tensor], own: dict[Item, int]) -> Hashable:
         return tuple((own[t],) if t in own else self.keys.get(t) for t in tensors)
 
@@ -275,6 +297,9 @@ class _Additions:
 def _share_additions(ours: _Additions, theirs: _Additions) -> None:
     """What both sides added alike is there once. Each kind builds on the keys of those before."""
     for kind in (_Additions.ends, _Additions.weights, _Additions.functions, _Additions.nodes):
+        if kind is _Additions.nodes:
+            ours.follow(theirs)
+            theirs.follow(ours)
         waiting: dict[Hashable, list[list[Item]]] = {}
         for form, items in kind(ours):
             waiting.setdefault(form, []).append(items)

@@ -90,10 +90,10 @@ class _StoredLines:
         return self.of(self._items(entry.changes[0]) if entry.changes else entry.nodes)
 
 
-def _annotations(file: str, report: Report | str) -> Iterator[Annotation]:
+def _annotations(file: str, report: Report | str, is_lost: bool) -> Iterator[Annotation]:
     """Yield the one for the whole file, and then the others, the most urgent first."""
     if isinstance(report, str):
-        yield Annotation("warning", file, "Model", [report])
+        yield Annotation("error" if is_lost else "warning", file, "Model", [report])
         return
     stored = _StoredLines(report.result)
     # Wording an entry prints the texts, which changes the models.
@@ -112,20 +112,23 @@ def _annotations(file: str, report: Report | str) -> Iterator[Annotation]:
         is_cleared = entry.rank == Rank.COSMETIC
         if entry.rank == Rank.UNPROVED:
             title = "Not proved equivalent"
-        elif report.proof_words.is_close and entry.rank not in (Rank.CALLERS, Rank.COSMETIC):
+        elif not is_cleared and report.proof_words.clears(entry):
             is_exact = not (report.proof.ignores_rounding or report.proof.but_for_precision)
             title, is_cleared = f"Changed, {'but equivalent' if is_exact else 'in precision'}", True
         severity: Severity = "notice" if is_cleared else "warning"
         yield Annotation(severity, file, title, [f"{listed.sign} {listed}"], line)
 
 
-def to_annotations(reports: Iterable[tuple[str, Report | str]]) -> list[str]:
-    """Each report comes with its file. Models take turns, so that one cannot crowd out the rest."""
+def to_annotations(reports: Iterable[tuple[str, Report | str, bool]]) -> list[str]:
+    """Each report comes with its file, and with whether the model is lost to its callers.
+
+    Models take turns, so that one cannot crowd out the rest.
+    """
     turns: Counter[tuple[str, Severity]] = Counter()
     waiting = []
-    for file, report in reports:
+    for file, report, is_lost in reports:
         if isinstance(report, str) or not report.result.identical:
-            for each in _annotations(file, report):
+            for each in _annotations(file, report, is_lost):
                 turns[file, each.severity] += 1
                 waiting.append((turns[file, each.severity], each))
     counts: Counter[Severity] = Counter()

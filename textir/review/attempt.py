@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 
 from textir.analysis.calls import Calls
@@ -11,8 +11,9 @@ from textir.analysis.layers.alike import stored_source
 from textir.equivalence.verdict import Verdict
 from textir.errors import Error
 from textir.ir.node import Node
+from textir.ir.rewiring import ancestors
 from textir.ir.tensor import Tensor
-from textir.ir.walk import with_nested
+from textir.ir.walk import reads, with_nested
 from textir.matching.changes import Comparison, NodeOrValue
 from textir.operators.traits import is_random
 from textir.proving.alignment import Alignment
@@ -80,6 +81,46 @@ class ProofAttempt:
             ours, equal = self._former.get(tensor), self.proof.equal.get(tensor)
             if tensor.producer and ours and equal and ours is not equal:
                 yield tensor.producer
+
+    def first_changes_before(self, places: list[Unproved]) -> set[NodeOrValue]:
+        """Return what leads to some places, as far up as the nearest changes."""
+        aligned, changes = self.aligned, self.result.changes
+        assert aligned
+        changed = {item for c in changes if c.category != "cosmetic" for item in (*c.old, *c.new)}
+
+        def above(node: Node) -> list[Node]:
+            is_changed = not changed.isdisjoint(aligned.path(node))
+            return [] if is_changed else [t.producer for t in reads(node) if t.producer]
+
+        values = (tensor for place in places for tensor in (place.old, place.new) if tensor)
+        return self._with_operands(closure(filter(None, (t.producer for t in values)), above))
+
+    @cached_property
+    def has_new_outputs(self) -> bool:
+        aligned = self.aligned
+        return aligned is not None and not {*aligned.outputs.values()} >= {*aligned.new.outputs}
+
+    @cached_property
+    def uncovered(self) -> set[NodeOrValue]:
+        """What serves only outputs that the other model lacks. A proof says nothing of it."""
+        if (aligned := self.aligned) is None:
+            return set()
+        found: set[NodeOrValue] = set()
+        for model, paired in (
+            (aligned.old, aligned.outputs),
+            (aligned.new, aligned.outputs.values()),
+        ):
+            if lone := set(model.outputs).difference(paired):
+                found |= self._behind(lone) - self._behind(paired)
+        return found
+
+    def _behind(self, outputs: Iterable[Tensor]) -> set[NodeOrValue]:
+        return self._with_operands(ancestors(outputs)[0])
+
+    def _with_operands(self, nodes: Iterable[Node]) -> set[NodeOrValue]:
+        assert self.aligned
+        originals = {step for node in with_nested(nodes) for step in self.aligned.path(node)}
+        return {*originals, *(tensor for node in originals for tensor in node.inputs)}
 
     def items(self, place: Unproved) -> set[NodeOrValue]:
         """Return a place's nodes and the constants that they read, as the comparison has them."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import Any
 
@@ -10,15 +10,18 @@ from textir.analysis.describe import describe_type
 from textir.analysis.sizes.algebra import Size, Term, is_variable, substitute, variables
 from textir.analysis.sizes.demand_words import describe_demand, from_size
 from textir.analysis.sizes.demands import EQUAL, Demand
+from textir.analysis.sizes.facts import Facts
 from textir.analysis.sizes.input_demands import InputAxis, InputDemands
 from textir.analysis.sizes.polynomials import Atom
 from textir.analysis.sizes.reading import is_name
-from textir.analysis.sizes.solving import LARGEST, Sizes, breaking_sizes
+from textir.analysis.sizes.solving import LARGEST, Sizes, breaking_sizes, fitting_sizes, is_met
 from textir.errors import clip
 from textir.ir.graph import Graph
 from textir.ir.node import Node
 from textir.ir.tensor import Tensor
 from textir.ir.value_type import Dim, ValueType, is_size
+from textir.ir.walk import all_nodes
+from textir.operators.traits import DATA_SIZED
 
 #: The shapes of some inputs, by their names.
 InputExample = dict[str, tuple[int, ...]]
@@ -32,6 +35,7 @@ class CallerSizes:
     def __init__(self, old: Graph, new: Graph, inputs: dict[Tensor, Tensor]) -> None:
         self._old, self._new = InputDemands.of(old), InputDemands.of(new)
         self._inputs = inputs
+        self.facts = self._old.facts, self._new.facts
         #: What a caller of the old model gives for each dim of the new one's inputs.
         self._passed: dict[InputAxis, Term] = {}
         for ours, theirs in inputs.items():
@@ -82,8 +86,11 @@ class CallerSizes:
     def _example(self, demand: Demand, sizes: Sizes, *also: Tensor) -> InputExample:
         """Return the shapes of the first inputs that have the dims of a demand."""
         holders = {self._old.variables[variable][0] for variable in demand.variables}
-        shapes = {t: _dims(self._old, t) for t in self._old.facts.root.inputs if t in holders}
-        shapes |= {tensor: _dims(self._old, tensor) for tensor in also}
+        first = (tensor for tensor in self._old.facts.root.inputs if tensor in holders)
+        return self._shapes((*first, *also), sizes)
+
+    def _shapes(self, inputs: Iterable[Tensor], sizes: Sizes) -> InputExample:
+        shapes = {t: dims for t in inputs if (dims := self._old.facts.shape(t)) is not None}
         return {
             tensor.name: tuple(int(substitute(dim, sizes)) for dim in dims)
             for tensor, dims in shapes.items()
@@ -146,6 +153,8 @@ class CallerSizes:
         for axis, (old, new) in enumerate(zip(before, after, strict=False)):
             if old is None:
                 continue
+            if new is None and self._depends_on_data(theirs, axis):
+                return f"its dim {axis} need no longer be {self._old.named(str(old))}", {}
             if new is None:
                 promises = [
                     known.shape[axis : axis + 1] for known in stated if known and known.shape
@@ -157,7 +166,45 @@ class CallerSizes:
                 if (sizes := self._breaking(demand)) is not None:
                     words = self._old.named(f"its dim {axis} is {given}, not {old}")
                     return words, self._example(demand, sizes)
-        return None
+        return self._reshaped_when_small(ours, theirs)
+
+    @cached_property
+    def _data_sizes(self) -> set[Atom]:
+        """The sizes in the new model that count values, as after a NonZero."""
+        counting = (node for node in all_nodes(self._new.facts.root) if node.op in DATA_SIZED)
+        dims = (dim for node in counting for t in node.outputs for dim in _dims(self._new, t))
+        return {atom for dim in dims for atom in variables(dim)} - self._new.variables.keys()
+
+    def _depends_on_data(self, tensor: Tensor, axis: int) -> bool:
+        dims = _dims(self._new, tensor)[axis : axis + 1]
+        return any(variables(dim) & self._data_sizes for dim in dims)
+
+    @cached_property
+    def _smallest(self) -> tuple[InputExample, Facts]:
+        """The least inputs that the old model takes, and what the new one makes of them."""
+        ones = dict.fromkeys(self._old.variables, 1)
+        demands = [demand for demand in self._old.usual if demand.variables]
+        sizes = fitting_sizes(demands, ones, {})
+        runs = all(is_met(demand, sizes) for demand in demands)
+        example = self._shapes(self._inputs, sizes) if runs else {}
+        model = self._new.facts.root
+        facts = Facts(model, model, fitting=True)
+        for ours, theirs in self._inputs.items():
+            if ours.name in example and (known := self._new.facts.types.get(theirs)):
+                facts.assumed[theirs] = known.with_shape(example[ours.name])
+        facts.gather(model)
+        return example, facts
+
+    def _reshaped_when_small(self, ours: Tensor, theirs: Tensor) -> tuple[str, InputExample] | None:
+        """What is not known for all sizes may be for some: a Squeeze also drops a batch of 1."""
+        before = self._old.facts.shape(ours)
+        if before is None or self._new.facts.shape(theirs) is not None:
+            return None
+        example, facts = self._smallest
+        after = facts.shape(theirs) if example else None
+        if after is None or len(after) == len(before):
+            return None
+        return f"its rank can be {len(after)}, not {len(before)}", example
 
 
 def _dims(model: InputDemands, tensor: Tensor) -> tuple[Any, ...]:

@@ -10,9 +10,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from textir.analysis.boundary_values import find_boundary_values
-from textir.analysis.describe import describe_type
+from textir.analysis.describe import describe_conflict, describe_type, inference_gist
 from textir.analysis.keyed import grouped
+from textir.analysis.sizes.facts import Facts
+from textir.checking.model import newly, quick_problems
+from textir.diagnostics import Diagnostic
 from textir.errors import clip, quoted
 from textir.ir.contents import stated_types
 from textir.ir.graph import Graph
@@ -22,9 +24,13 @@ from textir.ir.tensor import Constant, Tensor
 from textir.ir.value_type import TENSOR, ValueType
 from textir.matching.changes import Comparison
 from textir.numbered import families
+from textir.proving.alignment import Alignment
 from textir.review.caller_sizes import CallerSizes, InputExample
+from textir.review.caller_values import takes_any_value, value_limit
 
 _OPTIONAL = "optional_type"
+#: onnxruntime runs a model that breaks only these rules. Unread data is reported on its own.
+_TOLERATED = ("untyped", "order", "unlisted", "data")
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,9 +67,36 @@ def _try(example: InputExample) -> str:
     return f"; try {', '.join(shapes)}" if shapes else ""
 
 
-def breakages(result: Comparison, is_proved: bool) -> list[Breakage]:
+def breakages(result: Comparison, aligned: Alignment | None, is_proved: bool) -> list[Breakage]:
     """If the models `is_proved` equal, a size that cannot be inferred has not changed."""
-    return list(_Callers(result, is_proved).breakages())
+    found = list(_Callers(result, is_proved).breakages())
+    return [*found, *_narrowed_values(aligned)] if aligned and not is_proved else found
+
+
+def _narrowed_values(aligned: Alignment) -> Iterator[Breakage]:
+    originals = {tensor.name: tensor for tensor in aligned.original.new.inputs}
+    for ours, theirs in aligned.inputs.items():
+        if (after := value_limit(theirs)) is None:
+            continue
+        before, words = value_limit(ours), f"its values must be below {after:,}"
+        if before is None and takes_any_value(ours):
+            yield Breakage(ours.name, f"{words}; try {after}", originals[theirs.name])
+        elif before is not None and after < before:
+            words += f", not {before:,}; try {before - 1}"
+            yield Breakage(ours.name, words, originals[theirs.name])
+
+
+def _faults(facts: Facts) -> list[Diagnostic]:
+    """Return what keeps a model from being loaded or run, whatever its inputs."""
+    found = [each for each in quick_problems(facts.root) if each.rule not in _TOLERATED]
+    scopes = {*facts.root.nodes}  # a branch that cannot run may never be taken
+    for node, failure in facts.failures.items():
+        found += [Diagnostic("type", inference_gist(failure), node)] * (node in scopes)
+    for tensor, known in facts.types.items():
+        declared = tensor.elem_type if tensor.producer and known.kind == TENSOR else None
+        if declared and declared != known.elem_type:
+            found.append(Diagnostic("type", describe_conflict(tensor, known), tensor.producer))
+    return found
 
 
 def _form(known: ValueType) -> str:
@@ -95,6 +128,7 @@ class _Callers:
 
     def breakages(self) -> Iterator[Breakage]:
         old, new = self._models
+        yield from self._invalid()
         yield from self._lost("input", true_inputs(old), self._inputs, self._result.inputs)
         yield from self._required(new)
         for ours, theirs in self._inputs.items():
@@ -105,6 +139,14 @@ class _Callers:
         for ours, theirs in self._outputs.items():
             yield from self._output(ours, theirs)
         yield from self._moved()
+
+    def _invalid(self) -> Iterator[Breakage]:
+        old, new = self._sizes.facts
+        faults = _faults(new)
+        for fault in newly(faults, _faults(old))[:1] if newly(faults) else ():
+            node = fault.subject if isinstance(fault.subject, Node) else None
+            where = node.label if node else "the model"
+            yield Breakage(where, f"every call fails: {clip(fault.message, 200)}", node)
 
     def _lost(
         self, role: str, ends: list[Tensor], kept: dict[Tensor, Tensor], heirs: dict[Tensor, Tensor]
@@ -133,10 +175,6 @@ class _Callers:
             yield Breakage(ours.name, f"it must be {retyping}", theirs)
         elif old and new and (found := self._sizes.refused(ours, old, new)):
             yield Breakage(ours.name, found[0], theirs, found[1])
-        before, after = (find_boundary_values([t], {}).smallest_table for t in (ours, theirs))
-        if before is not None and after is not None and after < before:
-            words = f"its values must be below {after:,}, not {before:,}; try {before - 1}"
-            yield Breakage(ours.name, words, theirs)
 
     def _output(self, ours: Tensor, theirs: Tensor) -> Iterator[Breakage]:
         stated = self._given[0][ours], self._given[1][theirs]

@@ -18,7 +18,9 @@ from textir.grammar.text import print_lines
 from textir.ir.graph import Graph
 from textir.ir.walk import all_nodes
 from textir.matching.compare import compare
+from textir.proving.proof import Proof
 from textir.review.annotations import to_annotations
+from textir.review.callers import Breakage
 from textir.review.learned import tree_lines
 from textir.review.markdown import to_markdown
 from textir.review.report import Report
@@ -65,6 +67,11 @@ class Revision:
             return "added"
         return "changed" if self.new else "deleted"
 
+    @property
+    def is_lost(self) -> bool:
+        """Whether its callers find no model that they can use. One that was added had none."""
+        return self.status in ("deleted", "unreadable")
+
     def report(self, options: Options, titled: bool) -> Report | str:
         """Return the comparison, or one line where there are not two models to compare."""
         if self.old is None or self.new is None:
@@ -97,13 +104,18 @@ def _differs(report: Report | str) -> bool:
     return isinstance(report, str) or not report.result.identical
 
 
-def _data(report: Report | str) -> dict[str, Any]:
-    return {"identical": False, "detail": report} if isinstance(report, str) else report.data
+def _data(revision: Revision, report: Report | str) -> dict[str, Any]:
+    if not isinstance(report, str):
+        return report.data
+    reason = "the model cannot be read" if revision.error else f"the model was {revision.status}"
+    breaking = [Breakage("the model", reason).json()] * revision.is_lost
+    proof = Proof(reason=reason).json()
+    return {"identical": False, "detail": report, "proof": proof, "breaking": breaking}
 
 
 def _fails(classes: tuple[str, ...], revision: Revision, report: Report | str) -> bool:
-    if isinstance(report, str):  # a model that was added had no callers
-        return revision.status != "added" or set(classes) != {"breaking"}
+    if isinstance(report, str):
+        return revision.is_lost or set(classes) != {"breaking"}
     return report.fails_on(classes)
 
 
@@ -128,7 +140,7 @@ def render(
                     printable(f"{each.title}: {each.error or 'the external data differs'}")
                 )
     elif options.format == "json":
-        models = list(map(_data, reports))
+        models = list(map(_data, revisions, reports))
         places = (
             {"path": r.new_name, "old_path": r.old_name, "status": r.status} for r in revisions
         )
@@ -137,7 +149,8 @@ def render(
     elif options.format == "markdown":
         lines = [to_markdown(reports).rstrip("\n")]
     elif options.format == "github":
-        lines = to_annotations(zip((each.new_name for each in revisions), reports, strict=True))
+        both = zip(revisions, reports, strict=True)
+        lines = to_annotations((each.new_name, report, each.is_lost) for each, report in both)
     elif options.format == "html":
         from textir.review.page import to_html
 

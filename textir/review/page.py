@@ -115,7 +115,8 @@ class _Page:
             sign, place, text = self._report.line(entry)
             row = f'<span class="sign {_CLASSES[sign]}">{sign}</span> '
             row += f"<b>{self._link(next(iter(entry.changes), None), place)}</b>: {safe(text)}"
-            tag = f'id="{self._key}e{number}" class="entry{" odd" * (entry.rank <= Rank.ODD)}"'
+            is_urgent = entry.rank <= Rank.ODD and not self._report.proof_words.clears(entry)
+            tag = f'id="{self._key}e{number}" class="entry{" odd" * is_urgent}"'
             if len(entry.changes) < 2:
                 yield f"<div {tag}>{row}</div>"
                 continue

@@ -28,7 +28,8 @@ class ProofWords:
     """
 
     def __init__(self, attempt: ProofAttempt, proof: Proof) -> None:
-        self._proof = proof
+        self._proof, self._uncovered = proof, attempt.uncovered
+        self._scope = " in the old outputs" * attempt.has_new_outputs
         places = [] if proof.reason else proof.unproved
         self._places_of: dict[NodeOrValue, set[int]] = {}
         self._ending_at: dict[Tensor | None, list[tuple[Tensor | None, int]]] = {}
@@ -37,8 +38,14 @@ class ProofWords:
             self._ending_at.setdefault(theirs, []).append((ours, number))
             for item in attempt.items(place):
                 self._places_of.setdefault(item, set()).add(number)
+        # A scale or a new layout can be carried along, and then shows in nodes that did not change.
+        changes = (c for c in attempt.result.changes if c.category != "cosmetic")
+        caused = {number for change in changes for number in self._places(change)}
+        self._strays = [p for n, p in enumerate(places) if n not in caused and p.old and p.new]
+        if self._strays:
+            self._uncovered = self._uncovered | attempt.first_changes_before(self._strays)
         edits = (c for c in attempt.result.changes if c.category == "computation" and c.nodes)
-        has_cleared = any(not self._places(change) for change in edits)
+        has_cleared = any(map(self._is_cleared, edits))
         #: The places that the report speaks of.
         self.places = places if has_cleared else []
         #: Whether the proof accounts for all changes, or for all but a few places.
@@ -57,6 +64,17 @@ class ProofWords:
             found.update(n for ours, n in self._ending_at.get(tensor, ()) if ours in before)
         return found
 
+    def _is_cleared(self, change: Change) -> bool:
+        return self._uncovered.isdisjoint((*change.old, *change.new)) and not self._places(change)
+
+    def clears(self, entry: Entry) -> bool:
+        """Whether the proof accounts for all that a line of the list is about."""
+        if not self.is_close or self._strays or entry.rank in (Rank.UNPROVED, Rank.CALLERS):
+            return False
+        if entry.changes:
+            return all(map(self._is_cleared, entry.changes))
+        return self._uncovered.isdisjoint(entry.mentions) and not self._holding(entry.mentions)
+
     def _holding(self, items: Iterable[NodeOrValue]) -> set[int]:
         return {number for item in items for number in self._places_of.get(item, ())}
 
@@ -64,9 +82,9 @@ class ProofWords:
         """Return what follows the count of changes, if anything."""
         proof = self._proof
         if proof.proved:
-            return "proved equivalent"
+            return f"proved equivalent{self._scope}"
         if proof.but_for_precision:
-            return "the same but for precision"
+            return f"the same{self._scope} but for precision"
         if not self.places:
             return ""
         count = plural(len(self.places), "place")
@@ -75,8 +93,8 @@ class ProofWords:
         if not self._are_few:
             return f"not proved equivalent in {count}: {named}"
         if proof.ignores_rounding:
-            return f"the same but for precision and {count}: {named}"
-        return f"proved equivalent but for {count}: {named}"
+            return f"the same{self._scope} but for precision and {count}: {named}"
+        return f"proved equivalent{self._scope} but for {count}: {named}"
 
     def ordered(self, entries: list[Entry]) -> list[Entry]:
         """Put first the entries that lie in the places. Each of a few places gets at least one."""

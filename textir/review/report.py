@@ -85,9 +85,11 @@ class Report:
 
     @cached_property
     def breakages(self) -> list[Breakage]:
-        if self.changed.isdisjoint(("interface", "computation")):
+        is_retyped = any(change.kind == "type" for change in self.result.changes)
+        if self.changed <= {"cosmetic"} and not is_retyped:
             return []
-        return breakages(self.result, self.proof.proved)
+        is_proved = self.proof.proved
+        return breakages(self.result, self.attempt.aligned, is_proved)
 
     @cached_property
     def entries(self) -> list[Entry]:
@@ -141,7 +143,7 @@ class Report:
     def opening(self) -> list[str]:
         if self.result.identical:
             return ["identical"]
-        if self.review.categories == ["cosmetic"] and not self.result.unread:
+        if self.review.categories == ["cosmetic"] and not (self.result.unread or self.breakages):
             same = "no changes to the interface, the computation or the weights"
             return [same, f"cosmetic: {self.review.headline['cosmetic']}"]
         lines = [f"{pad(f'{name}:', _LABEL)} {said}" for name, said, _ in self.headline()]

@@ -8,7 +8,7 @@ from itertools import zip_longest
 from typing import Any
 
 from textir.analysis.sizes.algebra import Term, broadcast, is_zero, maximum
-from textir.analysis.sizes.demands import BROADCASTS, EQUAL
+from textir.analysis.sizes.demands import AT_LEAST, BROADCASTS, EQUAL
 from textir.analysis.sizes.given import Dims, KnownOperands, shape_rule
 from textir.operators.traits import BROADCASTING
 
@@ -137,6 +137,13 @@ def _attended(given: KnownOperands) -> Dims:
         return [*query[:3], value[3]]
     key, value = _with_past(given, key, 4), _with_past(given, value, 5)
     return [key, value, [*query[:3], key[2]]][given.output - 1]
+
+
+@shape_rule("com.microsoft.EmbedLayerNormalization")
+def _embedded(given: KnownOperands) -> Dims:
+    if not given.node.input(8):  # the positions count from 0
+        given.demand(AT_LEAST, given.shape(3)[0], given.shape(0)[1])
+    return None
 
 
 @shape_rule("com.microsoft.MultiHeadAttention")
