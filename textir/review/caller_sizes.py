@@ -90,7 +90,7 @@ class CallerSizes:
         return self._shapes((*first, *also), sizes)
 
     def _shapes(self, inputs: Iterable[Tensor], sizes: Sizes) -> InputExample:
-        shapes = {t: dims for t in inputs if (dims := self._old.facts.shape(t)) is not None}
+        shapes = {t: _dims(self._old, t) for t in inputs if self._old.facts.shape(t) is not None}
         return {
             tensor.name: tuple(int(substitute(dim, sizes)) for dim in dims)
             for tensor, dims in shapes.items()
