@@ -130,7 +130,8 @@ def _in_file(path):
     shapes = [tensor.value_type.shape for tensor in graph.inputs]
     sizes = {dim: 64 if len(shape) > 2 else 9 for shape in shapes for dim in shape[1:]}
     feeds = [random_feed(graph, sizes | {shapes[0][0]: rows}, rows) for rows in (1, 2)]
-    name_nodes(proto := textir.export_onnx(graph))
+    name_nodes(proto := onnx.load(path))
+    assert any(_results(proto, feeds)), "it takes none of the inputs that are made up here"
     form = cache(lambda name: _rewritten(proto, name))
     return {path: lambda r: (proto, feeds)}, lambda _, name: form(name)
 
