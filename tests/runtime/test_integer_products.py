@@ -258,7 +258,7 @@ def test_signed_weights_agree_with_their_unsigned_twins():
     write("a.onnx", text.format("int8", 127, 0))
     write("b.onnx", text.format("uint8", 255, 128))
     np.savez("in.npz", a=np.full((2, 4), 255, "u1"))
-    assert "agree" in cli("diff", "--run", "--inputs", "in.npz", "a.onnx", "b.onnx", status=None).out  # fmt: skip
+    assert "run: the outputs are identical" in cli("diff", "--run", "--inputs", "in.npz", "a.onnx", "b.onnx", status=None).out  # fmt: skip
 
 
 def test_a_weight_of_the_outer_graph_stays_for_its_other_readers():
