@@ -15,7 +15,7 @@ from textir.ir.dtypes import Array
 from textir.proving import forms
 from textir.proving.arithmetic import Calculus
 from textir.proving.forms import TRUE, ZERO, Cases, Normal, Summands, if_negative, of_index
-from textir.proving.indices import Position, axes_of, evaluated, position, raveled
+from textir.proving.indices import Position, axes_of, evaluated, position, raveled, real_axes
 from textir.proving.symbolic import Symbolic
 from textir.proving.tables import (
     NARROW_FLOATS,
@@ -57,7 +57,7 @@ def stored(arithmetic: Calculus, data: TensorData) -> Symbolic:
     elif data.count <= SMALL:
         form = _of_array(arithmetic, data.array(), data)
     else:
-        form = _of_table(arithmetic.atoms.table(StoredTable(data)), _real(axes_of(data.dims)))
+        form = _of_table(arithmetic.atoms.table(StoredTable(data)), real_axes(data.dims))
     if arithmetic.ignores_rounding and data.elem_type in NARROW_FLOATS:
         form = forms.by_cases(lambda leaf: _as_narrowed(arithmetic, leaf), form)
     return Symbolic(arithmetic, data.elem_type, data.dims, form)
@@ -89,10 +89,6 @@ def _as_narrowed(arithmetic: Calculus, form: Summands) -> Normal:
     return forms.constant(
         known._replace(entries=(TableEntry(arithmetic.atoms.table(own), places),))
     )
-
-
-def _real(axes: Sequence[Position]) -> tuple[Position, ...]:
-    return tuple(axis for axis in axes if axis.terms)
 
 
 def _of_array(arithmetic: Calculus, values: Array, data: TensorData | None = None) -> Normal:
@@ -219,7 +215,7 @@ def settled(value: Symbolic) -> Symbolic:
     if dims and math.prod(dims) > _MAX_SETTLED:
         return value
     if dims and has_tables and not _is_only_moved(form, elem_type):
-        axes = _real(value.axes)
+        axes = real_axes(value.dims)
 
         def entries(places: Sequence[Any]) -> Rough:
             arithmetic.atoms.tick()

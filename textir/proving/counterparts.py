@@ -27,8 +27,7 @@ class Counterparts:
     def __init__(self, old: Normalizer, new: Normalizer, hinted: dict[Tensor, Tensor]) -> None:
         self._old, self._new, self._hinted = old, new, hinted
         self._by_outline: dict[Hashable, list[Tensor]] = defaultdict(list)
-        made = (tensor for node in old.steps for tensor in node.outputs if tensor.name)
-        for tensor in dict.fromkeys((*old.values, *made)):
+        for tensor in old.tensors():
             if (key := self._key(old, tensor)) is not None:
                 self._by_outline[key].append(tensor)
 

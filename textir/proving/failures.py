@@ -72,15 +72,15 @@ def _holds_unless_empty(demand: Demand) -> bool:
 def new_failures(places: UnprovedPlaces) -> Iterator[Unproved]:
     """Yield what only the new model refuses. Note where the proof takes sizes to be ordinary."""
     old, new, arithmetic = places.old, places.new, places.old.arithmetic
-    ours, theirs = list(_demands(old)), list(_demands(new))
+    ours = [(old.guards(node), demand) for node, demand in _demands(old) if demand.is_enforced]
     if _taken_for_granted(old) != _taken_for_granted(new):
         arithmetic.rely(Assumption.ORDINARY_SIZES, "sizes")
     told = set()
-    for node, demand in theirs:
+    for node, demand in _demands(new):
         if not demand.is_enforced or demand in told:
             continue
         around = new.guards(node)
-        known = [d for n, d in ours if d.is_enforced and old.guards(n) <= around]
+        known = [d for guards, d in ours if guards <= around]
         if any(_follows(demand, d) for d in known) or _broadcast_already(demand, known):
             continue
         if _holds_unless_empty(demand):

@@ -147,6 +147,11 @@ def axes_of(dims: tuple[Term, ...], letter: str = "i") -> tuple[Position, ...]:
     return tuple(variable(f"{letter}{len(dims) - axis}", dim) for axis, dim in enumerate(dims))
 
 
+def real_axes(dims: tuple[Term, ...]) -> tuple[Position, ...]:
+    """Return the variables of the axes that are not 1."""
+    return tuple(axis for axis in axes_of(dims) if axis.terms)
+
+
 @lru_cache(maxsize=_CACHED)
 def _sum(one: Position, other: Position) -> Position:
     factors = dict(one.terms)

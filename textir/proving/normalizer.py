@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Iterator, MutableMapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, MutableMapping, Sequence
 from contextlib import suppress
 
 from textir.analysis.sizes.algebra import Term, as_size, opaque, operands_of
@@ -32,7 +32,7 @@ from textir.proving import constants, definitions, forms  # noqa: F401  # they r
 from textir.proving import opaque as atomic
 from textir.proving.arithmetic import Calculus
 from textir.proving.definitions.quantized_values import Scaled, dequantized, requantized, scaling_of
-from textir.proving.indices import Position, axes_of
+from textir.proving.indices import real_axes
 from textir.proving.node_view import DEFINITIONS, UNROUNDED, NodeView
 from textir.proving.pointwise import negated, truth, where
 from textir.proving.proof import Assumption
@@ -70,7 +70,7 @@ class Normalizer:
     def _walk(self, scope: Graph, path: tuple[str, ...]) -> Iterator[Node]:
         for node in sorted_nodes(scope):
             self.scopes[node] = path
-            for name, body in _bodies(node):
+            for name, body in named_bodies(node):
                 self._passed |= {t: (self._depth(node), slot) for slot, t in enumerate(body.inputs)}
                 self._owners |= dict.fromkeys(body.nodes, node)
                 yield from self._walk(body, (*path, name))
@@ -92,6 +92,11 @@ class Normalizer:
             return self.guards(owner) | {(name, *deciding)}
         sides = (forms.TRUE, forms.ZERO)[:: 1 if name == "then_branch" else -1]
         return self.guards(owner) | {forms.by_cases(lambda holds: sides[not holds], test)}
+
+    def tensors(self) -> Iterable[Tensor]:
+        """Return the inputs, and all that the nodes make."""
+        made = (tensor for node in self.steps for tensor in node.outputs if tensor.name)
+        return dict.fromkeys((*self.values, *made))
 
     def is_known(self, tensor: Tensor) -> bool:
         """Whether it is a constant, or follows from sizes."""
@@ -130,7 +135,7 @@ class Normalizer:
         is_data = elem_type in dtypes.ELEMENT_TYPES and dtypes.ELEMENT_TYPES[elem_type].is_float
         is_data |= self.arithmetic.ignores_rounding and elem_type in _SAMPLES
         form = self.arithmetic.atoms.apply(
-            (key, dims), at=_real_axes(dims), held_by=held_by or elem_type, is_data=is_data
+            (key, dims), at=real_axes(dims or ()), held_by=held_by or elem_type, is_data=is_data
         )
         self.assign(tensor, self._typed(elem_type, dims, form))
         return self.values[tensor]
@@ -250,7 +255,7 @@ class Normalizer:
 
     def _chosen(self, node: Node, slot: int) -> Symbolic:
         condition = self.value(node.inputs[0])
-        otherwise, then = (self.value(body.outputs[slot]) for _, body in _bodies(node))
+        otherwise, then = (self.value(body.outputs[slot]) for _, body in named_bodies(node))
         if (number := forms.as_number(condition.form)) is not None:
             return then if number else otherwise
         if then.shape is not None and (then.elem_type, then.shape) == (
@@ -315,7 +320,7 @@ class Normalizer:
         op: tuple[Hashable, ...] = meaning, len(operands), len(node.outputs)
         if is_random(node, self.sizes.opset):
             op += (object(),)
-        if bodies := _bodies(node):
+        if bodies := named_bodies(node):
             op += (self._depth(node),)
             operands += [self.value(tensor) for _, body in bodies for tensor in body.outputs]
         return [
@@ -333,16 +338,12 @@ class Normalizer:
             self.sizes.renamed[atom] = as_size(atomic.size_of_result(identity, "dim", axis))
         known, dims = self.sizes.types.get(tensor), self.sizes.dims(tensor)
         form = self.arithmetic.atoms.apply(
-            ("element", dims is None), (identity,), at=_real_axes(dims)
+            ("element", dims is None), (identity,), at=real_axes(dims or ())
         )
         return self._typed(known.elem_type if known else 0, dims, form)
 
 
-def _real_axes(dims: tuple[Term, ...] | None) -> list[Position]:
-    return [axis for axis in axes_of(dims or ()) if axis.terms]
-
-
-def _bodies(node: Node) -> list[tuple[str, Graph]]:
+def named_bodies(node: Node) -> list[tuple[str, Graph]]:
     if not node.bodies():
         return []
     found = ((name, Node("", attrs={name: node._attrs[name]})) for name in sorted(node._attrs))

@@ -24,7 +24,7 @@ from textir.proving import forms
 from textir.proving.arithmetic import Calculus
 from textir.proving.atoms import Linearity
 from textir.proving.forms import Normal
-from textir.proving.indices import axes_of
+from textir.proving.indices import axes_of, real_axes
 from textir.proving.pointwise import function, truth
 from textir.proving.symbolic import Symbolic
 
@@ -131,9 +131,8 @@ def unknown_tensor(
     """Return a tensor of which only this is known: equal operands and dims give equal ones."""
     first = operands[0]
     identity = identity_of(first.arithmetic, (name, dims), operands, is_smooth=True)
-    blank = first.like(forms.ZERO, dims, elem_type)
-    at = [axis for axis in blank.axes if axis.terms]
-    return blank.like(first.arithmetic.atoms.apply(("element", False), (identity,), at=at))
+    element = first.arithmetic.atoms.apply(("element", False), (identity,), at=real_axes(dims))
+    return first.like(element, dims, elem_type)
 
 
 def is_smooth(node: Node) -> bool:

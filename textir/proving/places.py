@@ -13,7 +13,7 @@ from textir.operators.constants import stored_value
 from textir.operators.traits import COMMUTATIVE
 from textir.proving.alignment import Alignment
 from textir.proving.counterparts import are_equal, kind_of
-from textir.proving.normalizer import Normalizer
+from textir.proving.normalizer import Normalizer, named_bodies
 from textir.proving.proof import Unproved
 from textir.proving.realigning import Pair, Realignment, operands_of
 
@@ -109,12 +109,9 @@ class UnprovedPlaces:
         orders = [[*zip(a.inputs, b.inputs, strict=True)]]
         if a.standard_op in COMMUTATIVE:
             orders.append([*zip(a.inputs, b.inputs[::-1], strict=True)])
-        for name in a.attrs if a.bodies() else ():
-            for body, twin in zip(
-                *(Node("", attrs={name: n.attrs[name]}).bodies() for n in (a, b)), strict=True
-            ):
-                results = [*zip(body.outputs, twin.outputs, strict=True)]
-                orders[0] += [results[slot]] if a.standard_op == "If" else results
+        for (_, body), (_, twin) in zip(named_bodies(a), named_bodies(b), strict=True):
+            results = [*zip(body.outputs, twin.outputs, strict=True)]
+            orders[0] += [results[slot]] if a.standard_op == "If" else results
         return min(([p for p in order if not realigned.is_equal(*p)] for order in orders), key=len)
 
     def _narrowed(self, ours: Tensor, theirs: Tensor) -> Pair:

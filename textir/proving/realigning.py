@@ -7,8 +7,9 @@ replaced by an old one, on trial. If the nodes after it give old values again, t
 from __future__ import annotations
 
 from collections import ChainMap, defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 
+from textir.analysis.dataflow import closure
 from textir.ir.node import Node
 from textir.ir.tensor import Tensor
 from textir.proving import forms
@@ -58,8 +59,7 @@ class Realignment:
 
     def match(self) -> None:
         """Find the values that are equal as they are."""
-        made = (tensor for node in self.new.steps for tensor in node.outputs if tensor.name)
-        for tensor in dict.fromkeys((*self.new.values, *made)):
+        for tensor in self.new.tensors():
             self._match(tensor)
 
     def _match(self, tensor: Tensor) -> None:
@@ -90,12 +90,10 @@ class Realignment:
                     rank = self._rank[pair[1].producer or node]
 
     def _live(self) -> set[Node]:
-        live, needed = set(), set(self._outputs)
-        for node in reversed(self.new.steps):
-            if not needed.isdisjoint(node.outputs):
-                live.add(node)
-                needed.update(operands_of(node))
-        return live
+        def makers(tensors: Iterable[Tensor]) -> list[Node]:
+            return [tensor.producer for tensor in tensors if tensor.producer]
+
+        return set(closure(makers(self._outputs), lambda node: makers(operands_of(node))))
 
     def _renew(self, node: Node) -> None:
         self._stale.discard(node)
